@@ -1,0 +1,63 @@
+"""What users send: the op spec of `/compile` and the options of `/convert`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
+
+MAX_RANK = 16
+MAX_INPUTS = 1024
+
+Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Verify(Spec):
+    """How a build is checked. A tolerance that is left out keeps its default."""
+
+    rtol: Tolerance | None = None
+    atol: Tolerance | None = None
+    required: StrictBool = Field(False, description="Fail the job if the build cannot be run on the worker.")
+
+
+class BuildOptions(Spec):
+    """The keys that both routes take."""
+
+    target: str = "host"
+    kernels: Literal["tuned", "reference"] = "tuned"
+    name: str | None = Field(None, description="A C identifier: the prefix of the library's symbols.")
+    verify: StrictBool | Verify = True
+
+
+class OpInput(Spec):
+    shape: Shape | None = Field(None, description="May be left out when `value` is given.")
+    dtype: str = "float32"
+    value: Any = Field(None, description="Nested lists. Makes this a constant, and not an input of the artifact.")
+
+
+class OpSpec(BuildOptions):
+    op: str
+    inputs: list[OpInput] = Field(max_length=MAX_INPUTS)
+    attrs: dict[str, Any] = {}
+
+
+class ModelInput(Spec):
+    name: str
+    shape: Shape | None = None
+    dtype: str | None = None
+
+
+class ConvertOptions(BuildOptions):
+    format: Literal["caffe", "tensorflow", "paddle", "onnx", "tflite"] | None = None
+    to: Literal["native", "onnx", "openvino", "check"] = "native"
+    inputs: list[ModelInput] = []
+    outputs: list[str] = []
+
+
+class Limits(Spec):
+    """Sizes past which a request is refused."""
+
+    max_tensor_bytes: int = 2**30
