@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 MAX_RANK = 16
 MAX_INPUTS = 1024
+MIN_OPSET = 7
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -42,6 +43,7 @@ class OpSpec(BuildOptions):
     op: str
     inputs: list[OpInput] = Field(max_length=MAX_INPUTS)
     attrs: dict[str, Any] = {}
+    opset: Annotated[StrictInt, Field(ge=MIN_OPSET)] | None = Field(None, description="For `onnx.*` ops.")
 
 
 class ModelInput(Spec):

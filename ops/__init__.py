@@ -1,0 +1,1 @@
+"""The operator library: definitions, kernels, devices and targets."""

@@ -1,0 +1,79 @@
+"""A graph of op calls with static shapes, and the program that a device makes of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from opforge.plugin import Definition
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A dense, row-major tensor. One with a `value` is a constant."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    value: np.ndarray | None = field(default=None, repr=False)
+
+    @classmethod
+    def constant(cls, name: str, value: np.ndarray) -> Tensor:
+        return cls(name, value.shape, value.dtype.name, value)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One use of an op. An optional input that was left out is None."""
+
+    name: str
+    definition: Definition
+    inputs: tuple[Tensor | None, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Calls in an order that they can run in."""
+
+    inputs: tuple[Tensor, ...]
+    calls: tuple[Call, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call of `int symbol(void *const *buffers, void *scratch, int64_t task, int64_t tasks)` for each task.
+
+    It fails the run by writing a code to the int at the start of the thread's scratch space.
+    """
+
+    symbol: str
+    buffers: tuple[Tensor, ...]
+    max_tasks: int
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Object code, and the steps that run it. A buffer that is no input, output or constant lives in the arena."""
+
+    object_code: bytes
+    steps: tuple[Step, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    scratch_bytes: int

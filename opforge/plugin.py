@@ -1,0 +1,159 @@
+"""The types that a plugin sees, and the registry that holds them.
+
+A plugin is a `Registry` named by an entry point in the group `opforge.plugins`. The built-in ops are one too.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from opforge.errors import invalid, nearest
+from opforge.graph import Call, Graph, Program
+
+FLOATS = ("float16", "float32", "float64")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+NUMBERS = FLOATS + INTEGERS
+DTYPES = (*NUMBERS, "bool")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """What an op means.
+
+    `compute` takes TE tensors as positional inputs and typed attrs as keywords, and is the shape and dtype rule too:
+    it raises `InputError` for what it does not accept. `reference` takes the same as NumPy arrays. ONNX ops have
+    none, since ONNX Runtime is their oracle.
+
+    A result may be `ulps` rounding steps from the reference; 0 asks for the very same value. Where terms can cancel,
+    the steps are those of `magnitude`, which is called like the reference.
+    """
+
+    name: str
+    compute: Callable[..., Any]
+    summary: str = ""
+    aliases: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = FLOATS
+    reference: Callable[..., Any] | None = None
+    ulps: int = 0
+    magnitude: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """An instruction set to build for. Schedules take their tile sizes from it."""
+
+    name: str
+    device: str
+    summary: str
+    machine: str
+    llvm: Mapping[str, Any]
+    zig_triple: str
+    vector_bytes: int
+    vector_registers: int
+    # As /proc/cpuinfo spells them.
+    cpu_flags: frozenset[str]
+    has_fma: bool
+    has_float16: bool
+    l1_bytes: int = 32 * 1024
+    l2_bytes: int = 512 * 1024
+
+
+@dataclass(frozen=True)
+class Declined:
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One way to run ops on a device. The best `score` wins, and the first name breaks a tie.
+
+    `ops` names the definitions that it serves; none means all. `compute` stands in for the definition's own, and
+    `schedule` is the device's way to loop over the op's reductions. `"kernels": "reference"` keeps the `plain` ones.
+    """
+
+    name: str
+    device: str
+    score: Callable[[Call, Target], int | Declined]
+    ops: tuple[str, ...] = ()
+    compute: Callable[..., Any] | None = None
+    schedule: Any = None
+    plain: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """`build(graph, kernels, target, prefix)` gives a program whose symbols all start with the prefix."""
+
+    name: str
+    targets: tuple[Target, ...]
+    build: Callable[[Graph, Mapping[Call, Kernel], Target, str], Program]
+
+
+@dataclass
+class Registry:
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)
+    targets: dict[str, Target] = field(default_factory=dict)
+    _op_names: dict[str, Definition] = field(default_factory=dict)
+
+    def add(self, *entries: Definition | Kernel | Device) -> None:
+        for entry in entries:
+            if isinstance(entry, Definition):
+                for name in (entry.name, *entry.aliases):
+                    _claim(self._op_names, "op", name, entry)
+                self.definitions[entry.name] = entry
+            elif isinstance(entry, Kernel):
+                _claim(self.kernels, "kernel", entry.name, entry)
+            else:
+                _claim(self.devices, "device", entry.name, entry)
+                for target in entry.targets:
+                    _claim(self.targets, "target", target.name, target)
+
+    def include(self, other: "Registry") -> None:
+        self.add(*other.definitions.values(), *other.kernels.values(), *other.devices.values())
+
+    def define(self, name: str, **fields: Any) -> Callable[[Function], Function]:
+        """Register the decorated compute function as an op. Its docstring is the op's summary."""
+
+        def register(compute: Function) -> Function:
+            self.add(Definition(name, compute, " ".join((compute.__doc__ or "").split()), **fields))
+            return compute
+
+        return register
+
+    def kernel(
+        self, name: str, *, device: str, ops: Iterable[str] = (), **fields: Any
+    ) -> Callable[[Function], Function]:
+        """Register the decorated score function as a kernel."""
+
+        def register(score: Function) -> Function:
+            self.add(Kernel(name, device, score, tuple(ops), **fields))
+            return score
+
+        return register
+
+    def knows(self, name: str) -> bool:
+        return name in self._op_names
+
+    def definition(self, name: str) -> Definition:
+        """The op that has this name or alias."""
+        if name not in self._op_names:
+            guesses = nearest(name, self._op_names)
+            hint = f"did you mean {', '.join(guesses)}? " if guesses else ""
+            raise invalid(
+                "unknown_op", "op", f'there is no op "{name[:100]}"; {hint}GET /ops lists them', nearest=guesses
+            )
+        return self._op_names[name]
+
+    def kernels_for(self, definition: Definition, device: str) -> list[Kernel]:
+        kernels = (kernel for _, kernel in sorted(self.kernels.items()) if kernel.device == device)
+        return [kernel for kernel in kernels if not kernel.ops or definition.name in kernel.ops]
+
+
+def _claim(table: dict[str, Any], kind: str, name: str, entry: object) -> None:
+    if name in table:
+        raise ValueError(f'the {kind} "{name}" is registered twice')
+    table[name] = entry

@@ -1,0 +1,13 @@
+"""The built-in plugin: importing each module of these packages registers what it holds."""
+
+from importlib import import_module
+from pkgutil import walk_packages
+
+from ops import cpu, definitions
+from ops.registry import registry
+
+for package in (definitions, cpu):
+    for module in walk_packages(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
+
+__all__ = ["registry"]

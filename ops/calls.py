@@ -1,0 +1,62 @@
+"""Apply a definition to tensors, and choose the kernel that runs the call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tvm import te
+
+from opforge.errors import InputError
+from opforge.graph import Call, Tensor
+from opforge.manifest import Candidate, KernelChoice
+from opforge.plugin import Declined, Definition, Kernel, Registry, Target
+from opforge.specs import Limits
+from ops.expr import constant, dtype_of, placeholder, shape_of
+
+
+def as_te(tensor: Tensor) -> te.Tensor:
+    return placeholder(tensor.shape, tensor.dtype) if tensor.value is None else constant(tensor.value)
+
+
+def run_compute(compute: Callable[..., Any], inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[te.Tensor]:
+    result = compute(*inputs, **attrs)
+    return [result] if isinstance(result, te.Tensor) else list(result)
+
+
+def make_call(
+    name: str, definition: Definition, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], names: Sequence[str]
+) -> Call:
+    """A call whose outputs take these names, and the shapes and dtypes that the definition computes."""
+    results = run_compute(definition.compute, [tensor and as_te(tensor) for tensor in inputs], attrs)
+    if any(names[len(results) :]):
+        raise InputError("unsupported_ops", f"only its first {len(results)} of {len(names)} outputs can be built")
+    outputs = tuple(Tensor(out, shape_of(each), dtype_of(each)) for out, each in zip(names, results, strict=False))
+    return Call(name, definition, tuple(inputs), attrs, outputs)
+
+
+def check_size(tensor: Tensor, field: str, limits: Limits) -> None:
+    if tensor.nbytes > limits.max_tensor_bytes:
+        raise InputError(
+            "tensor_too_large",
+            f"{field}: {tensor.dtype}{list(tensor.shape)} takes {tensor.nbytes} bytes, and the limit is "
+            f"{limits.max_tensor_bytes}; use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES",
+            {"field": field, "limit": limits.max_tensor_bytes},
+        )
+
+
+def choose_kernel(registry: Registry, call: Call, target: Target, plain_only: bool) -> tuple[Kernel, KernelChoice]:
+    candidates = []
+    for kernel in registry.kernels_for(call.definition, target.device):
+        forced_out = plain_only and not kernel.plain
+        verdict = Declined("the request asks for the reference kernels") if forced_out else kernel.score(call, target)
+        if isinstance(verdict, Declined):
+            candidates.append(Candidate(kernel=kernel.name, declined=verdict.reason))
+        else:
+            candidates.append(Candidate(kernel=kernel.name, score=verdict))
+    scores = {each.kernel: each.score for each in candidates if each.score is not None}
+    if not scores:
+        reasons = "; ".join(f"{each.kernel}: {each.declined}" for each in candidates)
+        raise InputError("unsupported_ops", f'no kernel runs "{call.name}" on {target.name} ({reasons})')
+    best = min(scores, key=lambda name: (-scores[name], name))
+    others = [each for each in candidates if each.kernel != best]
+    choice = KernelChoice(node=call.name, op=call.definition.name, kernel=best, score=scores[best], others=others)
+    return registry.kernels[best], choice

@@ -1,0 +1,362 @@
+"""Build a TIR function statement by statement, with explicit vectors.
+
+Nothing here goes through TVM's simplifier, which treats floats as reals.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import ir, tirx
+
+from opforge.graph import Tensor
+from opforge.plugin import Target
+
+SCRATCH_ALIGNMENT = 64
+STORAGE_DTYPES = {"bool": "uint8", "float16": "uint16"}
+
+
+def _type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector. Operators broadcast scalars, and assume that integers do not overflow."""
+
+    code: Code
+    expr: Any
+    dtype: str
+    lanes: int = 1
+    # Its number, if it is a literal.
+    literal: Any = None
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def _binary(self, node: Any, other: Operand, dtype: str | None = None, swap: bool = False) -> Value:
+        operands = self.code.align(self, other)
+        if dtype == self.dtype == "bool":
+            operands = [operand.cast("uint8") for operand in operands]  # TVM would compare bools as floats.
+        return self.code.emit(node, dtype or self.dtype, operands[::-1] if swap else operands)
+
+    def __add__(self, other: Operand) -> Value:
+        return self._binary(tirx.Add, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._binary(tirx.Sub, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._binary(tirx.Sub, other, swap=True)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._binary(tirx.Mul, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        """Integers truncate, as in C."""
+        return self._binary(tirx.Div, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._binary(tirx.Div, other, swap=True)
+
+    def __mod__(self, other: Operand) -> Value:
+        return self._binary(tirx.Mod, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._binary(tirx.LT, other, "bool")
+
+    def __le__(self, other: Operand) -> Value:
+        return self._binary(tirx.LE, other, "bool")
+
+    def __gt__(self, other: Operand) -> Value:
+        return self._binary(tirx.GT, other, "bool")
+
+    def __ge__(self, other: Operand) -> Value:
+        return self._binary(tirx.GE, other, "bool")
+
+    def equals(self, other: Operand) -> Value:
+        return self._binary(tirx.EQ, other, "bool")
+
+    def __and__(self, other: Operand) -> Value:
+        return self._binary(tirx.And if self.dtype == "bool" else tirx.BitwiseAnd, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self._binary(tirx.Or if self.dtype == "bool" else tirx.BitwiseOr, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return ~self.equals(other) if self.dtype == "bool" else self._binary(tirx.BitwiseXor, other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self._binary(tirx.LShift, other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._binary(tirx.RShift, other)
+
+    def __invert__(self) -> Value:
+        return self.code.emit(tirx.Not if self.dtype == "bool" else tirx.BitwiseNot, self.dtype, [self])
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is known only at run time; use Code.when or Value.where")
+
+    def where(self, chosen: Operand, other: Operand) -> Value:
+        """`chosen` in the lanes where this holds, and `other` in the rest."""
+        options = self.code.align(chosen, other, lanes=self.lanes)
+        return self.code.emit(tirx.Select, options[0].dtype, [self, *options])
+
+    def at_most(self, bound: Operand) -> Value:
+        """NaN stays NaN, here and in `at_least`."""
+        return (self > bound).where(bound, self)
+
+    def at_least(self, bound: Operand) -> Value:
+        return (self < bound).where(bound, self)
+
+    def cast(self, dtype: str) -> Value:
+        return self if dtype == self.dtype else self.code.emit(tirx.Cast, dtype, [self], _type(dtype, self.lanes))
+
+    def view(self, dtype: str) -> Value:
+        """The same bits as another dtype."""
+        if dtype == self.dtype:
+            return self
+        return self.code.emit(tirx.reinterpret, dtype, [self], _type(dtype, self.lanes))
+
+    def llvm(self, name: str, *others: Operand) -> Value:
+        """An LLVM intrinsic whose operands and result all have this type."""
+        operands = self.code.align(self, *others)
+        return self.code.intrinsic(name, self.dtype, operands[0].lanes, *operands)
+
+    def fma(self, factor: Operand, addend: Operand) -> Value:
+        """`self * factor + addend`, rounded once on targets that can."""
+        return self.llvm("fmuladd", factor, addend)
+
+    def spread(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        spread = Value(self.code, tirx.Broadcast(self.expr, lanes), self.dtype, lanes)
+        return self.code.once((self, lanes), lambda: spread)
+
+    def pick(self, lanes: Sequence[int]) -> Value:
+        """A vector of these lanes."""
+        if self.lanes == 1:
+            return self.spread(len(lanes))
+        return self.code.shuffle([self], lanes)
+
+    def any(self) -> Value:
+        return self if self.lanes == 1 else self.code.intrinsic("vector.reduce.or", "bool", 1, self)
+
+
+Operand = Value | float
+
+
+def _shuffle(lanes: tuple[int, ...], *vectors: Any) -> Any:
+    return tirx.Shuffle(list(vectors), list(lanes))
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Elements of one dtype: a kernel's argument, or a part of the thread's scratch space."""
+
+    code: Code
+    buffer: Any
+    dtype: str
+    pointer: Any
+
+    def _where(self, address: Operand, lanes: int) -> Any:
+        start = self.code.as_value(address, "int64").expr
+        return [tirx.Ramp(start, tirx.IntImm("int64", 1), lanes) if lanes > 1 else start]
+
+    def load(self, address: Operand, lanes: int = 1) -> Value:
+        """Adjacent elements from a scalar address, or one element from each lane of a vector of addresses."""
+        gathered = address.lanes if isinstance(address, Value) else 1
+        return self.code.bind(tirx.BufferLoad(self.buffer, self._where(address, lanes)), self.dtype, lanes * gathered)
+
+    def store(self, address: Operand, value: Value) -> None:
+        self.code.statements.append(tirx.BufferStore(self.buffer, value.expr, self._where(address, value.lanes)))
+
+    def element_number(self) -> Value:
+        """The start's address, counted in elements."""
+        return (
+            self.code.bind(tirx.reinterpret("uint64", self.pointer), "uint64").view("int64")
+            / np.dtype(self.dtype).itemsize
+        )
+
+
+class Register:
+    """A place on the stack that LLVM turns into a register. It may change across loop iterations and branches."""
+
+    def __init__(self, code: Code, dtype: str, lanes: int) -> None:
+        self.code, self.dtype, self.lanes = code, dtype, lanes
+        # TVM allots a bit for each bool, but stores a byte.
+        self._stored_type = _type("uint8" if dtype == "bool" else dtype, lanes)
+        self._buffer = _buffer(self._stored_type, 1, -1, "local")
+        code.declarations.append(tirx.AllocBuffer(self._buffer))
+
+    def assign(self, expr: Any) -> None:
+        stored = tirx.Cast(self._stored_type, expr) if self.dtype == "bool" else expr
+        self.code.statements.append(tirx.BufferStore(self._buffer, stored, [0]))
+
+    def contents(self) -> Any:
+        stored = tirx.BufferLoad(self._buffer, [0])
+        return tirx.Cast(_type("bool", self.lanes), stored) if self.dtype == "bool" else stored
+
+    def get(self) -> Value:
+        return self.code.bind(self.contents(), self.dtype, self.lanes)
+
+    def set(self, value: Operand) -> None:
+        self.assign(self.code.as_value(value, self.dtype).spread(self.lanes).expr)
+
+
+def _pointer_to(dtype: str) -> Any:
+    return ir.PointerType(ir.PrimType(dtype))
+
+
+def _buffer(dtype: str, size: int, alignment: int, scope: str = "") -> Any:
+    extent = tirx.IntImm("int64", max(size, 1))
+    return tirx.decl_buffer((extent,), dtype, "buffer", scope=scope, data_alignment=alignment, layout=None)
+
+
+class Code:
+    """The function of one `Step`. A `plain` one is scalar, and leaves its maths to the C library."""
+
+    def __init__(self, target: Target, plain: bool) -> None:
+        self.target, self.plain = target, plain
+        self.buffers: dict[Tensor, Memory] = {}
+        self.scratch_bytes = 0
+        self.max_tasks = 1
+        self.statements: list[Any] = []
+        self._known: ChainMap[Hashable, Value] = ChainMap()
+        self._literals: dict[tuple[str, str], Value] = {}
+        self._arguments = tirx.Var("buffers", _pointer_to("uint64"))
+        self._scratch = tirx.Var("scratch", _pointer_to("uint8"))
+        self._table = _buffer("uint64", 1 << 20, 8)
+        self.declarations = [tirx.DeclBuffer(self._table, data=self._arguments)]
+        self.task, self.tasks = (Value(self, tirx.Var(name, "int64"), "int64") for name in ("task", "tasks"))
+        self._status = self.scratch("int32", 1)
+
+    def lanes(self, dtype: str) -> int:
+        """How many values fill one vector register."""
+        return 1 if self.plain else self.target.vector_bytes // np.dtype(dtype).itemsize
+
+    def as_value(self, operand: Operand, dtype: str) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        number = np.array(operand).astype(dtype).item()
+        key = (dtype, repr(number))
+        if key not in self._literals:
+            self._literals[key] = Value(self, tirx.const(number, dtype), dtype, literal=number)
+        return self._literals[key]
+
+    def align(self, *operands: Operand, lanes: int = 1) -> list[Value]:
+        """The operands with one dtype and one number of lanes."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        lanes = max(lanes, *(value.lanes for value in values))
+        return [self.as_value(operand, values[0].dtype).spread(lanes) for operand in operands]
+
+    def bind(self, expr: Any, dtype: str, lanes: int = 1) -> Value:
+        """Compute a value here. It goes through a register, since TVM analyses each `Bind` and fails on vectors."""
+        register = Register(self, dtype, lanes)
+        register.assign(expr)
+        return Value(self, register.contents(), dtype, lanes)
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Reuse the value made for this key, if it is still in scope."""
+        known = self._known.get(key)
+        if known is None:
+            known = self._known[key] = make()
+        return known
+
+    def emit(self, node: Any, dtype: str, operands: Sequence[Value], *leading: Any, lanes: int | None = None) -> Value:
+        width = lanes or max(operand.lanes for operand in operands)
+        expressions = [operand.expr for operand in operands]
+        return self.once((node, *leading, *operands), lambda: self.bind(node(*leading, *expressions), dtype, width))
+
+    def intrinsic(self, name: str, dtype: str, lanes: int, *operands: Value) -> Value:
+        return self.emit(tirx.call_llvm_pure_intrin, dtype, operands, _type(dtype, lanes), f"llvm.{name}", lanes=lanes)
+
+    def shuffle(self, vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
+        """These lanes of the vectors laid end to end."""
+        if len(vectors) == 1 and list(lanes) == list(range(vectors[0].lanes)):
+            return vectors[0]
+        # TVM wants at least as many lanes in as out.
+        enough = list(vectors) * -(-len(lanes) // sum(vector.lanes for vector in vectors))
+        return self.emit(_shuffle, vectors[0].dtype, enough, tuple(map(int, lanes)), lanes=len(lanes))
+
+    def join(self, parts: Sequence[Value]) -> Value:
+        return self.shuffle(parts, range(sum(part.lanes for part in parts)))
+
+    def vector(self, numbers: Sequence[float], dtype: str) -> Value:
+        return self.join([self.as_value(number, dtype) for number in numbers])
+
+    def register(self, dtype: str, lanes: int, initial: Operand) -> Register:
+        register = Register(self, dtype, lanes)
+        register.set(initial)
+        return register
+
+    def _memory(self, address: Any, dtype: str, size: int) -> Memory:
+        # Callers align a buffer to its element size and no more.
+        buffer, pointer = _buffer(dtype, size, np.dtype(dtype).itemsize), tirx.Var("pointer", _pointer_to(dtype))
+        self.declarations += [
+            tirx.Bind(pointer, tirx.reinterpret(pointer.ty, address)),
+            tirx.DeclBuffer(buffer, data=pointer),
+        ]
+        return Memory(self, buffer, dtype, pointer)
+
+    def memory(self, tensor: Tensor) -> Memory:
+        if tensor not in self.buffers:
+            address = tirx.BufferLoad(self._table, [len(self.buffers)])
+            self.buffers[tensor] = self._memory(address, STORAGE_DTYPES.get(tensor.dtype, tensor.dtype), tensor.size)
+        return self.buffers[tensor]
+
+    def scratch(self, dtype: str, size: int) -> Memory:
+        address = tirx.reinterpret("uint64", self._scratch) + tirx.const(self.scratch_bytes, "uint64")
+        self.scratch_bytes += -(-size * np.dtype(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        return self._memory(address, dtype, size)
+
+    @contextmanager
+    def _block(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
+        outer, self.statements, self._known = self.statements, [], self._known.new_child()
+        yield
+        outer.append(wrap(_sequence(self.statements)))
+        self.statements, self._known = outer, self._known.parents
+
+    @contextmanager
+    def loop(self, end: Operand, start: Operand = 0) -> Iterator[Value]:
+        first = self.as_value(start, "int64")
+        if not isinstance(end, Value) and not isinstance(start, Value) and end - start == 1:
+            yield first
+            return
+        count = (self.as_value(end, "int64") - first).expr
+        counter = Value(self, tirx.Var("i", "int64"), "int64")
+        with self._block(
+            lambda body: tirx.For(counter.expr, tirx.IntImm("int64", 0), count, tirx.ForKind.SERIAL, body)
+        ):
+            yield counter if first.literal == 0 else counter + first
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self._block(lambda body: tirx.IfThenElse(condition.expr, body, None)):
+            yield
+
+    def fail_when(self, condition: Value, status: int) -> None:
+        with self.when(condition):
+            self._status.store(0, self.as_value(status, "int32"))
+
+    def share(self, count: int, worthwhile_tasks: int) -> tuple[Value, Value]:
+        """Where this task's share of `count` items starts and ends."""
+        if not self.plain:
+            self.max_tasks = max(self.max_tasks, min(count, worthwhile_tasks))
+        return self.task * count / self.tasks, (self.task + 1) * count / self.tasks
+
+    def function(self) -> tirx.PrimFunc:
+        body = _sequence([*self.declarations, *self.statements, tirx.Return(tirx.const(0, "int32"))])
+        parameters = [self._arguments, self._scratch, self.task.expr, self.tasks.expr]
+        return tirx.PrimFunc(parameters, body, ir.PrimType("int32"))
+
+
+def _sequence(statements: list[Any]) -> Any:
+    return tirx.SeqStmt(statements) if len(statements) > 1 else statements[0] if statements else tirx.Evaluate(0)

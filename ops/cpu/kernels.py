@@ -1,0 +1,96 @@
+"""The CPU's kernels, and when each is the one to use."""
+
+import math
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from opforge.graph import Call
+from opforge.plugin import Declined, Target
+from ops import tensors
+from ops.cpu.schedules.contraction import contraction
+from ops.cpu.schedules.dots import dots
+from ops.cpu.schedules.loops import Schedule
+from ops.cpu.schedules.reduction import reduction
+from ops.cpu.stages import working_dtype
+from ops.definitions.onnx.windows import conv_without_padding_copy
+from ops.registry import registry
+
+
+@registry.kernel("reference", device="cpu", plain=True)
+def reference(call: Call, target: Target) -> int:
+    """Scalar loops on one thread, the C library's maths, and no fusion."""
+    return 0
+
+
+@registry.kernel("vector", device="cpu")
+def vector(call: Call, target: Target) -> int:
+    """Fused, vectorised and threaded loops, for any op."""
+    return 10
+
+
+@registry.kernel(
+    "packed_matmul", device="cpu", ops=["batch_matmul", "onnx.Gemm", "onnx.MatMul"], schedule=Schedule(contraction)
+)
+def packed_matmul(call: Call, target: Target) -> int:
+    """Panels of the right operand against register tiles."""
+    return 20
+
+
+def _lanes(call: Call, target: Target) -> int:
+    return target.vector_bytes // np.dtype(working_dtype(call.outputs[0].dtype)).itemsize
+
+
+def _matmul_by_rows(x: te.Tensor, y: te.Tensor, *, adj_x: bool, adj_y: bool) -> te.Tensor:
+    """The same product, with the right operand stored along the sum."""
+    return tensors.matmul(
+        x, y if adj_y else tensors.transpose(y, [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2], stored=True), adj_x, True
+    )
+
+
+@registry.kernel("dot_matmul", device="cpu", ops=["batch_matmul"], compute=_matmul_by_rows, schedule=Schedule(dots))
+def dot_matmul(call: Call, target: Target) -> int | Declined:
+    """Dot products, where the result is too narrow for panels, or too few rows would share a transposed one."""
+    left, right = call.inputs
+    assert left is not None and right is not None
+    (rows, columns), lanes = call.outputs[0].shape[-2:], _lanes(call, target)
+    if call.attrs["adj_x"] and rows > 1:
+        return Declined("the left operand does not lie along the sum")
+    if left.shape[-2 if call.attrs["adj_x"] else -1] < 4 * lanes:
+        return Declined(f"the sum has fewer than {4 * lanes} terms")
+    narrow = columns < lanes and (columns == 1 or rows > columns)
+    if narrow or (call.attrs["adj_y"] and rows <= lanes and right.value is None):
+        return 30
+    return Declined("the result is wide enough for panels")
+
+
+def _channels_per_group(call: Call) -> tuple[int, int]:
+    """A convolution's output and input channels in one group."""
+    weights: Any = call.inputs[1]
+    return weights.shape[0] // call.attrs.get("group", 1), weights.shape[1]
+
+
+@registry.kernel(
+    "direct_conv",
+    device="cpu",
+    ops=["onnx.Conv", "onnx.ConvTranspose"],
+    schedule=Schedule(contraction, channels_last=True),
+)
+def direct_conv(call: Call, target: Target) -> int:
+    """Pixels as rows against panels of packed filters, with channels last."""
+    return 20
+
+
+@registry.kernel(
+    "depthwise_conv",
+    device="cpu",
+    ops=["onnx.Conv"],
+    compute=conv_without_padding_copy,
+    schedule=Schedule(reduction, channels_last=True),
+)
+def depthwise_conv(call: Call, target: Target) -> int | Declined:
+    """A channel to a lane, with the window unrolled."""
+    if math.prod(_channels_per_group(call)) > 1 or call.outputs[0].shape[1] == 1:
+        return Declined("the convolution is not depthwise")
+    return 30

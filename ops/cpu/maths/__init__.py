@@ -1,0 +1,1 @@
+"""The primitives on scalars and vectors, to IEEE and NumPy rules."""

@@ -1,0 +1,104 @@
+"""Every primitive by its name."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from ops.cpu.code import Value
+from ops.cpu.maths import arithmetic, transcendental
+from ops.cpu.maths.bits import fabs, is_nan, libm
+from ops.cpu.maths.conversions import to_float16
+
+Primitive = Callable[..., Value]
+
+
+def _vector_or_libm(vector: Primitive, name: str) -> Primitive:
+    return lambda x, *rest: vector(x, *rest) if x.dtype == "float32" and not x.code.plain else libm(name, x, *rest)
+
+
+def _from_libm(name: str) -> Primitive:
+    return lambda *operands: libm(name, *operands)
+
+
+def _rounding(name: str) -> Primitive:
+    return lambda x: x.llvm(name) if x.is_float else x
+
+
+def _root(x: Value) -> Value:
+    """`pow(x, 0.5)`, which is not `sqrt(x)` at -0 and -inf."""
+    return x.equals(-math.inf).where(math.inf, (x + 0).llvm("sqrt"))
+
+
+# Each is within 2 ULP, also where a result overflows or is denormal.
+LITERAL_POWERS: dict[float, Primitive] = {
+    1: lambda x: x,
+    2: arithmetic.square,
+    3: lambda x: arithmetic.multiply(arithmetic.square(x), x),
+    -1: lambda x: 1 / x,
+    0.5: _root,
+    -0.5: lambda x: 1 / _root(x),
+}
+
+
+def _power(x: Value, y: Value) -> Value:
+    if not x.is_float:
+        return arithmetic.integer_power(x, y)
+    if y.literal in LITERAL_POWERS and not x.code.plain:
+        return LITERAL_POWERS[y.literal](x)
+    return _vector_or_libm(transcendental.power, "pow")(x, y)
+
+
+def _sigmoid(x: Value) -> Value:
+    small = PRIMITIVES["exp"](0 - fabs(x))
+    return (x < 0).where(small, 1) / (small + 1)
+
+
+PRIMITIVES: dict[str, Primitive] = {
+    "abs": arithmetic.absolute,
+    "add": arithmetic.add,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "ceil": _rounding("ceil"),
+    "divide": arithmetic.divide,
+    "equal": Value.equals,
+    "floor": _rounding("floor"),
+    "floor_divide": arithmetic.floor_divide,
+    "fmod": arithmetic.fmod,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "isnan": is_nan,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "logical_and": operator.and_,
+    "logical_not": operator.invert,
+    "logical_or": operator.or_,
+    "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
+    "mod": arithmetic.mod,
+    "multiply": arithmetic.multiply,
+    "negative": arithmetic.negative,
+    "not_equal": lambda x, y: ~x.equals(y),
+    "power": _power,
+    "rint": _rounding("rint"),
+    "sigmoid": _sigmoid,
+    "sign": arithmetic.sign,
+    "sqrt": lambda x: x.llvm("sqrt"),
+    "square": arithmetic.square,
+    "squared_difference": lambda x, y: arithmetic.square(arithmetic.subtract(x, y)),
+    "subtract": arithmetic.subtract,
+    "to_float16": to_float16,
+    "trunc": _rounding("trunc"),
+    "where": Value.where,
+    **{
+        name: _vector_or_libm(getattr(transcendental, name), name)
+        for name in ("erf", "exp", "expm1", "log", "log1p", "tanh")
+    },
+    **{
+        name: _from_libm(name)
+        for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan")
+    },
+}
+# Rough costs in simple vector instructions, for deciding what is worth threads or unrolling. The rest cost 1.
+COSTS = {"divide": 6, "sqrt": 8, "exp": 12, "log": 14, "expm1": 18, "log1p": 22, "sigmoid": 22, "tanh": 26, "erf": 32}
+COSTS |= {"fmod": 20, "mod": 26, "power": 70}

@@ -1,0 +1,279 @@
+"""Sums of products as register-blocked outer products: matrix multiplication, and convolution with channels last.
+
+The output's densest axis is the columns. The `right` operand varies along them and is read in panels, a few vectors
+wide. The `left` one is broadcast, a value for each of a few rows, from wherever it lies.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from opforge.graph import Tensor
+from ops.cpu.code import Code, Memory, Value
+from ops.cpu.evaluate import Evaluator, Place, cost_of
+from ops.cpu.indices import Axis
+from ops.cpu.maths.arithmetic import add, multiply_add
+from ops.cpu.nests import Loop, Nest
+from ops.cpu.schedules.loops import ceil_div, lanes_from, padded, places_of, serial, unflatten
+from ops.cpu.schedules.packing import constant_over, transposed
+from ops.cpu.schedules.reduction import reduction
+from ops.cpu.schedules.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
+from ops.cpu.terms import Term, varies_with
+
+# Longer sums are taken in blocks, which keeps a panel in cache and the rounding error low.
+MAX_DEPTH = 1024
+# Repacking a panel for each group of this many rows costs under 1%.
+ROWS_PER_PACKING = 512
+# Units of work, for even shares among threads.
+MIN_UNITS = 64
+MAX_UNROLLED_EPILOGUE = 160
+
+Places = dict[Axis, Place]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """A nest, read as `output[batch, rows, column] = sum(left[batch, rows, depth] * right[batch, depth, column])`."""
+
+    left: Term
+    right: Term
+    batch: list[Loop]
+    outer_rows: list[Loop]
+    row: Loop
+    column: Loop
+    depth: list[Loop]
+
+
+def contraction(codes: list[Code], nest: Nest) -> None:
+    product = _as_product(nest)
+    if product is None:
+        reduction(codes, nest)
+    else:
+        _Contraction(codes[-1], nest, product).emit()
+
+
+def _as_product(nest: Nest) -> _Product | None:
+    if nest.source is None or (nest.combine, nest.source.op) != ("add", "multiply") or not nest.loops:
+        return None
+    *others, column = nest.loops
+    left, right = sorted(nest.source.args, key=lambda operand: varies_with(operand, column.axis))
+    if varies_with(left, column.axis):
+        return None
+    batch = [loop for loop in others if varies_with(right, loop.axis)]
+    *outer_rows, row = [loop for loop in others if loop not in batch] or [Loop(Axis(1), 1)]
+    return _Product(left, right, batch, outer_rows, row, column, nest.reduce_loops or [Loop(Axis(1), 1)])
+
+
+class _Contraction:
+    def __init__(self, code: Code, nest: Nest, product: _Product) -> None:
+        self.code, self.nest, self.product = code, nest, product
+        self.dtype = product.right.dtype
+        self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent)
+        self.outer_rows = math.prod(loop.extent for loop in product.outer_rows)
+        self.blocks = ceil_div(nest.depth, MAX_DEPTH) if len(product.depth) == 1 else 1
+        self.block_depth = ceil_div(nest.depth, self.blocks)
+        self.packed_ahead = self._pack_ahead()
+        self.packs = self.packed_ahead is None and self._packing_pays()
+        self.panel = code.scratch(self.dtype, self.block_depth * self.tiling.panel_lanes) if self.packs else None
+
+    def _pack_ahead(self) -> Memory | None:
+        product, tiling = self.product, self.tiling
+        values = constant_over(product.right, [*product.batch, *product.depth, product.column])
+        if values is None:
+            return None
+        columns = np.add.outer(tiling.vector_starts(), np.arange(tiling.lanes)).clip(max=product.column.extent - 1)
+        matrices = values.astype(self.dtype, copy=False).reshape(-1, self.nest.depth, product.column.extent)
+        panels = np.split(columns, range(tiling.vectors, len(columns), tiling.vectors))
+        packed = np.concatenate([matrices[..., panel].reshape(len(matrices), -1) for panel in panels], 1)
+        return self.code.memory(Tensor.constant(product.right.data.buffer.name, packed))
+
+    def _packing_pays(self) -> bool:
+        product, tiling = self.product, self.tiling
+        right = product.right
+        dense = right.op == "load" and right.data.address.stride(product.column.axis) == 1
+        if not dense:
+            return True
+        reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code, tiling.vectors))
+        stays_near = (
+            self.nest.depth * product.column.extent * np.dtype(self.dtype).itemsize <= self.code.target.l1_bytes
+        )
+        return reads > 1 and (not stays_near or tiling.used_lanes < tiling.lanes)
+
+    def _row_groups(self) -> int:
+        """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
+        rows = self.outer_rows * self.product.row.extent
+        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * np.dtype(self.dtype).itemsize)
+        return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.packs else 64))
+
+    def emit(self) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        batch = [loop.extent for loop in product.batch]
+        groups = self._row_groups()
+        coarse_units = math.prod(batch) * groups * tiling.panels
+        tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code, tiling.vectors))
+        slices = (
+            1
+            if self.blocks > 1 and coarse_units > 1
+            else min(ceil_div(MIN_UNITS, coarse_units), ceil_div(tiles, groups))
+        )
+        start, end = code.share(coarse_units * slices, product_tasks(code, self.nest, self.dtype))
+        with code.loop(end, start) as unit:
+            *counters, group, panel, piece = unflatten(unit, [*batch, groups, tiling.panels, slices])
+            batch_number = unit / (groups * tiling.panels * slices)
+            is_new_panel = unit.equals(start) | piece.equals(0)
+            for first, count, vectors in tiling.panel_kinds():
+                with code.when((panel >= first) & (panel < first + count)):
+                    share = (group * slices + piece, groups * slices)
+                    self._panel(places_of(product.batch, counters), batch_number, panel, vectors, share, is_new_panel)
+
+    def _panel(
+        self, places: Places, batch_number: Value, panel: Value, vectors: int, share: tuple[Value, int], is_new: Value
+    ) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
+        width = vectors * tiling.lanes
+        # Tiles differ by at most one row, so none is too short to keep the multipliers busy.
+        per_row = ceil_div(product.row.extent, rows_per_tile(code, vectors))
+        short, tall_count = divmod(product.row.extent, per_row)
+        tiles, (number, shares) = self.outer_rows * per_row, share
+        first_tile, end_tile = number * tiles / shares, (number + 1) * tiles / shares
+        partials = code.scratch(self.dtype, ceil_div(tiles, shares) * (short + 1) * width) if self.blocks > 1 else None
+
+        with code.loop(self.blocks) as block:
+            top = block * self.block_depth
+            depth = (self.nest.depth - top).at_most(self.block_depth)
+            if self.panel is not None:
+                with code.when(is_new | (self.blocks > 1)):
+                    self._pack(self.panel, places, columns, top, depth)
+
+            def right(inner: Places, k: Value) -> list[Value]:
+                if self.panel is not None:
+                    return [self.panel.load(k * width + n * tiling.lanes, tiling.lanes) for n in range(vectors)]
+                if self.packed_ahead is not None:
+                    before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
+                    address = before * self.nest.depth + (top + k) * width
+                    return [self.packed_ahead.load(address + n * tiling.lanes, tiling.lanes) for n in range(vectors)]
+                return [self._right_vector(places | inner, column) for column in columns]
+
+            with code.loop(end_tile, first_tile) as tile:
+                *counters, step = unflatten(tile, [*(loop.extent for loop in product.outer_rows), per_row])
+                first_row = step * short + step.at_most(tall_count)
+                outer = places | places_of(product.outer_rows, counters)
+                for height, applies in ((short + 1, step < tall_count), (short, step >= tall_count))[not tall_count :]:
+                    with code.when(applies):
+                        sums = self._tile(outer, first_row, height, vectors, right, top, depth)
+                        finish = partial(self._finish, outer, first_row, columns)
+                        if partials is None:
+                            finish(sums)
+                        else:
+                            self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
+
+    def _right_vector(self, places: Places, column: Place) -> Value:
+        value = Evaluator(self.code, places | {self.product.column.axis: column}).value(self.product.right)
+        return (
+            padded(value.spread(self.tiling.used_lanes), self.tiling.lanes, 0)
+            if self.tiling.used_lanes < self.tiling.lanes
+            else value.spread(self.tiling.lanes)
+        )
+
+    def _each_depth(self, top: Value, depth: Value, step: Callable[[Places, Value], None]) -> None:
+        """Call `step` in loops over one block of the sum, with the places and the term's number in the block."""
+        loops = self.product.depth
+        if self.blocks > 1:
+            with self.code.loop(depth) as k:
+                step({loops[0].axis: Place(top + k)}, k)
+            return
+        with serial(self.code, loops) as inner:
+            k = self.code.as_value(0, "int64")
+            for loop in loops:
+                k = k * loop.extent + inner[loop.axis].base  # type: ignore[operator]
+            step(inner, k)
+
+    def _pack(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
+        code, product, lanes = self.code, self.product, self.tiling.lanes
+        width, (*outer, inner) = len(columns) * lanes, product.depth
+        shortest_block = self.nest.depth - (self.blocks - 1) * self.block_depth
+        along_depth = product.right.op == "load" and product.right.data.address.stride(inner.axis) == 1
+        if not along_depth or outer or shortest_block < lanes or self.tiling.used_lanes < lanes:
+
+            def copy(at: Places, k: Value) -> None:
+                for n, column in enumerate(columns):
+                    panel.store(k * width + n * lanes, self._right_vector(places | at, column))
+
+            self._each_depth(top, depth, copy)
+            return
+        assert columns[0].base is not None
+        with code.loop(len(columns)) as n, code.loop((depth + (lanes - 1)) / lanes) as step:
+            k = (step * lanes).at_most(depth - lanes)
+            first = Place((columns[0].base + n * lanes).at_most(product.column.extent - lanes))
+            square = (
+                places | {product.column.axis: first.shifted(lane), inner.axis: lanes_from(top + k, lanes)}
+                for lane in range(lanes)
+            )
+            for lane, row in enumerate(transposed([Evaluator(code, at).value(product.right) for at in square])):
+                panel.store((k + lane) * width + n * lanes, row)
+
+    def _tile(
+        self,
+        places: Places,
+        first_row: Value,
+        height: int,
+        vectors: int,
+        right: Callable[[Places, Value], list[Value]],
+        top: Value,
+        depth: Value,
+    ) -> list[list[Value]]:
+        code, product = self.code, self.product
+        sums = [[code.register(self.dtype, self.tiling.lanes, 0) for _ in range(vectors)] for _ in range(height)]
+
+        def step(inner: Places, k: Value) -> None:
+            factors = right(inner, k)
+            for n, registers in enumerate(sums):
+                left = Evaluator(code, places | inner | {product.row.axis: Place(first_row).shifted(n)}).value(
+                    product.left
+                )
+                for factor, register in zip(factors, registers, strict=True):
+                    register.set(multiply_add(left, factor, register.get()))
+
+        self._each_depth(top, depth, step)
+        return [[register.get() for register in registers] for registers in sums]
+
+    def _carry(
+        self,
+        partials: Memory,
+        start: Value,
+        block: Value,
+        sums: list[list[Value]],
+        finish: Callable[[list[list[Value]]], None],
+    ) -> None:
+        """Add this block to the earlier ones, and finish after the last."""
+        lanes, vectors = self.tiling.lanes, len(sums[0])
+        totals = []
+        for n, value in enumerate(value for row in sums for value in row):
+            totals.append((block > 0).where(add(partials.load(start + n * lanes, lanes), value), value))
+            partials.store(start + n * lanes, totals[-1])
+        with self.code.when(block.equals(self.blocks - 1)):
+            finish([totals[at : at + vectors] for at in range(0, len(totals), vectors)])
+
+    def _finish(self, places: Places, first_row: Value, columns: list[Place], sums: list[list[Value]]) -> None:
+        code, product, lanes = self.code, self.product, self.tiling.lanes
+
+        def finish_row(row: Place, values: list[Value]) -> None:
+            for column, value in zip(columns, values, strict=True):
+                at = places | {product.row.axis: row, product.column.axis: column}
+                Evaluator(code, at, value.pick(range(self.tiling.used_lanes))).store(self.nest.output, self.nest.value)
+
+        if cost_of(self.nest.value) * len(sums) * len(columns) <= MAX_UNROLLED_EPILOGUE:
+            for n, values in enumerate(sums):
+                finish_row(Place(first_row).shifted(n), values)
+            return
+        # A long epilogue is written once, and reads the tile back row by row.
+        tile = code.scratch(self.dtype, len(sums) * len(columns) * lanes)
+        for n, value in enumerate(value for row in sums for value in row):
+            tile.store(n * lanes, value)
+        with code.loop(len(sums)) as row:
+            values = [tile.load((row * len(columns) + n) * lanes, lanes) for n in range(len(columns))]
+            finish_row(Place(first_row + row), values)

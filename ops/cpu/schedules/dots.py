@@ -1,0 +1,67 @@
+"""Sums of products as dot products, for outputs too narrow to fill vectors. Both operands lie along the sum."""
+
+from ops.cpu.code import Code
+from ops.cpu.evaluate import Evaluator, Place
+from ops.cpu.indices import Axis
+from ops.cpu.nests import Loop, Nest
+from ops.cpu.schedules.loops import Accumulator, ceil_div, fold, grid, lanes_from, places_of, strip_start
+from ops.cpu.schedules.reduction import reduction
+from ops.cpu.schedules.tiles import product_tasks
+
+# Longer sums go to the general reduction, whose rounding error does not grow with their length.
+MAX_STEPS = 256
+
+
+def dots(codes: list[Code], nest: Nest) -> None:
+    code, source = codes[-1], nest.source
+    assert source is not None
+    lanes = code.lanes(source.dtype)
+    if not nest.loops or len(nest.reduce_loops) != 1 or not lanes <= nest.depth <= lanes * MAX_STEPS:
+        reduction(codes, nest)
+        return
+    *outer, rows, row = [Loop(Axis(1), 1)] * max(0, 2 - len(nest.loops)) + nest.loops
+    (along,) = nest.reduce_loops
+    height, width = _tile_shape(code, rows.extent, row.extent)
+    # The longer side is the outer loop, so that the larger operand is read once.
+    sides = sorted([(rows, height), (row, width)], key=lambda side: -side[0].extent)
+    extents = [*(loop.extent for loop in outer), *(ceil_div(loop.extent, size) for loop, size in sides)]
+    steps, tail = divmod(along.extent, lanes)
+
+    with grid(code, extents, product_tasks(code, nest, source.dtype) * 2) as counters:
+        corner = {
+            loop.axis: Place(strip_start(step, size, loop.extent))
+            for (loop, size), step in zip(sides, counters[-2:], strict=True)
+        }
+        places = places_of(outer, counters) | corner
+        tile = [
+            places | {rows.axis: corner[rows.axis].shifted(i), row.axis: corner[row.axis].shifted(j)}
+            for i in range(height)
+            for j in range(width)
+        ]
+        sums = [Accumulator(code, "add", source.dtype, lanes) for _ in tile]
+        with code.loop(steps) as step:
+            for at, total in zip(tile, sums, strict=True):
+                total.take_term(Evaluator(code, at | {along.axis: lanes_from(step * lanes, lanes)}), source)
+        if tail:
+            is_new = code.vector(range(lanes), "int32") >= lanes - tail
+            last = lanes_from(None, lanes).shifted(along.extent - lanes)
+            for at, total in zip(tile, sums, strict=True):
+                total.take(is_new.where(Evaluator(code, at | {along.axis: last}).value(source), 0))
+        for i in range(height):
+            results = code.join([fold(total.get(), "add") for total in sums[i * width : (i + 1) * width]])
+            at = tile[i * width] | {row.axis: lanes_from(corner[row.axis].base, width)}
+            Evaluator(code, at, results).store(nest.output, nest.value)
+
+
+def _tile_shape(code: Code, rows: int, columns: int) -> tuple[int, int]:
+    """The tile that needs the fewest loads and multiplications, counting the overlap at the edges."""
+    registers = code.target.vector_registers
+    shapes = [
+        (h, w)
+        for h in range(1, min(rows, 8) + 1)
+        for w in range(1, min(columns, 8) + 1)
+        if h * w + min(h, w) + 2 <= registers
+    ]
+    return min(
+        shapes, key=lambda s: ceil_div(rows, s[0]) * ceil_div(columns, s[1]) * (max(s[0] * s[1], 8) + s[0] + s[1])
+    )

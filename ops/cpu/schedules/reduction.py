@@ -1,0 +1,147 @@
+"""Reductions. A long float32 sum adds only a few terms in float32 before it moves on to a float64 total."""
+
+import itertools
+import math
+from dataclasses import replace
+
+from opforge.graph import Tensor
+from ops.cpu.code import Code, Value
+from ops.cpu.evaluate import Evaluator, Place
+from ops.cpu.indices import Axis, Index, flat_address
+from ops.cpu.nests import Loop, Nest
+from ops.cpu.schedules.loops import (
+    Accumulator,
+    ceil_div,
+    fold,
+    grid,
+    lanes_from,
+    padded,
+    places_of,
+    register_lanes,
+    serial,
+    strip_start,
+    strip_width,
+    worthwhile_tasks,
+)
+from ops.cpu.schedules.packing import with_dense_constants
+from ops.cpu.stages import identity_of
+from ops.cpu.terms import Access, loads, term
+
+# Terms that one lane may add in float32.
+SHORT_SUM = 16
+# Windows up to this size, such as a 7x7 filter's, are summed in float32 as other runtimes do.
+MAX_WINDOW = 49
+MAX_UNROLLED_WINDOW = 9
+# Independent accumulators, to hide the latency of one.
+ACCUMULATORS = 4
+# With fewer outputs than this, each is cut into parts for the threads. The parts are fixed, so the result is too.
+MAX_PARTS = 16
+
+
+def reduction(codes: list[Code], nest: Nest) -> None:
+    code = codes[-1]
+    if not code.plain and _is_along_rows(code, nest):
+        _along_rows(codes, nest)
+    else:
+        _across_rows(code, nest)
+
+
+def _is_along_rows(code: Code, nest: Nest) -> bool:
+    """Whether the terms of one output lie side by side, and fill a vector."""
+    assert nest.source is not None
+    if not nest.reduce_loops or nest.reduce_loops[-1].extent < register_lanes(code, nest.source):
+        return False
+    operands = sorted(loads(nest.source), key=lambda access: access.buffer.size)
+    return not nest.loops or (bool(operands) and operands[-1].address.stride(nest.reduce_loops[-1].axis) == 1)
+
+
+def _total_dtype(nest: Nest, terms_per_lane: int, limit: int) -> str:
+    assert nest.source is not None
+    long_sum = nest.combine == "add" and nest.source.dtype == "float32" and terms_per_lane > limit
+    return "float64" if long_sum else nest.source.dtype
+
+
+def _across_rows(code: Code, nest: Nest) -> None:
+    """Each lane is an output of its own."""
+    *outer, rows, row = [Loop(Axis(1), 1)] * max(0, 2 - len(nest.loops)) + nest.loops
+    nest = with_dense_constants(nest, row)
+    assert nest.source is not None and nest.combine is not None
+    lanes = register_lanes(code, nest.source)
+    width = strip_width(row.extent, lanes, 1 if rows.extent >= ACCUMULATORS or code.plain else ACCUMULATORS)
+    height = 1 if code.plain else min(rows.extent, ACCUMULATORS // ceil_div(width, lanes))
+    extents = [*(loop.extent for loop in outer), ceil_div(rows.extent, height), ceil_div(row.extent, width)]
+    rolled, unrolled = list(nest.reduce_loops), list[Loop]()
+    while (
+        rolled and not code.plain and math.prod(loop.extent for loop in (rolled[-1], *unrolled)) <= MAX_UNROLLED_WINDOW
+    ):
+        unrolled.insert(0, rolled.pop())
+
+    with grid(code, extents, worthwhile_tasks(code, nest)) as counters:
+        top = Place(strip_start(counters[-2], height, rows.extent))
+        columns = lanes_from(strip_start(counters[-1], width, row.extent), width)
+        tile = [places_of(outer, counters) | {rows.axis: top.shifted(n), row.axis: columns} for n in range(height)]
+        totals = [Accumulator(code, nest.combine, _total_dtype(nest, nest.depth, MAX_WINDOW), width) for _ in tile]
+        with serial(code, rolled) as inner:
+            for point in itertools.product(*(range(loop.extent) for loop in unrolled)):
+                window = {loop.axis: Place().shifted(at) for loop, at in zip(unrolled, point, strict=True)}
+                for places, total in zip(tile, totals, strict=True):
+                    total.take_term(Evaluator(code, places | inner | window), nest.source)
+        for places, total in zip(tile, totals, strict=True):
+            Evaluator(code, places, total.get().cast(nest.source.dtype)).store(nest.output, nest.value)
+
+
+def _along_rows(codes: list[Code], nest: Nest) -> None:
+    """The lanes share one output's terms, and are combined at the end."""
+    code = codes[-1]
+    assert nest.source is not None
+    tasks = worthwhile_tasks(code, nest)
+    parts = min(tasks, MAX_PARTS // nest.points) if len(nest.reduce_loops) == 1 else 1
+    if parts < 2:
+        with grid(code, [loop.extent for loop in nest.loops], tasks) as counters:
+            places = places_of(nest.loops, counters)
+            total = _row_total(code, nest, places, code.as_value(0, "int64"), 1)
+            Evaluator(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
+        return
+
+    part = Loop(Axis(parts), parts)
+    loops = [*nest.loops, part]
+    extents = tuple(loop.extent for loop in loops)
+    buffer = Tensor("partial results", extents, _total_dtype(nest, nest.depth, 0))
+    partials = Access(buffer, flat_address([Index.of(loop.axis) for loop in loops], extents, tuple(range(len(loops)))))
+    with grid(code, extents, tasks) as counters:
+        places = places_of(loops, counters)
+        Evaluator(code, places).store_value(
+            partials, _row_total(code, nest, places, counters[-1], parts).cast(buffer.dtype)
+        )
+    codes.append(code := Code(code.target, plain=False))
+    finish = replace(nest, reduce_loops=[part], source=term("load", buffer.dtype, data=partials))
+    with grid(code, extents[:-1], 1) as counters:
+        places = places_of(nest.loops, counters)
+        total = _row_total(code, finish, places, code.as_value(0, "int64"), 1)
+        Evaluator(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
+
+
+def _row_total(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, parts: int) -> Value:
+    """One output's result over a part of its terms."""
+    source, combine = nest.source, nest.combine
+    assert source is not None and combine is not None
+    *outer, row = nest.reduce_loops
+    lanes = register_lanes(code, source)
+    width = min(lanes * ACCUMULATORS, 1 << row.extent.bit_length() - 1)
+    steps, tail = divmod(row.extent, width)
+    total = Accumulator(code, combine, _total_dtype(nest, nest.depth // width, SHORT_SUM), min(lanes, width))
+
+    with serial(code, outer) as inner:
+        first, end = part * steps / parts, (part + 1) * steps / parts
+        with code.loop((end - first + (SHORT_SUM - 1)) / SHORT_SUM) as block:
+            start = first + block * SHORT_SUM
+            running = Accumulator(code, combine, source.dtype, width)
+            with code.loop((start + SHORT_SUM).at_most(end), start) as step:
+                running.take_term(Evaluator(code, places | inner | {row.axis: lanes_from(step * width, width)}), source)
+            total.take(fold(running.get(), combine, lanes))
+        with code.when(part.equals(0)):
+            for done in range(row.extent - tail, row.extent, lanes):
+                count = min(lanes, row.extent - done)
+                last = Evaluator(code, places | inner | {row.axis: lanes_from(None, count).shifted(done)}).value(source)
+                total.take(padded(last.spread(count), total.register.lanes, identity_of(combine, source.dtype)))
+    return fold(total.get(), combine)

@@ -1,0 +1,33 @@
+"""ONNX's ops, registered as `onnx.<type>`.
+
+A function takes the node's inputs by position and its attributes by keyword, so an operand that moved from one to the
+other between opsets is one parameter. It is also given `opset` and `output_count` if it names them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import te
+
+from opforge.errors import InputError
+from opforge.plugin import DTYPES, Function
+from ops.expr import value_of
+from ops.registry import registry
+
+# An attribute, or a constant input.
+Operand = Any
+
+
+def onnx_op(op_type: str) -> Callable[[Function], Function]:
+    return registry.define(f"onnx.{op_type}", dtypes=DTYPES)
+
+
+def listed(operand: Operand, role: str) -> list[Any]:
+    """The numbers of an operand; none if it is absent."""
+    if isinstance(operand, te.Tensor):
+        return value_of(operand, role).ravel().tolist()
+    return [] if operand is None else list(operand) if isinstance(operand, list) else [operand]
+
+
+def unsupported(what: str) -> InputError:
+    return InputError("unsupported_ops", f"{what} is not supported")

@@ -1,0 +1,204 @@
+"""Elementwise ONNX ops that have no twin among our own."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
+from tvm import te, tirx
+
+from opforge.plugin import DTYPES
+from ops.definitions.elementwise import binary, unary
+from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
+from ops.expr import Expr, constant, dtype_of, elementwise, number, primitive, widen
+
+for op_type in (
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Sigmoid",
+    "Sin",
+    "Sinh",
+    "Tan",
+    "Tanh",
+):
+    onnx_op(op_type)(unary(op_type.lower()))
+for op_type, operation, dtype in (
+    ("Add", "add", None),
+    ("BitwiseAnd", "bitwise_and", None),
+    ("BitwiseOr", "bitwise_or", None),
+    ("BitwiseXor", "bitwise_xor", None),
+    ("Div", "divide", None),
+    ("Greater", "greater", "bool"),
+    ("Less", "less", "bool"),
+    ("LessOrEqual", "less_equal", "bool"),
+    ("Mul", "multiply", None),
+    ("Or", "logical_or", None),
+    ("Xor", "not_equal", None),
+):
+    onnx_op(op_type)(binary(operation, dtype))
+onnx_op("IsNaN")(unary("isnan", "bool"))
+
+
+def _activation(x: te.Tensor, function: Callable[[Expr], Expr]) -> te.Tensor:
+    return elementwise(lambda value: function(widen(value)).astype(dtype_of(x)), x)
+
+
+def _variadic(operation: str) -> Callable[..., te.Tensor]:
+    return lambda *x: elementwise(lambda *values: reduce(lambda a, b: primitive(operation, a, b), values), *x)
+
+
+for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add")):
+    onnx_op(op_type)(_variadic(operation))
+
+
+@onnx_op("Mean")
+def mean(*x: te.Tensor) -> te.Tensor:
+    return elementwise(lambda *values: (reduce(tirx.Add, map(widen, values)) / len(x)).astype(dtype_of(x[0])), *x)
+
+
+@onnx_op("Mod")
+def mod(x: te.Tensor, y: te.Tensor, *, fmod: int = 0) -> te.Tensor:
+    return binary("fmod" if fmod else "mod")(x, y)
+
+
+@onnx_op("Pow")
+def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
+    work = np.result_type(dtype_of(x), dtype_of(y)).name
+    return elementwise(lambda a, b: primitive("power", a.astype(work), b.astype(work)).astype(dtype_of(x)), x, y)
+
+
+@onnx_op("Reciprocal")
+def reciprocal(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: primitive("divide", 1, v))
+
+
+@onnx_op("IsInf")
+def is_inf(x: te.Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> te.Tensor:
+    ends = [-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan]
+    return elementwise(lambda v: tirx.any(*(primitive("equal", v, end, dtype="bool") for end in ends)), x)
+
+
+@onnx_op("Where")
+def where(condition: te.Tensor, x: te.Tensor, y: te.Tensor) -> te.Tensor:
+    return elementwise(tirx.Select, condition, x, y)
+
+
+@onnx_op("Identity")
+def identity(x: te.Tensor) -> te.Tensor:
+    return x
+
+
+@onnx_op("Dropout")
+def dropout(x: te.Tensor, ratio: Operand = 0.5, training_mode: Operand = None, *, seed: int = 0) -> list[te.Tensor]:
+    if any(listed(training_mode, "training_mode")) and (ratio is None or any(listed(ratio, "ratio"))):
+        raise unsupported("training mode")
+    return [x, elementwise(lambda _: tirx.const(True, "bool"), x)]
+
+
+def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
+    if dtype not in DTYPES:
+        raise unsupported(f"the dtype {dtype}")
+    return elementwise(lambda value: tirx.Cast(dtype, value), x)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats.
+@onnx_op("Cast")
+def cast(x: te.Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
+    return _cast(x, tensor_dtype_to_np_dtype(to).name)
+
+
+@onnx_op("CastLike")
+def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
+    return _cast(x, dtype_of(like))
+
+
+@onnx_op("Clip")
+def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
+    for operation, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            with np.errstate(over="ignore"):
+                x = binary(operation)(
+                    x, bound if isinstance(bound, te.Tensor) else constant(np.array(bound, dtype_of(x)))
+                )
+    return x
+
+
+def _unit_clamp(value: Expr) -> Expr:
+    return primitive("minimum", primitive("maximum", value, 0), 1)
+
+
+def _softplus(value: Expr) -> Expr:
+    return primitive("maximum", value, 0) + primitive(
+        "log1p", primitive("exp", primitive("negative", primitive("abs", value)))
+    )
+
+
+@onnx_op("Relu")
+def relu(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: primitive("maximum", v, 0))
+
+
+@onnx_op("LeakyRelu")
+def leaky_relu(x: te.Tensor, *, alpha: float = 0.01) -> te.Tensor:
+    return _activation(x, lambda v: tirx.Select(v < 0, primitive("multiply", v, alpha), v))
+
+
+@onnx_op("PRelu")
+def prelu(x: te.Tensor, slope: te.Tensor) -> te.Tensor:
+    return elementwise(lambda v, s: tirx.Select(v < 0, v * s, v), x, slope)
+
+
+@onnx_op("Elu")
+def elu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
+    return selu(x, alpha=alpha, gamma=1)
+
+
+@onnx_op("Selu")
+def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> te.Tensor:
+    return _activation(
+        x,
+        lambda v: primitive(
+            "multiply", tirx.Select(v < 0, primitive("multiply", primitive("expm1", v), alpha), v), gamma
+        ),
+    )
+
+
+@onnx_op("HardSigmoid")
+def hard_sigmoid(x: te.Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> te.Tensor:
+    return _activation(x, lambda v: _unit_clamp(primitive("add", primitive("multiply", v, alpha), beta)))
+
+
+@onnx_op("HardSwish")
+def hard_swish(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: v * _unit_clamp(primitive("multiply", v, 1 / 6) + 0.5))
+
+
+@onnx_op("Softplus")
+def softplus(x: te.Tensor) -> te.Tensor:
+    return _activation(x, _softplus)
+
+
+@onnx_op("Mish")
+def mish(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: v * primitive("tanh", _softplus(v)))
+
+
+@onnx_op("Gelu")
+def gelu(x: te.Tensor, *, approximate: str = "none") -> te.Tensor:
+    def step(v: Expr) -> Expr:
+        if approximate == "tanh":
+            return primitive(
+                "tanh", primitive("multiply", v + v * v * v * number(0.044715, dtype_of(v)), math.sqrt(2 / math.pi))
+            )
+        return primitive("erf", primitive("multiply", v, math.sqrt(0.5)))
+
+    return _activation(x, lambda v: v * 0.5 * (step(v) + 1))

@@ -1,0 +1,159 @@
+"""ONNX ops that move elements without changing them."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+from tvm import te, tirx
+
+from opforge.errors import invalid
+from ops import tensors
+from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
+from ops.expr import (
+    Expr,
+    Indices,
+    broadcast_index,
+    broadcast_shape,
+    compute,
+    constant,
+    normalize_axis,
+    replaced,
+    shape_of,
+)
+
+
+@onnx_op("Reshape")
+def reshape(x: te.Tensor, shape: Operand, *, allowzero: int = 0) -> te.Tensor:
+    source = shape_of(x)
+    wanted = [source[axis] if n == 0 and not allowzero else n for axis, n in enumerate(listed(shape, "shape"))]
+    known = math.prod(n for n in wanted if n != -1)
+    return tensors.reshape(x, [math.prod(source) // max(known, 1) if n == -1 else n for n in wanted])
+
+
+@onnx_op("Flatten")
+def flatten(x: te.Tensor, *, axis: int = 1) -> te.Tensor:
+    return tensors.reshape(x, [math.prod(shape_of(x)[:axis]), math.prod(shape_of(x)[axis:])])
+
+
+@onnx_op("Squeeze")
+def squeeze(x: te.Tensor, axes: Operand = None) -> te.Tensor:
+    dropped = {normalize_axis(axis, x.ndim) for axis in listed(axes, "axes")}
+    return tensors.reshape(x, [n for axis, n in enumerate(shape_of(x)) if (axis not in dropped if dropped else n != 1)])
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(x: te.Tensor, axes: Operand) -> te.Tensor:
+    shape, added = list(shape_of(x)), listed(axes, "axes")
+    for axis in sorted(normalize_axis(axis, x.ndim + len(added)) for axis in added):
+        shape.insert(axis, 1)
+    return tensors.reshape(x, shape)
+
+
+@onnx_op("Transpose")
+def transpose(x: te.Tensor, *, perm: list[int] | None = None) -> te.Tensor:
+    return tensors.transpose(x, perm or range(x.ndim)[::-1])
+
+
+@onnx_op("Concat")
+def concat(*x: te.Tensor, axis: int) -> te.Tensor:
+    return tensors.concat(x, axis)
+
+
+@onnx_op("Tile")
+def tile(x: te.Tensor, repeats: Operand) -> te.Tensor:
+    return tensors.tile(x, listed(repeats, "repeats"))
+
+
+@onnx_op("Expand")
+def expand(x: te.Tensor, shape: Operand) -> te.Tensor:
+    return compute(broadcast_shape(shape_of(x), listed(shape, "shape")), lambda i: x(*broadcast_index(shape_of(x), i)))
+
+
+def _take_ranges(x: te.Tensor, ranges: dict[int, range]) -> te.Tensor:
+    taken = [ranges.get(axis, range(extent)) for axis, extent in enumerate(shape_of(x))]
+    return compute(
+        [len(r) for r in taken],
+        lambda index: x(*(r.start + i * (r.step if len(r) > 1 else 1) for r, i in zip(taken, index, strict=True))),
+    )
+
+
+@onnx_op("Slice")
+def slice_(x: te.Tensor, starts: Operand, ends: Operand, axes: Operand = None, steps: Operand = None) -> te.Tensor:
+    starts, ranges = listed(starts, "starts"), {}
+    axes, steps = listed(axes, "axes") or range(len(starts)), listed(steps, "steps") or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, listed(ends, "ends"), steps, strict=True):
+        extent = shape_of(x)[axis]
+        # Unlike Python, ONNX takes a start before the first element as the first, in either direction.
+        ranges[normalize_axis(axis, x.ndim)] = range(extent)[max(start, -extent) : end : step]
+    return _take_ranges(x, ranges)
+
+
+@onnx_op("Split")
+def split(
+    x: te.Tensor, split: Operand = None, *, axis: int = 0, num_outputs: int = 0, output_count: int
+) -> list[te.Tensor]:
+    axis = normalize_axis(axis, x.ndim)
+    whole = range(shape_of(x)[axis])
+    sizes = listed(split, "split") or [-(-len(whole) // (num_outputs or output_count))] * output_count
+    return [
+        _take_ranges(x, {axis: whole[end - size : end]}) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+def _from_either_end(position: Expr, extent: int) -> Expr:
+    position = position.astype("int64")
+    return tirx.Select(position < 0, position + extent, position)
+
+
+@onnx_op("Gather")
+def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
+    shape, axis = shape_of(x), normalize_axis(axis, x.ndim)
+    end = axis + indices.ndim
+    return compute(
+        (*shape[:axis], *shape_of(indices), *shape[axis + 1 :]),
+        lambda i: x(*i[:axis], _from_either_end(indices(*i[axis:end]), shape[axis]), *i[end:]),
+    )
+
+
+@onnx_op("GatherElements")
+def gather_elements(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    return compute(shape_of(indices), lambda i: x(*replaced(i, axis, _from_either_end(indices(*i), shape_of(x)[axis]))))
+
+
+def take(x: te.Tensor, axis: int, table: np.ndarray) -> te.Tensor:
+    """The elements at these known positions along an axis."""
+    extent = shape_of(x)[axis]
+    repeats = len(table) // max(extent, 1)
+    shape = replaced(shape_of(x), axis, len(table))
+    if repeats and np.array_equal(table, np.arange(extent).repeat(repeats)):
+        return x if repeats == 1 else compute(shape, lambda i: x(*replaced(i, axis, i[axis] // repeats)))
+    positions = constant(table.astype("int64"))
+    return compute(shape, lambda i: x(*replaced(i, axis, positions(i[axis]))))
+
+
+@onnx_op("Pad")
+def pad(
+    x: te.Tensor, pads: Operand, value: Operand = None, axes: Operand = None, *, mode: str = "constant"
+) -> te.Tensor:
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise unsupported(f'the mode "{mode}"')
+    widths, padded_axes = np.zeros((2, x.ndim), "int64"), listed(axes, "axes") or list(range(x.ndim))
+    widths[:, padded_axes] = np.reshape(listed(pads, "pads"), (2, -1))
+    before, after = widths.tolist()
+    if mode == "constant":
+        if not isinstance(value, te.Tensor):
+            return tensors.pad(x, before, after, value or 0)
+        inside = tensors.pad(compute(shape_of(x), lambda _: tirx.const(True, "bool")), before, after)
+        zero_padded = tensors.pad(x, before, after)
+
+        def element(index: Indices) -> Expr:
+            return tirx.if_then_else(inside(*index), zero_padded(*index), value(*[0] * value.ndim))
+
+        return compute(shape_of(zero_padded), element)
+    for axis, (extent, first, last) in enumerate(zip(shape_of(x), before, after, strict=True)):
+        kept = np.arange(max(-first, 0), extent - max(-last, 0))
+        if not len(kept) and max(first, last) > 0:
+            raise invalid("bad_shape", "pads", f"axis {axis} is empty, so there is nothing to repeat")
+        x = take(x, axis, np.pad(kept, (max(first, 0), max(last, 0)), mode))  # type: ignore[call-overload]
+    return x

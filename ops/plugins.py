@@ -1,0 +1,74 @@
+"""Gather the installed plugins into one registry, and describe it."""
+
+import platform
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from opforge.plugin import Definition, Registry, Target
+from ops.signatures import attrs_model, input_names
+
+PLUGIN_GROUP = "opforge.plugins"
+
+
+@cache
+def load_registry() -> Registry:
+    registry = Registry()
+    for entry in sorted(entry_points(group=PLUGIN_GROUP), key=lambda entry: entry.name):
+        registry.include(entry.load())
+    return registry
+
+
+@cache
+def _cpu_flags() -> frozenset[str]:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return frozenset(next(line for line in lines if line.startswith(("flags", "Features"))).split())
+
+
+def why_not_runnable(target: Target) -> str | None:
+    """Why this machine cannot run a target's code, if it cannot."""
+    if target.machine != platform.machine():
+        return f"the worker is {platform.machine()} and cannot run {target.name} code"
+    missing = target.cpu_flags - _cpu_flags()
+    return f"the worker's CPU lacks {', '.join(sorted(missing))}" if missing else None
+
+
+def host_target(registry: Registry) -> str:
+    """The richest CPU target that this machine runs."""
+    runnable = [target for target in registry.devices["cpu"].targets if why_not_runnable(target) is None]
+    if not runnable:
+        raise RuntimeError("this machine runs none of the targets; name one in OPFORGE_HOST_TARGET")
+    return max(runnable, key=lambda target: len(target.cpu_flags)).name
+
+
+def describe_ops(registry: Registry) -> list[dict[str, Any]]:
+    return [_describe_op(registry, definition) for _, definition in sorted(registry.definitions.items())]
+
+
+def _describe_op(registry: Registry, definition: Definition) -> dict[str, Any]:
+    kernels = [kernel.name for device in registry.devices for kernel in registry.kernels_for(definition, device)]
+    entry = {"name": definition.name, "aliases": definition.aliases, "summary": definition.summary, "kernels": kernels}
+    if definition.reference is None:
+        return entry | {"summary": f"ONNX's {definition.name.removeprefix('onnx.')}, with its inputs and attributes"}
+    attrs = attrs_model(definition).model_json_schema()
+    return entry | {"inputs": input_names(definition), "dtypes": definition.dtypes, "attrs": attrs}
+
+
+def describe_targets(registry: Registry, host: str) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": t.name,
+            "device": t.device,
+            "summary": t.summary,
+            "vector_bytes": t.vector_bytes,
+            "host": t.name == host,
+        }
+        for t in registry.targets.values()
+    ]
+
+
+def describe_formats(registry: Registry) -> list[dict[str, Any]]:
+    names = (name for each in registry.definitions.values() for name in (each.name, *each.aliases))
+    nodes = sorted(name.removeprefix("onnx.") for name in names if name.startswith("onnx."))
+    return [{"name": "onnx", "to": ["native"], "nodes": nodes}]

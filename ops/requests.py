@@ -1,0 +1,152 @@
+"""Bring a request to its one canonical form, so that equal requests have equal keys, and check it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx.defs
+
+from opforge.errors import InputError, invalid, nearest
+from opforge.graph import Graph, Tensor
+from opforge.plugin import DTYPES, Registry
+from opforge.specs import MAX_RANK, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
+from ops.calls import check_size, make_call
+from ops.names import checked_name, default_name
+from ops.signatures import check_arity, complete_attrs, input_names
+
+DEFAULT_OPSET = 21
+# JSON has no such numbers.
+NON_FINITE = ("nan", "inf", "-inf")
+
+
+def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
+    """Cheap enough for every cache hit. `op_graph` does the checks that need the op's compute."""
+    definition = registry.definition(spec.op)
+    attrs, opset = spec.attrs, spec.opset
+    if opset is not None and not spec.op.startswith("onnx."):
+        raise invalid("bad_opset", "opset", f"{definition.name} is no ONNX op; leave the opset out")
+    if opset is not None and opset > onnx.defs.onnx_opset_version():
+        raise invalid("bad_opset", "opset", f"the newest is {onnx.defs.onnx_opset_version()}; use that or an older one")
+    if definition.reference is None:
+        opset = opset or DEFAULT_OPSET
+    else:
+        check_arity(definition, len(spec.inputs))
+        attrs, opset = complete_attrs(definition, attrs), None
+    inputs = [_canonical_input(entry, f"inputs[{position}]") for position, entry in enumerate(spec.inputs)]
+    shared = _canonical_options(spec, registry, host, default_name(definition.name, "op"))
+    return spec.model_copy(update=shared | {"op": definition.name, "inputs": inputs, "attrs": attrs, "opset": opset})
+
+
+def canonical_convert_options(
+    options: ConvertOptions, file_names: list[str], registry: Registry, host: str
+) -> ConvertOptions:
+    if options.format not in (None, "onnx"):
+        raise invalid("unsupported_format", "options.format", f"{options.format} models cannot be read; export to ONNX")
+    if options.to != "native":
+        raise invalid("unsupported_output", "options.to", f'"{options.to}" cannot be made; use "native"')
+    for side, names in (("inputs", [entry.name for entry in options.inputs]), ("outputs", options.outputs)):
+        if len(set(names)) < len(names):
+            raise invalid("bad_request", f"options.{side}", "a tensor is named twice; name each once")
+    inputs = [
+        entry.model_copy(update={"dtype": entry.dtype and _dtype(entry.dtype, f"options.inputs[{position}].dtype")})
+        for position, entry in enumerate(options.inputs)
+    ]
+    stem = model_file(file_names).rpartition("/")[2].rsplit(".", 1)[0]
+    shared = _canonical_options(options, registry, host, default_name(stem, "model"))
+    return options.model_copy(update=shared | {"format": "onnx", "inputs": inputs})
+
+
+def model_file(file_names: list[str]) -> str:
+    """The model among the uploads. The others may hold its external data."""
+    models = file_names if len(file_names) == 1 else [name for name in file_names if name.lower().endswith(".onnx")]
+    if len(models) != 1:
+        raise invalid("unsupported_format", "files", f"{len(models)} of the files are ONNX models; send one .onnx file")
+    return models[0]
+
+
+def _canonical_options(options: BuildOptions, registry: Registry, host: str, name: str) -> dict[str, Any]:
+    target = host if options.target == "host" else options.target
+    if target not in registry.targets:
+        problem = f'there is no target "{target[:100]}"; use one of host, {", ".join(registry.targets)}'
+        raise invalid("unknown_target", "target", problem, nearest=nearest(target, registry.targets))
+    return {
+        "target": target,
+        "name": name if options.name is None else checked_name(options.name),
+        "verify": Verify() if options.verify is True else options.verify,
+    }
+
+
+def _dtype(name: str, field: str) -> str:
+    # NumPy's other names, such as "half" and "double".
+    resolved = name if name in DTYPES else np.dtype(np.sctypeDict[name]).name if name in np.sctypeDict else None
+    if resolved not in DTYPES:
+        raise invalid("bad_dtype", field, f'there is no dtype "{name[:100]}" here; use one of {", ".join(DTYPES)}')
+    return resolved
+
+
+def _canonical_input(entry: OpInput, field: str) -> OpInput:
+    dtype = _dtype(entry.dtype, f"{field}.dtype")
+    if entry.value is None:
+        if entry.shape is None:
+            raise invalid("bad_shape", f"{field}.shape", 'is missing; give a list such as [1, 3], or a "value"')
+        return entry if dtype == entry.dtype else entry.model_copy(update={"dtype": dtype})
+    array = _constant(entry.value, dtype, f"{field}.value")
+    # Nested lists cannot show the sizes that follow a 0.
+    if entry.shape not in (None, list(array.shape)) and (array.size or math.prod(entry.shape or [])):
+        problem = (
+            f"has the shape {list(array.shape)}, not {entry.shape}; nest the lists to match, or leave the shape out"
+        )
+        raise invalid("bad_value", f"{field}.value", problem)
+    value = np.where(np.isfinite(array), array.astype(object), array.astype(str)) if array.dtype.kind == "f" else array
+    return OpInput(shape=list(array.shape) if entry.shape is None else entry.shape, dtype=dtype, value=value.tolist())
+
+
+def _constant(value: Any, dtype: str, field: str) -> np.ndarray:
+    is_float = dtype.startswith("float")
+    try:
+        items = np.array(value, dtype=object)
+        if items.ndim > MAX_RANK or not all(
+            isinstance(n, int | float) or (is_float and n in NON_FINITE) for n in items.flat
+        ):
+            raise ValueError
+        with np.errstate(over="raise"):
+            array = items.astype("float64").astype(dtype) if is_float else items.astype(dtype)
+        if is_float or np.array_equal(array.astype(object), items):
+            return array
+    except (ValueError, ArithmeticError):
+        pass
+    raise invalid("bad_value", field, f"must be numbers that {dtype} can hold, in evenly nested lists")
+
+
+def input_tensors(spec: OpSpec, names: list[str], limits: Limits) -> list[Tensor]:
+    tensors = []
+    for position, (name, entry) in enumerate(zip(names, spec.inputs, strict=True)):
+        shape = tuple(entry.shape or ())
+        check_size(Tensor(name, tuple(max(n, 1) for n in shape), entry.dtype), f"inputs[{position}].shape", limits)
+        value = None if entry.value is None else _constant(entry.value, entry.dtype, "value").reshape(shape)
+        tensors.append(Tensor(name, shape, entry.dtype, value))
+    return tensors
+
+
+def op_graph(spec: OpSpec, registry: Registry, limits: Limits) -> Graph:
+    """The graph of one node that a canonical spec means."""
+    definition = registry.definition(spec.op)
+    declared = input_names(definition)
+    repeats = declared[-1].endswith("...")
+    names = [name.rstrip("?") for name in declared[: len(declared) - repeats]][: len(spec.inputs)]
+    names += [f"{declared[-1].rstrip('.')}{n}" for n in range(len(spec.inputs) - len(names))]
+    inputs = input_tensors(spec, names, limits)
+    for position, tensor in enumerate(inputs):
+        if tensor.dtype not in definition.dtypes:
+            problem = f"{definition.name} does not take {tensor.dtype}; use one of {', '.join(definition.dtypes)}"
+        elif tensor.dtype != inputs[0].dtype:
+            problem = f"is {tensor.dtype}, but inputs[0] is {inputs[0].dtype}; give every input the same dtype"
+        else:
+            continue
+        raise invalid("bad_dtype", f"inputs[{position}].dtype", problem)
+    try:
+        call = make_call(definition.name, definition, inputs, spec.attrs, ["output"])
+    except InputError as error:
+        raise error if "field" in error.details else invalid(error.code, "inputs", error.message) from None
+    check_size(call.outputs[0], "output", limits)
+    return Graph(tuple(tensor for tensor in inputs if tensor.value is None), (call,), call.outputs)

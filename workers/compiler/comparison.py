@@ -1,0 +1,58 @@
+"""Compare outputs with an oracle's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+CHUNK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An output may be `rtol * |value| + atol` from `values`. With no tolerance, even a zero's sign must agree."""
+
+    values: np.ndarray
+    rtol: float = 0
+    atol: float | np.ndarray = 0
+    # The share of elements that may be outside the tolerance.
+    near_ties: float = 0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    wrong: int
+    first_wrong: int
+    tolerance_used: float
+
+
+def compare(got: np.ndarray, expected: Expected) -> Comparison:
+    """In chunks, so that a large output needs little memory."""
+    ours, theirs = got.ravel(), expected.values.ravel()
+    slack = np.broadcast_to(expected.atol, got.shape).reshape(-1)
+    wrong, first_wrong, used = 0, 0, 0.0
+    for start in range(0, got.size, CHUNK):
+        part = slice(start, start + CHUNK)
+        shares = _shares_of_tolerance(ours[part], theirs[part], expected.rtol, slack[part])
+        outside = shares > 1
+        if not wrong:
+            first_wrong = start + int(outside.argmax())
+        wrong += int(outside.sum())
+        used = max(used, float(shares.max(where=~outside, initial=0)))
+    return Comparison(wrong, first_wrong, used)
+
+
+@np.errstate(all="ignore")
+def _shares_of_tolerance(ours: np.ndarray, theirs: np.ndarray, rtol: float, atol: np.ndarray) -> np.ndarray:
+    same = ours == theirs
+    if ours.dtype.kind == "f":
+        if not rtol and not atol.any():
+            same &= np.signbit(ours) == np.signbit(theirs)
+        same |= np.isnan(ours) & np.isnan(theirs)
+    if same.all():
+        return np.zeros(1)
+    a, b = ours.astype("float64"), theirs.astype("float64")
+    if ours.dtype.kind == "f":
+        # Infinity is one rounding step past the largest number.
+        a, b = (each.clip(-float(np.finfo(ours.dtype).max), float(np.finfo(ours.dtype).max)) for each in (a, b))
+    shares = np.abs(a - b) / (rtol * np.abs(b) + atol)
+    return np.where(same, 0, np.nan_to_num(shares, nan=np.inf))

@@ -1,0 +1,48 @@
+"""Make the shared and the static library with Zig, which brings a C compiler and linker for every target."""
+
+import subprocess
+from pathlib import Path
+
+import ziglang
+
+from opforge.errors import OpforgeError
+from opforge.plugin import Target
+
+ZIG = Path(ziglang.__file__).parent / "zig"
+# TVM adds float16 helpers that we never call. As global symbols they could displace a program's own.
+DROP_HELPERS = "SECTIONS { /DISCARD/ : { *(.text.tvm.fp16.conv) } }"
+
+
+def link(object_code: bytes, name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -> None:
+    """Link the object code with the sources in `work`. Paths are relative, so that none ends up in the library."""
+    # Only the C library's stubs go to the lasting cache.
+    environment = {"ZIG_GLOBAL_CACHE_DIR": str(zig_cache.resolve()), "ZIG_LOCAL_CACHE_DIR": "zig-cache"}
+
+    def zig(*arguments: str) -> None:
+        done = subprocess.run([ZIG, *arguments], cwd=work, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise OpforgeError("link_failed", f"zig {arguments[0]} failed: {done.stderr[-2000:]}")
+
+    (work / "tvm.o").write_bytes(object_code)
+    (work / "drop.ld").write_text(DROP_HELPERS)
+    for_target, objects = ("-target", target.zig_triple), ("runtime.o", "kernels.o")
+    zig("ld.lld", "--relocatable", "--strip-debug", "--script=drop.ld", "tvm.o", "-o", "kernels.o")
+    zig(
+        "cc",
+        *for_target,
+        "-O2",
+        "-fno-unroll-loops",
+        "-g0",
+        "-fPIC",
+        "-fno-sanitize=all",
+        "-c",
+        "runtime.c",
+        "-o",
+        "runtime.o",
+    )
+    # Without a compiler runtime, a first link takes under a second, and `defs` proves that the C library is enough.
+    only_libc = ("-lc", "-fno-compiler-rt", "-fno-ubsan-rt", "-z", "defs")
+    zig("build-lib", "-dynamic", *for_target, "-OReleaseFast", "-fstrip", *only_libc, "--name", name, *objects)
+    zig("ar", "rcsD", f"lib{name}.a", *objects)
+    for library in (f"lib{name}.so", f"lib{name}.a"):
+        (work / library).rename(bundle / library)

@@ -1,0 +1,66 @@
+"""Write a program's C side: the plan and weights that the runtime is compiled with, the header and the example."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+import jinja2
+import numpy as np
+
+from opforge.graph import Program, Tensor
+from opforge.plugin import Target
+from workers.compiler.arena import Arena, aligned
+
+TEMPLATES = Path(__file__).parent / "templates"
+C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+
+_environment = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+# Tensor names come from users' files, and must not be able to end a comment.
+_environment.filters["comment"] = lambda text: re.sub(r"[^A-Za-z0-9_.:/-]", "_", text)[:100]
+_environment.filters["c_type"] = lambda dtype: C_TYPES.get(dtype, f"{dtype}_t")
+PLAN, HEADER, EXAMPLE = (_environment.get_template(f"{name}.jinja") for name in ("plan.h", "header.h", "example.c"))
+
+
+def write_sources(program: Program, arena: Arena, name: str, target: Target, work: Path, bundle: Path) -> None:
+    places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
+    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
+    places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
+    steps, slots = [], list[tuple[str, int]]()
+    with (work / "weights.bin").open("wb") as weights:
+        for step in program.steps:
+            steps.append((step.symbol, len(slots), step.max_tasks))
+            for buffer in step.buffers:
+                if buffer not in places:
+                    places[buffer] = ("WEIGHTS", _append(weights, buffer))
+                slots.append(places[buffer])
+
+    interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
+    plan = PLAN.render(
+        interface,
+        arena_bytes=arena.size,
+        scratch_bytes=program.scratch_bytes,
+        max_tasks=max((step.max_tasks for step in program.steps), default=1),
+        cpu_flags=sorted(target.cpu_flags),
+        symbols=dict.fromkeys(step.symbol for step in program.steps),
+        steps=steps,
+        slots=slots,
+    )
+    (work / "plan.h").write_text(plan)
+    (work / "include").mkdir()
+    for folder in (work / "include", bundle):
+        (folder / f"{name}.h").write_text(HEADER.render(interface))
+    (bundle / "example.c").write_text(EXAMPLE.render(interface))
+    for source in ("runtime.c", "cpu_check.h"):
+        shutil.copyfile(TEMPLATES / source, work / source)
+
+
+def _append(weights: BinaryIO, constant: Tensor) -> int:
+    offset = weights.seek(aligned(weights.tell()))
+    weights.write(np.ascontiguousarray(constant.value).data)
+    return offset

@@ -1,0 +1,195 @@
+/* The C ABI of a bundle: a context, a thread pool, and a loop over the steps that plan.h lists. */
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+typedef int Kernel(void *const *buffers, void *scratch, int64_t task, int64_t tasks);
+
+typedef struct {
+    Kernel *kernel;
+    uint32_t first_slot, max_tasks;
+} Step;
+
+/* One argument of a step: the number of an input or output, or an offset into the arena or the weights. */
+typedef struct {
+    enum { INPUT, OUTPUT, ARENA, WEIGHTS } place;
+    size_t at;
+} Slot;
+
+#include "plan.h"
+#include "cpu_check.h"
+
+enum { ALIGNMENT = 64, MAX_THREADS = 256 };
+/* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
+enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
+
+typedef struct Context Context;
+
+typedef struct {
+    Context *context;
+    pthread_t thread;
+    char *scratch;
+} Worker;
+
+struct Context {
+    /* The tasks of the current step that nobody has taken. Whoever is awake takes one, so a late thread delays nothing. */
+    _Alignas(ALIGNMENT) atomic_int waiting;
+    atomic_int stopping;
+    const Step *step;
+    int tasks;
+    _Alignas(ALIGNMENT) atomic_int finished;
+    atomic_int status, sleepers;
+    _Alignas(ALIGNMENT) pthread_mutex_t lock;
+    pthread_cond_t wake;
+    int threads;
+    char *arena;
+    Worker workers[MAX_THREADS];
+    void *buffers[SLOT_COUNT + 1];
+};
+
+static void relax(unsigned spins) {
+    if (spins % SPINS_BEFORE_YIELD == 0) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static void run_task(Context *context, int task, char *scratch) {
+    const Step *step = context->step;
+    int *status = (int *)scratch;
+    *status = 0;
+    step->kernel(context->buffers + step->first_slot, scratch, task, context->tasks);
+    if (*status) atomic_store(&context->status, *status);
+}
+
+static int take_task(Context *context, char *scratch) {
+    int task = atomic_load(&context->waiting);
+    while (task > 0) {
+        if (atomic_compare_exchange_weak(&context->waiting, &task, task - 1)) {
+            run_task(context, task, scratch);
+            atomic_fetch_add(&context->finished, 1);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static void *work(void *argument) {
+    Worker *worker = argument;
+    Context *context = worker->context;
+    for (unsigned spins = 0; !atomic_load(&context->stopping);) {
+        if (take_task(context, worker->scratch)) {
+            spins = 0;
+        } else if (++spins < SPINS_BEFORE_SLEEP) {
+            relax(spins);
+        } else {
+            pthread_mutex_lock(&context->lock);
+            atomic_fetch_add(&context->sleepers, 1);
+            if (!atomic_load(&context->waiting) && !atomic_load(&context->stopping))
+                pthread_cond_wait(&context->wake, &context->lock);
+            atomic_fetch_sub(&context->sleepers, 1);
+            pthread_mutex_unlock(&context->lock);
+            spins = 0;
+        }
+    }
+    return NULL;
+}
+
+static void wake_workers(Context *context) {
+    pthread_mutex_lock(&context->lock);
+    pthread_cond_broadcast(&context->wake);
+    pthread_mutex_unlock(&context->lock);
+}
+
+static void run_step(Context *context, const Step *step) {
+    char *scratch = context->workers[0].scratch;
+    int tasks = (uint32_t)context->threads < step->max_tasks ? context->threads : (int)step->max_tasks;
+    context->step = step;
+    context->tasks = tasks;
+    if (tasks == 1) {
+        run_task(context, 0, scratch);
+        return;
+    }
+    atomic_store(&context->finished, 1);
+    atomic_store(&context->waiting, tasks - 1);
+    if (atomic_load(&context->sleepers)) wake_workers(context);
+    run_task(context, 0, scratch);
+    while (take_task(context, scratch)) {}
+    for (unsigned spins = 1; atomic_load(&context->finished) < tasks; spins++) relax(spins);
+}
+
+static int available_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+/* With fewer threads than asked for the results are the same, so a thread that cannot start is no error. */
+static void start_workers(Context *context, int threads) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous); /* The program's signals stay with its own threads. */
+    for (int index = 0; index < threads; index++) {
+        Worker *worker = &context->workers[index];
+        worker->context = context;
+        worker->scratch = context->arena + ARENA_BYTES + index * SCRATCH_BYTES;
+        if (index > 0 && pthread_create(&worker->thread, NULL, work, worker) != 0) break;
+        context->threads++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+void *NAMED(create)(int threads) {
+    if (!cpu_runs_target()) return NULL;
+    if (threads <= 0) threads = available_cores();
+    if (threads > MAX_TASKS) threads = MAX_TASKS;
+    if (threads > MAX_THREADS) threads = MAX_THREADS;
+
+    Context *context = aligned_alloc(ALIGNMENT, sizeof *context + ARENA_BYTES + threads * SCRATCH_BYTES);
+    if (!context) return NULL;
+    *context = (Context){.arena = (char *)(context + 1)};
+    for (size_t index = 0; index < SLOT_COUNT; index++) {
+        if (slots[index].place == ARENA) context->buffers[index] = context->arena + slots[index].at;
+        if (slots[index].place == WEIGHTS) context->buffers[index] = (char *)weights + slots[index].at;
+    }
+    pthread_mutex_init(&context->lock, NULL);
+    pthread_cond_init(&context->wake, NULL);
+    start_workers(context, threads);
+    return context;
+}
+
+int NAMED(run)(void *handle, const void *const *inputs, void *const *outputs) {
+    Context *context = handle;
+    if (!context) return NAMED(ERROR_NULL_POINTER);
+    for (size_t index = 0; index < SLOT_COUNT; index++) {
+        if (slots[index].place != INPUT && slots[index].place != OUTPUT) continue;
+        void *const *given = slots[index].place == INPUT ? (void *const *)inputs : outputs;
+        if (!given || !given[slots[index].at]) return NAMED(ERROR_NULL_POINTER);
+        context->buffers[index] = given[slots[index].at];
+    }
+    atomic_store_explicit(&context->status, 0, memory_order_relaxed);
+    for (size_t index = 0; index < STEP_COUNT; index++) run_step(context, &steps[index]);
+    return atomic_load(&context->status);
+}
+
+const int64_t *NAMED(output_shape)(void *context, int index) {
+    (void)context;
+    return index >= 0 && index < NAMED(OUTPUT_COUNT) ? output_shapes[index] : NULL;
+}
+
+void NAMED(destroy)(void *handle) {
+    Context *context = handle;
+    if (!context) return;
+    atomic_store(&context->stopping, 1);
+    wake_workers(context);
+    for (int index = 1; index < context->threads; index++) pthread_join(context->workers[index].thread, NULL);
+    pthread_cond_destroy(&context->wake);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}

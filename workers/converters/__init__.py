@@ -1,0 +1,1 @@
+"""From a model file to a graph: one folder a format."""
