@@ -1,0 +1,1 @@
+"""Alembic's migrations. `opforge serve` and `opforge worker` apply them."""

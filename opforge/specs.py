@@ -1,8 +1,11 @@
 """What users send: the op spec of `/compile` and the options of `/convert`."""
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, field_validator, model_validator
+
+from opforge.errors import nearest
 
 MAX_RANK = 16
 MAX_INPUTS = 1024
@@ -14,6 +17,17 @@ Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 
 class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict | cls):
+            raise ValueError(f"must be an object, with keys from {', '.join(cls.model_fields)}")
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.__pydantic_fields__:
+                known = ", ".join(nearest(key, cls.model_fields)[:1] or cls.model_fields)
+                raise ValueError(f"there is no key {json.dumps(key[:100])}; use {known}")
+        return data
 
 
 class Verify(Spec):
@@ -30,7 +44,13 @@ class BuildOptions(Spec):
     target: str = "host"
     kernels: Literal["tuned", "reference"] = "tuned"
     name: str | None = Field(None, description="A C identifier: the prefix of the library's symbols.")
-    verify: StrictBool | Verify = True
+    verify: Verify | StrictBool = True
+
+    @field_validator("verify", mode="before")
+    @classmethod
+    def _one_complaint(cls, value: Any) -> Any:
+        """Left to the union, a fault in the object would also be reported as "not a bool"."""
+        return value if isinstance(value, bool) else Verify.model_validate(value)
 
 
 class OpInput(Spec):

@@ -78,6 +78,8 @@ def reduce(
 ) -> te.Tensor:
     """Combine `term(x)` over the axes, which stay with size 1. float16 gives float32."""
     shape = shape_of(x)
+    if dtype_of(x) == "bool":  # TVM has no least or greatest bool.
+        return reduce(compute(shape, lambda i: x(*i).astype("uint8")), combine, axes, term)
     if not axes:
         return compute(shape, lambda i: term(widen(x(*i))))
     inner = dict(zip(axes, reduce_axes([shape[axis] for axis in axes]), strict=True))

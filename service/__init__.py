@@ -1,0 +1,1 @@
+"""The HTTP API, the store, and the commands that start them."""

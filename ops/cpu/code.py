@@ -123,6 +123,8 @@ class Value:
         """The same bits as another dtype."""
         if dtype == self.dtype:
             return self
+        if self.literal is not None:  # TVM takes a reinterpreted 0 for a null pointer.
+            return self.code.as_value(np.array(self.literal, self.dtype).view(dtype).item(), dtype)
         return self.code.emit(tirx.reinterpret, dtype, [self], _type(dtype, self.lanes))
 
     def llvm(self, name: str, *others: Operand) -> Value:

@@ -86,8 +86,6 @@ def identity_of(combine: str, dtype: str) -> Any:
     """What a reduction over nothing gives."""
     if combine in ("add", "multiply"):
         return int(combine == "multiply")
-    if dtype == "bool":
-        return combine == "minimum"
     least, most = (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return most if combine == "minimum" else least
 

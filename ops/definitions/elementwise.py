@@ -14,9 +14,11 @@ from ops.registry import registry
 BOOL = ("bool",)
 PREDICATES = {"equal", "greater_equal"}
 # The ONNX ops that mean the same.
-ONNX_NAMES = {name: name.title() for name in ("abs", "ceil", "equal", "exp", "floor", "log", "round", "sign", "sqrt")}
+ONNX_NAMES = {
+    name: name.title() for name in ("abs", "ceil", "equal", "exp", "expm1", "floor", "log", "round", "sign", "sqrt")
+}
 ONNX_NAMES |= {"greater_equal": "GreaterOrEqual", "logical_and": "And", "logical_not": "Not", "negative": "Neg"}
-ONNX_NAMES |= {"subtract": "Sub"}
+ONNX_NAMES |= {"log1p": "Log1p", "subtract": "Sub"}
 
 
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -13,32 +13,21 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from ops.definitions.onnx import onnx_op, unsupported
 from ops.expr import constant, dtype_of, notes_of, shape_of
 
-OP_TYPES = (
-    "DepthToSpace",
-    "DequantizeLinear",
-    "Einsum",
-    "GatherND",
-    "GlobalLpPool",
-    "GridSample",
-    "GroupNormalization",
-    "LRN",
-    "MatMulInteger",
-    "MeanVarianceNormalization",
-    "OneHot",
-    "QuantizeLinear",
-    "RMSNormalization",
-    "Shrink",
-    "Softsign",
-    "SpaceToDepth",
-    "ThresholdedRelu",
-    "Trilu",
-    "AffineGrid",
-    "RoiAlign",
-    "LpPool",
-    "EyeLike",
-    "BitwiseNot",
-    "Attention",
-)
+# Each with the attributes that its converter honours. It would ignore any other.
+OP_TYPES = {
+    "AffineGrid": {"align_corners"},
+    "DepthToSpace": {"blocksize", "mode"},
+    "DequantizeLinear": {"axis"},
+    "GlobalLpPool": {"p"},
+    "GridSample": {"align_corners", "mode", "padding_mode"},
+    "LpPool": {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"},
+    "QuantizeLinear": {"axis", "saturate"},
+    "Shrink": {"bias", "lambd"},
+    "Softsign": set(),
+    "SpaceToDepth": {"blocksize"},
+    "ThresholdedRelu": {"alpha"},
+    "Trilu": {"upper"},
+}
 
 
 class _Interpreter:
@@ -54,8 +43,8 @@ class _Interpreter:
                 if expr in self._values
                 else self._values.setdefault(expr, self.evaluate(self._builder.lookup_binding(expr)))
             )
-        if isinstance(expr, relax.Constant):
-            return constant(expr.data.numpy())
+        if isinstance(expr, tvm.ir.GenericConst):
+            return constant(expr.value.numpy())
         if isinstance(expr, relax.Tuple | list | tuple):
             return [self.evaluate(each) for each in expr]
         if isinstance(expr, relax.TupleGetItem):
@@ -75,12 +64,10 @@ class _Interpreter:
         return function(*self.evaluate(arguments), **keywords)
 
 
-class _Builder(relax.BlockBuilder):
-    pass
-
-
 def _converted(op_type: str) -> Callable[..., Any]:
     def compute(*inputs: te.Tensor | None, opset: int, output_count: int, **attrs: Any) -> Any:
+        if ignored := sorted(set(attrs) - OP_TYPES[op_type]):
+            raise unsupported(f'the attribute "{ignored[0]}"')
         arguments, variables = onnx_frontend.onnx_input(), {}
         for tensor in inputs:
             value = None if tensor is None else notes_of(tensor).value

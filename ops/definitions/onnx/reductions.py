@@ -102,16 +102,25 @@ def _scan_op(combine: str) -> Callable[..., te.Tensor]:
     return op
 
 
+def _log_softmax(x: te.Tensor, peak: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+    """The peak's own term, 1, stays out of the sum, where it would round the small ones away."""
+    below = elementwise(lambda v, p: widen(v) - p, x, peak)
+    zero = number(0, dtype_of(below))
+    small = tensors.reduce(below, "add", axes, lambda d: tirx.Select(d >= 0, zero, primitive("exp", d)))
+    peaks = tensors.reduce(below, "add", axes, lambda d: (d >= 0).astype(dtype_of(d)))
+    logarithm = elementwise(lambda s, n: primitive("log1p", s + (n - 1)), small, peaks)
+    return elementwise(lambda d, total: (d - total).astype(dtype_of(x)), below, logarithm)
+
+
 def _softmax_op(logarithm: bool) -> Callable[..., te.Tensor]:
     def op(x: te.Tensor, *, axis: int | None = None, opset: int) -> te.Tensor:
         first = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.ndim)
         axes = [first] if opset >= 13 else range(first, x.ndim)
         peak = tensors.reduce(x, "maximum", axes)
-        weights = elementwise(lambda v, p: primitive("exp", widen(v) - p), x, peak)
-        total = tensors.reduce(weights, "add", axes)
         if logarithm:
-            return elementwise(lambda v, p, t: (widen(v) - p - t).astype(dtype_of(x)), x, peak, _of_float("log", total))
-        return elementwise(lambda w, t: (w / t).astype(dtype_of(x)), weights, total)
+            return _log_softmax(x, peak, axes)
+        weights = elementwise(lambda v, p: primitive("exp", widen(v) - p), x, peak)
+        return elementwise(lambda w, t: (w / t).astype(dtype_of(x)), weights, tensors.reduce(weights, "add", axes))
 
     return op
 

@@ -13,7 +13,20 @@ from opforge.errors import invalid
 from ops import tensors
 from ops.definitions.onnx import onnx_op, unsupported
 from ops.definitions.onnx.reductions import per_channel
-from ops.expr import Expr, Indices, compute, constant, dtype_of, elementwise, number, reduce_axes, shape_of, widen
+from ops.expr import (
+    Expr,
+    Indices,
+    compute,
+    constant,
+    dtype_of,
+    elementwise,
+    number,
+    primitive,
+    reduce_axes,
+    replaced,
+    shape_of,
+    widen,
+)
 
 Ints = list[int] | None
 
@@ -216,3 +229,18 @@ def average_pool(x: te.Tensor, *, kernel_shape: list[int], count_include_pad: in
     counts = reduce(np.multiply.outer, taps).astype(dtype_of(total))
     divisor = constant(np.array(counts.max()) if np.ptp(counts) == 0 else counts)
     return elementwise(lambda value, count: (value / count).astype(dtype_of(x)), total, divisor)
+
+
+@onnx_op("LRN")
+def lrn(x: te.Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> te.Tensor:
+    (tap,) = reduce_axes([size])
+
+    def energy(i: Indices) -> Expr:
+        neighbour = tensors.read_padded(x, replaced(i, 1, i[1] + tap.var - (size - 1) // 2), 0, [1])
+        return te.sum(primitive("square", widen(neighbour)), axis=tap)
+
+    def damped(value: Expr, total: Expr) -> Expr:
+        level = primitive("add", primitive("multiply", total, alpha / size), bias)
+        return (value * primitive("power", level, -beta)).astype(dtype_of(x))
+
+    return elementwise(damped, x, compute(shape_of(x), energy))

@@ -30,7 +30,7 @@ def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx
     except DecodeError:
         raise damaged(f'"{model_name}" is damaged or not ONNX, the one format that can be read') from None
     if not model.graph.output or not opset_of(model):
-        raise damaged(f'"{model_name}" is empty, cut short or not ONNX: it has no outputs or no opset')
+        raise damaged(f'"{model_name}" is empty, cut short or not ONNX: it lacks outputs or the standard opset')
     if not MIN_OPSET <= opset_of(model) <= onnx.defs.onnx_opset_version():
         problem = f"the model has opset {opset_of(model)}; export it with one from {MIN_OPSET} to {onnx.defs.onnx_opset_version()}"
         raise invalid("unsupported_opset", "files", problem)

@@ -1,0 +1,78 @@
+"""`/artifacts`"""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import Row
+
+from opforge.errors import invalid
+from service.api.context import Admin, Caller, Reader
+from service.api.downloads import bundle_download, file_download
+from service.api.errors import json_reply, not_found
+from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
+from service.api.views import artifact_view
+from service.store import artifacts
+from service.store.database import page
+from service.store.models import Artifact
+
+router = APIRouter(prefix="/artifacts", tags=["artifacts"])
+
+
+def _shape(text: str) -> list[int]:
+    sizes = [size.strip() for size in re.split("[x,]", text.strip("[]() ")) if size.strip()]
+    if not all(re.fullmatch("[0-9]{1,19}", size) for size in sizes):
+        raise invalid("bad_request", "shape", "write it as 8x128x64 or 8,128,64")
+    return [int(size) for size in sizes]
+
+
+def _artifact(caller: Caller, artifact_id: str) -> Row[Any]:
+    with caller.service.engine.connect() as connection:
+        artifact = artifacts.get(connection, artifact_id)
+    if artifact is None:
+        raise not_found("artifact")
+    return artifact
+
+
+@router.get("")
+def list_artifacts(
+    caller: Reader,
+    op: Text | None = None,
+    shape: Annotated[list[str] | None, Query(description="An input's shape, as 8x128x64. May be repeated.")] = None,
+    target: Text | None = None,
+    cursor: Cursor = None,
+    limit: PageSize = DEFAULT_PAGE_SIZE,
+) -> Response:
+    """The newest first."""
+    service = caller.service
+    op = service.registry.definition(op).name if op and service.registry.knows(op) else op
+    query = artifacts.matching(
+        op, [_shape(each) for each in shape or () if each], service.host_target if target == "host" else target
+    )
+    with service.engine.connect() as connection:
+        rows, after = page(connection, query, Artifact.id, cursor, limit)
+    return json_reply({"items": [artifact_view(row) for row in rows], "next": after})
+
+
+@router.get("/{artifact_id}")
+def get_artifact(caller: Reader, artifact_id: Text) -> Response:
+    return json_reply(artifact_view(_artifact(caller, artifact_id)))
+
+
+@router.get("/{artifact_id}/bundle")
+@router.head("/{artifact_id}/bundle", include_in_schema=False)
+def get_bundle(request: Request, caller: Reader, artifact_id: Text) -> Response:
+    return bundle_download(request, caller.service.engine, _artifact(caller, artifact_id))
+
+
+@router.get("/{artifact_id}/files/{name}")
+@router.head("/{artifact_id}/files/{name}", include_in_schema=False)
+def get_file(request: Request, caller: Reader, artifact_id: Text, name: str) -> Response:
+    return file_download(request, caller.service.engine, _artifact(caller, artifact_id), name)
+
+
+@router.delete("/{artifact_id}", status_code=204)
+def delete_artifact(caller: Admin, artifact_id: Text) -> None:
+    with caller.service.engine.begin() as connection:
+        if not artifacts.remove(connection, artifact_id):
+            raise not_found("artifact")

@@ -1,0 +1,105 @@
+"""Read request bodies, within their limits. JSON is JSON whatever its Content-Type, so a bare `curl -d` works."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, BinaryIO, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import UploadFile
+from starlette.types import Message
+
+from opforge.errors import invalid
+from opforge.specs import ConvertOptions
+from service.api.errors import HttpError, field_error
+from service.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
+MAX_NAME_BYTES = 255
+
+
+def _limited(request: Request, limit: int, setting: str) -> Request:
+    def check(size: int) -> None:
+        if size > limit:
+            raise HttpError(
+                413, "too_large", f"the request is over {limit} bytes; send less, or raise {setting}", limit=limit
+            )
+
+    received = 0
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f'the key "{key[:100]}" is given twice')
+        result[key] = value
+    return result
+
+
+def parse_json(text: bytes | str, model: type[Model], *prefix: str) -> Model:
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise invalid(
+            "bad_json", ".".join(prefix) or "body", f"is not valid JSON ({error}); send one JSON object"
+        ) from None
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise field_error(error.errors(), prefix) from None
+
+
+async def read_json(request: Request, settings: Settings, model: type[Model]) -> Model:
+    return parse_json(await _limited(request, settings.max_json_bytes, "OPFORGE_MAX_JSON_BYTES").body(), model)
+
+
+@asynccontextmanager
+async def read_conversion(
+    request: Request, settings: Settings
+) -> AsyncIterator[tuple[ConvertOptions, dict[str, BinaryIO]]]:
+    """The options and the uploads by name, which are open until the block ends."""
+    async with _limited(request, settings.max_upload_bytes, "OPFORGE_MAX_UPLOAD_BYTES").form() as form:
+        uploads = [part for part in form.getlist("files") if isinstance(part, UploadFile)]
+        if not uploads or len(uploads) < len(form.getlist("files")):
+            raise invalid("bad_request", "files", "send the model as a multipart file, as in curl -F files=@model.onnx")
+        if unknown := sorted(set(form) - {"files", "options"}):
+            raise invalid("bad_request", unknown[0][:100], 'is no part of this form; put it in the JSON of "options"')
+        if len(form.getlist("options")) > 1:
+            raise invalid("bad_request", "options", "is given twice; send one JSON object")
+        files = {_file_name(upload): upload.file for upload in uploads}
+        if len(files) < len(uploads):
+            raise invalid("bad_request", "files", "two files have the same name; send each once")
+        part = form.get("options") or "{}"
+        text = await part.read(settings.max_json_bytes) if isinstance(part, UploadFile) else part.encode()
+        yield parse_json(text, ConvertOptions, "options"), files
+
+
+def _file_name(upload: UploadFile) -> str:
+    """Without its folders, which some clients send."""
+    name = (upload.filename or "").replace("\\", "/").rpartition("/")[2]
+    if name in ("", ".", "..") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        raise invalid(
+            "bad_request", "files", f"each file needs a printable name of up to {MAX_NAME_BYTES} bytes; rename it"
+        )
+    return name
+
+
+def documented_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """The API reference's entry for a body that a route reads itself."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def schema_reference(model: type[BaseModel]) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{model.__name__}"}

@@ -1,0 +1,79 @@
+"""Stream a bundle, or one file in it, with ETag and Range."""
+
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import Engine, Row
+
+from service.api.errors import HttpError
+from service.store.blobs import CHUNK_BYTES, Content, open_blob
+
+TEXT = "text/plain; charset=utf-8"
+MEDIA_TYPES = {".zip": "application/zip", ".json": "application/json", ".h": TEXT, ".c": TEXT, ".py": TEXT}
+
+
+def bundle_download(
+    request: Request, engine: Engine, artifact: Row[Any], headers: dict[str, str] | None = None
+) -> Response:
+    content = Content(artifact.sha256, artifact.size)
+    return _download(
+        request, lambda: open_blob(engine, content), content.size, content.sha256, f"{artifact.name}.zip", headers or {}
+    )
+
+
+def file_download(request: Request, engine: Engine, artifact: Row[Any], name: str) -> Response:
+    archive = zipfile.ZipFile(open_blob(engine, Content(artifact.sha256, artifact.size)))
+    if name not in archive.namelist():
+        raise HttpError(404, "not_found", f"the bundle has no such file; it has {', '.join(archive.namelist())}")
+    return _download(
+        request, lambda: archive.open(name), archive.getinfo(name).file_size, f"{artifact.sha256}-{name}", name, {}
+    )
+
+
+def _download(
+    request: Request, open_stream: Callable[[], IO[bytes]], size: int, tag: str, name: str, extra: dict[str, str]
+) -> Response:
+    """The name is safe in a header: it is made from a C identifier."""
+    etag = f'"{tag}"'
+    headers = extra | {"ETag": etag, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
+    held = [each.strip().removeprefix("W/") for each in request.headers.get("if-none-match", "").split(",")]
+    if request.method != "POST" and (etag in held or "*" in held):
+        return Response(status_code=304, headers=headers)
+
+    resumes = request.method == "GET" and request.headers.get("if-range", etag) == etag
+    part = _requested_range(request.headers.get("range", ""), size) if resumes else None
+    if part:
+        headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
+    sent = part or range(size)
+    headers |= {"Content-Length": str(len(sent)), "Content-Disposition": f'attachment; filename="{name}"'}
+
+    def chunks() -> Iterator[bytes]:
+        with open_stream() as stream:
+            stream.seek(sent.start)
+            for start in sent[::CHUNK_BYTES]:
+                yield stream.read(min(CHUNK_BYTES, sent.stop - start))
+
+    media_type = MEDIA_TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
+    return StreamingResponse(() if request.method == "HEAD" else chunks(), 206 if part else 200, headers, media_type)
+
+
+def _requested_range(header: str, size: int) -> range | None:
+    """One range of bytes. HTTP lets a server answer any other form with the whole file."""
+    match = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", header.strip())
+    first, last = match.groups() if match else ("", "")
+    if not (first or last) or (first and last and int(last) < int(first)):
+        return None
+    part = range(size)[int(first) : int(last) + 1 if last else size] if first else range(max(size - int(last), 0), size)
+    if not part:
+        raise HttpError(
+            416,
+            "bad_range",
+            f"the file has {size} bytes; ask for a range within it",
+            {"Content-Range": f"bytes */{size}"},
+        )
+    return part

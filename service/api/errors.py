@@ -1,0 +1,67 @@
+"""Every failure, in the one error shape."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from opforge.errors import InputError, OpforgeError, invalid
+
+log = logging.getLogger(__name__)
+
+
+class HttpError(OpforgeError):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None, **details: Any
+    ) -> None:
+        super().__init__(code, message, details)
+        self.status, self.headers = status, headers
+
+
+def not_found(kind: str) -> HttpError:
+    return HttpError(404, "not_found", f"there is no such {kind}; GET /{kind}s lists them")
+
+
+def json_reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    # As ASCII, since users' text may hold lone surrogates.
+    return Response(json.dumps(body) + "\n", status, headers, "application/json")
+
+
+def field_error(errors: Sequence[Any], prefix: Sequence[str] = ()) -> InputError:
+    """Pydantic's first complaint, under the field's name as a user would write it."""
+    error = errors[0]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in (*prefix, *error["loc"]))
+    problem = "is missing; add it" if error["type"] == "missing" else error["msg"].removeprefix("Value error, ")
+    return invalid("bad_request", field.removeprefix(".") or "body", problem)
+
+
+def _as_ours(error: Exception) -> OpforgeError:
+    if isinstance(error, OpforgeError):
+        return error
+    if isinstance(error, RequestValidationError):
+        return field_error([each | {"loc": each["loc"][1:]} for each in error.errors()])
+    if isinstance(error, HTTPException):
+        return HttpError(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail, error.headers)
+    if isinstance(error, ClientDisconnect):
+        return HttpError(400, "bad_request", "the request ended early; send it again")
+    if isinstance(error, OperationalError):
+        log.error("the database failed: %s", error.orig)
+        return HttpError(503, "database_unavailable", "the database does not answer; try again", {"Retry-After": "5"})
+    return OpforgeError("internal_error", "the service failed; its log has the cause")
+
+
+async def _reply(_: Request, failure: Exception) -> Response:
+    error = _as_ours(failure)
+    return json_reply({"error": error.as_json()}, error.status, getattr(error, "headers", None))
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (OpforgeError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError, Exception):
+        app.add_exception_handler(kind, _reply)

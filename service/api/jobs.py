@@ -1,0 +1,68 @@
+"""`/jobs`"""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.concurrency import run_in_threadpool
+
+from service.api.context import Builder, Caller, Reader
+from service.api.errors import HttpError, json_reply
+from service.api.outcomes import Outcome, bundle_reply, look_up, wait_for
+from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
+from service.store import jobs
+from service.store.database import page
+from service.store.models import Job
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+async def _awaited(caller: Caller, job_id: str, wait: float) -> Outcome:
+    return await wait_for(caller.service, await run_in_threadpool(look_up, caller.service, job_id), wait)
+
+
+@router.get("")
+def list_jobs(
+    caller: Reader,
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
+    cursor: Cursor = None,
+    limit: PageSize = DEFAULT_PAGE_SIZE,
+) -> Response:
+    """The newest first."""
+    with caller.service.engine.connect() as connection:
+        rows, after = page(
+            connection, jobs.SUMMARY.where(Job.status == status) if status else jobs.SUMMARY, Job.id, cursor, limit
+        )
+        return json_reply({"items": [Outcome.of(connection, row._asdict()).view() for row in rows], "next": after})
+
+
+@router.get("/{job_id}")
+async def get_job(caller: Reader, job_id: Text, wait: Wait = 0) -> Response:
+    return json_reply((await _awaited(caller, job_id, wait)).view())
+
+
+@router.get("/{job_id}/bundle")
+async def get_job_bundle(request: Request, caller: Reader, job_id: Text, wait: Wait = 0) -> Response:
+    """The zip, or an error: 422 or 500 if the job failed, 409 if it was cancelled, 504 if it has not ended."""
+    return bundle_reply(request, caller.service, await _awaited(caller, job_id, wait))
+
+
+@router.get("/{job_id}/log", response_class=PlainTextResponse)
+def get_job_log(caller: Reader, job_id: Text) -> str:
+    if look_up(caller.service, job_id).job["cached"]:
+        return "served from the cache\n"
+    with caller.service.engine.connect() as connection:
+        return jobs.read_log(connection, job_id)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(caller: Builder, job_id: Text) -> Response:
+    """Ends the job for everyone who waits on it, and stops its build."""
+    with caller.service.engine.begin() as connection:
+        jobs.cancel(connection, job_id)
+    outcome = look_up(caller.service, job_id)
+    if outcome.job["status"] != "cancelled":
+        raise HttpError(
+            409, "already_finished", f"the job has already {outcome.job['status']}, so there is nothing to cancel"
+        )
+    return json_reply(outcome.view())

@@ -1,0 +1,84 @@
+"""Wait for a job, and answer with it or with its bundle."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+from sqlalchemy import Connection, Row
+from starlette.concurrency import run_in_threadpool
+
+from service.api.context import Service
+from service.api.downloads import bundle_download
+from service.api.errors import HttpError, json_reply, not_found
+from service.api.views import job_view
+from service.store import artifacts, jobs
+
+# A waiting reply looks at its job at a small share of the time it has waited, within these bounds.
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.01, 0.25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Mapping[str, Any]
+    artifact: Row[Any] | None = None
+
+    @classmethod
+    def of(cls, connection: Connection, job: Mapping[str, Any]) -> "Outcome":
+        return cls(job, artifacts.get(connection, job["artifact_id"]) if job["artifact_id"] else None)
+
+    def view(self) -> dict[str, Any]:
+        return job_view(self.job, self.artifact)
+
+
+def look_up(service: Service, job_id: str) -> Outcome:
+    with service.engine.connect() as connection:
+        job = jobs.get(connection, job_id)
+        if job is None:
+            raise not_found("job")
+        return Outcome.of(connection, job)
+
+
+async def wait_for(service: Service, outcome: Outcome, seconds: float) -> Outcome:
+    start = time.monotonic()
+    while (
+        outcome.job["status"] in jobs.UNDER_WAY
+        and (waited := time.monotonic() - start) < seconds
+        and not service.is_stopping()
+    ):
+        await asyncio.sleep(min(max(waited / 30, MIN_POLL_SECONDS), MAX_POLL_SECONDS, seconds - waited))
+        outcome = await run_in_threadpool(look_up, service, outcome.job["id"])
+    return outcome
+
+
+def _cancelled(job_id: str) -> HttpError:
+    return HttpError(409, "cancelled", "the job was cancelled; send the request again to build it", job=job_id)
+
+
+def submission_reply(request: Request, service: Service, outcome: Outcome) -> Response:
+    if "application/zip" in request.headers.get("accept", "").lower():
+        return bundle_reply(request, service, outcome)
+    job, view = outcome.job, outcome.view()
+    if job["status"] in jobs.UNDER_WAY:
+        return json_reply(view, 202, {"Location": f"/jobs/{job['id']}"})
+    if job["status"] == "cancelled":
+        return json_reply(view | {"error": _cancelled(job["id"]).as_json()}, 409)
+    return json_reply(view, job.get("error_status") or 200)
+
+
+def bundle_reply(request: Request, service: Service, outcome: Outcome) -> Response:
+    job = outcome.job
+    headers = {"X-Opforge-Job": job["id"], "X-Opforge-Cached": json.dumps(job["cached"])}
+    if job["status"] in jobs.UNDER_WAY:
+        message = f"the job is still {job['status']}; ask again, and add ?wait=300 to wait for it"
+        raise HttpError(504, "not_finished", message, headers | {"Location": f"/jobs/{job['id']}"}, job=job["id"])
+    if job["status"] == "cancelled":
+        raise _cancelled(job["id"])
+    if job["status"] == "failed":
+        return json_reply(outcome.view(), job["error_status"], headers)
+    if outcome.artifact is None:
+        raise HttpError(404, "not_found", "the job's artifact was deleted; send the request again to rebuild it")
+    return bundle_download(request, service.engine, outcome.artifact, headers)

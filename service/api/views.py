@@ -1,0 +1,41 @@
+"""Rows as the API shows them."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Row
+
+
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def artifact_view(artifact: Row[Any]) -> dict[str, Any]:
+    return {
+        "id": artifact.id,
+        "url": f"/artifacts/{artifact.id}/bundle",
+        "kind": artifact.kind,
+        "name": artifact.name,
+        "op": artifact.op,
+        "target": artifact.target,
+        "sha256": artifact.sha256,
+        "size": artifact.size,
+        "created_at": _moment(artifact.created_at),
+        "manifest": json.loads(artifact.manifest),
+    }
+
+
+def job_view(job: Mapping[str, Any], artifact: Row[Any] | None) -> dict[str, Any]:
+    return {
+        **{key: job[key] for key in ("id", "kind", "status", "cached", "attempts")},
+        **{key: _moment(job.get(key)) for key in ("created_at", "started_at", "finished_at")},
+        "error": json.loads(job["error"]) if job.get("error") else None,
+        "artifact": artifact and artifact_view(artifact),
+    }
+
+
+def token_view(token: Row[Any]) -> dict[str, Any]:
+    moments = {key: _moment(getattr(token, key)) for key in ("created_at", "expires_at", "revoked_at")}
+    return {"id": token.id, "name": token.name, "scopes": token.scopes.split(), **moments}

@@ -1,0 +1,25 @@
+"""`opforge serve` and `opforge worker`. They import the service only when run, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    workers: Annotated[int, typer.Option(min=0, help="Celery workers to start; each runs one build at a time.")] = 2,
+) -> None:
+    """Migrate the database, then run the API and its workers."""
+    from service import startup
+
+    with startup.plain_errors():
+        startup.serve(host, port, workers)
+
+
+def worker(concurrency: Annotated[int, typer.Option(min=1, help="Builds to run at once.")] = 1) -> None:
+    """Run one more worker, here or on another machine."""
+    from service import startup
+
+    with startup.plain_errors():
+        startup.work(concurrency)

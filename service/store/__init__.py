@@ -1,0 +1,1 @@
+"""The database: the one place where jobs, artifacts and their bytes live."""

@@ -1,0 +1,55 @@
+"""Connect to the database, and bring its schema up to date."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Row, Select, create_engine, event, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from service.store.models import Base
+
+SQLITE_BUSY_SECONDS = 60
+MIGRATION_LOCK = 0x6F70666F
+
+
+def connect(database_url: str) -> Engine:
+    url = make_url(database_url)
+    if url.get_backend_name() != "sqlite":
+        url = url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+        return create_engine(url, pool_pre_ping=True, max_overflow=20, hide_parameters=True)
+    engine = create_engine(url, connect_args={"timeout": SQLITE_BUSY_SECONDS}, max_overflow=-1, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # With a write-ahead log, readers never wait, and a commit survives a crash of the process without a sync.
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
+
+    return engine
+
+
+def migrate(engine: Engine) -> None:
+    from alembic import command, config
+
+    settings = config.Config()
+    settings.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    with engine.begin() as connection:
+        # One process at a time, and all or nothing.
+        is_sqlite = connection.dialect.name == "sqlite"
+        connection.execute(text("BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
+        settings.attributes["connection"] = connection
+        command.upgrade(settings, "head")
+
+
+def upsert(connection: Connection, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """An insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return sqlite.insert(model) if connection.dialect.name == "sqlite" else postgresql.insert(model)
+
+
+def page(
+    connection: Connection, query: Select[Any], id_column: Any, cursor: str | None, limit: int
+) -> tuple[Sequence[Row[Any]], str | None]:
+    """The newest rows before the cursor, and the next cursor if there are more."""
+    query = query.where(id_column < cursor) if cursor else query
+    rows = connection.execute(query.order_by(id_column.desc()).limit(limit + 1)).all()
+    return rows[:limit], rows[limit - 1].id if len(rows) > limit else None

@@ -1,0 +1,46 @@
+"""Bearer tokens. Only their hashes are stored; being long and random, they need no slow hash."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
+
+from service.store.models import Token, new_id
+
+# Each includes the ones before it.
+SCOPES = ("read", "build", "admin")
+
+_BY_HASH = select(Token.__table__).where(Token.secret_sha256 == bindparam("digest"))
+
+
+def new_secret() -> str:
+    return f"opf_{secrets.token_urlsafe(32)}"
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def add(connection: Connection, secret: str, name: str, scopes: Iterable[str], days: float | None = None) -> Row[Any]:
+    now = time.time()
+    row = insert(Token).values(
+        id=new_id(),
+        name=name,
+        secret_sha256=_digest(secret),
+        scopes=" ".join(dict.fromkeys(scopes)),
+        created_at=now,
+        expires_at=None if days is None else now + days * 86400,
+    )
+    return connection.execute(row.returning(Token.__table__)).one()
+
+
+def find(connection: Connection, secret: str) -> Row[Any] | None:
+    return connection.execute(_BY_HASH, {"digest": _digest(secret)}).first()
+
+
+def revoke(connection: Connection, token_id: str) -> bool:
+    revoked = update(Token).where(Token.id == token_id).values(revoked_at=func.coalesce(Token.revoked_at, time.time()))
+    return connection.execute(revoked).rowcount > 0

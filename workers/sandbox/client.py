@@ -1,0 +1,61 @@
+"""A worker's handle on its warm server."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from opforge.specs import Limits
+from workers.sandbox.orders import Scratch
+
+# What Python and the libraries need. The service's own settings hold credentials.
+INHERITED = ("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TMPDIR", "OPENBLAS_")
+
+
+class Sandbox:
+    """Runs one build at a time."""
+
+    def __init__(self, zig_cache: Path, limits: Limits) -> None:
+        self._command = [sys.executable, "-P", "-m", "workers.sandbox.server", str(zig_cache), limits.model_dump_json()]
+        self._start_server()
+
+    def _start_server(self) -> None:
+        environment = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # Threads do not survive a fork.
+        self._server = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=environment
+        )
+        assert self._server.stdin is not None and self._server.stdout is not None
+        self._orders, self._replies = self._server.stdin, self._server.stdout
+        self.toolchain = self._replies.readline().decode().strip()
+        if not self.toolchain:
+            raise RuntimeError("the build server did not start; its log above has the cause")
+
+    def ensure_running(self) -> None:
+        if self._server.poll() is not None:
+            self._start_server()
+
+    def start(self, scratch: Scratch) -> None:
+        self._orders.write(json.dumps(str(scratch.folder)).encode() + b"\n")
+
+    def wait(self, seconds: float | None) -> int | None:
+        """The build's exit status, negative for a signal; None while it runs."""
+        if not select.select([self._replies], [], [], seconds)[0]:
+            return None
+        if reply := self._replies.readline():
+            return int(reply)
+        self._server.wait()
+        return -signal.SIGKILL
+
+    def abort(self) -> None:
+        with suppress(BrokenPipeError):
+            self._orders.write(b"\n")
+        self.wait(None)
+
+    def close(self) -> None:
+        self._orders.close()
+        self._server.wait()

@@ -1,0 +1,31 @@
+"""What a worker and a build child hand each other: files in the build's scratch folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from opforge.errors import InputError, OpforgeError
+
+
+class Scratch:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.uploads, self.log = folder / "uploads", folder / "log.txt"
+        self.bundle, self.archive = folder / "bundle", folder / "bundle.zip"
+        self._order, self._failure = folder / "order.json", folder / "failure.json"
+
+    def write_order(self, kind: str, request: str, file_names: list[str]) -> None:
+        self._order.write_text(json.dumps([kind, json.loads(request), file_names]))
+
+    def read_order(self) -> tuple[str, dict[str, Any], list[str]]:
+        kind, request, file_names = json.loads(self._order.read_text())
+        return kind, request, file_names
+
+    def write_failure(self, error: OpforgeError) -> None:
+        self._failure.write_text(json.dumps([isinstance(error, InputError), error.as_json()], default=str))
+
+    def read_failure(self) -> OpforgeError | None:
+        if not self._failure.exists():
+            return None
+        blames_input, fields = json.loads(self._failure.read_text())
+        return (InputError if blames_input else OpforgeError)(**fields)

@@ -1,0 +1,1 @@
+"""The Celery worker: the only part of `workers` that sees the store and the settings."""
