@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,7 +29,7 @@ class Place:
         return Place(self.base, self.offsets + by)
 
 
-Places = Mapping[Axis, Place]
+Places = dict[Axis, Place]
 
 
 def cost_of(*terms: Term | None) -> int:

@@ -13,9 +13,15 @@ from ops.cpu.schedules.contraction import contraction
 from ops.cpu.schedules.dots import dots
 from ops.cpu.schedules.loops import Schedule
 from ops.cpu.schedules.reduction import reduction
+from ops.cpu.schedules.streaming import streaming
 from ops.cpu.stages import working_dtype
 from ops.definitions.onnx.windows import conv_without_padding_copy
+from ops.expr import shape_of
 from ops.registry import registry
+
+MAX_STREAMED_ROWS = 4
+# Vector instructions to add up the lanes of one dot product.
+FOLD_COST = 4
 
 
 @registry.kernel("reference", device="cpu", plain=True)
@@ -44,9 +50,10 @@ def _lanes(call: Call, target: Target) -> int:
 
 def _matmul_by_rows(x: te.Tensor, y: te.Tensor, *, adj_x: bool, adj_y: bool) -> te.Tensor:
     """The same product, with the right operand stored along the sum."""
-    return tensors.matmul(
-        x, y if adj_y else tensors.transpose(y, [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2], stored=True), adj_x, True
-    )
+    if adj_y or shape_of(y)[-1] == 1:
+        return tensors.matmul(x, y, adj_x, adj_y)
+    swapped = [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]
+    return tensors.matmul(x, tensors.transpose(y, swapped, stored=True), adj_x, adj_y=True)
 
 
 @registry.kernel("dot_matmul", device="cpu", ops=["batch_matmul"], compute=_matmul_by_rows, schedule=Schedule(dots))
@@ -57,12 +64,29 @@ def dot_matmul(call: Call, target: Target) -> int | Declined:
     (rows, columns), lanes = call.outputs[0].shape[-2:], _lanes(call, target)
     if call.attrs["adj_x"] and rows > 1:
         return Declined("the left operand does not lie along the sum")
-    if left.shape[-2 if call.attrs["adj_x"] else -1] < 4 * lanes:
-        return Declined(f"the sum has fewer than {4 * lanes} terms")
-    narrow = columns < lanes and (columns == 1 or rows > columns)
-    if narrow or (call.attrs["adj_y"] and rows <= lanes and right.value is None):
+    depth = left.shape[-2 if call.attrs["adj_x"] else -1]
+    if depth < lanes:
+        return Declined(f"the sum has fewer than {lanes} terms")
+    # For one row of the result: a step for each term, against a few vectors and a fold for each column.
+    narrow = (columns == 1 or rows >= columns) and columns * (depth / lanes + FOLD_COST) < depth
+    if narrow or (call.attrs["adj_y"] and rows * FOLD_COST <= min(depth, 4 * lanes) and right.value is None):
         return 30
     return Declined("the result is wide enough for panels")
+
+
+@registry.kernel("streaming_matmul", device="cpu", ops=["batch_matmul"], schedule=Schedule(streaming))
+def streaming_matmul(call: Call, target: Target) -> int | Declined:
+    """A few rows against a right operand that is read once, from end to end."""
+    right = call.inputs[1]
+    assert right is not None
+    rows, columns = call.outputs[0].shape[-2:]
+    if rows > MAX_STREAMED_ROWS:
+        return Declined(f"the result has more than {MAX_STREAMED_ROWS} rows")
+    if right.value is not None or call.attrs["adj_y"] or columns < 16 * _lanes(call, target):
+        return Declined("panels already read the right operand in order")
+    if right.nbytes <= target.l2_bytes * math.prod(right.shape[:-2]) // 2:
+        return Declined("the right operand fits the cache")
+    return 25
 
 
 def _channels_per_group(call: Call) -> tuple[int, int]:

@@ -7,8 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from ops.cpu.code import Value
-
-AVX512_LANES = 16
+from ops.cpu.maths import avx512
 
 
 def is_nan(x: Value) -> Value:
@@ -50,23 +49,6 @@ def unless_rare(usual: Value, rare: Value, careful: Callable[[], Value]) -> Valu
     return result.get()
 
 
-def _avx512(name: str, operands: Sequence[Value], *control: int) -> Value:
-    """An unmasked AVX-512 instruction on float32 vectors of any length."""
-    code = operands[0].code
-    operands = code.align(*operands)
-    lanes, parts = operands[0].lanes, []
-    for start in range(0, lanes, AVX512_LANES):
-        full = [x.pick([min(start + lane, lanes - 1) for lane in range(AVX512_LANES)]) for x in operands]
-        every_lane, current_rounding = code.as_value(-1, "int16"), code.as_value(4, "int32")
-        arguments = [*full, *(code.as_value(n, "int32") for n in control), full[0], every_lane, current_rounding]
-        parts.append(code.intrinsic(f"x86.avx512.mask.{name}.ps.512", "float32", AVX512_LANES, *arguments))
-    return code.shuffle(parts, range(lanes))
-
-
-def _has_avx512(x: Value) -> bool:
-    return "avx512f" in x.code.target.cpu_flags
-
-
 def round_product(x: Value, factor: float) -> Value:
     """The integer nearest to `x * factor`, for a product of less than 2**22. Adding a large number rounds it."""
     large = 1.5 * 2 ** np.finfo(x.dtype).nmant
@@ -75,8 +57,8 @@ def round_product(x: Value, factor: float) -> Value:
 
 def scale(x: Value, exponent: Value) -> Value:
     """`x * 2**exponent` in float32, for a whole exponent from -250 to 250."""
-    if _has_avx512(x):
-        return _avx512("scalef", [x, exponent])
+    if avx512.is_available(x):
+        return avx512.scale(x, exponent)
     # Two factors, as one could not hold the exponent of a denormal result.
     whole = ((exponent + 1.5 * 2**23).view("int32") << 10) >> 10
     half = whole >> 1
@@ -88,10 +70,9 @@ def decompose(x: Value) -> tuple[Value, Value]:
 
     For 0, infinity, NaN and negative numbers, `log(fraction) + exponent` is the right logarithm.
     """
-    if _has_avx512(x):
-        from_three_quarters_and_nan_if_negative = 0b1111
-        fraction = _avx512("getmant", [x], from_three_quarters_and_nan_if_negative)
-        return fraction, _avx512("getexp", [x]) - _avx512("getexp", [fraction])
+    if avx512.is_available(x):
+        fraction = avx512.fraction(x, avx512.FROM_THREE_QUARTERS)
+        return fraction, avx512.exponent(x) - avx512.exponent(fraction)
     tiny = x < 2.0**-126
     bits = fabs(tiny.where(x * 2.0**23, x)).view("int32")
     whole = (bits - 0x3F400000) >> 23

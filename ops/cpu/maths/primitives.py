@@ -8,6 +8,7 @@ from ops.cpu.code import Value
 from ops.cpu.maths import arithmetic, transcendental
 from ops.cpu.maths.bits import fabs, is_nan, libm
 from ops.cpu.maths.conversions import to_float16
+from ops.cpu.maths.power import power
 
 Primitive = Callable[..., Value]
 
@@ -45,7 +46,7 @@ def _power(x: Value, y: Value) -> Value:
         return arithmetic.integer_power(x, y)
     if y.literal in LITERAL_POWERS and not x.code.plain:
         return LITERAL_POWERS[y.literal](x)
-    return _vector_or_libm(transcendental.power, "pow")(x, y)
+    return _vector_or_libm(power, "pow")(x, y)
 
 
 def _sigmoid(x: Value) -> Value:
@@ -101,4 +102,4 @@ PRIMITIVES: dict[str, Primitive] = {
 }
 # Rough costs in simple vector instructions, for deciding what is worth threads or unrolling. The rest cost 1.
 COSTS = {"divide": 6, "sqrt": 8, "exp": 12, "log": 14, "expm1": 18, "log1p": 22, "sigmoid": 22, "tanh": 26, "erf": 32}
-COSTS |= {"fmod": 20, "mod": 26, "power": 70}
+COSTS |= {"fmod": 20, "mod": 26, "power": 45}

@@ -6,7 +6,7 @@ Each polynomial is a near-minimax fit over the interval named beside it.
 import math
 
 from ops.cpu.code import Value
-from ops.cpu.maths.bits import decompose, fabs, is_nan, polynomial, round_product, scale, unless_rare
+from ops.cpu.maths.bits import decompose, fabs, polynomial, round_product, scale
 
 LN2 = math.log(2)
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
@@ -17,10 +17,6 @@ LN2_LOW = LN2 - LN2_HIGH
 EXP_TAIL = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.001388251)
 # (log(1 + f) - f) / f**2, for f from -0.25 to 0.5
 LOG_TAIL = (-0.5000006, 0.3333355, -0.24993442, 0.19977078, -0.16822812, 0.14983916, -0.12067364, 0.05413244)
-# log2(m) / s in s**2, where s = (m - 1) / (m + 1), for m from 0.75 to 1.5
-LOG2_SERIES = (2.885390081836089, 0.9617966217192403, 0.577092346880084, 0.4112062780785184, 0.34839295047860386)
-# (2**r - 1) / r, for |r| <= 0.5
-EXP2_TAIL = (0.6931472, 0.24022648, 0.055503324, 0.009618438, 0.0013398901, 0.00015353342)
 # erf(x) / x in x**2, for |x| <= 1
 ERF_NEAR = (1.1283791, -0.37612626, 0.112836, -0.026854444, 0.0051895357, -0.0008020842, 7.889123e-05)
 # log(1 - erf(x)) in x - 2.5, for x from 1 to 4
@@ -63,32 +59,6 @@ def log1p(x: Value) -> Value:
     shrink = scale(x.code.as_value(1, "float32"), 0 - exponent)
     offset = ((total > 0) & (total < 2.0**24)).where(x.fma(shrink, shrink - 1), fraction - 1)
     return _log_from_parts(offset, exponent).llvm("copysign", x)
-
-
-def _positive_power(x: Value, y: Value) -> Value:
-    """`y * log2(x)` reaches 150 and needs 24 bits after the point, so it is computed in float64."""
-    fraction, exponent = (part.cast("float64") for part in decompose(x))
-    s = (fraction - 1) / (fraction + 1)
-    product = s.fma(polynomial(s * s, LOG2_SERIES), exponent) * y.cast("float64")
-    whole = round_product(product.cast("float32").at_least(-200).at_most(200), 1)
-    rest = (product - whole.cast("float64")).cast("float32").at_least(-1).at_most(1)
-    return scale(polynomial(rest, (1, *EXP2_TAIL)), whole)
-
-
-def power(x: Value, y: Value) -> Value:
-    size = fabs(x)
-    usual = _positive_power(size, y)
-
-    def by_c_rules() -> Value:
-        whole = y.equals(y.llvm("trunc"))
-        odd = whole & ~(y * 0.5).equals((y * 0.5).llvm("trunc"))
-        result = (size.equals(1) & ~is_nan(y)).where(1, usual)
-        result = odd.where(result.llvm("copysign", x), result)
-        result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
-        return (x.equals(1) | y.equals(0)).where(1, result)
-
-    # Each case where the result is 1 though the formula has 0 * inf or NaN gives NaN above.
-    return unless_rare(usual, (x <= 0) | is_nan(usual), by_c_rules)
 
 
 def tanh(x: Value) -> Value:

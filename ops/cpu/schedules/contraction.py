@@ -13,62 +13,42 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.cpu.code import Code, Memory, Value
-from ops.cpu.evaluate import Evaluator, Place, cost_of
-from ops.cpu.indices import Axis
+from ops.cpu.evaluate import Evaluator, Place, Places, cost_of
 from ops.cpu.maths.arithmetic import add, multiply_add
-from ops.cpu.nests import Loop, Nest
+from ops.cpu.nests import Nest
 from ops.cpu.schedules.loops import ceil_div, lanes_from, padded, places_of, serial, unflatten
 from ops.cpu.schedules.packing import constant_over, transposed
+from ops.cpu.schedules.products import Product, as_product
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
-from ops.cpu.terms import Term, varies_with
 
 # Longer sums are taken in blocks, which keeps a panel in cache and the rounding error low.
 MAX_DEPTH = 1024
 # Repacking a panel for each group of this many rows costs under 1%.
-ROWS_PER_PACKING = 512
-# Units of work, for even shares among threads.
-MIN_UNITS = 64
+ROWS_PER_PACKING = 1024
 MAX_UNROLLED_EPILOGUE = 160
-
-Places = dict[Axis, Place]
 
 
 @dataclass(frozen=True)
-class _Product:
-    """A nest, read as `output[batch, rows, column] = sum(left[batch, rows, depth] * right[batch, depth, column])`."""
+class _Share:
+    """The slices from `first` up to `end`, of all the rows cut into `total`. It holds `most` at most."""
 
-    left: Term
-    right: Term
-    batch: list[Loop]
-    outer_rows: list[Loop]
-    row: Loop
-    column: Loop
-    depth: list[Loop]
+    first: Value
+    end: Value
+    total: int
+    most: int
 
 
 def contraction(codes: list[Code], nest: Nest) -> None:
-    product = _as_product(nest)
+    product = as_product(nest)
     if product is None:
         reduction(codes, nest)
     else:
         _Contraction(codes[-1], nest, product).emit()
 
 
-def _as_product(nest: Nest) -> _Product | None:
-    if nest.source is None or (nest.combine, nest.source.op) != ("add", "multiply") or not nest.loops:
-        return None
-    *others, column = nest.loops
-    left, right = sorted(nest.source.args, key=lambda operand: varies_with(operand, column.axis))
-    if varies_with(left, column.axis):
-        return None
-    batch = [loop for loop in others if varies_with(right, loop.axis)]
-    *outer_rows, row = [loop for loop in others if loop not in batch] or [Loop(Axis(1), 1)]
-    return _Product(left, right, batch, outer_rows, row, column, nest.reduce_loops or [Loop(Axis(1), 1)])
-
-
 class _Contraction:
-    def __init__(self, code: Code, nest: Nest, product: _Product) -> None:
+    def __init__(self, code: Code, nest: Nest, product: Product) -> None:
         self.code, self.nest, self.product = code, nest, product
         self.dtype = product.right.dtype
         self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent)
@@ -112,42 +92,38 @@ class _Contraction:
         code, product, tiling = self.code, self.product, self.tiling
         batch = [loop.extent for loop in product.batch]
         groups = self._row_groups()
-        coarse_units = math.prod(batch) * groups * tiling.panels
+        units = math.prod(batch) * groups * tiling.panels
+        # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
         tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code, tiling.vectors))
-        slices = (
-            1
-            if self.blocks > 1 and coarse_units > 1
-            else min(ceil_div(MIN_UNITS, coarse_units), ceil_div(tiles, groups))
-        )
-        start, end = code.share(coarse_units * slices, product_tasks(code, self.nest, self.dtype))
-        with code.loop(end, start) as unit:
-            *counters, group, panel, piece = unflatten(unit, [*batch, groups, tiling.panels, slices])
-            batch_number = unit / (groups * tiling.panels * slices)
-            is_new_panel = unit.equals(start) | piece.equals(0)
-            for first, count, vectors in tiling.panel_kinds():
-                with code.when((panel >= first) & (panel < first + count)):
-                    share = (group * slices + piece, groups * slices)
-                    self._panel(places_of(product.batch, counters), batch_number, panel, vectors, share, is_new_panel)
+        slices = ceil_div(tiles, groups)
+        start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype))
+        with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
+            *counters, group, panel = unflatten(unit, [*batch, groups, tiling.panels])
+            first, last = ((edge - unit * slices).at_least(0).at_most(slices) + group * slices for edge in (start, end))
+            share = _Share(first, last, groups * slices, slices)
+            for first_panel, count, vectors in tiling.panel_kinds():
+                with code.when((panel >= first_panel) & (panel < first_panel + count)):
+                    self._panel(
+                        places_of(product.batch, counters), unit / (groups * tiling.panels), panel, vectors, share
+                    )
 
-    def _panel(
-        self, places: Places, batch_number: Value, panel: Value, vectors: int, share: tuple[Value, int], is_new: Value
-    ) -> None:
+    def _panel(self, places: Places, batch_number: Value, panel: Value, vectors: int, share: _Share) -> None:
         code, product, tiling = self.code, self.product, self.tiling
         columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
         width = vectors * tiling.lanes
         # Tiles differ by at most one row, so none is too short to keep the multipliers busy.
         per_row = ceil_div(product.row.extent, rows_per_tile(code, vectors))
         short, tall_count = divmod(product.row.extent, per_row)
-        tiles, (number, shares) = self.outer_rows * per_row, share
-        first_tile, end_tile = number * tiles / shares, (number + 1) * tiles / shares
-        partials = code.scratch(self.dtype, ceil_div(tiles, shares) * (short + 1) * width) if self.blocks > 1 else None
+        tiles = self.outer_rows * per_row
+        first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
+        most_tiles = ceil_div(tiles * share.most, share.total)
+        partials = code.scratch(self.dtype, most_tiles * (short + 1) * width) if self.blocks > 1 else None
 
         with code.loop(self.blocks) as block:
             top = block * self.block_depth
             depth = (self.nest.depth - top).at_most(self.block_depth)
             if self.panel is not None:
-                with code.when(is_new | (self.blocks > 1)):
-                    self._pack(self.panel, places, columns, top, depth)
+                self._pack(self.panel, places, columns, top, depth)
 
             def right(inner: Places, k: Value) -> list[Value]:
                 if self.panel is not None:

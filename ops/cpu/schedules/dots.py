@@ -1,22 +1,25 @@
 """Sums of products as dot products, for outputs too narrow to fill vectors. Both operands lie along the sum."""
 
-from ops.cpu.code import Code
+import numpy as np
+
+from ops.cpu.code import Code, Value
 from ops.cpu.evaluate import Evaluator, Place
 from ops.cpu.indices import Axis
+from ops.cpu.maths.arithmetic import add
 from ops.cpu.nests import Loop, Nest
-from ops.cpu.schedules.loops import Accumulator, ceil_div, fold, grid, lanes_from, places_of, strip_start
+from ops.cpu.schedules.loops import Accumulator, ceil_div, grid, lanes_from, places_of, strip_start
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.tiles import product_tasks
 
-# Longer sums go to the general reduction, whose rounding error does not grow with their length.
-MAX_STEPS = 256
+# Steps of a lane between moves to a second total, which keeps the rounding error of a long sum low.
+BLOCK_STEPS = 256
 
 
 def dots(codes: list[Code], nest: Nest) -> None:
     code, source = codes[-1], nest.source
     assert source is not None
     lanes = code.lanes(source.dtype)
-    if not nest.loops or len(nest.reduce_loops) != 1 or not lanes <= nest.depth <= lanes * MAX_STEPS:
+    if not nest.loops or len(nest.reduce_loops) != 1 or nest.depth < lanes:
         reduction(codes, nest)
         return
     *outer, rows, row = [Loop(Axis(1), 1)] * max(0, 2 - len(nest.loops)) + nest.loops
@@ -39,18 +42,32 @@ def dots(codes: list[Code], nest: Nest) -> None:
             for j in range(width)
         ]
         sums = [Accumulator(code, "add", source.dtype, lanes) for _ in tile]
-        with code.loop(steps) as step:
-            for at, total in zip(tile, sums, strict=True):
-                total.take_term(Evaluator(code, at | {along.axis: lanes_from(step * lanes, lanes)}), source)
+        with code.loop(ceil_div(steps, BLOCK_STEPS)) as block:
+            parts = sums if steps <= BLOCK_STEPS else [Accumulator(code, "add", source.dtype, lanes) for _ in tile]
+            with code.loop((steps - block * BLOCK_STEPS).at_most(BLOCK_STEPS)) as step:
+                terms = {along.axis: lanes_from((block * BLOCK_STEPS + step) * lanes, lanes)}
+                for at, part in zip(tile, parts, strict=True):
+                    part.take_term(Evaluator(code, at | terms), source)
+            for total, part in zip(sums, parts, strict=True):
+                if part is not total:
+                    total.take(part.get())
         if tail:
             is_new = code.vector(range(lanes), "int32") >= lanes - tail
             last = lanes_from(None, lanes).shifted(along.extent - lanes)
             for at, total in zip(tile, sums, strict=True):
                 total.take(is_new.where(Evaluator(code, at | {along.axis: last}).value(source), 0))
-        for i in range(height):
-            results = code.join([fold(total.get(), "add") for total in sums[i * width : (i + 1) * width]])
-            at = tile[i * width] | {row.axis: lanes_from(corner[row.axis].base, width)}
-            Evaluator(code, at, results).store(nest.output, nest.value)
+        row_of, column_of = np.divmod(np.arange(height * width), width)
+        whole = {rows.axis: corner[rows.axis].shifted(row_of), row.axis: corner[row.axis].shifted(column_of)}
+        Evaluator(code, places | whole, _sum_each([total.get() for total in sums])).store(nest.output, nest.value)
+
+
+def _sum_each(vectors: list[Value]) -> Value:
+    """A vector of each vector's sum. Folding them in pairs takes a third of the shuffles."""
+    code, count, lanes = vectors[0].code, len(vectors), vectors[0].lanes
+    for _ in range(lanes.bit_length() - 1):
+        pairs = [[vectors[at], vectors[min(at + 1, len(vectors) - 1)]] for at in range(0, len(vectors), 2)]
+        vectors = [add(*(code.shuffle(pair, range(odd, 2 * lanes, 2)) for odd in (0, 1))) for pair in pairs]
+    return code.shuffle(vectors, range(count))
 
 
 def _tile_shape(code: Code, rows: int, columns: int) -> tuple[int, int]:

@@ -21,6 +21,7 @@ from ops.cpu.terms import Access, indices, loads
 MAX_SHORT_ROW = 4
 # A row of this many steps repays the extra step that aligns it.
 MIN_ALIGNED_STEPS = 32
+MAX_UNROLLED_COST = 100
 
 
 def pointwise(code: Code, nest: Nest) -> None:
@@ -53,7 +54,7 @@ def _several_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
 def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
     *outer, row = nest.loops
     accesses = [nest.output, *loads(nest.value)]
-    width = strip_width(row.extent, lanes, _vectors_per_step(code, nest, accesses, row))
+    width = strip_width(row.extent, lanes, _vectors_per_step(nest, accesses, row))
     steps = ceil_div(row.extent, width)
     adjacent = [access for access in accesses if access.address.is_affine and access.address.stride(row.axis) == 1]
     aligns = bool(adjacent) and steps >= MIN_ALIGNED_STEPS
@@ -69,11 +70,11 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
         Evaluator(code, places | {row.axis: lanes_from(start, width)}).store(nest.output, nest.value)
 
 
-def _vectors_per_step(code: Code, nest: Nest, accesses: list[Access], row: Loop) -> int:
-    """Several vectors hide latency, as far as registers last. Scattered lanes would only make the code longer."""
+def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:
+    """Several vectors hide each other's latency. Scattered lanes would only make the code longer."""
     if any(not access.address.is_affine or access.address.stride(row.axis) not in (0, 1) for access in accesses):
         return 1
-    return 4 if cost_of(nest.value) <= code.target.vector_registers else 2
+    return 4 if cost_of(nest.value) <= MAX_UNROLLED_COST else 2
 
 
 def _element_number(evaluator: Evaluator, access: Access) -> Value:

@@ -7,7 +7,7 @@ from ops.cpu.nests import Nest
 from ops.cpu.schedules.loops import WORK_PER_TASK, ceil_div
 
 MAX_ROWS = 12
-MAX_VECTORS = 8
+MAX_VECTORS = 12
 # Two multipliers of four cycles each need this many sums in flight.
 SUMS_IN_FLIGHT = 8
 

@@ -1,0 +1,1 @@
+"""Speed and accuracy, as ratios to peers in one run. `make bench` runs them."""

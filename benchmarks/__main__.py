@@ -1,0 +1,19 @@
+"""python -m benchmarks [ops] [matmul] [service] [accuracy]"""
+
+import os
+import sys
+from importlib import import_module
+
+SUITES = ("ops", "matmul", "service", "accuracy")
+# `accuracy` tries every float32, which takes some minutes.
+DEFAULT_SUITES = SUITES[:3]
+
+if __name__ == "__main__":
+    # Let OpenBLAS pick its best kernels, and keep ONNX Runtime from reporting to its makers.
+    for pin in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(pin, None)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if unknown := set(sys.argv[1:]) - set(SUITES):
+        sys.exit(f"there is no suite {unknown.pop()}; use {', '.join(SUITES)}")
+    for suite in sys.argv[1:] or DEFAULT_SUITES:
+        import_module(f"benchmarks.{suite}").main()

@@ -1,0 +1,119 @@
+"""Bind each contender to the same preallocated buffers, and time them in turns."""
+
+import ctypes
+import math
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from opforge.specs import Limits, OpInput, OpSpec
+from ops.plugins import host_target, load_registry
+from ops.requests import canonical_op_spec
+from workers.build import Builder
+
+Run = Callable[[], object]
+BATCH_SECONDS = 0.004
+
+_scratch = tempfile.TemporaryDirectory()
+
+
+def target() -> str:
+    return os.environ.get("OPFORGE_HOST_TARGET") or host_target(load_registry())
+
+
+@cache
+def _builder() -> Builder:
+    return Builder(Path(_scratch.name, "zig-cache"), Limits())
+
+
+def opforge_run(
+    op: str, attrs: Mapping[str, Any], inputs: Sequence[np.ndarray], out: np.ndarray, threads: int = 1
+) -> Run:
+    """A call of the op's verified bundle, through its C ABI."""
+    ports = [OpInput(shape=list(array.shape), dtype=array.dtype.name) for array in inputs]
+    spec = canonical_op_spec(OpSpec(op=op, inputs=ports, attrs=dict(attrs)), load_registry(), target())
+    scratch = Path(tempfile.mkdtemp(dir=_scratch.name))
+    manifest = _builder().compile(spec, scratch)
+    library = ctypes.CDLL(str(scratch / "bundle" / manifest.library))
+    create = library[f"{manifest.name}_create"]
+    create.restype = ctypes.c_void_p
+    pointers = ((ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, [out]))
+    return partial(library[f"{manifest.name}_run"], ctypes.c_void_p(create(threads)), *pointers)
+
+
+def onnxruntime_run(body: str, inputs: Sequence[np.ndarray], out: np.ndarray, threads: int = 1) -> Run:
+    """A call of a graph in ONNX's text form, from the inputs `x` and `y` to the output `out`."""
+
+    def port(name: str, array: np.ndarray) -> str:
+        kind = {"float32": "float"}.get(array.dtype.name, array.dtype.name)
+        return f"{kind}{list(array.shape) if array.ndim else ''} {name}"
+
+    ports = ", ".join(map(port, "xy", inputs))
+    model = onnx.parser.parse_model(
+        f'<ir_version: 13, opset_import: ["" : 26]> g ({ports}) => ({port("out", out)}) {{ {body} }}'
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    binding = session.io_binding()
+    for name, array in zip("xy", inputs, strict=False):
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+    return partial(session.run_with_iobinding, binding)
+
+
+def check_agreement(runs: Mapping[str, Run], out: np.ndarray, tolerance: float = 1e-3) -> None:
+    """No contender is timed on less work than the others."""
+    results = []
+    for name, run in runs.items():
+        out[...] = 77
+        run()
+        results.append(out.astype("float64"))
+        np.testing.assert_allclose(results[-1], results[0], tolerance, tolerance, err_msg=name)
+
+
+def _seconds(run: Run, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - start) / calls
+
+
+def time_in_turns(runs: Mapping[str, Run], turns: int = 9, rest: float = 0) -> dict[str, float]:
+    """Seconds a call: the median over the turns, of the best of three batches. `rest` lets spinning threads sleep."""
+    calls = {name: math.ceil(BATCH_SECONDS / _seconds(run, 3)) for name, run in runs.items()}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(turns):
+        for name, run in runs.items():
+            time.sleep(rest)
+            run()
+            times[name].append(min(_seconds(run, calls[name]) for _ in range(3)))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def speedup(times: Mapping[str, float]) -> float:
+    """Ours against the faster peer."""
+    return min(seconds for name, seconds in times.items() if name != "opforge") / times["opforge"]
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(title: str, *cells: str) -> None:
+    print(f"\n## {title}\n")
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def microseconds(times: Mapping[str, float], names: Iterable[str] = ("opforge", "numpy", "onnxruntime")) -> list[str]:
+    return [f"{times[name] * 1e6:.1f}" if name in times else "" for name in names]
