@@ -60,7 +60,7 @@ class _Span:
         return Index.of(self.start) + flat_address(digits, extents, tuple(range(len(digits))))
 
 
-class _Cut(Exception):  # noqa: N818 - a signal, not an error
+class _Cut(Exception):
     """A condition is constant on each side of `at`, so two pieces need no branch."""
 
     def __init__(self, axis: Axis, at: int) -> None:

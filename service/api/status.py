@@ -36,7 +36,7 @@ def metrics(caller: Reader) -> Response:
     with caller.service.engine.connect() as connection:
         counts = {
             status: count for status, count in connection.execute(select(Job.status, func.count()).group_by(Job.status))
-        }  # noqa: C416
+        }
         for status in jobs.STATUSES:
             by_status.labels(status).set(counts.get(status, 0))
         for name, meaning, value in (

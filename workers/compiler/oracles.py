@@ -23,7 +23,7 @@ SIGMOID_ERROR = 2.0**-22
 FLOAT64_SUM_TOLERANCE = 1e-11
 
 
-class NoOracle(Exception):  # noqa: N818 - it makes a build `not_run`, which is no error
+class NoOracle(Exception):
     pass
 
 
@@ -42,25 +42,9 @@ def _special_values(dtype: np.dtype) -> np.ndarray:
             [n for n in (0, 1, -1, 2, -2, 7, -7, limits.min, limits.min + 1, limits.max) if n >= limits.min], dtype
         )
     info = np.finfo(dtype)
-    sizes = [
-        0,
-        np.inf,
-        np.nan,
-        0.5,
-        1,
-        1.5,
-        2,
-        2.5,
-        3,
-        1e-4,
-        88,
-        100,
-        info.max,
-        info.tiny,
-        info.smallest_subnormal,
-        info.tiny / 3,
-    ]
-    return np.array(sizes + [-size for size in sizes], dtype)
+    denormals = [info.smallest_subnormal, info.tiny / 3]
+    sizes = np.array([0, *denormals, info.tiny, 1e-4, 0.5, 1, 1.5, 2, 2.5, 3, 88, 100, info.max, np.inf, np.nan], dtype)
+    return np.concatenate([sizes, -sizes])
 
 
 def sample(tensor: Tensor, kind: str, random: np.random.Generator, integers: tuple[int, int] = (1, 9)) -> np.ndarray:

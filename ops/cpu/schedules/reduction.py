@@ -28,7 +28,7 @@ from ops.cpu.stages import identity_of
 from ops.cpu.terms import Access, loads, term
 
 # Terms that one lane may add in float32.
-SHORT_SUM = 16
+SHORT_SUM = 8
 # Windows up to this size, such as a 7x7 filter's, are summed in float32 as other runtimes do.
 MAX_WINDOW = 49
 MAX_UNROLLED_WINDOW = 9

@@ -1,7 +1,7 @@
 """Load an ONNX file, and cut out the part between the requested inputs and outputs, with static input shapes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +31,8 @@ def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx
         raise damaged(f'"{model_name}" is damaged or not ONNX, the one format that can be read') from None
     if not model.graph.output or not opset_of(model):
         raise damaged(f'"{model_name}" is empty, cut short or not ONNX: it lacks outputs or the standard opset')
+    if not all(isinstance(name, str) for name in _names(model.graph)):  # Protobuf gives bytes for broken UTF-8.
+        raise damaged(f'"{model_name}" holds a name that is not UTF-8 text')
     if not MIN_OPSET <= opset_of(model) <= onnx.defs.onnx_opset_version():
         problem = f"the model has opset {opset_of(model)}; export it with one from {MIN_OPSET} to {onnx.defs.onnx_opset_version()}"
         raise invalid("unsupported_opset", "files", problem)
@@ -48,6 +50,13 @@ def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx
     except (onnx.checker.ValidationError, ValueError, OSError):
         raise damaged("the model's external data cannot be read") from None
     return model
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (entry.value for tensor in graph.initializer for entry in tensor.external_data)
 
 
 def cut_model(model: onnx.ModelProto, options: ConvertOptions) -> onnx.ModelProto:

@@ -1,0 +1,248 @@
+"""ONNX models, against ONNX Runtime on inputs that verification has not seen."""
+
+import numpy as np
+import onnx
+import pytest
+
+from opforge import InputError
+from tests.building import RUNNABLE_TARGETS, assert_identical, parse_model, run_onnxruntime, values
+from tests.random_graphs import RandomGraph
+
+
+def assert_matches(got, want):
+    for ours, theirs in zip([got] if isinstance(got, np.ndarray) else got, want, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(
+            ours, theirs, 1e-4, 1e-5 * max(1, np.nanmax(np.abs(theirs.astype(float)), initial=0))
+        )
+
+
+def floats(*numbers):
+    return np.array(numbers, "float32")
+
+
+UNARY = (
+    "Abs Acosh Asinh Atan Ceil Cos Cosh Elu Erf Exp Floor Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish"
+)
+UNARY += (
+    " IsInf IsNaN LeakyRelu Log LogSoftmax Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softmax"
+)
+UNARY += " Softplus Softsign Sqrt Tanh ThresholdedRelu Flatten Transpose Trilu Identity GlobalLpPool"
+BINARY = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul PRelu Sub Sum Mod<fmod=1>"
+REDUCE = "L1 L2 LogSumExp Max Mean Min Prod Sum SumSquare"
+
+# Nodes from `x`, a float[2,6,7,9], to `y`; the opset; the weights.
+ROWS = [
+    (" ".join(f"t{n} = {op}(x)" for n, op in enumerate(UNARY.split())), 21, {}),
+    (" ".join(f"t{n} = {op}(x, w)" for n, op in enumerate(BINARY.split())), 21, {"w": (6, 1, 9)}),
+    (" ".join(f"t{n} = Reduce{op}<keepdims={n % 2}>(x, a)" for n, op in enumerate(REDUCE.split())), 21, {"a": [1, -2]}),
+    ("t0 = ReduceMean<axes=[0, 3]>(x) t1 = ReduceSum(x) t2 = Softmax<axis=2>(x) t3 = Squeeze(t1) t4 = Unsqueeze<axes=[0, -1]>(x)", 11, {}),
+    ("t0 = Clip<min=-1.0>(x) t1 = Pad<pads=[0,0,1,2,0,0,3,-1], value=2.0>(x) t2 = Slice<starts=[1], ends=[-1], axes=[2]>(x)", 9, {}),
+    ("t0 = Upsample(x, s) t1 = Upsample<mode=\"linear\">(x, s) t2 = Dropout(x)", 9, {"s": floats(1, 1, 2, 1.5)}),
+    ("t0 = Resize(x, s) t1 = Resize<mode=\"linear\">(x, s)", 10, {"s": floats(1, 1, 0.6, 1.7)}),
+    ("t0 = Resize<mode=\"linear\">(x, , s) t1 = Resize<mode=\"cubic\">(x, , s) t2 = Resize(x, , s)", 19, {"s": floats(1, 1, 0.6, 1.7)}),
+    ('t0 = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , s)', 19, {"s": [2, 6, 10, 4]}),
+    ("t0 = ArgMax<axis=1>(x) r = Round(x) t1 = ArgMin<axis=-1, select_last_index=1, keepdims=0>(r)", 21, {}),
+    ("t0 = Cast<to=6>(x) t1 = Cast<to=10>(x) t2 = Cast<to=9>(t0) t3 = Where(t2, x, w) t4 = Div(t0, d) t5 = Pow(x, d)", 21, {"w": (9,), "d": np.int32(-3)}),
+    ("t0 = Clip(x, a, b) t1 = Pad(x, p, b) t2 = Pad<mode=\"reflect\">(x, p)", 21, {"a": np.float32(-1), "b": np.float32(2), "p": [0, 1, 0, 2, 0, 0, 3, 1]}),
+    ("t0, t1, t2, t3 = Split<axis=2, num_outputs=4>(x) t4, t5 = Split<axis=1>(x, s) t6 = Tile(t4, r)", 21, {"s": [1, 5], "r": [1, 3, 1, 2]}),
+    ("t0 = Slice(x, s, e, a, k) t1 = Expand(x, wide) t2 = CumSum<reverse=1>(x, one)", 21, {"s": [-1, 1], "e": [-99, 2**63 - 1], "a": [3, 1], "k": [-2, 3], "wide": [3, 1, 1, 1, 1], "one": 1}),
+    ("t0 = Gather<axis=2>(x, i) t1 = GatherElements<axis=1>(x, j)", 21, {"i": [[-1, 0], [3, 3]], "j": np.arange(-4, 4).reshape(2, 2, 2, 1)}),
+    ("t0 = Conv<strides=[2,1], pads=[1,0,2,1], dilations=[1,2]>(x, w, b)", 21, {"w": (37, 6, 3, 2), "b": (37,)}),
+    ('t0 = Conv<group=2, auto_pad="SAME_LOWER", strides=[2,2]>(x, w) t1 = Conv<group=6, pads=[2,2,2,2]>(x, d)', 21, {"w": (8, 3, 2, 2), "d": (6, 1, 5, 5)}),
+    ("a = Reshape(x, s1) t0 = Conv(a, w1) b = Reshape(x, s3) t1 = Conv(b, w3) t2 = Conv(x, x)", 21, {"s1": [0, 6, -1], "w1": (5, 6, 4), "s3": [1, 2, 6, 7, 9], "w3": (4, 2, 2, 3, 3)}),
+    ("t0 = ConvTranspose<strides=[2,3], pads=[1,0,0,1], output_padding=[1,0], group=2>(x, w, b)", 21, {"w": (6, 5, 3, 3), "b": (10,)}),
+    ("t0 = ConvTranspose<strides=[2,2], output_shape=[14,18]>(x, w)", 21, {"w": (6, 2, 3, 3)}),
+    ('t0 = MaxPool<kernel_shape=[3,2], strides=[2,2], ceil_mode=1>(x) t1 = MaxPool<kernel_shape=[2,2], auto_pad="SAME_LOWER">(x)', 21, {}),
+    ("t0 = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(x) t1 = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)", 21, {}),
+    ("v = Abs(w) t0 = BatchNormalization(x, w, w, w, v) t1 = InstanceNormalization(x, w, v) t2 = LRN<size=3, alpha=0.5>(x)", 21, {"w": (6,)}),
+    ("t0, t1, t2 = LayerNormalization<axis=-2>(x, w, w)", 21, {"w": (7, 9)}),
+    ("f = Flatten<axis=2>(x) t0 = Gemm<transB=1, alpha=0.5, beta=2.0>(f, w, b) t1 = MatMul(x, v) t2 = MatMul(x, m)", 21, {"w": (21, 63), "b": (21,), "v": (9,), "m": (9, 40)}),
+    ("a = Reshape(x, s) t0 = DepthToSpace<blocksize=3>(a) t1 = SpaceToDepth<blocksize=3>(t0) t2 = LpPool<kernel_shape=[2,2]>(x)", 21, {"s": [2, 9, 7, 6]}),
+    ("t0 = QuantizeLinear(x, s, z) t1 = DequantizeLinear(t0, s, z)", 19, {"s": np.float32(0.03), "z": np.int8(3)}),
+    ("grid = AffineGrid(theta, size) b = Slice(x, zero, two, three) c = Tanh(b) t0 = GridSample(x, grid) t1 = GridSample(x, c)", 20, {"theta": (2, 2, 3), "size": [2, 6, 4, 5], "zero": [0], "two": [2], "three": [3]}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("nodes", "opset", "weights"), ROWS, ids=[row[0][5:40] for row in ROWS])
+def test_nodes(forge, nodes, opset, weights):
+    model = parse_model(f"g (float[2,6,7,9] x) => () {{ {nodes} }}", opset, **weights)
+    results = (name for node in model.graph.node for name in node.output if name[0] == "t")
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, results))
+    x = values((2, 6, 7, 9))
+    assert_matches(forge.model(model)(x), run_onnxruntime(model, x))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_networks(forge, seed):
+    graph = RandomGraph(seed)
+    model = graph.model(graph.outputs)
+    options = {"kernels": "reference"} if seed % 8 == 7 else {"target": RUNNABLE_TARGETS[seed % len(RUNNABLE_TARGETS)]}
+    assert_matches(forge.model(model, **options)(graph.input), run_onnxruntime(model, graph.input))
+
+
+def classifier():
+    text = """g (float[N,3,H,W] image) => (float[N,10] scores) {
+        [conv] a = Conv<pads=[1,1,1,1]>(image, w1, b1)
+        [norm] b = BatchNormalization(a, b1, b1, b1, variance)
+        [relu] features = Relu(b)
+        [depthwise] c = Conv<pads=[1,1,1,1], group=16>(features, w2)
+        [residual] d = Add(c, features)
+        [pool] e = GlobalAveragePool(d)
+        size = Shape<end=1>(e)
+        flat = Concat<axis=0>(size, rest)
+        f = Reshape(e, flat)
+        [dense] logits = MatMul(f, w3)
+        scores = Softmax(logits) }"""
+    return parse_model(
+        text, w1=(16, 3, 3, 3), b1=(16,), variance=np.ones(16, "float32"), w2=(16, 1, 3, 3), w3=(16, 10), rest=[-1]
+    )
+
+
+IMAGE = [{"name": "image", "shape": [2, 3, 20, 24]}]
+
+
+def test_a_network_is_fused_and_gets_the_kernels_of_compile(forge):
+    built, x = forge.model(classifier(), inputs=IMAGE), values((2, 3, 20, 24))
+    assert_matches(built(x), run_onnxruntime(classifier(), x))
+    chosen = {choice.node: (choice.op, choice.kernel) for choice in built.manifest.kernels}
+    assert chosen["conv"] == ("onnx.Conv", "direct_conv")
+    assert chosen["depthwise"] == ("onnx.Conv", "depthwise_conv")
+    assert chosen["dense"][0] == "batch_matmul"
+    steps = [set(step.nodes) for step in built.manifest.steps]
+    assert {"conv", "norm", "relu"} in steps
+    assert {"depthwise", "residual"} in steps
+    assert (built.manifest.verification.oracle, built.manifest.verification.covers) == ("onnxruntime", "source")
+
+
+def test_a_chain_of_layers_reuses_its_memory(forge):
+    layers = " ".join(f"t{n + 1} = MatMul(t{n}, w)" for n in range(12))
+    built = forge.model(parse_model(f"g (float[64,16] t0) => (t12) {{ {layers} }}", w=(16, 16)))
+    assert built.manifest.arena_bytes == 2 * 64 * 16 * 4
+
+
+def test_a_very_long_elementwise_chain_builds(forge):
+    layers = " ".join(f"t{n + 1} = Add(t{n}, one)" for n in range(600))
+    built = forge.model(parse_model(f"g (float[3] t0) => (t600) {{ {layers} }}", one=np.float32(1)))
+    assert built(floats(1, 2, 3)).tolist() == [601, 602, 603]
+
+
+def test_float_arithmetic_is_not_simplified_as_if_it_were_exact(forge):
+    text = "g (float[3] x) => (a, b, c, d) { a = Sub(x, x) b = Mul(x, zero) p = Add(x, one) c = Sub(p, one) d = Equal(x, x) }"
+    x = floats(np.nan, -np.inf, -1e-9)
+    got = forge.model(parse_model(text, zero=np.float32(0), one=np.float32(1)))(x)
+    with np.errstate(all="ignore"):
+        for ours, want in zip(got, (x - x, x * 0, (x + 1) - 1, x == x), strict=True):
+            assert_identical(ours, want)
+
+
+def test_float64_rounds_to_float16_once(forge):
+    x = np.array([1 + 2**-11 + 2**-40, 1 + 2**-11, 65519.999999, 1e300, -(2**-25) - 2**-70])
+    built = forge.model(parse_model("g (double[5] x) => (y) { y = Cast<to=10>(x) }"))
+    assert_identical(built(x), np.array([1 + 2**-10, 1, 65504, np.inf, -(2**-24)], "float16"))
+
+
+def test_inner_tensors_cut_the_model_and_keep_the_order_asked_for(forge):
+    built = forge.model(
+        classifier(), inputs=[{"name": "features", "shape": [1, 16, 5, 5]}], outputs=["scores", "features", "logits"]
+    )
+    assert [port.name for port in built.manifest.inputs] == ["features"]
+    x = values((1, 16, 5, 5))
+    scores, features, logits = built(x)
+    assert_identical(features, x)
+    np.testing.assert_allclose(scores, np.exp(logits) / np.exp(logits).sum(), 1e-5)
+
+
+def test_an_index_out_of_range_fails_the_run(forge):
+    model = parse_model(
+        "g (int64[3] ids) => (y) { y = Gather(table, ids) }", table=np.arange(200, dtype="float32").reshape(5, 40)
+    )
+    built = forge.model(model)
+    assert built(np.array([4, -5, 1]))[:, 0].tolist() == [160, 0, 40]
+    for wrong in (5, -6, 2**62):
+        with pytest.raises(RuntimeError, match="out of range"):
+            built(np.array([0, wrong, 1]))
+
+
+def test_external_data_is_read_from_the_uploads(forge, tmp_path):
+    model = parse_model("g (float[1,40] x) => (y) { y = MatMul(x, w) }", w=(40, 30))
+    want = run_onnxruntime(model, values((1, 40)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    files = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    assert_matches(forge.files(files)(values((1, 40))), want)
+    with pytest.raises(InputError, match=r'"m\.data"; send that file too'):
+        forge.files({"m.onnx": files["m.onnx"]})
+
+
+def test_a_single_onnx_op_compiles(forge):
+    x, w = values((1, 2, 5, 5)), values((3, 2, 5, 5), seed=1)
+    built = forge.spec(
+        op="onnx.Conv", inputs=[{"shape": list(x.shape)}, {"value": w.tolist()}], attrs={"strides": [2, 2]}, opset=13
+    )
+    np.testing.assert_allclose(built(x).ravel(), (x * w).sum((1, 2, 3)), 1e-4)
+
+
+def test_every_node_that_cannot_be_compiled_is_listed_at_once(forge):
+    model = parse_model("g (float[4] x) => (y) { [mine] a = acme.Relu(x) b = NonZero(a) y = Neg(b) }")
+    with pytest.raises(InputError) as refusal:
+        forge.model(model)
+    assert refusal.value.code == "unsupported_ops"
+    assert [(node["name"], node["domain"], node["type"]) for node in refusal.value.details["nodes"]] == [
+        ("mine", "acme", "Relu"),
+        ("b", "", "NonZero"),
+    ]
+    assert forge.model(model, inputs=[{"name": "b", "shape": [1, 2]}])(np.array([[1, 2]])).tolist() == [[-1, -2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({}, r'input "image" has the open dimension 0; give its shape, for example "inputs": \[{"name": "image"'),
+        (
+            {"inputs": [{"name": "imge", "shape": [1]}]},
+            r'options\.inputs\[0\]: .* no tensor "imge"; did you mean image',
+        ),
+        ({"inputs": IMAGE, "outputs": ["score"]}, "did you mean scores"),
+        ({"inputs": [{"name": "image", "shape": [1, 3]}]}, "has 4 dimensions, not 2"),
+        ({"inputs": [{"name": "image", "shape": [1, 4, 8, 8]}]}, r'node "conv" \(Conv of float32\[1, 4, 8, 8\]'),
+        ({"inputs": [{"name": "image", "shape": [1, 3, 10**5, 10**5]}]}, "the limit is 1073741824"),
+        ({"inputs": [{"name": "image", "shape": [1, 3, 8, 8], "dtype": "uint8"}]}, "is float32 in the model"),
+    ],
+)
+def test_options_that_do_not_fit_the_model(forge, options, complaint):
+    with pytest.raises(InputError, match=complaint):
+        forge.model(classifier(), **options)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "complaint"),
+    [
+        ("y = Neg(z)", 'nothing in the model makes the tensor "z"'),
+        ("a = Neg(y) y = Neg(a)", "depends on itself"),
+        ("y = Relu<slope=1>(x)", "slope"),
+        ("y = Add(x, huge)", "cannot be built"),
+        ("y = ConstantOfShape(huge)", "the limit is"),
+        ("s = Cast<to=7>(x) t = Squeeze(s) y = Reshape(x, t)", '"shape" must be a constant'),
+        ("y = MaxPool<kernel_shape=[1], strides=[0]>(x)", "cannot be built"),
+        ("y, where = MaxPool<kernel_shape=[1]>(x)", "only its first 1 of 2 outputs"),
+    ],
+)
+def test_malformed_graphs_are_refused_with_the_cause(forge, nodes, complaint):
+    with pytest.raises(InputError, match=complaint):
+        forge.model(parse_model(f"g (float[1,1,2] x) => (y) {{ {nodes} }}", huge=[10**6, 10**6]))
+
+
+def test_a_damaged_file_is_refused_or_still_builds_right(forge):
+    whole = parse_model(
+        "g (float[1,2,4] x) => (y) { c = Conv<pads=[1,1]>(x, w) y = Relu(c) }", w=(1, 2, 3)
+    ).SerializeToString()
+    for size in range(0, len(whole) - 12, 7):
+        with pytest.raises(InputError, match=r"^files: "):
+            forge.files({"net.onnx": whole[:size]})
+    refused = 0
+    for position in range(0, len(whole), 3):
+        try:
+            forge.files({"net.onnx": whole[:position] + b"\xf0" + whole[position + 1 :]})
+        except InputError:
+            refused += 1
+    assert refused > 20
