@@ -135,7 +135,8 @@ def _caffe(side: int) -> Iterator[Case]:
         [floats(1, 4, quarter, quarter)],
         _empty(1, 4, half, half),
         lambda x, out: np.copyto(out.reshape(4, quarter, 2, quarter, 2), x[0, :, :, None, :, None]),
-        's = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>() out = Resize<mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)',
+        "s = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>() "
+        'out = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)',
         {"scale": 2},
     )
     yield _spatial_transformer(half)

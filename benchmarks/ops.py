@@ -36,7 +36,5 @@ def main() -> None:
                 ratios[f"{case.op} at {side * side:,}"] = ratio = harness.speedup(times)
                 cells += [*harness.microseconds(times), f"{ratio:.2f}"]
             harness.print_row(sizes[0].op, *cells)
-    worst = min(ratios, key=ratios.__getitem__)
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}x; the least is {ratios[worst]:.2f}x, {worst}."
-    )
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    print(f"\nGeometric mean {mean:.2f}x; the least is {ratios[worst]:.2f}x, {worst}.")

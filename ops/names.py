@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from functools import lru_cache
 
 from opforge.errors import invalid
 
@@ -11,12 +12,13 @@ KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case c
 consteval constexpr constinit continue decltype default delete do double else enum explicit export extern false float
 for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
 protected public register requires restrict return short signed sizeof static static_assert struct switch template this
-thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq"""
+thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile while xor
+xor_eq"""
 # NAME.h would hide one of the C library's headers, or libNAME one of its libraries.
-SYSTEM_FILES = """alloca assert complex ctype dirent dlfcn elf endian errno error fcntl features fenv getopt glob inttypes
-iso646 limits link locale malloc math memory poll pthread regex sched search semaphore setjmp signal stdalign stdarg
-stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wait wchar
-wctype anl atomic c crypt dl gcc gcc_s m mvec nsl resolv rt util"""
+SYSTEM_FILES = """alloca assert complex ctype dirent dlfcn elf endian errno error fcntl features fenv getopt glob
+inttypes iso646 limits link locale malloc math memory poll pthread regex sched search semaphore setjmp signal stdalign
+stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wait
+wchar wctype anl atomic c crypt dl gcc gcc_s m mvec nsl resolv rt util"""
 # The C library has NAME_create, NAME_destroy or NAME_run.
 SYSTEM_PREFIXES = r"(pthread|posix|clnt|svc|auth|xdr)\w*|cnd|epoll|memfd|mtx|sem|thrd|timer|timerfd|tss"
 # Harmless as a prefix, but a default name should be usable as an identifier on its own too.
@@ -29,6 +31,7 @@ def _clashes(name: str) -> bool:
     return name in KEYWORDS.split() or name in SYSTEM_FILES.split() or bool(re.fullmatch(SYSTEM_PREFIXES, name))
 
 
+@lru_cache
 def default_name(source: str, prefix: str) -> str:
     """A name made from an op's or a file's, behind a prefix where it would clash."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", source).strip("_")

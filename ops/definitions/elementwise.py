@@ -24,7 +24,7 @@ ONNX_NAMES |= {"log1p": "Log1p", "subtract": "Sub"}
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "f":
         # On a broadcast exponent NumPy takes shortcuts, such as sqrt for 0.5, that differ from pow at -0 and -inf.
-        return np.power(*(np.array(array, "float64", ndmin=1) for array in np.broadcast_arrays(x, y)))
+        return np.power(*(np.array(array, "float64", order="C", ndmin=1) for array in np.broadcast_arrays(x, y)))
     # NumPy refuses negative integer exponents. The exact fraction truncates to 0 unless the base is 1 or -1.
     return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0)))
 

@@ -13,6 +13,7 @@ from ops.plugins import host_target, load_registry
 from service.api import artifacts, builds, jobs, status, tokens
 from service.api.context import Service
 from service.api.errors import handle_errors
+from service.api.transactions import ShortTransactions
 from service.broker import celery_app
 from service.settings import Settings
 
@@ -23,7 +24,9 @@ def create_app(settings: Settings, engine: Engine, is_stopping: Callable[[], boo
     if host not in registry.targets:
         raise InputError("bad_setting", f'OPFORGE_HOST_TARGET is "{host}"; use one of {", ".join(registry.targets)}')
     app = FastAPI(title="opforge", version=version("opforge"), redoc_url=None)
-    app.state.service = Service(settings, engine, celery_app(settings), registry, host, is_stopping)
+    app.state.service = Service(
+        settings, engine, ShortTransactions(engine), celery_app(settings), registry, host, is_stopping
+    )
     handle_errors(app)
     for module in (builds, status, jobs, artifacts, tokens):
         app.include_router(module.router)

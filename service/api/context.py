@@ -12,6 +12,7 @@ from sqlalchemy import Engine
 
 from opforge.plugin import Registry
 from service.api.errors import HttpError
+from service.api.transactions import ShortTransactions
 from service.settings import Settings
 from service.store import tokens
 
@@ -20,6 +21,7 @@ from service.store import tokens
 class Service:
     settings: Settings
     engine: Engine
+    short: ShortTransactions
     celery: Celery
     registry: Registry
     host_target: str
@@ -41,7 +43,7 @@ def _unauthorized(problem: str) -> HttpError:
     return HttpError(401, "unauthorized", problem, {"WWW-Authenticate": "Bearer"})
 
 
-def authenticate(request: Request) -> Caller:
+async def authenticate(request: Request) -> Caller:
     service: Service = request.app.state.service
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     secret = secret.strip()
@@ -51,8 +53,7 @@ def authenticate(request: Request) -> Caller:
     # Starlette decodes headers as Latin-1, so this gives back the bytes that were sent.
     if admin and hmac.compare_digest(secret.encode("latin-1"), admin.get_secret_value().strip().encode()):
         return Caller(service, None, ["admin"])
-    with service.engine.connect() as connection:
-        token = tokens.find(connection, secret)
+    token = await service.short.run(lambda connection: tokens.find(connection, secret))
     if token is None or token.revoked_at:
         raise _unauthorized("the token is unknown or revoked; ask an admin for a new one")
     if token.expires_at and token.expires_at <= time.time():
@@ -61,8 +62,8 @@ def authenticate(request: Request) -> Caller:
 
 
 def _needs(scope: str) -> Any:
-    def authorize(request: Request) -> Caller:
-        caller = authenticate(request)
+    async def authorize(request: Request) -> Caller:
+        caller = await authenticate(request)
         caller.require(scope)
         return caller
 

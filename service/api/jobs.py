@@ -4,7 +4,6 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from starlette.concurrency import run_in_threadpool
 
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import HttpError, json_reply
@@ -18,7 +17,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
 async def _awaited(caller: Caller, job_id: str, wait: float) -> Outcome:
-    return await wait_for(caller.service, await run_in_threadpool(look_up, caller.service, job_id), wait)
+    return await wait_for(caller.service, await look_up(caller.service, job_id), wait)
 
 
 @router.get("")
@@ -48,19 +47,17 @@ async def get_job_bundle(request: Request, caller: Reader, job_id: Text, wait: W
 
 
 @router.get("/{job_id}/log", response_class=PlainTextResponse)
-def get_job_log(caller: Reader, job_id: Text) -> str:
-    if look_up(caller.service, job_id).job["cached"]:
+async def get_job_log(caller: Reader, job_id: Text) -> str:
+    if (await look_up(caller.service, job_id)).job["cached"]:
         return "served from the cache\n"
-    with caller.service.engine.connect() as connection:
-        return jobs.read_log(connection, job_id)
+    return await caller.service.short.run(lambda connection: jobs.read_log(connection, job_id))
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(caller: Builder, job_id: Text) -> Response:
+async def cancel_job(caller: Builder, job_id: Text) -> Response:
     """Ends the job for everyone who waits on it, and stops its build."""
-    with caller.service.engine.begin() as connection:
-        jobs.cancel(connection, job_id)
-    outcome = look_up(caller.service, job_id)
+    await caller.service.short.run(lambda connection: jobs.cancel(connection, job_id))
+    outcome = await look_up(caller.service, job_id)
     if outcome.job["status"] != "cancelled":
         raise HttpError(
             409, "already_finished", f"the job has already {outcome.job['status']}, so there is nothing to cancel"

@@ -9,7 +9,6 @@ from typing import Any
 
 from fastapi import Request, Response
 from sqlalchemy import Connection, Row
-from starlette.concurrency import run_in_threadpool
 
 from service.api.context import Service
 from service.api.downloads import bundle_download
@@ -34,12 +33,14 @@ class Outcome:
         return job_view(self.job, self.artifact)
 
 
-def look_up(service: Service, job_id: str) -> Outcome:
-    with service.engine.connect() as connection:
+async def look_up(service: Service, job_id: str) -> Outcome:
+    def read(connection: Connection) -> Outcome:
         job = jobs.get(connection, job_id)
         if job is None:
             raise not_found("job")
         return Outcome.of(connection, job)
+
+    return await service.short.run(read)
 
 
 async def wait_for(service: Service, outcome: Outcome, seconds: float) -> Outcome:
@@ -50,7 +51,7 @@ async def wait_for(service: Service, outcome: Outcome, seconds: float) -> Outcom
         and not service.is_stopping()
     ):
         await asyncio.sleep(min(max(waited / 30, MIN_POLL_SECONDS), MAX_POLL_SECONDS, seconds - waited))
-        outcome = await run_in_threadpool(look_up, service, outcome.job["id"])
+        outcome = await look_up(service, outcome.job["id"])
     return outcome
 
 

@@ -34,11 +34,8 @@ def metrics(caller: Reader) -> Response:
     registry = CollectorRegistry()
     by_status = Gauge("opforge_jobs", "Jobs on record", ["status"], registry=registry)
     with caller.service.engine.connect() as connection:
-        counts = {
-            status: count for status, count in connection.execute(select(Job.status, func.count()).group_by(Job.status))
-        }
         for status in jobs.STATUSES:
-            by_status.labels(status).set(counts.get(status, 0))
+            by_status.labels(status).set(connection.scalar(select(func.count()).where(Job.status == status)) or 0)
         for name, meaning, value in (
             (
                 "cache_hits",

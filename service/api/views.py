@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import Row
 
 
@@ -23,7 +24,7 @@ def artifact_view(artifact: Row[Any]) -> dict[str, Any]:
         "sha256": artifact.sha256,
         "size": artifact.size,
         "created_at": _moment(artifact.created_at),
-        "manifest": json.loads(artifact.manifest),
+        "manifest": from_json(artifact.manifest),
     }
 
 

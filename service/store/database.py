@@ -13,12 +13,12 @@ SQLITE_BUSY_SECONDS = 60
 MIGRATION_LOCK = 0x6F70666F
 
 
-def connect(database_url: str) -> Engine:
+def connect(database_url: str, busy_seconds: float = SQLITE_BUSY_SECONDS) -> Engine:
     url = make_url(database_url)
     if url.get_backend_name() != "sqlite":
         url = url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
         return create_engine(url, pool_pre_ping=True, max_overflow=20, hide_parameters=True)
-    engine = create_engine(url, connect_args={"timeout": SQLITE_BUSY_SECONDS}, max_overflow=-1, hide_parameters=True)
+    engine = create_engine(url, connect_args={"timeout": busy_seconds}, max_overflow=-1, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -49,6 +49,7 @@ def _special_values(dtype: np.dtype) -> np.ndarray:
 
 def sample(tensor: Tensor, kind: str, random: np.random.Generator, integers: tuple[int, int] = (1, 9)) -> np.ndarray:
     dtype, count = np.dtype(tensor.dtype), min(tensor.size, POOL_SIZE)
+    pool: np.ndarray
     if dtype.kind == "b":
         pool = random.random(count) < 0.5
     elif kind == "special":

@@ -88,7 +88,8 @@ def _check_output(case: Case, name: str, got: np.ndarray, default: Expected, opt
         return result.tolerance_used
     index = [int(i) for i in np.unravel_index(result.first_wrong, got.shape)]
     ours, theirs = str(got.flat[result.first_wrong]), str(want.flat[result.first_wrong])
-    problem = f'{result.wrong} of {got.size} values of "{name}" differ; the first, at {index}, is {ours} and should be {theirs}'
+    problem = f'{result.wrong} of {got.size} values of "{name}" differ; '
+    problem += f"the first, at {index}, is {ours} and should be {theirs}"
     if asked and compare(got, default).wrong <= allowed:
         raise InputError(
             "verification_failed", f"verify: {problem}; the default tolerance is met, so loosen rtol or atol"

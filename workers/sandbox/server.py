@@ -37,7 +37,7 @@ def _build_in_child(builder: Builder, scratch: Scratch, orders: BinaryIO, replie
     os.close(held_by_child)
     with suppress(OSError):
         os.setpgid(pid, pid)
-    select.select([ended, orders], [], [])
+    select.select([ended, orders.fileno()], [], [])
     os.close(ended)
     # The whole group, as the build may have started a linker.
     with suppress(ProcessLookupError):

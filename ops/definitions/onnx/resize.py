@@ -1,5 +1,7 @@
 """ONNX's Resize, an axis at a time, from tables of positions and weights that are made when compiling."""
 
+from collections.abc import Callable
+
 import numpy as np
 from tvm import te, tirx
 
@@ -19,7 +21,7 @@ from ops.expr import (
     widen,
 )
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -82,7 +84,7 @@ def _sizes_and_scales(
     extents: np.ndarray, scales: list[float], sizes: list[int], policy: str
 ) -> tuple[np.ndarray, np.ndarray]:
     if not sizes:
-        return (extents.astype("float32") * np.float32(scales)).astype("int64"), np.array(scales, "float32")
+        return (extents.astype("float32") * np.array(scales, "float32")).astype("int64"), np.array(scales, "float32")
     ratios = np.array(sizes, "float32") / extents.astype("float32")
     if policy == "stretch":
         return np.array(sizes), ratios

@@ -33,8 +33,9 @@ def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx
         raise damaged(f'"{model_name}" is empty, cut short or not ONNX: it lacks outputs or the standard opset')
     if not all(isinstance(name, str) for name in _names(model.graph)):  # Protobuf gives bytes for broken UTF-8.
         raise damaged(f'"{model_name}" holds a name that is not UTF-8 text')
-    if not MIN_OPSET <= opset_of(model) <= onnx.defs.onnx_opset_version():
-        problem = f"the model has opset {opset_of(model)}; export it with one from {MIN_OPSET} to {onnx.defs.onnx_opset_version()}"
+    newest = onnx.defs.onnx_opset_version()
+    if not MIN_OPSET <= opset_of(model) <= newest:
+        problem = f"the model has opset {opset_of(model)}; export it with one from {MIN_OPSET} to {newest}"
         raise invalid("unsupported_opset", "files", problem)
 
     external = filter(external_data_helper.uses_external_data, model.graph.initializer)
@@ -55,7 +56,8 @@ def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx
 def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
     for node in graph.node:
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (port.name for port in (*graph.input, *graph.output))
+    yield from (tensor.name for tensor in graph.initializer)
     yield from (entry.value for tensor in graph.initializer for entry in tensor.external_data)
 
 
@@ -108,7 +110,8 @@ def _needed(
     outputs: Sequence[str], producers: dict[str, onnx.NodeProto]
 ) -> tuple[list[onnx.NodeProto], dict[str, None]]:
     """The nodes behind the outputs, depth first, and the tensors that no node makes."""
-    nodes, leaves, started, made = [], dict[str, None](), set(), set()
+    nodes, leaves = [], dict[str, None]()
+    started, made = set[str](), set[str]()
     pending = [(name, False) for name in reversed(outputs)]
     while pending:
         name, inputs_are_made = pending.pop()

@@ -60,10 +60,10 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
             f"attrs.{name[:100]}",
             f"{schema.name} has no such attr; " + (f"use {', '.join(known)}" if known else "it takes none"),
         )
-    kind = schema.attributes[name].type
+    kind: Any = schema.attributes[name].type
     try:
         return helper.make_attribute(
             name, np.array(value, float).tolist() if int(kind) in FLOAT_KINDS else value, attr_type=int(kind)
-        )  # type: ignore[arg-type]
+        )
     except (TypeError, ValueError, OverflowError):
         raise invalid("bad_attr", f"attrs.{name}", f"must be of ONNX's type {kind.name}") from None

@@ -91,7 +91,8 @@ def _folded_nodes(model: onnx.ModelProto, registry: Registry) -> list[bool]:
             missing.append({"name": _node_name(node), "type": node.op_type, "domain": node.domain})
     if missing:
         types = ", ".join(sorted({".".join(filter(None, (each["domain"], each["type"]))) for each in missing}))
-        message = f'files: these node types cannot be compiled: {types}; GET /formats lists those that can, and "inputs" and "outputs" cut a model'
+        message = f"files: these node types cannot be compiled: {types}; "
+        message += 'GET /formats lists those that can, and "inputs" and "outputs" cut a model'
         raise InputError("unsupported_ops", message, {"field": "files", "nodes": missing})
     return folded
 
@@ -137,9 +138,10 @@ def _check_node(node: onnx.NodeProto, sources: Inputs, opset: int, limits: Limit
 def _fold(node: onnx.NodeProto, sources: Inputs, opset: int) -> list[Tensor]:
     values = {t.name: np.broadcast_to(np.False_, t.shape) if t.value is None else t.value for t in sources if t}
     names = [name for name in node.output if name]
-    ports = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (values, names))
+    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (values, names))
+    graph = helper.make_graph([node], "fold", inputs, outputs)
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(helper.make_graph([node], "fold", *ports), opsets={"": opset}).run(None, values)
+        results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, values)
     return [Tensor.constant(name, np.asarray(result)) for name, result in zip(names, results, strict=True)]
 
 
