@@ -43,7 +43,7 @@ def opforge_run(
     spec = canonical_op_spec(OpSpec(op=op, inputs=ports, attrs=dict(attrs)), load_registry(), target())
     scratch = Path(tempfile.mkdtemp(dir=_scratch.name))
     manifest = _builder().compile(spec, scratch)
-    library = ctypes.CDLL(str(scratch / "bundle" / manifest.library))
+    library = ctypes.CDLL(str(scratch / "bundle" / f"lib{manifest.name}.so"))
     create = library[f"{manifest.name}_create"]
     create.restype = ctypes.c_void_p
     pointers = ((ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, [out]))

@@ -7,8 +7,21 @@ from pydantic import BaseModel
 
 class Port(BaseModel):
     name: str
-    shape: list[int]
+    # In an exported model, null is an open dimension or an unknown rank.
+    shape: list[int | None] | None
     dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class RefusedNode(BaseModel):
+    """A node of the source model, and the outputs that it `blocks`."""
+
+    name: str
+    type: str
+    code: str
+    reason: str
+    blocks: list[str]
 
 
 class Verification(BaseModel):
@@ -44,18 +57,23 @@ class FusedStep(BaseModel):
 
 class Manifest(BaseModel):
     format_version: int = 1
-    abi_version: int = 1
     name: str
-    library: str
-    static_library: str
-    header: str
-    target: str
-    arena_bytes: int
-    scratch_bytes_per_thread: int
+    to: str = "native"
     inputs: list[Port]
     outputs: list[Port]
     verification: Verification
-    kernels: list[KernelChoice]
-    steps: list[FusedStep]
+    # Of a native bundle.
+    abi_version: int | None = None
+    library: str | None = None
+    static_library: str | None = None
+    header: str | None = None
+    target: str | None = None
+    arena_bytes: int | None = None
+    scratch_bytes_per_thread: int | None = None
+    kernels: list[KernelChoice] | None = None
+    steps: list[FusedStep] | None = None
+    # Of an exported model.
+    model: str | None = None
+    opset: int | None = None
     request: dict[str, Any]
     toolchain: dict[str, str]

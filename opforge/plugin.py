@@ -14,6 +14,7 @@ FLOATS = ("float16", "float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NUMBERS = FLOATS + INTEGERS
 DTYPES = (*NUMBERS, "bool")
+OUTPUT_KINDS = ("native", "onnx", "openvino")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -91,15 +92,46 @@ class Device:
     build: Callable[[Graph, Mapping[Call, Kernel], Target, str], Program]
 
 
+@dataclass(frozen=True, eq=False)
+class Format:
+    """A framework's files. `read(uploads, options)` gives their graph.
+
+    It is told by a file's ending, by `weak_endings` where no other format's file is there, and by the `signature`, a
+    pattern for the first bytes, of a lone file with neither. No mapping need honour the attributes in `ignores`.
+    """
+
+    name: str
+    summary: str
+    endings: tuple[str, ...]
+    read: Callable[..., Any]
+    weak_endings: tuple[str, ...] = ()
+    signature: bytes | None = None
+    ignores: frozenset[str] = frozenset()
+    channels_last: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NodeMapping:
+    """Turns one node type into ONNX nodes. An attribute that it neither takes nor `ignores` is refused."""
+
+    format: str
+    node_type: str
+    function: Callable[..., Any]
+    ignores: frozenset[str] = frozenset()
+    takes_dead: bool = False
+
+
 @dataclass
 class Registry:
     definitions: dict[str, Definition] = field(default_factory=dict)
     kernels: dict[str, Kernel] = field(default_factory=dict)
     devices: dict[str, Device] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
+    formats: dict[str, Format] = field(default_factory=dict)
+    mappings: dict[tuple[str, str], NodeMapping] = field(default_factory=dict)
     _op_names: dict[str, Definition] = field(default_factory=dict)
 
-    def add(self, *entries: Definition | Kernel | Device) -> None:
+    def add(self, *entries: Definition | Kernel | Device | Format | NodeMapping) -> None:
         for entry in entries:
             if isinstance(entry, Definition):
                 for name in (entry.name, *entry.aliases):
@@ -107,13 +139,18 @@ class Registry:
                 self.definitions[entry.name] = entry
             elif isinstance(entry, Kernel):
                 _claim(self.kernels, "kernel", entry.name, entry)
+            elif isinstance(entry, Format):
+                _claim(self.formats, "format", entry.name, entry)
+            elif isinstance(entry, NodeMapping):
+                _claim(self.mappings, "mapping", (entry.format, entry.node_type), entry)
             else:
                 _claim(self.devices, "device", entry.name, entry)
                 for target in entry.targets:
                     _claim(self.targets, "target", target.name, target)
 
     def include(self, other: "Registry") -> None:
-        self.add(*other.definitions.values(), *other.kernels.values(), *other.devices.values())
+        for table in (other.definitions, other.kernels, other.devices, other.formats, other.mappings):
+            self.add(*table.values())
 
     def define(self, name: str, **fields: Any) -> Callable[[Function], Function]:
         """Register the decorated compute function as an op. Its docstring is the op's summary."""
@@ -135,6 +172,17 @@ class Registry:
 
         return register
 
+    def maps(
+        self, format: str, *node_types: str, ignores: Iterable[str] = (), takes_dead: bool = False
+    ) -> Callable[[Function], Function]:
+        """Register the decorated function as the mapping of these node types."""
+
+        def register(function: Function) -> Function:
+            self.add(*(NodeMapping(format, each, function, frozenset(ignores), takes_dead) for each in node_types))
+            return function
+
+        return register
+
     def knows(self, name: str) -> bool:
         return name in self._op_names
 
@@ -153,7 +201,7 @@ class Registry:
         return [kernel for kernel in kernels if not kernel.ops or definition.name in kernel.ops]
 
 
-def _claim(table: dict[str, Any], kind: str, name: str, entry: object) -> None:
+def _claim(table: dict[Any, Any], kind: str, name: object, entry: object) -> None:
     if name in table:
         raise ValueError(f'the {kind} "{name}" is registered twice')
     table[name] = entry

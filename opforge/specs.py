@@ -73,7 +73,7 @@ class ModelInput(Spec):
 
 
 class ConvertOptions(BuildOptions):
-    format: Literal["caffe", "tensorflow", "paddle", "onnx", "tflite"] | None = None
+    format: str | None = Field(None, description="One of `/formats`. By default it is told from the files.")
     to: Literal["native", "onnx", "openvino", "check"] = "native"
     inputs: list[ModelInput] = []
     outputs: list[str] = []
@@ -83,3 +83,4 @@ class Limits(Spec):
     """Sizes past which a request is refused."""
 
     max_tensor_bytes: int = 2**30
+    max_unpacked_bytes: int = 2**31

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from opforge.plugin import Definition, Registry, Target
+from opforge.plugin import OUTPUT_KINDS, Definition, Registry, Target
 from ops.signatures import attrs_model, input_names
 
 PLUGIN_GROUP = "opforge.plugins"
@@ -69,6 +69,21 @@ def describe_targets(registry: Registry, host: str) -> list[dict[str, Any]]:
 
 
 def describe_formats(registry: Registry) -> list[dict[str, Any]]:
-    names = (name for each in registry.definitions.values() for name in (each.name, *each.aliases))
-    nodes = sorted(name.removeprefix("onnx.") for name in names if name.startswith("onnx."))
-    return [{"name": "onnx", "to": ["native"], "nodes": nodes}]
+    return [
+        {
+            "name": name,
+            "summary": kind.summary,
+            "files": [*kind.endings, *kind.weak_endings],
+            "to": [*OUTPUT_KINDS, "check"],
+            "nodes": node_types(registry, name),
+        }
+        for name, kind in sorted(registry.formats.items())
+    ]
+
+
+def node_types(registry: Registry, format_name: str) -> list[str]:
+    types = {node_type for kind, node_type in registry.mappings if kind == format_name}
+    if format_name == "onnx":
+        names = (name for each in registry.definitions.values() for name in (each.name, *each.aliases))
+        types |= {name.removeprefix("onnx.") for name in names if name.startswith("onnx.")}
+    return sorted(types)

@@ -11,6 +11,7 @@ from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import MAX_RANK, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.calls import check_size, make_call
+from ops.formats import formats_named_by, model_stem
 from ops.names import checked_name, default_name
 from ops.signatures import check_arity, complete_attrs, input_names
 
@@ -40,10 +41,9 @@ def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
 def canonical_convert_options(
     options: ConvertOptions, file_names: list[str], registry: Registry, host: str
 ) -> ConvertOptions:
-    if options.format not in (None, "onnx"):
-        raise invalid("unsupported_format", "options.format", f"{options.format} models cannot be read; export to ONNX")
-    if options.to != "native":
-        raise invalid("unsupported_output", "options.to", f'"{options.to}" cannot be made; use "native"')
+    if options.format is not None and options.format not in registry.formats:
+        problem = f'there is no format "{options.format[:100]}"; use one of {", ".join(registry.formats)}'
+        raise invalid("unsupported_format", "options.format", problem)
     for side, names in (("inputs", [entry.name for entry in options.inputs]), ("outputs", options.outputs)):
         if len(set(names)) < len(names):
             raise invalid("bad_request", f"options.{side}", "a tensor is named twice; name each once")
@@ -51,17 +51,12 @@ def canonical_convert_options(
         entry.model_copy(update={"dtype": entry.dtype and _dtype(entry.dtype, f"options.inputs[{position}].dtype")})
         for position, entry in enumerate(options.inputs)
     ]
-    stem = model_file(file_names).rpartition("/")[2].rsplit(".", 1)[0]
-    shared = _canonical_options(options, registry, host, default_name(stem, "model"))
-    return options.model_copy(update=shared | {"format": "onnx", "inputs": inputs})
-
-
-def model_file(file_names: list[str]) -> str:
-    """The model among the uploads. The others may hold its external data."""
-    models = file_names if len(file_names) == 1 else [name for name in file_names if name.lower().endswith(".onnx")]
-    if len(models) != 1:
-        raise invalid("unsupported_format", "files", f"{len(models)} of the files are ONNX models; send one .onnx file")
-    return models[0]
+    named = [registry.formats[options.format]] if options.format else formats_named_by(file_names, registry)
+    # Otherwise the build tells the format, as it can look into the files.
+    has_zip = any(name.lower().endswith(".zip") for name in file_names)
+    kind = named[0] if len(named) == 1 and (options.format or not has_zip) else None
+    shared = _canonical_options(options, registry, host, default_name(model_stem(file_names, kind), "model"))
+    return options.model_copy(update=shared | {"format": kind and kind.name, "inputs": inputs})
 
 
 def _canonical_options(options: BuildOptions, registry: Registry, host: str, name: str) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(max_tensor_bytes=self.max_tensor_bytes)
+        return Limits(max_tensor_bytes=self.max_tensor_bytes, max_unpacked_bytes=self.max_upload_bytes)
 
 
 def configure_logging() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
 
 from opforge import ConvertOptions, OpSpec
 from opforge.manifest import Manifest
@@ -26,8 +27,14 @@ class Built:
     folder: Path
 
     def __call__(self, *inputs, threads=2):
-        with Bundle(self.folder, threads) as bundle:
-            outputs = bundle(*inputs)
+        if self.manifest.to == "onnx":
+            outputs = run_onnxruntime(onnx.load(self.folder / "model.onnx"), *inputs)
+        elif self.manifest.to == "openvino":
+            model = openvino.Core().compile_model(self.folder / "model.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+            outputs = list(model(list(inputs)).to_tuple())
+        else:
+            with Bundle(self.folder, threads) as bundle:
+                outputs = bundle(*inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     @property
@@ -61,6 +68,10 @@ class Forge:
             ConvertOptions.model_validate(options), list(files), self.builder.registry, HOST
         )
         return Built(self.builder.convert(canonical, scratch, list(files), scratch), scratch / "bundle")
+
+    def mapped(self, files, *inputs, **options):
+        """The outputs of the ONNX that the mappings make, which is far quicker to get than a library."""
+        return self.files(files, to="onnx", verify=False, **options)(*inputs)
 
     def model(self, model, **options):
         return self.files({"net.onnx": model.SerializeToString()}, **options)

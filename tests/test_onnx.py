@@ -183,15 +183,17 @@ def test_a_single_onnx_op_compiles(forge):
 
 
 def test_every_node_that_cannot_be_compiled_is_listed_at_once(forge):
-    model = parse_model("g (float[4] x) => (y) { [mine] a = acme.Relu(x) b = NonZero(a) y = Neg(b) }")
+    model = parse_model("g (float[4] x) => (y) { [mine] a = acme.Relu(x) b = RandomUniformLike(a) y = Neg(b) }")
     with pytest.raises(InputError) as refusal:
         forge.model(model)
     assert refusal.value.code == "unsupported_ops"
-    assert [(node["name"], node["domain"], node["type"]) for node in refusal.value.details["nodes"]] == [
-        ("mine", "acme", "Relu"),
-        ("b", "", "NonZero"),
+    assert [(node["name"], node["type"]) for node in refusal.value.details["nodes"]] == [
+        ("mine", "acme.Relu"),
+        ("b", "RandomUniformLike"),
     ]
-    assert forge.model(model, inputs=[{"name": "b", "shape": [1, 2]}])(np.array([[1, 2]])).tolist() == [[-1, -2]]
+    assert forge.model(model, inputs=[{"name": "b", "shape": [1, 2], "dtype": "int64"}])(
+        np.array([[1, 2]])
+    ).tolist() == [[-1, -2]]
 
 
 @pytest.mark.parametrize(
@@ -204,9 +206,8 @@ def test_every_node_that_cannot_be_compiled_is_listed_at_once(forge):
         ),
         ({"inputs": IMAGE, "outputs": ["score"]}, "did you mean scores"),
         ({"inputs": [{"name": "image", "shape": [1, 3]}]}, "has 4 dimensions, not 2"),
-        ({"inputs": [{"name": "image", "shape": [1, 4, 8, 8]}]}, r'node "conv" \(Conv of float32\[1, 4, 8, 8\]'),
+        ({"inputs": [{"name": "image", "shape": [1, 4, 8, 8]}]}, r'"conv" \(Conv\): Conv of float32\[1, 4, 8, 8\]'),
         ({"inputs": [{"name": "image", "shape": [1, 3, 10**5, 10**5]}]}, "the limit is 1073741824"),
-        ({"inputs": [{"name": "image", "shape": [1, 3, 8, 8], "dtype": "uint8"}]}, "is float32 in the model"),
     ],
 )
 def test_options_that_do_not_fit_the_model(forge, options, complaint):

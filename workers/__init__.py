@@ -2,5 +2,5 @@
 
 import os
 
-# ONNX Runtime reports to its makers unless told not to before it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# ONNX Runtime and OpenVINO report to their makers unless told not to before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")

@@ -10,12 +10,17 @@ from opforge.manifest import Manifest
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec
 from ops.plugins import host_target, load_registry
-from ops.requests import canonical_op_spec, model_file, op_graph
+from ops.requests import canonical_op_spec, op_graph
 from workers.compiler.bundle import make_bundle
 from workers.compiler.oracles import onnx_cases, reference_cases
-from workers.converters.onnx.reader import cut_model, load_model
+from workers.converters.conversion import read_model
+from workers.converters.model import Model
 from workers.converters.onnx.single_op import single_op_model
 from workers.converters.onnx.walk import to_graph
+from workers.converters.ports import require_static_inputs
+from workers.converters.refusals import NodesRefused
+from workers.converters.uploads import unpack
+from workers.exporters.export import export
 
 log = logging.getLogger(__name__)
 
@@ -28,22 +33,25 @@ class Builder:
 
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
         if self.registry.definition(spec.op).reference is None:
-            return self._from_onnx(single_op_model(spec, self.limits), spec, scratch)
+            return self._native(single_op_model(spec, self.limits), spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
         return make_bundle(graph, reference_cases(graph.calls[0]), spec, self.registry, scratch, self.zig_cache)
 
-    def convert(self, options: ConvertOptions, uploads: Path, file_names: list[str], scratch: Path) -> Manifest:
-        model = cut_model(load_model(uploads, model_file(file_names), file_names), options)
-        return self._from_onnx(model, options, scratch)
+    def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
+        uploads = unpack(folder, file_names, scratch, self.limits)
+        _, model = read_model(uploads, options, self.registry)
+        if options.to == "native":
+            return self._native(model, options, scratch)
+        if model.refused:
+            raise NodesRefused(model.refused)
+        return export(model, options, scratch)
 
-    def _from_onnx(self, model: onnx.ModelProto, options: BuildOptions, scratch: Path) -> Manifest:
+    def _native(self, model: Model, options: BuildOptions, scratch: Path) -> Manifest:
         graph = to_graph(model, self.registry, self.limits)
-        log.info(
-            "read %d nodes, of which %d fold to constants",
-            len(model.graph.node),
-            len(model.graph.node) - len(graph.calls),
+        require_static_inputs(model)
+        return make_bundle(
+            graph, onnx_cases(model.proto(), graph.inputs), options, self.registry, scratch, self.zig_cache
         )
-        return make_bundle(graph, onnx_cases(model, graph.inputs), options, self.registry, scratch, self.zig_cache)
 
     def warm_up(self) -> None:
         """Pay the one-time costs of TVM, LLVM and Zig now. With no verification, no thread is started."""

@@ -25,7 +25,7 @@ def request_key(kind: str, request: Mapping[str, Any], files: Mapping[str, Conte
     return hashlib.sha256(json.dumps([kind, request, contents], sort_keys=True).encode()).hexdigest()
 
 
-def shape_text(shape: Sequence[int]) -> str:
+def shape_text(shape: Sequence[int | None]) -> str:
     return "x".join(map(str, shape))
 
 
@@ -58,7 +58,7 @@ def add(connection: Connection, job: Row[Any], toolchain: str, manifest: Manifes
         toolchain=toolchain,
         kind=job.kind,
         op=manifest.request.get("op"),
-        target=manifest.target,
+        target=manifest.target or manifest.to,
         name=manifest.name,
         sha256=content.sha256,
         size=content.size,
@@ -69,7 +69,7 @@ def add(connection: Connection, job: Row[Any], toolchain: str, manifest: Manifes
     artifact_id = connection.scalar(row.on_conflict_do_nothing().returning(Artifact.id))
     if artifact_id is None:
         return built_by(connection, job.request_key, toolchain) or ""
-    for shape in {shape_text(port.shape) for port in manifest.inputs}:
+    for shape in {shape_text(port.shape) for port in manifest.inputs if port.shape is not None}:
         connection.execute(insert(ArtifactShape).values(shape=shape, artifact_id=artifact_id))
     return artifact_id
 

@@ -50,6 +50,7 @@ def make_bundle(
 
     manifest = Manifest(
         name=name,
+        abi_version=1,
         library=f"lib{name}.so",
         static_library=f"lib{name}.a",
         header=f"{name}.h",
@@ -64,10 +65,10 @@ def make_bundle(
         request=options.model_dump(mode="json", exclude_none=True),
         toolchain=toolchain(),
     )
-    _write_manifest(manifest, folder)
+    write_manifest(manifest, folder)
     manifest.verification = verdict = verify(folder, target, cases, options.verify)
     log.info("verification %s: %s", verdict.status, verdict.reason or f"against {verdict.oracle}")
-    _write_manifest(manifest, folder)
+    write_manifest(manifest, folder)
     return manifest
 
 
@@ -75,7 +76,7 @@ def _ports(tensors: Sequence[Tensor]) -> list[Port]:
     return [Port(name=tensor.name, shape=list(tensor.shape), dtype=tensor.dtype) for tensor in tensors]
 
 
-def _write_manifest(manifest: Manifest, folder: Path) -> None:
+def write_manifest(manifest: Manifest, folder: Path) -> None:
     (folder / "manifest.json").write_bytes(manifest.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ops.plugins import PLUGIN_GROUP
 
-LIBRARIES = ("apache-tvm", "ziglang", "onnx", "numpy")
+LIBRARIES = ("apache-tvm", "ziglang", "onnx", "openvino", "numpy")
 OWN_MODULES = (
     "opforge.graph",
     "opforge.manifest",
@@ -18,6 +18,7 @@ OWN_MODULES = (
     "workers.build",
     "workers.compiler",
     "workers.converters",
+    "workers.exporters",
 )
 
 

@@ -68,13 +68,13 @@ def _check(bundle: Bundle, case: Case, options: Verify) -> float:
     for guarded, array in zip(inputs, case.inputs, strict=True):
         guarded.array[...] = array
     try:
-        bundle(*(each.array for each in inputs), out=[each.array for each in outputs])
+        results = bundle(*(each.array for each in inputs), out=[each.array for each in outputs])
     except RuntimeError as error:
         raise _failure(case, str(error)) from None
     if not all(each.is_intact() for each in inputs + outputs):
         raise _failure(case, "the library wrote outside its buffers")
-    pairs = zip(bundle.manifest["outputs"], outputs, case.outputs, strict=True)
-    return max(_check_output(case, port["name"], got.array, expected, options) for port, got, expected in pairs)
+    pairs = zip(bundle.manifest["outputs"], results, case.outputs, strict=True)
+    return max(_check_output(case, port["name"], got, expected, options) for port, got, expected in pairs)
 
 
 def _check_output(case: Case, name: str, got: np.ndarray, default: Expected, options: Verify) -> float:

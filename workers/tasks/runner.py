@@ -149,6 +149,6 @@ class Runner:
                     "job %s built %s for %s in %.2f s",
                     job.id,
                     manifest.name,
-                    manifest.target,
+                    manifest.target or manifest.to,
                     time.time() - job.started_at,
                 )

@@ -1,167 +1,175 @@
-"""Load an ONNX file, and cut out the part between the requested inputs and outputs, with static input shapes."""
+"""Read an ONNX file, and cut it."""
 
-import json
+import posixpath
 from collections.abc import Iterator, Sequence
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, helper
+from onnx import external_data_helper, numpy_helper
 
-from opforge.errors import InputError, invalid, nearest
-from opforge.plugin import DTYPES
-from opforge.specs import MIN_OPSET, ConvertOptions, ModelInput
-
-
-def damaged(problem: str) -> InputError:
-    return invalid("bad_model", "files", f"{problem}; export the model again, and check that it uploads whole")
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+from opforge.plugin import Format
+from opforge.specs import MIN_OPSET, ConvertOptions
+from workers.converters.cutting import cut, nodes_between
+from workers.converters.folding import MAX_SHAPE_OPERAND
+from workers.converters.model import STANDARD_DOMAINS, Model, described, reads, subgraphs, value_info
+from workers.converters.refusals import bad_file, damaged
+from workers.converters.registry import registry
+from workers.converters.source import SourceModel, SourceNode, SourceTensor
+from workers.converters.uploads import Uploads
 
 
-def load_model(folder: Path, model_name: str, file_names: Sequence[str]) -> onnx.ModelProto:
-    path = folder / model_name
-    try:
-        model = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError:
-        raise damaged(f'"{model_name}" is damaged or not ONNX, the one format that can be read') from None
-    if not model.graph.output or not opset_of(model):
-        raise damaged(f'"{model_name}" is empty, cut short or not ONNX: it lacks outputs or the standard opset')
-    if not all(isinstance(name, str) for name in _names(model.graph)):  # Protobuf gives bytes for broken UTF-8.
-        raise damaged(f'"{model_name}" holds a name that is not UTF-8 text')
+@dataclass
+class OnnxSource(SourceModel):
+    """Each node has its NodeProto as the attr `proto`."""
+
+    opsets: dict[str, int] = field(default_factory=dict)
+
+
+def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
+    file = uploads.lone("the model", ".onnx")
+    proto = _parse(uploads, file)
+    opsets = {"" if each.domain in STANDARD_DOMAINS else each.domain: each.version for each in proto.opset_import}
+    if not proto.graph.output or "" not in opsets:
+        raise damaged(file, "is cut short or not ONNX: it lacks outputs or the standard opset")
     newest = onnx.defs.onnx_opset_version()
-    if not MIN_OPSET <= opset_of(model) <= newest:
-        problem = f"the model has opset {opset_of(model)}; export it with one from {MIN_OPSET} to {newest}"
-        raise invalid("unsupported_opset", "files", problem)
+    if not MIN_OPSET <= opsets[""] <= newest:
+        problem = f"has opset {opsets['']}; export it with one from {MIN_OPSET} to {newest}"
+        raise bad_file(file, problem, "unsupported_opset")
 
-    external = filter(external_data_helper.uses_external_data, model.graph.initializer)
-    needed = {
-        path.parent / entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"
-    }
-    if unused := [name for name in file_names if folder / name not in {path, *needed}]:
-        raise invalid("unused_file", "files", f'the model does not use "{unused[0]}"; leave it out')
-    if missing := sorted(file.name for file in needed - {folder / name for name in file_names}):
-        raise invalid("missing_file", "files", f'the model keeps its weights in "{missing[0]}"; send that file too')
+    weights = {tensor.name: _array(tensor, uploads, file) for tensor in proto.graph.initializer}
+    weights |= {tensor.values.name: _dense(tensor, uploads, file) for tensor in proto.graph.sparse_initializer}
+    del proto.graph.initializer[:], proto.graph.sparse_initializer[:]
+    # A message frees its memory only as a whole.
+    proto = onnx.load_model_from_string(proto.SerializeToString())
+    if proto.functions:
+        try:
+            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise damaged(file, f"has functions that cannot be inlined ({str(error)[:200]})") from None
+        opsets = {
+            each.domain: each.version for each in proto.opset_import if each.domain not in STANDARD_DOMAINS
+        } | opsets
+    graph = proto.graph
+    _prepare_nodes(graph, uploads, file)
+    return OnnxSource(
+        file,
+        [SourceNode(n.name, n.op_type, list(reads(n)), list(n.output), {"proto": n}) for n in graph.node],
+        [port.name for port in graph.input if port.name not in weights],
+        [port.name for port in graph.output],
+        weights,
+        {port.name: described(port.type) for port in (*graph.value_info, *graph.output, *graph.input)},
+        opsets=opsets,
+    )
+
+
+def _parse(uploads: Uploads, file: str) -> onnx.ModelProto:
     try:
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, ValueError, OSError):
-        raise damaged("the model's external data cannot be read") from None
-    return model
+        proto = onnx.load_model_from_string(uploads.path(file).read_bytes())
+    except DecodeError:
+        raise damaged(file, "is cut short, damaged or not ONNX") from None
+    if not all(isinstance(name, str) for name in _names(proto.graph)):  # Protobuf gives bytes for broken UTF-8.
+        raise damaged(file, "holds a name that is not UTF-8 text")
+    return proto
 
 
 def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
     for node in graph.node:
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (name for inner in subgraphs(node) for name in _names(inner))
     yield from (port.name for port in (*graph.input, *graph.output))
     yield from (tensor.name for tensor in graph.initializer)
     yield from (entry.value for tensor in graph.initializer for entry in tensor.external_data)
 
 
-def cut_model(model: onnx.ModelProto, options: ConvertOptions) -> onnx.ModelProto:
-    """The nodes that the outputs need, in an order that they can run in."""
-    graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    declared = {port.name: port for port in graph.input if port.name not in weights}
-    producers = {name: node for node in graph.node for name in node.output if name}
-    given = {entry.name: entry for entry in options.inputs}
-    outputs = options.outputs or [port.name for port in graph.output]
-    for side, names in (("inputs", list(given)), ("outputs", options.outputs)):
-        for position, name in enumerate(names):
-            if name not in declared and name not in producers and name not in weights:
-                guesses = (
-                    nearest(name, [*declared, *producers]) or [port.name for port in getattr(graph, side[:-1])][:5]
-                )
-                problem = f'the model has no tensor "{name[:100]}"; did you mean {", ".join(guesses)}?'
-                raise invalid("unknown_tensor", f"options.{side}[{position}]", problem, nearest=guesses)
-
-    nodes, leaves = _needed(outputs, {name: node for name, node in producers.items() if name not in given})
-    if dangling := [name for name in leaves if name not in given and name not in declared and name not in weights]:
-        raise damaged(f'nothing in the model makes the tensor "{dangling[0]}"')
-    if twice := [name for node in nodes for name in node.output if name in given]:
-        raise invalid(
-            "bad_request", "options.inputs", f'the node that makes "{twice[0]}" is still needed; cut at all its outputs'
-        )
-    is_cut = any(name not in declared for name in given) or set(outputs) != {port.name for port in graph.output}
-    names = [*given, *(name for name in declared if name not in given and (name in leaves or not is_cut))]
-
-    @cache
-    def inner_types() -> dict[str, onnx.TypeProto]:
-        inferred = onnx.shape_inference.infer_shapes(model).graph
-        types = {name: helper.make_tensor_type_proto(tensor.data_type, tensor.dims) for name, tensor in weights.items()}
-        return types | {port.name: port.type for port in (*inferred.output, *inferred.value_info)}
-
-    types = (declared[name].type if name in declared else inner_types().get(name, onnx.TypeProto()) for name in names)
-    ports = [
-        _static_input(given.get(name) or ModelInput(name=name), kind) for name, kind in zip(names, types, strict=True)
-    ]
-    kept = [weights[name] for name in leaves if name in weights and name not in given]
-    cut = helper.make_graph(
-        nodes, "model", ports, [helper.make_empty_tensor_value_info(name) for name in outputs], kept
-    )
-    # Before IR version 4, weights had to be listed as inputs too.
-    return helper.make_model(cut, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4))
+def _prepare_nodes(graph: onnx.GraphProto, uploads: Uploads, file: str) -> None:
+    """One spelling of the standard domain, and no tensor left that points to a file."""
+    tensors = list(graph.initializer)
+    for node in graph.node:
+        if node.domain in STANDARD_DOMAINS:
+            node.ClearField("domain")
+        for each in node.attribute:
+            sparse = (part for s in (each.sparse_tensor, *each.sparse_tensors) for part in (s.values, s.indices))
+            tensors += [each.t, *each.tensors, *sparse]
+        for inner in subgraphs(node):
+            _prepare_nodes(inner, uploads, file)
+    tensors += (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    for tensor in filter(external_data_helper.uses_external_data, tensors):
+        tensor.CopyFrom(numpy_helper.from_array(_array(tensor, uploads, file), tensor.name))
 
 
-def _needed(
-    outputs: Sequence[str], producers: dict[str, onnx.NodeProto]
-) -> tuple[list[onnx.NodeProto], dict[str, None]]:
-    """The nodes behind the outputs, depth first, and the tensors that no node makes."""
-    nodes, leaves = [], dict[str, None]()
-    started, made = set[str](), set[str]()
-    pending = [(name, False) for name in reversed(outputs)]
-    while pending:
-        name, inputs_are_made = pending.pop()
-        if name not in producers:
-            leaves[name] = None
-        elif inputs_are_made:
-            nodes.append(producers[name])
-            made.update(producers[name].output)
-        elif name not in made:
-            if name in started:
-                raise damaged(f'the tensor "{name}" depends on itself')
-            started.add(name)
-            pending += [(name, True), *((source, False) for source in reversed(producers[name].input) if source)]
-    return nodes, leaves
+def _array(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
+    try:
+        if external_data_helper.uses_external_data(tensor):
+            raw = _external_bytes(tensor, uploads, file)
+            tensor = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+        if any(size < 0 for size in tensor.dims):
+            raise ValueError
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError, OverflowError, OSError):
+        raise damaged(file, f'has weights "{tensor.name}" whose data do not match their shape and type') from None
 
 
-def dtype_name(element_type: int) -> str:
-    """NumPy's name for an ONNX element type."""
-    known = element_type in helper.get_all_tensor_dtypes()
-    return helper.tensor_dtype_to_np_dtype(element_type).name if known else "unknown"
+def _dense(tensor: onnx.SparseTensorProto, uploads: Uploads, file: str) -> np.ndarray:
+    values, indices = (_array(part, uploads, file) for part in (tensor.values, tensor.indices))
+    try:
+        dense = np.zeros(list(tensor.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    except (ValueError, IndexError, TypeError):
+        raise damaged(file, f'has sparse weights "{tensor.values.name}" that do not match their shape') from None
+    return dense
 
 
-def _static_input(entry: ModelInput, kind: onnx.TypeProto) -> onnx.ValueInfoProto:
-    tensor, field = kind.tensor_type, "options.inputs"
-    dtype = dtype_name(tensor.elem_type) if tensor.elem_type else entry.dtype
-    if dtype not in DTYPES:
-        raise invalid(
-            "bad_dtype",
-            field,
-            f'input "{entry.name}" has the type {dtype or "unknown"}; it must be a tensor of {", ".join(DTYPES)}',
-        )
-    if entry.dtype not in (None, dtype):
-        raise invalid(
-            "bad_dtype", field, f'input "{entry.name}" is {dtype} in the model, not {entry.dtype}; leave the dtype out'
-        )
-    sizes = [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim]
-    if entry.shape is None and (None in sizes or not tensor.HasField("shape")):
-        guess = [size or (1 if axis == 0 else 224) for axis, size in enumerate(sizes)] or [1, 3, 224, 224]
-        fault = f"the open dimension {sizes.index(None)}" if sizes else "no shape"
-        example = json.dumps([{"name": entry.name, "shape": guess}])
-        raise invalid(
-            "open_shape", field, f'input "{entry.name}" has {fault}; give its shape, for example "inputs": {example}'
-        )
-    if entry.shape is not None and sizes and len(entry.shape) != len(sizes):
-        raise invalid(
-            "bad_shape",
-            field,
-            f'input "{entry.name}" has {len(sizes)} dimensions, not {len(entry.shape)}; give a size for each',
-        )
-    if any(size >= 2**63 for size in entry.shape or ()):
-        raise invalid("tensor_too_large", field, f'input "{entry.name}" is too large; use a smaller shape')
-    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(entry.name, element_type, sizes if entry.shape is None else entry.shape)
+def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> bytes:
+    """The location is only ever looked up among the uploads' names, so it reaches no other file."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = posixpath.normpath(entries["location"].replace("\\", "/"))
+    if location.startswith(("/", "../")):
+        raise bad_file(file, f'keeps its weights in "{location[:200]}", outside the upload; save them beside the model')
+    # A multipart upload has no folders.
+    places = (posixpath.join(posixpath.dirname(file), location), posixpath.basename(location))
+    name = next((place for place in places if place in uploads.paths), None)
+    if name is None:
+        raise bad_file(file, f'keeps its weights in "{location[:200]}"; send that file too', "missing_file")
+    offset, path = int(entries.get("offset", 0)), uploads.weights_path(name)
+    length = int(entries.get("length", path.stat().st_size - offset))
+    if min(offset, length) < 0 or offset + length > path.stat().st_size:
+        raise damaged(name, f'is cut short: it ends before the weights "{tensor.name}" do')
+    with path.open("rb") as data:
+        data.seek(offset)
+        return data.read(length)
+
+
+def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
+    part = cut(source, options, lambda names: _inferred(source, options, names))
+    nodes = [node.attrs["proto"] for node in part.nodes]
+    for node in nodes:  # A cut may replace some of a node's outputs.
+        node.output[:] = [f"{name}#unused" if name in part.inputs else name for name in node.output]
+    used = {*part.outputs, *(name for node in part.nodes for name in node.inputs)} - part.inputs.keys()
+    weights = {name: array for name, array in source.weights.items() if name in used}
+    domains = {"", *(node.domain for node in nodes)}
+    opsets = {domain: version for domain, version in source.opsets.items() if domain in domains}
+    # The shapes that the file states may not hold for the inputs that were asked for.
+    same_shapes = all(source.tensors.get(name) == tensor for name, tensor in part.inputs.items())
+    tensors = {name: each if same_shapes else SourceTensor(each.dtype) for name, each in source.tensors.items()}
+    return Model(part.inputs, nodes, part.outputs, weights, opsets, tensors)
+
+
+def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, SourceTensor]:
+    shapes = {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
+    inputs = {
+        name: SourceTensor(source.tensors[name].dtype, shapes.get(name, source.tensors[name].shape))
+        for name in source.inputs
+    }
+    small = {name: array for name, array in source.weights.items() if array.size <= MAX_SHAPE_OPERAND}
+    nodes = [node.attrs["proto"] for node in nodes_between(source, (), names)[0]]
+    proto = Model({}, nodes, [], small, source.opsets).proto()
+    inputs |= {name: SourceTensor(a.dtype.name, a.shape) for name, a in source.weights.items() if name not in small}
+    proto.graph.input.extend(value_info(name, tensor) for name, tensor in inputs.items())
+    found = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph.value_info
+    return {port.name: described(port.type) for port in found if port.name in names}
+
+
+registry.add(Format("onnx", "ONNX, opset 7 and later", (".onnx",), read, signature=rb"\x08[\x03-\x1f]"))

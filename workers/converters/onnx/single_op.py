@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from opforge.errors import invalid, nearest
 from opforge.specs import Limits, OpSpec
 from ops.requests import input_tensors
+from workers.converters.model import Model
+from workers.converters.source import SourceTensor
 
 FLOAT_KINDS = (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS)
 
 
-def single_op_model(spec: OpSpec, limits: Limits) -> onnx.ModelProto:
+def single_op_model(spec: OpSpec, limits: Limits) -> Model:
     op_type, opset = spec.op.removeprefix("onnx."), spec.opset or 0
     if not onnx.defs.has(op_type, opset):
         newest = onnx.defs.get_schema(op_type).since_version
@@ -37,19 +39,9 @@ def single_op_model(spec: OpSpec, limits: Limits) -> onnx.ModelProto:
         op_type, [tensor.name for tensor in tensors], [f"output_{n}" for n in range(parts)], spec.op
     )
     node.attribute.extend(attributes)
-    graph = helper.make_graph(
-        [node],
-        "op",
-        [
-            helper.make_tensor_value_info(t.name, helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype)), t.shape)
-            for t in tensors
-            if t.value is None
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in node.output],
-        [numpy_helper.from_array(tensor.value, tensor.name) for tensor in tensors if tensor.value is not None],
-    )
-    opsets = [helper.make_opsetid("", opset)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 4))
+    inputs = {t.name: SourceTensor(t.dtype, t.shape) for t in tensors if t.value is None}
+    weights = {t.name: t.value for t in tensors if t.value is not None}
+    return Model(inputs, [node], list(node.output), weights, {"": opset})
 
 
 def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:

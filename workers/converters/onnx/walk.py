@@ -1,162 +1,180 @@
-"""Walk a cut ONNX model into a graph of calls. Every shape is known on the way, so shape arithmetic folds away."""
+"""Walk an ONNX model into a graph of calls. Every shape is known on the way, so shape arithmetic folds away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from onnx import helper
 
-from opforge.errors import InputError, OpforgeError
+from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
-from opforge.plugin import DTYPES, Registry
+from opforge.manifest import RefusedNode
+from opforge.plugin import DTYPES, OUTPUT_KINDS, Registry
 from opforge.specs import Limits
 from ops.calls import check_size, make_call
+from ops.definitions.onnx import unsupported
+from ops.requests import DEFAULT_OPSET
 from ops.signatures import parameters
-from workers.converters.onnx.reader import damaged, dtype_name, opset_of
+from workers.converters.cutting import needed
+from workers.converters.folding import fold, infer, is_foldable, is_standard
+from workers.converters.model import Model, reads
+from workers.converters.onnx.expansion import expansion_for
+from workers.converters.refusals import NodesRefused, refused_node
+from workers.converters.source import SourceTensor
 
 Inputs = Sequence[Tensor | None]
+# Tensors by name. An expansion may keep other things there, such as a sequence.
+Scope = MutableMapping[str, Any]
 
 # These read only their input's shape.
 SHAPE_READERS = {"Shape", "Size"}
-# Random ops have no one value, subgraphs read tensors that their node does not list, and ONNX's reference departs from
-# its own specification on the rest.
-NEVER_FOLDED = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-NEVER_FOLDED |= {
-    "Dropout",
-    "If",
-    "Loop",
-    "Scan",
-    "AveragePool",
-    "MaxPool",
-    "LpPool",
-    "Softmax",
-    "LogSoftmax",
-    "Hardmax",
-}
-# Constants that decide shapes are short. Longer ones are not worth copying to the shape checker.
-MAX_SHAPE_OPERAND = 64
 
 
-def _op_name(node: onnx.NodeProto) -> str:
-    return f"{'onnx' if node.domain in ('', 'ai.onnx') else node.domain}.{node.op_type}"
+class Walk:
+    """Expansions build on `op` and `run`."""
+
+    def __init__(self, registry: Registry, limits: Limits) -> None:
+        self.registry, self.limits = registry, limits
+        self.calls: list[Call] = []
+        # The model's node that the calls belong to.
+        self.node_name = ""
+        self._numbers = count()
+
+    def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
+        """An ONNX op of the default opset. An operand may also be an array, or None."""
+        return self.ops(op_type, 1, *operands, **attrs)[0]
+
+    def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
+        inputs = [
+            each if not isinstance(each, np.ndarray | np.generic | list | int) else self.constant(each)
+            for each in operands
+        ]
+        names = ["" if each is None else f"input_{position}" for position, each in enumerate(inputs)]
+        outputs = [f"{self.node_name}#{next(self._numbers)}" for _ in range(output_count)]
+        return self.apply(helper.make_node(op_type, names, outputs, **attrs), inputs, {}, DEFAULT_OPSET)
+
+    def constant(self, value: Any) -> Tensor:
+        return Tensor.constant(f"{self.node_name}#{next(self._numbers)}", np.asarray(value))
+
+    def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
+        """Add the outputs of a subgraph's or a function's nodes to its scope."""
+        for node in nodes:
+            results = self.apply(node, [scope[name] if name else None for name in node.input], scope, opset)
+            scope.update({name: result for name, result in zip(node.output, results, strict=False) if name})
+
+    def apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+        if expand := expansion_for(self.registry, node, inputs, opset):
+            return expand(self, node, inputs, scope, opset)
+        if not is_standard(node):
+            raise unsupported("this node type")
+        # This also shows an oversized result before it is made.
+        for name, inferred in zip(node.output, infer(node, inputs, opset), strict=True):
+            if tensor := _static(name, inferred):
+                check_size(tensor, f'tensor "{name}"', self.limits)
+        has_values = node.op_type in SHAPE_READERS or all(each is None or each.value is not None for each in inputs)
+        if has_values and is_foldable(node):
+            values = {
+                name: np.broadcast_to(np.False_, each.shape) if each.value is None else each.value
+                for name, each in zip(node.input, inputs, strict=True)
+                if each is not None
+            }
+            results = fold(node, values, opset)
+            return [Tensor.constant(name, results[name]) if name else None for name in node.output]
+        if not self.registry.knows(f"onnx.{node.op_type}"):
+            raise unsupported("this node type")
+        name, attrs = _own_op(f"onnx.{node.op_type}", inputs, attributes(node))
+        context = {"opset": opset, "output_count": len(node.output)}
+        attrs |= {p.name: context[p.name] for p in parameters(self.registry.definition(name)) if p.name in context}
+        return self.call(name, inputs, attrs, node.output)
+
+    def call(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
+        """An op of the registry."""
+        _check_dtypes(inputs)
+        call = make_call(self.node_name, self.registry.definition(op), inputs, attrs, names)
+        for tensor in call.outputs:
+            check_size(tensor, f'tensor "{tensor.name}"', self.limits)
+        self.calls.append(call)
+        return list(call.outputs)
 
 
-def _node_name(node: onnx.NodeProto) -> str:
-    return node.name or next(filter(None, node.output))
-
-
-def _is_standard(node: onnx.NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
-
-
-def to_graph(model: onnx.ModelProto, registry: Registry, limits: Limits) -> Graph:
-    folded = _folded_nodes(model, registry)
-    inputs = tuple(_input(port) for port in model.graph.input)
-    tensors = {tensor.name: tensor for tensor in (*inputs, *map(_weight, model.graph.initializer))}
-    for tensor in inputs:
-        check_size(tensor, f'input "{tensor.name}"', limits)
-    calls = []
-    for node, folds in zip(model.graph.node, folded, strict=True):
-        sources = [tensors[name] if name else None for name in node.input]
+def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
+    """Refuses, all at once, every node that cannot be built. Behind an open shape, only types are checked."""
+    walk, refused = Walk(registry, limits), {(node.name, node.type): node for node in model.refused}
+    scope: dict[str, Any] = {name: Tensor.constant(name, array) for name, array in model.weights.items()}
+    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _static(name, described))}
+    for name in model.inputs.keys() & scope.keys():
+        check_size(scope[name], f'input "{name}"', limits)
+    # Tensors that would be constants, were their shapes known.
+    fixed = set(model.weights)
+    for node in _native_nodes(model):
+        walk.node_name, node_type = model.origin(node)
+        own = model.own_ops.get(node.output[0]) if node.output else None
+        if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
+            fixed.update(node.output)
         try:
-            _check_node(node, sources, opset_of(model), limits)
-            if folds:
-                outputs = _fold(node, sources, opset_of(model))
+            if not all(name in scope for name in (own.inputs if own else reads(node))):
+                if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
+                    raise unsupported("this node type")
+            elif own:
+                (scope[node.output[0]],) = walk.call(
+                    own.op, [scope[name] for name in own.inputs], own.attrs, node.output
+                )
             else:
-                calls.append(_call(node, sources, opset_of(model), registry))
-                outputs = list(calls[-1].outputs)
-            for tensor in outputs:
-                check_size(tensor, f'tensor "{tensor.name}"', limits)
+                walk.run([node], scope, model.opsets[""])
         except MemoryError:
             raise
         except Exception as error:  # A malformed node can fail in any way, in ONNX, NumPy or TVM.
-            raise _refusal(node, sources, error) from error
-        tensors |= {tensor.name: tensor for tensor in outputs}
-    outputs = [tensors[port.name] for port in model.graph.output]
-    _check_dtypes(outputs)
-    return Graph(inputs, tuple(calls), tuple(outputs))
+            refused.setdefault((walk.node_name, node_type), _refusal(walk.node_name, node_type, node, scope, error))
+            # Go on from what the file says of its outputs, to find the faults behind it too.
+            stated = (_static(name, model.tensors.get(name, SourceTensor())) for name in node.output)
+            scope |= {tensor.name: tensor for tensor in stated if tensor and tensor.name not in fixed}
+    if refused:
+        raise NodesRefused(list(refused.values()))
+    outputs = [_as_output(name, scope[name], walk) for name in model.outputs if name in scope]
+    return Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
 
 
-def _folded_nodes(model: onnx.ModelProto, registry: Registry) -> list[bool]:
-    """Which nodes are computed when compiling. Refuses, all at once, the others that we have no definition for."""
-    known, folded, missing = {"", *(tensor.name for tensor in model.graph.initializer)}, [], []
-    for node in model.graph.node:
-        has_values = node.op_type in SHAPE_READERS or known.issuperset(node.input)
-        folded.append(has_values and _is_standard(node) and node.op_type not in NEVER_FOLDED)
-        if folded[-1]:
-            known.update(node.output)
-        elif not (_is_standard(node) and registry.knows(_op_name(node))):
-            missing.append({"name": _node_name(node), "type": node.op_type, "domain": node.domain})
-    if missing:
-        types = ", ".join(sorted({".".join(filter(None, (each["domain"], each["type"]))) for each in missing}))
-        message = f"files: these node types cannot be compiled: {types}; "
-        message += 'GET /formats lists those that can, and "inputs" and "outputs" cut a model'
-        raise InputError("unsupported_ops", message, {"field": "files", "nodes": missing})
-    return folded
+def _native_nodes(model: Model) -> list[onnx.NodeProto]:
+    """Without the standard nodes that our own ops stand in for."""
+    if not model.own_ops or model.refused:
+        return model.nodes
+
+    def reads_of(node: onnx.NodeProto) -> Sequence[str]:
+        return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
+
+    return needed(model.outputs, {name: node for node in model.nodes for name in node.output}, reads_of)[0]
 
 
-def _input(port: onnx.ValueInfoProto) -> Tensor:
-    kind = port.type.tensor_type
-    return Tensor(port.name, tuple(size.dim_value for size in kind.shape.dim), dtype_name(kind.elem_type))
+def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
+    has_definition = is_standard(node) and registry.knows(f"onnx.{node.op_type}")
+    return has_definition or expansion_for(registry, node, None, opset) is not None
 
 
-def _weight(tensor: onnx.TensorProto) -> Tensor:
-    try:
-        return Tensor.constant(tensor.name, numpy_helper.to_array(tensor))
-    except (ValueError, TypeError, KeyError):
-        raise damaged(f'the weights "{tensor.name}" do not match their shape and type') from None
+def _as_output(name: str, result: Any, walk: Walk) -> Tensor:
+    if not isinstance(result, Tensor):
+        raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
+    _check_dtypes([result])
+    walk.node_name = name
+    return result if result.name == name else walk.call("onnx.Identity", [result], {}, [name])[0]
+
+
+def _static(name: str, tensor: SourceTensor) -> Tensor | None:
+    if tensor.dtype not in DTYPES or tensor.shape is None or None in tensor.shape:
+        return None
+    return Tensor(name, tuple(size or 0 for size in tensor.shape), tensor.dtype)
 
 
 def _check_dtypes(tensors: Inputs) -> None:
     for tensor in tensors:
         if tensor and tensor.dtype not in DTYPES:
-            raise InputError("unsupported_ops", f'"{tensor.name}" has the dtype {tensor.dtype}, which is not supported')
+            raise unsupported(f'the dtype {tensor.dtype} of "{tensor.name}"')
 
 
-def _check_node(node: onnx.NodeProto, sources: Inputs, opset: int, limits: Limits) -> None:
-    """ONNX's own rules for attributes, types and shapes. They also show an oversized result before it is made."""
-    present = [tensor for tensor in sources if tensor]
-    types = {
-        t.name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype)), t.shape)
-        for t in present
-    }
-    values = {
-        t.name: numpy_helper.from_array(t.value) for t in present if t.value is not None and t.size <= MAX_SHAPE_OPERAND
-    }
-    node.domain = ""
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    inferred = onnx.shape_inference.infer_node_outputs(
-        schema, node, types, values, opset_imports=[helper.make_opsetid("", opset)]
-    )
-    for name, kind in inferred.items():
-        if kind.tensor_type.elem_type:
-            check_size(_input(helper.make_value_info(name, kind)), f'tensor "{name}"', limits)
-
-
-def _fold(node: onnx.NodeProto, sources: Inputs, opset: int) -> list[Tensor]:
-    values = {t.name: np.broadcast_to(np.False_, t.shape) if t.value is None else t.value for t in sources if t}
-    names = [name for name in node.output if name]
-    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (values, names))
-    graph = helper.make_graph([node], "fold", inputs, outputs)
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, values)
-    return [Tensor.constant(name, np.asarray(result)) for name, result in zip(names, results, strict=True)]
-
-
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _call(node: onnx.NodeProto, sources: Inputs, opset: int, registry: Registry) -> Call:
-    _check_dtypes(sources)
-    name, attrs = _own_op(_op_name(node), sources, {each.name: _attribute(each) for each in node.attribute})
-    definition = registry.definition(name)
-    context = {"opset": opset, "output_count": len(node.output)}
-    attrs |= {each.name: context[each.name] for each in parameters(definition) if each.name in context}
-    return make_call(_node_name(node), definition, sources, attrs, node.output)
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -172,10 +190,13 @@ def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dic
     return name, attrs
 
 
-def _refusal(node: onnx.NodeProto, sources: Inputs, error: Exception) -> InputError:
-    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in sources[:8] if tensor)
-    code = error.code if isinstance(error, OpforgeError) else "bad_model"
-    message = f'node "{_node_name(node)}" ({node.op_type} of {shapes}) cannot be built: {str(error).strip()[:500]}'
-    return InputError(
-        code, message, {"nodes": [{"name": _node_name(node), "type": node.op_type, "domain": node.domain}]}
+def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
+    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Tensor)]
+    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
+    is_malformed = not isinstance(error, InputError) or error.code in ("bad_shape", "bad_attr")
+    refusal = refused_node(
+        name, node_type, error, list(OUTPUT_KINDS) if is_malformed or not is_standard(node) else ["native"]
     )
+    if refusal.code != "unsupported_ops" or node.op_type != node_type.rpartition(".")[2]:
+        refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
+    return refusal

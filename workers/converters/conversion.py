@@ -1,0 +1,67 @@
+"""From uploads to the one ONNX model that every output is made of."""
+
+import logging
+import re
+
+from opforge.errors import InputError, invalid
+from opforge.plugin import Format, Registry
+from opforge.specs import ConvertOptions
+from ops.formats import formats_named_by
+from workers.converters.model import Model
+from workers.converters.onnx.reader import OnnxSource, cut_model
+from workers.converters.refusals import bad_file
+from workers.converters.translation import translate
+from workers.converters.uploads import Uploads
+
+CHECKPOINT = re.compile(
+    r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors|keras)$", re.I
+)
+
+log = logging.getLogger(__name__)
+
+
+def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry) -> tuple[Format, Model]:
+    kind = registry.formats[options.format] if options.format else _tell_format(uploads, registry)
+    try:
+        source = kind.read(uploads, options)
+    except InputError as error:
+        raise _with_likely_format(error, uploads, kind, registry) from None
+    log.info("read %s as %s: %d nodes", source.file, kind.name, len(source.nodes))
+    if unused := sorted(uploads.paths.keys() - uploads.used):
+        log.info("not used: %s", ", ".join(unused[:20]))
+    if isinstance(source, OnnxSource):
+        return kind, cut_model(source, options)
+    return kind, translate(source, kind.name, options, registry)
+
+
+def _by_signature(uploads: Uploads, name: str, registry: Registry) -> list[Format]:
+    head = uploads.head(name)
+    return [each for each in registry.formats.values() if each.signature and re.match(each.signature, head, re.S)]
+
+
+def _tell_format(uploads: Uploads, registry: Registry) -> Format:
+    names = list(uploads.paths)
+    found = formats_named_by(names, registry)
+    if not found and len(names) == 1:
+        uploads.check(names[0])
+        found = _by_signature(uploads, names[0], registry)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        problem = f'there are {" and ".join(each.name for each in found)} files; send one model, or name its "format"'
+        raise invalid("ambiguous_files", "files", problem)
+    if checkpoints := list(filter(CHECKPOINT.search, names)):
+        problem = "is a training checkpoint, not a model for inference; export a frozen graph, a SavedModel, "
+        raise bad_file(checkpoints[0], problem + "a Paddle inference model or ONNX", "unsupported_format")
+    endings = ", ".join(ending for each in registry.formats.values() for ending in each.endings)
+    problem = f'is of no known format; send files that end in {endings}, or name the "format"'
+    raise bad_file(names[0], problem, "unsupported_format")
+
+
+def _with_likely_format(error: InputError, uploads: Uploads, kind: Format, registry: Registry) -> InputError:
+    name = error.details.get("file")
+    likely = _by_signature(uploads, name, registry) if error.code == "bad_model" and name in uploads.paths else []
+    if not likely or kind in likely:
+        return error
+    problem = f'is no {kind.name} file, and looks like {likely[0].name}; rename it, or add "format": "{likely[0].name}"'
+    return bad_file(str(name), problem, "wrong_format")

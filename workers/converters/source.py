@@ -1,0 +1,56 @@
+"""A model as its own framework has it: what a format's reader gives."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+# None is an open dimension.
+Dims = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class SourceTensor:
+    """What a file says of a tensor. A quantised one has a scale and a zero point."""
+
+    dtype: str | None = None
+    shape: Dims | None = None
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(eq=False)
+class SourceNode:
+    """Its mapping is called with `inputs` by position, and `slots` and `attrs` by keyword. "" is an absent tensor."""
+
+    name: str
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    slots: dict[str, str | list[str]] = field(default_factory=dict)
+
+    def reads(self) -> Iterator[str]:
+        for names in (self.inputs, *self.slots.values()):
+            yield from filter(None, [names] if isinstance(names, str) else names)
+
+
+@dataclass
+class SourceModel:
+    """Each tensor has one writer, and the nodes may be in any order.
+
+    `tensors` describes the inputs, and any inner tensors that the file describes. `aliases` has the other names that
+    users know tensors by; `inputs` and `outputs` may use them too, and the artifact's ports are then called so.
+    """
+
+    file: str
+    nodes: list[SourceNode]
+    inputs: list[str]
+    outputs: list[str]
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tensors: Mapping[str, SourceTensor] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def resolve(self, name: str) -> str:
+        return self.aliases.get(name, name)

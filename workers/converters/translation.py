@@ -1,0 +1,182 @@
+"""Run a framework's nodes through their mappings, and collect every node that does not convert."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from opforge.errors import InputError
+from opforge.manifest import RefusedNode
+from opforge.plugin import OUTPUT_KINDS, NodeMapping, Registry
+from opforge.specs import ConvertOptions
+from ops.definitions.onnx import unsupported
+from ops.requests import DEFAULT_OPSET
+from workers.converters.cutting import cut, needed, nodes_between
+from workers.converters.emitter import Emitter, Value
+from workers.converters.model import Model, reads
+from workers.converters.refusals import refused_node
+from workers.converters.source import SourceModel, SourceNode, SourceTensor
+
+
+class Dead:
+    """The output of a branch that is not taken. Nodes that read it do not run, unless their mapping `takes_dead`."""
+
+
+DEAD = Dead()
+
+
+@cache
+def _keywords(mapping: NodeMapping) -> tuple[frozenset[str], bool]:
+    """The keywords that a mapping names, and whether it takes any other too."""
+    parameters = list(inspect.signature(mapping.function).parameters.values())[1:]
+    named = frozenset(each.name for each in parameters if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD))
+    return named, any(each.kind == each.VAR_KEYWORD for each in parameters)
+
+
+class Translator(Emitter):
+    """The `g` of a mapping.
+
+    A mapping gives a Value or a list of them. It is also given its `node` and `output_count` if it names them.
+    """
+
+    def __init__(self, format_name: str, registry: Registry) -> None:
+        super().__init__()
+        self.format, self.registry = registry.formats[format_name], registry
+        self.refused: dict[tuple[str, str], RefusedNode] = {}
+
+    def inline(self, body: SourceModel, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a function, a branch or one pass of a loop."""
+        given = {body.resolve(name): value for name, value in zip(body.inputs, inputs, strict=True)}
+        tensors = self.run(body, nodes_between(body, (), body.outputs)[0], given)
+        return [self.read(body, tensors, body.resolve(name)) for name in body.outputs]
+
+    def run(self, source: SourceModel, nodes: Sequence[SourceNode], given: Mapping[str, Any]) -> dict[str, Any]:
+        tensors, outer = dict(given), self.origin
+        for node in nodes:
+            self.origin = (node.name, node.type)
+            results = self._results(node, {name: self.read(source, tensors, name) for name in node.reads()})
+            tensors |= {name: each for name, each in zip(node.outputs, results, strict=False) if name not in given}
+        self.origin = outer
+        return tensors
+
+    def read(self, source: SourceModel, tensors: dict[str, Any], name: str) -> Any:
+        if name not in tensors and name in source.weights:
+            tensors[name] = self.constant(source.weights[name], name=name)
+        if isinstance(tensors[name], _Missing):
+            self._refuse(tensors[name].node, unsupported(f'its output "{name}"'))
+            tensors[name] = self.tensor(SourceTensor())
+        return tensors[name]
+
+    def _results(self, node: SourceNode, operands: dict[str, Any]) -> list[Any]:
+        mapping = self.registry.mappings.get((self.format.name, node.type))
+        if any(each is DEAD for each in operands.values()) and not (mapping and mapping.takes_dead):
+            return [DEAD] * len(node.outputs)
+        is_blind = any(isinstance(each, Value) and each.dtype is None for each in operands.values())
+        try:
+            if mapping is None:
+                raise unsupported("this node type")
+            result = self._apply(mapping, node, operands)
+            results = list(result) if isinstance(result, list | tuple) else [result]
+            results += [None] * (len(node.outputs) - len(results))
+            return [_Missing(node) if each is None else each for each in results]
+        except MemoryError:
+            raise
+        except Exception as error:  # A malformed node can fail in any way, in ONNX or NumPy.
+            # Behind a refused node nothing is known, so only an outright refusal means anything.
+            if not is_blind or (isinstance(error, InputError) and error.code == "unsupported_ops"):
+                self._refuse(node, error)
+            return [self.tensor(SourceTensor()) for _ in node.outputs]
+
+    def _apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
+        named, takes_any = _keywords(mapping)
+        slots = {
+            slot: operands.get(names) if isinstance(names, str) else [operands.get(name) for name in names]
+            for slot, names in node.slots.items()
+        }
+        ignored = (self.format.ignores | mapping.ignores) - named
+        keywords = {name: value for name, value in (node.attrs | slots).items() if name not in ignored}
+        if not takes_any and (unknown := sorted(keywords.keys() - named)):
+            raise unsupported(f'the {"input" if unknown[0] in slots else "attribute"} "{unknown[0]}"')
+        context = {"node": node, "output_count": len(node.outputs)}
+        keywords |= {name: value for name, value in context.items() if name in named}
+        return mapping.function(self, *(operands.get(name) for name in node.inputs), **keywords)
+
+    def _refuse(self, node: SourceNode, error: Exception) -> None:
+        self.refused.setdefault((node.name, node.type), refused_node(node.name, node.type, error, list(OUTPUT_KINDS)))
+
+
+class _Missing:
+    """An output that its mapping does not give, which matters only if something reads it."""
+
+    def __init__(self, node: SourceNode) -> None:
+        self.node = node
+
+
+def translate(source: SourceModel, format_name: str, options: ConvertOptions, registry: Registry) -> Model:
+    def inferred(names: Sequence[str]) -> dict[str, SourceTensor]:
+        own = {*map(source.resolve, source.inputs)}
+        entries = [entry for entry in options.inputs if source.resolve(entry.name) in own]
+        with suppress(InputError):
+            upstream = options.model_copy(update={"inputs": entries, "outputs": list(names)})
+            found = translate(replace(source, outputs=[]), format_name, upstream, registry)
+            return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
+        return {}
+
+    part, g = cut(source, options, inferred), Translator(format_name, registry)
+    inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
+    tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in inputs.items()})
+
+    names = {value.name: name for name, value in inputs.items()}
+    model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins)
+    for name in part.outputs:
+        value = g.read(source, tensors, source.resolve(name))
+        if not isinstance(value, Value):
+            problem = f'"{name}" is no tensor, or lies in a branch that is never taken; ask for other outputs'
+            raise InputError("unknown_tensor", f"options.outputs: {problem}", {"field": "options.outputs"})
+        if names.get(value.name) != name and (value.name in names or value.value is not None):
+            copy = g.tensor(SourceTensor(value.dtype, value.shape), name)
+            g.nodes.append(helper.make_node("Identity", [value.name], [copy.name], copy.name))
+            value = copy
+        # A layer that works in place may leave an output with an input's name.
+        names.setdefault(value.name, f"{name}_output" if name in inputs else name)
+        model.outputs.append(names[value.name])
+        stated = source.tensors.get(source.resolve(name), SourceTensor())
+        model.tensors[names[value.name]] = replace(stated, dtype=value.dtype, shape=value.shape)
+    # Inner tensors keep their names too, so that the export can be cut as its source is.
+    taken = {*names.values(), *g.values}
+    for name, value in tensors.items():
+        if isinstance(value, Value) and value.name not in names and name and name not in taken:
+            names[value.name] = name
+    _finish(model, g, names)
+    return model
+
+
+def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
+    """Keep the nodes and constants that the outputs need, under their final names."""
+
+    def named(old: Sequence[str]) -> list[str]:
+        return [names.get(name, name) for name in old]
+
+    for node in g.nodes:
+        node.input[:], node.output[:] = named(node.input), named(node.output)
+    for name, own in g.own_ops.items():
+        model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
+    producers: dict[str, onnx.NodeProto] = {name: node for node in g.nodes for name in node.output}
+    values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
+    # Behind a refused node, those that lead nowhere are still to be checked.
+    ends = [*model.outputs, *(producers if g.refused else ())]
+
+    def reads_of(node: onnx.NodeProto) -> list[str]:
+        return [
+            *reads(node),
+            *(name for out in node.output if out in model.own_ops for name in model.own_ops[out].inputs),
+        ]
+
+    model.nodes, leaves = needed(ends, producers, reads_of)
+    model.weights = {name: value for name in leaves if (value := values[name].value) is not None}
+    model.refused = list(g.refused.values())

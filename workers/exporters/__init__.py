@@ -1,0 +1,1 @@
+"""The outputs that are models: ONNX and OpenVINO IR."""
