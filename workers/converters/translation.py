@@ -31,7 +31,7 @@ DEAD = Dead()
 
 
 @cache
-def _keywords(mapping: NodeMapping) -> tuple[frozenset[str], bool]:
+def keywords_of(mapping: NodeMapping) -> tuple[frozenset[str], bool]:
     """The keywords that a mapping names, and whether it takes any other too."""
     parameters = list(inspect.signature(mapping.function).parameters.values())[1:]
     named = frozenset(each.name for each in parameters if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD))
@@ -93,7 +93,7 @@ class Translator(Emitter):
             return [self.tensor(SourceTensor()) for _ in node.outputs]
 
     def _apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
-        named, takes_any = _keywords(mapping)
+        named, takes_any = keywords_of(mapping)
         slots = {
             slot: operands.get(names) if isinstance(names, str) else [operands.get(name) for name in names]
             for slot, names in node.slots.items()

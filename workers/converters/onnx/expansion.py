@@ -1,13 +1,22 @@
-"""ONNX nodes that a native build writes out in other ops: the mappings of the format `onnx`."""
+"""ONNX nodes that a native build writes out in other ops: the mappings of the format `onnx`.
+
+A mapping takes the walk, then the node's inputs by position and its attributes by keyword, and gives a result or a
+list of them. It is also given `node`, `scope`, `opset` and `output_count` if it names them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import onnx
+from onnx import helper
 
-from opforge.plugin import Registry
+from opforge.plugin import NodeMapping, Registry
+from ops.definitions.onnx import unsupported
+from workers.converters.folding import infer
+from workers.converters.translation import keywords_of
 
 if TYPE_CHECKING:
     from workers.converters.onnx.walk import Scope, Walk
@@ -20,4 +29,28 @@ def expansion_for(
 ) -> Expansion | None:
     """`inputs` is None where they are unknown, and only the node's type is in question."""
     mapping = registry.mappings.get(("onnx", f"{node.domain}.{node.op_type}" if node.domain else node.op_type))
-    return mapping.function if mapping else None
+    return partial(_expand, mapping) if mapping else None
+
+
+def _expand(
+    mapping: NodeMapping, walk: Walk, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int
+) -> list[Any]:
+    named, takes_any = keywords_of(mapping)
+    attrs = {each.name: _decoded(helper.get_attribute_value(each)) for each in node.attribute}
+    attrs = {name: value for name, value in attrs.items() if name not in mapping.ignores}
+    if takes_any:  # Then ONNX's own rules decide which attributes there are.
+        infer(node, inputs, opset)
+    elif unknown := sorted(attrs.keys() - named):
+        raise unsupported(f'the attribute "{unknown[0]}"')
+    context = {"node": node, "scope": scope, "opset": opset, "output_count": len(node.output)}
+    result = mapping.function(walk, *inputs, **attrs | {name: context[name] for name in context.keys() & named})
+    results = result if isinstance(result, list) else [result]
+    if missing := list(filter(None, node.output[len(results) :])):
+        raise unsupported(f'its output "{missing[0]}"')
+    return results
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,1 @@
+"""The mappings of the format `onnx`, which `expansion.py` calls."""
