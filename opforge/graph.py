@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A dense, row-major tensor. One with a `value` is a constant."""
+    """A dense, row-major tensor. One with a `value` is a constant.
+
+    An output whose size the data decides has its largest `shape`. `real_shape` holds its sizes after a run, and its
+    values lie densely at its start.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     value: np.ndarray | None = field(default=None, repr=False)
+    real_shape: Tensor | None = None
 
     @classmethod
     def constant(cls, name: str, value: np.ndarray) -> Tensor:
@@ -53,6 +58,11 @@ class Graph:
     inputs: tuple[Tensor, ...]
     calls: tuple[Call, ...]
     outputs: tuple[Tensor, ...]
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs, and then the real shapes of those that have one."""
+        return (*self.outputs, *(tensor.real_shape for tensor in self.outputs if tensor.real_shape))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ class Port(BaseModel):
     # In an exported model, null is an open dimension or an unknown rank.
     shape: list[int | None] | None
     dtype: str
+    # True where the data decides an output's size, and `shape` is the largest that it can have.
+    bounded: bool | None = None
     scale: float | None = None
     zero_point: int | None = None
 

@@ -25,6 +25,9 @@ def plan_arena(program: Program) -> Arena:
         for buffer in step.buffers:
             if buffer.value is None and buffer not in callers:
                 lives[buffer] = (lives.get(buffer, (number,))[0], number)
+    # The caller reads these after the run.
+    for real_shape in filter(None, (output.real_shape for output in program.outputs)):
+        lives[real_shape] = (lives[real_shape][0], len(program.steps))
 
     offsets: dict[Tensor, int] = {}
     for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):

@@ -73,7 +73,10 @@ def make_bundle(
 
 
 def _ports(tensors: Sequence[Tensor]) -> list[Port]:
-    return [Port(name=tensor.name, shape=list(tensor.shape), dtype=tensor.dtype) for tensor in tensors]
+    return [
+        Port(name=tensor.name, shape=list(tensor.shape), dtype=tensor.dtype, bounded=bool(tensor.real_shape) or None)
+        for tensor in tensors
+    ]
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:

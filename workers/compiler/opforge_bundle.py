@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import threading
 import weakref
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-ERRORS = {1: "an input holds an index that is out of range", 2: "a buffer is missing"}
+ERRORS = {1: "the data gives an index or a size that is out of range", 2: "a buffer is missing"}
 
 
 class Bundle:
@@ -35,6 +36,7 @@ class Bundle:
             return symbol
 
         self._run = function("run", ctypes.c_int, pointer, pointer, pointer)
+        self._output_shape = function("output_shape", ctypes.POINTER(ctypes.c_int64), pointer, ctypes.c_int)
         self._context = function("create", pointer, ctypes.c_int)(threads)
         if not self._context:
             raise RuntimeError(f"this CPU cannot run {self.manifest['target']} code, or memory ran out")
@@ -42,7 +44,10 @@ class Bundle:
         self._turn = threading.Lock()
 
     def __call__(self, *inputs: Any, out: Sequence[np.ndarray] | None = None) -> list[np.ndarray]:
-        """The outputs, in the manifest's order. They are written to the arrays in `out`, if given."""
+        """The outputs, in the manifest's order. They are written to the arrays in `out`, if given.
+
+        A `bounded` output's array in `out` has the manifest's shape. Its result is a view of that array's start.
+        """
         arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
         ports = self.manifest["outputs"]
         outputs = [np.empty(port["shape"], port["dtype"]) for port in ports] if out is None else list(out)
@@ -55,10 +60,15 @@ class Bundle:
         with self._turn:
             if not self._destroy.alive:
                 raise RuntimeError("this bundle is closed")
-            status = self._run(self._context, *pointers)
-        if status:
-            raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
-        return outputs
+            if status := self._run(self._context, *pointers):
+                raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
+            return [self._real_part(position, array) for position, array in enumerate(outputs)]
+
+    def _real_part(self, position: int, array: np.ndarray) -> np.ndarray:
+        if not self.manifest["outputs"][position].get("bounded"):
+            return array
+        shape = self._output_shape(self._context, position)[: array.ndim]
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
     def _pointers(self, side: str, arrays: list[np.ndarray]) -> Any:
         ports = self.manifest[side]

@@ -50,6 +50,7 @@ def write_sources(program: Program, arena: Arena, name: str, target: Target, wor
         symbols=dict.fromkeys(step.symbol for step in program.steps),
         steps=steps,
         slots=slots,
+        real_shapes=[arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],
     )
     (work / "plan.h").write_text(plan)
     (work / "include").mkdir()

@@ -46,7 +46,7 @@ struct Context {
     atomic_int status, sleepers;
     _Alignas(ALIGNMENT) pthread_mutex_t lock;
     pthread_cond_t wake;
-    int threads;
+    int threads, has_results;
     char *arena;
     Worker workers[MAX_THREADS];
     void *buffers[SLOT_COUNT + 1];
@@ -167,6 +167,7 @@ void *NAMED(create)(int threads) {
 int NAMED(run)(void *handle, const void *const *inputs, void *const *outputs) {
     Context *context = handle;
     if (!context) return NAMED(ERROR_NULL_POINTER);
+    context->has_results = 0;
     for (size_t index = 0; index < SLOT_COUNT; index++) {
         if (slots[index].place != INPUT && slots[index].place != OUTPUT) continue;
         void *const *given = slots[index].place == INPUT ? (void *const *)inputs : outputs;
@@ -175,12 +176,16 @@ int NAMED(run)(void *handle, const void *const *inputs, void *const *outputs) {
     }
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
     for (size_t index = 0; index < STEP_COUNT; index++) run_step(context, &steps[index]);
-    return atomic_load(&context->status);
+    int status = atomic_load(&context->status);
+    context->has_results = status == NAMED(OK);
+    return status;
 }
 
-const int64_t *NAMED(output_shape)(void *context, int index) {
-    (void)context;
-    return index >= 0 && index < NAMED(OUTPUT_COUNT) ? output_shapes[index] : NULL;
+const int64_t *NAMED(output_shape)(void *handle, int index) {
+    const Context *context = handle;
+    if (index < 0 || index >= NAMED(OUTPUT_COUNT)) return NULL;
+    if (real_shapes[index] < 0 || !context || !context->has_results) return output_shapes[index];
+    return (const int64_t *)(context->arena + real_shapes[index]);
 }
 
 void NAMED(destroy)(void *handle) {
