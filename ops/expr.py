@@ -5,7 +5,7 @@ alone, and that each device implements to IEEE rules. Within one stage, float16 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +33,21 @@ class Scan:
 
 
 @dataclass(frozen=True, eq=False)
+class Routine:
+    """Marks a stage that no formula by index gives. Each device has its own code for the `name`."""
+
+    name: str
+    operands: tuple[te.Tensor, ...]
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
 class Notes:
     """What a stage says beyond its body. A `stored` stage is never fused into its readers."""
 
     value: np.ndarray | None = None
     scan: Scan | None = None
+    routine: Routine | None = None
     stored: bool = False
 
 
@@ -71,6 +81,10 @@ def compute(shape: Sequence[int], element: Callable[[Indices], Expr], **notes: A
 
 def constant(value: np.ndarray) -> te.Tensor:
     return compute(value.shape, lambda _: tirx.const(0, value.dtype.name), value=value)
+
+
+def routine(name: str, shape: Sequence[int], dtype: str, *operands: te.Tensor, **settings: Any) -> te.Tensor:
+    return compute(shape, lambda _: tirx.const(0, dtype), routine=Routine(name, operands, settings))
 
 
 def value_of(tensor: te.Tensor, role: str) -> np.ndarray:

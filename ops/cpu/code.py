@@ -340,6 +340,13 @@ class Code:
             yield counter if first.literal == 0 else counter + first
 
     @contextmanager
+    def as_long_as(self, condition: Callable[[], Value]) -> Iterator[None]:
+        holds = self.register("bool", 1, condition())
+        with self._block(lambda body: tirx.While(holds.contents(), body)):
+            yield
+            holds.set(condition())
+
+    @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         with self._block(lambda body: tirx.IfThenElse(condition.expr, body, None)):
             yield

@@ -14,6 +14,7 @@ from opforge.plugin import Device, Kernel, Target
 from ops.cpu.code import Code
 from ops.cpu.fusion import choose_layouts, fuse, separate_outputs
 from ops.cpu.nests import nests_of
+from ops.cpu.routines import emit_routine
 from ops.cpu.schedules.pointwise import pointwise
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.scan import scan
@@ -69,8 +70,12 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
     choose_layouts(stages)
     outputs = separate_outputs(stages, outputs)
     roots = fuse(stages, outputs)
-    for stage, tensor in zip(outputs, graph.outputs, strict=True):
-        stage.buffer = Tensor(tensor.name, tensor.shape, tensor.dtype)
+    real_shapes = outputs[len(graph.outputs) :]
+    for stage in real_shapes:
+        stage.buffer = Tensor(stage.node, stage.shape, stage.dtype)
+    for stage, tensor in zip(outputs, graph.outputs, strict=False):
+        real_shape = real_shapes.pop(0).buffer if tensor.real_shape else None
+        stage.buffer = Tensor(tensor.name, tensor.shape, tensor.dtype, real_shape=real_shape)
     for stage in roots:
         stage.buffer = stage.buffer or Tensor(stage.node, stage.shape, stage.dtype)
 
@@ -80,12 +85,15 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
         for code in _emit(root, reduced, target):
             steps.append(Step(functions.symbol(code.function()), tuple(code.buffers), code.max_tasks, _nodes(root)))
             scratch_bytes = max(scratch_bytes, code.scratch_bytes)
-    buffers = tuple(stage.buffer for stage in outputs if stage.buffer)
+    buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
     return Program(functions.compile(target), tuple(steps), graph.inputs, buffers, scratch_bytes)
 
 
 def _emit(root: Stage, reduced: Stage | None, target: Target) -> list[Code]:
     codes = [Code(target, root.plain)]
+    if root.routine:
+        emit_routine(codes[0], root)
+        return codes
     schedule = reduced and reduced.kernel and reduced.kernel.schedule
     for nest in nests_of(root, reduced):
         if nest.scan:

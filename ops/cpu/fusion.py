@@ -59,16 +59,16 @@ def _keeps_axes(read: Term, rank: int) -> bool:
 
 def separate_outputs(stages: list[Stage], outputs: list[Stage]) -> list[Stage]:
     """Give each output a row-major stage of its own, by a copy where it has none."""
-    separate: list[Stage] = []
+    separate: dict[Stage, None] = {}
     for stage in outputs:
         reordered = storage_order(stage) != sorted(storage_order(stage))
-        if stage.body is None or stage in separate or reordered:
+        if stage.buffer or stage in separate or reordered:
             stage.stored |= reordered
             stage = copy_of(stage)
             stages.append(stage)
         stage.stored = True
-        separate.append(stage)
-    return separate
+        separate[stage] = None
+    return list(separate)
 
 
 def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]:
@@ -81,9 +81,11 @@ def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]
     uses: defaultdict[Stage, set[Use]] = defaultdict(set)
     depth: defaultdict[Stage, int] = defaultdict(int)
     roots: dict[Stage, Stage | None] = {}
+    wanted = set(outputs)
     for stage in reversed(stages):
-        if not stage.size or not (uses[stage] or stage in outputs):
+        if not stage.size or not (uses[stage] or stage in wanted):
             continue
+        wanted.update(stage.operands)
         mine = uses[stage]
         if (
             stage.stored

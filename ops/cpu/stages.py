@@ -16,7 +16,7 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
 from ops.calls import as_te, run_compute
 from ops.cpu.terms import Term, literal, term, walk
-from ops.expr import PRIMITIVE_PREFIX, Expr, Notes, Scan, dtype_of, notes_of, shape_of
+from ops.expr import PRIMITIVE_PREFIX, Expr, Notes, Routine, Scan, dtype_of, notes_of, shape_of
 
 OPERATORS = {
     "Add": "add",
@@ -46,7 +46,7 @@ INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint
 
 @dataclass(eq=False)
 class Stage:
-    """One tensor of the program. Without a body it is an input or a constant, and has its buffer from the start."""
+    """One tensor of the program. Without a body or a routine it is an input or a constant, and has its buffer."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -57,6 +57,8 @@ class Stage:
     combine: str | None = None
     reduce_shape: tuple[int, ...] = ()
     scan: Scan | None = None
+    routine: Routine | None = None
+    operands: tuple[Stage, ...] = ()
     stored: bool = False
     buffer: Tensor | None = None
     # The axes from outermost to densest in memory.
@@ -97,7 +99,7 @@ def copy_of(source: Stage) -> Stage:
 
 
 def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
-    """The stages that compute, producers first, and the stage of each output."""
+    """The stages that compute, producers first, and the stage of each result."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
     stages: list[Stage] = []
 
@@ -113,7 +115,7 @@ def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stag
             if (shape_of(result), dtype_of(result)) != (tensor.shape, tensor.dtype):
                 raise ValueError(f'the kernel "{kernels[call].name}" gives another shape or dtype than its op')
             stage_of[tensor] = reader.stage(result)
-    return stages, [find(tensor) for tensor in graph.outputs]
+    return stages, [find(tensor) for tensor in graph.results]
 
 
 @dataclass
@@ -132,6 +134,11 @@ class _CallReader:
         stage = Stage(shape_of(tensor), dtype_of(tensor), None, self.call.name, self.kernel)
         if notes.value is not None:
             stage.buffer = Tensor.constant(self.call.name, notes.value)
+            return stage
+        if notes.routine:
+            stage.routine, stage.stored = notes.routine, True
+            stage.operands = tuple(map(self._row_major, notes.routine.operands))
+            self.stages.append(stage)
             return stage
         if not isinstance(tensor.op, te.ComputeOp) or len(tensor.op.body) != 1:
             raise self._refusal("a stage that is not one te.compute")
@@ -154,6 +161,15 @@ class _CallReader:
                 stage.body, stage.combine, stage.reduce_shape = nothing, None, ()
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
         self.stages.append(stage)
+        return stage
+
+    def _row_major(self, tensor: te.Tensor) -> Stage:
+        """The tensor in a buffer. What computes it is fused into the copy."""
+        stage = self.stage(tensor)
+        if stage.buffer is None and not stage.stored:
+            stage = copy_of(stage)
+            stage.stored = True
+            self.stages.append(stage)
         return stage
 
     def _term(self, expr: Expr, axes: dict[int, int]) -> Term:
