@@ -15,13 +15,14 @@ from ops.cpu.schedules.loops import Schedule
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.streaming import streaming
 from ops.cpu.stages import working_dtype
-from ops.definitions.onnx.windows import conv_without_padding_copy
+from ops.definitions.onnx.convolutions import conv_without_padding_copy
 from ops.expr import shape_of
 from ops.registry import registry
 
 MAX_STREAMED_ROWS = 4
 # Vector instructions to add up the lanes of one dot product.
 FOLD_COST = 4
+MATRIX_PRODUCTS = ["batch_matmul", "onnx.Gemm", "onnx.MatMul", "onnx.MatMulInteger", "onnx.QLinearMatMul"]
 
 
 @registry.kernel("reference", device="cpu", plain=True)
@@ -36,9 +37,7 @@ def vector(call: Call, target: Target) -> int:
     return 10
 
 
-@registry.kernel(
-    "packed_matmul", device="cpu", ops=["batch_matmul", "onnx.Gemm", "onnx.MatMul"], schedule=Schedule(contraction)
-)
+@registry.kernel("packed_matmul", device="cpu", ops=MATRIX_PRODUCTS, schedule=Schedule(contraction))
 def packed_matmul(call: Call, target: Target) -> int:
     """Panels of the right operand against register tiles."""
     return 20
@@ -98,7 +97,7 @@ def _channels_per_group(call: Call) -> tuple[int, int]:
 @registry.kernel(
     "direct_conv",
     device="cpu",
-    ops=["onnx.Conv", "onnx.ConvTranspose"],
+    ops=["onnx.Conv", "onnx.ConvInteger", "onnx.ConvTranspose", "onnx.QLinearConv"],
     schedule=Schedule(contraction, channels_last=True),
 )
 def direct_conv(call: Call, target: Target) -> int:

@@ -16,6 +16,8 @@ RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rando
 WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 # ONNX's reference departs from its own specification on these.
 UNRELIABLE = {"Dropout", "AveragePool", "MaxPool", "LpPool", "Softmax", "LogSoftmax", "Hardmax"}
+# The reference lacks the older versions of these, which the later ones only add to.
+OLDEST_REFERENCE = {"DequantizeLinear": 21, "QuantizeLinear": 21}
 # Constants that decide shapes are short. Longer ones are not worth copying to the shape checker.
 MAX_SHAPE_OPERAND = 64
 
@@ -54,8 +56,8 @@ def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) 
 def fold(node: onnx.NodeProto, values: Mapping[str, np.ndarray], opset: int) -> dict[str, np.ndarray]:
     names = [name for name in node.output if name]
     inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (values, names))
+    opsets = {"": max(opset, OLDEST_REFERENCE.get(node.op_type, 0))}
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), opsets=opsets)
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), opsets={"": opset}).run(
-            None, dict(values)
-        )
+        results = evaluator.run(None, dict(values))
     return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}

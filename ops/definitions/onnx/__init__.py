@@ -7,6 +7,7 @@ other between opsets is one parameter. It is also given `opset` and `output_coun
 from collections.abc import Callable
 from typing import Any
 
+from onnx.helper import tensor_dtype_to_np_dtype
 from tvm import te
 
 from opforge.errors import InputError
@@ -31,3 +32,11 @@ def listed(operand: Operand, role: str) -> list[Any]:
 
 def unsupported(what: str) -> InputError:
     return InputError("unsupported_ops", f"{what} is not supported")
+
+
+def dtype_named(code: int) -> str:
+    """The dtype that an attribute names by its number in ONNX."""
+    dtype = tensor_dtype_to_np_dtype(code).name
+    if dtype not in DTYPES:
+        raise unsupported(f"the dtype {dtype}")
+    return dtype

@@ -6,12 +6,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx.helper import tensor_dtype_to_np_dtype
 from tvm import te, tirx
 
-from opforge.plugin import DTYPES
 from ops.definitions.elementwise import binary, unary
-from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
+from ops.definitions.onnx import Operand, dtype_named, listed, onnx_op, unsupported
 from ops.expr import Expr, constant, dtype_of, elementwise, number, primitive, widen
 
 for op_type in (
@@ -105,15 +103,13 @@ def dropout(x: te.Tensor, ratio: Operand = 0.5, training_mode: Operand = None, *
 
 
 def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
-    if dtype not in DTYPES:
-        raise unsupported(f"the dtype {dtype}")
     return elementwise(lambda value: tirx.Cast(dtype, value), x)
 
 
 # `saturate` and `round_mode` concern only 8-bit floats.
 @onnx_op("Cast")
 def cast(x: te.Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
-    return _cast(x, tensor_dtype_to_np_dtype(to).name)
+    return _cast(x, dtype_named(to))
 
 
 @onnx_op("CastLike")
@@ -132,8 +128,8 @@ def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
     return x
 
 
-def _unit_clamp(value: Expr) -> Expr:
-    return primitive("minimum", primitive("maximum", value, 0), 1)
+def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
+    return primitive("minimum", primitive("maximum", value, low), high)
 
 
 def _softplus(value: Expr) -> Expr:
@@ -174,12 +170,12 @@ def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05
 
 @onnx_op("HardSigmoid")
 def hard_sigmoid(x: te.Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> te.Tensor:
-    return _activation(x, lambda v: _unit_clamp(primitive("add", primitive("multiply", v, alpha), beta)))
+    return _activation(x, lambda v: clamp(primitive("add", primitive("multiply", v, alpha), beta), 0, 1))
 
 
 @onnx_op("HardSwish")
 def hard_swish(x: te.Tensor) -> te.Tensor:
-    return _activation(x, lambda v: v * _unit_clamp(primitive("multiply", v, 1 / 6) + 0.5))
+    return _activation(x, lambda v: v * clamp(primitive("multiply", v, 1 / 6) + 0.5, 0, 1))
 
 
 @onnx_op("Softplus")

@@ -17,11 +17,9 @@ from ops.expr import constant, dtype_of, notes_of, shape_of
 OP_TYPES = {
     "AffineGrid": {"align_corners"},
     "DepthToSpace": {"blocksize", "mode"},
-    "DequantizeLinear": {"axis"},
     "GlobalLpPool": {"p"},
     "GridSample": {"align_corners", "mode", "padding_mode"},
     "LpPool": {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"},
-    "QuantizeLinear": {"axis", "saturate"},
     "Shrink": {"bias", "lambd"},
     "Softsign": set(),
     "SpaceToDepth": {"blocksize"},

@@ -1,0 +1,124 @@
+"""ONNX's convolutions, in any number of dimensions."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tvm import te, tirx
+
+from opforge.errors import invalid
+from ops import tensors
+from ops.definitions.onnx import onnx_op
+from ops.definitions.onnx.reductions import per_channel
+from ops.definitions.onnx.windows import Ints, Slide, halves, slides_over, window_element
+from ops.expr import (
+    Expr,
+    Indices,
+    compute,
+    dtype_of,
+    elementwise,
+    number,
+    reduce_axes,
+    shape_of,
+)
+
+
+def _convolve(
+    x: te.Tensor,
+    slides: list[Slide],
+    filters: int,
+    group: int,
+    weight: Callable[[Expr, Expr, list[Expr]], Expr],
+    bias: te.Tensor | None,
+) -> te.Tensor:
+    batch, channels, *_ = shape_of(x)
+    channel, *taps = reduce_axes([channels // group, *(slide.size for slide in slides)])
+
+    def element(index: Indices) -> Expr:
+        source = index[1] // (filters // group) * (channels // group) + channel.var
+        value = window_element(x, slides, (index[0], source), index[2:], taps, 0)
+        return te.sum(value * weight(index[1], channel.var, [tap.var for tap in taps]), axis=[channel, *taps])
+
+    total = compute((batch, filters, *(slide.steps for slide in slides)), element)
+    if bias is None:
+        return total
+    if shape_of(bias) != (filters,):
+        raise invalid("bad_shape", "inputs[2].shape", f"the bias is {list(shape_of(bias))}; it must be [{filters}]")
+    return elementwise(lambda value, shift: value + shift, total, per_channel(bias, total))
+
+
+def _check_filters(x: te.Tensor, w: te.Tensor, channels: int, group: int, kernel_shape: Ints) -> None:
+    sizes = list(shape_of(w)[2:])
+    if group < 1 or shape_of(x)[1] != channels or shape_of(w)[0] % group or (kernel_shape or sizes) != sizes:
+        problem = f"the input {list(shape_of(x))} does not fit the weights {list(shape_of(w))} in {group} groups"
+        raise invalid("bad_shape", "inputs", f"{problem}; check the channels and kernel_shape")
+
+
+def _conv(
+    copies_padding: bool,
+    x: te.Tensor,
+    w: te.Tensor,
+    b: te.Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+) -> te.Tensor:
+    filters, channels, *sizes = shape_of(w)
+    _check_filters(x, w, channels * group, group, kernel_shape)
+    slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
+    if copies_padding:
+        x = tensors.pad(x, [0, 0, *(s.before for s in slides)], [0, 0, *(s.after for s in slides)])
+        slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations)
+    return _convolve(x, slides, filters, group, lambda out, channel, taps: w(out, channel, *taps), b)
+
+
+conv_without_padding_copy = partial(_conv, False)
+conv = onnx_op("Conv")(partial(_conv, True))
+
+
+@onnx_op("ConvTranspose")
+def conv_transpose(
+    x: te.Tensor,
+    w: te.Tensor,
+    b: te.Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+) -> te.Tensor:
+    """A convolution, with flipped filters, of the input spread out with zeros"""
+    channels, per_group, *sizes = shape_of(w)
+    _check_filters(x, w, channels, group, kernel_shape)
+    rank = len(sizes)
+    strides, shape, starts = strides or [1] * rank, list(shape_of(x)[:2]), []
+    for axis, (extent, size, stride) in enumerate(zip(shape_of(x)[2:], sizes, strides, strict=True)):
+        overhang = (size - 1) * (dilations[axis] if dilations else 1)
+        full = (extent - 1) * stride + overhang + 1 + (output_padding[axis] if output_padding else 0)
+        before, after = (pads[axis], pads[axis + rank]) if pads and auto_pad != "VALID" else (0, 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[axis - rank] if output_shape else extent * stride
+            before = halves(max(full - wanted, 0), auto_pad == "SAME_UPPER")[0]
+            after = full - wanted - before
+        shape.append(full - before - after + overhang)
+        starts.append(overhang - before)
+
+    def spread(index: Indices) -> Expr:
+        moved = [i - start for i, start in zip(index[2:], starts, strict=True)]
+        source = (*index[:2], *(i // stride for i, stride in zip(moved, strides, strict=True)))
+        on_grid = tirx.all(*(i % stride < 1 for i, stride in zip(moved, strides, strict=True)))
+        return tirx.if_then_else(on_grid, tensors.read_padded(x, source, 0, range(2, x.ndim)), number(0, dtype_of(x)))
+
+    def weight(out: Expr, channel: Expr, taps: list[Expr]) -> Expr:
+        flipped = (size - 1 - tap for size, tap in zip(sizes, taps, strict=True))
+        return w(out // per_group * (channels // group) + channel, out % per_group, *flipped)
+
+    sparse = compute(shape, spread)
+    return _convolve(sparse, slides_over(shape, sizes, dilations=dilations), per_group * group, group, weight, b)
