@@ -75,7 +75,9 @@ class Step:
     symbol: str
     buffers: tuple[Tensor, ...]
     max_tasks: int
-    nodes: tuple[str, ...]
+    nodes: tuple[str, ...] = ()
+    # Bytes to add to each buffer's address, so that one function serves steps that read other parts of a tensor.
+    shifts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

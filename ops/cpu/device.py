@@ -1,7 +1,9 @@
 """The CPU device and its targets."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,17 @@ from opforge.graph import Call, Graph, Program, Step, Tensor
 from opforge.plugin import Device, Kernel, Target
 from ops.cpu.code import Code
 from ops.cpu.fusion import choose_layouts, fuse, separate_outputs
-from ops.cpu.nests import nests_of
+from ops.cpu.nests import Nest, nests_of
+from ops.cpu.repeats import Repeats
 from ops.cpu.routines import emit_routine
 from ops.cpu.schedules.pointwise import pointwise
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.scan import scan
 from ops.cpu.stages import Stage, read_stages
 from ops.registry import registry
+
+# A concatenation of more pieces takes a step for each. They share one small function, and LLVM is slow on a long one.
+MAX_NESTS_A_STEP = 16
 
 X86_V2 = frozenset({"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"})
 X86_V3 = X86_V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
@@ -79,30 +85,37 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
     for stage in roots:
         stage.buffer = stage.buffer or Tensor(stage.node, stage.shape, stage.dtype)
 
-    functions = _Functions(prefix)
-    steps, scratch_bytes = [], 0
+    functions, repeats, steps = _Functions(prefix), Repeats(), list[Step]()
     for root, reduced in roots.items():
-        for code in _emit(root, reduced, target):
-            steps.append(Step(functions.symbol(code.function()), tuple(code.buffers), code.max_tasks, _nodes(root)))
-            scratch_bytes = max(scratch_bytes, code.scratch_bytes)
+        nodes = _nodes(root)
+        steps += (replace(step, nodes=nodes) for step in _steps(root, reduced, target, functions, repeats))
     buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
-    return Program(functions.compile(target), tuple(steps), graph.inputs, buffers, scratch_bytes)
+    return Program(functions.compile(target), tuple(steps), graph.inputs, buffers, functions.scratch_bytes)
 
 
-def _emit(root: Stage, reduced: Stage | None, target: Target) -> list[Code]:
-    codes = [Code(target, root.plain)]
+def _steps(
+    root: Stage, reduced: Stage | None, target: Target, functions: "_Functions", repeats: Repeats
+) -> Iterator[Step]:
     if root.routine:
-        emit_routine(codes[0], root)
-        return codes
-    schedule = reduced and reduced.kernel and reduced.kernel.schedule
-    for nest in nests_of(root, reduced):
+        emit_routine(code := Code(target, root.plain), root)
+        yield functions.step(code)
+        return
+    nests, schedule = nests_of(root, reduced), reduced and reduced.kernel and reduced.kernel.schedule
+    for group in [nests] if len(nests) <= MAX_NESTS_A_STEP else [[nest] for nest in nests]:
+        generate = partial(_emit, group, schedule, root.plain, target, functions)
+        yield from repeats.steps(group, (schedule, root.plain), generate)
+
+
+def _emit(nests: list[Nest], schedule: Any, plain: bool, target: Target, functions: "_Functions") -> list[Step]:
+    codes = [Code(target, plain)]
+    for nest in nests:
         if nest.scan:
             scan(codes[-1], nest)
         elif nest.combine:
             (schedule.emit if schedule else reduction)(codes, nest)
         else:
             pointwise(codes[-1], nest)
-    return codes
+    return list(map(functions.step, codes))
 
 
 def _nodes(root: Stage) -> tuple[str, ...]:
@@ -119,11 +132,16 @@ class _Functions:
     """Repeated layers share one function, which saves both compile time and instruction cache."""
 
     def __init__(self, prefix: str) -> None:
+        self.scratch_bytes = 0
         self._prefix = prefix
         self._by_symbol: dict[str, Any] = {}
         self._by_hash: dict[int, str] = {}
 
-    def symbol(self, function: Any) -> str:
+    def step(self, code: Code) -> Step:
+        self.scratch_bytes = max(self.scratch_bytes, code.scratch_bytes)
+        return Step(self._symbol(code.function()), tuple(code.buffers), code.max_tasks)
+
+    def _symbol(self, function: Any) -> str:
         digest = tvm_ffi.structural_hash(function)
         known = self._by_hash.get(digest)
         if known is None or not tvm_ffi.structural_equal(function, self._by_symbol[known]):

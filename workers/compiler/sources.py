@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from itertools import repeat
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,14 +32,14 @@ def write_sources(program: Program, arena: Arena, name: str, target: Target, wor
     places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
     places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
     places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
-    steps, slots = [], list[tuple[str, int]]()
+    steps, slots = [], list[tuple[str, int, int]]()
     with (work / "weights.bin").open("wb") as weights:
         for step in program.steps:
             steps.append((step.symbol, len(slots), step.max_tasks))
-            for buffer in step.buffers:
+            for buffer, shift in zip(step.buffers, step.shifts or repeat(0), strict=False):
                 if buffer not in places:
                     places[buffer] = ("WEIGHTS", _append(weights, buffer))
-                slots.append(places[buffer])
+                slots.append((*places[buffer], shift))
 
     interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
     plan = PLAN.render(

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     enum { INPUT, OUTPUT, ARENA, WEIGHTS } place;
     size_t at;
+    int64_t shift; /* Bytes added to the address. */
 } Slot;
 
 #include "plan.h"
@@ -145,6 +146,11 @@ static void start_workers(Context *context, int threads) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
+/* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
+static void place_buffer(Context *context, size_t slot, const void *start) {
+    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)slots[slot].shift);
+}
+
 void *NAMED(create)(int threads) {
     if (!cpu_runs_target()) return NULL;
     if (threads <= 0) threads = available_cores();
@@ -155,8 +161,8 @@ void *NAMED(create)(int threads) {
     if (!context) return NULL;
     *context = (Context){.arena = (char *)(context + 1)};
     for (size_t index = 0; index < SLOT_COUNT; index++) {
-        if (slots[index].place == ARENA) context->buffers[index] = context->arena + slots[index].at;
-        if (slots[index].place == WEIGHTS) context->buffers[index] = (char *)weights + slots[index].at;
+        if (slots[index].place == ARENA) place_buffer(context, index, context->arena + slots[index].at);
+        if (slots[index].place == WEIGHTS) place_buffer(context, index, weights + slots[index].at);
     }
     pthread_mutex_init(&context->lock, NULL);
     pthread_cond_init(&context->wake, NULL);
@@ -172,7 +178,7 @@ int NAMED(run)(void *handle, const void *const *inputs, void *const *outputs) {
         if (slots[index].place != INPUT && slots[index].place != OUTPUT) continue;
         void *const *given = slots[index].place == INPUT ? (void *const *)inputs : outputs;
         if (!given || !given[slots[index].at]) return NAMED(ERROR_NULL_POINTER);
-        context->buffers[index] = given[slots[index].at];
+        place_buffer(context, index, given[slots[index].at]);
     }
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
     for (size_t index = 0; index < STEP_COUNT; index++) run_step(context, &steps[index]);
