@@ -61,7 +61,7 @@ def nodes_between(
     starts = {*map(source.resolve, given), *map(source.resolve, source.inputs)}
     remaining = {name: node for name, node in producers.items() if name not in starts}
     try:
-        nodes, leaves = needed([source.resolve(name) for name in outputs], remaining, SourceNode.reads)
+        nodes, leaves = needed([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
     except Cycle as cycle:
         raise damaged(source.file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
     if dangling := [name for name in leaves if name not in starts and name not in source.weights]:

@@ -51,6 +51,11 @@ class SourceModel:
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
     tensors: Mapping[str, SourceTensor] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # What an input's name means as an output, where nodes overwrite the input in place.
+    output_aliases: Mapping[str, str] = field(default_factory=dict)
 
     def resolve(self, name: str) -> str:
         return self.aliases.get(name, name)
+
+    def resolve_output(self, name: str) -> str:
+        return self.output_aliases.get(name) or self.resolve(name)

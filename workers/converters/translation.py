@@ -134,7 +134,7 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
     names = {value.name: name for name, value in inputs.items()}
     model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins)
     for name in part.outputs:
-        value = g.read(source, tensors, source.resolve(name))
+        value = g.read(source, tensors, source.resolve_output(name))
         if not isinstance(value, Value):
             problem = f'"{name}" is no tensor, or lies in a branch that is never taken; ask for other outputs'
             raise InputError("unknown_tensor", f"options.outputs: {problem}", {"field": "options.outputs"})
@@ -145,7 +145,7 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
         # A layer that works in place may leave an output with an input's name.
         names.setdefault(value.name, f"{name}_output" if name in inputs else name)
         model.outputs.append(names[value.name])
-        stated = source.tensors.get(source.resolve(name), SourceTensor())
+        stated = source.tensors.get(source.resolve_output(name), SourceTensor())
         model.tensors[names[value.name]] = replace(stated, dtype=value.dtype, shape=value.shape)
     # Inner tensors keep their names too, so that the export can be cut as its source is.
     taken = {*names.values(), *g.values}
