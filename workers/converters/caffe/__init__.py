@@ -1,0 +1,1 @@
+"""Caffe: a prototxt with the layers, and a caffemodel with their weights."""
