@@ -1,0 +1,169 @@
+"""Convolutions. `convolve` and `deconvolve` work on channels-first tensors and ONNX's weights, for any format."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import Size, entry, malformed, size_of, sliced, vector
+from workers.converters.tensorflow.windows import (
+    channels_first,
+    in_format,
+    padding_attrs,
+    spans_of,
+    spatial,
+    spatial_pads,
+    spatial_steps,
+)
+
+
+def _kernel(weights: Value) -> list[int]:
+    return [weights.dim(axis) for axis in range(2, weights.rank)]
+
+
+def _groups(channels: int | None, per_group: int) -> int:
+    if channels is not None and channels % per_group:
+        raise malformed(f"its filter is for {per_group} channels, and the tensor has {channels}")
+    return 1 if channels is None else channels // per_group
+
+
+def convolve(
+    g: Emitter,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: str,
+    explicit_pads: Sequence[int] = (),
+    groups: int | None = None,
+) -> Value:
+    """The weights are [out, in / groups, *kernel]. By default the groups follow from the shapes."""
+    kernel = _kernel(weights)
+    pads = padding_attrs(x, kernel, strides, dilations, padding, explicit_pads)
+    groups = groups or _groups(x.dims[1], weights.dim(1))
+    return g.Conv(x, weights, bias, kernel_shape=kernel, strides=strides, dilations=dilations, group=groups, **pads)
+
+
+def deconvolve(
+    g: Emitter,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    sizes: Sequence[Size],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: str,
+    explicit_pads: Sequence[int] = (),
+    groups: int = 1,
+) -> Value:
+    """The weights are [in, out / groups, *kernel], and `sizes` are the result's spatial ones."""
+    kernel = _kernel(weights)
+    axes, spans = range(2, weights.rank), spans_of(kernel, dilations)
+    spread = partial(
+        g.ConvTranspose, x, weights, bias, kernel_shape=kernel, strides=strides, dilations=dilations, group=groups
+    )
+    wanted = vector(g, sizes)
+    whole = (vector(g, [size_of(g, x, axis) for axis in axes]) - 1) * list(strides) + spans
+    if padding == "SAME":
+        starts = g.Max(whole - wanted, 0) / 2
+    else:
+        starts = vector(g, explicit_pads[: len(axes)] if padding == "EXPLICIT" else [0] * len(axes))
+    excess = whole - starts - wanted
+    if excess.value is None:
+        return sliced(g, spread(output_padding=[stride - 1 for stride in strides]), [starts], [starts + wanted], axes)
+    if (-excess.value >= strides).any():
+        raise malformed("its output's shape does not fit its input's")
+    pads = [*starts.known("padding"), *excess.value.clip(min=0)]
+    return spread(pads=pads, output_padding=(-excess.value).clip(min=0))
+
+
+def _onnx_weights(g: Emitter, filters: Value) -> Value:
+    """From [*kernel, in, out]."""
+    return g.Transpose(filters, perm=[filters.rank - 1, filters.rank - 2, *range(filters.rank - 2)])
+
+
+@maps("Conv2D", "Conv3D", ignores=["use_cudnn_on_gpu"])
+def convolution(
+    g: Emitter,
+    x: Value,
+    filters: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "NHWC",
+    dilations: Sequence[int] | None = None,
+    groups: int | None = None,
+) -> Value:
+    result = convolve(
+        g,
+        channels_first(g, x, data_format),
+        _onnx_weights(g, filters),
+        strides=spatial_steps(strides, data_format, "strides"),
+        dilations=spatial_steps(dilations or [1] * len(strides), data_format, "dilations"),
+        padding=padding,
+        explicit_pads=spatial_pads(explicit_paddings, data_format),
+        groups=groups,
+    )
+    return in_format(g, result, data_format)
+
+
+@maps("DepthwiseConv2dNative")
+def depthwise_convolution(
+    g: Emitter,
+    x: Value,
+    filters: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "NHWC",
+    dilations: Sequence[int] | None = None,
+) -> Value:
+    return convolution(
+        g,
+        x,
+        g.Reshape(filters, [filters.dim(0), filters.dim(1), 1, -1]),
+        strides=strides,
+        padding=padding,
+        explicit_paddings=explicit_paddings,
+        data_format=data_format,
+        dilations=dilations,
+        groups=filters.dim(2),
+    )
+
+
+@maps("Conv2DBackpropInput", "Conv3DBackpropInputV2", ignores=["use_cudnn_on_gpu"])
+def transposed_convolution(
+    g: Emitter,
+    shape: Value,
+    filters: Value,
+    x: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "NHWC",
+    dilations: Sequence[int] | None = None,
+) -> Value:
+    sizes, groups = [entry(g, shape, position) for position in range(shape.dim(0))], 1
+    # The shape may leave out the batch and the channels.
+    if len(sizes) == filters.rank:
+        channels = sizes[-1 if data_format.endswith("C") else 1]
+        groups = _groups(channels if isinstance(channels, int) else None, filters.dim(-2))
+        sizes = spatial(sizes, data_format)
+    result = deconvolve(
+        g,
+        channels_first(g, x, data_format),
+        _onnx_weights(g, filters),
+        sizes=sizes,
+        strides=spatial_steps(strides, data_format, "strides"),
+        dilations=spatial_steps(dilations or [1] * len(strides), data_format, "dilations"),
+        padding=padding,
+        explicit_pads=spatial_pads(explicit_paddings, data_format),
+        groups=groups,
+    )
+    return in_format(g, result, data_format)
