@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import onnx
@@ -15,7 +16,8 @@ from onnx import helper
 
 from opforge.plugin import NodeMapping, Registry
 from ops.definitions.onnx import unsupported
-from workers.converters.folding import infer
+from ops.requests import DEFAULT_OPSET
+from workers.converters.folding import infer, is_standard
 from workers.converters.translation import keywords_of
 
 if TYPE_CHECKING:
@@ -23,13 +25,22 @@ if TYPE_CHECKING:
 
 Expansion = Callable[["Walk", onnx.NodeProto, Sequence[Any], "Scope", int], list[Any]]
 
+# ONNX Runtime's optimiser writes these in older opsets than the one that made them standard.
+WRITTEN_EARLY = {"LayerNormalization": 17}
+
 
 def expansion_for(
     registry: Registry, node: onnx.NodeProto, inputs: Sequence[Any] | None, opset: int
 ) -> Expansion | None:
     """`inputs` is None where they are unknown, and only the node's type is in question."""
     mapping = registry.mappings.get(("onnx", f"{node.domain}.{node.op_type}" if node.domain else node.op_type))
+    if mapping is None and not node.domain and opset < WRITTEN_EARLY.get(node.op_type, 0):
+        return _in_default_opset
     return partial(_expand, mapping) if mapping else None
+
+
+def _in_default_opset(walk: Walk, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+    return walk.apply(node, inputs, scope, DEFAULT_OPSET)
 
 
 def _expand(
@@ -38,15 +49,16 @@ def _expand(
     named, takes_any = keywords_of(mapping)
     attrs = {each.name: _decoded(helper.get_attribute_value(each)) for each in node.attribute}
     attrs = {name: value for name, value in attrs.items() if name not in mapping.ignores}
-    if takes_any:  # Then ONNX's own rules decide which attributes there are.
+    if takes_any and is_standard(node):  # Then ONNX's own rules decide which attributes there are.
         infer(node, inputs, opset)
-    elif unknown := sorted(attrs.keys() - named):
+    if not takes_any and (unknown := sorted(attrs.keys() - named)):
         raise unsupported(f'the attribute "{unknown[0]}"')
     context = {"node": node, "scope": scope, "opset": opset, "output_count": len(node.output)}
     result = mapping.function(walk, *inputs, **attrs | {name: context[name] for name in context.keys() & named})
     results = result if isinstance(result, list) else [result]
-    if missing := list(filter(None, node.output[len(results) :])):
-        raise unsupported(f'its output "{missing[0]}"')
+    for name, each in zip(node.output, chain(results, repeat(None)), strict=False):
+        if name and each is None:
+            raise unsupported(f'its output "{name}"')
     return results
 
 

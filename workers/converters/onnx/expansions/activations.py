@@ -6,7 +6,7 @@ from functools import partial
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.definitions.onnx import unsupported
-from workers.converters.onnx.expansions.blocks import like
+from workers.converters.onnx.expansions.blocks import like, scaled
 from workers.converters.onnx.walk import Walk
 
 Activation = Callable[[Tensor], Tensor]
@@ -50,11 +50,11 @@ def _activation(walk: Walk, spelling: str, given: dict[str, Iterator[float]]) ->
 
 
 def _affine(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return walk.op("Add", walk.op("Mul", x, like(x, alpha)), like(x, beta))
+    return walk.op("Add", scaled(walk, x, alpha), like(x, beta))
 
 
 def _scaled_tanh(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return walk.op("Mul", walk.op("Tanh", walk.op("Mul", x, like(x, beta))), like(x, alpha))
+    return scaled(walk, walk.op("Tanh", scaled(walk, x, beta)), alpha)
 
 
 COMPOSED: dict[str, Callable[..., Tensor]] = {"Affine": _affine, "ScaledTanh": _scaled_tanh}

@@ -30,6 +30,10 @@ def plus(walk: Walk, x: Tensor, *others: Tensor | None) -> Tensor:
     return x
 
 
+def scaled(walk: Walk, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else walk.op("Mul", x, like(x, factor))
+
+
 def split(walk: Walk, x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
     if len(sizes) <= 1:
         return [x] * len(sizes)
