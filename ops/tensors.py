@@ -26,16 +26,24 @@ from ops.expr import (
 )
 
 
+def cast(x: te.Tensor, dtype: str) -> te.Tensor:
+    return x if dtype_of(x) == dtype else compute(shape_of(x), lambda i: x(*i).astype(dtype))
+
+
+def ravel(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+    """An element's number, in row-major order."""
+    return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
+
+
+def unravel(flat: Expr, shape: Sequence[int]) -> Indices:
+    return tuple(flat // max(math.prod(shape[axis + 1 :]), 1) % max(n, 1) for axis, n in enumerate(shape))
+
+
 def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
     source = shape_of(x)
     if math.prod(shape) != math.prod(source):
         raise invalid("bad_shape", "shape", f"{list(source)} cannot be reshaped to {list(shape)}; the sizes differ")
-
-    def element(index: Indices) -> Expr:
-        flat = sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
-        return x(*(flat // max(math.prod(source[axis + 1 :]), 1) % max(n, 1) for axis, n in enumerate(source)))
-
-    return compute(shape, element)
+    return compute(shape, lambda index: x(*unravel(ravel(index, shape), source)))
 
 
 def transpose(x: te.Tensor, order: Sequence[int], stored: bool = False) -> te.Tensor:

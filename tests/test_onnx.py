@@ -225,7 +225,6 @@ def test_options_that_do_not_fit_the_model(forge, options, complaint):
         ("y = ConstantOfShape(huge)", "the limit is"),
         ("s = Cast<to=7>(x) t = Squeeze(s) y = Reshape(x, t)", '"shape" must be a constant'),
         ("y = MaxPool<kernel_shape=[1], strides=[0]>(x)", "cannot be built"),
-        ("y, where = MaxPool<kernel_shape=[1]>(x)", "only its first 1 of 2 outputs"),
     ],
 )
 def test_malformed_graphs_are_refused_with_the_cause(forge, nodes, complaint):

@@ -23,6 +23,7 @@ MAX_STREAMED_ROWS = 4
 # Vector instructions to add up the lanes of one dot product.
 FOLD_COST = 4
 MATRIX_PRODUCTS = ["batch_matmul", "onnx.Gemm", "onnx.MatMul", "onnx.MatMulInteger", "onnx.QLinearMatMul"]
+MATRIX_PRODUCTS += ["onnx.DeformConv", "onnx.DFT", "onnx.Einsum", "onnx.STFT"]
 
 
 @registry.kernel("reference", device="cpu", plain=True)

@@ -138,3 +138,19 @@ def integer_power(x: Value, y: Value) -> Value:
         base.set(square(factor))
         exponent.set(bits >> 1)
     return ((y < 0) & ~(x.equals(1) | _is_minus_one(x))).where(0, result.get())
+
+
+def _shifts_everything_out(count: Value) -> Value:
+    return (count < 0) | (count >= np.dtype(count.dtype).itemsize * 8)
+
+
+def left_shift(x: Value, count: Value) -> Value:
+    """LLVM leaves a shift by the whole width or more undefined. Here no bit is left."""
+    everything = _shifts_everything_out(count)
+    return everything.where(0, x << everything.where(0, count))
+
+
+def right_shift(x: Value, count: Value) -> Value:
+    """The sign fills the vacated bits, however many they are."""
+    everything = _shifts_everything_out(count)
+    return (everything & (x >= 0)).where(0, x >> everything.where(np.dtype(x.dtype).itemsize * 8 - 1, count))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ops.cpu.code import Value
 from ops.cpu.maths import arithmetic, transcendental
 from ops.cpu.maths.bits import fabs, is_nan, libm
-from ops.cpu.maths.conversions import to_float16
+from ops.cpu.maths.conversions import from_storage, to_float16, to_storage
 from ops.cpu.maths.power import power
 
 Primitive = Callable[..., Value]
@@ -63,12 +63,20 @@ PRIMITIVES: dict[str, Primitive] = {
     "ceil": _rounding("ceil"),
     "divide": arithmetic.divide,
     "equal": Value.equals,
+    "float16_from_bits": lambda bits: from_storage(bits, "float16"),
+    "float16_to_bits": lambda x: to_storage(x, "float16"),
+    "float32_from_bits": lambda bits: bits.view("float32"),
+    "float32_to_bits": lambda x: x.view("uint32"),
+    "float64_from_bits": lambda bits: bits.view("float64"),
+    "float64_to_bits": lambda x: x.view("uint64"),
     "floor": _rounding("floor"),
     "floor_divide": arithmetic.floor_divide,
     "fmod": arithmetic.fmod,
     "greater": operator.gt,
     "greater_equal": operator.ge,
+    "invert": operator.invert,
     "isnan": is_nan,
+    "left_shift": arithmetic.left_shift,
     "less": operator.lt,
     "less_equal": operator.le,
     "logical_and": operator.and_,
@@ -81,6 +89,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "negative": arithmetic.negative,
     "not_equal": lambda x, y: ~x.equals(y),
     "power": _power,
+    "right_shift": arithmetic.right_shift,
     "rint": _rounding("rint"),
     "sigmoid": _sigmoid,
     "sign": arithmetic.sign,

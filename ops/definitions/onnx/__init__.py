@@ -10,9 +10,9 @@ from typing import Any
 from onnx.helper import tensor_dtype_to_np_dtype
 from tvm import te
 
-from opforge.errors import InputError
+from opforge.errors import InputError, invalid
 from opforge.plugin import DTYPES, Function
-from ops.expr import value_of
+from ops.expr import Expr, value_of
 from ops.registry import registry
 
 # An attribute, or a constant input.
@@ -28,6 +28,17 @@ def listed(operand: Operand, role: str) -> list[Any]:
     if isinstance(operand, te.Tensor):
         return value_of(operand, role).ravel().tolist()
     return [] if operand is None else list(operand) if isinstance(operand, list) else [operand]
+
+
+def scalar(tensor: te.Tensor) -> Expr:
+    """The element of a tensor that has one, at any rank."""
+    return tensor(*[0] * tensor.ndim)
+
+
+def one_of(name: str, value: str, *choices: str) -> str:
+    if value not in choices:
+        raise invalid("bad_attr", f"attrs.{name}", f'ONNX has no "{value[:100]}"; use one of {", ".join(choices)}')
+    return value
 
 
 def unsupported(what: str) -> InputError:

@@ -1,14 +1,16 @@
 """ONNX's convolutions, in any number of dimensions."""
 
+import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from tvm import te, tirx
 
 from opforge.errors import invalid
 from ops import tensors
-from ops.definitions.onnx import onnx_op
-from ops.definitions.onnx.reductions import per_channel
+from ops.definitions.onnx import Operand, listed, onnx_op
+from ops.definitions.onnx.normalization import per_channel
 from ops.definitions.onnx.windows import Ints, Slide, halves, slides_over, window_element
 from ops.expr import (
     Expr,
@@ -46,7 +48,7 @@ def _convolve(
     return elementwise(lambda value, shift: value + shift, total, per_channel(bias, total))
 
 
-def _check_filters(x: te.Tensor, w: te.Tensor, channels: int, group: int, kernel_shape: Ints) -> None:
+def check_filters(x: te.Tensor, w: te.Tensor, channels: int, group: int, kernel_shape: Ints) -> None:
     sizes = list(shape_of(w)[2:])
     if group < 1 or shape_of(x)[1] != channels or shape_of(w)[0] % group or (kernel_shape or sizes) != sizes:
         problem = f"the input {list(shape_of(x))} does not fit the weights {list(shape_of(w))} in {group} groups"
@@ -67,7 +69,7 @@ def _conv(
     auto_pad: str = "NOTSET",
 ) -> te.Tensor:
     filters, channels, *sizes = shape_of(w)
-    _check_filters(x, w, channels * group, group, kernel_shape)
+    check_filters(x, w, channels * group, group, kernel_shape)
     slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
     if copies_padding:
         x = tensors.pad(x, [0, 0, *(s.before for s in slides)], [0, 0, *(s.after for s in slides)])
@@ -77,6 +79,14 @@ def _conv(
 
 conv_without_padding_copy = partial(_conv, False)
 conv = onnx_op("Conv")(partial(_conv, True))
+
+
+def _read_spread(x: te.Tensor, leading: Indices, positions: list[Expr], strides: list[int]) -> Expr:
+    """An element of `x` as if its last axes were spread out by these strides, with zeros between and around."""
+    source = (*leading, *(i // stride for i, stride in zip(positions, strides, strict=True)))
+    on_grid = tirx.all(*(i % stride < 1 for i, stride in zip(positions, strides, strict=True)))
+    value = tensors.read_padded(x, source, 0, range(len(leading), x.ndim))
+    return tirx.if_then_else(on_grid, value, number(0, dtype_of(x)))
 
 
 @onnx_op("ConvTranspose")
@@ -96,7 +106,7 @@ def conv_transpose(
 ) -> te.Tensor:
     """A convolution, with flipped filters, of the input spread out with zeros"""
     channels, per_group, *sizes = shape_of(w)
-    _check_filters(x, w, channels, group, kernel_shape)
+    check_filters(x, w, channels, group, kernel_shape)
     rank = len(sizes)
     strides, shape, starts = strides or [1] * rank, list(shape_of(x)[:2]), []
     for axis, (extent, size, stride) in enumerate(zip(shape_of(x)[2:], sizes, strides, strict=True)):
@@ -112,9 +122,7 @@ def conv_transpose(
 
     def spread(index: Indices) -> Expr:
         moved = [i - start for i, start in zip(index[2:], starts, strict=True)]
-        source = (*index[:2], *(i // stride for i, stride in zip(moved, strides, strict=True)))
-        on_grid = tirx.all(*(i % stride < 1 for i, stride in zip(moved, strides, strict=True)))
-        return tirx.if_then_else(on_grid, tensors.read_padded(x, source, 0, range(2, x.ndim)), number(0, dtype_of(x)))
+        return _read_spread(x, index[:2], moved, strides)
 
     def weight(out: Expr, channel: Expr, taps: list[Expr]) -> Expr:
         flipped = (size - 1 - tap for size, tap in zip(sizes, taps, strict=True))
@@ -122,3 +130,20 @@ def conv_transpose(
 
     sparse = compute(shape, spread)
     return _convolve(sparse, slides_over(shape, sizes, dilations=dilations), per_group * group, group, weight, b)
+
+
+@onnx_op("Col2Im")
+def col2im(x: te.Tensor, image_shape: Operand, block_shape: Operand, **window: Any) -> te.Tensor:
+    """Each pixel as the sum of the windows' taps that lie on it"""
+    extents, sizes = listed(image_shape, "image_shape"), listed(block_shape, "block_shape")
+    planes = (shape_of(x)[0], shape_of(x)[1] // math.prod(sizes))
+    slides = slides_over((*planes, *extents), sizes, **window)
+    blocks = tensors.reshape(x, (*planes, *sizes, *(slide.steps for slide in slides)))
+    taps = reduce_axes(sizes)
+
+    def element(i: Indices) -> Expr:
+        moved = [at - slide.position(0, tap.var) for at, slide, tap in zip(i[2:], slides, taps, strict=True)]
+        value = _read_spread(blocks, (*i[:2], *(tap.var for tap in taps)), moved, [slide.stride for slide in slides])
+        return te.sum(value, axis=taps)
+
+    return compute((*planes, *extents), element)

@@ -9,8 +9,8 @@ import numpy as np
 from tvm import te, tirx
 
 from ops.definitions.elementwise import binary, unary
-from ops.definitions.onnx import Operand, dtype_named, listed, onnx_op, unsupported
-from ops.expr import Expr, constant, dtype_of, elementwise, number, primitive, widen
+from ops.definitions.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsupported
+from ops.expr import Expr, constant, dtype_of, elementwise, primitive, widen
 
 for op_type in (
     "Acos",
@@ -43,11 +43,8 @@ for op_type, operation, dtype in (
     ("Xor", "not_equal", None),
 ):
     onnx_op(op_type)(binary(operation, dtype))
+onnx_op("BitwiseNot")(unary("invert"))
 onnx_op("IsNaN")(unary("isnan", "bool"))
-
-
-def _activation(x: te.Tensor, function: Callable[[Expr], Expr]) -> te.Tensor:
-    return elementwise(lambda value: function(widen(value)).astype(dtype_of(x)), x)
 
 
 def _variadic(operation: str) -> Callable[..., te.Tensor]:
@@ -68,6 +65,11 @@ def mod(x: te.Tensor, y: te.Tensor, *, fmod: int = 0) -> te.Tensor:
     return binary("fmod" if fmod else "mod")(x, y)
 
 
+@onnx_op("BitShift")
+def bit_shift(x: te.Tensor, y: te.Tensor, *, direction: str) -> te.Tensor:
+    return binary("left_shift" if one_of("direction", direction, "LEFT", "RIGHT") == "LEFT" else "right_shift")(x, y)
+
+
 @onnx_op("Pow")
 def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
     work = np.result_type(dtype_of(x), dtype_of(y)).name
@@ -76,7 +78,7 @@ def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
 
 @onnx_op("Reciprocal")
 def reciprocal(x: te.Tensor) -> te.Tensor:
-    return _activation(x, lambda v: primitive("divide", 1, v))
+    return elementwise(lambda value: primitive("divide", 1, value), x)
 
 
 @onnx_op("IsInf")
@@ -117,6 +119,19 @@ def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: s
     return _cast(x, dtype_of(like))
 
 
+@onnx_op("BitCast")
+def bit_cast(x: te.Tensor, *, to: int) -> te.Tensor:
+    source, dtype = dtype_of(x), dtype_named(to)
+    integers = f"uint{8 * np.dtype(source).itemsize}"
+
+    def reinterpreted(value: Expr) -> Expr:
+        is_float = source.startswith("float")
+        bits = primitive(f"{source}_to_bits", value, dtype=integers) if is_float else value.astype(integers)
+        return primitive(f"{dtype}_from_bits", bits, dtype=dtype) if dtype.startswith("float") else bits.astype(dtype)
+
+    return elementwise(reinterpreted, x)
+
+
 @onnx_op("Clip")
 def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
     for operation, bound in (("maximum", min), ("minimum", max)):
@@ -130,71 +145,3 @@ def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
 
 def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
     return primitive("minimum", primitive("maximum", value, low), high)
-
-
-def _softplus(value: Expr) -> Expr:
-    return primitive("maximum", value, 0) + primitive(
-        "log1p", primitive("exp", primitive("negative", primitive("abs", value)))
-    )
-
-
-@onnx_op("Relu")
-def relu(x: te.Tensor) -> te.Tensor:
-    return _activation(x, lambda v: primitive("maximum", v, 0))
-
-
-@onnx_op("LeakyRelu")
-def leaky_relu(x: te.Tensor, *, alpha: float = 0.01) -> te.Tensor:
-    return _activation(x, lambda v: tirx.Select(v < 0, primitive("multiply", v, alpha), v))
-
-
-@onnx_op("PRelu")
-def prelu(x: te.Tensor, slope: te.Tensor) -> te.Tensor:
-    return elementwise(lambda v, s: tirx.Select(v < 0, v * s, v), x, slope)
-
-
-@onnx_op("Elu")
-def elu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
-    return selu(x, alpha=alpha, gamma=1)
-
-
-@onnx_op("Selu")
-def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> te.Tensor:
-    return _activation(
-        x,
-        lambda v: primitive(
-            "multiply", tirx.Select(v < 0, primitive("multiply", primitive("expm1", v), alpha), v), gamma
-        ),
-    )
-
-
-@onnx_op("HardSigmoid")
-def hard_sigmoid(x: te.Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> te.Tensor:
-    return _activation(x, lambda v: clamp(primitive("add", primitive("multiply", v, alpha), beta), 0, 1))
-
-
-@onnx_op("HardSwish")
-def hard_swish(x: te.Tensor) -> te.Tensor:
-    return _activation(x, lambda v: v * clamp(primitive("multiply", v, 1 / 6) + 0.5, 0, 1))
-
-
-@onnx_op("Softplus")
-def softplus(x: te.Tensor) -> te.Tensor:
-    return _activation(x, _softplus)
-
-
-@onnx_op("Mish")
-def mish(x: te.Tensor) -> te.Tensor:
-    return _activation(x, lambda v: v * primitive("tanh", _softplus(v)))
-
-
-@onnx_op("Gelu")
-def gelu(x: te.Tensor, *, approximate: str = "none") -> te.Tensor:
-    def step(v: Expr) -> Expr:
-        if approximate == "tanh":
-            return primitive(
-                "tanh", primitive("multiply", v + v * v * v * number(0.044715, dtype_of(v)), math.sqrt(2 / math.pi))
-            )
-        return primitive("erf", primitive("multiply", v, math.sqrt(0.5)))
-
-    return _activation(x, lambda v: v * 0.5 * (step(v) + 1))

@@ -1,10 +1,14 @@
-"""ONNX's matrix products."""
+"""ONNX's matrix products and determinants."""
 
-from tvm import te
+from tvm import te, tirx
 
 from ops import tensors
-from ops.definitions.onnx import onnx_op
-from ops.expr import Expr, dtype_of, elementwise, primitive, shape_of, widen
+from ops.definitions.onnx import onnx_op, unsupported
+from ops.definitions.onnx.reductions import arg_max
+from ops.expr import Expr, Indices, compute, dtype_of, elementwise, number, primitive, shape_of, widen
+
+# Each row adds stages to the program.
+MAX_DETERMINANT_ROWS = 16
 
 
 @onnx_op("MatMul")
@@ -34,7 +38,41 @@ def gemm(
             "multiply", widen(value) if dtype_of(a).startswith("float") else value.astype("float64"), factor
         )
 
-    product = tensors.matmul(a, b, bool(transA), bool(transB))
+    if a.ndim == 1:
+        row = tensors.matmul(tensors.reshape(a, (1, *shape_of(a))), b, adj_y=bool(transB))
+        product = tensors.reshape(row, shape_of(row)[1:])
+    else:
+        product = tensors.matmul(a, b, bool(transA), bool(transB))
     if c is None or beta == 0:
         return elementwise(lambda p: scaled(p, alpha).astype(dtype_of(a)), product)
     return elementwise(lambda p, q: (scaled(p, alpha) + scaled(q, beta)).astype(dtype_of(a)), product, c)
+
+
+def _eliminate_first_column(x: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
+    """The pivot, negated if it took a swap of rows, and the smaller matrix that is left."""
+    *batch, size, _ = shape_of(x)
+    pivot_row = arg_max(compute((*batch, size), lambda i: primitive("abs", x(*i, 0))), axis=-1, keepdims=0)
+    top = compute((*batch, size), lambda i: x(*i[:-1], pivot_row(*i[:-1]), i[-1]), stored=True)
+
+    def remainder(i: Indices) -> Expr:
+        matrix, row, column = i[:-2], i[-2] + 1, i[-1] + 1
+        source = tirx.Select(tirx.EQ(row, pivot_row(*matrix)), number(0, "int64"), row)
+        pivot = top(*matrix, 0)
+        ratio = tirx.Select(primitive("abs", pivot) > 0, x(*matrix, source, 0) / pivot, pivot)
+        return x(*matrix, source, column) - ratio * top(*matrix, column)
+
+    signed = compute(batch, lambda i: tirx.Select(pivot_row(*i) > 0, primitive("negative", top(*i, 0)), top(*i, 0)))
+    return signed, compute((*batch, size - 1, size - 1), remainder)
+
+
+@onnx_op("Det")
+def determinant(x: te.Tensor) -> te.Tensor:
+    *batch, size, _ = shape_of(x)
+    if size > MAX_DETERMINANT_ROWS:
+        raise unsupported(f"a matrix of more than {MAX_DETERMINANT_ROWS} rows")
+    matrix = elementwise(widen, x)
+    product = compute(batch, lambda _: number(1, dtype_of(matrix)))
+    for _ in range(size):
+        pivot, matrix = _eliminate_first_column(matrix)
+        product = elementwise(tirx.Mul, product, pivot)
+    return tensors.cast(product, dtype_of(x))

@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from opforge.errors import invalid
 from ops import tensors
-from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
+from ops.definitions.onnx import Operand, listed, one_of, onnx_op, scalar
 from ops.expr import (
     Expr,
     Indices,
@@ -52,6 +52,27 @@ def unsqueeze(x: te.Tensor, axes: Operand) -> te.Tensor:
 @onnx_op("Transpose")
 def transpose(x: te.Tensor, *, perm: list[int] | None = None) -> te.Tensor:
     return tensors.transpose(x, perm or range(x.ndim)[::-1])
+
+
+@onnx_op("DepthToSpace")
+def depth_to_space(x: te.Tensor, *, blocksize: int, mode: str = "DCR") -> te.Tensor:
+    batch, channels, height, width = shape_of(x)
+    depth = channels // blocksize**2
+    if one_of("mode", mode, "DCR", "CRD") == "DCR":
+        split, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
+    else:
+        split, order = (depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
+    blocks = tensors.transpose(tensors.reshape(x, (batch, *split, height, width)), order)
+    return tensors.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@onnx_op("SpaceToDepth")
+def space_to_depth(x: te.Tensor, *, blocksize: int, mode: str = "DCR") -> te.Tensor:
+    batch, channels, height, width = shape_of(x)
+    rows, columns = height // blocksize, width // blocksize
+    order = (0, 3, 5, 1, 2, 4) if one_of("mode", mode, "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = tensors.transpose(tensors.reshape(x, (batch, channels, rows, blocksize, columns, blocksize)), order)
+    return tensors.reshape(blocks, (batch, channels * blocksize**2, rows, columns))
 
 
 @onnx_op("Concat")
@@ -100,27 +121,6 @@ def split(
     ]
 
 
-def _from_either_end(position: Expr, extent: int) -> Expr:
-    position = position.astype("int64")
-    return tirx.Select(position < 0, position + extent, position)
-
-
-@onnx_op("Gather")
-def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
-    shape, axis = shape_of(x), normalize_axis(axis, x.ndim)
-    end = axis + indices.ndim
-    return compute(
-        (*shape[:axis], *shape_of(indices), *shape[axis + 1 :]),
-        lambda i: x(*i[:axis], _from_either_end(indices(*i[axis:end]), shape[axis]), *i[end:]),
-    )
-
-
-@onnx_op("GatherElements")
-def gather_elements(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
-    axis = normalize_axis(axis, x.ndim)
-    return compute(shape_of(indices), lambda i: x(*replaced(i, axis, _from_either_end(indices(*i), shape_of(x)[axis]))))
-
-
 def take(x: te.Tensor, axis: int, table: np.ndarray) -> te.Tensor:
     """The elements at these known positions along an axis."""
     extent = shape_of(x)[axis]
@@ -136,8 +136,7 @@ def take(x: te.Tensor, axis: int, table: np.ndarray) -> te.Tensor:
 def pad(
     x: te.Tensor, pads: Operand, value: Operand = None, axes: Operand = None, *, mode: str = "constant"
 ) -> te.Tensor:
-    if mode not in ("constant", "edge", "reflect", "wrap"):
-        raise unsupported(f'the mode "{mode}"')
+    one_of("mode", mode, "constant", "edge", "reflect", "wrap")
     widths, padded_axes = np.zeros((2, x.ndim), "int64"), listed(axes, "axes") or list(range(x.ndim))
     widths[:, padded_axes] = np.reshape(listed(pads, "pads"), (2, -1))
     before, after = widths.tolist()
@@ -148,7 +147,7 @@ def pad(
         zero_padded = tensors.pad(x, before, after)
 
         def element(index: Indices) -> Expr:
-            return tirx.if_then_else(inside(*index), zero_padded(*index), value(*[0] * value.ndim))
+            return tirx.if_then_else(inside(*index), zero_padded(*index), scalar(value))
 
         return compute(shape_of(zero_padded), element)
     for axis, (extent, first, last) in enumerate(zip(shape_of(x), before, after, strict=True)):

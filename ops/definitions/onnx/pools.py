@@ -5,10 +5,11 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from tvm import te
+from tvm import te, tirx
 
 from ops import tensors
-from ops.definitions.onnx import onnx_op
+from ops.definitions.onnx import onnx_op, unsupported
+from ops.definitions.onnx.reductions import magnitude, root
 from ops.definitions.onnx.windows import Slide, slides_over, window_element
 from ops.expr import (
     Expr,
@@ -17,9 +18,9 @@ from ops.expr import (
     constant,
     dtype_of,
     elementwise,
+    number,
     primitive,
     reduce_axes,
-    replaced,
     shape_of,
     widen,
 )
@@ -33,17 +34,49 @@ def _pool(x: te.Tensor, slides: list[Slide], combine: str, fill: float) -> te.Te
     )
 
 
-# `storage_order` concerns only the second output, the indices, which is refused.
+def _peak_positions(x: te.Tensor, slides: list[Slide], peaks: te.Tensor, column_major: bool) -> te.Tensor:
+    """Where in the flattened input each window first reaches its peak."""
+    shape, taps = shape_of(x), reduce_axes([slide.size for slide in slides])
+    extents, area = shape[2:], math.prod(shape[2:])
+
+    def first_in_plane(i: Indices) -> Expr:
+        at = [slide.position(step, tap.var) for slide, step, tap in zip(slides, i[2:], taps, strict=True)]
+        inside = (tirx.all(position >= 0, position < extent) for position, extent in zip(at, extents, strict=True))
+        value = widen(window_element(x, slides, i[:2], i[2:], taps, 0))
+        is_peak = tirx.any(value >= peaks(*i), primitive("isnan", value, dtype="bool"))
+        return te.min(tirx.Select(tirx.all(*inside, is_peak), tensors.ravel(at, extents), number(area, "int64")), taps)
+
+    firsts = compute(shape_of(peaks), first_in_plane)
+
+    def position(i: Indices) -> Expr:
+        first = firsts(*i)
+        within = tensors.ravel(tensors.unravel(first, extents)[::-1], extents[::-1]) if column_major else first
+        return tensors.ravel(i[:2], shape[:2]) * area + within
+
+    return compute(shape_of(peaks), position)
+
+
 @onnx_op("MaxPool")
-def max_pool(x: te.Tensor, *, kernel_shape: list[int], storage_order: int = 0, **window: Any) -> te.Tensor:
+def max_pool(x: te.Tensor, *, kernel_shape: list[int], storage_order: int = 0, **window: Any) -> list[te.Tensor]:
     lowest = -math.inf if dtype_of(x).startswith("float") else np.iinfo(dtype_of(x)).min
-    pooled = _pool(x, slides_over(shape_of(x), kernel_shape, **window), "maximum", lowest)
-    return elementwise(lambda value: value.astype(dtype_of(x)), pooled)
+    slides = slides_over(shape_of(x), kernel_shape, **window)
+    peaks = _pool(x, slides, "maximum", lowest)
+    return [tensors.cast(peaks, dtype_of(x)), _peak_positions(x, slides, peaks, bool(storage_order))]
+
+
+@onnx_op("LpPool")
+def lp_pool(x: te.Tensor, *, kernel_shape: list[int], p: int = 2, **window: Any) -> te.Tensor:
+    terms = elementwise(lambda value: magnitude(widen(value), p), x)
+    totals = _pool(terms, slides_over(shape_of(x), kernel_shape, **window), "add", 0)
+    return elementwise(lambda total: root(total, p).astype(dtype_of(x)), totals)
 
 
 @onnx_op("AveragePool")
 def average_pool(x: te.Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **window: Any) -> te.Tensor:
     slides = slides_over(shape_of(x), kernel_shape, **window)
+    if count_include_pad and any(slide.dilation > 1 and slide.last >= slide.extent + slide.after for slide in slides):
+        # ONNX's own test counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
+        raise unsupported("count_include_pad with a dilated window that ceil_mode takes past the padding")
     total = _pool(x, slides, "add", 0)
     taps = (
         s.taps_within(-s.before, s.extent + s.after) if count_include_pad else s.taps_within(0, s.extent)
@@ -52,18 +85,3 @@ def average_pool(x: te.Tensor, *, kernel_shape: list[int], count_include_pad: in
     counts = reduce(np.multiply.outer, taps).astype(dtype_of(total))
     divisor = constant(np.array(counts.max()) if np.ptp(counts) == 0 else counts)
     return elementwise(lambda value, count: (value / count).astype(dtype_of(x)), total, divisor)
-
-
-@onnx_op("LRN")
-def lrn(x: te.Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> te.Tensor:
-    (tap,) = reduce_axes([size])
-
-    def energy(i: Indices) -> Expr:
-        neighbour = tensors.read_padded(x, replaced(i, 1, i[1] + tap.var - (size - 1) // 2), 0, [1])
-        return te.sum(primitive("square", widen(neighbour)), axis=tap)
-
-    def damped(value: Expr, total: Expr) -> Expr:
-        level = primitive("add", primitive("multiply", total, alpha / size), bias)
-        return (value * primitive("power", level, -beta)).astype(dtype_of(x))
-
-    return elementwise(damped, x, compute(shape_of(x), energy))

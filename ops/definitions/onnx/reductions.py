@@ -1,23 +1,21 @@
-"""ONNX's reductions, scans, softmaxes and normalisations."""
+"""ONNX's reductions, scans and softmaxes."""
 
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from tvm import te, tirx
 
 from ops import tensors
-from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
+from ops.definitions.onnx import Operand, listed, onnx_op
 from ops.expr import (
     Expr,
     compute,
-    constant,
     dtype_of,
     elementwise,
     normalize_axis,
-    notes_of,
     number,
     primitive,
+    replaced,
     shape_of,
     widen,
 )
@@ -27,13 +25,26 @@ def _count(x: te.Tensor, axes: Sequence[int]) -> int:
     return math.prod(shape_of(x)[axis] for axis in axes)
 
 
-def _mean(x: te.Tensor, axes: Sequence[int], term: Callable[[Expr], Expr] = lambda v: v) -> te.Tensor:
+def mean_over(x: te.Tensor, axes: Sequence[int], term: Callable[[Expr], Expr] = lambda v: v) -> te.Tensor:
     return elementwise(lambda total: primitive("divide", total, _count(x, axes)), tensors.reduce(x, "add", axes, term))
 
 
 def _of_float(name: str, x: te.Tensor) -> te.Tensor:
     work = dtype_of(x) if dtype_of(x).startswith("float") else "float64"
     return elementwise(lambda value: primitive(name, value.astype(work)), x)
+
+
+def root(total: Expr, p: int) -> Expr:
+    return primitive("power", total, 1 / p)
+
+
+def magnitude(value: Expr, p: int) -> Expr:
+    """One term of an Lp norm."""
+    return primitive("power", primitive("abs", value), p)
+
+
+def lp_norm(x: te.Tensor, axes: Sequence[int], p: int) -> te.Tensor:
+    return elementwise(lambda total: root(total, p), tensors.reduce(x, "add", axes, lambda v: magnitude(v, p)))
 
 
 def _log_sum_exp(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
@@ -52,7 +63,7 @@ REDUCTIONS: dict[str, Callable[[te.Tensor, Sequence[int]], te.Tensor]] = {
     "ReduceLogSum": lambda x, axes: _of_float("log", tensors.reduce(x, "add", axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: tensors.reduce(x, "maximum", axes),
-    "ReduceMean": _mean,
+    "ReduceMean": mean_over,
     "ReduceMin": lambda x, axes: tensors.reduce(x, "minimum", axes),
     "ReduceProd": lambda x, axes: tensors.reduce(x, "multiply", axes),
     "ReduceSum": lambda x, axes: tensors.reduce(x, "add", axes),
@@ -61,7 +72,7 @@ REDUCTIONS: dict[str, Callable[[te.Tensor, Sequence[int]], te.Tensor]] = {
 
 
 def _finished(result: te.Tensor, dtype: str, axes: Sequence[int], keepdims: int) -> te.Tensor:
-    result = elementwise(lambda value: value.astype(dtype), result)
+    result = tensors.cast(result, dtype)
     return (
         result if keepdims else tensors.reshape(result, [n for at, n in enumerate(shape_of(result)) if at not in axes])
     )
@@ -77,7 +88,12 @@ def _reduce_op(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Cal
 
 
 def _global_pool(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Callable[..., te.Tensor]:
-    return lambda x: _finished(function(x, range(2, x.ndim)), dtype_of(x), (), 1)
+    return lambda x: tensors.cast(function(x, range(2, x.ndim)), dtype_of(x))
+
+
+@onnx_op("GlobalLpPool")
+def global_lp_pool(x: te.Tensor, *, p: int = 2) -> te.Tensor:
+    return tensors.cast(lp_norm(x, range(2, x.ndim), p), dtype_of(x))
 
 
 def _arg_op(combine: str) -> Callable[..., te.Tensor]:
@@ -102,9 +118,9 @@ def _scan_op(combine: str) -> Callable[..., te.Tensor]:
     return op
 
 
-def _log_softmax(x: te.Tensor, peak: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+def _log_softmax(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
     """The peak's own term, 1, stays out of the sum, where it would round the small ones away."""
-    below = elementwise(lambda v, p: widen(v) - p, x, peak)
+    below = elementwise(lambda v, p: widen(v) - p, x, tensors.reduce(x, "maximum", axes))
     zero = number(0, dtype_of(below))
     small = tensors.reduce(below, "add", axes, lambda d: tirx.Select(d >= 0, zero, primitive("exp", d)))
     peaks = tensors.reduce(below, "add", axes, lambda d: (d >= 0).astype(dtype_of(d)))
@@ -112,93 +128,35 @@ def _log_softmax(x: te.Tensor, peak: te.Tensor, axes: Sequence[int]) -> te.Tenso
     return elementwise(lambda d, total: (d - total).astype(dtype_of(x)), below, logarithm)
 
 
-def _softmax_op(logarithm: bool) -> Callable[..., te.Tensor]:
+def _softmax(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+    weights = elementwise(lambda v, p: primitive("exp", widen(v) - p), x, tensors.reduce(x, "maximum", axes))
+    return elementwise(lambda w, t: (w / t).astype(dtype_of(x)), weights, tensors.reduce(weights, "add", axes))
+
+
+def _hardmax(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+    shape = shape_of(x)
+    rows = tensors.reshape(x, (*shape[: axes[0]], _count(x, axes), *shape[axes[-1] + 1 :]))
+    first = arg_max(rows, axis=axes[0])
+    is_first = compute(shape_of(rows), lambda i: tirx.EQ(i[axes[0]], first(*replaced(i, axes[0], 0))))
+    return tensors.reshape(tensors.cast(is_first, dtype_of(x)), shape)
+
+
+def _softmax_op(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Callable[..., te.Tensor]:
     def op(x: te.Tensor, *, axis: int | None = None, opset: int) -> te.Tensor:
         first = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.ndim)
-        axes = [first] if opset >= 13 else range(first, x.ndim)
-        peak = tensors.reduce(x, "maximum", axes)
-        if logarithm:
-            return _log_softmax(x, peak, axes)
-        weights = elementwise(lambda v, p: primitive("exp", widen(v) - p), x, peak)
-        return elementwise(lambda w, t: (w / t).astype(dtype_of(x)), weights, tensors.reduce(weights, "add", axes))
+        return function(x, [first] if opset >= 13 else range(first, x.ndim))
 
     return op
 
 
 for op_type, function in REDUCTIONS.items():
     onnx_op(op_type)(_reduce_op(function))
-onnx_op("GlobalAveragePool")(_global_pool(_mean))
+onnx_op("GlobalAveragePool")(_global_pool(mean_over))
 onnx_op("GlobalMaxPool")(_global_pool(REDUCTIONS["ReduceMax"]))
-onnx_op("ArgMax")(_arg_op("maximum"))
+arg_max = onnx_op("ArgMax")(_arg_op("maximum"))
 onnx_op("ArgMin")(_arg_op("minimum"))
 onnx_op("CumSum")(_scan_op("add"))
 onnx_op("CumProd")(_scan_op("multiply"))
-onnx_op("Softmax")(_softmax_op(logarithm=False))
-onnx_op("LogSoftmax")(_softmax_op(logarithm=True))
-
-
-def _normalized(
-    x: te.Tensor, scale: te.Tensor, bias: te.Tensor | None, axes: Sequence[int], epsilon: float
-) -> list[te.Tensor]:
-    mean = _mean(x, axes)
-    variance = _mean(elementwise(lambda v, m: widen(v) - m, x, mean), axes, lambda v: v * v)
-    inverse = elementwise(lambda v: 1 / primitive("sqrt", primitive("add", v, epsilon)), variance)
-    scaled = elementwise(lambda v, m, i, s: (widen(v) - m) * i * s, x, mean, inverse, scale)
-    shifted = scaled if bias is None else elementwise(lambda v, b: v + b, scaled, bias)
-    return [
-        _finished(shifted, dtype_of(x), (), 1),
-        _finished(mean, "float32", (), 1),
-        _finished(inverse, "float32", (), 1),
-    ]
-
-
-@onnx_op("LayerNormalization")
-def layer_normalization(
-    x: te.Tensor,
-    scale: te.Tensor,
-    bias: te.Tensor | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> list[te.Tensor]:
-    if stash_type != 1:
-        raise unsupported("a stash_type other than float")
-    return _normalized(x, scale, bias, range(normalize_axis(axis, x.ndim), x.ndim), epsilon)
-
-
-def per_channel(values: te.Tensor, like: te.Tensor) -> te.Tensor:
-    return tensors.reshape(values, (*shape_of(values), *[1] * (like.ndim - 1 - values.ndim)))
-
-
-@onnx_op("InstanceNormalization")
-def instance_normalization(x: te.Tensor, scale: te.Tensor, bias: te.Tensor, *, epsilon: float = 1e-5) -> te.Tensor:
-    return _normalized(x, per_channel(scale, x), per_channel(bias, x), range(2, x.ndim), epsilon)[0]
-
-
-# `momentum` concerns only training, and the parameters' shapes already say whether they are `spatial`.
-@onnx_op("BatchNormalization")
-def batch_normalization(
-    x: te.Tensor,
-    scale: te.Tensor,
-    bias: te.Tensor,
-    mean: te.Tensor,
-    variance: te.Tensor,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> te.Tensor:
-    if training_mode:
-        raise unsupported("training mode")
-    known_scale, known_variance = notes_of(scale).value, notes_of(variance).value
-    if known_scale is None or known_variance is None:
-        factor = elementwise(
-            lambda s, v: widen(s) / primitive("sqrt", primitive("add", widen(v), epsilon)), scale, variance
-        )
-    else:
-        work = np.result_type(dtype_of(x), "float32")
-        factor = constant((known_scale / np.sqrt(known_variance.astype("float64") + epsilon)).astype(work))
-    parameters = (per_channel(each, x) for each in (mean, factor, bias))
-    return elementwise(lambda v, m, f, b: ((widen(v) - m) * f + b).astype(dtype_of(x)), x, *parameters)
+onnx_op("Softmax")(_softmax_op(_softmax))
+onnx_op("LogSoftmax")(_softmax_op(_log_softmax))
+onnx_op("Hardmax")(_softmax_op(_hardmax))

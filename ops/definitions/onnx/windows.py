@@ -38,8 +38,12 @@ class Slide:
         return ((positions >= first) & (positions < end)).sum(1)
 
     @property
+    def last(self) -> int:
+        return self.position(self.steps - 1, self.size - 1)
+
+    @property
     def leaves_input(self) -> bool:
-        return self.before > 0 or self.position(self.steps - 1, self.size - 1) >= self.extent
+        return self.before > 0 or self.last >= self.extent
 
 
 def halves(total: int, larger_last: bool) -> tuple[int, int]:
