@@ -189,7 +189,8 @@ class Registry:
     def definition(self, name: str) -> Definition:
         """The op that has this name or alias."""
         if name not in self._op_names:
-            guesses = nearest(name, self._op_names)
+            expanded = (f"onnx.{node_type}" for kind, node_type in self.mappings if kind == "onnx")
+            guesses = nearest(name, {*self._op_names, *(each for each in expanded if each.count(".") == 1)})
             hint = f"did you mean {', '.join(guesses)}? " if guesses else ""
             raise invalid(
                 "unknown_op", "op", f'there is no op "{name[:100]}"; {hint}GET /ops lists them', nearest=guesses

@@ -61,9 +61,12 @@ class OpInput(Spec):
 
 class OpSpec(BuildOptions):
     op: str
-    inputs: list[OpInput] = Field(max_length=MAX_INPUTS)
+    inputs: list[OpInput | None] = Field(max_length=MAX_INPUTS, description="null leaves out an input of an ONNX op.")
     attrs: dict[str, Any] = {}
     opset: Annotated[StrictInt, Field(ge=MIN_OPSET)] | None = Field(None, description="For `onnx.*` ops.")
+    outputs: Annotated[StrictInt, Field(ge=1, le=MAX_INPUTS)] | None = Field(
+        None, description="How many outputs to build, for `onnx.*` ops that have optional ones."
+    )
 
 
 class ModelInput(Spec):

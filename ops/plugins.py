@@ -6,10 +6,14 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+import onnx.defs
+
 from opforge.plugin import OUTPUT_KINDS, Definition, Registry, Target
 from ops.signatures import attrs_model, input_names
 
 PLUGIN_GROUP = "opforge.plugins"
+# ONNX ops that need no kernel: shapes are static, so their results are known when compiling.
+FOLDED_ONNX_OPS = frozenset({"Constant", "ConstantOfShape", "MelWeightMatrix", "Range", "Shape", "Size"})
 
 
 @cache
@@ -43,14 +47,30 @@ def host_target(registry: Registry) -> str:
 
 
 def describe_ops(registry: Registry) -> list[dict[str, Any]]:
-    return [_describe_op(registry, definition) for _, definition in sorted(registry.definitions.items())]
+    entries = [_describe_op(registry, definition) for definition in registry.definitions.values()]
+    names = (f"onnx.{op_type}" for op_type in node_types(registry, "onnx") if _stands_alone(op_type))
+    entries += (_describe_onnx_op(name) for name in names if not registry.knows(name))
+    return sorted(entries, key=lambda entry: entry["name"])
+
+
+def _stands_alone(op_type: str) -> bool:
+    """Whether it is a standard op from tensors to tensors."""
+    if not onnx.defs.has(op_type):
+        return False
+    schema = onnx.defs.get_schema(op_type)
+    return all(any(kind.startswith("tensor") for kind in port.types) for port in (*schema.inputs, *schema.outputs))
+
+
+def _describe_onnx_op(name: str) -> dict[str, Any]:
+    summary = f"ONNX's {name.removeprefix('onnx.')}, with its inputs and attributes"
+    return {"name": name, "aliases": (), "summary": summary, "kernels": []}
 
 
 def _describe_op(registry: Registry, definition: Definition) -> dict[str, Any]:
     kernels = [kernel.name for device in registry.devices for kernel in registry.kernels_for(definition, device)]
     entry = {"name": definition.name, "aliases": definition.aliases, "summary": definition.summary, "kernels": kernels}
     if definition.reference is None:
-        return entry | {"summary": f"ONNX's {definition.name.removeprefix('onnx.')}, with its inputs and attributes"}
+        return _describe_onnx_op(definition.name) | {"kernels": kernels}
     attrs = attrs_model(definition).model_json_schema()
     return entry | {"inputs": input_names(definition), "dtypes": definition.dtypes, "attrs": attrs}
 
@@ -85,5 +105,5 @@ def node_types(registry: Registry, format_name: str) -> list[str]:
     types = {node_type for kind, node_type in registry.mappings if kind == format_name}
     if format_name == "onnx":
         names = (name for each in registry.definitions.values() for name in (each.name, *each.aliases))
-        types |= {name.removeprefix("onnx.") for name in names if name.startswith("onnx.")}
+        types |= FOLDED_ONNX_OPS | {name.removeprefix("onnx.") for name in names if name.startswith("onnx.")}
     return sorted(types)

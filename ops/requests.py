@@ -1,6 +1,7 @@
 """Bring a request to its one canonical form, so that equal requests have equal keys, and check it."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,20 +23,44 @@ NON_FINITE = ("nan", "inf", "-inf")
 
 def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
     """Cheap enough for every cache hit. `op_graph` does the checks that need the op's compute."""
+    if spec.opset is not None and spec.opset > (newest := onnx.defs.onnx_opset_version()):
+        raise invalid("bad_opset", "opset", f"the newest is {newest}; use that or an older one")
+    own = _onnx_fields(spec) if is_built_as_onnx(spec.op, registry) else _own_fields(spec, registry)
+    inputs = [entry and _canonical_input(entry, f"inputs[{position}]") for position, entry in enumerate(spec.inputs)]
+    shared = _canonical_options(spec, registry, host, default_name(own["op"], "op"))
+    return spec.model_copy(update=shared | own | {"inputs": inputs})
+
+
+def is_built_as_onnx(op: str, registry: Registry) -> bool:
+    """As a model of one node. Any standard op may be asked for, since any folds when its inputs are constants."""
+    if registry.knows(op):
+        return registry.definition(op).reference is None
+    return op in _standard_onnx_ops()
+
+
+@cache
+def _standard_onnx_ops() -> frozenset[str]:
+    return frozenset(f"onnx.{schema.name}" for schema in onnx.defs.get_all_schemas() if not schema.domain)
+
+
+def _onnx_fields(spec: OpSpec) -> dict[str, Any]:
+    """An op that is newer than the default opset gets the one that it came with."""
+    op_type, opsets = spec.op.removeprefix("onnx."), range(DEFAULT_OPSET, onnx.defs.onnx_opset_version() + 1)
+    default = next((opset for opset in opsets if onnx.defs.has(op_type, opset)), DEFAULT_OPSET)
+    return {"op": spec.op, "opset": spec.opset or default}
+
+
+def _own_fields(spec: OpSpec, registry: Registry) -> dict[str, Any]:
     definition = registry.definition(spec.op)
-    attrs, opset = spec.attrs, spec.opset
-    if opset is not None and not spec.op.startswith("onnx."):
+    if spec.opset is not None and not spec.op.startswith("onnx."):
         raise invalid("bad_opset", "opset", f"{definition.name} is no ONNX op; leave the opset out")
-    if opset is not None and opset > onnx.defs.onnx_opset_version():
-        raise invalid("bad_opset", "opset", f"the newest is {onnx.defs.onnx_opset_version()}; use that or an older one")
-    if definition.reference is None:
-        opset = opset or DEFAULT_OPSET
-    else:
-        check_arity(definition, len(spec.inputs))
-        attrs, opset = complete_attrs(definition, attrs), None
-    inputs = [_canonical_input(entry, f"inputs[{position}]") for position, entry in enumerate(spec.inputs)]
-    shared = _canonical_options(spec, registry, host, default_name(definition.name, "op"))
-    return spec.model_copy(update=shared | {"op": definition.name, "inputs": inputs, "attrs": attrs, "opset": opset})
+    if spec.outputs not in (None, 1):
+        raise invalid("bad_request", "outputs", f"{definition.name} has one output; leave this key out")
+    if None in spec.inputs:
+        problem = f"only ONNX ops take null; give {definition.name} a shape or a value here"
+        raise invalid("bad_request", f"inputs[{spec.inputs.index(None)}]", problem)
+    check_arity(definition, len(spec.inputs))
+    return {"op": definition.name, "attrs": complete_attrs(definition, spec.attrs), "opset": None, "outputs": None}
 
 
 def canonical_convert_options(
@@ -114,13 +139,21 @@ def _constant(value: Any, dtype: str, field: str) -> np.ndarray:
 
 
 def input_tensors(spec: OpSpec, names: list[str], limits: Limits) -> list[Tensor]:
-    tensors = []
-    for position, (name, entry) in enumerate(zip(names, spec.inputs, strict=True)):
-        shape = tuple(entry.shape or ())
-        check_size(Tensor(name, tuple(max(n, 1) for n in shape), entry.dtype), f"inputs[{position}].shape", limits)
-        value = None if entry.value is None else _constant(entry.value, entry.dtype, "value").reshape(shape)
-        tensors.append(Tensor(name, shape, entry.dtype, value))
-    return tensors
+    """Those that are present."""
+    entries = enumerate(zip(names, spec.inputs, strict=True))
+    return [_tensor(name, entry, f"inputs[{position}]", limits) for position, (name, entry) in entries if entry]
+
+
+def attr_tensor(entry: OpInput, field: str, limits: Limits) -> Tensor:
+    """An attr that is written like an input."""
+    return _tensor(field, _canonical_input(entry, field), field, limits)
+
+
+def _tensor(name: str, entry: OpInput, field: str, limits: Limits) -> Tensor:
+    shape = tuple(entry.shape or ())
+    check_size(Tensor(name, tuple(max(n, 1) for n in shape), entry.dtype), f"{field}.shape", limits)
+    value = None if entry.value is None else _constant(entry.value, entry.dtype, "value").reshape(shape)
+    return Tensor(name, shape, entry.dtype, value)
 
 
 def op_graph(spec: OpSpec, registry: Registry, limits: Limits) -> Graph:

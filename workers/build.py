@@ -10,7 +10,7 @@ from opforge.manifest import Manifest
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec
 from ops.plugins import host_target, load_registry
-from ops.requests import canonical_op_spec, op_graph
+from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph
 from workers.compiler.bundle import make_bundle
 from workers.compiler.oracles import onnx_cases, reference_cases
 from workers.converters.conversion import read_model
@@ -32,7 +32,7 @@ class Builder:
         self.zig_cache, self.limits, self.registry = zig_cache, limits, registry or load_registry()
 
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
-        if self.registry.definition(spec.op).reference is None:
+        if is_built_as_onnx(spec.op, self.registry):
             return self._native(single_op_model(spec, self.limits), spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
         return make_bundle(graph, reference_cases(graph.calls[0]), spec, self.registry, scratch, self.zig_cache)

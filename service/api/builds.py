@@ -36,7 +36,7 @@ async def compile_op(request: Request, caller: Reader, wait: Wait = 0) -> Respon
     spec = await read_json(request, service.settings, OpSpec)
     canonical = partial(_Submission.of_op, service, spec)
     # Constants may be many megabytes, and take as long to read as files do.
-    submission = await run_in_threadpool(canonical) if any(each.value for each in spec.inputs) else canonical()
+    submission = await run_in_threadpool(canonical) if any(each and each.value for each in spec.inputs) else canonical()
     return submission_reply(request, service, await wait_for(service, await submission.send(caller), wait))
 
 

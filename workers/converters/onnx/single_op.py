@@ -1,18 +1,24 @@
 """The model of one node that an `onnx.*` op spec means."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+import onnx.parser
+from onnx import AttributeProto, helper, numpy_helper
 
 from opforge.errors import invalid, nearest
-from opforge.specs import Limits, OpSpec
-from ops.requests import input_tensors
-from workers.converters.model import Model
+from opforge.graph import Tensor
+from opforge.specs import MAX_INPUTS, Limits, OpInput, OpSpec
+from ops.requests import attr_tensor, input_tensors
+from workers.converters.model import Model, reads, subgraphs
 from workers.converters.source import SourceTensor
 
-FLOAT_KINDS = (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS)
+HOW_TO_WRITE = {
+    AttributeProto.TENSOR: 'a tensor, as {"value": [1], "dtype": "int64"}',
+    AttributeProto.GRAPH: 'a graph in ONNX\'s text form, as "body (float[2] x) => (float[2] y) { y = Neg(x) }"',
+}
 
 
 def single_op_model(spec: OpSpec, limits: Limits) -> Model:
@@ -21,41 +27,72 @@ def single_op_model(spec: OpSpec, limits: Limits) -> Model:
         newest = onnx.defs.get_schema(op_type).since_version
         raise invalid("bad_opset", "opset", f'opset {opset} has no {op_type}; add "opset": {newest}')
     schema = onnx.defs.get_schema(op_type, opset)
-    if not schema.min_input <= len(spec.inputs) <= schema.max_input:
-        names = ", ".join(each.name for each in schema.inputs)
-        raise invalid(
-            "wrong_arity",
-            "inputs",
-            f"{spec.op} takes the inputs ({names}) but got {len(spec.inputs)}; give one entry for each",
-        )
-    tensors = input_tensors(spec, [f"input_{position}" for position in range(len(spec.inputs))], limits)
+    _check_inputs(schema, spec)
+    names = [f"input_{position}" if entry else "" for position, entry in enumerate(spec.inputs)]
+    tensors = input_tensors(spec, names, limits)
 
-    sizes = tensors[1].size if len(tensors) > 1 else np.size(spec.attrs.get("split", 0))
-    parts = spec.attrs.get("num_outputs", sizes) if op_type == "Split" else schema.min_output
-    attributes = [_attribute(schema, name, value) for name, value in sorted(spec.attrs.items())]
-    if not 1 <= parts <= max(tensors[0].shape, default=1) + sizes:
-        raise invalid("bad_attr", "attrs.num_outputs", f"{parts} parts do not fit the input; use fewer")
-    node = helper.make_node(
-        op_type, [tensor.name for tensor in tensors], [f"output_{n}" for n in range(parts)], spec.op
-    )
-    node.attribute.extend(attributes)
+    node = helper.make_node(op_type, names, [], spec.op)
+    node.attribute.extend(_attribute(schema, name, value, limits) for name, value in sorted(spec.attrs.items()))
+    if unknown := sorted(set(reads(node)) - set(names)):
+        raise invalid("bad_attr", "attrs", f'a graph reads "{unknown[0][:100]}"; the inputs are input_0, input_1, ...')
+    count = spec.outputs or _usual_output_count(schema, node, spec, tensors)
+    least, most = max(schema.min_output, 1), min(schema.max_output, MAX_INPUTS)
+    if not least <= count <= most:
+        raise invalid("bad_request", "outputs", f"{spec.op} gives from {least} to {most} outputs, not {count}")
+    node.output.extend(f"output_{number}" for number in range(count))
     inputs = {t.name: SourceTensor(t.dtype, t.shape) for t in tensors if t.value is None}
     weights = {t.name: t.value for t in tensors if t.value is not None}
     return Model(inputs, [node], list(node.output), weights, {"": opset})
 
 
-def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+def _check_inputs(schema: onnx.defs.OpSchema, spec: OpSpec) -> None:
+    optional = [each.option == schema.FormalParameterOption.Optional for each in schema.inputs]
+    if not schema.min_input <= len(spec.inputs) <= schema.max_input:
+        names = ", ".join(
+            each.name + "?" * is_optional for each, is_optional in zip(schema.inputs, optional, strict=True)
+        )
+        problem = f"{spec.op} takes the inputs ({names}) but got {len(spec.inputs)}; give one entry for each"
+        raise invalid("wrong_arity", "inputs", problem)
+    for position, entry in enumerate(spec.inputs):
+        if entry is None and not any(optional[position : position + 1]):
+            raise invalid("wrong_arity", f"inputs[{position}]", "is not optional; give its shape or value")
+
+
+def _usual_output_count(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, spec: OpSpec, tensors: Sequence[Tensor]
+) -> int:
+    """The outputs that an op must have, or all if it may leave out any."""
+    if graphs := subgraphs(node):
+        return len(graphs[0].output) - (node.op_type == "Loop")
+    if node.op_type == "Split":
+        sizes = tensors[1].size if len(tensors) > 1 else np.size(spec.attrs.get("split", 0))
+        return spec.attrs.get("num_outputs", sizes)
+    return schema.min_output or schema.max_output
+
+
+def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any, limits: Limits) -> AttributeProto:
+    field = f"attrs.{name[:100]}"
     if name not in schema.attributes:
         known = nearest(name, schema.attributes) or sorted(schema.attributes)
-        raise invalid(
-            "bad_attr",
-            f"attrs.{name[:100]}",
-            f"{schema.name} has no such attr; " + (f"use {', '.join(known)}" if known else "it takes none"),
-        )
+        fix = f"use {', '.join(known)}" if known else "it takes none"
+        raise invalid("bad_attr", field, f"{schema.name} has no such attr; {fix}")
     kind: Any = schema.attributes[name].type
     try:
-        return helper.make_attribute(
-            name, np.array(value, float).tolist() if int(kind) in FLOAT_KINDS else value, attr_type=int(kind)
-        )
-    except (TypeError, ValueError, OverflowError):
-        raise invalid("bad_attr", f"attrs.{name}", f"must be of ONNX's type {kind.name}") from None
+        return helper.make_attribute(name, _as_kind(kind.value, value, field, limits), attr_type=kind.value)
+    except (TypeError, ValueError, OverflowError, onnx.parser.ParseError):
+        wanted = HOW_TO_WRITE.get(kind.value, f"of ONNX's type {kind.name}")
+        raise invalid("bad_attr", field, f"must be {wanted}") from None
+
+
+def _as_kind(kind: int, value: Any, field: str, limits: Limits) -> Any:
+    if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS):
+        return np.array(value, float).tolist()
+    if kind == AttributeProto.GRAPH:
+        return onnx.parser.parse_graph(value)
+    if kind == AttributeProto.TENSOR:
+        entry = OpInput.model_validate(value) if isinstance(value, dict) else OpInput(value=value)
+        array = attr_tensor(entry, field, limits).value
+        if array is None:
+            raise ValueError
+        return numpy_helper.from_array(array)
+    return value

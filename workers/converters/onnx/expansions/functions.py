@@ -19,7 +19,6 @@ OP_TYPES = (
     "CausalConvWithState",
     "Celu",
     "CenterCropPad",
-    "DynamicQuantizeLinear",
     "GeGLU",
     "GroupNormalization",
     "GroupedMatMul",
