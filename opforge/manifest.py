@@ -17,13 +17,25 @@ class Port(BaseModel):
 
 
 class RefusedNode(BaseModel):
-    """A node of the source model, and the outputs that it `blocks`."""
+    """A node of the source model. A report also says which kinds of output it `blocks`."""
 
     name: str
     type: str
     code: str
     reason: str
-    blocks: list[str]
+    blocks: list[str] | None = None
+
+
+class Report(BaseModel):
+    """What `to: check` finds between the requested inputs and outputs."""
+
+    format: str
+    # By kind of output.
+    converts: dict[str, bool]
+    nodes: list[RefusedNode]
+    # Faults that are no one node's, such as an open shape, by kind of output.
+    problems: dict[str, str]
+    node_types: dict[str, int]
 
 
 class Verification(BaseModel):
@@ -77,5 +89,6 @@ class Manifest(BaseModel):
     # Of an exported model.
     model: str | None = None
     opset: int | None = None
+    report: Report | None = None
     request: dict[str, Any]
     toolchain: dict[str, str]

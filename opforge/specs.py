@@ -12,6 +12,9 @@ MAX_INPUTS = 1024
 MIN_OPSET = 7
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
+OpenShape = Annotated[list[Annotated[StrictInt, Field(ge=-1)] | None], Field(max_length=MAX_RANK)]
+PerChannel = Annotated[list[Annotated[float, Field(allow_inf_nan=False, strict=True)]], Field(min_length=1)]
+Opset = Annotated[StrictInt, Field(ge=MIN_OPSET)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 
 
@@ -63,16 +66,44 @@ class OpSpec(BuildOptions):
     op: str
     inputs: list[OpInput | None] = Field(max_length=MAX_INPUTS, description="null leaves out an input of an ONNX op.")
     attrs: dict[str, Any] = {}
-    opset: Annotated[StrictInt, Field(ge=MIN_OPSET)] | None = Field(None, description="For `onnx.*` ops.")
+    opset: Opset | None = Field(None, description="For `onnx.*` ops.")
     outputs: Annotated[StrictInt, Field(ge=1, le=MAX_INPUTS)] | None = Field(
         None, description="How many outputs to build, for `onnx.*` ops that have optional ones."
     )
 
 
+class Preprocess(Spec):
+    """The artifact takes this dtype and layout, reverses the channels, then applies `(x - mean) / std`."""
+
+    dtype: str | None = None
+    layout: Literal["NCHW", "NHWC"] | None = None
+    reverse_channels: StrictBool = False
+    mean: PerChannel | None = None
+    std: PerChannel | None = None
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_for_all_channels(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int | float) else value
+
+    @field_validator("std")
+    @classmethod
+    def _can_divide(cls, value: list[float] | None) -> list[float] | None:
+        if 0 in (value or ()):
+            raise ValueError("must not be 0, since the input is divided by it")
+        return value
+
+
 class ModelInput(Spec):
     name: str
-    shape: Shape | None = None
+    shape: OpenShape | None = Field(None, description="In the model's own layout. Null or -1 is an open dimension.")
     dtype: str | None = None
+    preprocess: Preprocess | None = None
+
+    @field_validator("shape")
+    @classmethod
+    def _one_spelling_of_open(cls, value: list[int | None] | None) -> list[int | None] | None:
+        return value and [None if size == -1 else size for size in value]
 
 
 class ConvertOptions(BuildOptions):
@@ -80,6 +111,8 @@ class ConvertOptions(BuildOptions):
     to: Literal["native", "onnx", "openvino", "check"] = "native"
     inputs: list[ModelInput] = []
     outputs: list[str] = []
+    output_dtype: str | dict[str, str] | None = Field(None, description="One dtype, or a map from outputs' names.")
+    opset: Opset | None = Field(None, description="Of an exported ONNX model.")
 
 
 class Limits(Spec):

@@ -10,7 +10,17 @@ import onnx.defs
 from opforge.errors import InputError, invalid, nearest
 from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
-from opforge.specs import MAX_RANK, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
+from opforge.specs import (
+    MAX_RANK,
+    BuildOptions,
+    ConvertOptions,
+    Limits,
+    ModelInput,
+    OpInput,
+    OpSpec,
+    Preprocess,
+    Verify,
+)
 from ops.calls import check_size, make_call
 from ops.formats import formats_named_by, model_stem
 from ops.names import checked_name, default_name
@@ -23,8 +33,7 @@ NON_FINITE = ("nan", "inf", "-inf")
 
 def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
     """Cheap enough for every cache hit. `op_graph` does the checks that need the op's compute."""
-    if spec.opset is not None and spec.opset > (newest := onnx.defs.onnx_opset_version()):
-        raise invalid("bad_opset", "opset", f"the newest is {newest}; use that or an older one")
+    _check_opset(spec.opset, "opset")
     own = _onnx_fields(spec) if is_built_as_onnx(spec.op, registry) else _own_fields(spec, registry)
     inputs = [entry and _canonical_input(entry, f"inputs[{position}]") for position, entry in enumerate(spec.inputs)]
     shared = _canonical_options(spec, registry, host, default_name(own["op"], "op"))
@@ -72,16 +81,37 @@ def canonical_convert_options(
     for side, names in (("inputs", [entry.name for entry in options.inputs]), ("outputs", options.outputs)):
         if len(set(names)) < len(names):
             raise invalid("bad_request", f"options.{side}", "a tensor is named twice; name each once")
-    inputs = [
-        entry.model_copy(update={"dtype": entry.dtype and _dtype(entry.dtype, f"options.inputs[{position}].dtype")})
-        for position, entry in enumerate(options.inputs)
-    ]
+    _check_opset(options.opset, "options.opset")
+    inputs = [_canonical_port(entry, f"options.inputs[{position}]") for position, entry in enumerate(options.inputs)]
+    casts = options.output_dtype
+    if isinstance(casts, dict):
+        casts = {name: _dtype(dtype, "options.output_dtype") for name, dtype in sorted(casts.items())} or None
+    elif casts is not None:
+        casts = _dtype(casts, "options.output_dtype")
     named = [registry.formats[options.format]] if options.format else formats_named_by(file_names, registry)
     # Otherwise the build tells the format, as it can look into the files.
     has_zip = any(name.lower().endswith(".zip") for name in file_names)
     kind = named[0] if len(named) == 1 and (options.format or not has_zip) else None
     shared = _canonical_options(options, registry, host, default_name(model_stem(file_names, kind), "model"))
-    return options.model_copy(update=shared | {"format": kind and kind.name, "inputs": inputs})
+    # A key that means nothing for this output must not make a cache miss.
+    if options.to != "native":
+        shared |= {"target": "host", "kernels": "tuned"}
+    opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
+    own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
+    return options.model_copy(update=shared | own)
+
+
+def _check_opset(opset: int | None, field: str) -> None:
+    if opset is not None and opset > onnx.defs.onnx_opset_version():
+        raise invalid("bad_opset", field, f"the newest is {onnx.defs.onnx_opset_version()}; use that or an older one")
+
+
+def _canonical_port(entry: ModelInput, field: str) -> ModelInput:
+    steps = entry.preprocess
+    if steps is not None and steps.dtype is not None:
+        steps = steps.model_copy(update={"dtype": _dtype(steps.dtype, f"{field}.preprocess.dtype")})
+    dtype = None if entry.dtype is None else _dtype(entry.dtype, f"{field}.dtype")
+    return entry.model_copy(update={"dtype": dtype, "preprocess": None if steps == Preprocess() else steps})
 
 
 def _canonical_options(options: BuildOptions, registry: Registry, host: str, name: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.building import HOST, Forge, assert_identical, parse_model, ulps, values
-from workers.compiler.bundle import write_zip
+from workers.artifacts import write_zip
 from workers.compiler.linker import ZIG
 from workers.compiler.opforge_bundle import Bundle
 
@@ -181,7 +181,7 @@ def test_the_same_request_gives_the_same_bytes_in_another_process(forge, tmp_pat
     script = f"""if True:
         from pathlib import Path
         from {Forge.__module__} import Forge, parse_model
-        from workers.compiler.bundle import write_zip
+        from workers.artifacts import write_zip
         root = Path({str(tmp_path)!r})
         write_zip(Forge(root).model(parse_model({text!r}, w=(20, 4, 3, 3))).folder, root / "there.zip")"""
     run(sys.executable, "-c", script)

@@ -64,12 +64,16 @@ ROWS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("nodes", "opset", "weights"), ROWS, ids=[row[0][5:40] for row in ROWS])
-def test_nodes(forge, nodes, opset, weights):
+def model_of_row(nodes, opset, weights):
     model = parse_model(f"g (float[2,6,7,9] x) => () {{ {nodes} }}", opset, **weights)
     results = (name for node in model.graph.node for name in node.output if name[0] == "t")
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, results))
-    x = values((2, 6, 7, 9))
+    return model
+
+
+@pytest.mark.parametrize(("nodes", "opset", "weights"), ROWS, ids=[row[0][5:40] for row in ROWS])
+def test_nodes(forge, nodes, opset, weights):
+    model, x = model_of_row(nodes, opset, weights), values((2, 6, 7, 9))
     assert_matches(forge.model(model)(x), run_onnxruntime(model, x))
 
 

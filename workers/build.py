@@ -1,26 +1,40 @@
-"""One build, from a canonical request to a zip. It parses uploads and runs their code, so only a sandbox calls it."""
+"""One build, from a canonical request to its files. It parses uploads and runs their code, so it needs a sandbox."""
 
 import logging
 import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 import onnx
 
-from opforge.manifest import Manifest
+from opforge.graph import Graph
+from opforge.manifest import Manifest, Verification
 from opforge.plugin import Registry
-from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec
+from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph
+from workers.artifacts import Artifact, described_model, write_manifest
 from workers.compiler.bundle import make_bundle
-from workers.compiler.oracles import onnx_cases, reference_cases
 from workers.converters.conversion import read_model
 from workers.converters.model import Model
 from workers.converters.onnx.single_op import single_op_model
 from workers.converters.onnx.walk import to_graph
-from workers.converters.ports import require_static_inputs
-from workers.converters.refusals import NodesRefused
+from workers.converters.ports import require_static_inputs, with_ports
+from workers.converters.transposes import without_transpose_pairs
 from workers.converters.uploads import unpack
-from workers.exporters.export import export
+from workers.exporters.onnx_file import export_onnx, with_output_types
+from workers.exporters.openvino_ir import export_openvino
+from workers.exporters.report import report
+from workers.verification.models import ModelCheck
+from workers.verification.references import verify_op
+from workers.verification.uploaded import take_sample
+from workers.verification.verdict import Run, Start, verdict
+
+EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
+# Writes the artifact of a model into a scratch folder.
+Make = Callable[[Model, Path], Artifact]
 
 log = logging.getLogger(__name__)
 
@@ -33,25 +47,47 @@ class Builder:
 
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
         if is_built_as_onnx(spec.op, self.registry):
-            return self._native(single_op_model(spec, self.limits), spec, scratch)
+            model, make = single_op_model(spec, self.limits), partial(self._native, spec)
+            check = ModelCheck(model, model, True, None, partial(_rebuilt, make, scratch), scratch)
+            return _verified(make(model, scratch), check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
-        return make_bundle(graph, reference_cases(graph.calls[0]), spec, self.registry, scratch, self.zig_cache)
+        artifact = make_bundle(graph, spec, self.registry, scratch, self.zig_cache)
+        return _verified(artifact, partial(verify_op, graph.calls[0]), spec, scratch)
 
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
         uploads = unpack(folder, file_names, scratch, self.limits)
-        _, model = read_model(uploads, options, self.registry)
-        if options.to == "native":
-            return self._native(model, options, scratch)
-        if model.refused:
-            raise NodesRefused(model.refused)
-        return export(model, options, scratch)
+        sample = take_sample(uploads, self.limits)
+        kind, source = read_model(uploads, options, self.registry)
+        model = with_ports(source, options, kind)
+        if options.to == "check":
+            return self._check(model, kind.name, options, scratch)
 
-    def _native(self, model: Model, options: BuildOptions, scratch: Path) -> Manifest:
+        def make(model: Model, scratch: Path) -> Artifact:
+            model = without_transpose_pairs(model) if kind.channels_last else model
+            return EXPORTERS.get(options.to, self._native)(options, model, scratch)
+
+        check = ModelCheck(model, source, kind.name == "onnx", sample, partial(_rebuilt, make, scratch), scratch)
+        return _verified(make(model, scratch), check.verify, options, scratch)
+
+    def _graph(self, model: Model) -> Graph:
         graph = to_graph(model, self.registry, self.limits)
         require_static_inputs(model)
-        return make_bundle(
-            graph, onnx_cases(model.proto(), graph.inputs), options, self.registry, scratch, self.zig_cache
-        )
+        return graph
+
+    def _native(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
+        artifact = make_bundle(self._graph(model), options, self.registry, scratch, self.zig_cache)
+        for port in (*artifact.manifest.inputs, *artifact.manifest.outputs):
+            if tensor := model.inputs.get(port.name) or model.tensors.get(port.name):
+                port.scale, port.zero_point = tensor.scale, tensor.zero_point
+        return artifact
+
+    def _check(self, model: Model, format_name: str, options: ConvertOptions, scratch: Path) -> Manifest:
+        exports = {kind: partial(export, options, model) for kind, export in EXPORTERS.items()}
+        found = report(model, format_name, {"native": lambda _: self._graph(model), **exports}, scratch)
+        manifest = described_model(with_output_types(model), options, report=found)
+        manifest.verification.reason = "a check builds nothing"
+        write_manifest(manifest, scratch / "bundle")
+        return manifest
 
     def warm_up(self) -> None:
         """Pay the one-time costs of TVM, LLVM and Zig now. With no verification, no thread is started."""
@@ -59,3 +95,16 @@ class Builder:
         with tempfile.TemporaryDirectory() as scratch:
             self.compile(canonical_op_spec(spec, self.registry, host_target(self.registry)), Path(scratch))
         onnx.reference.ReferenceEvaluator(onnx.helper.make_node("Neg", ["x"], ["y"]))
+
+
+def _rebuilt(make: Make, scratch: Path, model: Model) -> AbstractContextManager[Run]:
+    return make(model, Path(tempfile.mkdtemp(dir=scratch))).start()
+
+
+def _verified(
+    artifact: Artifact, verify: Callable[[Start, Verify], Verification], options: BuildOptions, scratch: Path
+) -> Manifest:
+    artifact.manifest.verification = found = verdict(options.verify, partial(verify, artifact.start))
+    log.info("verification %s: %s", found.status, found.reason or f"against {found.oracle}")
+    write_manifest(artifact.manifest, scratch / "bundle")
+    return artifact.manifest

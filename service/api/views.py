@@ -29,11 +29,13 @@ def artifact_view(artifact: Row[Any]) -> dict[str, Any]:
 
 
 def job_view(job: Mapping[str, Any], artifact: Row[Any] | None) -> dict[str, Any]:
+    shown = artifact_view(artifact) if artifact else None
     return {
         **{key: job[key] for key in ("id", "kind", "status", "cached", "attempts")},
         **{key: _moment(job.get(key)) for key in ("created_at", "started_at", "finished_at")},
         "error": json.loads(job["error"]) if job.get("error") else None,
-        "artifact": artifact and artifact_view(artifact),
+        "result": shown and shown["manifest"].get("report"),
+        "artifact": shown,
     }
 
 

@@ -11,15 +11,7 @@ from pathlib import Path
 from ops.plugins import PLUGIN_GROUP
 
 LIBRARIES = ("apache-tvm", "ziglang", "onnx", "openvino", "numpy")
-OWN_MODULES = (
-    "opforge.graph",
-    "opforge.manifest",
-    "opforge.plugin",
-    "workers.build",
-    "workers.compiler",
-    "workers.converters",
-    "workers.exporters",
-)
+OWN_MODULES = ("opforge.graph", "opforge.manifest", "opforge.plugin", "workers")
 
 
 def _source_hash(modules: Iterable[str]) -> str:

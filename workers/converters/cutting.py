@@ -92,10 +92,7 @@ def cut(source: SourceModel, options: ConvertOptions, infer: Infer) -> Cut:
         if tensor not in declared and (described[tensor].dtype is None or entry.shape is None)
     ]
     for tensor, found in (infer(vague) if vague else {}).items():
-        known = described[tensor]
-        described[tensor] = replace(
-            known, dtype=known.dtype or found.dtype, shape=known.shape if found.shape is None else found.shape
-        )
+        described[tensor] = found.completed_by(described[tensor])
     return Cut({entry.name: _input(entry, described[tensor]) for tensor, entry in entries.items()}, nodes, outputs)
 
 
@@ -128,6 +125,6 @@ def _input(entry: ModelInput, described: SourceTensor) -> SourceTensor:
     if described.shape and len(entry.shape) != len(described.shape):
         problem = f"has {len(described.shape)} dimensions, not {len(entry.shape)}; give a size for each"
         raise invalid("bad_shape", field, f'input "{entry.name}" {problem}')
-    if any(size >= 2**63 for size in entry.shape):
+    if any((size or 0) >= 2**63 for size in entry.shape):
         raise invalid("tensor_too_large", field, f'input "{entry.name}" is too large; use a smaller shape')
     return replace(described, dtype=dtype, shape=tuple(entry.shape))

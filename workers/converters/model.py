@@ -1,6 +1,6 @@
 """The ONNX model that every format becomes. Its weights are NumPy arrays, so that no step copies them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +9,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opforge.manifest import RefusedNode
+from workers.converters.cutting import needed
 from workers.converters.source import SourceTensor
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
 @dataclass(frozen=True)
@@ -38,23 +40,25 @@ class Model:
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The source's nodes that have no ONNX here. Nothing makes their outputs.
     refused: list[RefusedNode] = field(default_factory=list)
+    # How many nodes of each type the source has here.
+    source_types: Mapping[str, int] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     def origin(self, node: onnx.NodeProto) -> tuple[str, str]:
         node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         return self.origins.get(node.name) or (node.name or next(filter(None, node.output), ""), node_type)
 
-    def proto(self) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
-        # Before IR version 4, weights had to be listed as inputs too.
-        version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
-        proto = onnx.ModelProto(ir_version=version, opset_import=opsets, producer_name="opforge")
-        graph = proto.graph
-        graph.name = "model"
-        graph.node.extend(self.nodes)
-        graph.input.extend(value_info(name, tensor) for name, tensor in self.inputs.items())
-        graph.output.extend(value_info(name, self.tensors.get(name, SourceTensor())) for name in self.outputs)
-        graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in self.weights.items())
-        return proto
+    def prune(self) -> None:
+        """Keep the nodes and weights that the outputs need."""
+        producers = {name: node for node in self.nodes for name in node.output if name}
+
+        def reads_of(node: onnx.NodeProto) -> list[str]:
+            own_ops = (self.own_ops[name] for name in node.output if name in self.own_ops)
+            return [*reads(node), *(name for own in own_ops for name in own.inputs)]
+
+        # Behind a refused node, those that lead nowhere are still to be checked.
+        self.nodes, leaves = needed([*self.outputs, *(producers if self.refused else ())], producers, reads_of)
+        self.weights = {name: self.weights[name] for name in leaves if name in self.weights}
 
 
 def dtype_name(element_type: int) -> str:
@@ -70,7 +74,9 @@ def element_type(dtype: str) -> int:
 def value_info(name: str, tensor: SourceTensor) -> onnx.ValueInfoProto:
     if tensor.dtype is None:
         return helper.make_empty_tensor_value_info(name)
-    return helper.make_tensor_value_info(name, element_type(tensor.dtype), tensor.shape)
+    symbols = dict(enumerate(tensor.symbols))
+    shape = tensor.shape and [symbols.get(axis) or None if n is None else n for axis, n in enumerate(tensor.shape)]
+    return helper.make_tensor_value_info(name, element_type(tensor.dtype), shape)
 
 
 def described(kind: onnx.TypeProto) -> SourceTensor:
@@ -78,9 +84,15 @@ def described(kind: onnx.TypeProto) -> SourceTensor:
         return SourceTensor(str(kind.WhichOneof("value")).removesuffix("_type"))
     tensor = kind.tensor_type
     sizes = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim)
-    return SourceTensor(
-        dtype_name(tensor.elem_type) if tensor.elem_type else None, sizes if tensor.HasField("shape") else None
-    )
+    dtype = dtype_name(tensor.elem_type) if tensor.elem_type else None
+    # Protobuf gives bytes for broken UTF-8.
+    symbols = tuple(d.dim_param if isinstance(d.dim_param, str) else "" for d in tensor.shape.dim)
+    return SourceTensor(dtype, sizes if tensor.HasField("shape") else None, symbols=symbols)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -95,3 +107,24 @@ def reads(node: onnx.NodeProto) -> Iterator[str]:
         own.update(name for inner in graph.node for name in inner.output)
         used = [*(name for inner in graph.node for name in reads(inner)), *(port.name for port in graph.output)]
         yield from (name for name in dict.fromkeys(used) if name not in own)
+
+
+def rename(nodes: Iterable[onnx.NodeProto], names: Mapping[str, str]) -> None:
+    """In place, and inside subgraphs too."""
+    for node in nodes:
+        for side in (node.input, node.output):
+            side[:] = [names.get(name, name) for name in side]
+        for graph in subgraphs(node):
+            rename(graph.node, names)
+            for named in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+                named.name = names.get(named.name, named.name)
+
+
+def constant_of(node: onnx.NodeProto) -> np.ndarray | None:
+    """The numbers of a Constant node."""
+    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1 or len(node.output) != 1:
+        return None
+    (attribute,) = node.attribute
+    if attribute.name in PLAIN_CONSTANTS:
+        return np.array(helper.get_attribute_value(attribute), PLAIN_CONSTANTS[attribute.name])
+    return numpy_helper.to_array(attribute.t) if attribute.name == "value" else None

@@ -31,10 +31,12 @@ class NodesRefused(InputError):
         code = codes.pop() if len(codes) == 1 else "unsupported_ops"
         if code == "unsupported_ops":
             message += '. GET /formats lists the node types that can, and "inputs" and "outputs" cut a model'
-        super().__init__(code, message, {"field": "files", "nodes": [node.model_dump() for node in nodes]})
+        super().__init__(
+            code, message, {"field": "files", "nodes": [node.model_dump(exclude={"blocks"}) for node in nodes]}
+        )
 
 
-def refused_node(name: str, node_type: str, error: Exception, to: list[str]) -> RefusedNode:
+def refused_node(name: str, node_type: str, error: Exception, to: list[str] | None = None) -> RefusedNode:
     code = error.code if isinstance(error, InputError) else "bad_model"
     reason = str(error).strip() if isinstance(error, InputError) else f"it is malformed ({error!r})"
     return RefusedNode(name=name, type=node_type, code=code, reason=reason[:500], blocks=to)

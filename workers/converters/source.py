@@ -1,7 +1,7 @@
 """A model as its own framework has it: what a format's reader gives."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,15 @@ class SourceTensor:
     shape: Dims | None = None
     scale: float | None = None
     zero_point: int | None = None
+    # What the file calls each dimension, or "".
+    symbols: tuple[str, ...] = field(default=(), compare=False)
+
+    def completed_by(self, other: "SourceTensor") -> "SourceTensor":
+        """With what the other says where this one is silent."""
+        shape = other.shape if self.shape is None else self.shape
+        if shape is not None and other.shape is not None and len(other.shape) == len(shape):
+            shape = tuple(theirs if ours is None else ours for ours, theirs in zip(shape, other.shape, strict=True))
+        return replace(other, dtype=self.dtype or other.dtype, shape=shape, symbols=other.symbols or self.symbols)
 
 
 @dataclass(eq=False)

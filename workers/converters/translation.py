@@ -1,24 +1,24 @@
 """Run a framework's nodes through their mappings, and collect every node that does not convert."""
 
 import inspect
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import onnx
 from onnx import helper
 
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode
-from opforge.plugin import OUTPUT_KINDS, NodeMapping, Registry
+from opforge.plugin import NodeMapping, Registry
 from opforge.specs import ConvertOptions
 from ops.definitions.onnx import unsupported
 from ops.requests import DEFAULT_OPSET
-from workers.converters.cutting import cut, needed, nodes_between
+from workers.converters.cutting import cut, nodes_between
 from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, reads
+from workers.converters.model import Model
 from workers.converters.refusals import refused_node
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 
@@ -107,7 +107,7 @@ class Translator(Emitter):
         return mapping.function(self, *(operands.get(name) for name in node.inputs), **keywords)
 
     def _refuse(self, node: SourceNode, error: Exception) -> None:
-        self.refused.setdefault((node.name, node.type), refused_node(node.name, node.type, error, list(OUTPUT_KINDS)))
+        self.refused.setdefault((node.name, node.type), refused_node(node.name, node.type, error))
 
 
 class _Missing:
@@ -133,6 +133,7 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
 
     names = {value.name: name for name, value in inputs.items()}
     model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins)
+    model.source_types = Counter(node.type for node in part.nodes)
     for name in part.outputs:
         value = g.read(source, tensors, source.resolve_output(name))
         if not isinstance(value, Value):
@@ -166,17 +167,8 @@ def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
         node.input[:], node.output[:] = named(node.input), named(node.output)
     for name, own in g.own_ops.items():
         model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
-    producers: dict[str, onnx.NodeProto] = {name: node for node in g.nodes for name in node.output}
     values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
-    # Behind a refused node, those that lead nowhere are still to be checked.
-    ends = [*model.outputs, *(producers if g.refused else ())]
-
-    def reads_of(node: onnx.NodeProto) -> list[str]:
-        return [
-            *reads(node),
-            *(name for out in node.output if out in model.own_ops for name in model.own_ops[out].inputs),
-        ]
-
-    model.nodes, leaves = needed(ends, producers, reads_of)
-    model.weights = {name: value for name in leaves if (value := values[name].value) is not None}
-    model.refused = list(g.refused.values())
+    model.tensors = {name: SourceTensor(each.dtype, each.shape) for name, each in values.items()} | model.tensors
+    model.nodes, model.refused = g.nodes, list(g.refused.values())
+    model.weights = {name: each.value for name, each in values.items() if each.value is not None}
+    model.prune()

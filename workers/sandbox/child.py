@@ -11,8 +11,8 @@ from pathlib import Path
 
 from opforge.errors import InputError, OpforgeError
 from opforge.specs import ConvertOptions, OpSpec
+from workers.artifacts import write_zip
 from workers.build import Builder
-from workers.compiler.bundle import write_zip
 from workers.sandbox.orders import Scratch
 
 PR_SET_PDEATHSIG = 1

@@ -1,8 +1,9 @@
 """Read an ONNX file, and cut it."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -10,13 +11,13 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
-from opforge.plugin import Format
+from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from workers.converters.cutting import cut, nodes_between
-from workers.converters.folding import MAX_SHAPE_OPERAND
-from workers.converters.model import STANDARD_DOMAINS, Model, described, reads, subgraphs, value_info
+from workers.converters.model import STANDARD_DOMAINS, Model, described, reads, subgraphs
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
+from workers.converters.saving import annotated, types_in
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 from workers.converters.uploads import Uploads
 
@@ -26,6 +27,7 @@ class OnnxSource(SourceModel):
     """Each node has its NodeProto as the attr `proto`."""
 
     opsets: dict[str, int] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
@@ -41,6 +43,10 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
 
     weights = {tensor.name: _array(tensor, uploads, file) for tensor in proto.graph.initializer}
     weights |= {tensor.values.name: _dense(tensor, uploads, file) for tensor in proto.graph.sparse_initializer}
+    # Some exporters write every weight as a Constant node.
+    for node in filter(_holds_weights, proto.graph.node):
+        weights[node.output[0]] = _array(node.attribute[0].t, uploads, file)
+        node.attribute[0].ClearField("t")
     del proto.graph.initializer[:], proto.graph.sparse_initializer[:]
     # A message frees its memory only as a whole.
     proto = onnx.load_model_from_string(proto.SerializeToString())
@@ -54,15 +60,23 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
         } | opsets
     graph = proto.graph
     _prepare_nodes(graph, uploads, file)
+    nodes = [node for node in graph.node if not (_holds_weights(node) and node.output[0] in weights)]
+    metadata = {each.key: each.value for each in proto.metadata_props if isinstance(each.key, str)}
     return OnnxSource(
         file,
-        [SourceNode(n.name, n.op_type, list(reads(n)), list(n.output), {"proto": n}) for n in graph.node],
+        [SourceNode(n.name, n.op_type, list(reads(n)), list(n.output), {"proto": n}) for n in nodes],
         [port.name for port in graph.input if port.name not in weights],
         [port.name for port in graph.output],
         weights,
         {port.name: described(port.type) for port in (*graph.value_info, *graph.output, *graph.input)},
         opsets=opsets,
+        metadata={key: value for key, value in metadata.items() if isinstance(value, str)},
     )
+
+
+def _holds_weights(node: onnx.NodeProto) -> bool:
+    is_constant = node.op_type == "Constant" and node.domain in STANDARD_DOMAINS and len(node.output) == 1
+    return is_constant and [each.name for each in node.attribute] == ["value"]
 
 
 def _parse(uploads: Uploads, file: str) -> onnx.ModelProto:
@@ -149,27 +163,36 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
         node.output[:] = [f"{name}#unused" if name in part.inputs else name for name in node.output]
     used = {*part.outputs, *(name for node in part.nodes for name in node.inputs)} - part.inputs.keys()
     weights = {name: array for name, array in source.weights.items() if name in used}
-    domains = {"", *(node.domain for node in nodes)}
+    domains = {"", *_domains(nodes)}
     opsets = {domain: version for domain, version in source.opsets.items() if domain in domains}
-    # The shapes that the file states may not hold for the inputs that were asked for.
+    # The sizes that the file states may not hold for the inputs that were asked for.
     same_shapes = all(source.tensors.get(name) == tensor for name, tensor in part.inputs.items())
-    tensors = {name: each if same_shapes else SourceTensor(each.dtype) for name, each in source.tensors.items()}
-    return Model(part.inputs, nodes, part.outputs, weights, opsets, tensors)
+    tensors = {name: each if same_shapes else _without_sizes(each) for name, each in source.tensors.items()}
+    model = Model(part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata)
+    model.source_types = Counter(model.origin(node)[1] for node in nodes)
+    return model
+
+
+def _domains(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    for node in nodes:
+        yield node.domain
+        yield from (domain for graph in subgraphs(node) for domain in _domains(graph.node))
+
+
+def _without_sizes(tensor: SourceTensor) -> SourceTensor:
+    return SourceTensor(tensor.dtype, tensor.shape and (None,) * len(tensor.shape))
 
 
 def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, SourceTensor]:
     shapes = {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
     inputs = {
-        name: SourceTensor(source.tensors[name].dtype, shapes.get(name, source.tensors[name].shape))
+        name: replace(source.tensors[name], shape=shapes.get(name, source.tensors[name].shape))
         for name in source.inputs
+        if source.tensors[name].dtype in DTYPES
     }
-    small = {name: array for name, array in source.weights.items() if array.size <= MAX_SHAPE_OPERAND}
     nodes = [node.attrs["proto"] for node in nodes_between(source, (), names)[0]]
-    proto = Model({}, nodes, [], small, source.opsets).proto()
-    inputs |= {name: SourceTensor(a.dtype.name, a.shape) for name, a in source.weights.items() if name not in small}
-    proto.graph.input.extend(value_info(name, tensor) for name, tensor in inputs.items())
-    found = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph.value_info
-    return {port.name: described(port.type) for port in found if port.name in names}
+    found = types_in(annotated(Model(inputs, nodes, [], dict(source.weights), source.opsets)))
+    return {name: found[name] for name in names if name in found}
 
 
 registry.add(Format("onnx", "ONNX, opset 7 and later", (".onnx",), read, signature=rb"\x08[\x03-\x1f]"))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 CHUNK = 1 << 18
+# Of the rows of an output that allows swaps.
+SWAPPED_SHARE, MAX_SWAPPED_ROWS = 0.2, 1000
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Expected:
     atol: float | np.ndarray = 0
     # The share of elements that may be outside the tolerance.
     near_ties: float = 0
+    # Whether a few rows may have changed places, as detections with almost equal scores do.
+    swaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,35 @@ class Comparison:
 
 
 def compare(got: np.ndarray, expected: Expected) -> Comparison:
+    """With no value `wrong` if the output is as expected."""
+    if (got.shape, got.dtype) != (expected.values.shape, expected.values.dtype):
+        return Comparison(max(got.size, expected.values.size), 0, 0)
+    result = _value_by_value(got, expected)
+    widths = (got.shape[-1], 1) if expected.swaps and got.ndim else ()
+    if result.wrong <= expected.near_ties * got.size or any(_only_swapped(got, expected, width) for width in widths):
+        return Comparison(0, 0, result.tolerance_used)
+    return result
+
+
+def _only_swapped(got: np.ndarray, expected: Expected, width: int) -> bool:
+    ours, theirs, atol = got.reshape(-1, width), expected.values.reshape(-1, width), np.asarray(expected.atol)
+
+    def agree(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return (_shares_of_tolerance(rows, others, expected.rtol, atol) <= 1).all(-1)
+
+    moved = np.flatnonzero(~agree(ours, theirs))
+    if len(moved) > min(max(2, SWAPPED_SHARE * len(ours)), MAX_SWAPPED_ROWS):
+        return False
+    unmatched = theirs[moved]
+    for row in ours[moved]:
+        matches = np.flatnonzero(agree(row, unmatched))
+        if not matches.size:
+            return False
+        unmatched = np.delete(unmatched, matches[0], 0)
+    return True
+
+
+def _value_by_value(got: np.ndarray, expected: Expected) -> Comparison:
     """In chunks, so that a large output needs little memory."""
     ours, theirs = got.ravel(), expected.values.ravel()
     slack = np.broadcast_to(expected.atol, got.shape).reshape(-1)
@@ -49,7 +82,7 @@ def _shares_of_tolerance(ours: np.ndarray, theirs: np.ndarray, rtol: float, atol
             same &= np.signbit(ours) == np.signbit(theirs)
         same |= np.isnan(ours) & np.isnan(theirs)
     if same.all():
-        return np.zeros(1)
+        return np.zeros(same.shape)
     a, b = ours.astype("float64"), theirs.astype("float64")
     if ours.dtype.kind == "f":
         # Infinity is one rounding step past the largest number.

@@ -1,0 +1,75 @@
+"""Find every node that keeps a runtime from loading a model. The runtime itself stops at the first."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+
+from opforge.errors import InputError, invalid
+from opforge.manifest import RefusedNode
+from ops.definitions.onnx import unsupported
+from workers.converters.folding import is_standard
+from workers.converters.model import Model, reads
+from workers.converters.refusals import NodesRefused, refused_node
+from workers.converters.rewriting import Rewriter
+from workers.converters.saving import MAX_SMALL_WEIGHT, save_apart
+from workers.converters.source import SourceTensor
+
+# Raises, in its own way, if it cannot load the file.
+Load = Callable[[Path], object]
+
+
+def why_not_loaded(model: Model, runtime: str, load: Load, error: Exception | None, scratch: Path) -> InputError:
+    """Each kind of node is loaded alone. `error` is the runtime's on the whole model, if that was tried."""
+    typed, refused = Rewriter(model), {(node.name, node.type): node for node in model.refused}
+    verdicts: dict[bytes, InputError | None] = {}
+    for node in model.nodes:
+        if alone := _alone(node, typed, model):
+            kind = _kind_of(alone)
+            if kind not in verdicts:
+                verdicts[kind] = _fault(alone, runtime, load, scratch)
+            if fault := verdicts[kind]:
+                refused.setdefault(model.origin(node), refused_node(*model.origin(node), fault))
+    nodes: list[RefusedNode] = list(refused.values())
+    if nodes or error is None:
+        return NodesRefused(nodes)
+    return invalid("unsupported_ops", "files", f"{runtime} does not load the converted model: {_gist(error)}")
+
+
+def _alone(node: onnx.NodeProto, typed: Rewriter, model: Model) -> Model | None:
+    inputs, weights = {}, {}
+    for name in reads(node):
+        value = typed.values.get(name)
+        if value and value.value is not None and value.value.size <= MAX_SMALL_WEIGHT:
+            weights[name] = value.value
+        elif value and value.dtype not in (None, "sequence", "optional", "map"):
+            inputs[name] = SourceTensor(value.dtype, value.shape)
+        elif is_standard(node):
+            return None
+        else:
+            inputs[name] = SourceTensor("float32")
+    return Model(inputs, [node], list(filter(None, node.output)), weights, {node.domain: 1} | model.opsets)
+
+
+def _kind_of(alone: Model) -> bytes:
+    (node,) = alone.nodes
+    operands = [alone.inputs.get(name) or repr(alone.weights.get(name)) for name in node.input]
+    return repr((node.domain, node.op_type, operands, len(node.output))).encode() + b"".join(
+        each.SerializeToString() for each in node.attribute
+    )
+
+
+def _fault(alone: Model, runtime: str, load: Load, scratch: Path) -> InputError | None:
+    try:
+        load(save_apart(alone, scratch / "alone"))
+    except Exception as error:  # Neither runtime has a base class for its errors.
+        if not is_standard(alone.nodes[0]):
+            return unsupported("this node type")
+        return InputError("unsupported_ops", f"{runtime} does not load its {alone.nodes[0].op_type}: {_gist(error)}")
+    return None
+
+
+def _gist(error: Exception) -> str:
+    """Without the places in the runtime's own source."""
+    lines = [line.strip(" -") for line in str(error).splitlines() if line.strip() and not line.endswith(":")]
+    return "; ".join(line for line in lines if "src/" not in line or len(lines) == 1)[-400:]

@@ -1,0 +1,99 @@
+"""Ops whose meaning changed between opsets, or that an older opset lacks, written out in other ops."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.model import attributes
+
+
+def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, target: int) -> Callable[..., Any] | None:
+    attrs = attributes(node)
+    match node.op_type:
+        case "Softmax" | "LogSoftmax" | "Hardmax" if (source < 13) != (target < 13):
+            last_axes = (-1, len(operands[0].shape or ()) - 1)
+            if attrs.get("axis", 1 if source < 13 else -1) not in last_axes:
+                return partial(_over_the_last_axes if source < 13 else _over_one_axis, op_type=node.op_type)
+        case "Upsample" if target >= 10:
+            return _upsample
+        case "Resize" if source == 10 and target > 10 and attrs.get("mode", "nearest") == "nearest":
+            return _first_nearest_resize
+        case "GroupNormalization" if min(source, target) < 21:
+            return partial(_group_normalization, per_group=source < 21)
+        case "LayerNormalization" if target < 17:
+            return _layer_normalization
+        case "Shape" if target < 15 and attrs:
+            return lambda g, x, start=0, end=2**31: g.Slice(g.Shape(x), [start], [end])
+        case "CastLike" if target < 15:
+            return lambda g, x, like, **_: g.cast(x, like.dtype)
+        case "Gemm" if target < 11 and not any(node.input[2:]):
+            return lambda g, a, b, _=None, **attrs: g.Gemm(a, b, [0], **attrs)
+    return None
+
+
+def _over_the_last_axes(g: Emitter, x: Value, *, op_type: str, axis: int = 1) -> Value:
+    return g.Reshape(g.op(op_type, g.Flatten(x, axis=axis), axis=-1), g.Shape(x))
+
+
+def _over_one_axis(g: Emitter, x: Value, *, op_type: str, axis: int) -> Value:
+    swap = list(range(x.rank))
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    return g.Transpose(g.op(op_type, g.Transpose(x, perm=swap), axis=-1), perm=swap)
+
+
+def _upsample(g: Emitter, x: Value, scales: Any, *, mode: str = "nearest", rounding: str = "floor") -> Value:
+    mode = mode.removeprefix("bi")
+    return g.Resize(x, None, scales, mode=mode, nearest_mode=rounding, coordinate_transformation_mode="asymmetric")
+
+
+def _first_nearest_resize(g: Emitter, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+    """It rounds up along the axes that shrink."""
+    for rounding, part in (("ceil", g.Min(scales, 1)), ("floor", g.Max(scales, 1))):
+        if part.value is None or (part.value != 1).any():
+            x = _upsample(g, x, part, mode=mode, rounding=rounding)
+    return x
+
+
+def _group_normalization(
+    g: Emitter,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    per_group: bool,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    **_: Any,
+) -> Value:
+    groups = g.Reshape(x, [0, num_groups, -1])
+    if per_group:
+        return g.Reshape(g.InstanceNormalization(groups, scale, bias, epsilon=epsilon), g.Shape(x))
+    normal = g.InstanceNormalization(groups, np.ones(num_groups), np.zeros(num_groups), epsilon=epsilon)
+    by_channel = [-1] + [1] * (x.rank - 2)
+    return g.Reshape(normal, g.Shape(x)) * g.Reshape(scale, by_channel) + g.Reshape(bias, by_channel)
+
+
+def _layer_normalization(
+    g: Emitter,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    **attrs: Any,
+) -> list[Value]:
+    """ONNX's own definition takes the variance as a difference of squares, which loses its digits."""
+    if attrs.get("stash_type", onnx.TensorProto.FLOAT) != onnx.TensorProto.FLOAT:
+        raise unsupported('this "stash_type" in an older opset')
+    wide, axes = g.cast(x, "float32") if x.dtype == "float16" else x, list(range(axis, 0 if axis < 0 else x.rank))
+    mean = g.ReduceMean(wide, axes)
+    centred = wide - mean
+    deviation = g.Sqrt(g.ReduceMean(g.Pow(centred, g.constant(2, wide.dtype)), axes) + epsilon)
+    scaled = g.cast(centred / deviation, x.dtype) * scale
+    return [scaled + bias if bias else scaled, g.cast(mean, "float32"), g.cast(g.Reciprocal(deviation), "float32")]

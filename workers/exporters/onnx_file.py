@@ -1,0 +1,95 @@
+"""`to: onnx`: one file that passes ONNX's checker and that ONNX Runtime loads."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from opforge.errors import invalid
+from opforge.specs import ConvertOptions
+from ops.requests import DEFAULT_OPSET
+from workers.artifacts import Artifact, described_model
+from workers.converters.model import Model
+from workers.converters.ports import open_shape
+from workers.converters.saving import annotated, save_apart, save_whole, types_in
+from workers.converters.source import SourceTensor
+from workers.exporters.loading import why_not_loaded
+from workers.exporters.opsets import in_opset
+from workers.verification.oracles import find_oracle, onnxruntime_run
+from workers.verification.verdict import NotRun
+
+# Protobuf reads no message of 2 GiB.
+MAX_WEIGHT_BYTES_IN_ONE_FILE = 2**31 - 2**26
+
+
+def export_onnx(options: ConvertOptions, model: Model, scratch: Path) -> Artifact:
+    opset, folder = options.opset or DEFAULT_OPSET, scratch / "bundle"
+    model = with_output_types(in_opset(model, opset))
+    _check_loading(model, scratch)
+    model = _with_ranks(model, scratch)
+    folder.mkdir()
+    is_large = sum(array.nbytes for array in model.weights.values()) > MAX_WEIGHT_BYTES_IN_ONE_FILE
+    path = save_apart(model, folder) if is_large else save_whole(model, folder)
+    # The same model, in the form that is checked and run without another copy of its weights.
+    twin = save_apart(model, scratch / "twin")
+    try:
+        onnx.checker.check_model(twin, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise invalid("bad_model", "files", f"the model breaks ONNX's rules: {str(error).strip()[:400]}") from None
+    manifest = described_model(model, options, model=path.name, opset=opset)
+    return Artifact(manifest, lambda: nullcontext(onnxruntime_run(twin)))
+
+
+def with_output_types(model: Model) -> Model:
+    """Open dimensions get names, so that a runtime can tell which of them are equal."""
+    inputs = {name: _with_symbols(name, tensor) for name, tensor in model.inputs.items()}
+    weights = {name: SourceTensor(array.dtype.name, array.shape) for name, array in model.weights.items()}
+    inferred = types_in(annotated(replace(model, inputs=inputs))) | weights
+    stated = {name: model.tensors.get(name, SourceTensor()) for name in model.outputs}
+    outputs = {name: inferred.get(name, SourceTensor()).completed_by(tensor) for name, tensor in stated.items()}
+    return replace(model, inputs=inputs, tensors=model.tensors | outputs)
+
+
+def _with_symbols(name: str, tensor: SourceTensor) -> SourceTensor:
+    given = dict(enumerate(tensor.symbols))
+    symbols = tuple(given.get(axis) or f"{name}_{axis}" for axis in range(len(tensor.shape or ())))
+    return replace(tensor, symbols=symbols)
+
+
+def _check_loading(model: Model, scratch: Path) -> None:
+    nothing = Model(
+        {"x": SourceTensor("float32")}, [onnx.helper.make_node("Neg", ["x"], ["y"])], ["y"], {}, model.opsets
+    )
+    try:
+        onnxruntime_run(save_apart(nothing, scratch / "twin"))
+    except Exception:
+        problem = f"ONNX Runtime does not load opset {model.opsets['']}; ask for an older one"
+        raise invalid("bad_opset", "options.opset", problem) from None
+    if model.refused:
+        raise why_not_loaded(model, "ONNX Runtime", onnxruntime_run, None, scratch)
+    try:
+        onnxruntime_run(save_apart(replace(model, tensors={}), scratch / "twin"))
+    except Exception as error:  # It has no base class for its errors.
+        raise why_not_loaded(model, "ONNX Runtime", onnxruntime_run, error, scratch) from None
+
+
+def _with_ranks(model: Model, scratch: Path) -> Model:
+    """ONNX's checker wants the rank of every port. A run shows those that cannot be inferred."""
+    for name, tensor in model.inputs.items():
+        if tensor.shape is None:
+            raise open_shape(name, tensor)
+    vague = [name for name in model.outputs if model.tensors[name].shape is None or not model.tensors[name].dtype]
+    if not vague:
+        return model
+    try:
+        oracle = find_oracle(replace(model, outputs=vague), scratch / "twin")
+    except NotRun:
+        problem = f'the rank of the output "{vague[0]}" does not follow from the inputs; give all of their sizes'
+        raise invalid("open_shape", "options.inputs", problem) from None
+    results = oracle.run(oracle.recipe.draw("positive", np.random.default_rng(0)))
+    found = {name: SourceTensor(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, results, strict=True)}
+    return replace(
+        model, tensors=model.tensors | {name: found[name].completed_by(model.tensors[name]) for name in vague}
+    )

@@ -1,0 +1,92 @@
+"""`to: openvino`: IR that OpenVINO makes from the ONNX model, with its weights at their own precision."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import onnx
+import openvino
+
+from opforge.specs import ConvertOptions
+from ops.requests import DEFAULT_OPSET
+from workers.artifacts import Artifact, described_model
+from workers.converters.emitter import Emitter, Value
+from workers.converters.model import Model
+from workers.converters.rewriting import Rewriter
+from workers.converters.saving import save_apart
+from workers.converters.source import SourceTensor
+from workers.exporters.loading import why_not_loaded
+from workers.exporters.onnx_file import with_output_types
+from workers.exporters.opsets import in_opset
+from workers.verification.verdict import Run
+
+# By default it drops to bfloat16 on CPUs that have it.
+EXACT = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+
+
+def export_openvino(options: ConvertOptions, model: Model, scratch: Path) -> Artifact:
+    model = with_output_types(_with_accurate_ops(in_opset(model, DEFAULT_OPSET)))
+    core, path = openvino.Core(), scratch / "bundle" / "model.xml"
+
+    def load(file: Path) -> None:
+        core.compile_model(core.read_model(file), "CPU", EXACT)
+
+    if model.refused:
+        raise why_not_loaded(model, "OpenVINO", load, None, scratch)
+    path.parent.mkdir()
+    try:
+        converted = core.read_model(save_apart(model, scratch / "twin"))
+        openvino.save_model(converted, path, compress_to_fp16=False)
+        outputs = {name: _described(port) for name, port in zip(model.outputs, converted.outputs, strict=True)}
+        del converted
+        run = _runner(core.compile_model(path, "CPU", EXACT), list(model.inputs))
+    except RuntimeError as error:
+        raise why_not_loaded(model, "OpenVINO", load, error, scratch) from None
+    model = replace(model, tensors={name: each.completed_by(model.tensors[name]) for name, each in outputs.items()})
+    return Artifact(described_model(model, options, model=path.name), lambda: nullcontext(run))
+
+
+def _runner(compiled: Any, names: list[str]) -> Run:
+    return lambda inputs: list(compiled(dict(zip(names, inputs, strict=True))).to_tuple())
+
+
+def _described(port: Any) -> SourceTensor:
+    shape = port.get_partial_shape()
+    sizes = tuple(each.get_length() if each.is_static else None for each in shape) if shape.rank.is_static else None
+    return SourceTensor(port.get_element_type().to_dtype().name, sizes)
+
+
+def _with_accurate_ops(model: Model) -> Model:
+    if not any(node.op_type in ACCURATE for node in model.nodes):
+        return model
+    g = Rewriter(model)
+
+    def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        rule = None if node.domain else ACCURATE.get(node.op_type)
+        is_float = all(each and (each.dtype or "").startswith("float") for each in g.operands(node))
+        return g.apply(rule, node) if rule and is_float else [node]
+
+    return g.rewrite(step)
+
+
+def _keeping_nan(g: Emitter, *operands: Value, op_type: str) -> Value:
+    """OpenVINO's Maximum and Minimum give one operand, whichever is NaN."""
+    variables = [each for each in operands if each.value is None]
+    return reduce(lambda result, each: g.Where(g.IsNaN(each), each, result), variables, g.op(op_type, *operands))
+
+
+def _softplus(g: Emitter, x: Value) -> Value:
+    """OpenVINO's takes log(1 + exp(x)) as written, which loses its digits where exp(x) is small."""
+    small = g.Exp(x)
+    series = small * (1 - small * (1 / 2 - small * (1 / 3 - small / 4)))
+    return g.Where(g.Less(x, -4), series, g.Softplus(x))
+
+
+ACCURATE: dict[str, Callable[..., Value]] = {
+    "Max": partial(_keeping_nan, op_type="Max"),
+    "Min": partial(_keeping_nan, op_type="Min"),
+    "Softplus": _softplus,
+}

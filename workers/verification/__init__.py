@@ -1,0 +1,1 @@
+"""Run what was built, and compare it with an independent implementation."""

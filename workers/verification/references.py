@@ -1,0 +1,55 @@
+"""Verify an op against its definition's NumPy reference."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opforge.graph import Call
+from opforge.manifest import Verification
+from opforge.specs import Verify
+from workers.verification.comparison import Expected
+from workers.verification.samples import sample
+from workers.verification.verdict import Case, Start, check
+
+# float64 sums have no wider type to accumulate in.
+FLOAT64_SUM_TOLERANCE = 1e-11
+
+
+def verify_op(call: Call, start: Start, options: Verify) -> Verification:
+    with start() as run:
+        used = {case.sample: check(run, case, options) for case in _cases(call)}
+    worst = round(max(used.values()), 4)
+    return Verification(status="passed", oracle="numpy", covers="source", samples=list(used), tolerance_used=worst)
+
+
+def _cases(call: Call) -> Iterator[Case]:
+    definition, (output,) = call.definition, call.outputs
+    assert definition.reference is not None
+    tensors = [tensor for tensor in call.inputs if tensor is not None]
+    random = np.random.default_rng(0)
+    # What a sum of huge values gives depends on its order.
+    for kind in ("signed", "positive") if definition.magnitude else ("signed", "positive", "special"):
+        integers = (-100, 100) if kind == "signed" else (1, 9)
+        arrays = [sample(t.shape, t.dtype, kind, random, integers) if t.value is None else t.value for t in tensors]
+        with np.errstate(all="ignore"):
+            values = np.asarray(definition.reference(*arrays, **call.attrs)).astype(output.dtype)
+            can_cancel = definition.magnitude if values.dtype.kind == "f" else None
+            magnitude = can_cancel(*arrays, **call.attrs) if can_cancel else None
+        inputs = [array for array, tensor in zip(arrays, tensors, strict=True) if tensor.value is None]
+        expected = _within_ulps(values if output.shape else values.reshape(()), definition.ulps, magnitude)
+        yield Case(kind, "numpy", inputs, {output.name: expected})
+
+
+def _within_ulps(values: np.ndarray, ulps: int, magnitude: np.ndarray | None) -> Expected:
+    if values.dtype.kind != "f" or not ulps:
+        return Expected(values)
+    info = np.finfo(values.dtype)
+    working = ulps * float(np.finfo(np.result_type(values.dtype, "float32")).eps)
+    # float16 is computed in float32 and rounded once.
+    steps = 1 if values.dtype == "float16" else ulps
+    denormals = steps * float(info.smallest_subnormal)
+    if magnitude is None:
+        return Expected(values, steps * float(info.eps), denormals)
+    return Expected(
+        values, float(info.eps), max(working, FLOAT64_SUM_TOLERANCE) * np.nan_to_num(magnitude, nan=0) + denormals
+    )

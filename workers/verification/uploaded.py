@@ -1,0 +1,73 @@
+"""`sample.npz`: inputs, and the outputs that the source framework gave for them."""
+
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from opforge.specs import Limits
+from workers.converters.model import Model
+from workers.converters.refusals import bad_file
+from workers.converters.uploads import Uploads
+
+HOW_TO_SAVE = "save it with numpy.savez(file, input_0=..., output_0=...)"
+
+
+@dataclass(frozen=True)
+class Sample:
+    file: str
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+
+    def misfit(self, model: Model) -> str | None:
+        """Why these are not inputs and outputs of this model, if they are not."""
+        for side, arrays, names in (("input", self.inputs, model.inputs), ("output", self.outputs, model.outputs)):
+            if len(arrays) != len(names):
+                return f"has {len(arrays)} {side}s, but the model's are {', '.join(names)}; save one array for each"
+        for number, (array, (name, port)) in enumerate(zip(self.inputs, model.inputs.items(), strict=True)):
+            shape = array.shape if port.shape is None else port.shape
+            fits = len(shape) == array.ndim and all(a in (None, b) for a, b in zip(shape, array.shape, strict=True))
+            if not fits or not holds(port.dtype or "", array):
+                ours = f"{port.dtype}{['open' if size is None else size for size in shape]}".replace("'", "")
+                return (
+                    f'has input_{number} as {array.dtype}{list(array.shape)}, but "{name}" is {ours}; make them agree'
+                )
+        return None
+
+
+def holds(dtype: str, array: np.ndarray) -> bool:
+    """NumPy's own float64 and int64 stand for the narrower types too."""
+    if dtype.startswith("float"):
+        return True
+    return array.dtype.kind != "f" and np.array_equal(array.astype(dtype), array)
+
+
+def take_sample(uploads: Uploads, limits: Limits) -> Sample | None:
+    """Read the sample, and leave the model's own files."""
+    # Browsers and people add to the name.
+    names = [name for name in uploads.ending(".npz") if "sample" in name.lower().rpartition("/")[2]]
+    file = uploads.optional("the sample", *(name.lower() for name in names))
+    if file is None:
+        return None
+    path = uploads.path(file)
+    del uploads.paths[file]
+    if not uploads.paths:
+        raise bad_file(file, "came without a model; send them together", "missing_file")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limits.max_unpacked_bytes:
+                raise bad_file(file, f"unpacks to over {limits.max_unpacked_bytes} bytes; send less", "too_large")
+        with np.load(path) as saved:
+            arrays = {name: np.asarray(saved[name]) for name in saved}
+    except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, RuntimeError, MemoryError) as error:
+        raise bad_file(file, f"cannot be read ({str(error)[:200]}); {HOW_TO_SAVE}", "bad_sample") from None
+    sides = []
+    for side in ("input", "output"):
+        count = sum(bool(re.fullmatch(rf"{side}_\d+", name)) for name in arrays)
+        wanted = [f"{side}_{number}" for number in range(max(count, side == "output"))]
+        if faulty := [name for name in wanted if name not in arrays or arrays[name].dtype.kind not in "biuf"]:
+            raise bad_file(file, f'has no array of numbers "{faulty[0]}"; {HOW_TO_SAVE}', "bad_sample")
+        sides.append([arrays[name] for name in wanted])
+    return Sample(file, *sides)
