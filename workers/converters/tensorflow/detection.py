@@ -1,0 +1,116 @@
+"""Non-maximum suppression."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ops.definitions.onnx import unsupported
+from workers.converters import detections
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import size_of, vector
+
+
+def _selected(
+    g: Emitter, boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value | None
+) -> Value:
+    overlap = g.cast(iou_threshold, "float32")
+    if overlap.value is not None:
+        # OpenVINO suppresses at the threshold too, which one step up undoes.
+        overlap = g.constant(np.clip(np.nextafter(overlap.value, np.float32(2)), np.finfo("float32").tiny, 1))
+    least = g.cast(score_threshold, "float32") if score_threshold else g.constant(-np.inf, "float32")
+    triples = g.NonMaxSuppression(
+        g.Unsqueeze(g.cast(boxes, "float32"), [0]),
+        g.Unsqueeze(g.cast(scores, "float32"), [0, 1]),
+        vector(g, [limit]),
+        g.Reshape(overlap, [1]),
+        g.Reshape(least, [1]),
+    )
+    return g.cast(g.Gather(triples, 2, axis=1), "int32")
+
+
+def _padded(g: Emitter, x: Value, axis: int, size: Value) -> Value:
+    """With zeros at the end of the axis, up to the size."""
+    missing = vector(g, [size]) - size_of(g, x, axis)
+    result = g.Pad(x, vector(g, [0] * (x.rank + axis) + [missing] + [0] * (x.rank - axis - 1)))
+    if result.value is None:
+        result.shape = (*x.dims[:axis], None if size.value is None else size.value.item(), *x.dims[axis + 1 :])
+    return result
+
+
+@maps("NonMaxSuppression")
+def suppress_v1(g: Emitter, boxes: Value, scores: Value, limit: Value, *, iou_threshold: float = 0.5) -> Value:
+    return _selected(g, boxes, scores, limit, g.constant(iou_threshold, "float32"), None)
+
+
+@maps("NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", ignores=["T_threshold"])
+def suppress(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    iou_threshold: Value,
+    score_threshold: Value | None = None,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Value]:
+    indices = _selected(g, boxes, scores, limit, iou_threshold, score_threshold)
+    return [_padded(g, indices, 0, limit) if pad_to_max_output_size else indices, g.cast(g.Size(indices), "int32")]
+
+
+@maps("NonMaxSuppressionV5")
+def suppress_with_scores(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    soft_nms_sigma: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Value]:
+    if soft_nms_sigma.known("soft_nms_sigma"):
+        raise unsupported("soft suppression (a soft_nms_sigma above 0)")
+    indices, count = suppress(g, boxes, scores, limit, iou_threshold, score_threshold)
+    results = [indices, g.Gather(scores, indices)]
+    return [*(_padded(g, each, 0, limit) if pad_to_max_output_size else each for each in results), count]
+
+
+@maps("CombinedNonMaxSuppression")
+def suppress_by_class(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    limit_per_class: Value,
+    limit: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Value]:
+    per_class, total = limit_per_class.known("max_output_size_per_class").item(), limit.known("max_total_size").item()
+    if pad_per_class:
+        total = min(total, per_class * scores.dim(2))
+    candidates = detections.best_per_class(
+        g,
+        g.Squeeze(boxes, [2]) if boxes.dim(2) == 1 else g.Transpose(boxes, perm=[0, 2, 1, 3]),
+        g.Transpose(scores, perm=[0, 2, 1]),
+        score_threshold=max(score_threshold.known("score_threshold").item(), detections.VACANT / 2),
+        top_k=-1,
+        background=-1,
+    )
+    # A box may be given by either pair of opposite corners.
+    corners = g.ops("Split", 2, candidates.boxes, [2, 2], axis=-1)
+    upright = replace(candidates, boxes=g.Concat(g.Min(*corners), g.Max(*corners), axis=-1))
+    overlap = iou_threshold.known("iou_threshold").item()
+    survivors = detections.suppress(g, upright, iou_threshold=overlap, max_per_class=per_class, pixels=False)
+    best = detections.best_overall(g, replace(survivors, boxes=candidates.boxes), keep_top_k=total, by_label=False)
+    found = best.found(g)
+    columns = (
+        g.Where(g.Unsqueeze(found, [2]), g.Clip(best.boxes, 0, 1) if clip_boxes else best.boxes, 0),
+        g.Where(found, best.scores, 0),
+        g.Where(found, g.cast(best.labels, "float32"), 0),
+    )
+    return [*(_padded(g, column, 1, g.constant(total)) for column in columns), best.counts(g)]

@@ -1,0 +1,171 @@
+"""Arithmetic, comparisons and activations."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import along, is_float, where
+from workers.converters.tensorflow.windows import is_channels_last
+
+SAME_NAME = (
+    *("Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Ceil"),
+    *("Cos", "Cosh", "Div", "Elu", "Erf", "Exp", "Floor", "Greater", "Less", "Log", "LogSoftmax", "Mul", "Neg", "Pow"),
+    *("Reciprocal", "Relu", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax", "Softplus", "Softsign", "Sqrt", "Sub"),
+    *("Tan", "Tanh"),
+)
+ONNX_NAMES = {name: name for name in SAME_NAME} | {
+    "AddV2": "Add",
+    "GreaterEqual": "GreaterOrEqual",
+    "Inv": "Reciprocal",
+    "Invert": "BitwiseNot",
+    "IsInf": "IsInf",
+    "IsNan": "IsNaN",
+    "LessEqual": "LessOrEqual",
+    "LogicalAnd": "And",
+    "LogicalNot": "Not",
+    "LogicalOr": "Or",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "RealDiv": "Div",
+}
+
+
+def _unless_zero(g: Emitter, operand: Value, result: Value) -> Value:
+    return g.Where(g.Equal(operand, 0), 0, result)
+
+
+FORMULAS: dict[str, Callable[..., Value]] = {
+    "AddN": lambda g, *terms: reduce(Value.__add__, terms),
+    "ClipByValue": lambda g, x, low, high: g.Max(g.Min(x, high), low),
+    "DivNoNan": lambda g, x, y: _unless_zero(g, y, x / y),
+    "Erfc": lambda g, x: 1 - g.Erf(x),
+    "IsFinite": lambda g, x: g.Not(g.Or(g.IsNaN(x), g.IsInf(x))),
+    "MulNoNan": lambda g, x, y: _unless_zero(g, y, x * y),
+    "Relu6": lambda g, x: g.Clip(x, 0, 6),
+    "Rsqrt": lambda g, x: g.Reciprocal(g.Sqrt(x)),
+    "SelectV2": where,
+    "Square": lambda g, x: g.same_as(x * x, "square", x),
+    "Xdivy": lambda g, x, y: _unless_zero(g, x, x / y),
+    "Xlog1py": lambda g, x, y: _unless_zero(g, x, x * log1p(g, y)),
+    "Xlogy": lambda g, x, y: _unless_zero(g, x, x * g.Log(y)),
+}
+
+
+def _renamed(op_type: str, g: Emitter, *operands: Value) -> Value:
+    return g.op(op_type, *operands)
+
+
+for node_type, op_type in ONNX_NAMES.items():
+    maps(node_type)(partial(_renamed, op_type))
+for node_type, formula in FORMULAS.items():
+    maps(node_type)(formula)
+
+
+@maps("Cast")
+def cast(g: Emitter, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
+    if DstT.startswith(("complex", "string")):
+        raise unsupported(f"a cast to {DstT}")
+    if Truncate and is_float(x) and "float" in DstT and np.dtype(DstT).itemsize < np.dtype(x.dtype).itemsize:
+        raise unsupported("a cast between floats that truncates")
+    return g.cast(x, DstT)
+
+
+@maps("Equal", ignores=["incompatible_shape_error"])
+def equal(g: Emitter, x: Value, y: Value) -> Value:
+    return g.Equal(x, y)
+
+
+@maps("NotEqual", ignores=["incompatible_shape_error"])
+def not_equal(g: Emitter, x: Value, y: Value) -> Value:
+    return g.Not(g.Equal(x, y))
+
+
+@maps("Select")
+def select(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+    """A vector of conditions picks whole rows."""
+    return where(g, along(g, condition, 0, x.rank) if condition.rank == 1 else condition, x, y)
+
+
+@maps("BiasAdd", "BiasAddV1")
+def bias_add(g: Emitter, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    return x + (bias if is_channels_last(data_format) else along(g, bias, 1, x.rank))
+
+
+@maps("LeakyRelu")
+def leaky_relu(g: Emitter, x: Value, *, alpha: float = 0.2) -> Value:
+    return g.LeakyRelu(x, alpha=alpha)
+
+
+@maps("Round", "Rint")
+def round_(g: Emitter, x: Value) -> Value:
+    return g.Round(x) if is_float(x) else x
+
+
+@maps("SquaredDifference")
+def squared_difference(g: Emitter, x: Value, y: Value) -> Value:
+    difference = x - y
+    return g.same_as(difference * difference, "squared_difference", x, y)
+
+
+@maps("Expm1")
+def expm1(g: Emitter, x: Value) -> Value:
+    """Unlike `exp(x) - 1`, this product does not cancel near 0."""
+    return g.same_as(g.Tanh(x * 0.5) * (g.Exp(x) + 1), "expm1", x)
+
+
+@maps("Log1p")
+def log1p(g: Emitter, x: Value) -> Value:
+    """Near 0, where `1 + x` loses digits, it is the series of 2 atanh(x / (x + 2))."""
+    near_zero = 2 * x / (x + 2)
+    square = near_zero * near_zero / 4
+    series = reduce(lambda total, power: total * square + 1 / power, range(13, 0, -2), g.constant(1 / 15, x.dtype))
+    return g.same_as(g.Where(g.Less(g.Abs(x), 0.2), near_zero * series, g.Log(x + 1)), "log1p", x)
+
+
+@maps("Mod", "TruncateMod")
+def truncate_mod(g: Emitter, x: Value, y: Value) -> Value:
+    return g.Mod(x, y, fmod=1)
+
+
+@maps("FloorMod")
+def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
+    if not is_float(x):
+        return g.Mod(x, y)
+    remainder = g.Mod(x, y, fmod=1)
+    has_other_sign = g.Less(remainder * g.Sign(y), 0)
+    return g.same_as(g.Where(has_other_sign, remainder + y, remainder), "mod", x, y)
+
+
+@maps("FloorDiv")
+def floor_divide(g: Emitter, x: Value, y: Value) -> Value:
+    return g.Floor(x / y) if is_float(x) else (x - g.Mod(x, y)) / y
+
+
+@maps("TruncateDiv")
+def truncate_divide(g: Emitter, x: Value, y: Value) -> Value:
+    quotient = x / y
+    return g.Where(g.Less(quotient, 0), g.Ceil(quotient), g.Floor(quotient)) if is_float(x) else quotient
+
+
+@maps("Atan2")
+def atan2(g: Emitter, y: Value, x: Value) -> Value:
+    def is_negative(operand: Value) -> Value:
+        # The reciprocal tells -0 from 0.
+        return g.Less(operand + g.Reciprocal(operand), 0)
+
+    slope = g.Where(g.Equal(g.Abs(y), g.Abs(x)), g.Abs(g.Sign(y)), g.Abs(y / x))
+    angle = g.Atan(slope)
+    angle = g.Where(is_negative(x), math.pi - angle, angle)
+    return g.Where(is_negative(y), -angle, angle)
+
+
+@maps("Bucketize")
+def bucketize(g: Emitter, x: Value, *, boundaries: list[float]) -> Value:
+    edges = np.array(boundaries, "float32")
+    is_past = g.GreaterOrEqual(g.Unsqueeze(x if is_float(x) else g.cast(x, "float32"), [-1]), edges)
+    return g.ReduceSum(g.cast(is_past, "int32"), [-1], keepdims=0)

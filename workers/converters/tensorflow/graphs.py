@@ -1,0 +1,142 @@
+"""From a GraphDef and its library of functions to nodes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from workers.converters.cutting import Cycle, needed
+from workers.converters.refusals import bad_file, damaged
+from workers.converters.tensorflow.attributes import value_of
+from workers.converters.tensorflow.dependencies import with_dependencies
+from workers.converters.tensorflow.frames import fold_frames
+from workers.converters.tensorflow.nodes import Graph, Node, tensor_name
+
+MAX_OUTPUTS = 20_000
+MAX_INLINED_NODES = 2_000_000
+BATCH_NORM_OUTPUTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
+LSTM_OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
+# A function refers to an output by its label, and the file does not say in which order the labels come.
+OUTPUT_LABELS = {
+    "BlockLSTM": LSTM_OUTPUTS,
+    "BlockLSTMV2": LSTM_OUTPUTS,
+    "CTCGreedyDecoder": ("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
+    "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
+    "FusedBatchNorm": BATCH_NORM_OUTPUTS,
+    "FusedBatchNormV2": BATCH_NORM_OUTPUTS,
+    "FusedBatchNormV3": (*BATCH_NORM_OUTPUTS, "reserve_space_3"),
+    "GRUBlockCell": ("r", "u", "c", "h"),
+    "LSTMBlockCell": LSTM_OUTPUTS,
+    "ListDiff": ("out", "idx"),
+    "Merge": ("output", "value_index"),
+    "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
+    "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
+    "RefSwitch": ("output_false", "output_true"),
+    "Switch": ("output_false", "output_true"),
+    "TensorArrayV3": ("handle", "flow"),
+    "TensorListPopBack": ("output_handle", "tensor"),
+    "TopKV2": ("values", "indices"),
+    "Unique": ("y", "idx"),
+}
+# The attribute that counts the outputs, or lists their types.
+OUTPUT_COUNTS = {
+    **dict.fromkeys(("Split", "SplitV"), "num_split"),
+    **dict.fromkeys(("IdentityN", "While", "StatelessWhile"), "T"),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf"), "Tout"),
+    **dict.fromkeys(("Case", "StatelessCase"), "Tout"),
+    "ShapeN": "N",
+    "Unpack": "num",
+}
+# No node's name has a bracket.
+RETURN = "(return)"
+
+
+def read_graph(file: str, graph_def: Any) -> list[Node]:
+    """The main graph's nodes. Attributes that name a function hold it as a Graph."""
+    functions: dict[str, Graph] = {}
+    for proto in _functions_in_order(file, graph_def):
+        functions[proto.signature.name.decode()] = _function(file, proto, functions)
+    return _structured(file, [_node(file, proto, functions) for proto in graph_def.node])
+
+
+def _functions_in_order(file: str, graph_def: Any) -> list[Any]:
+    """Those that the main graph leads to, each after the ones that it calls."""
+    library = {proto.signature.name.decode(): proto for proto in graph_def.library.function}
+
+    def called(nodes: Sequence[Any]) -> Iterator[str]:
+        for node in nodes:
+            if node.op.decode() in library:
+                yield node.op.decode()
+            for attr in (entry.value for entry in node.attr if not entry.key.startswith(b"_")):
+                yield from (each.name.decode() for each in ([attr.func] if attr.HasField("func") else attr.list.func))
+
+    try:
+        functions, missing = needed(list(called(graph_def.node)), library, lambda proto: called(proto.node_def))
+    except Cycle as cycle:
+        raise bad_file(file, f'has a cycle: the function "{cycle}" calls itself; export a model without one') from None
+    if missing:
+        raise damaged(file, f'is incomplete: it calls the function "{next(iter(missing))}", and does not hold it')
+    sizes: dict[str, int] = {}
+    for proto in functions:
+        size = len(proto.node_def) + sum(sizes[name] for name in called(proto.node_def))
+        if size > MAX_INLINED_NODES:
+            problem = f"has over {MAX_INLINED_NODES} nodes once its functions are inlined; export a smaller model"
+            raise bad_file(file, problem, "too_large")
+        sizes[proto.signature.name.decode()] = size
+    return functions
+
+
+def _function(file: str, proto: Any, functions: Mapping[str, Graph]) -> Graph:
+    returned = {entry.key: entry.value.decode() for entry in proto.ret}
+    results = [returned[argument.name] for argument in proto.signature.output_arg]
+    effects = [entry.value.decode() for entry in proto.control_ret]
+    end = Node(RETURN, "IdentityN", results, [], {"T": results}, controls=effects)
+    nodes = _structured(file, [*(_node(file, each, functions) for each in proto.node_def), end])
+    return Graph(file, nodes, [argument.name.decode() for argument in proto.signature.input_arg], end.outputs)
+
+
+def _node(file: str, proto: Any, functions: Mapping[str, Graph]) -> Node:
+    name, node_type, sources = proto.name.decode(), proto.op.decode(), [each.decode() for each in proto.input]
+    if not name or not node_type or "" in sources:
+        raise damaged(file, "is damaged or no TensorFlow graph: a node lacks its name, its op or an input")
+    node = Node(name, node_type, [each for each in sources if not each.startswith("^")], [])
+    node.controls = [each.removeprefix("^") for each in sources if each.startswith("^")]
+    if node_type in functions:
+        node.type, node.attrs = "PartitionedCall", {"f": functions[node_type], "Tout": functions[node_type].outputs}
+        return node
+    for entry in proto.attr:
+        # An underscore marks a note for TensorFlow's own runtime.
+        if entry.key == b"_output_shapes" or not entry.key.startswith(b"_"):
+            try:
+                node.attrs[entry.key.decode()] = value_of(entry.value, functions)
+            except ValueError as error:
+                raise damaged(file, f'has a node "{name}" whose values do not match their shape ({error})') from None
+    return node
+
+
+def _structured(file: str, nodes: list[Node]) -> list[Node]:
+    _connect(file, nodes)
+    outer, bodies = fold_frames(file, nodes)
+    for body in bodies:
+        body.nodes = with_dependencies(body.nodes)
+    return with_dependencies(outer)
+
+
+def _connect(file: str, nodes: Sequence[Node]) -> None:
+    """Give each tensor one spelling, and each node its outputs."""
+    types = {node.name: node.type for node in nodes}
+    counts = {node.name: _stated_output_count(node) for node in nodes}
+    for node in nodes:
+        for position, reference in enumerate(node.inputs):
+            name, *path = reference.split(":")
+            labels = OUTPUT_LABELS.get(types.get(name, ""))
+            index = labels.index(path[0]) if labels and len(path) == 2 else int(path[-1]) if path else 0
+            node.inputs[position] = tensor_name(name, index)
+            counts[name] = max(counts.get(name, 0), index + 1)
+    for node in nodes:
+        if counts[node.name] > MAX_OUTPUTS:
+            raise damaged(file, f'has a node "{node.name}" with {counts[node.name]} outputs')
+        node.outputs = [tensor_name(node.name, index) for index in range(max(counts[node.name], 1))]
+
+
+def _stated_output_count(node: Node) -> int:
+    stated = OUTPUT_LABELS.get(node.type) or node.attrs.get(OUTPUT_COUNTS.get(node.type, ""), 1)
+    return stated if isinstance(stated, int) else len(stated)

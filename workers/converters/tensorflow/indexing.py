@@ -1,0 +1,157 @@
+"""Gathers, scatters and masks."""
+
+from functools import partial
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import (
+    along,
+    axis_of,
+    ints,
+    moved,
+    positions,
+    scalar,
+    size_of,
+    transposed,
+    vector,
+    where,
+)
+from workers.converters.tensorflow.shapes import broadcast_to, fill
+
+SCATTERS = {"Update": "none", "Add": "add", "Min": "min", "Max": "max"}
+
+
+@maps("Gather", "GatherV2", "ResourceGather", ignores=["validate_indices", "dtype"])
+def gather(g: Emitter, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
+    batch_dims += indices.rank if batch_dims < 0 else 0
+    gathered = batch_dims if axis is None else axis_of(axis, x.rank)
+    if not batch_dims:
+        return g.Gather(x, indices if indices.dtype == "int32" else g.cast(indices, "int64"), axis=gathered)
+    paths = g.Unsqueeze(g.cast(indices, "int64"), [-1])
+    result = g.GatherND(moved(g, x, gathered, batch_dims), paths, batch_dims=batch_dims)
+    # The axes between the batch and the gathered one go back in front of those of the indices.
+    skipped = range(indices.rank, indices.rank + gathered - batch_dims)
+    order = [*range(batch_dims), *skipped, *range(batch_dims, indices.rank), *range(skipped.stop, result.rank)]
+    return transposed(g, result, order)
+
+
+@maps("GatherNd", "ResourceGatherNd", ignores=["dtype"])
+def gather_nd(g: Emitter, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    _require_good_indices(bad_indices_policy)
+    return g.GatherND(x, g.cast(indices, "int64"))
+
+
+def _require_good_indices(policy: str) -> None:
+    if policy not in ("", "DEFAULT", "ERROR"):
+        raise unsupported(f'the bad_indices_policy "{policy}"')
+
+
+def scatter(
+    reduction: str, g: Emitter, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
+) -> Value:
+    _require_good_indices(bad_indices_policy)
+    return g.ScatterND(x, g.cast(indices, "int64"), updates, reduction=reduction)
+
+
+for ending, reduction in SCATTERS.items():
+    maps(f"TensorScatter{ending}")(partial(scatter, reduction))
+
+
+@maps("TensorScatterSub")
+def scatter_subtract(g: Emitter, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Value:
+    return scatter("add", g, x, indices, -updates, bad_indices_policy=bad_indices_policy)
+
+
+@maps("ScatterNd")
+def scatter_nd(g: Emitter, indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = "") -> Value:
+    zeros = fill(g, shape, g.constant(0, updates.dtype))
+    return scatter("add", g, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
+
+
+@maps("SparseToDense", ignores=["validate_indices"])
+def sparse_to_dense(g: Emitter, indices: Value, shape: Value, values: Value, default: Value) -> Value:
+    paths = indices if indices.rank == 2 else g.Reshape(indices, [-1, 1])
+    values = values if values.rank else g.Expand(values, size_of(g, paths, 0))
+    return scatter("none", g, fill(g, shape, default), paths, values)
+
+
+@maps("UnsortedSegmentSum", ignores=["Tnumsegments"])
+def segment_sum(g: Emitter, x: Value, segments: Value, count: Value) -> Value:
+    """A negative segment is dropped: it goes to one more row."""
+    count, segments = scalar(g, g.cast(count, "int64")), g.cast(segments, "int64")
+    rows = g.Unsqueeze(g.Where(g.Less(segments, 0), count, segments), [-1])
+    totals = scatter_nd(g, rows, x, vector(g, [count + 1, g.Shape(x, start=segments.rank)]))
+    return g.Slice(totals, [0], [-1], [0])
+
+
+@maps("OneHot", ignores=["TI"])
+def one_hot(g: Emitter, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
+    """ONNX's own counts a negative index from the end, where TensorFlow has it match nothing."""
+    classes = along(g, positions(g, depth), axis, indices.rank + 1)
+    return where(g, g.Equal(g.Unsqueeze(g.cast(indices, "int64"), [axis]), classes), on, off)
+
+
+@maps("Where")
+def true_places(g: Emitter, condition: Value) -> Value:
+    return g.Transpose(g.NonZero(g.cast(condition, "bool")), perm=[1, 0])
+
+
+@maps("Unique")
+def unique(g: Emitter, x: Value, *, out_idx: str = "int32") -> list[Value]:
+    values, _, places = g.ops("Unique", 3, x, sorted=0)
+    places.shape = x.shape
+    return [values, g.cast(places, out_idx)]
+
+
+@maps("ReverseSequence")
+def reverse_sequence(g: Emitter, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    steps = along(g, positions(g, size_of(g, x, seq_dim)), seq_dim, x.rank)
+    ends = along(g, g.cast(lengths, "int64"), batch_dim, x.rank)
+    sources = g.Where(g.Less(steps, ends), ends - 1 - steps, steps)
+    return g.GatherElements(x, broadcast_to(g, sources, g.Shape(x)), axis=seq_dim)
+
+
+def _diagonal_numbers(g: Emitter, rows: Value, columns: Value) -> Value:
+    """0 on the main diagonal, and positive above it."""
+    return positions(g, columns) - g.Unsqueeze(positions(g, rows), [1])
+
+
+@maps("MatrixBandPart", ignores=["Tindex"])
+def band_part(g: Emitter, x: Value, lower: Value, upper: Value) -> Value:
+    diagonals = _diagonal_numbers(g, size_of(g, x, -2), size_of(g, x, -1))
+
+    def is_within(distances: Value, count: Value) -> Value:
+        return g.Or(g.Less(count, 0), g.LessOrEqual(distances, g.cast(count, "int64")))
+
+    return where(g, g.And(is_within(-diagonals, lower), is_within(diagonals, upper)), x, g.constant(0, x.dtype))
+
+
+def _require_main_diagonal(k: Value | None) -> None:
+    if k is not None and any(ints(k, "k")):
+        raise unsupported("a diagonal other than the main one")
+
+
+@maps("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", ignores=["align"])
+def diagonal_matrix(
+    g: Emitter,
+    diagonal: Value,
+    k: Value | None = None,
+    rows: Value | None = None,
+    columns: Value | None = None,
+    padding: Value | None = None,
+) -> Value:
+    _require_main_diagonal(k)
+    if any(size and ints(size, "num_rows and num_cols") != [-1] for size in (rows, columns)):
+        raise unsupported("a diagonal matrix of a given size")
+    size = size_of(g, diagonal, -1)
+    is_diagonal = g.Equal(_diagonal_numbers(g, size, size), 0)
+    return where(g, is_diagonal, g.Unsqueeze(diagonal, [-1]), padding or g.constant(0, diagonal.dtype))
+
+
+@maps("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", ignores=["align"])
+def set_diagonal(g: Emitter, x: Value, diagonal: Value, k: Value | None = None) -> Value:
+    _require_main_diagonal(k)
+    rows, columns = size_of(g, x, -2), size_of(g, x, -1)
+    by_column = g.Gather(diagonal, g.Min(positions(g, columns), rows - 1), axis=-1)
+    return where(g, g.Equal(_diagonal_numbers(g, rows, columns), 0), g.Unsqueeze(by_column, [-2]), x)

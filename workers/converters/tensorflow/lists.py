@@ -1,0 +1,179 @@
+"""TensorLists and TensorArrays. They exist only while converting: what remains is the tensors that they hold.
+
+A TensorArray's handle is the same throughout, so its contents travel as the flow, which each write passes on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opforge.errors import InputError
+from workers.converters.emitter import Emitter, Value
+from workers.converters.source import Dims
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import ints, known_sizes, malformed
+from workers.converters.tensorflow.shapes import fill, pack, zeros_like
+
+MAX_LENGTH = 100_000
+ARRAY_ATTRS = ["clear_after_read", "identical_element_shapes", "tensor_array_name"]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """An element that is None has not been written, and reads as zeros."""
+
+    elements: tuple[Value | None, ...]
+    dtype: str | None
+    element_shape: Dims | None = None
+    grows: bool = False
+
+    def blank(self, g: Emitter, like: Value | None = None) -> Value:
+        like = like or next(filter(None, self.elements), None)
+        if like:
+            return zeros_like(g, like)
+        if self.element_shape is None or None in self.element_shape:
+            raise InputError("open_shape", "it reads an element that was never written, and whose shape is open")
+        return fill(g, g.constant(self.element_shape, "int64"), g.constant(0, self.dtype))
+
+    def read(self, g: Emitter, indices: Sequence[int]) -> Value:
+        if not all(0 <= index < len(self.elements) for index in indices):
+            raise malformed(f"it reads past the end of a list of {len(self.elements)}")
+        if not indices:
+            return g.Slice(g.Unsqueeze(self.blank(g), [0]), [0], [0])
+        return pack(g, *(self.elements[index] or self.blank(g) for index in indices))
+
+    def written(self, indices: Sequence[int], values: Sequence[Value], grows: bool = False) -> "TensorList":
+        elements = list(self.elements)
+        if grows or self.grows:
+            elements += _unwritten(max(indices, default=0) + 1)[len(elements) :] if indices else ()
+        for index, value in zip(indices, values, strict=True):
+            if not 0 <= index < len(elements):
+                raise malformed(f"it writes past the end of a list of {len(elements)}")
+            elements[index] = value
+        return replace(self, elements=tuple(elements))
+
+
+def _unwritten(length: int) -> tuple[None, ...]:
+    if length > MAX_LENGTH:
+        raise InputError("too_large", f'its list has {length} tensors; give a shorter sequence in "inputs"')
+    return (None,) * length
+
+
+def _rows(g: Emitter, x: Value) -> list[Value]:
+    return [g.Gather(x, index) for index, _ in enumerate(_unwritten(x.dim(0)))]
+
+
+def _dims(shape: Value) -> Dims | None:
+    """A scalar stands for any shape, and -1 for any size."""
+    return tuple(None if size == -1 else size for size in known_sizes(shape)) if shape.shape else None
+
+
+def _shaped(tensors: TensorList, element_shape: Dims | None) -> TensorList:
+    return tensors if element_shape is None or None in element_shape else replace(tensors, element_shape=element_shape)
+
+
+def _item(g: Emitter, tensors: TensorList, index: Value) -> Value:
+    if index.value is None:
+        return g.Gather(tensors.read(g, range(len(tensors.elements))), index)
+    (position,) = ints(index, "index")
+    if not 0 <= position < len(tensors.elements):
+        raise malformed(f"it reads entry {position} of a list of {len(tensors.elements)}")
+    return tensors.elements[position] or tensors.blank(g)
+
+
+@maps("TensorListReserve")
+def reserve(g: Emitter, element_shape: Value, length: Value, *, element_dtype: str) -> TensorList:
+    return TensorList(_unwritten(*ints(length, "num_elements")), element_dtype, _dims(element_shape))
+
+
+@maps("EmptyTensorList")
+def empty(g: Emitter, element_shape: Value, max_length: Value, *, element_dtype: str) -> TensorList:
+    return TensorList((), element_dtype, _dims(element_shape))
+
+
+@maps("TensorListFromTensor", ignores=["element_dtype"])
+def from_tensor(g: Emitter, x: Value, element_shape: Value) -> TensorList:
+    return TensorList(tuple(_rows(g, x)), x.dtype, x.dims[1:])
+
+
+@maps("TensorListGetItem", ignores=["element_dtype"])
+def get_item(g: Emitter, tensors: TensorList, index: Value, element_shape: Value) -> Value:
+    return _item(g, _shaped(tensors, _dims(element_shape)), index)
+
+
+@maps("TensorListSetItem", ignores=["element_dtype"])
+def set_item(
+    g: Emitter, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
+) -> TensorList:
+    return tensors.written(ints(index, "index"), [item], resize_if_index_out_of_bounds)
+
+
+@maps("TensorListPushBack", ignores=["element_dtype"])
+def push(g: Emitter, tensors: TensorList, item: Value) -> TensorList:
+    return tensors.written([len(tensors.elements)], [item], grows=True)
+
+
+@maps("TensorListPopBack", ignores=["element_dtype"])
+def pop(g: Emitter, tensors: TensorList, element_shape: Value) -> list[Any]:
+    last = get_item(g, tensors, g.constant(len(tensors.elements) - 1), element_shape)
+    return [replace(tensors, elements=tensors.elements[:-1]), last]
+
+
+@maps("TensorListResize")
+def resize(g: Emitter, tensors: TensorList, size: Value) -> TensorList:
+    (length,) = ints(size, "size")
+    return replace(tensors, elements=(tensors.elements + _unwritten(length))[:length])
+
+
+@maps("TensorListScatterIntoExistingList", ignores=["element_dtype"])
+def scatter(g: Emitter, tensors: TensorList, x: Value, indices: Value) -> TensorList:
+    return tensors.written(ints(indices, "indices"), _rows(g, x), grows=True)
+
+
+@maps("TensorListLength")
+def length_of(g: Emitter, tensors: TensorList) -> Value:
+    return g.constant(len(tensors.elements), "int32")
+
+
+@maps("TensorListStack", ignores=["element_dtype", "num_elements"])
+def stack(g: Emitter, tensors: TensorList, element_shape: Value) -> Value:
+    return _shaped(tensors, _dims(element_shape)).read(g, range(len(tensors.elements)))
+
+
+@maps("TensorListGather", ignores=["element_dtype"])
+def gather(g: Emitter, tensors: TensorList, indices: Value, element_shape: Value) -> Value:
+    return _shaped(tensors, _dims(element_shape)).read(g, ints(indices, "indices"))
+
+
+@maps("TensorArrayV3", ignores=ARRAY_ATTRS)
+def array(
+    g: Emitter, size: Value, *, dtype: str, element_shape: Dims | None = None, dynamic_size: bool = False
+) -> list[TensorList]:
+    return [TensorList(_unwritten(*ints(size, "size")), dtype, element_shape, dynamic_size)] * 2
+
+
+@maps("TensorArrayReadV3", ignores=["dtype"])
+def array_read(g: Emitter, handle: TensorList, index: Value, flow: TensorList) -> Value:
+    return _item(g, flow, index)
+
+
+@maps("TensorArrayWriteV3")
+def array_write(g: Emitter, handle: TensorList, index: Value, item: Value, flow: TensorList) -> TensorList:
+    return flow.written(ints(index, "index"), [item])
+
+
+@maps("TensorArrayScatterV3")
+def array_scatter(g: Emitter, handle: TensorList, indices: Value, x: Value, flow: TensorList) -> TensorList:
+    return scatter(g, flow, x, indices)
+
+
+@maps("TensorArrayGatherV3", ignores=["dtype"])
+def array_gather(
+    g: Emitter, handle: TensorList, indices: Value, flow: TensorList, *, element_shape: Dims | None = None
+) -> Value:
+    return _shaped(flow, element_shape).read(g, ints(indices, "indices"))
+
+
+@maps("TensorArraySizeV3")
+def array_size(g: Emitter, handle: TensorList, flow: TensorList) -> Value:
+    return length_of(g, flow)

@@ -1,0 +1,57 @@
+"""TensorFlow's nodes and their wiring. A first output has its node's name, and the others are `name:1` and on."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from workers.converters.cutting import needed
+from workers.converters.source import SourceModel, SourceNode
+
+WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
+
+
+@dataclass(eq=False)
+class Node(SourceNode):
+    # The nodes that must run first, although they pass no data.
+    controls: list[str] = field(default_factory=list)
+
+    def waits_for(self) -> list[str]:
+        return [*self.inputs, *self.controls]
+
+    def subgraphs(self) -> Iterator["Graph"]:
+        for value in self.attrs.values():
+            yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, Graph))
+
+    def writes_variables(self) -> bool:
+        return self.type.startswith(WRITES) or any(graph.writes_variables for graph in self.subgraphs())
+
+
+@dataclass(repr=False, eq=False)
+class Graph(SourceModel):
+    """A function, or a loop's condition or body."""
+
+    nodes: list[Node]  # type: ignore[assignment]
+
+    @cached_property
+    def writes_variables(self) -> bool:
+        return any(node.writes_variables() for node in self.nodes)
+
+
+def tensor_name(node: str, index: int) -> str:
+    return f"{node}:{index}" if index else node
+
+
+def producers_of(nodes: Iterable[Node]) -> dict[str, Node]:
+    return {name: node for node in nodes for name in node.outputs}
+
+
+def upstream(names: Sequence[str], producers: Mapping[str, Node]) -> list[Node]:
+    """The nodes that TensorFlow runs for these tensors, in order."""
+    return needed(names, producers, Node.waits_for)[0]
+
+
+def origin_of(name: str, producers: Mapping[str, Node]) -> str:
+    """The tensor that a chain of Identity nodes passes on. The graph has no cycle."""
+    while name in producers and producers[name].type == "Identity" and producers[name].inputs:
+        name = producers[name].inputs[0]
+    return name

@@ -1,0 +1,150 @@
+"""Read a frozen graph or a SavedModel, binary or text."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from opforge.plugin import Format
+from opforge.specs import ConvertOptions
+from workers.converters.cutting import Cycle, needed
+from workers.converters.refusals import bad_file, damaged
+from workers.converters.registry import registry
+from workers.converters.source import SourceTensor
+from workers.converters.tensorflow.graphs import read_graph
+from workers.converters.tensorflow.messages import MESSAGES
+from workers.converters.tensorflow.nodes import Graph, Node, producers_of
+from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
+from workers.converters.uploads import Uploads
+
+TEXT_START = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*"
+TEXT_GRAPH = TEXT_START + rb"(node|library|versions)\s*[:{]"
+TEXT_SAVED_MODEL = TEXT_START + rb"(saved_model_schema_version|meta_graphs)\s*[:{]"
+# A node, with its name and then its op.
+BINARY_GRAPH = rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n.[\w./-]+\x12.[A-Z]"
+BINARY_SAVED_MODEL = rb"\x08\x01\x12"
+# Files of a SavedModel's folder that are not the model.
+SIDE_FILE = re.compile(r"(^|/)(fingerprint\.pb$|keras_metadata\.pb$|(assets|assets\.extra|debug)/)")
+CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+)$")
+FREEZE = "freeze the graph, or export a SavedModel and zip its folder"
+
+# Until this version of the format, a placeholder's empty shape meant any shape.
+SCALAR_PLACEHOLDERS_SINCE = 22
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+# Where nothing reads one of these it is a leftover, not an output.
+NEVER_OUTPUTS = {"Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Switch", "While", *VARIABLES}
+# Their other outputs are for training or for TensorFlow itself.
+ONE_OUTPUT = ("FusedBatchNorm", "Merge")
+# What the operands show anyway, and notes to the runtime.
+IGNORED_ATTRS = frozenset(
+    {"N", "T", "U", "SrcT", "Index", "index_type", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tin", "Tindices"}
+    | {"Tlen", "Tmultiples", "Tout", "Tpaddings", "Tparams", "Tperm", "Tshape", "shape_type"}
+    | {"_output_shapes", "output_shapes", "after"}
+)
+
+
+def read(uploads: Uploads, options: ConvertOptions) -> Graph:
+    file = _model_file(uploads)
+    try:
+        model = _read_model(uploads, file, options)
+        _require_values(model, options)
+    except Cycle as cycle:
+        raise damaged(file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
+    except text_format.ParseError as error:
+        raise damaged(file, f"is cut short, damaged or no TensorFlow graph ({str(error)[:200]})") from None
+    # The others come from nodes that lack the inputs and attributes which TensorFlow always writes.
+    except (DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise damaged(file, "is cut short, damaged or no TensorFlow graph") from None
+    return model
+
+
+def _model_file(uploads: Uploads) -> str:
+    candidates = Uploads({name: path for name, path in uploads.paths.items() if not SIDE_FILE.search(name)})
+    # Beside a binary graph, a text file is a copy of it or a label map.
+    file = candidates.optional("the model", ".pb") or candidates.optional("the model", ".pbtxt")
+    if file is None:
+        for name in filter(CHECKPOINT.search, uploads.paths):
+            if not posixpath.basename(name).startswith("variables."):
+                raise bad_file(name, f"is a training checkpoint, not a model for inference; {FREEZE}")
+    return file or uploads.lone("the graph", ".pb", ".pbtxt")
+
+
+def _parse(uploads: Uploads, file: str, message_type: str) -> Any:
+    path, message = uploads.path(file), MESSAGES[message_type]()
+    # TensorFlow writes text by default, whatever the file is called.
+    is_text = any(re.match(start, uploads.head(file)) for start in (TEXT_GRAPH, TEXT_SAVED_MODEL))
+    if is_text or file.lower().endswith(".pbtxt"):
+        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message, allow_unknown_field=True)
+    return message.FromString(path.read_bytes())
+
+
+def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> Graph:
+    if not any(re.match(start, uploads.head(file)) for start in (BINARY_SAVED_MODEL, TEXT_SAVED_MODEL)):
+        return _main_graph(file, _parse(uploads, file, "GraphDef"))
+    meta_graph = serving_graph(file, _parse(uploads, file, "SavedModel"))
+    model = _main_graph(file, meta_graph.graph_def)
+    restore_variables(model.nodes, meta_graph, uploads, file)
+    return with_signature(model, meta_graph, options)
+
+
+def _main_graph(file: str, graph_def: Any) -> Graph:
+    if not graph_def.node:
+        raise damaged(file, "is cut short or no TensorFlow graph: it holds no nodes")
+    nodes, tensors = read_graph(file, graph_def), {}
+    for node in nodes:
+        stated = node.attrs.get("_output_shapes", [])
+        tensors |= {name: SourceTensor(None, shape) for name, shape in zip(node.outputs, stated, strict=False)}
+        if node.type.startswith("Placeholder"):
+            shape = node.attrs.get("shape")
+            is_legacy = shape == () and node.type == "Placeholder"
+            if is_legacy and graph_def.versions.producer < SCALAR_PLACEHOLDERS_SINCE:
+                shape = None
+            if not isinstance(shape, tuple | None):
+                raise damaged(file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
+            tensors[node.name] = SourceTensor(str(node.attrs["dtype"]), shape)
+    # Freezing a function leaves placeholders where its loops and branches took variables.
+    inputs = [
+        node.name for node in nodes if node.type == "Placeholder" and "unused_control_flow_input" not in node.name
+    ]
+    aliases = {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs}
+    return Graph(file, nodes, inputs, _loose_ends(nodes), tensors=tensors, aliases=aliases)
+
+
+def _loose_ends(nodes: Sequence[Node]) -> list[str]:
+    producers = producers_of(nodes)
+    read = {producers[name] for node in nodes for name in node.waits_for() if name in producers}
+    outputs = []
+    for node in nodes:
+        source = producers.get(node.inputs[0]) if node.type == "Identity" and node.inputs else node
+        is_leftover = node.type in NEVER_OUTPUTS or (source is not None and source.type == "Switch")
+        if node not in read and not is_leftover:
+            outputs += node.outputs[:1] if node.type.startswith(ONE_OUTPUT) else node.outputs
+    return outputs
+
+
+def _require_values(model: Graph, options: ConvertOptions) -> None:
+    """Only the variables between the requested inputs and outputs matter."""
+    given = {model.resolve(entry.name) for entry in options.inputs}
+    producers = {name: node for name, node in producers_of(model.nodes).items() if name not in given}
+    outputs = [model.resolve_output(name) for name in options.outputs or model.outputs]
+    for node in needed(outputs, producers, Node.reads)[0]:
+        is_variable = node.type in VARIABLES or (node.type == "Placeholder" and node.attrs["dtype"] == "resource")
+        if is_variable and "value" not in node.attrs:
+            problem = f'is not frozen: it has no value for the variable "{node.name}"; {FREEZE}'
+            raise bad_file(model.file, problem, "not_frozen")
+
+
+registry.add(
+    Format(
+        "tensorflow",
+        "A frozen GraphDef, binary or text, or a zipped SavedModel",
+        (".pb", ".pbtxt"),
+        read,
+        signature=b"|".join((BINARY_GRAPH, BINARY_SAVED_MODEL, TEXT_GRAPH, TEXT_SAVED_MODEL)),
+        ignores=IGNORED_ATTRS,
+        channels_last=True,
+    )
+)

@@ -1,0 +1,50 @@
+"""Nodes that hold a value or pass one on."""
+
+from typing import Any
+
+import numpy as np
+
+from opforge.errors import InputError
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.source import SourceNode
+from workers.converters.tensorflow import maps
+
+VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_devices"]
+
+
+@maps("Const")
+@maps("Variable", "VariableV2", "VarHandleOp", ignores=VARIABLE_ATTRS)
+def constant(g: Emitter, *, value: np.ndarray | None, dtype: str) -> Value:
+    if value is None or dtype == "string":
+        raise unsupported(f"a constant of the type {dtype}")
+    # One value that fills a shape, of whatever size, stays one value.
+    if value.size > 1 and not any(value.strides):
+        return g.Expand(value[(0,) * value.ndim], list(value.shape))
+    return g.constant(value)
+
+
+@maps("Placeholder", ignores=["dtype", "shape"])
+def placeholder(g: Emitter, *, node: SourceNode) -> Value:
+    """One that the model's inputs include never gets here."""
+    if "unused_control_flow_input" in node.name:
+        return g.constant(0, "float32")
+    raise InputError("unknown_tensor", 'it is no input of the signature; name it in "inputs"')
+
+
+@maps("Identity", "Snapshot", "StopGradient", "DeepCopy")
+@maps("PlaceholderWithDefault", "EnsureShape", "ReadVariableOp", ignores=["dtype", "shape"])
+@maps("CheckNumerics", "PreventGradient", ignores=["message"])
+def identity(g: Emitter, x: Any) -> Any:
+    return x
+
+
+@maps("IdentityN")
+def identities(g: Emitter, *values: Any) -> list[Any]:
+    return list(values) or [nothing(g)]
+
+
+@maps("NoOp")
+def nothing(g: Emitter) -> Value:
+    """Something for the nodes that wait for it to read."""
+    return g.constant(False)
