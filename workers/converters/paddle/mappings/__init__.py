@@ -1,0 +1,1 @@
+"""One function an op, for both spellings. Its positional parameters are the operands of Paddle 3, in their order."""

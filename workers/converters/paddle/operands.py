@@ -1,0 +1,86 @@
+"""Operands that a file may give as an attribute, a tensor or a list of tensors, and the layouts of images."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from opforge.plugin import DTYPES
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+
+Number = Value | float
+Integers = Value | Sequence[Value] | Sequence[int] | int
+Choice = TypeVar("Choice")
+
+# Past the end of any axis, and small enough for runtimes that index with 32 bits.
+END = 2**31 - 1
+
+
+def vector(g: Emitter, operand: Integers) -> Value:
+    """As int64 of rank 1."""
+    if isinstance(operand, Value):
+        return g.cast(operand if operand.rank == 1 else g.Reshape(operand, [-1]), "int64")
+    if isinstance(operand, int):
+        return g.constant([operand], "int64")
+    if any(isinstance(each, Value) for each in operand):
+        return g.Concat(*(vector(g, each) for each in operand), axis=0)
+    return g.constant(operand, "int64")
+
+
+def integers(g: Emitter, operand: Integers, role: str) -> list[int]:
+    return vector(g, operand).known(role).tolist()
+
+
+def integer(g: Emitter, operand: Integers, role: str) -> int:
+    (only,) = integers(g, operand, role)
+    return only
+
+
+def scalar(g: Emitter, operand: Number, dtype: str | None) -> Value:
+    if isinstance(operand, Value):
+        return g.cast(operand if operand.rank == 0 else g.Reshape(operand, []), dtype)
+    return g.constant(operand, dtype)
+
+
+def is_constant(operand: Value, number: float) -> bool:
+    return operand.value is not None and bool((operand.value == number).all())
+
+
+def checked_dtype(dtype: str | None) -> str | None:
+    if dtype is not None and dtype not in DTYPES:
+        raise unsupported(f"the dtype {dtype}")
+    return dtype
+
+
+def chosen(table: Mapping[str, Choice], attribute: str, value: str) -> Choice:
+    if value not in table:
+        raise unsupported(f'the {attribute} "{value}"')
+    return table[value]
+
+
+def axis_of(x: Value, axis: int) -> int:
+    """Counted from the front. A scalar counts as having one axis."""
+    return range(max(x.rank, 1))[axis]
+
+
+def size_of(g: Emitter, x: Value, axis: int) -> Value:
+    return g.Gather(g.Shape(x), axis)
+
+
+def positions(g: Emitter, count: Value | int, dtype: str | None = "int64") -> Value:
+    return g.cast(g.Range(0, count, 1), dtype)
+
+
+def along(g: Emitter, values: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor."""
+    return g.Reshape(values, [-1] + [1] * (rank - axis - 1))
+
+
+def channels_first(g: Emitter, x: Value, data_format: str) -> Value:
+    is_moved = data_format.endswith("C") and x.rank > 2
+    return g.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)]) if is_moved else x
+
+
+def in_format(g: Emitter, x: Value, data_format: str) -> Value:
+    """Undoes `channels_first`."""
+    is_moved = data_format.endswith("C") and x.rank > 2
+    return g.Transpose(x, perm=[0, *range(2, x.rank), 1]) if is_moved else x

@@ -1,0 +1,145 @@
+"""Read the protobuf program of Paddle 1 and 2."""
+
+import re
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from workers.converters.paddle.program import Op, Program, stated
+from workers.converters.paddle.schema import (
+    ATTRIBUTE_FIELDS,
+    DENSE_TENSOR,
+    DTYPES,
+    SCALAR_FIELDS,
+    TENSOR_ARRAY,
+    ProgramDesc,
+)
+from workers.converters.paddle.spellings import SPELLINGS, Spelling
+from workers.converters.refusals import damaged
+
+DTYPE_ATTRS = ("dtype", "in_dtype", "out_dtype")
+# Before Paddle 2.5 these gave the shape [1] for a scalar, and the variable's stated shape says so.
+ONCE_NEVER_SCALAR = re.compile(r"reduce_\w+|arg_m..|(strided_)?slice|squeeze2?|matmul(_v2)?|\w+_norm|mean|size|dot")
+# The ranges that quantisation tools note on ops that still compute in floats.
+NOTED_RANGE = re.compile(r"(out|\w+\d)_threshold")
+
+Slots = dict[str, list[str]]
+
+
+def read_program(data: bytes, file: str) -> Program:
+    try:
+        reader = _Reader(ProgramDesc.FromString(data).blocks)
+        reader.program.ops = reader.block(0)
+    except (DecodeError, LookupError, TypeError, ValueError, RecursionError):
+        raise damaged(file, "is cut short, damaged or no Paddle program") from None
+    program = reader.program
+    program.inputs, program.outputs = ([side[col] for col in sorted(side)] for side in (reader.feeds, reader.fetches))
+    return program
+
+
+class _Reader:
+    def __init__(self, blocks: Any) -> None:
+        # Each is read once, so that blocks cannot form a cycle.
+        self.unread = dict(enumerate(blocks))
+        self.program = Program()
+        self.feeds: dict[int, str] = {}
+        self.fetches: dict[int, str] = {}
+
+    def block(self, index: int) -> list[Op]:
+        block, ops = self.unread.pop(index), []
+        for variable in block.vars:
+            name, tensor = _text(variable.name), variable.type.dense_tensor.tensor
+            if variable.type.type == TENSOR_ARRAY:
+                ops.append(Op(name, "pd_op.create_array", [], [name]))
+            elif variable.type.type == DENSE_TENSOR:
+                self.program.tensors[name] = stated(DTYPES.get(tensor.data_type), tensor.dims)
+                if variable.persistable:
+                    self.program.parameters.add(name)
+        for desc in block.ops:
+            ops += self._ops(_text(desc.type), _slots(desc.inputs), _slots(desc.outputs), desc.attrs)
+        return ops
+
+    def _ops(self, kind: str, inputs: Slots, outputs: Slots, descs: Any) -> list[Op]:
+        attrs, variables = _attributes(descs)
+        if kind == "feed":
+            self.feeds[int(attrs.get("col", len(self.feeds)))] = outputs["Out"][0]
+            return []
+        if kind == "fetch":
+            self.fetches[int(attrs.get("col", len(self.fetches)))] = inputs["X"][0]
+            return []
+        if "sub_block" in attrs:
+            return [self._control(kind, inputs, outputs, attrs)]
+        if kind == "write_to_array":
+            inputs["Array"] = outputs["Out"]
+        if kind not in SPELLINGS:
+            written = _flat(outputs)
+            return [Op(next(iter(written), kind), kind, _flat(inputs), written, attrs)]
+        op = self._spelled(kind, SPELLINGS[kind], inputs | variables, outputs, attrs)
+        tensor = self.program.tensors.get(op.name)
+        if ONCE_NEVER_SCALAR.fullmatch(kind) and tensor and tensor.shape == (1,):
+            return [op, Op(op.name, "reshape2", [op.name], [op.name], {"shape": [-1]})]
+        return [op]
+
+    def _spelled(self, kind: str, spelling: Spelling, inputs: Slots, outputs: Slots, attrs: dict[str, Any]) -> Op:
+        written = [name for slot in spelling.outputs for name in outputs.pop(slot, [""])]
+        # The others serve training, and some update a weight in place.
+        written += [name for name in _flat(outputs) if name not in self.program.parameters]
+        op = Op(next(filter(None, written), kind), kind, [], written)
+        for parameter, ways in spelling.operands.items():
+            for way in ways:
+                names, value = inputs.pop(way.removesuffix("*"), None), attrs.pop(way, None)
+                if parameter in op.slots or parameter in op.attrs:
+                    continue
+                if names:
+                    op.slots[parameter] = names if way.endswith("*") or len(names) > 1 else names[0]
+                elif value is not None:
+                    op.attrs[parameter] = value
+        op.slots |= inputs
+        op.attrs |= {spelling.renames.get(name, name): value for name, value in attrs.items()}
+        return op
+
+    def _control(self, kind: str, inputs: Slots, outputs: Slots, attrs: dict[str, Any]) -> Op:
+        block, written = self.block(attrs.pop("sub_block")), outputs.get("Out", [])
+        condition = (inputs.get("Condition") or inputs.get("Cond") or [""])[0]
+        if kind == "while":
+            written = [condition, *written]
+        return Op(next(iter(written), kind), kind, [], written, attrs, {"condition": condition}, [block])
+
+
+def _attributes(descs: Any) -> tuple[dict[str, Any], Slots]:
+    """The attributes that have values, and those that name variables."""
+    attrs, variables = {}, {}
+    for desc in descs:
+        name, field = _text(desc.name), list(ATTRIBUTE_FIELDS)[desc.type]
+        value = _value(desc, field)
+        if field in ("var_name", "vars_name"):
+            variables[name] = [_text(each) for each in (value if isinstance(value, list) else [value])]
+        elif name in DTYPE_ATTRS:
+            attrs[name] = None if value == -1 else DTYPES.get(value, f"number {value}")
+        # A fusion that is switched on stays, to be refused.
+        elif not (name.startswith("fuse") and not value) and not NOTED_RANGE.fullmatch(name):
+            attrs[name] = value
+    return attrs, variables
+
+
+def _value(desc: Any, field: str) -> Any:
+    value = getattr(desc, field)
+    if field == "scalar":
+        return getattr(value, SCALAR_FIELDS[value.type])
+    if field == "scalars":
+        return [getattr(each, SCALAR_FIELDS[each.type]) for each in value]
+    return list(value) if ATTRIBUTE_FIELDS[field][1].endswith("[]") else value
+
+
+def _slots(descs: Any) -> Slots:
+    return {_text(each.parameter): [_text(name) for name in each.arguments] for each in descs if each.arguments}
+
+
+def _flat(slots: Slots) -> list[str]:
+    return [name for names in slots.values() for name in names]
+
+
+def _text(name: str | bytes) -> str:
+    if isinstance(name, bytes):  # What protobuf gives for broken UTF-8.
+        raise TypeError(name)
+    return name
