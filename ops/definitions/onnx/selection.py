@@ -87,7 +87,7 @@ def _starts_of_runs(rows: te.Tensor) -> te.Tensor:
     def differs(index: Indices) -> Expr:
         mine, previous = rows(*index), rows(tirx.Max(index[0] - 1, number(0, "int64")), index[1])
         return tirx.all(
-            primitive("not_equal", mine, previous, dtype="bool"), ~tirx.all(_is_nan(mine), _is_nan(previous))
+            primitive("not_equal", mine, previous, dtype="bool"), tirx.Not(tirx.all(_is_nan(mine), _is_nan(previous)))
         )
 
     changes = tensors.reduce(compute(shape_of(rows), differs), "maximum", [1])

@@ -1,6 +1,7 @@
-"""Walk an ONNX model into a graph of calls. Every shape is known on the way, so shape arithmetic folds away."""
+"""Walk an ONNX model into a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
 from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -20,6 +21,10 @@ from ops.signatures import parameters
 from workers.converters.cutting import needed
 from workers.converters.folding import fold, infer, is_foldable, is_standard
 from workers.converters.model import Model, reads
+from workers.converters.onnx.bounded.numbers import Numbers
+from workers.converters.onnx.bounded.rules import Site, rule_for
+from workers.converters.onnx.bounded.sizes import Formula
+from workers.converters.onnx.bounded.tensors import Bounded, Value, dense
 from workers.converters.onnx.expansion import expansion_for
 from workers.converters.refusals import NodesRefused, refused_node
 from workers.converters.source import SourceTensor
@@ -40,23 +45,26 @@ class Walk:
         self.calls: list[Call] = []
         # The model's node that the calls belong to.
         self.node_name = ""
-        self._numbers = count()
+        self.numbers = Numbers(self)
+        self._serials = count()
 
     def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
-        """An ONNX op of the default opset. An operand may also be an array, or None."""
+        """An ONNX op of the default opset. An operand may also be an array, a size, or None."""
         return self.ops(op_type, 1, *operands, **attrs)[0]
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
-        inputs = [
-            each if not isinstance(each, np.ndarray | np.generic | list | int) else self.constant(each)
-            for each in operands
-        ]
+        inputs = list(map(self._operand, operands))
         names = ["" if each is None else f"input_{position}" for position, each in enumerate(inputs)]
-        outputs = [f"{self.node_name}#{next(self._numbers)}" for _ in range(output_count)]
+        outputs = [f"{self.node_name}#{next(self._serials)}" for _ in range(output_count)]
         return self.apply(helper.make_node(op_type, names, outputs, **attrs), inputs, {}, DEFAULT_OPSET)
 
+    def _operand(self, operand: Any) -> Any:
+        if isinstance(operand, Formula):
+            return self.numbers.scalar(operand)
+        return self.constant(operand) if isinstance(operand, np.ndarray | np.generic | list | int) else operand
+
     def constant(self, value: Any) -> Tensor:
-        return Tensor.constant(f"{self.node_name}#{next(self._numbers)}", np.asarray(value))
+        return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value))
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
         """Add the outputs of a subgraph's or a function's nodes to its scope."""
@@ -65,8 +73,17 @@ class Walk:
             scope.update({name: result for name, result in zip(node.output, results, strict=False) if name})
 
     def apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
-        if expand := expansion_for(self.registry, node, inputs, opset):
+        if rule := rule_for(node, inputs):
+            infer(node, inputs, opset)
+            result = rule(Site(self, node, opset), *inputs, **attributes(node))
+            results = result if isinstance(result, list) else [result]
+        elif expand := expansion_for(self.registry, node, inputs, opset):
             return expand(self, node, inputs, scope, opset)
+        else:
+            results = self._static(node, inputs, opset)
+        return self.numbers.follow(node, inputs, results, opset)
+
+    def _static(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
         if not is_standard(node):
             raise unsupported("this node type")
         # This also shows an oversized result before it is made.
@@ -108,7 +125,8 @@ def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
         check_size(scope[name], f'input "{name}"', limits)
     # Tensors that would be constants, were their shapes known.
     fixed = set(model.weights)
-    for node in _native_nodes(model):
+    producers = {name: node for node in model.nodes for name in node.output}
+    for node in _native_nodes(model, producers):
         walk.node_name, node_type = model.origin(node)
         own = model.own_ops.get(node.output[0]) if node.output else None
         if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
@@ -117,6 +135,8 @@ def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
             if not all(name in scope for name in (own.inputs if own else reads(node))):
                 if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
                     raise unsupported("this node type")
+            elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
+                walk.run(_nodes_still_needed(node, producers, scope), scope, model.opsets[""])
             elif own:
                 (scope[node.output[0]],) = walk.call(
                     own.op, [scope[name] for name in own.inputs], own.attrs, node.output
@@ -136,7 +156,7 @@ def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
     return Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
 
 
-def _native_nodes(model: Model) -> list[onnx.NodeProto]:
+def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Without the standard nodes that our own ops stand in for."""
     if not model.own_ops or model.refused:
         return model.nodes
@@ -144,7 +164,14 @@ def _native_nodes(model: Model) -> list[onnx.NodeProto]:
     def reads_of(node: onnx.NodeProto) -> Sequence[str]:
         return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
 
-    return needed(model.outputs, {name: node for node in model.nodes for name in node.output}, reads_of)[0]
+    return needed(model.outputs, producers, reads_of)[0]
+
+
+def _nodes_still_needed(
+    last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
+) -> list[onnx.NodeProto]:
+    """The standard nodes that one of our own ops would have stood in for."""
+    return needed(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
 
 
 def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
@@ -153,10 +180,15 @@ def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
 
 
 def _as_output(name: str, result: Any, walk: Walk) -> Tensor:
-    if not isinstance(result, Tensor):
+    if not isinstance(result, Value):
         raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
-    _check_dtypes([result])
     walk.node_name = name
+    if isinstance(result, Bounded):
+        real_shape = walk.numbers.vector(result.sizes)
+        (tensor,) = walk.call("onnx.Identity", [dense(walk, result)], {}, [name])
+        walk.calls[-1] = replace(walk.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
+        return walk.calls[-1].outputs[0]
+    _check_dtypes([result])
     return result if result.name == name else walk.call("onnx.Identity", [result], {}, [name])[0]
 
 
@@ -191,8 +223,8 @@ def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dic
 
 
 def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
-    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Tensor)]
-    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
+    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
+    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
     is_malformed = not isinstance(error, InputError) or error.code in ("bad_shape", "bad_attr")
     refusal = refused_node(
         name, node_type, error, list(OUTPUT_KINDS) if is_malformed or not is_standard(node) else ["native"]
