@@ -150,6 +150,15 @@ def test_bit_casts(forge):
         assert_identical(ours, want)
 
 
+def test_ops_on_constants_give_what_they_give_on_inputs(forge):
+    nodes = ["Slice(x, before, before, one, back)", "Slice(x, before, back, , one)", "OneHot(x, depth, pair)"]
+    nodes += ["QuantizeLinear(huge, depth)", "Resize(x, scales)", "BatchNormalization<momentum=0.9>(x, v, v, v, v)"]
+    weights = {"x": abs(IMAGE), "before": [-99], "one": [1], "back": [-1], "depth": np.float32(3), "pair": floats(0, 1)}
+    weights |= {"huge": floats(-np.inf, 1e30, 7), "scales": floats(1, 1, 1.5, 2), "v": floats(1, 2, 3, 4)}
+    model = model_of(nodes, 10, {}, weights)
+    assert_matches(forge.model(model, verify=False)(), run_onnxruntime(model))
+
+
 def test_dequantized_weights_are_a_constant(forge):
     weights = {"q": signed_bytes(9, 3), "s": floats(0.5, 2, 4)}
     built = forge.model(model_of(["w = DequantizeLinear(q, s)", "MatMul(x, w)"], 13, {"x": IMAGE}, weights))

@@ -1,7 +1,7 @@
 """What can be told of one ONNX node when compiling: its outputs' types and, from constants, their values."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -14,12 +14,17 @@ from workers.converters.source import Dims, SourceTensor
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # Subgraphs read tensors that their node does not list.
 WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
-# ONNX's reference departs from its own specification on these.
-UNRELIABLE = {"Dropout", "AveragePool", "MaxPool", "LpPool", "Softmax", "LogSoftmax", "Hardmax"}
+# ONNX's reference fails on these, or departs from its own specification, for some attributes or opsets.
+UNRELIABLE = {"AveragePool", "BatchNormalization", "ConvTranspose", "Dropout", "GridSample", "Hardmax", "LogSoftmax"}
+UNRELIABLE |= {"LpPool", "MaxPool", "MaxRoiPool", "QLinearConv", "Resize", "RoiAlign", "Softmax", "Upsample"}
 # The reference lacks the older versions of these, which the later ones only add to.
 OLDEST_REFERENCE = {"DequantizeLinear": 21, "QuantizeLinear": 21}
 # Constants that decide shapes are short. Longer ones are not worth copying to the shape checker.
 MAX_SHAPE_OPERAND = 64
+# This many steps from any zero point, every quantised dtype has saturated.
+SATURATING_STEPS = 2.0**17
+
+Operands = list[np.ndarray | None]
 
 
 class Operand(Protocol):
@@ -53,11 +58,46 @@ def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) 
     return [described(inferred[name]) if name in inferred else SourceTensor() for name in node.output]
 
 
+def _slice_within(x: np.ndarray, *bounds: Any) -> Operands:
+    """A start before the first element means the first. Going backwards, NumPy would take nothing."""
+    if len(bounds) < 4:
+        return [x, *bounds]
+    starts, ends, axes, steps = bounds
+    extents = np.take(x.shape, range(len(starts)) if axes is None else axes)
+    return [x, np.maximum(starts, -extents), ends, axes, steps]
+
+
+def _quantize_within(x: np.ndarray, scale: np.ndarray, *zero_point: np.ndarray | None) -> Operands:
+    """The reference wraps around at 32 bits before it saturates."""
+    limit = SATURATING_STEPS * float(np.abs(scale).max(initial=0))
+    return [x.clip(-limit, limit).astype(x.dtype, copy=False), scale, *zero_point]
+
+
+# Operands that mean the same, and that the reference gets right. These ops are too useful to leave unfolded.
+RESTATED: dict[str, Callable[..., Operands]] = {
+    "OneHot": lambda indices, *rest: [indices.astype("int64"), *rest],
+    "QuantizeLinear": _quantize_within,
+    "Slice": _slice_within,
+}
+
+
+def _untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_empty_tensor_value_info(name) for name in names if name]
+
+
 def fold(node: onnx.NodeProto, values: Mapping[str, np.ndarray], opset: int) -> dict[str, np.ndarray]:
-    names = [name for name in node.output if name]
-    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (values, names))
+    operands = [values[name] if name else None for name in node.input]
+    # By position, as one tensor may be two operands.
+    inputs = [f"input_{position}" if name else "" for position, name in enumerate(node.input)]
+    outputs = [f"output_{position}" if name else "" for position, name in enumerate(node.output)]
+    alone = helper.make_node(node.op_type, inputs, outputs)
+    alone.attribute.extend(node.attribute)
     opsets = {"": max(opset, OLDEST_REFERENCE.get(node.op_type, 0))}
-    evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), opsets=opsets)
+    evaluator = ReferenceEvaluator(
+        helper.make_graph([alone], "fold", _untyped(inputs), _untyped(outputs)), opsets=opsets
+    )
     with np.errstate(all="ignore"):
-        results = evaluator.run(None, dict(values))
-    return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
+        if node.op_type in RESTATED:
+            operands = RESTATED[node.op_type](*operands)
+        results = evaluator.run(None, dict(zip(inputs, operands, strict=True)))
+    return {name: np.asarray(result) for name, result in zip(filter(None, node.output), results, strict=True)}
