@@ -30,16 +30,16 @@ class Filter(Window):
     def slide(self, g: Emitter, op_type: str, x: Value, weights: Value, bias: Any, group: int) -> Value:
         """The axes before the channels are all one batch."""
         count, axis = self.spatial_count(x), axis_of(x, self.axis)
-        attrs = {
-            "kernel_shape": self.kernel(count),
-            "strides": self.strides(count),
-            "pads": self.pads(count) * 2,
-            "dilations": per_axis("dilation", self.dilation, count, 1),
-        }
+        kernel, pads = self.kernel(count), self.pads(count)
+        dilations = per_axis("dilation", self.dilation, count, 1)
         batch = x if axis == 1 else g.Reshape(x, g.Concat([-1], g.Shape(x, start=axis), axis=0))
+        attrs = {"kernel_shape": kernel, "strides": self.strides(count), "pads": pads * 2, "dilations": dilations}
         result = g.op(op_type, batch, weights, bias, group=group, **attrs)
-        if any(size is not None and size < 1 for size in result.dims):
-            raise misshapen(f"its bottom {list(x.dims)} is too small for the kernel {attrs['kernel_shape']}")
+        # The kernel slides over the bottom of a convolution, and over the top of a deconvolution.
+        covered = (batch if op_type == "Conv" else result).dims[2:]
+        for size, extent, pad, dilation in zip(covered, kernel, pads, dilations, strict=True):
+            if size is not None and (size < 1 or size + 2 * pad <= (extent - 1) * dilation):
+                raise misshapen(f"its bottom {list(x.dims)} is too small for the kernel {kernel} and padding {pads}")
         return result if axis == 1 else _with_leading_axes(g, result, x, axis)
 
 
