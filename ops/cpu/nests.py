@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass, field
+from functools import reduce
 
 from ops.cpu.indices import Axis, Clamped, Index, Quotient, flat_address
 from ops.cpu.stages import Stage, working_dtype
@@ -232,8 +233,10 @@ class _Inliner:
         point = [_in_range(value, extent, guarded) for value, extent in zip(values, stage.shape, strict=True)]
         if stage.buffer is None:
             value = self.element(stage, point)
-            rounds = stage.dtype == "float16" and value.op not in ("load", "to_float16")
-            return term("to_float16", dtype, value) if rounds else value
+            if stage.dtype == "float16" and value.op not in ("load", "to_float16"):
+                value = term("to_float16", dtype, value)
+            checked = (index for index, given in zip(point, values, strict=True) if index is not given and not guarded)
+            return reduce(_still_checking, checked, value)
         address = flat_address(point, stage.shape, stage.order)
         if stage.buffer.value is not None and not address.parts:
             return literal(stage.buffer.value.flat[address.offset].item(), dtype)
@@ -252,3 +255,13 @@ def _in_range(value: Term | Index, extent: int, guarded: bool) -> Index:
         return value
     # Under a condition the clamped read is a discarded one. Elsewhere it means that the caller's data is wrong.
     return Index.of(Clamped(_as_term(value, "int64"), extent, checked=not guarded))
+
+
+def _still_checking(value: Term, clamped: Index) -> Term:
+    """A wrong index fails the run even where the value does not depend on it, as along a broadcast axis."""
+    ((atom, _),) = clamped.parts
+    if any(atom in index.atoms() for index in indices(value)):
+        return value
+    return term(
+        "where", value.dtype, term("less", "bool", _as_term(clamped, "int64"), literal(0, "int64")), value, value
+    )
