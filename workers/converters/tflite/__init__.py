@@ -1,0 +1,10 @@
+"""TensorFlow Lite (LiteRT) models.
+
+A mapping's keywords are the fields of its op's options, and `output_dtype`, which is its last output's.
+"""
+
+from functools import partial
+
+from workers.converters.registry import registry
+
+maps = partial(registry.maps, "tflite")

@@ -1,0 +1,89 @@
+"""Rewrite a quantised graph's ops to work on floats, between DEQUANTIZE and QUANTIZE nodes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from workers.converters.source import SourceModel, SourceNode
+from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, Scales
+
+# These take the integers as they are, and LiteRT's kernels never look at their scales.
+ON_INTEGERS = {
+    *("CAST", "DENSIFY", "EXPAND_DIMS", "GATHER", "GATHER_ND", "IF", "RANK", "RESHAPE", "SHAPE", "SLICE", "SPLIT"),
+    *("SPLIT_V", "SQUEEZE", "STABLEHLO_COMPOSITE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK", "WHILE"),
+}
+# The mappings of these ops dequantise their own weights, which are input 1, and their bias. Here is where the data and
+# the bias are among the inputs.
+WEIGHTED = {
+    "BATCH_MATMUL": (0, None),
+    "CONV_2D": (0, 2),
+    "DEPTHWISE_CONV_2D": (0, 2),
+    "EMBEDDING_LOOKUP": (0, None),
+    "FULLY_CONNECTED": (0, 2),
+    "TRANSPOSE_CONV": (2, 3),
+}
+RECURRENT = {"BIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"}
+
+
+def on_floats(model: SourceModel, quantizations: Mapping[str, Quantization]) -> SourceModel:
+    """The file's tensors keep their names and their integers, so that cuts and ports are as LiteRT has them."""
+    rewrite = _Rewrite(model, quantizations)
+    nodes = [each for node in model.nodes for each in rewrite.nodes_for(node)]
+    return replace(model, nodes=[*rewrite.dequantizers.values(), *nodes], weights=rewrite.weights)
+
+
+class _Rewrite:
+    def __init__(self, model: SourceModel, quantizations: Mapping[str, Quantization]) -> None:
+        self.model, self.quantizations = model, quantizations
+        self.weights = dict(model.weights)
+        self.dequantizers: dict[str, SourceNode] = {}
+
+    def nodes_for(self, node: SourceNode) -> list[SourceNode]:
+        if node.type in ON_INTEGERS:
+            return [node]
+        if node.type == "DEQUANTIZE" and node.inputs:
+            return [replace(node, attrs=node.attrs | {"quantization": self.quantizations.get(node.inputs[0])})]
+        attrs = self._weight_attrs(node)
+        own = {1, WEIGHTED[node.type][1]} if attrs else set()
+        inputs = [name if at in own else self._dequantized(name, node) for at, name in enumerate(node.inputs)]
+        quantizers = {
+            name: SourceNode(name, "QUANTIZE", [f"{name}#real"], [name], {"quantization": self.quantizations[name]})
+            for name in node.outputs
+            if name in self.quantizations and self.model.tensors[name].dtype in ACTIVATION_DTYPES
+        }
+        if node.type == "QUANTIZE":
+            return [replace(each, inputs=inputs) for each in quantizers.values()] or [node]
+        outputs = [quantizers[name].inputs[0] if name in quantizers else name for name in node.outputs]
+        return [replace(node, inputs=inputs, outputs=outputs, attrs=node.attrs | attrs), *quantizers.values()]
+
+    def _weight_attrs(self, node: SourceNode) -> dict[str, Scales]:
+        names = dict[int | None, str](enumerate(node.inputs))
+        if node.type not in WEIGHTED or names.get(1) not in self.quantizations:
+            return {}
+        x, bias = (names.get(at, "") for at in WEIGHTED[node.type])
+        weights = self._as_read(names[1], node)
+        if not bias or x not in self.quantizations:
+            return {"scales": Scales(weights)}
+        of_bias = weights.of_bias(self.quantizations[x], self.model.tensors[bias].dtype or "int32")
+        return {"scales": Scales(weights, of_bias)}
+
+    def _as_read(self, name: str, node: SourceNode) -> Quantization:
+        """Dynamic-range kernels read int8 around 0, though early converters labelled those bytes uint8."""
+        has_weights = node.type in WEIGHTED or node.type in RECURRENT
+        gives_floats = not any(output in self.quantizations for output in node.outputs)
+        if not (has_weights and gives_floats and name in self.weights and self.weights[name].itemsize == 1):
+            return self.quantizations[name]
+        self.weights[name] = self.weights[name].view("int8")
+        return self.quantizations[name].symmetric()
+
+    def _dequantized(self, name: str, node: SourceNode) -> str:
+        # Elsewhere a wide integer is an index or a size, even if it was given a scale.
+        is_real = name in self.quantizations and (
+            self.model.tensors[name].dtype in ACTIVATION_DTYPES or node.type in RECURRENT
+        )
+        if not is_real:
+            return name
+        real = f"{name}#dequantized"
+        self.dequantizers[real] = SourceNode(
+            real, "DEQUANTIZE", [name], [real], {"quantization": self._as_read(name, node)}
+        )
+        return real

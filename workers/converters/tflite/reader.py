@@ -1,0 +1,176 @@
+"""Read a .tflite file."""
+
+from collections import Counter
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opforge.plugin import Format
+from opforge.specs import ConvertOptions
+from workers.converters.refusals import bad_file, damaged
+from workers.converters.registry import registry
+from workers.converters.source import SourceModel, SourceNode, SourceTensor
+from workers.converters.tflite.flatbuffer import Fields, Malformed, decode, flexible_map
+from workers.converters.tflite.floats import on_floats
+from workers.converters.tflite.quantization import Quantization, quantization_of
+from workers.converters.tflite.schema import MODEL, OPERATORS
+from workers.converters.tflite.weights import Buffers, dtype_of
+from workers.converters.uploads import Uploads
+
+IDENTIFIER, SCHEMA_VERSION = b"TFL3", 3
+ABSENT = -1
+SUBGRAPH_OPTION = "_subgraph_index"
+MAX_CUSTOM_OPTION_BYTES = 2**14
+
+Item = TypeVar("Item")
+
+
+def read(uploads: Uploads, options: ConvertOptions) -> SourceModel:
+    file = uploads.lone("the model", *FORMAT.endings)
+    data = uploads.path(file).read_bytes()
+    if data[4:8] != IDENTIFIER:
+        raise bad_file(file, "is no TFLite model, since it lacks the mark TFL3; send what the TFLite converter wrote")
+    try:
+        model = decode(data, MODEL)
+        if model["version"] != SCHEMA_VERSION:
+            raise Malformed(f"has the schema version {model['version']}, not {SCHEMA_VERSION}")
+        buffers = Buffers(data, model["buffers"])
+        graphs = [_Subgraph(each, model["operator_codes"], buffers) for each in model["subgraphs"]]
+        sources = [graph.source(file) for graph in graphs]
+        _link(sources)
+        return _entry_point(graphs, sources, model["signature_defs"], options)
+    except Malformed as problem:
+        raise damaged(file, str(problem)) from None
+
+
+def _item(items: list[Item], index: int, role: str) -> Item:
+    if not 0 <= index < len(items):
+        raise Malformed(f"lacks the {role} {index}")
+    return items[index]
+
+
+class _Subgraph:
+    def __init__(self, table: Fields, codes: list[Fields], buffers: Buffers) -> None:
+        self.table, self.codes, self.buffers = table, codes, buffers
+        self.tensors: dict[str, Fields] = {}
+        for index, tensor in enumerate(table["tensors"]):
+            # The file goes by index, so its names may repeat or be stripped.
+            name = tensor["name"] or f"tensor_{index}"
+            while name in self.tensors:
+                name += f"_{index}"
+            self.tensors[name] = tensor
+        self.names = list(self.tensors)
+
+    def source(self, file: str) -> SourceModel:
+        inputs, outputs = ([self.name(index) for index in self.table[side].tolist()] for side in ("inputs", "outputs"))
+        nodes = [self._node(operator) for operator in self.table["operators"]]
+        made = {*inputs, *(name for node in nodes for name in node.outputs)}
+        uses = Counter([*outputs, *(name for node in nodes for name in node.reads())])
+        weights = {}
+        for name in (name for name in uses if name not in made):
+            tensor = self.tensors[name]
+            if kind := self.buffers.unreadable_kind(tensor):
+                nodes.append(SourceNode(name, kind, [], [name]))
+            elif tensor["is_variable"] and uses[name] > 1:
+                # One op would have to see what another wrote into it.
+                nodes.append(SourceNode(name, "SHARED_VARIABLE", [], [name]))
+            elif tensor["is_variable"]:
+                weights[name] = self.buffers.initial_state(tensor)
+            elif len(self.buffers.stored(tensor)) or 0 in tensor["shape"] or tensor["sparsity"]:
+                weights[name] = self.buffers.array(tensor)
+        used = {name: tensor for name, tensor in self.tensors.items() if name in made or name in uses}
+        quantizations = {name: found for name, tensor in used.items() if (found := quantization_of(tensor))}
+        tensors = {name: _described(tensor, quantizations.get(name)) for name, tensor in used.items()}
+        return on_floats(SourceModel(file, nodes, inputs, outputs, weights, tensors), quantizations)
+
+    def name(self, index: int) -> str:
+        return _item(self.names, index, "tensor")
+
+    def _node(self, operator: Fields) -> SourceNode:
+        code = _item(self.codes, operator["opcode_index"], "operator code")
+        number = max(code["builtin_code"], code["deprecated_builtin_code"])
+        node_type = OPERATORS.get(number, f"BUILTIN_{number}")
+        options = (operator["builtin_options"] or {}) | (operator["builtin_options_2"] or {})
+        attrs = {name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in options.items()}
+        if node_type == "CUSTOM":
+            node_type, attrs = code["custom_code"], self._custom_attrs(operator)
+        inputs = ["" if index == ABSENT else self.name(index) for index in operator["inputs"].tolist()]
+        outputs = [self.name(index) for index in operator["outputs"].tolist()]
+        if outputs:
+            attrs["output_dtype"] = dtype_of(self.tensors[outputs[-1]])
+        return SourceNode(outputs[0] if outputs else node_type, node_type, inputs, outputs, attrs)
+
+    def _custom_attrs(self, operator: Fields) -> dict[str, Any]:
+        place = operator["large_custom_options_offset"], operator["large_custom_options_size"]
+        options = self.buffers.bytes_at(operator["custom_options"], *place)
+        entries = flexible_map(options.tobytes()) if len(options) <= MAX_CUSTOM_OPTION_BYTES else None
+        return {"custom_options": options} if entries is None and len(options) else entries or {}
+
+
+def _described(tensor: Fields, quantization: Quantization | None) -> SourceTensor:
+    sizes = tensor["shape_signature"] if len(tensor["shape_signature"]) else tensor["shape"]
+    described = SourceTensor(dtype_of(tensor), tuple(None if size < 0 else size for size in sizes.tolist()))
+    if quantization is None or quantization.axis is not None:
+        return described
+    return replace(described, scale=quantization.scale.item(), zero_point=quantization.zero_point.item())
+
+
+def _link(sources: list[SourceModel]) -> None:
+    """Give nodes the subgraphs that they call: `body_subgraph_index` becomes `body_graph`."""
+    calls: dict[int, set[int]] = {index: set() for index in range(len(sources))}
+    for caller, source in enumerate(sources):
+        for node in (node for node in source.nodes if node.type in OPERATORS.values()):
+            for option in [name for name in node.attrs if name.endswith(SUBGRAPH_OPTION)]:
+                callee = node.attrs.pop(option)
+                node.attrs[f"{option.removesuffix(SUBGRAPH_OPTION)}_graph"] = _item(sources, callee, "subgraph")
+                calls[caller].add(callee)
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as cycle:
+        raise Malformed(f"has a cycle: its subgraph {cycle.args[1][0]} calls itself") from None
+
+
+def _entry_point(
+    graphs: list[_Subgraph], sources: list[SourceModel], signatures: list[Fields], options: ConvertOptions
+) -> SourceModel:
+    """The first subgraph, unless only another signature has the tensors that the request names."""
+    by_subgraph = {0: {"inputs": [], "outputs": []}} | {each["subgraph_index"]: each for each in signatures}
+    wanted = {*(entry.name for entry in options.inputs), *options.outputs}
+    candidates = [
+        _with_ports(_item(sources, index, "subgraph"), graphs[index], signature, options)
+        for index, signature in by_subgraph.items()
+    ]
+    return next((each for each in candidates if wanted <= {*each.tensors, *each.aliases}), candidates[0])
+
+
+def _with_ports(source: SourceModel, graph: _Subgraph, signature: Fields, options: ConvertOptions) -> SourceModel:
+    """Ports keep the subgraph's order, and take the signature's names where those mean nothing else."""
+    aliases: dict[str, str] = {}
+    for port in (*signature["inputs"], *signature["outputs"]):
+        if port["name"] and port["name"] not in graph.tensors:
+            aliases.setdefault(port["name"], graph.name(port["tensor_index"]))
+    public = {name: alias for alias, name in aliases.items()}
+    tensors = dict(source.tensors)
+    for name in source.inputs:
+        shape, usual = tensors[name].shape, tuple(graph.tensors[name]["shape"].tolist())
+        # A library needs a batch size, and LiteRT too runs with the one in the file until it is told another.
+        if options.to in ("native", "check") and shape and usual and shape == (None, *usual[1:]) and usual[0] > 0:
+            tensors[name] = replace(tensors[name], shape=usual)
+    inputs, outputs = (
+        [public.get(name, name) for name in dict.fromkeys(side)] for side in (source.inputs, source.outputs)
+    )
+    return replace(source, inputs=inputs, outputs=outputs, tensors=tensors, aliases=aliases)
+
+
+FORMAT = Format(
+    "tflite",
+    "TensorFlow Lite (LiteRT), float or quantised",
+    (".tflite", ".lite"),
+    read,
+    signature=b".{4}" + IDENTIFIER,
+    ignores=frozenset({"output_dtype"}),
+    channels_last=True,
+)
+registry.add(FORMAT)
