@@ -55,6 +55,13 @@ def test_opset_picks_an_older_or_a_newer_one(forge, nodes, opset, targets, weigh
         assert_matches(built(X), run_onnxruntime(model, X))
 
 
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_expm1_and_log1p_keep_their_digits_in_the_default_opset(forge, to):
+    x = np.float32([1e-9, -3e-5, 0.01, -0.19, 0.21, 7])
+    built = forge.model(parse_model("g (float[6] x) => (a, b) { a = Expm1(x) b = Log1p(x) }", 29), to=to)
+    np.testing.assert_allclose(built(x), [np.expm1(x, dtype="float64"), np.log1p(x, dtype="float64")], 2e-6)
+
+
 def test_what_an_opset_cannot_express_is_refused_node_by_node(forge):
     nodes = '[a] t0 = Trilu(x) [b] t1 = Resize<mode="linear">(x, , s) [c] t2 = Pad<mode="wrap">(x, p) t3 = Neg(x)'
     model = model_of_row(nodes, 21, {"s": floats(1, 1, 2, 2), "p": [1] * 8})

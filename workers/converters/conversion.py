@@ -48,7 +48,8 @@ def _tell_format(uploads: Uploads, registry: Registry) -> Format:
     if len(found) == 1:
         return found[0]
     if found:
-        problem = f'there are {" and ".join(each.name for each in found)} files; send one model, or name its "format"'
+        kinds = " and ".join(sorted(each.name for each in found))
+        problem = f'there are {kinds} files; send one model, or name its "format"'
         raise invalid("ambiguous_files", "files", problem)
     if checkpoints := list(filter(CHECKPOINT.search, names)):
         problem = "is a training checkpoint, not a model for inference; export a frozen graph, a SavedModel, "

@@ -116,7 +116,8 @@ def rename(nodes: Iterable[onnx.NodeProto], names: Mapping[str, str]) -> None:
             side[:] = [names.get(name, name) for name in side]
         for graph in subgraphs(node):
             rename(graph.node, names)
-            for named in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+            entries: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
+            for named in entries:
                 named.name = names.get(named.name, named.name)
 
 

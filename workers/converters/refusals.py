@@ -36,7 +36,7 @@ class NodesRefused(InputError):
         )
 
 
-def refused_node(name: str, node_type: str, error: Exception, to: list[str] | None = None) -> RefusedNode:
+def refused_node(name: str, node_type: str, error: Exception) -> RefusedNode:
     code = error.code if isinstance(error, InputError) else "bad_model"
     reason = str(error).strip() if isinstance(error, InputError) else f"it is malformed ({error!r})"
-    return RefusedNode(name=name, type=node_type, code=code, reason=reason[:500], blocks=to)
+    return RefusedNode(name=name, type=node_type, code=code, reason=reason[:500])

@@ -5,12 +5,14 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx.compose
 import onnx.inliner
 from onnx import helper, numpy_helper
 
 from workers.converters.emitter import Emitter, Value
+from workers.converters.folding import fold, is_foldable
 from workers.converters.model import Model, attributes, constant_of, rename, subgraphs, value_info
 from workers.converters.refusals import refused_node
 from workers.converters.saving import annotated, types_in
@@ -82,7 +84,19 @@ class Rewriter(Emitter):
         for each in body.node:
             each.name = self.tensor(SourceTensor()).name
             self.origins[each.name] = self.origin
-        return list(body.node)
+        return [each for each in body.node if set(each.output) & set(node.output) or not self._settle(each, opset)]
+
+    def _settle(self, node: onnx.NodeProto, opset: int) -> bool:
+        """Fold a node if it can be. Bodies work out their axes, which older opsets need as attributes."""
+        operands = [each for each in self.operands(node) if each]
+        known = {each.name: each.value for each in operands if each.value is not None}
+        if node.op_type in ("Shape", "Size") and operands[0].shape is not None and None not in operands[0].shape:
+            known = {operands[0].name: np.broadcast_to(np.float32(0), operands[0].shape)}
+        if not is_foldable(node) or any(each.name not in known for each in operands):
+            return False
+        for name, array in fold(node, known, opset).items():
+            self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
+        return True
 
     def _rewritten(self, graph: onnx.GraphProto, step: Step) -> list[onnx.NodeProto]:
         nodes: list[onnx.NodeProto] = []

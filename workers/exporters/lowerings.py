@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from ops.definitions.onnx import unsupported
+from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.model import attributes
 
@@ -27,6 +28,10 @@ def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, tar
             return partial(_group_normalization, per_group=source < 21)
         case "LayerNormalization" if target < 17:
             return _layer_normalization
+        case "Expm1" | "Log1p" if target < 29:
+            return formulas.expm1 if node.op_type == "Expm1" else formulas.log1p
+        case "CumProd" if target < 26:
+            return _cumprod
         case "Shape" if target < 15 and attrs:
             return lambda g, x, start=0, end=2**31: g.Slice(g.Shape(x), [start], [end])
         case "CastLike" if target < 15:
@@ -34,6 +39,10 @@ def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, tar
         case "Gemm" if target < 11 and not any(node.input[2:]):
             return lambda g, a, b, _=None, **attrs: g.Gemm(a, b, [0], **attrs)
     return None
+
+
+def _cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return formulas.cumprod(g, x, axis.known("axis").item(), bool(exclusive), bool(reverse))
 
 
 def _over_the_last_axes(g: Emitter, x: Value, *, op_type: str, axis: int = 1) -> Value:

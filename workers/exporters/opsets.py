@@ -78,7 +78,8 @@ def _respelled(
 ) -> onnx.NodeProto:
     operands = g.operands(node)
     old_inputs, new_inputs = ([OLD_NAMES.get(each.name, each.name) for each in schema.inputs] for schema in (old, new))
-    moved = {} if old_inputs == new_inputs else dict(zip(old_inputs, operands, strict=False))
+    inputs_change = old_inputs != new_inputs or node.op_type in ("Resize", "Split")
+    moved = dict(zip(old_inputs, operands, strict=False)) if inputs_change else {}
     if moved and node.op_type == "Scan":
         raise _inexpressible("the Scan of another opset", target)
     fields = attributes(node) | {name: each for name, each in moved.items() if each}

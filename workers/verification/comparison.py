@@ -44,7 +44,7 @@ def _only_swapped(got: np.ndarray, expected: Expected, width: int) -> bool:
     ours, theirs, atol = got.reshape(-1, width), expected.values.reshape(-1, width), np.asarray(expected.atol)
 
     def agree(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return (_shares_of_tolerance(rows, others, expected.rtol, atol) <= 1).all(-1)
+        return np.asarray((_shares_of_tolerance(rows, others, expected.rtol, atol) <= 1).all(-1))
 
     moved = np.flatnonzero(~agree(ours, theirs))
     if len(moved) > min(max(2, SWAPPED_SHARE * len(ours)), MAX_SWAPPED_ROWS):

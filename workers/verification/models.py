@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from opforge.errors import InputError, OpforgeError
 from opforge.manifest import Verification
@@ -56,7 +57,7 @@ class ModelCheck:
             raise
 
     def _verify(self, run: Run, options: Verify) -> Verification:
-        used, oracles = {}, []
+        used, oracles = dict[str, float](), []
         try:
             oracle, used = self._against_onnx(run, options)
             oracles.append(oracle)
@@ -108,7 +109,7 @@ class ModelCheck:
     def _first_differing(self, case: Case) -> tuple[str, str] | None:
         """Build again, with every tensor that depends on an input as an output."""
         model, types = self.model, types_in(annotated(self.model))
-        makers, varying = {}, set(model.inputs)
+        makers, varying = dict[str, onnx.NodeProto](), set(model.inputs)
         for node in model.nodes:
             if not varying.isdisjoint(reads(node)):
                 varying.update(node.output)

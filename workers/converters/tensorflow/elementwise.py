@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ops.definitions.onnx import unsupported
+from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import along, is_float, where
@@ -114,17 +115,12 @@ def squared_difference(g: Emitter, x: Value, y: Value) -> Value:
 
 @maps("Expm1")
 def expm1(g: Emitter, x: Value) -> Value:
-    """Unlike `exp(x) - 1`, this product does not cancel near 0."""
-    return g.same_as(g.Tanh(x * 0.5) * (g.Exp(x) + 1), "expm1", x)
+    return g.same_as(formulas.expm1(g, x), "expm1", x)
 
 
 @maps("Log1p")
 def log1p(g: Emitter, x: Value) -> Value:
-    """Near 0, where `1 + x` loses digits, it is the series of 2 atanh(x / (x + 2))."""
-    near_zero = 2 * x / (x + 2)
-    square = near_zero * near_zero / 4
-    series = reduce(lambda total, power: total * square + 1 / power, range(13, 0, -2), g.constant(1 / 15, x.dtype))
-    return g.same_as(g.Where(g.Less(g.Abs(x), 0.2), near_zero * series, g.Log(x + 1)), "log1p", x)
+    return g.same_as(formulas.log1p(g, x), "log1p", x)
 
 
 @maps("Mod", "TruncateMod")

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import FAR, axis_of, ints, is_float, sliced, vector
+from workers.converters.tensorflow.operands import axis_of, ints, is_float, vector
 
 # Called with the tensor, and a function that applies an ONNX reduction along the node's axes.
 Reducer = Callable[[Emitter, Value, Callable[[str, Value], Value]], Value]
@@ -66,22 +67,9 @@ def cumsum(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, revers
 
 @maps("Cumprod")
 def cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    """ONNX has none, so each round multiplies by the products twice as far back."""
     along = axis_of(axis, x.rank)
-
-    def shifted(products: Value, distance: int) -> Value:
-        if reverse:
-            return g.Pad(sliced(g, products, [distance], [FAR], [along]), _pads(x.rank, x.rank + along, distance), 1)
-        return g.Pad(sliced(g, products, [0], [-distance], [along]), _pads(x.rank, along, distance), 1)
-
-    products = shifted(x, 1) if exclusive and x.dim(along) else x
-    for doubling in range(max(x.dim(along) - 1, 0).bit_length()):
-        products = products * shifted(products, 2**doubling)
+    products = formulas.cumprod(g, x, along, exclusive, reverse)
     return g.same_as(products, "cumprod", x, axis=along, exclusive=exclusive, reverse=reverse)
-
-
-def _pads(rank: int, position: int, size: int) -> list[int]:
-    return [size if each == position else 0 for each in range(2 * rank)]
 
 
 @maps("TopKV2", ignores=["sorted", "Tk"])
