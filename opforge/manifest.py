@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 class Port(BaseModel):
     name: str
-    # In an exported model, null is an open dimension or an unknown rank.
-    shape: list[int | None] | None
+    # In an exported model, null is an open dimension, and an unknown rank has no shape.
+    shape: list[int | None] | None = None
     dtype: str
     # True where the data decides an output's size, and `shape` is the largest that it can have.
     bounded: bool | None = None

@@ -106,6 +106,23 @@ def test_a_model_is_converted_and_cached_by_its_contents(server, tmp_path):
     assert not convert(server, dense().SerializeToString(), "My Net.onnx").json()["cached"]
 
 
+def test_a_check_succeeds_with_the_nodes_that_fail_a_conversion(server):
+    model = parse_model("g (float[N,400] x) => (y) { [first] a = acme.Odd(x) b = Relu(a) [second] y = acme.Even(b) }")
+    checked, converted = (convert(server, model.SerializeToString(), to=to) for to in ("check", "onnx"))
+    assert (checked.status_code, converted.status_code) == (200, 422)
+    assert checked.json()["result"]["converts"] == {"native": False, "onnx": False, "openvino": False}
+    for nodes in (checked.json()["result"]["nodes"], converted.json()["error"]["details"]["nodes"]):
+        assert [node["name"] for node in nodes] == ["first", "second"]
+
+
+@pytest.mark.parametrize(("to", "files"), [("onnx", ["model.onnx"]), ("openvino", ["model.bin", "model.xml"])])
+def test_an_export_is_a_zip_of_the_model(server, to, files):
+    artifact = convert(server, dense().SerializeToString(), to=to).json()["artifact"]
+    assert artifact["manifest"]["verification"]["status"] == "passed"
+    names = zipfile.ZipFile(io.BytesIO(server.http.get(artifact["url"]).content)).namelist()
+    assert sorted(names) == ["manifest.json", *files]
+
+
 @pytest.mark.parametrize("path", ["bundle", "files/libnet.so", "files/net.h"])
 def test_downloads_have_etag_and_range(server, path):
     url = f"/artifacts/{convert(server, dense(columns=3000).SerializeToString()).json()['artifact']['id']}/{path}"
@@ -299,7 +316,7 @@ def test_a_bad_spec_names_the_field_and_the_fix(server, body, code, message):
 def test_bad_conversions_are_4xx(server):
     whole = dense().SerializeToString()
     for reply, status, message in (
-        (convert(server, whole[:-500]), 422, 'files: "net.onnx" is damaged'),
+        (convert(server, whole[:-500]), 422, 'files: "net.onnx" is cut short'),
         (convert(server, b""), 422, "is empty"),
         (convert(server, whole, inputs=[]), 422, "open dimension 0"),
         (convert(server, whole, to="pdf"), 422, "options.to: "),

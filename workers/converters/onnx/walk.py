@@ -12,7 +12,7 @@ from onnx import helper
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.manifest import RefusedNode
-from opforge.plugin import DTYPES, OUTPUT_KINDS, Registry
+from opforge.plugin import DTYPES, Registry
 from opforge.specs import Limits
 from ops.calls import check_size, make_call
 from ops.definitions.onnx import unsupported
@@ -225,10 +225,7 @@ def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dic
 def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
     tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
     shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
-    is_malformed = not isinstance(error, InputError) or error.code in ("bad_shape", "bad_attr")
-    refusal = refused_node(
-        name, node_type, error, list(OUTPUT_KINDS) if is_malformed or not is_standard(node) else ["native"]
-    )
+    refusal = refused_node(name, node_type, error)
     if refusal.code != "unsupported_ops" or node.op_type != node_type.rpartition(".")[2]:
         refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
     return refusal
