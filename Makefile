@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test install lint bench lock
+.PHONY: run test install lint bench docs lock
 
 run: install
 	exec $(BIN)/opforge serve
@@ -24,6 +24,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: install
+	$(BIN)/python docs/node_tables.py
 
 lock:
 	$(BIN)/pip install --quiet uv
