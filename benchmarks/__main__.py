@@ -1,11 +1,11 @@
-"""python -m benchmarks [ops] [matmul] [service] [accuracy]"""
+"""python -m benchmarks [ops] [matmul] [service] [accuracy] [conversion]"""
 
 import os
 import sys
 from importlib import import_module
 
-SUITES = ("ops", "matmul", "service", "accuracy")
-# `accuracy` tries every float32, which takes some minutes.
+SUITES = ("ops", "matmul", "service", "accuracy", "conversion")
+# `accuracy` tries every float32 and `conversion` builds long models, which takes some minutes.
 DEFAULT_SUITES = SUITES[:3]
 
 if __name__ == "__main__":
