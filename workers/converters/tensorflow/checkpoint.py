@@ -24,12 +24,12 @@ MAX_CHECKED_BYTES = 2**18
 
 
 def read_variables(uploads: Uploads, model_file: str) -> tuple[str, dict[str, np.ndarray | None]]:
-    """The index's name, and the arrays by key. One that is no array of numbers, or is saved in slices, is None."""
+    """The index's name, and the arrays by key. One that is no array of numbers is None."""
     index = _partner(uploads, model_file, "variables.index")
     try:
         rows = dict(_table_rows(uploads.weights_path(index).read_bytes()))
         header = MESSAGES["BundleHeader"].FromString(rows.pop(b""))
-        entries = {key.decode(errors="replace"): MESSAGES["BundleEntry"].FromString(row) for key, row in rows.items()}
+        entries = {_text(key): MESSAGES["BundleEntry"].FromString(row) for key, row in rows.items()}
     except (DecodeError, ValueError, KeyError, IndexError, OverflowError, struct.error):
         raise damaged(index, "is cut short, damaged or no index of TensorFlow variables") from None
     if header.endianness:
@@ -52,6 +52,25 @@ def read_variables(uploads: Uploads, model_file: str) -> tuple[str, dict[str, np
             except ValueError:
                 raise damaged(name, f'is cut short, damaged or another model\'s: it does not hold "{key}"') from None
     return index, arrays
+
+
+def key_of(name: bytes, part: bytes) -> str:
+    """A partitioned variable is saved a slice at a time. `7 3 0,4:-` is the first 4 rows of a 7 by 3 matrix."""
+    spans = [b"0,-1" if span == b"-" else span for span in part.rpartition(b" ")[2].split(b":") if span]
+    if all(span == b"0,-1" for span in spans):
+        return _text(name)
+    numbers = b"".join(_ordered(int(number)) for span in spans for number in span.split(b","))
+    return _text(b"\0" + name + b"\0\1\1" + bytes([len(spans)]) + numbers)
+
+
+def _ordered(number: int) -> bytes:
+    """An encoding that sorts as the numbers do: the count of leading ones is the count of bytes."""
+    size = max(number, ~number).bit_length() // 7 + 1
+    return ((number % 256**size) ^ ((2**size - 1) << 7 * size)).to_bytes(size)
+
+
+def _text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
 
 
 def _partner(uploads: Uploads, model_file: str, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from opforge.errors import InputError
@@ -11,7 +12,7 @@ from workers.converters.emitter import Emitter, Value
 from workers.converters.source import SourceTensor
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import TensorList
-from workers.converters.tensorflow.nodes import Graph, origin_of, producers_of
+from workers.converters.tensorflow.nodes import CALLS, Graph, origin_of, producers_of
 from workers.converters.tensorflow.operands import reshaped, scalar, size_of, sliced, where
 from workers.converters.translation import DEAD, Translator
 
@@ -19,7 +20,7 @@ MAX_PASSES = 10_000
 MAX_UNROLLED_TENSORS = 1_000_000
 
 
-@maps("PartitionedCall", "StatefulPartitionedCall", ignores=["config", "config_proto", "executor_type"])
+@maps(*CALLS, ignores=["config", "config_proto", "executor_type"])
 def call(g: Translator, *inputs: Any, f: Graph) -> list[Any]:
     return g.inline(f, inputs)
 
@@ -152,11 +153,12 @@ def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
     test, step = _Passes(g, _by_terms(cond)), _Passes(g, body)
     state = results = list(inputs)
     is_running = g.constant(True)
-    for _ in range(MAX_PASSES + 1):
+    for number in count():
+        require_few_passes(g, number)
         terms = [_truth(g, term) for term in test.run(state)]
         bounds = [bool(term.value) for term in terms if term.value is not None]
         if not all(bounds):
-            return results
+            break
         state = step.run(state)
         # One pass shows which of the body's nodes are refused.
         if g.refused:
@@ -169,7 +171,10 @@ def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
         # Once the data has ended the loop its results stay, while its counters run on to the bound.
         results = [_select(g, is_running, new, old) for new, old in zip(state, results, strict=True)]
         state = [result if isinstance(new, TensorList) else new for new, result in zip(state, results, strict=True)]
-        if len(g.values) > MAX_UNROLLED_TENSORS:
-            break
-    problem = f"it unrolls to over {MAX_PASSES} passes or {MAX_UNROLLED_TENSORS} tensors"
-    raise InputError("too_large", f'{problem}; give a shorter sequence in "inputs"')
+    return results
+
+
+def require_few_passes(g: Emitter, passes: int) -> None:
+    if passes > MAX_PASSES or len(g.values) > MAX_UNROLLED_TENSORS:
+        problem = f"it unrolls to over {MAX_PASSES} passes or {MAX_UNROLLED_TENSORS} tensors"
+        raise InputError("too_large", f'{problem}; give a shorter sequence in "inputs"')

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import Size, entry, malformed, size_of, sliced, vector
@@ -111,6 +113,16 @@ def convolution(
     return in_format(g, result, data_format)
 
 
+@maps("Conv", ignores=["groups"])
+def any_convolution(
+    g: Emitter, x: Value, filters: Value, *, data_format: str = "CHANNELS_LAST", batch_dims: int = 1, **attrs: Any
+) -> Value:
+    """The groups follow from the shapes."""
+    if batch_dims != 1:
+        raise unsupported(f"a convolution with {batch_dims} batch dimensions")
+    return convolution(g, x, filters, data_format="NHWC" if data_format == "CHANNELS_LAST" else "NCHW", **attrs)
+
+
 @maps("DepthwiseConv2dNative")
 def depthwise_convolution(
     g: Emitter,
@@ -167,3 +179,8 @@ def transposed_convolution(
         groups=groups,
     )
     return in_format(g, result, data_format)
+
+
+@maps("DepthwiseConv2dNativeBackpropInput")
+def transposed_depthwise_convolution(g: Emitter, shape: Value, filters: Value, x: Value, **attrs: Any) -> Value:
+    return transposed_convolution(g, shape, g.Reshape(filters, [filters.dim(0), filters.dim(1), 1, -1]), x, **attrs)

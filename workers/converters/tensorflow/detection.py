@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
 from workers.converters import detections
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import size_of, vector
+from workers.converters.tensorflow.control import require_few_passes
+from workers.converters.tensorflow.operands import FAR, positions, size_of, vector
 
 
 def _selected(
@@ -58,6 +58,31 @@ def suppress(
     return [_padded(g, indices, 0, limit) if pad_to_max_output_size else indices, g.cast(g.Size(indices), "int32")]
 
 
+def _soft_suppression(g: Emitter, boxes: Value, scores: Value, limit: Value, least: Value, sigma: float) -> list[Value]:
+    """Each pass takes the best box, and lowers the others' scores by their overlap with it, however large that is."""
+    passes = min(limit.known("max_output_size").item(), scores.dims[0] or FAR)
+    require_few_passes(g, passes)
+    # One more box that is never selected, since there may be none.
+    corners = g.ops("Split", 2, g.Pad(g.cast(boxes, "float32"), [0, 0, 1, 0]), [2, 2], axis=1)
+    near, far, least = g.Min(*corners), g.Max(*corners), g.Max(g.cast(least, "float32"), detections.VACANT)
+    left = g.Pad(g.cast(scores, "float32"), [0, 1], detections.VACANT)
+    areas, numbers = g.ReduceProd(far - near, [1], keepdims=0), positions(g, g.Size(left))
+    indices, best = [], []
+    for _ in range(passes):
+        index = g.ArgMax(left)
+        indices.append(index)
+        best.append(g.Gather(left, index))
+        sides = g.Min(far, g.Gather(far, index)) - g.Max(near, g.Gather(near, index))
+        shared = g.ReduceProd(g.Relu(sides), [1], keepdims=0)
+        overlap = g.Where(g.Greater(shared, 0), shared / (areas + g.Gather(areas, index) - shared), 0)
+        is_out = g.Or(g.Equal(numbers, index), g.LessOrEqual(left, least))
+        left = g.Where(is_out, detections.VACANT, left * g.Exp(overlap * overlap * (-0.5 / sigma)))
+    found = g.Squeeze(g.NonZero(g.Greater(g.Concat(*best, axis=0), least)), [0])
+    columns = ((indices, "int32"), (best, scores.dtype))
+    results = [g.cast(g.Gather(g.Concat(*column, axis=0), found), dtype) for column, dtype in columns]
+    return [*results, g.cast(g.Size(found), "int32")]
+
+
 @maps("NonMaxSuppressionV5")
 def suppress_with_scores(
     g: Emitter,
@@ -70,10 +95,11 @@ def suppress_with_scores(
     *,
     pad_to_max_output_size: bool = False,
 ) -> list[Value]:
-    if soft_nms_sigma.known("soft_nms_sigma"):
-        raise unsupported("soft suppression (a soft_nms_sigma above 0)")
-    indices, count = suppress(g, boxes, scores, limit, iou_threshold, score_threshold)
-    results = [indices, g.Gather(scores, indices)]
+    if sigma := soft_nms_sigma.known("soft_nms_sigma").item():
+        *results, count = _soft_suppression(g, boxes, scores, limit, score_threshold, sigma)
+    else:
+        indices, count = suppress(g, boxes, scores, limit, iou_threshold, score_threshold)
+        results = [indices, g.Gather(scores, indices)]
     return [*(_padded(g, each, 0, limit) if pad_to_max_output_size else each for each in results), count]
 
 

@@ -86,6 +86,31 @@ def not_equal(g: Emitter, x: Value, y: Value) -> Value:
     return g.Not(g.Equal(x, y))
 
 
+@maps("ApproximateEqual")
+def approximately_equal(g: Emitter, x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
+    return g.Less(g.Abs(x - y), tolerance)
+
+
+def _power_of_two(g: Emitter, shift: Value) -> Value:
+    """TensorFlow clamps a shift to the type's bits."""
+    bits = np.iinfo(str(shift.dtype)).bits
+    if bits == 64 and (shift.value is None or shift.value.max(initial=0) > 62):
+        raise unsupported("a shift of 64-bit numbers by 63, or by an amount that depends on the data")
+    exponent = g.Min(g.Max(g.cast(shift, "int64"), 0), bits - 1)
+    return g.Gather(2 ** np.arange(min(bits, 63)), exponent)
+
+
+@maps("LeftShift")
+def shift_left(g: Emitter, x: Value, shift: Value) -> Value:
+    """ONNX shifts only unsigned numbers."""
+    return x * g.cast(_power_of_two(g, shift), x.dtype)
+
+
+@maps("RightShift")
+def shift_right(g: Emitter, x: Value, shift: Value) -> Value:
+    return g.cast(floor_divide(g, g.cast(x, "int64"), _power_of_two(g, shift)), x.dtype)
+
+
 @maps("Select")
 def select(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions picks whole rows."""

@@ -8,7 +8,7 @@ from workers.converters.refusals import bad_file, damaged
 from workers.converters.tensorflow.attributes import value_of
 from workers.converters.tensorflow.dependencies import with_dependencies
 from workers.converters.tensorflow.frames import fold_frames
-from workers.converters.tensorflow.nodes import Graph, Node, tensor_name
+from workers.converters.tensorflow.nodes import CALLS, RETURN, Graph, Node, tensor_name
 
 MAX_OUTPUTS = 20_000
 MAX_INLINED_NODES = 2_000_000
@@ -26,13 +26,17 @@ OUTPUT_LABELS = {
     "GRUBlockCell": ("r", "u", "c", "h"),
     "LSTMBlockCell": LSTM_OUTPUTS,
     "ListDiff": ("out", "idx"),
+    "MaxPoolWithArgmax": ("output", "argmax"),
     "Merge": ("output", "value_index"),
     "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
     "RefSwitch": ("output_false", "output_true"),
     "Switch": ("output_false", "output_true"),
+    "TensorArrayConcatV3": ("value", "lengths"),
     "TensorArrayV3": ("handle", "flow"),
+    "TensorListConcatV2": ("tensor", "lengths"),
     "TensorListPopBack": ("output_handle", "tensor"),
+    "TopK": ("values", "indices"),
     "TopKV2": ("values", "indices"),
     "Unique": ("y", "idx"),
 }
@@ -40,13 +44,12 @@ OUTPUT_LABELS = {
 OUTPUT_COUNTS = {
     **dict.fromkeys(("Split", "SplitV"), "num_split"),
     **dict.fromkeys(("IdentityN", "While", "StatelessWhile"), "T"),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf"), "Tout"),
+    **dict.fromkeys((*CALLS, "If", "StatelessIf"), "Tout"),
     **dict.fromkeys(("Case", "StatelessCase"), "Tout"),
+    "DynamicPartition": "num_partitions",
     "ShapeN": "N",
     "Unpack": "num",
 }
-# No node's name has a bracket.
-RETURN = "(return)"
 
 
 def read_graph(file: str, graph_def: Any) -> list[Node]:
@@ -76,11 +79,10 @@ def _functions_in_order(file: str, graph_def: Any) -> list[Any]:
         raise damaged(file, f'is incomplete: it calls the function "{next(iter(missing))}", and does not hold it')
     sizes: dict[str, int] = {}
     for proto in functions:
-        size = len(proto.node_def) + sum(sizes[name] for name in called(proto.node_def))
-        if size > MAX_INLINED_NODES:
-            problem = f"has over {MAX_INLINED_NODES} nodes once its functions are inlined; export a smaller model"
-            raise bad_file(file, problem, "too_large")
-        sizes[proto.signature.name.decode()] = size
+        sizes[proto.signature.name.decode()] = len(proto.node_def) + sum(sizes[name] for name in called(proto.node_def))
+    if sum(sizes[name] for name in called(graph_def.node)) > MAX_INLINED_NODES:
+        problem = f"has over {MAX_INLINED_NODES} nodes once its functions are inlined; export a smaller model"
+        raise bad_file(file, problem, "too_large")
     return functions
 
 

@@ -8,13 +8,10 @@ from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import (
     along,
     axis_of,
-    ints,
     moved,
     positions,
-    scalar,
     size_of,
     transposed,
-    vector,
     where,
 )
 from workers.converters.tensorflow.shapes import broadcast_to, fill
@@ -76,15 +73,6 @@ def sparse_to_dense(g: Emitter, indices: Value, shape: Value, values: Value, def
     return scatter("none", g, fill(g, shape, default), paths, values)
 
 
-@maps("UnsortedSegmentSum", ignores=["Tnumsegments"])
-def segment_sum(g: Emitter, x: Value, segments: Value, count: Value) -> Value:
-    """A negative segment is dropped: it goes to one more row."""
-    count, segments = scalar(g, g.cast(count, "int64")), g.cast(segments, "int64")
-    rows = g.Unsqueeze(g.Where(g.Less(segments, 0), count, segments), [-1])
-    totals = scatter_nd(g, rows, x, vector(g, [count + 1, g.Shape(x, start=segments.rank)]))
-    return g.Slice(totals, [0], [-1], [0])
-
-
 @maps("OneHot", ignores=["TI"])
 def one_hot(g: Emitter, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     """ONNX's own counts a negative index from the end, where TensorFlow has it match nothing."""
@@ -112,46 +100,10 @@ def reverse_sequence(g: Emitter, x: Value, lengths: Value, *, seq_dim: int, batc
     return g.GatherElements(x, broadcast_to(g, sources, g.Shape(x)), axis=seq_dim)
 
 
-def _diagonal_numbers(g: Emitter, rows: Value, columns: Value) -> Value:
-    """0 on the main diagonal, and positive above it."""
-    return positions(g, columns) - g.Unsqueeze(positions(g, rows), [1])
+def search_sorted(comparison: str, g: Emitter, rows: Value, values: Value, *, out_type: str = "int32") -> Value:
+    is_before = g.op(comparison, g.Unsqueeze(rows, [1]), g.Unsqueeze(values, [2]))
+    return g.ReduceSum(g.cast(is_before, out_type), [2], keepdims=0)
 
 
-@maps("MatrixBandPart", ignores=["Tindex"])
-def band_part(g: Emitter, x: Value, lower: Value, upper: Value) -> Value:
-    diagonals = _diagonal_numbers(g, size_of(g, x, -2), size_of(g, x, -1))
-
-    def is_within(distances: Value, count: Value) -> Value:
-        return g.Or(g.Less(count, 0), g.LessOrEqual(distances, g.cast(count, "int64")))
-
-    return where(g, g.And(is_within(-diagonals, lower), is_within(diagonals, upper)), x, g.constant(0, x.dtype))
-
-
-def _require_main_diagonal(k: Value | None) -> None:
-    if k is not None and any(ints(k, "k")):
-        raise unsupported("a diagonal other than the main one")
-
-
-@maps("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", ignores=["align"])
-def diagonal_matrix(
-    g: Emitter,
-    diagonal: Value,
-    k: Value | None = None,
-    rows: Value | None = None,
-    columns: Value | None = None,
-    padding: Value | None = None,
-) -> Value:
-    _require_main_diagonal(k)
-    if any(size and ints(size, "num_rows and num_cols") != [-1] for size in (rows, columns)):
-        raise unsupported("a diagonal matrix of a given size")
-    size = size_of(g, diagonal, -1)
-    is_diagonal = g.Equal(_diagonal_numbers(g, size, size), 0)
-    return where(g, is_diagonal, g.Unsqueeze(diagonal, [-1]), padding or g.constant(0, diagonal.dtype))
-
-
-@maps("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", ignores=["align"])
-def set_diagonal(g: Emitter, x: Value, diagonal: Value, k: Value | None = None) -> Value:
-    _require_main_diagonal(k)
-    rows, columns = size_of(g, x, -2), size_of(g, x, -1)
-    by_column = g.Gather(diagonal, g.Min(positions(g, columns), rows - 1), axis=-1)
-    return where(g, g.Equal(_diagonal_numbers(g, rows, columns), 0), g.Unsqueeze(by_column, [-2]), x)
+maps("LowerBound")(partial(search_sorted, "Less"))
+maps("UpperBound")(partial(search_sorted, "LessOrEqual"))

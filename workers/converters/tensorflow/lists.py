@@ -1,21 +1,19 @@
-"""TensorLists and TensorArrays. They exist only while converting: what remains is the tensors that they hold.
-
-A TensorArray's handle is the same throughout, so its contents travel as the flow, which each write passes on.
-"""
+"""TensorLists exist only while converting: what remains is the tensors that they hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 from opforge.errors import InputError
+from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.source import Dims
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import ints, known_sizes, malformed
+from workers.converters.tensorflow.operands import ints, known_sizes, malformed, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, pack, zeros_like
 
 MAX_LENGTH = 100_000
-ARRAY_ATTRS = ["clear_after_read", "identical_element_shapes", "tensor_array_name"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +43,7 @@ class TensorList:
     def written(self, indices: Sequence[int], values: Sequence[Value], grows: bool = False) -> "TensorList":
         elements = list(self.elements)
         if grows or self.grows:
-            elements += _unwritten(max(indices, default=0) + 1)[len(elements) :] if indices else ()
+            elements += unwritten(max(indices, default=0) + 1)[len(elements) :] if indices else ()
         for index, value in zip(indices, values, strict=True):
             if not 0 <= index < len(elements):
                 raise malformed(f"it writes past the end of a list of {len(elements)}")
@@ -53,14 +51,14 @@ class TensorList:
         return replace(self, elements=tuple(elements))
 
 
-def _unwritten(length: int) -> tuple[None, ...]:
+def unwritten(length: int) -> tuple[None, ...]:
     if length > MAX_LENGTH:
         raise InputError("too_large", f'its list has {length} tensors; give a shorter sequence in "inputs"')
     return (None,) * length
 
 
 def _rows(g: Emitter, x: Value) -> list[Value]:
-    return [g.Gather(x, index) for index, _ in enumerate(_unwritten(x.dim(0)))]
+    return [g.Gather(x, index) for index, _ in enumerate(unwritten(x.dim(0)))]
 
 
 def _dims(shape: Value) -> Dims | None:
@@ -68,11 +66,11 @@ def _dims(shape: Value) -> Dims | None:
     return tuple(None if size == -1 else size for size in known_sizes(shape)) if shape.shape else None
 
 
-def _shaped(tensors: TensorList, element_shape: Dims | None) -> TensorList:
+def shaped(tensors: TensorList, element_shape: Dims | None) -> TensorList:
     return tensors if element_shape is None or None in element_shape else replace(tensors, element_shape=element_shape)
 
 
-def _item(g: Emitter, tensors: TensorList, index: Value) -> Value:
+def item_of(g: Emitter, tensors: TensorList, index: Value) -> Value:
     if index.value is None:
         return g.Gather(tensors.read(g, range(len(tensors.elements))), index)
     (position,) = ints(index, "index")
@@ -83,7 +81,7 @@ def _item(g: Emitter, tensors: TensorList, index: Value) -> Value:
 
 @maps("TensorListReserve")
 def reserve(g: Emitter, element_shape: Value, length: Value, *, element_dtype: str) -> TensorList:
-    return TensorList(_unwritten(*ints(length, "num_elements")), element_dtype, _dims(element_shape))
+    return TensorList(unwritten(*ints(length, "num_elements")), element_dtype, _dims(element_shape))
 
 
 @maps("EmptyTensorList")
@@ -98,7 +96,7 @@ def from_tensor(g: Emitter, x: Value, element_shape: Value) -> TensorList:
 
 @maps("TensorListGetItem", ignores=["element_dtype"])
 def get_item(g: Emitter, tensors: TensorList, index: Value, element_shape: Value) -> Value:
-    return _item(g, _shaped(tensors, _dims(element_shape)), index)
+    return item_of(g, shaped(tensors, _dims(element_shape)), index)
 
 
 @maps("TensorListSetItem", ignores=["element_dtype"])
@@ -122,7 +120,7 @@ def pop(g: Emitter, tensors: TensorList, element_shape: Value) -> list[Any]:
 @maps("TensorListResize")
 def resize(g: Emitter, tensors: TensorList, size: Value) -> TensorList:
     (length,) = ints(size, "size")
-    return replace(tensors, elements=(tensors.elements + _unwritten(length))[:length])
+    return replace(tensors, elements=(tensors.elements + unwritten(length))[:length])
 
 
 @maps("TensorListScatterIntoExistingList", ignores=["element_dtype"])
@@ -137,43 +135,28 @@ def length_of(g: Emitter, tensors: TensorList) -> Value:
 
 @maps("TensorListStack", ignores=["element_dtype", "num_elements"])
 def stack(g: Emitter, tensors: TensorList, element_shape: Value) -> Value:
-    return _shaped(tensors, _dims(element_shape)).read(g, range(len(tensors.elements)))
+    return shaped(tensors, _dims(element_shape)).read(g, range(len(tensors.elements)))
 
 
 @maps("TensorListGather", ignores=["element_dtype"])
 def gather(g: Emitter, tensors: TensorList, indices: Value, element_shape: Value) -> Value:
-    return _shaped(tensors, _dims(element_shape)).read(g, ints(indices, "indices"))
+    return shaped(tensors, _dims(element_shape)).read(g, ints(indices, "indices"))
 
 
-@maps("TensorArrayV3", ignores=ARRAY_ATTRS)
-def array(
-    g: Emitter, size: Value, *, dtype: str, element_shape: Dims | None = None, dynamic_size: bool = False
-) -> list[TensorList]:
-    return [TensorList(_unwritten(*ints(size, "size")), dtype, element_shape, dynamic_size)] * 2
+@maps("TensorListScatterV2", ignores=["element_dtype"])
+def scatter_new(g: Emitter, x: Value, indices: Value, element_shape: Value, length: Value) -> TensorList:
+    return scatter(g, TensorList(unwritten(*ints(length, "num_elements")), x.dtype, x.dims[1:]), x, indices)
 
 
-@maps("TensorArrayReadV3", ignores=["dtype"])
-def array_read(g: Emitter, handle: TensorList, index: Value, flow: TensorList) -> Value:
-    return _item(g, flow, index)
+@maps("TensorListSplit", ignores=["element_dtype"])
+def split(g: Emitter, x: Value, element_shape: Value | None, lengths: Value) -> TensorList:
+    ends = list(accumulate(ints(lengths, "lengths"), initial=0))
+    return TensorList(tuple(sliced(g, x, [start], [end], [0]) for start, end in pairwise(ends)), x.dtype)
 
 
-@maps("TensorArrayWriteV3")
-def array_write(g: Emitter, handle: TensorList, index: Value, item: Value, flow: TensorList) -> TensorList:
-    return flow.written(ints(index, "index"), [item])
-
-
-@maps("TensorArrayScatterV3")
-def array_scatter(g: Emitter, handle: TensorList, indices: Value, x: Value, flow: TensorList) -> TensorList:
-    return scatter(g, flow, x, indices)
-
-
-@maps("TensorArrayGatherV3", ignores=["dtype"])
-def array_gather(
-    g: Emitter, handle: TensorList, indices: Value, flow: TensorList, *, element_shape: Dims | None = None
-) -> Value:
-    return _shaped(flow, element_shape).read(g, ints(indices, "indices"))
-
-
-@maps("TensorArraySizeV3")
-def array_size(g: Emitter, handle: TensorList, flow: TensorList) -> Value:
-    return length_of(g, flow)
+@maps("TensorListConcatV2", ignores=["element_dtype"])
+def concat(g: Emitter, tensors: TensorList, *shapes: Value) -> list[Value]:
+    parts = [each for each in tensors.elements if each]
+    if not parts or len(parts) < len(tensors.elements):
+        raise unsupported("joining a list that is empty, or not wholly written")
+    return [g.Concat(*parts, axis=0), vector(g, [size_of(g, part, 0) for part in parts])]

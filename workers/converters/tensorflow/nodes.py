@@ -7,6 +7,9 @@ from functools import cached_property
 from workers.converters.cutting import needed
 from workers.converters.source import SourceModel, SourceNode
 
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# The last node of a function. No node of TensorFlow's has a bracket in its name.
+RETURN = "(return)"
 WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import FAR, ints, is_float, sliced
+from workers.converters.tensorflow.operands import FAR, along, ints, is_float, positions, reshaped, sizes_of, sliced
 from workers.converters.tensorflow.windows import (
     channels_first,
     fixed_pads,
@@ -49,6 +49,9 @@ def max_pool(
     explicit_paddings: Sequence[int] = (),
     data_format: str = "NHWC",
 ) -> Value:
+    if data_format == "NHWC" and ksize == strides and ksize[-1] > 1 and set(ksize[:-1]) == {1}:
+        groups = reshaped(g, x, [*sizes_of(g, x)[:-1], x.dim(-1) // ksize[-1], ksize[-1]])
+        return g.ReduceMax(groups, [-1], keepdims=0)
     return pool(g, "MaxPool", x, ksize, strides, padding, data_format, explicit_paddings)
 
 
@@ -57,6 +60,29 @@ def max_pool_v2(
     g: Emitter, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
 ) -> Value:
     return pool(g, "MaxPool", x, ints(ksize, "ksize"), ints(strides, "strides"), padding, data_format)
+
+
+@maps("MaxPoolWithArgmax")
+def max_pool_with_places(
+    g: Emitter,
+    x: Value,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    Targmax: str = "int64",
+    include_batch_in_index: bool = False,
+) -> list[Value]:
+    """ONNX numbers the elements with their channels first."""
+    kernel, steps = spatial_steps(ksize, "NHWC", "ksize"), spatial_steps(strides, "NHWC", "strides")
+    planes = channels_first(g, x if is_float(x) else g.cast(x, "float32"))
+    pads = padding_attrs(planes, kernel, steps, [1, 1], padding)
+    largest, places = (in_format(g, y) for y in g.ops("MaxPool", 2, planes, kernel_shape=kernel, strides=steps, **pads))
+    batch, height, width, channels = sizes_of(g, x)
+    pixels = g.Mod(places, height * width)
+    if include_batch_in_index:
+        pixels += along(g, positions(g, batch) * height * width, 0, 4)
+    return [g.cast(largest, x.dtype), g.cast(pixels * channels + positions(g, channels), Targmax)]
 
 
 @maps("AvgPool", "AvgPool3D")

@@ -15,6 +15,7 @@ from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.source import SourceTensor
 from workers.converters.tensorflow.graphs import read_graph
+from workers.converters.tensorflow.inlining import without_calls
 from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
@@ -83,24 +84,26 @@ def _parse(uploads: Uploads, file: str, message_type: str) -> Any:
 
 def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> Graph:
     if not any(re.match(start, uploads.head(file)) for start in (BINARY_SAVED_MODEL, TEXT_SAVED_MODEL)):
-        return _main_graph(file, _parse(uploads, file, "GraphDef"))
+        graph_def = _parse(uploads, file, "GraphDef")
+        return _main_graph(file, read_graph(file, graph_def), graph_def.versions.producer)
     meta_graph = serving_graph(file, _parse(uploads, file, "SavedModel"))
-    model = _main_graph(file, meta_graph.graph_def)
-    restore_variables(model.nodes, meta_graph, uploads, file)
-    return with_signature(model, meta_graph, options)
+    nodes = read_graph(file, meta_graph.graph_def)
+    restore_variables(nodes, meta_graph, uploads, file)
+    return with_signature(_main_graph(file, nodes, meta_graph.graph_def.versions.producer), meta_graph, options)
 
 
-def _main_graph(file: str, graph_def: Any) -> Graph:
-    if not graph_def.node:
+def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
+    if not nodes:
         raise damaged(file, "is cut short or no TensorFlow graph: it holds no nodes")
-    nodes, tensors = read_graph(file, graph_def), {}
+    outputs, nodes = _loose_ends(nodes), without_calls(nodes)
+    tensors: dict[str, SourceTensor] = {}
     for node in nodes:
         stated = node.attrs.get("_output_shapes", [])
         tensors |= {name: SourceTensor(None, shape) for name, shape in zip(node.outputs, stated, strict=False)}
         if node.type.startswith("Placeholder"):
             shape = node.attrs.get("shape")
             is_legacy = shape == () and node.type == "Placeholder"
-            if is_legacy and graph_def.versions.producer < SCALAR_PLACEHOLDERS_SINCE:
+            if is_legacy and version < SCALAR_PLACEHOLDERS_SINCE:
                 shape = None
             if not isinstance(shape, tuple | None):
                 raise damaged(file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
@@ -109,8 +112,8 @@ def _main_graph(file: str, graph_def: Any) -> Graph:
     inputs = [
         node.name for node in nodes if node.type == "Placeholder" and "unused_control_flow_input" not in node.name
     ]
-    aliases = {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs}
-    return Graph(file, nodes, inputs, _loose_ends(nodes), tensors=tensors, aliases=aliases)
+    aliases = {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs and ":" not in node.name}
+    return Graph(file, nodes, inputs, outputs, tensors=tensors, aliases=aliases)
 
 
 def _loose_ends(nodes: Sequence[Node]) -> list[str]:

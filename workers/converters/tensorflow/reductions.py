@@ -79,3 +79,15 @@ def top_k(g: Emitter, x: Value, k: Value, *, index_type: str = "int32") -> list[
     for result in (values, indices) if x.shape and k.value is None else ():
         result.shape = (*x.dims[:-1], None)
     return [values, g.cast(indices, index_type)]
+
+
+@maps("TopK", ignores=["sorted"])
+def top_k_fixed(g: Emitter, x: Value, *, k: int) -> list[Value]:
+    return top_k(g, x, g.constant(k))
+
+
+@maps("InTopKV2")
+def in_top_k(g: Emitter, scores: Value, targets: Value, k: Value) -> Value:
+    """All the classes that tie for the last place are in."""
+    own = g.GatherElements(scores, g.Unsqueeze(targets, [1]), axis=1)
+    return g.Less(g.ReduceSum(g.cast(g.Greater(scores, own), k.dtype), [1], keepdims=0), k)

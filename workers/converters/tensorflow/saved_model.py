@@ -6,8 +6,8 @@ from typing import Any
 
 from opforge.specs import ConvertOptions
 from workers.converters.refusals import bad_file, damaged
-from workers.converters.tensorflow.checkpoint import read_variables
-from workers.converters.tensorflow.nodes import Graph, Node, origin_of, producers_of, upstream
+from workers.converters.tensorflow.checkpoint import key_of, read_variables
+from workers.converters.tensorflow.nodes import CALLS, Graph, Node, origin_of, producers_of, upstream
 from workers.converters.uploads import Uploads
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -85,16 +85,18 @@ def _restored(nodes: Sequence[Node], arguments: Mapping[str, str]) -> Iterator[t
     """The variables that these nodes assign from a checkpoint, each with its key."""
     producers = producers_of(nodes)
     keys = {
-        output: key.decode(errors="replace")
+        output: key_of(key, part)
         for node in nodes
         if node.type == "RestoreV2"
-        for output, key in zip(node.outputs, producers[node.inputs[1]].attrs["value"], strict=False)
+        for output, key, part in zip(
+            node.outputs, *(producers[name].attrs["value"] for name in node.inputs[1:]), strict=False
+        )
     }
     for node in nodes:
         origins = [origin_of(name, producers) for name in node.inputs]
         outer = [arguments.get(name, name) for name in origins]
         if node.type in ("Assign", "AssignVariableOp") and origins[1] in keys:
             yield outer[0], keys[origins[1]]
-        elif node.type in ("PartitionedCall", "StatefulPartitionedCall"):
+        elif node.type in CALLS:
             function = node.attrs["f"]
             yield from _restored(function.nodes, dict(zip(function.inputs, outer, strict=True)))

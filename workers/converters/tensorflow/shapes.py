@@ -8,6 +8,7 @@ import numpy as np
 from opforge.errors import InputError
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import Complex, partwise
 from workers.converters.tensorflow.operands import (
     axis_of,
     ints,
@@ -22,8 +23,8 @@ from workers.converters.tensorflow.operands import (
 
 
 @maps("Shape", "VariableShape")
-def shape(g: Emitter, x: Value, *, out_type: str = "int32") -> Value:
-    return g.cast(g.Shape(x), out_type)
+def shape(g: Emitter, x: Value | Complex, *, out_type: str = "int32") -> Value:
+    return g.cast(g.Shape(x.real if isinstance(x, Complex) else x), out_type)
 
 
 @maps("ShapeN")
@@ -46,6 +47,7 @@ def _element_count(x: Value) -> int | None:
 
 
 @maps("Reshape")
+@partwise
 def reshape(g: Emitter, x: Value, shape: Value) -> Value:
     result = reshaped(g, x, [shape])
     before, after = _element_count(x), _element_count(result)
@@ -56,11 +58,13 @@ def reshape(g: Emitter, x: Value, shape: Value) -> Value:
 
 
 @maps("ExpandDims")
+@partwise
 def expand_dims(g: Emitter, x: Value, axis: Value) -> Value:
     return g.Unsqueeze(x, ints(axis, "axis"))
 
 
 @maps("Squeeze")
+@partwise
 def squeeze(g: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     if squeeze_dims:
         return g.Squeeze(x, sorted({axis_of(axis, x.rank) for axis in squeeze_dims}))
@@ -69,6 +73,7 @@ def squeeze(g: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 
 @maps("Transpose")
+@partwise
 def transpose(g: Emitter, x: Value, perm: Value) -> Value:
     order = ints(perm, "perm")
     return transposed(g, x, [axis_of(axis, len(order)) for axis in order])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import partwise
 from workers.converters.tensorflow.operands import (
     FAR,
     Size,
@@ -14,6 +15,8 @@ from workers.converters.tensorflow.operands import (
     keeping_sizes,
     known_sizes,
     malformed,
+    positions,
+    reshaped,
     scalar,
     size_of,
     sliced,
@@ -50,6 +53,7 @@ def _cut(g: Emitter, x: Value, spans: list[Span | None]) -> Value:
 
 
 @maps("StridedSlice")
+@partwise
 def strided_slice(
     g: Emitter,
     x: Value,
@@ -91,7 +95,16 @@ def strided_slice(
     return g.Unsqueeze(x, new_axes) if new_axes else x
 
 
+@maps("TensorStridedSliceUpdate")
+def update_slice(g: Emitter, x: Value, begin: Value, end: Value, strides: Value, value: Value, **masks: int) -> Value:
+    numbers = reshaped(g, positions(g, g.Size(x)), [g.Shape(x)])
+    places = strided_slice(g, numbers, begin, end, strides, **masks)
+    updates = g.Reshape(g.Expand(value, g.Shape(places)), [-1])
+    return reshaped(g, g.ScatterND(g.Reshape(x, [-1]), g.Reshape(places, [-1, 1]), updates), [g.Shape(x)])
+
+
 @maps("Slice")
+@partwise
 def slice_(g: Emitter, x: Value, begin: Value, size: Value) -> Value:
     spans = []
     for axis in range(x.rank):

@@ -39,6 +39,11 @@ def identity(g: Emitter, x: Any) -> Any:
     return x
 
 
+@maps("Print", ignores=["message", "first_n", "summarize"])
+def print_(g: Emitter, x: Any, *printed: Any) -> Any:
+    return x
+
+
 @maps("IdentityN")
 def identities(g: Emitter, *values: Any) -> list[Any]:
     return list(values) or [nothing(g)]

@@ -1,0 +1,122 @@
+"""The rounding that quantisation-aware training leaves in a graph, and weights that are stored as integers."""
+
+import numpy as np
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.operands import along, axis_of, ints
+
+
+def _round_up_ties(g: Emitter, x: Value) -> Value:
+    return g.Floor(x + 0.5)
+
+
+def _per_channel(g: Emitter, x: Value, axis: int, *ranges: Value) -> list[Value]:
+    """To these ops the axis -1 means none."""
+    return [each if axis == -1 else along(g, each, axis, x.rank) for each in ranges]
+
+
+@maps("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    g: Emitter, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    """The range is moved so that 0 is one of its steps. An empty range gives zeros."""
+    first, last = int(narrow_range), 2**num_bits - 1
+    width = g.Where(g.Equal(high, low), 1, high - low)
+    step = (high - low) / (last - first)
+    zero = _round_up_ties(g, g.Clip(first - low / (width / (last - first)), first, last))
+    start, end = (first - zero) * step, (last - zero) * step
+    steps = _round_up_ties(g, (g.Min(g.Max(x, start), end) - start) * ((last - first) / width))
+    return (steps + (first - zero)) * step
+
+
+@maps("FakeQuantWithMinMaxArgs")
+def fake_quantize_fixed(
+    g: Emitter, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    low, high = g.constant(min, x.dtype), g.constant(max, x.dtype)
+    return fake_quantize(g, x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+
+
+@maps("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    g: Emitter,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    if round_mode not in ("HALF_TO_EVEN", "HALF_UP"):
+        raise unsupported(f'the round_mode "{round_mode}"')
+    if range_given:
+        low, high = _per_channel(g, x, axis, low, high)
+    else:
+        others = [each for each in range(x.rank) if axis == -1 or each != axis_of(axis, x.rank)]
+        low, high = (g.op(op_type, x, others) if others else x for op_type in ("ReduceMin", "ReduceMax"))
+    first, last = (
+        (narrow_range - 2 ** (num_bits - 1), 2 ** (num_bits - 1) - 1) if signed_input else (0, 2**num_bits - 1)
+    )
+    # The step is the coarser of those that the two ends need.
+    step = g.Max(high / last, low / first if first else 0, np.finfo(x.dtype).tiny)
+    scaled = g.Clip(x / step, first, last) if range_given else x / step
+    return (g.Round(scaled) if round_mode == "HALF_TO_EVEN" else _round_up_ties(g, scaled)) * step
+
+
+@maps("QuantizeAndDequantizeV3")
+def quantize_and_dequantize_v3(
+    g: Emitter,
+    x: Value,
+    low: Value,
+    high: Value,
+    bits: Value,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    return quantize_and_dequantize(
+        g,
+        x,
+        low,
+        high,
+        signed_input=signed_input,
+        num_bits=ints(bits, "num_bits")[0],
+        range_given=range_given,
+        narrow_range=narrow_range,
+        axis=axis,
+    )
+
+
+@maps("Dequantize")
+def dequantize(
+    g: Emitter,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    dtype: str = "float32",
+) -> Value:
+    if dtype != "float32" or mode not in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
+        raise unsupported(f'the mode "{mode}" to {dtype}')
+    limits, steps = np.iinfo(str(x.dtype)), g.cast(x, "float32")
+    low, high = _per_channel(g, x, axis, low, high)
+    if mode == "SCALED":
+        return steps * (
+            g.Max(low / (limits.min + narrow_range), high / limits.max) if limits.min else high / limits.max
+        )
+    step = (high - low) / (limits.max - limits.min)
+    if mode == "MIN_FIRST":
+        rounded = g.Sign(low) * _round_up_ties(g, g.Abs(low / step)) * step
+        low = g.Where(g.Equal(step, 0), low, rounded)
+    return (steps - limits.min) * step + low

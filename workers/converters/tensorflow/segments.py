@@ -1,0 +1,76 @@
+"""Ops that sort rows into groups, or put groups together again."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.indexing import gather, scatter
+from workers.converters.tensorflow.operands import along, is_float, reshaped, scalar, sliced, vector
+from workers.converters.tensorflow.shapes import fill, ones_like
+
+REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
+# What a segment's sum is divided by, from the number of its rows.
+DIVISORS: dict[str, Callable[[Emitter, Value], Value] | None] = {
+    "Sum": None,
+    "Mean": lambda g, count: count,
+    "SqrtN": lambda g, count: g.Sqrt(count),
+}
+
+
+def by_segment(reduction: str, g: Emitter, x: Value, segments: Value, count: Value) -> Value:
+    """A negative segment is dropped: it goes to one more row."""
+    limits = np.finfo(str(x.dtype)) if is_float(x) else np.iinfo(str(x.dtype))
+    neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
+    count, segments = scalar(g, g.cast(count, "int64")), g.cast(segments, "int64")
+    rows = g.Unsqueeze(g.Where(g.Less(segments, 0), count, segments), [-1])
+    start = fill(g, vector(g, [count + 1, g.Shape(x, start=segments.rank)]), g.constant(neutral, x.dtype))
+    return sliced(g, scatter(reduction, g, start, rows, x), [0], [-1], [0])
+
+
+def _count_for(g: Emitter, numbers: Value) -> Value:
+    return g.ReduceMax(vector(g, [-1, numbers]), keepdims=0) + 1
+
+
+def segment_totals(kind: str, g: Emitter, x: Value, segments: Value) -> Value:
+    count = _count_for(g, segments)
+    totals = by_segment("add", g, x, segments, count)
+    if divisor := DIVISORS[kind]:
+        sizes = by_segment("add", g, g.cast(ones_like(g, segments), x.dtype), segments, count)
+        return totals / along(g, divisor(g, g.Max(sizes, 1)), 0, x.rank)
+    return totals
+
+
+def gathered_totals(kind: str, g: Emitter, x: Value, indices: Value, segments: Value) -> Value:
+    return segment_totals(kind, g, gather(g, x, indices), segments)
+
+
+for kind, reduction in REDUCTIONS.items():
+    maps(f"UnsortedSegment{kind}", ignores=["Tnumsegments"])(partial(by_segment, reduction))
+for kind in ("Sum", "Mean"):
+    maps(f"Segment{kind}")(partial(segment_totals, kind))
+for kind in DIVISORS:
+    maps(f"SparseSegment{kind}", ignores=["Tsegmentids", "sparse_gradient"])(partial(gathered_totals, kind))
+
+
+def _as_rows(g: Emitter, x: Value, numbers: Value) -> Value:
+    """With one row for each of the numbers."""
+    return x if numbers.rank == 1 else reshaped(g, x, [g.Size(numbers), g.Shape(x, start=numbers.rank)])
+
+
+@maps("DynamicPartition")
+def partition(g: Emitter, x: Value, parts: Value, *, num_partitions: int) -> list[Value]:
+    rows, parts = _as_rows(g, x, parts), g.Reshape(parts, [-1])
+    return [g.Gather(rows, g.Squeeze(g.NonZero(g.Equal(parts, part)), [0])) for part in range(num_partitions)]
+
+
+@maps("DynamicStitch", "ParallelDynamicStitch")
+def stitch(g: Emitter, *operands: Value) -> Value:
+    """Where two rows go to one place, the later one stays."""
+    indices, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    places = vector(g, [g.Reshape(each, [-1]) for each in indices])
+    rows = g.Concat(*(_as_rows(g, part, each) for part, each in zip(parts, indices, strict=True)), axis=0)
+    numbers = g.Range(np.int64(0), g.Size(places), np.int64(1))
+    return g.Gather(rows, g.Max(by_segment("max", g, numbers, places, _count_for(g, places)), 0))

@@ -1,0 +1,117 @@
+"""Fourier transforms and the audio features of speech models. A transform is a product with a constant matrix."""
+
+import math
+
+import numpy as np
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import Complex
+from workers.converters.tensorflow.elementwise import atan2
+from workers.converters.tensorflow.operands import ints, malformed, moved, positions, size_of, sliced
+from workers.converters.tensorflow.shapes import broadcast_to
+
+MAX_TRANSFORM_LENGTH = 4096
+LEAST_BAND_ENERGY = 1e-12
+
+
+def _rotations(length: int, samples: int, bins: int) -> np.ndarray:
+    """[samples, bins] of the forward transform."""
+    if not 0 < length <= MAX_TRANSFORM_LENGTH:
+        raise unsupported(f"a Fourier transform of {length} points, since {MAX_TRANSFORM_LENGTH} is the most")
+    circle = np.exp(-2j * np.pi * np.arange(length) / length).round(15)
+    return circle[np.outer(np.arange(samples), np.arange(bins)) % length]
+
+
+def _first(g: Emitter, x: Value, count: int) -> Value:
+    return x if x.dims[-1] == count else sliced(g, x, [0], [count], [x.rank - 1])
+
+
+@maps("RFFT", ignores=["Treal", "Tcomplex"])
+def real_transform(g: Emitter, x: Value, fft_length: Value) -> Complex:
+    length = ints(fft_length, "fft_length")[-1]
+    matrix, x = _rotations(length, length, length // 2 + 1), _first(g, x, length)
+    return Complex(g.MatMul(x, matrix.real), g.MatMul(x, matrix.imag))
+
+
+@maps("RFFT2D", ignores=["Treal", "Tcomplex"])
+def real_transform_2d(g: Emitter, x: Value, fft_length: Value) -> Complex:
+    height, _ = ints(fft_length, "fft_length")
+    rows = real_transform(g, sliced(g, x, [0], [height], [x.rank - 2]), fft_length)
+    if height == 1:
+        return rows
+    matrix = _rotations(height, height, height)
+    return Complex(
+        g.MatMul(matrix.real, rows.real) - g.MatMul(matrix.imag, rows.imag),
+        g.MatMul(matrix.real, rows.imag) + g.MatMul(matrix.imag, rows.real),
+    )
+
+
+@maps("IRFFT", ignores=["Treal", "Tcomplex"])
+def inverse_real_transform(g: Emitter, x: Complex, fft_length: Value) -> Value:
+    (length,) = ints(fft_length, "fft_length")
+    bins = length // 2 + 1
+    matrix = _rotations(length, bins, length) / length
+    # The other bins stand for their mirror images too.
+    matrix[1 : (length + 1) // 2] *= 2
+    return g.MatMul(_first(g, x.real, bins), matrix.real) + g.MatMul(_first(g, x.imag, bins), matrix.imag)
+
+
+def _power(x: Complex) -> Value:
+    return x.real * x.real + x.imag * x.imag
+
+
+def _complex(g: Emitter, real: Value, imag: Value) -> Complex:
+    shape = g.Shape(real + imag)
+    return Complex(broadcast_to(g, real, shape), broadcast_to(g, imag, shape))
+
+
+maps("Complex")(_complex)
+maps("Real")(lambda g, x: x.real)
+maps("Imag")(lambda g, x: x.imag)
+maps("Conj")(lambda g, x: Complex(x.real, -x.imag))
+maps("Angle")(lambda g, x: atan2(g, x.imag, x.real))
+maps("ComplexAbs")(lambda g, x: g.Sqrt(_power(x)))
+
+
+@maps("AudioSpectrogram")
+def spectrogram(g: Emitter, audio: Value, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Value:
+    """From [samples, channels] to [channels, frames, bins], under a periodic Hann window."""
+    if window_size < 2 or stride < 1:
+        raise malformed(f"it has a window of {window_size} samples and a stride of {stride}")
+    length = 2 ** (window_size - 1).bit_length()
+    matrix = _rotations(length, window_size, length // 2 + 1) * np.hanning(window_size + 1)[:-1, None]
+    starts = positions(g, g.Max(size_of(g, audio, 0) - window_size + stride, 0) / stride) * stride
+    frames = g.Gather(moved(g, audio, 1, 0), g.Unsqueeze(starts, [1]) + np.arange(window_size), axis=1)
+    power = _power(Complex(g.MatMul(frames, matrix.real), g.MatMul(frames, matrix.imag)))
+    return power if magnitude_squared else g.Sqrt(power)
+
+
+def _mel_bands(bins: int, rate: int, lower: float, upper: float, count: int) -> np.ndarray:
+    """[bins, count] triangles, evenly spaced on the mel scale."""
+    bin_width, numbers = rate / 2 / (bins - 1), np.arange(bins)[:, None]
+    lowest, highest = math.log1p(lower / 700), math.log1p(upper / 700)
+    places = (np.log1p(numbers * bin_width / 700) - lowest) / (highest - lowest) * (count + 1)
+    is_used = (int(1.5 + lower / bin_width) <= numbers) & (numbers <= int(upper / bin_width))
+    return is_used * np.maximum(1 - np.abs(places - np.arange(1, count + 1)), 0)
+
+
+@maps("Mfcc")
+def cepstrum(
+    g: Emitter,
+    power: Value,
+    sample_rate: Value,
+    *,
+    upper_frequency_limit: float = 4000.0,
+    lower_frequency_limit: float = 20.0,
+    filterbank_channel_count: int = 40,
+    dct_coefficient_count: int = 13,
+) -> Value:
+    (rate,), count = ints(sample_rate, "sample_rate"), filterbank_channel_count
+    if not 0 < dct_coefficient_count <= count <= MAX_TRANSFORM_LENGTH:
+        raise malformed(f"it takes {dct_coefficient_count} coefficients of {count} bands")
+    bands = _mel_bands(power.dim(2), rate, lower_frequency_limit, upper_frequency_limit, count)
+    cosines = np.cos(np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count)
+    energies = g.Max(g.MatMul(g.Sqrt(power), bands), LEAST_BAND_ENERGY)
+    return g.MatMul(g.Log(energies), cosines * math.sqrt(2 / count))
