@@ -143,7 +143,7 @@ def filter_(g: Emitter, x: Value, *others: Value) -> list[Value]:
 
 @layer("Parameter")
 def parameter(g: Emitter, *, blobs: Blobs, shape: BlobShape) -> Value:
-    return g.constant(*blobs.shaped(shape.dim))
+    return g.constant(blobs.shaped(shape.dim)[0])
 
 
 class Filler(Fields):

@@ -41,7 +41,7 @@ def layer(*types: str, ignores: Iterable[str] = ()) -> Callable[[Function], Func
     """Register the decorated function as the mapping of these layer types. It is given `blobs` if it names them."""
 
     def register(function: Function) -> Function:
-        validated = validate_call(function, config=CONFIG)
+        validated = validate_call(config=CONFIG)(function)
 
         @wraps(function)
         def mapping(g: Emitter, *bottoms: Value, **parameters: Any) -> Any:

@@ -34,8 +34,8 @@ def _message(tokens: Tokenizer, closer: str, depth: int) -> Message:
     fields: dict[str, list[Any]] = {}
     while not tokens.TryConsume(closer):
         name = tokens.ConsumeIdentifier()
-        if not tokens.TryConsume(":") and tokens.token not in (*CLOSERS, "["):
-            raise tokens.ParseError("no colon")
+        if tokens.token not in (*CLOSERS, "["):
+            tokens.Consume(":")
         fields.setdefault(name, []).extend(_values(tokens, depth))
         if tokens.token in (",", ";"):
             tokens.NextToken()
@@ -66,6 +66,6 @@ def _value(tokens: Tokenizer, depth: int) -> Any:
             ParseInteger(token, is_signed=True, is_long=True) if token.lstrip("+-").isdigit() else ParseFloat(token)
         )
     except ValueError:
-        raise tokens.ParseError("no value") from None
+        raise tokens.ParseError("no value") from None  # type: ignore[arg-type]  # The stub is wrong.
     tokens.NextToken()
     return number

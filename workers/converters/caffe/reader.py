@@ -103,7 +103,7 @@ def _attrs(layer: Layer) -> dict[str, Any]:
     own_blocks = (_squashed(f"{layer.type}_param"), _squashed(BLOCKS.get(layer.type, "")))
     # A plugin's layer may call its block anything.
     is_foreign = ("caffe", layer.type) not in registry.mappings
-    fields, others = {}, {}
+    fields, others = dict[str, Any](), {}
     for name, value in (layer.model_extra or {}).items():
         is_own = _squashed(name) in own_blocks or (is_foreign and name.endswith("_param") and name not in IGNORED)
         if is_own and isinstance(value, dict):
@@ -118,7 +118,7 @@ def _wired(layers: Sequence[Layer], inputs: list[str], file: str) -> SourceModel
     last_writers = {top: layer for layer in layers for top in layer.top}
     taken = {*inputs, *last_writers}
     current = {name: name for name in inputs}
-    unread, nodes = set[str](), []
+    unread, nodes = set[str](), list[SourceNode]()
     for layer in layers:
         _check_blobs(layer, current, file)
         bottoms = [current[name] for name in layer.bottom]

@@ -136,7 +136,8 @@ def _entry_point(
     graphs: list[_Subgraph], sources: list[SourceModel], signatures: list[Fields], options: ConvertOptions
 ) -> SourceModel:
     """The first subgraph, unless only another signature has the tensors that the request names."""
-    by_subgraph = {0: {"inputs": [], "outputs": []}} | {each["subgraph_index"]: each for each in signatures}
+    unsigned: Fields = {"inputs": [], "outputs": []}
+    by_subgraph = {0: unsigned} | {each["subgraph_index"]: each for each in signatures}
     wanted = {*(entry.name for entry in options.inputs), *options.outputs}
     candidates = [
         _with_ports(_item(sources, index, "subgraph"), graphs[index], signature, options)
