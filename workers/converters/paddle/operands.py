@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from opforge.plugin import DTYPES
+import numpy as np
+
+from opforge.plugin import DTYPES, FLOATS
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 
@@ -84,3 +86,21 @@ def in_format(g: Emitter, x: Value, data_format: str) -> Value:
     """Undoes `channels_first`."""
     is_moved = data_format.endswith("C") and x.rank > 2
     return g.Transpose(x, perm=[0, *range(2, x.rank), 1]) if is_moved else x
+
+
+def promoted(g: Emitter, *operands: Value) -> list[Value]:
+    """In one dtype: the widest float among them, or else the widest integer."""
+    dtypes = [str(each.dtype) for each in operands]
+    dtype = np.result_type(*([each for each in dtypes if each in FLOATS] or dtypes)).name
+    return [g.cast(each, dtype) for each in operands]
+
+
+def sliced(g: Emitter, x: Value, axis: int, start: Integers, end: Integers = END, step: int = 1) -> Value:
+    return g.Slice(x, vector(g, start), vector(g, end), [axis], [step])
+
+
+def selected(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+    """ONNX Runtime has no Where for booleans."""
+    if x.dtype == "bool":
+        return g.Or(g.And(condition, x), g.And(g.Not(condition), y))
+    return g.Where(condition, x, y)

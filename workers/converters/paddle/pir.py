@@ -142,7 +142,7 @@ def _attribute(attribute: Json) -> Any:
     if kind == "a_array":
         return [_attribute(each) for each in value or ()]
     if kind == "a_scalar":
-        return (value or ())[1]
+        return attribute["D"][1]
     return None if kind == "a_dtype" and str(value).startswith("Undefined") else value
 
 

@@ -21,7 +21,7 @@ def read_combined(uploads: Uploads, file: str, program: Program) -> dict[str, np
 
 
 def read_separate(uploads: Uploads, model_file: str, program: Program) -> dict[str, np.ndarray]:
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for name in sorted(program.parameters):
         file = posixpath.join(posixpath.dirname(model_file), name)
         if file not in uploads.paths:
@@ -33,7 +33,8 @@ def read_separate(uploads: Uploads, model_file: str, program: Program) -> dict[s
 
 def _read(uploads: Uploads, file: str, names: list[str], program: Program) -> dict[str, np.ndarray]:
     data = uploads.path(file).read_bytes()
-    stream, weights = io.BytesIO(data), {}
+    stream = io.BytesIO(data)
+    weights: dict[str, np.ndarray] = {}
     for name in names:
         if stream.tell() == len(data):
             raise bad_file(file, f"holds {len(weights)} tensors, and the model has {len(names)}; {ONE_EXPORT}")

@@ -1,0 +1,230 @@
+"""Elementwise ops of one operand."""
+
+import math
+from collections.abc import Callable
+
+from opforge.plugin import FLOATS
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import Number, along, axis_of, checked_dtype, chosen, scalar
+from workers.converters.paddle.spellings import maps
+
+IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh"
+IN_ONNX += " Softsign Sqrt Tan Tanh"
+# These give float32 for integers, or else leave them as they are.
+KEEP_INTEGERS = ("Abs", "Relu", "Sign")
+ROUNDING = ("Ceil", "Floor")
+
+
+def _real(g: Emitter, x: Value) -> Value:
+    return x if x.dtype in FLOATS else g.cast(x, "float32")
+
+
+def _plain(op_type: str) -> Callable[[Emitter, Value], Value]:
+    def mapping(g: Emitter, x: Value) -> Value:
+        if op_type in ROUNDING and x.dtype not in FLOATS:
+            return x
+        return g.op(op_type, x if op_type in KEEP_INTEGERS else _real(g, x))
+
+    return mapping
+
+
+def _log1p(g: Emitter, x: Value) -> Value:
+    x = _real(g, x)
+    return g.same_as(g.Where(g.Less(g.Abs(x), 1e-2), x * (1 + x * (x / 3 - 0.5)), g.Log(x + 1)), "log1p", x)
+
+
+def _expm1(g: Emitter, x: Value) -> Value:
+    x = _real(g, x)
+    return g.same_as(g.Where(g.Less(g.Abs(x), 1e-2), x * (1 + x * (x / 6 + 0.5)), g.Exp(x) - 1), "expm1", x)
+
+
+# By the names in Paddle 3 and in a .pdmodel.
+UNARY: dict[tuple[str, str | None], Callable[[Emitter, Value], Value]] = {
+    **{(op_type.lower(), None): _plain(op_type) for op_type in IN_ONNX.split()},
+    ("rsqrt", None): lambda g, x: g.Reciprocal(g.Sqrt(x)),
+    ("square", None): lambda g, x: x * x,
+    ("log2", None): lambda g, x: g.Log(_real(g, x)) / math.log(2),
+    ("log10", None): lambda g, x: g.Log(_real(g, x)) / math.log(10),
+    ("log1p", None): _log1p,
+    ("expm1", None): _expm1,
+    ("trunc", None): lambda g, x: g.Sign(x) * g.Floor(g.Abs(x)) if x.dtype in FLOATS else x,
+    ("silu", None): lambda g, x: x * g.Sigmoid(x),
+    ("logsigmoid", None): lambda g, x: -g.Softplus(-x),
+    ("tanh_shrink", None): lambda g, x: x - g.Tanh(x),
+    ("logical_not", None): lambda g, x: g.Not(g.cast(x, "bool")),
+    ("bitwise_not", None): lambda g, x: g.Not(x) if x.dtype == "bool" else g.BitwiseNot(x),
+    ("isnan", "isnan_v2"): lambda g, x: g.IsNaN(_real(g, x)),
+    ("isinf", "isinf_v2"): lambda g, x: g.IsInf(_real(g, x)),
+    ("isfinite", "isfinite_v2"): lambda g, x: g.Not(g.Or(g.IsNaN(_real(g, x)), g.IsInf(_real(g, x)))),
+}
+for names, function in UNARY.items():
+    maps(*names)(function)
+
+
+@maps("cast", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
+def cast(g: Emitter, x: Value, *, dtype: str) -> Value:
+    return g.cast(x, checked_dtype(dtype))
+
+
+@maps("round", "")
+def round_to_even(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
+    if x.dtype not in FLOATS and decimals >= 0:
+        return x
+    return g.Round(x * 10.0**decimals) / 10.0**decimals if decimals else g.Round(x)
+
+
+@maps("", "round")
+def round_away_from_zero(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
+    size = g.Abs(x * 10.0**decimals if decimals else x)
+    whole = g.Floor(size)
+    result = g.Sign(x) * g.Where(g.Less(size - whole, 0.5), whole, whole + 1)
+    return result / 10.0**decimals if decimals else result
+
+
+@maps("relu6")
+def relu6(g: Emitter, x: Value, *, threshold: float = 6) -> Value:
+    return g.Clip(x, 0, threshold)
+
+
+@maps("hardtanh", "brelu")
+def hard_tanh(g: Emitter, x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
+    return g.Clip(x, t_min, t_max)
+
+
+@maps("leaky_relu", renames={"alpha": "negative_slope"})
+def leaky_relu(g: Emitter, x: Value, *, negative_slope: float = 0.02) -> Value:
+    return g.LeakyRelu(x, alpha=negative_slope)
+
+
+@maps("prelu", inputs="X Alpha")
+def prelu(g: Emitter, x: Value, alpha: Value, *, mode: str = "all", data_format: str = "NCHW") -> Value:
+    channel_axis = x.rank - 1 if data_format.endswith("C") else 1
+    slopes = {
+        "all": lambda: g.Reshape(alpha, [1] * min(x.rank, 1)),
+        "channel": lambda: along(g, alpha, channel_axis, x.rank),
+        "element": lambda: g.Reshape(alpha, g.Shape(x, start=1)),
+    }
+    slope = chosen(slopes, "mode", mode)()
+    # OpenVINO lays a slope of rank 1 along the channels, wherever ONNX's broadcasting would put it.
+    return g.PRelu(x, g.Unsqueeze(slope, [0]) if slope.rank == 1 < x.rank else slope)
+
+
+@maps("elu")
+def elu(g: Emitter, x: Value, *, alpha: float = 1) -> Value:
+    return g.Elu(x, alpha=alpha)
+
+
+@maps("celu")
+def celu(g: Emitter, x: Value, *, alpha: float = 1) -> Value:
+    return g.Where(g.Greater(x, 0), x, (g.Exp(x / alpha) - 1) * alpha)
+
+
+@maps("selu")
+def selu(g: Emitter, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
+    return g.Selu(x, alpha=alpha, gamma=scale)
+
+
+@maps("gelu")
+def gelu(g: Emitter, x: Value, *, approximate: bool = False) -> Value:
+    return g.Gelu(x, approximate="tanh" if approximate else "none")
+
+
+@maps("swish")
+def swish(g: Emitter, x: Value, *, beta: float = 1) -> Value:
+    return x * g.Sigmoid(x if beta == 1 else x * beta)
+
+
+@maps("swiglu", "")
+def swiglu(g: Emitter, x: Value, y: Value | None = None) -> Value:
+    gate, linear = g.ops("Split", 2, x, axis=-1, num_outputs=2) if y is None else (x, y)
+    return swish(g, gate) * linear
+
+
+@maps("hardsigmoid", "hard_sigmoid")
+def hard_sigmoid(g: Emitter, x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
+    return g.HardSigmoid(x, alpha=slope, beta=offset)
+
+
+@maps("hardswish", "hard_swish")
+def hard_swish(g: Emitter, x: Value, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Value:
+    if (threshold, scale, offset) == (6, 6, 3):
+        return g.HardSwish(x)
+    return x * g.Clip(x + offset, 0, threshold) / scale
+
+
+@maps("softplus")
+def softplus(g: Emitter, x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
+    steeper = x if beta == 1 else x * beta
+    soft = g.Softplus(steeper)
+    return g.Where(g.Greater(steeper, threshold), x, soft if beta == 1 else soft / beta)
+
+
+@maps("mish", renames={"lambda": "threshold"})
+def mish(g: Emitter, x: Value, *, threshold: float = 20) -> Value:
+    # From here on the tanh of either is 1.
+    return g.Mish(x) if threshold >= 20 else x * g.Tanh(softplus(g, x, threshold=threshold))
+
+
+@maps("hardshrink", "hard_shrink")
+def hard_shrink(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
+    return g.Where(g.Greater(g.Abs(x), threshold), x, 0)
+
+
+@maps("softshrink", renames={"lambda": "threshold"})
+def soft_shrink(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
+    return x - g.Clip(x, -threshold, threshold)
+
+
+@maps("thresholded_relu")
+def thresholded_relu(g: Emitter, x: Value, *, threshold: float = 1, value: float = 0) -> Value:
+    return g.Where(g.Greater(x, threshold), x, value)
+
+
+@maps("stanh")
+def scaled_tanh(g: Emitter, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
+    return g.Tanh(x * scale_a) * scale_b
+
+
+@maps("logit")
+def logit(g: Emitter, x: Value, *, eps: float = 1e-6) -> Value:
+    x = g.Clip(x, eps, 1 - eps) if eps else x
+    return g.Log(x / (1 - x))
+
+
+@maps("softmax", ignores=["data_format"])
+def softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
+    return g.Softmax(x, axis=axis)
+
+
+@maps("log_softmax")
+def log_softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
+    return g.LogSoftmax(x, axis=axis)
+
+
+@maps("maxout")
+def maxout(g: Emitter, x: Value, *, groups: int, axis: int = 1) -> Value:
+    axis = axis_of(x, axis)
+    grouped = g.Reshape(x, g.Concat(g.Shape(x, end=axis), [-1, groups], g.Shape(x, start=axis + 1), axis=0))
+    return g.ReduceMax(grouped, [axis + 1], keepdims=0)
+
+
+@maps(
+    "dropout",
+    inputs="X Seed dropout_prob",
+    renames={"dropout_implementation": "mode"},
+    ignores=("seed", "fix_seed"),
+)
+def dropout(
+    g: Emitter,
+    x: Value,
+    seed_tensor: Value | None = None,
+    p: Number = 0.5,
+    *,
+    mode: str = "downgrade_in_infer",
+    is_test: bool = True,
+) -> Value:
+    rate = scalar(g, p, x.dtype)
+    if not is_test and rate.known("p"):
+        raise unsupported("dropout in training mode (call eval() on the model before you export it)")
+    return x if mode == "upscale_in_train" else x * (1 - rate)

@@ -1,0 +1,153 @@
+"""Elementwise ops of two operands."""
+
+import math
+from collections.abc import Callable
+
+from opforge.plugin import FLOATS
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import Number, is_constant, promoted, scalar, selected
+from workers.converters.paddle.spellings import maps
+
+Binary = Callable[[Emitter, Value, Value], Value]
+
+
+def _remainder(g: Emitter, x: Value, y: Value) -> Value:
+    """Has the sign of the divisor."""
+    if x.dtype not in FLOATS:
+        return g.Mod(x, y)
+    rest = g.Mod(x, y, fmod=1)
+    return g.Where(g.Less(g.Sign(rest) * y, 0), rest + y, rest)
+
+
+def _floor_divide(g: Emitter, x: Value, y: Value) -> Value:
+    quotient = (x - _remainder(g, x, y)) / y
+    return g.Round(quotient) if x.dtype in FLOATS else quotient
+
+
+def _truncating_divide(g: Emitter, x: Value, y: Value) -> Value:
+    quotient = x / y
+    return g.Sign(quotient) * g.Floor(g.Abs(quotient)) if x.dtype in FLOATS else quotient
+
+
+def _arithmetic(op_type: str, for_booleans: str | None = None) -> Binary:
+    return lambda g, x, y: g.op(for_booleans if for_booleans and x.dtype == "bool" else op_type, x, y)
+
+
+def _logical(op_type: str) -> Binary:
+    return lambda g, x, y: g.op(op_type, g.cast(x, "bool"), g.cast(y, "bool"))
+
+
+def _ignoring_nan(op_type: str) -> Binary:
+    def binary(g: Emitter, x: Value, y: Value) -> Value:
+        result = g.op(op_type, x, y)
+        return g.Where(g.IsNaN(x), y, g.Where(g.IsNaN(y), x, result)) if x.dtype in FLOATS else result
+
+    return binary
+
+
+# By the names in Paddle 3 and in a .pdmodel.
+BINARY: dict[tuple[str, str | None], Binary] = {
+    ("add", "elementwise_add"): _arithmetic("Add", "Or"),
+    ("subtract", "elementwise_sub"): _arithmetic("Sub"),
+    ("multiply", "elementwise_mul"): _arithmetic("Mul", "And"),
+    ("divide", "elementwise_div"): _arithmetic("Div"),
+    ("maximum", "elementwise_max"): _arithmetic("Max"),
+    ("minimum", "elementwise_min"): _arithmetic("Min"),
+    ("fmax", "elementwise_fmax"): _ignoring_nan("Max"),
+    ("fmin", "elementwise_fmin"): _ignoring_nan("Min"),
+    ("elementwise_pow", None): _arithmetic("Pow"),
+    ("remainder", "elementwise_mod"): _remainder,
+    ("floor_divide", "elementwise_floordiv"): _floor_divide,
+    ("trunc_divide", ""): _truncating_divide,
+    ("equal", None): _arithmetic("Equal"),
+    ("not_equal", None): lambda g, x, y: g.Not(g.Equal(x, y)),
+    ("less_than", None): _arithmetic("Less"),
+    ("less_equal", None): _arithmetic("LessOrEqual"),
+    ("greater_than", None): _arithmetic("Greater"),
+    ("greater_equal", None): _arithmetic("GreaterOrEqual"),
+    ("logical_and", None): _logical("And"),
+    ("logical_or", None): _logical("Or"),
+    ("logical_xor", None): _logical("Xor"),
+    ("bitwise_and", None): _arithmetic("BitwiseAnd", "And"),
+    ("bitwise_or", None): _arithmetic("BitwiseOr", "Or"),
+    ("bitwise_xor", None): _arithmetic("BitwiseXor", "Xor"),
+}
+
+
+def _aligned(g: Emitter, x: Value, other: Value, axis: int) -> Value:
+    """The operand of lower rank starts at `axis` of the other."""
+    spare = other.rank - x.rank
+    missing = spare - axis if axis >= 0 else -1 - axis
+    return g.Unsqueeze(x, list(range(x.rank, x.rank + missing))) if spare > 0 and missing > 0 else x
+
+
+def _broadcasting(binary: Binary) -> Callable[..., Value]:
+    def mapping(g: Emitter, x: Value, y: Value, *, axis: int = -1) -> Value:
+        if axis != -1:
+            x, y = _aligned(g, x, y, axis), _aligned(g, y, x, axis)
+        return binary(g, *promoted(g, x, y))
+
+    return mapping
+
+
+for names, function in BINARY.items():
+    maps(*names, inputs="X Y", ignores=("x_data_format", "y_data_format"))(_broadcasting(function))
+
+
+@maps("scale", inputs="X ScaleTensor")
+def scaled(g: Emitter, x: Value, scale: Number = 1, bias: Number = 0, *, bias_after_scale: bool = True) -> Value:
+    factor, shift = scalar(g, scale, x.dtype), scalar(g, bias, x.dtype)
+
+    def shifted(value: Value) -> Value:
+        return value if is_constant(shift, 0) else value + shift
+
+    x = x if bias_after_scale else shifted(x)
+    x = x if is_constant(factor, 1) else x * factor
+    return shifted(x) if bias_after_scale else x
+
+
+@maps("increment", inputs="X", renames={"step": "value"})
+def increment(g: Emitter, x: Value, *, value: float = 1) -> Value:
+    return x + value
+
+
+@maps("pow", inputs="X FactorTensor|factor")
+def power(g: Emitter, x: Value, y: Number = 1) -> Value:
+    exponent = scalar(g, y, x.dtype)
+    return x * x if is_constant(exponent, 2) else g.Pow(x, exponent)
+
+
+@maps("clip", inputs="X Min Max")
+def clip(g: Emitter, x: Value, min: Number, max: Number) -> Value:
+    if x.dtype in FLOATS:
+        return g.Clip(x, scalar(g, min, x.dtype), scalar(g, max, x.dtype))
+    # A bound that is left out arrives as a float, which may lie outside the integer's range.
+    limit = {"int32": 2.0**31 - 1}.get(str(x.dtype), 2.0**62)
+    low, high = (g.cast(g.Clip(scalar(g, each, "float64"), -limit, limit), x.dtype) for each in (min, max))
+    return g.Min(g.Max(x, low), high)
+
+
+@maps("add_n", "sum", inputs="X*")
+def add_all(g: Emitter, terms: list[Value]) -> Value:
+    return sum(terms[1:], terms[0])
+
+
+@maps("where", inputs="Condition X Y")
+def where(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+    return selected(g, g.cast(condition, "bool"), *promoted(g, x, y))
+
+
+@maps("masked_fill", "")
+def masked_fill(g: Emitter, x: Value, mask: Value, value: Value) -> Value:
+    return selected(g, g.cast(mask, "bool"), g.cast(value, x.dtype), x)
+
+
+@maps("lerp", inputs="X Y Weight")
+def lerp(g: Emitter, x: Value, y: Value, weight: Value) -> Value:
+    return x + weight * (y - x)
+
+
+@maps("atan2", inputs="X1 X2")
+def atan2(g: Emitter, y: Value, x: Value) -> Value:
+    angle = g.Atan(y / g.Where(g.And(g.Equal(x, 0), g.Equal(y, 0)), 1, x))
+    return g.Where(g.Less(x, 0), g.Where(g.Less(y, 0), angle - math.pi, angle + math.pi), angle)

@@ -1,0 +1,99 @@
+"""Branches and loops. A loop is unrolled, and where the data decides a branch, both sides run."""
+
+from typing import Any
+
+from opforge.errors import InputError
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Value
+from workers.converters.paddle.operands import selected, sliced
+from workers.converters.paddle.spellings import maps
+from workers.converters.source import SourceModel
+from workers.converters.translation import DEAD, Translator
+
+MAX_UNROLLED_NODES = 200_000
+
+
+def _inlined(g: Translator, body: SourceModel, state: list[Any]) -> list[Any]:
+    """A variable that nothing has written yet is dead."""
+    return g.inline(body, [DEAD if each is None else each for each in state])
+
+
+def _either(g: Translator, condition: Value, chosen: Any, other: Any) -> Any:
+    if chosen is other or other is DEAD or other is None:
+        return chosen
+    if chosen is DEAD:
+        return other
+    if not isinstance(chosen, Value) or not isinstance(other, Value):
+        raise unsupported("a list of tensors that depends on a branch which the data decides")
+    if chosen.rank != other.rank:
+        raise unsupported("a branch which the data decides, with results of different ranks")
+    condition, other = g.Reshape(g.cast(condition, "bool"), []), g.cast(other, chosen.dtype)
+    if chosen.shape == other.shape and None not in chosen.dims:
+        return selected(g, condition, chosen, other)
+    both = g.Concat(g.Reshape(chosen, [-1]), g.Reshape(other, [-1]), axis=0)
+    first, second = g.Size(chosen), g.Size(both)
+    part = sliced(g, both, 0, g.Where(condition, 0, first), g.Where(condition, first, second))
+    result = g.Reshape(part, g.Where(condition, g.Shape(chosen), g.Shape(other)), allowzero=1)
+    result.shape = tuple(a if a == b else None for a, b in zip(chosen.dims, other.dims, strict=True))
+    return result
+
+
+@maps("if", "", takes_dead=True)
+def branch(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
+    def side(number: int) -> list[Any]:
+        return _inlined(g, bodies[number], state) if number < len(bodies) else [each or DEAD for each in state]
+
+    if condition is DEAD:
+        return [DEAD] * len(state)
+    if condition.value is not None:
+        return side(0 if condition.value.all() else 1)
+    return [_either(g, condition, *pair) for pair in zip(side(0), side(1), strict=False)]
+
+
+@maps("", "conditional_block conditional_block_infer", takes_dead=True)
+def conditional_block(
+    g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel], is_scalar_condition: bool = False
+) -> list[Any]:
+    if not is_scalar_condition:
+        raise unsupported("a condition that is no scalar")
+    return branch(g, condition=condition, state=state, bodies=bodies)
+
+
+@maps("", "select_input", inputs="X* Mask", takes_dead=True)
+def select_input(g: Translator, choices: list[Any], mask: Value) -> Any:
+    if mask is DEAD:
+        return DEAD
+    if mask.value is not None:
+        return choices[int(mask.value.item())]
+    result = choices[0]
+    for number, choice in enumerate(choices[1:], 1):
+        result = _either(g, g.Equal(mask, number), choice, result)
+    return result
+
+
+@maps("while", takes_dead=True)
+def loop(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
+    """The first variable of the state is the condition."""
+    (body,), refused = bodies, len(g.refused)
+    state = [each or DEAD for each in state]
+    for _ in range(MAX_UNROLLED_NODES // (len(body.nodes) + 1)):
+        if state[0] is DEAD or len(g.refused) > refused:
+            return state
+        if state[0].value is None:
+            problem = 'its number of passes must be a constant, or follow from the shapes in "inputs"'
+            raise InputError("not_constant", problem)
+        if not state[0].value.all():
+            return state
+        results = g.inline(body, state)
+        state = results + state[len(results) :]
+    raise unsupported(f"a loop that unrolls to over {MAX_UNROLLED_NODES} nodes")
+
+
+@maps(
+    "assign assign_out share_data memcpy memcpy_d2h memcpy_h2d",
+    "assign share_data",
+    ignores=["dst_place_type"],
+    takes_dead=True,
+)
+def assign(g: Translator, x: Any, overwritten: Any = None) -> Any:
+    return x

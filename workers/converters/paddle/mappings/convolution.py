@@ -1,0 +1,112 @@
+"""Convolutions."""
+
+from collections.abc import Sequence
+
+from opforge.errors import InputError
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import Integers, channels_first, in_format, integers
+from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.windows import explicit_pads, is_same_on_open_sizes, window_pads
+
+
+def _kernel(weights: Value) -> list[int]:
+    return [weights.dim(axis) for axis in range(2, weights.rank)]
+
+
+@maps("conv2d depthwise_conv2d conv3d", inputs="Input Filter", outputs="Output")
+def convolution(
+    g: Emitter,
+    x: Value,
+    weights: Value,
+    *,
+    strides: Sequence[int] = (),
+    paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    groups: int = 1,
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Value:
+    x, kernel = channels_first(g, x, data_format), _kernel(weights)
+    strides = strides or [1] * len(kernel)
+    if is_same_on_open_sizes(x, strides, padding_algorithm):
+        return in_format(g, g.Conv(x, weights, strides=strides, group=groups, auto_pad="SAME_UPPER"), data_format)
+    before, after = window_pads(x, kernel, strides, paddings, padding_algorithm)
+    # With SAME, Paddle drops the dilation.
+    spacing = dilations if dilations and padding_algorithm != "SAME" else None
+    result = g.Conv(x, weights, strides=strides, pads=before + after, dilations=spacing, group=groups)
+    return in_format(g, result, data_format)
+
+
+@maps("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", inputs="Input Filter", outputs="Output")
+def transposed_convolution(
+    g: Emitter,
+    x: Value,
+    weights: Value,
+    output_size: Integers = (),
+    *,
+    strides: Sequence[int] = (),
+    paddings: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    groups: int = 1,
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Value:
+    x, kernel = channels_first(g, x, data_format), _kernel(weights)
+    ones = [1] * len(kernel)
+    strides, dilations = strides or ones, dilations if dilations and padding_algorithm != "SAME" else ones
+    before, after = window_pads(x, kernel, strides, paddings, padding_algorithm)
+    extra = list(output_padding) or [0] * len(kernel)
+    for at, size in enumerate(integers(g, output_size, "output_size")):
+        natural = (x.dim(at + 2) - 1) * strides[at] + dilations[at] * (kernel[at] - 1) + 1 - before[at] - after[at]
+        extra[at] = size - natural
+    if min(extra) < 0:
+        raise InputError("bad_shape", f"its output_size is too small for the input {list(x.dims)}")
+    result = g.ConvTranspose(
+        x, weights, strides=strides, pads=before + after, dilations=dilations, group=groups, output_padding=extra
+    )
+    return in_format(g, result, data_format)
+
+
+@maps(
+    "deformable_conv",
+    "deformable_conv deformable_conv_v1",
+    inputs="Input Offset Filter Mask",
+    outputs="Output",
+    ignores=["im2col_step"],
+)
+def deformable_convolution(
+    g: Emitter,
+    x: Value,
+    offset: Value,
+    weights: Value,
+    mask: Value | None = None,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (1, 1),
+    deformable_groups: int = 1,
+    groups: int = 1,
+) -> Value:
+    before, after = explicit_pads(paddings, 2)
+    window = {"strides": strides, "pads": before + after, "dilations": dilations, "kernel_shape": _kernel(weights)}
+    return g.DeformConv(x, weights, offset, None, mask, group=groups, offset_group=deformable_groups, **window)
+
+
+@maps("unfold", outputs="Y")
+def unfold(
+    g: Emitter,
+    x: Value,
+    *,
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    """[N, C x kernel, windows]. The paddings are top, left, bottom and right."""
+    x = g.Pad(x, paddings, None, [2, 3]) if any(paddings) else x
+    for axis, extent, stride, dilation in zip((2, 4), kernel_sizes, strides, dilations, strict=True):
+        starts = g.Range(0, g.Gather(g.Shape(x), axis) - (extent - 1) * dilation, stride)
+        x = g.Gather(x, starts + [[tap * dilation] for tap in range(extent)], axis=axis)
+    patches = g.Transpose(x, perm=[0, 1, 2, 4, 3, 5])
+    return g.Reshape(patches, [0, x.dim(1) * kernel_sizes[0] * kernel_sizes[1], -1])

@@ -1,0 +1,63 @@
+"""Matrix products."""
+
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.spellings import maps
+
+TRANSPOSES = {
+    "trans_x": "transpose_x",
+    "trans_y": "transpose_y",
+    "transpose_X": "transpose_x",
+    "transpose_Y": "transpose_y",
+}
+
+
+def _transposed(g: Emitter, x: Value, is_asked: bool) -> Value:
+    return g.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]) if is_asked and x.rank > 1 else x
+
+
+@maps("matmul bmm", "matmul matmul_v2 bmm", inputs="X Y", renames=TRANSPOSES)
+def matmul(
+    g: Emitter, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1
+) -> Value:
+    product = g.MatMul(_transposed(g, x, transpose_x), _transposed(g, y, transpose_y))
+    return product if alpha == 1 else product * alpha
+
+
+@maps("mv", inputs="X Vec")
+def matrix_by_vector(g: Emitter, x: Value, vec: Value) -> Value:
+    return g.MatMul(x, vec)
+
+
+@maps("matmul_with_flatten", "mul", inputs="X Y")
+def flattened_matmul(g: Emitter, x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Value:
+    product = g.MatMul(g.Flatten(x, axis=x_num_col_dims), g.Flatten(y, axis=y_num_col_dims))
+    return g.Reshape(product, g.Concat(g.Shape(x, end=x_num_col_dims), g.Shape(y, start=y_num_col_dims), axis=0))
+
+
+@maps("linear_v2", "")
+def linear(g: Emitter, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
+    return matmul(g, x, weight, transpose_y=transpose_weight) + bias
+
+
+@maps("addmm", inputs="Input X Y", renames={"Alpha": "alpha", "Beta": "beta"})
+def add_product(g: Emitter, addend: Value, x: Value, y: Value, *, alpha: float = 1, beta: float = 1) -> Value:
+    return g.Gemm(x, y, addend, alpha=alpha, beta=beta)
+
+
+@maps("dot", inputs="X Y")
+def dot(g: Emitter, x: Value, y: Value) -> Value:
+    return g.ReduceSum(x * y, [-1], keepdims=0)
+
+
+@maps("einsum", inputs="Operands*")
+def einsum(g: Emitter, operands: list[Value], *, equation: str) -> Value:
+    result = g.Einsum(*operands, equation=equation)
+    terms, arrow, output = equation.replace(" ", "").partition("->")
+    if arrow and "." not in equation:
+        # ONNX infers only the rank. A size of 1 may be broadcast, so any other comes first.
+        pairs = [
+            pair for term, x in zip(terms.split(","), operands, strict=True) for pair in zip(term, x.dims, strict=True)
+        ]
+        sizes = dict(sorted(pairs, key=lambda pair: (pair[1] != 1, pair[1] is not None)))
+        result.shape = tuple(sizes[letter] for letter in output)
+    return result

@@ -1,0 +1,117 @@
+"""Ops that scale a tensor by its statistics."""
+
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import along, axis_of, channels_first, in_format
+from workers.converters.paddle.spellings import maps
+
+
+def _or_filled(g: Emitter, operand: Value | None, number: float, x: Value, shape: Value) -> Value:
+    return (
+        g.Expand(g.constant(number, x.dtype), shape) if operand is None else g.Reshape(g.cast(operand, x.dtype), shape)
+    )
+
+
+def _per_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
+    channels = g.Shape(scale) if scale else g.Shape(x, start=1, end=2)
+    return _or_filled(g, scale, 1, x, channels), _or_filled(g, bias, 0, x, channels)
+
+
+@maps("batch_norm sync_batch_norm", inputs="X Mean Variance Scale Bias", outputs="Y", ignores=["momentum"])
+def batch_norm(
+    g: Emitter,
+    x: Value,
+    mean: Value,
+    variance: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    is_test: bool = True,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+) -> Value:
+    x = channels_first(g, x, data_format)
+    if not use_global_stats and (trainable_statistics or not is_test):
+        others = [0, *range(2, x.rank)]
+        centred = x - g.ReduceMean(x, others)
+        mean, variance = (g.ReduceMean(each, others, keepdims=0) for each in (x, centred * centred))
+    statistics = (g.cast(each, x.dtype) for each in (mean, variance))
+    result = g.BatchNormalization(x, *_per_channel(g, x, scale, bias), *statistics, epsilon=epsilon)
+    return in_format(g, result, data_format)
+
+
+@maps("layer_norm", inputs="X Scale Bias", outputs="Y")
+def layer_norm(
+    g: Emitter,
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = 1,
+) -> Value:
+    axis = axis_of(x, begin_norm_axis)
+    shape = g.Shape(scale) if scale and axis == x.rank - 1 and scale.rank == 1 else g.Shape(x, start=axis)
+    affine = _or_filled(g, scale, 1, x, shape), _or_filled(g, bias, 0, x, shape)
+    return g.LayerNormalization(x, *affine, axis=axis, epsilon=epsilon)
+
+
+@maps("instance_norm", inputs="X Scale Bias", outputs="Y", ignores=["momentum"])
+def instance_norm(
+    g: Emitter, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-5
+) -> Value:
+    return g.InstanceNormalization(x, *_per_channel(g, x, scale, bias), epsilon=epsilon)
+
+
+@maps("group_norm", inputs="X Scale Bias", outputs="Y")
+def group_norm(
+    g: Emitter,
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Value:
+    x = channels_first(g, x, data_format)
+    normal = g.Reshape(instance_norm(g, g.Reshape(x, [0, groups, -1]), epsilon=epsilon), g.Shape(x))
+    return in_format(g, affine_channel(g, normal, scale, bias), data_format)
+
+
+@maps("affine_channel", inputs="X Scale Bias")
+def affine_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None, *, data_format: str = "") -> Value:
+    axis = x.rank - 1 if data_format == "NHWC" else 1
+    x = x * along(g, scale, axis, x.rank) if scale else x
+    return x + along(g, bias, axis, x.rank) if bias else x
+
+
+@maps("rms_norm", "")
+def rms_norm(
+    g: Emitter, x: Value, scale: Value | None = None, *, normalized_shape: list[int], epsilon: float = 1e-5
+) -> Value:
+    normal = x / g.Sqrt(g.ReduceMean(x * x, list(range(x.rank - len(normalized_shape), x.rank))) + epsilon)
+    return normal * scale if scale else normal
+
+
+@maps("norm", outputs="Out Norm")
+def l2_normalise(g: Emitter, x: Value, *, axis: int = 1, epsilon: float = 1e-10) -> list[Value]:
+    length = g.Sqrt(g.ReduceSum(x * x, [axis]) + epsilon)
+    return [x / length, length]
+
+
+@maps("lrn")
+def local_response_norm(
+    g: Emitter,
+    x: Value,
+    *,
+    n: int = 5,
+    k: float = 2,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    data_format: str = "NCHW",
+) -> Value:
+    """ONNX divides alpha by the window's size, and Paddle does not."""
+    result = g.LRN(channels_first(g, x, data_format), size=n, bias=k, alpha=alpha * n, beta=beta)
+    return in_format(g, result, data_format)

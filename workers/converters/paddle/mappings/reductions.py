@@ -1,0 +1,141 @@
+"""Reductions, scans and sorting."""
+
+import math
+from collections.abc import Callable
+
+from ops.definitions.onnx import unsupported
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, vector
+from workers.converters.paddle.spellings import maps
+
+REDUCTIONS = {
+    ("sum", "reduce_sum"): "ReduceSum",
+    ("mean mean_all", "reduce_mean mean"): "ReduceMean",
+    ("max amax", "reduce_max reduce_amax"): "ReduceMax",
+    ("min amin", "reduce_min reduce_amin"): "ReduceMin",
+    ("prod", "reduce_prod"): "ReduceProd",
+    ("any", "reduce_any"): "ReduceMax",
+    ("all", "reduce_all"): "ReduceMin",
+    ("logsumexp", "logsumexp"): "ReduceLogSumExp",
+    ("frobenius_norm", "frobenius_norm"): "ReduceL2",
+}
+
+
+def _axes(g: Emitter, x: Value, axis: Integers, reduce_all: bool = False) -> list[int] | None:
+    """None is every axis."""
+    return None if reduce_all or not x.rank else [axis_of(x, each) for each in integers(g, axis, "axis")] or None
+
+
+def _reduction(op_type: str, is_logical: bool) -> Callable[..., Value]:
+    def mapping(
+        g: Emitter,
+        x: Value,
+        axis: Integers = (),
+        *,
+        keepdim: bool = False,
+        reduce_all: bool = False,
+        dtype: str | None = None,
+    ) -> Value:
+        widens = op_type == "ReduceSum" and x.dtype in ("bool", "int32")
+        dtype = "bool" if is_logical else checked_dtype(dtype) or ("int64" if widens else x.dtype)
+        x = g.cast(x, dtype)
+        numbers = g.cast(x, "int32") if dtype == "bool" else x
+        return g.cast(g.op(op_type, numbers, _axes(g, x, axis, reduce_all), keepdims=keepdim), dtype)
+
+    return mapping
+
+
+for names, op_type in REDUCTIONS.items():
+    register = maps(*names, inputs="X dim", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
+    register(_reduction(op_type, names[0] in ("any", "all")))
+
+
+@maps("var", "")
+def variance(
+    g: Emitter, x: Value, axis: Integers = (), *, keepdim: bool = False, unbiased: bool = True, correction: float = 1
+) -> Value:
+    axes = _axes(g, x, axis)
+    centred = x - g.ReduceMean(x, axes)
+    count = g.ReduceProd(g.Gather(g.Shape(x), axes or list(range(x.rank))), keepdims=0)
+    return g.ReduceSum(centred * centred, axes, keepdims=keepdim) / (g.cast(count, x.dtype) - correction)
+
+
+@maps("std", "")
+def deviation(
+    g: Emitter, x: Value, axis: Integers = (), *, keepdim: bool = False, unbiased: bool = True, correction: float = 1
+) -> Value:
+    return g.Sqrt(variance(g, x, axis, keepdim=keepdim, unbiased=unbiased, correction=correction))
+
+
+@maps("p_norm", ignores=["epsilon"])
+def p_norm(
+    g: Emitter, x: Value, *, porder: float = 2, axis: int = -1, keepdim: bool = False, asvector: bool = False
+) -> Value:
+    def reduced(op_type: str, terms: Value) -> Value:
+        return g.op(op_type, terms, _axes(g, x, axis, asvector), keepdims=keepdim)
+
+    if math.isinf(porder):
+        return reduced("ReduceMax" if porder > 0 else "ReduceMin", g.Abs(x))
+    if porder == 0:
+        return reduced("ReduceSum", g.cast(g.cast(x, "bool"), x.dtype))
+    if porder in (1, 2):
+        return reduced(f"ReduceL{porder:.0f}", x)
+    return g.Pow(reduced("ReduceSum", g.Pow(g.Abs(x), g.constant(porder, x.dtype))), g.constant(1 / porder, x.dtype))
+
+
+@maps("squared_l2_norm")
+def squared_l2_norm(g: Emitter, x: Value) -> Value:
+    return g.Reshape(g.ReduceSumSquare(x), [1])
+
+
+def _position_of(op_type: str) -> Callable[..., Value]:
+    def mapping(
+        g: Emitter,
+        x: Value,
+        axis: Integers = -1,
+        *,
+        keepdim: bool = False,
+        flatten: bool = False,
+        dtype: str | None = None,
+    ) -> Value:
+        if flatten or not x.rank:
+            place = g.Reshape(g.op(op_type, g.Reshape(x, [-1])), [1] * x.rank if keepdim else [])
+        else:
+            place = g.op(op_type, x, axis=integer(g, axis, "axis"), keepdims=keepdim)
+        return g.cast(place, checked_dtype(dtype) or "int64")
+
+    return mapping
+
+
+maps("argmax", "arg_max")(_position_of("ArgMax"))
+maps("argmin", "arg_min")(_position_of("ArgMin"))
+
+
+@maps("cumsum")
+def cumulative_sum(
+    g: Emitter, x: Value, axis: Integers = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    x, at = (g.Reshape(x, [-1]), 0) if flatten else (x, integer(g, axis, "axis"))
+    return g.CumSum(x, at, exclusive=exclusive, reverse=reverse)
+
+
+@maps("topk", "top_k top_k_v2", inputs="X K", outputs="Out Indices", ignores=["sorted"])
+def top_k(g: Emitter, x: Value, k: Integers = 1, *, axis: int = -1, largest: bool = True) -> list[Value]:
+    return g.ops("TopK", 2, x, vector(g, k), axis=axis, largest=largest)
+
+
+@maps("argsort", outputs="Out Indices", ignores=["stable"])
+def argsort(g: Emitter, x: Value, *, axis: int = -1, descending: bool = False) -> list[Value]:
+    return top_k(g, x, g.Gather(g.Shape(x), [axis_of(x, axis)]), axis=axis, largest=descending)
+
+
+@maps(
+    "unique",
+    outputs="Out Indices Index Counts",
+    ignores=("return_index", "return_inverse", "return_counts"),
+)
+def unique(g: Emitter, x: Value, *, axis: Integers = (), dtype: str = "int64", is_sorted: bool = True) -> list[Value]:
+    if not is_sorted:
+        raise unsupported("an unsorted result")
+    found, *places = g.ops("Unique", 4, x, axis=next(iter(integers(g, axis, "axis")), None))
+    return [found, *(g.cast(each, checked_dtype(dtype)) for each in places)]

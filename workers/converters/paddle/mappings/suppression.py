@@ -1,0 +1,139 @@
+"""Non-maximum suppression. A detection is the row (label, score, left, top, right, bottom)."""
+
+from dataclasses import replace
+
+from ops.definitions.onnx import unsupported
+from workers.converters.detections import VACANT, Detections, best_overall, best_per_class, multiclass_nms, suppress
+from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.operands import positions, size_of
+from workers.converters.paddle.spellings import maps
+
+
+def check_fixed_threshold(threshold: float, eta: float) -> None:
+    if eta < 1 and threshold > 0.5:
+        raise unsupported("an overlap threshold that adapts (an eta below 1)")
+
+
+def _results(g: Emitter, found: Detections, indices: Value, dtype: str | None) -> list[Value]:
+    """The detections, the index of each one's box, and each image's count."""
+    rows = found.rows(g, g.cast(found.labels, "float32"), found.scores, found.boxes)
+    return [g.cast(rows, dtype), found.rows(g, g.cast(indices, "int32")), found.counts(g)]
+
+
+def _reordered(g: Emitter, found: Detections, keys: Value) -> Detections:
+    _, slots = g.ops("TopK", 2, keys, g.Shape(keys, start=1), axis=1, largest=0)
+    scores, labels, indices = (
+        g.GatherElements(each, slots, axis=1) for each in (found.scores, found.labels, found.indices)
+    )
+    return Detections(scores, labels, indices, g.GatherND(found.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
+
+
+def owners(g: Emitter, counts: Value, rows: Value) -> Value:
+    """The image of each row, where the images have these counts of rows, one after another."""
+    ends = g.Unsqueeze(g.CumSum(g.cast(counts, "int64"), 0), [1])
+    return g.ReduceSum(g.cast(g.GreaterOrEqual(positions(g, size_of(g, rows, 0)), ends), "int64"), [0], keepdims=0)
+
+
+def _by_image(g: Emitter, boxes: Value, scores: Value, counts: Value | None) -> tuple[Value, Value]:
+    """Regions have a box for each class, [M, C, 4]. Each image gets them all, with the others' scores vacant."""
+    if counts is None:
+        raise unsupported('suppression among regions without "RoisNum"')
+    images = g.Reshape(positions(g, size_of(g, counts, 0)), [-1, 1, 1])
+    scores = g.Where(g.Equal(owners(g, counts, scores), images), g.Transpose(scores, perm=[1, 0]), VACANT)
+    return g.Expand(g.Transpose(boxes, perm=[1, 0, 2]), g.Concat(g.Shape(scores), [4], axis=0)), scores
+
+
+@maps(
+    "multiclass_nms3 multiclass_nms",
+    "multiclass_nms multiclass_nms2 multiclass_nms3",
+    inputs="BBoxes Scores RoisNum",
+    outputs="Out Index NmsRoisNum",
+)
+def multiclass(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    rois_num: Value | None = None,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1,
+    background_label: int = 0,
+) -> list[Value]:
+    check_fixed_threshold(nms_threshold, nms_eta)
+    if boxes.dims[-1] not in (4, None):
+        raise unsupported("suppression among polygons")
+    found = multiclass_nms(
+        g,
+        *(_by_image(g, boxes, scores, rois_num) if scores.rank == 2 else (boxes, scores)),
+        score_threshold=score_threshold,
+        iou_threshold=nms_threshold,
+        top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        background=background_label,
+        pixels=not normalized,
+    )
+    if scores.rank == 3:
+        return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype)
+    # Within a label, regions keep their own order.
+    found = _reordered(g, found, found.labels * size_of(g, scores, 0) + found.indices)
+    return _results(g, found, found.indices * size_of(g, scores, 1) + found.labels, boxes.dtype)
+
+
+def _overlaps(g: Emitter, boxes: Value, pixel: int) -> Value:
+    """Intersection over union of each pair among [..., K, 4]."""
+
+    def area(near: list[Value], far: list[Value]) -> Value:
+        width, height = far[0] - near[0], far[1] - near[1]
+        return g.Where(g.Less(g.Min(width, height), 0), 0, (width + pixel) * (height + pixel))
+
+    edges = [g.Gather(boxes, at, axis=-1) for at in range(4)]
+    rows, columns = ([g.Unsqueeze(each, [axis]) for each in edges] for axis in (-1, -2))
+    shared = area(list(map(g.Max, rows[:2], columns[:2])), list(map(g.Min, rows[2:], columns[2:])))
+    union = area(rows[:2], rows[2:]) + area(columns[:2], columns[2:]) - shared
+    return g.Where(g.Greater(shared, 0), shared / union, 0)
+
+
+@maps("matrix_nms", inputs="BBoxes Scores", outputs="Out Index RoisNum")
+def matrix_nms(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> list[Value]:
+    """Each better box lowers a score by their overlap, less so where it is itself overlapped."""
+    best = best_per_class(
+        g, boxes, scores, score_threshold=score_threshold, top_k=nms_top_k, background=background_label
+    )
+    ranks = positions(g, size_of(g, best.scores, 2))
+    # Row i has the overlaps with the better boxes. The first has none, so no decay comes out above 1.
+    overlaps = g.Where(g.Less(ranks, g.Unsqueeze(ranks, [1])), _overlaps(g, best.boxes, int(not normalized)), 0)
+    worst = g.Unsqueeze(g.ReduceMax(overlaps, [3], keepdims=0), [2])
+    if use_gaussian:
+        decays = g.Exp((worst * worst - overlaps * overlaps) * gaussian_sigma)
+    else:
+        decays = g.Where(g.Less(worst, 1), (1 - overlaps) / (1 - worst), 1)
+    decayed = best.scores * g.ReduceMin(decays, [3], keepdims=0)
+    kept = replace(best, scores=g.Where(g.And(best.found(g), g.Greater(decayed, post_threshold)), decayed, VACANT))
+    found = best_overall(g, kept, keep_top_k=keep_top_k, by_label=False)
+    return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype)
+
+
+@maps("nms", inputs="Boxes", outputs="KeepBoxesIdxs", renames={"iou_threshold": "threshold"})
+def nms(g: Emitter, boxes: Value, *, threshold: float = 1) -> Value:
+    """The indices of the survivors among boxes that come best first."""
+    indices = g.Unsqueeze(positions(g, size_of(g, boxes, 0)), [0, 1])
+    ranked = Detections(-g.cast(indices, "float32"), indices, indices, g.Unsqueeze(g.cast(boxes, "float32"), [0, 1]))
+    survivors = suppress(g, ranked, iou_threshold=threshold, max_per_class=-1, pixels=False)
+    return g.Squeeze(g.NonZero(g.Reshape(survivors.found(g), [-1])), [0])
