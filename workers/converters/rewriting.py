@@ -11,8 +11,9 @@ import onnx.compose
 import onnx.inliner
 from onnx import helper, numpy_helper
 
+from opforge.plugin import DTYPES
 from workers.converters.emitter import Emitter, Value
-from workers.converters.folding import fold, is_foldable
+from workers.converters.folding import fold, infer, is_foldable, is_standard
 from workers.converters.model import Model, attributes, constant_of, rename, subgraphs, value_info
 from workers.converters.refusals import refused_node
 from workers.converters.saving import annotated, types_in
@@ -65,6 +66,19 @@ class Rewriter(Emitter):
         rename(self.nodes, names)
         self.values |= {name: replace(self.values[old], name=name) for old, name in names.items()}
         return self.nodes
+
+    def typed(self, nodes: list[onnx.NodeProto], opset: int) -> list[onnx.NodeProto]:
+        """Learn the types of their outputs, which inference on the whole graph loses behind a node it does not know."""
+        for node in nodes:
+            outputs = [self.values.setdefault(name, Value(self, name)) for name in node.output]
+            operands = self.operands(node)
+            if all(each.shape is not None for each in outputs) or subgraphs(node) or not is_standard(node):
+                continue
+            if all(each is None or each.dtype in DTYPES for each in operands):
+                for output, inferred in zip(outputs, infer(node, operands, opset), strict=True):
+                    known = inferred.completed_by(SourceTensor(output.dtype, output.shape))
+                    output.dtype, output.shape = known.dtype, known.shape
+        return nodes
 
     def function_body(self, node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto] | None:
         """The nodes that ONNX defines an op by, if it does, in the same opset."""

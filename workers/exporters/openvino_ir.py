@@ -21,6 +21,7 @@ from workers.converters.source import SourceTensor
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.onnx_file import with_output_types
 from workers.exporters.opsets import in_opset
+from workers.exporters.unfusing import every_node, is_unusual_recurrence, unrolled
 from workers.verification.verdict import Run
 
 # By default it drops to bfloat16 on CPUs that have it.
@@ -60,11 +61,13 @@ def _described(port: Any) -> SourceTensor:
 
 
 def _with_accurate_ops(model: Model) -> Model:
-    if not any(node.op_type in ACCURATE for node in model.nodes):
+    if not any(node.op_type in ACCURATE or is_unusual_recurrence(node) for node in every_node(model.nodes)):
         return model
     g = Rewriter(model)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        if is_unusual_recurrence(node):
+            return unrolled(g, node)
         rule = None if node.domain else ACCURATE.get(node.op_type)
         is_float = all(each and (each.dtype or "").startswith("float") for each in g.operands(node))
         return g.apply(rule, node) if rule and is_float else [node]

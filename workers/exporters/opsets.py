@@ -16,8 +16,10 @@ from ops.requests import DEFAULT_OPSET
 from workers.converters.emitter import Value
 from workers.converters.folding import is_standard
 from workers.converters.model import Model, attributes
+from workers.converters.onnx.expansion import WRITTEN_EARLY
 from workers.converters.rewriting import Rewriter
 from workers.exporters.lowerings import lowering_for
+from workers.exporters.unfusing import every_node, expanded, is_fused
 
 # Inputs by their names in older opsets, where some are attributes.
 OLD_NAMES = {"K": "k", "constant_value": "value", "input_mean": "mean", "input_var": "var"}
@@ -47,13 +49,23 @@ class Draft:
 
 def in_opset(model: Model, target: int) -> Model:
     source = model.opsets[""]
-    if source == target:
+    if source == target and not any(is_fused(node) or _is_early(node, source) for node in every_node(model.nodes)):
         return model
-    rewriter = Rewriter(model)
-    return replace(rewriter.rewrite(partial(convert, rewriter, source, target)), opsets=model.opsets | {"": target})
+    g = Rewriter(model)
+    converted = g.rewrite(lambda node: g.typed(convert(g, source, target, node), target))
+    domains = {node.domain for node in every_node(converted.nodes)}
+    opsets = {domain: version for domain, version in model.opsets.items() if domain in domains}
+    return replace(converted, opsets=opsets | {"": target})
+
+
+def _is_early(node: onnx.NodeProto, opset: int) -> bool:
+    return not node.domain and opset < WRITTEN_EARLY.get(node.op_type, 0)
 
 
 def convert(g: Rewriter, source: int, target: int, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    if is_fused(node):
+        return [new for each in expanded(g, node) for new in convert(g, DEFAULT_OPSET, target, each)]
+    source = WRITTEN_EARLY[node.op_type] if _is_early(node, source) else source
     if not is_standard(node) or source == target:
         return [node]
     if node.op_type == "Constant" and (value := g.values[node.output[0]].value) is not None:

@@ -23,6 +23,29 @@ def reshape(walk: Walk, x: Tensor, *shape: int) -> Tensor:
     return x if x.shape == shape else walk.op("Reshape", x, np.array(shape, "int64"), allowzero=1)
 
 
+def dims(x: Tensor) -> tuple[int, ...]:
+    """In an export a size may be open, and is then None here."""
+    if x.shape is None:
+        raise InputError("open_shape", 'the rank of its input is unknown; give the model\'s shapes in "inputs"')
+    return x.shape
+
+
+def size(x: Tensor, axis: int) -> int:
+    """A size that even an export cannot do without."""
+    if dims(x)[axis] is None:
+        raise InputError("open_shape", f'dimension {axis} of its input is open; give the model\'s shapes in "inputs"')
+    return x.shape[axis]
+
+
+def extent(walk: Walk, x: Tensor, axis: int) -> Tensor:
+    """A size as a scalar, which an export may leave open."""
+    return walk.op("Gather", walk.op("Shape", x), np.int64(axis))
+
+
+def places(walk: Walk, x: Tensor, axis: int) -> Tensor:
+    return walk.op("Range", np.int64(0), extent(walk, x, axis), np.int64(1))
+
+
 def plus(walk: Walk, x: Tensor, *others: Tensor | None) -> Tensor:
     """The sum of those that are present."""
     for other in filter(None, others):
@@ -41,7 +64,7 @@ def split(walk: Walk, x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Te
 
 
 def unstack(walk: Walk, x: Tensor, axis: int = 0) -> list[Tensor]:
-    return [walk.op("Squeeze", part, [axis]) for part in split(walk, x, [1] * x.shape[axis], axis)]
+    return [walk.op("Squeeze", part, [axis]) for part in split(walk, x, [1] * size(x, axis), axis)]
 
 
 def stack(walk: Walk, parts: Sequence[Tensor], axis: int = 0) -> Tensor:

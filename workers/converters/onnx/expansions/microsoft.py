@@ -9,7 +9,7 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.definitions.onnx import unsupported
 from workers.converters.onnx.expansions.activations import named_activations
-from workers.converters.onnx.expansions.blocks import cast, like, plus, scaled
+from workers.converters.onnx.expansions.blocks import cast, dims, like, places, plus, scaled
 from workers.converters.onnx.walk import Walk
 from workers.converters.registry import registry
 
@@ -46,7 +46,7 @@ def fused_matmul(
 
 
 def _matrices(walk: Walk, x: Tensor, rows_first: int, transposed: int) -> Tensor:
-    if len(x.shape) < 2 or not (rows_first or transposed):
+    if not (rows_first or transposed) or len(dims(x)) < 2:
         return x
     *order, columns = range(len(x.shape))
     rows = order.pop(0 if rows_first else -1)
@@ -146,7 +146,7 @@ def simplified_layer_normalization(
     if stash_type != 1:
         raise unsupported(f'the "stash_type" {stash_type}')
     wide = cast(walk, x, np.result_type(x.dtype, "float32").name)
-    mean_square = walk.op("ReduceMean", walk.op("Mul", wide, wide), list(range(len(x.shape)))[axis:])
+    mean_square = walk.op("ReduceMean", walk.op("Mul", wide, wide), list(range(axis, 0 if axis < 0 else len(dims(x)))))
     normalized = walk.op("Div", wide, walk.op("Sqrt", walk.op("Add", mean_square, like(wide, epsilon))))
     return walk.op("Mul", cast(walk, normalized, scale.dtype), scale)
 
@@ -167,13 +167,12 @@ def embed_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
-    batch, length = input_ids.shape
-    if position_ids is None and length > positions.shape[0]:
+    if position_ids is None and (dims(input_ids)[1] or 0) > positions.shape[0]:
         raise InputError("bad_shape", f"it has embeddings for {positions.shape[0]} positions; use a shorter input")
-    tables = ((words, input_ids), (positions, position_ids or np.arange(length)), (segments, segment_ids))
+    tables = ((words, input_ids), (positions, position_ids or places(walk, input_ids, 1)), (segments, segment_ids))
     total = plus(walk, *(walk.op("Gather", table, ids) for table, ids in tables if table))
     if mask is None:
-        lengths = walk.constant(np.zeros(batch, "int32"))
+        lengths = walk.op("Expand", np.int32(0), walk.op("Shape", input_ids, end=1))
     else:
         lengths = walk.op("ReduceSum", cast(walk, walk.op("Equal", mask, like(mask, 1)), "int32"), [1], keepdims=0)
     return [walk.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]

@@ -7,7 +7,19 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.definitions.onnx import unsupported
-from workers.converters.onnx.expansions.blocks import like, plus, reshape, scaled, split, stack, unstack
+from workers.converters.onnx.expansions.blocks import (
+    cast,
+    dims,
+    extent,
+    like,
+    places,
+    plus,
+    scaled,
+    size,
+    split,
+    stack,
+    unstack,
+)
 from workers.converters.onnx.walk import Walk
 from workers.converters.registry import registry
 
@@ -40,7 +52,7 @@ def attention(
     if past_present_share_buffer:
         raise unsupported('"past_present_share_buffer"')
     projected = plus(walk, walk.op("MatMul", x, weights), bias)
-    parts = split(walk, projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3, 2)
+    parts = split(walk, projected, qkv_hidden_sizes or [size(weights, 1) // 3] * 3, 2)
     query, key, value = (_by_head(walk, part, num_heads) for part in parts)
     if past:
         key, value = _after(walk, unstack(walk, past), [key, value])
@@ -68,10 +80,10 @@ def multi_head_attention(
 ) -> list[Tensor]:
     if any(shared_cache):
         raise unsupported("a cache that the past and the present share")
-    if key is None or value is None or any(len(each.shape) != 3 for each in (query, key, value)):
+    if key is None or value is None or any(len(dims(each)) != 3 for each in (query, key, value)):
         raise unsupported("a query, key or value that is packed, or already split into heads,")
     parts = (query, key, value)
-    biases = split(walk, bias, [part.shape[2] for part in parts]) if bias else [None] * 3
+    biases = split(walk, bias, [size(part, 2) for part in parts]) if bias else [None] * 3
     query, key, value = (_by_head(walk, plus(walk, *pair), num_heads) for pair in zip(parts, biases, strict=True))
     if past_key and past_value:
         key, value = _after(walk, [past_key, past_value], [key, value])
@@ -82,8 +94,7 @@ def multi_head_attention(
 
 
 def _by_head(walk: Walk, x: Tensor, heads: int) -> Tensor:
-    batch, length, width = x.shape
-    return walk.op("Transpose", reshape(walk, x, batch, length, heads, width // heads), perm=[0, 2, 1, 3])
+    return walk.op("Transpose", walk.op("Reshape", x, [0, 0, heads, size(x, 2) // heads]), perm=[0, 2, 1, 3])
 
 
 def _after(walk: Walk, pasts: Sequence[Tensor], presents: Sequence[Tensor]) -> list[Tensor]:
@@ -91,34 +102,37 @@ def _after(walk: Walk, pasts: Sequence[Tensor], presents: Sequence[Tensor]) -> l
 
 
 def _attend(walk: Walk, query: Tensor, key: Tensor, value: Tensor, scale: float, *biases: Tensor | None) -> Tensor:
-    batch, heads, length, depth = query.shape
     scores = walk.op("MatMul", query, walk.op("Transpose", key, perm=[0, 1, 3, 2]))
-    scores = plus(walk, scaled(walk, scores, scale or 1 / math.sqrt(depth)), *biases)
+    scores = plus(walk, scaled(walk, scores, scale or 1 / math.sqrt(size(query, 3))), *biases)
     mixed = walk.op("MatMul", walk.op("Softmax", scores), value)
-    return reshape(walk, walk.op("Transpose", mixed, perm=[0, 2, 1, 3]), batch, length, heads * value.shape[3])
+    return walk.op("Reshape", walk.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, size(value, 1) * size(value, 3)])
 
 
 def _penalty(
     walk: Walk, query: Tensor, key: Tensor, mask: Tensor | None, filter_value: float, unidirectional: int
 ) -> Tensor | None:
     """What the masks add to the scores."""
-    (batch, _, length, _), total = query.shape, key.shape[2]
     zero, penalty = like(query, 0), None
     if mask is not None:
-        penalty = walk.op("Where", _visible(walk, mask, batch, total), zero, like(query, filter_value))
+        penalty = walk.op("Where", _visible(walk, mask, key), zero, like(query, filter_value))
     if unidirectional:
-        is_not_later = np.tri(length, total, total - length, dtype=bool)
+        past_length = walk.op("Sub", extent(walk, key, 2), extent(walk, query, 2))
+        own_places = walk.op("Unsqueeze", walk.op("Add", places(walk, query, 2), past_length), [1])
+        is_not_later = walk.op("LessOrEqual", places(walk, key, 2), own_places)
         penalty = walk.op("Where", is_not_later, penalty or zero, np.finfo(query.dtype).min)
     return penalty
 
 
-def _visible(walk: Walk, mask: Tensor, batch: int, total: int) -> Tensor:
+def _visible(walk: Walk, mask: Tensor, key: Tensor) -> Tensor:
     """A mask has a number for each key, or each sequence's end, or the ends and then the starts."""
-    if len(mask.shape) in (2, 3):
-        return reshape(walk, walk.op("Greater", mask, like(mask, 0)), mask.shape[0], 1, -1, mask.shape[-1])
-    if mask.shape not in ((batch,), (2 * batch,)):
-        raise unsupported(f"a mask of the shape {list(mask.shape)}")
-    places = np.arange(total, dtype=mask.dtype)
-    ends, *starts = unstack(walk, reshape(walk, mask, -1, batch, 1, 1, 1))
-    visible = walk.op("Less", places, ends)
-    return walk.op("And", visible, walk.op("GreaterOrEqual", places, *starts)) if starts else visible
+    shape, batch = dims(mask), dims(key)[0]
+    if len(shape) in (2, 3):
+        return walk.op("Unsqueeze", walk.op("Greater", mask, like(mask, 0)), [1, 2] if len(shape) == 2 else [1])
+    if len(shape) != 1 or (batch and shape[0] not in (None, batch, 2 * batch)):
+        raise unsupported(f"a mask of the shape {list(shape)}")
+    # The zeros are the starts of a mask that has none.
+    bounds = walk.op("Concat", mask, walk.op("Mul", mask, like(mask, 0)), axis=0)
+    rows = walk.op("Reshape", bounds, walk.op("Concat", [-1], walk.op("Shape", key, end=1), [1, 1, 1], axis=0))
+    ends, starts = (walk.op("Gather", rows, np.int64(row)) for row in range(2))
+    keys = cast(walk, places(walk, key, 2), mask.dtype)
+    return walk.op("And", walk.op("Less", keys, ends), walk.op("GreaterOrEqual", keys, starts))
