@@ -13,6 +13,7 @@ from onnx import external_data_helper, numpy_helper
 
 from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
+from ops.requests import DEFAULT_OPSET
 from workers.converters.cutting import cut, nodes_between
 from workers.converters.model import STANDARD_DOMAINS, Model, described, reads, subgraphs
 from workers.converters.refusals import bad_file, damaged
@@ -34,6 +35,11 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
     file = uploads.lone("the model", ".onnx")
     proto = _parse(uploads, file)
     opsets = {"" if each.domain in STANDARD_DOMAINS else each.domain: each.version for each in proto.opset_import}
+    # A graph with no standard node needs no standard opset, though its functions may.
+    if opsets and "" not in opsets and set(_domains(proto.graph.node)).isdisjoint(STANDARD_DOMAINS):
+        imports = (each for function in proto.functions for each in function.opset_import)
+        opsets[""] = max((each.version for each in imports if each.domain in STANDARD_DOMAINS), default=DEFAULT_OPSET)
+        proto.opset_import.add(version=opsets[""])
     if not proto.graph.output or "" not in opsets:
         raise damaged(file, "is cut short or not ONNX: it lacks outputs or the standard opset")
     newest = onnx.defs.onnx_opset_version()
