@@ -249,7 +249,8 @@ def _plain_dtype(formal: Any, operand: Any) -> str | None:
 
 
 def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
-    kind: Any = schema.attributes[name].type.value
+    formal: Any = schema.attributes[name]
+    kind = formal.type.value
     if kind == onnx.AttributeProto.TENSOR:
         value = numpy_helper.from_array(np.asarray(value))
     elif kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):

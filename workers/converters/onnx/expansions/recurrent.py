@@ -178,7 +178,8 @@ def _layer(
 
     # A state that was rounded to float16 at every step would drift.
     dtype, working = x.dtype, "float32" if x.dtype == "float16" else x.dtype
-    x, *initials = [each and _batch_swapped(walk, cast(walk, each, working), layout) for each in (x, *initials)]
+    x = _batch_swapped(walk, cast(walk, x, working), layout)
+    initials = [each and _batch_swapped(walk, cast(walk, each, working), layout) for each in initials]
     (steps, batch, features), hidden = x.shape, hidden_size or weights[1].shape[-1]
     rows = cell.gates * hidden
     for role, tensor, shape in zip(
@@ -197,8 +198,8 @@ def _layer(
     shares = [unstack(walk, cast(walk, each, working)) if each else [None] * count for each in operands]
     x, live, results = reshape(walk, x, steps * batch, features), _live_steps(walk, lengths, steps), []
     for number, (backwards, w, r, b, p, *states) in enumerate(zip(DIRECTIONS[direction], *shares, strict=True)):
-        biases = split(walk, b, [rows, rows]) if b else [None, None]
-        bias, step = cell.prepare(Direction(walk, r, *biases, p, functions[number * each_takes :], clip))
+        w_bias, r_bias = split(walk, b, [rows, rows]) if b else [None, None]
+        bias, step = cell.prepare(Direction(walk, r, w_bias, r_bias, p, functions[number * each_takes :], clip))
         projected = split(walk, walk.op("Gemm", x, w, bias, transB=1), [batch] * steps)
         results.append(_unrolled(walk, step, projected, states, live, backwards))
 
