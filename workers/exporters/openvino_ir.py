@@ -61,16 +61,22 @@ def _described(port: Any) -> SourceTensor:
 
 
 def _with_accurate_ops(model: Model) -> Model:
-    if not any(node.op_type in ACCURATE or is_unusual_recurrence(node) for node in every_node(model.nodes)):
+    if not any(
+        node.op_type in ACCURATE | FOR_INTEGERS or is_unusual_recurrence(node) for node in every_node(model.nodes)
+    ):
         return model
     g = Rewriter(model)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if is_unusual_recurrence(node):
             return unrolled(g, node)
-        rule = None if node.domain else ACCURATE.get(node.op_type)
-        is_float = all(each and (each.dtype or "").startswith("float") for each in g.operands(node))
-        return g.apply(rule, node) if rule and is_float else [node]
+        for kind, rules in (("float", ACCURATE), ("int", FOR_INTEGERS)):
+            is_of_kind = all(
+                each and (each.dtype or "").removeprefix("u").startswith(kind) for each in g.operands(node)
+            )
+            if is_of_kind and not node.domain and node.op_type in rules:
+                return g.apply(rules[node.op_type], node)
+        return [node]
 
     return g.rewrite(step)
 
@@ -88,7 +94,34 @@ def _softplus(g: Emitter, x: Value) -> Value:
     return g.Where(g.Less(x, -4), series, g.Softplus(x))
 
 
+def _local_response_norm(g: Emitter, x: Value, *, alpha: float = 0.0001, bias: float = 1.0, **attrs: Any) -> Value:
+    """OpenVINO's drops the fraction of its bias."""
+    if bias.is_integer():
+        return g.LRN(x, alpha=alpha, bias=bias, **attrs)
+    return g.LRN(x, alpha=alpha / abs(bias), bias=bias / abs(bias), **attrs) * abs(bias) ** -attrs.get("beta", 0.75)
+
+
+def _whole_division(g: Emitter, x: Value, y: Value) -> Value:
+    """Where OpenVINO fuses a division into the node before it, it rounds the quotient to the nearest."""
+    return (x - g.Mod(x, y, fmod=1)) / y
+
+
+def _whole_power(g: Emitter, x: Value, exponent: Value) -> Value:
+    """OpenVINO's goes through float32. This one squares, and past 31 only 0 and ±1 do not overflow."""
+    exponent = g.cast(exponent, "int32")
+    size = g.Abs(exponent)
+    row = g.Where(g.Less(size, 32), size, 30 + g.Mod(size, 2))
+    # Arithmetic selects the factors, since a Where would be fused with them, in float32 again.
+    result, square = g.cast(g.Or(g.GreaterOrEqual(exponent, 0), g.Equal(g.Abs(x), 1)), x.dtype), x
+    for bit in range(5):
+        is_set = g.Gather(g.constant([number >> bit & 1 for number in range(32)], x.dtype), row)
+        result, square = result * (is_set * square + (1 - is_set)), square * square
+    return result
+
+
+FOR_INTEGERS: dict[str, Callable[..., Value]] = {"Div": _whole_division, "Pow": _whole_power}
 ACCURATE: dict[str, Callable[..., Value]] = {
+    "LRN": _local_response_norm,
     "Max": partial(_keeping_nan, op_type="Max"),
     "Min": partial(_keeping_nan, op_type="Min"),
     "Softplus": _softplus,
