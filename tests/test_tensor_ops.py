@@ -27,6 +27,8 @@ def exclusive_products(x, axis):
 # op, input shapes, attrs, the result from float64 inputs
 ROWS = [
     ("cumprod", [(5, 70)], {}, lambda x: np.cumprod(x, 0)),
+    ("cumprod", [(2, 3, 4999)], {"axis": 1}, lambda x: np.cumprod(x, 1)),
+    ("cumprod", [(9, 333)], {"exclusive": True, "reverse": True}, lambda x: exclusive_products(x[::-1], 0)[::-1]),
     ("cumprod", [(6, 7)], {"axis": -1, "exclusive": True}, lambda x: exclusive_products(x, 1)),
     ("cumprod", [(2, 5, 3)], {"axis": 1, "reverse": True}, lambda x: np.cumprod(x[:, ::-1], 1)[:, ::-1]),
     ("cumprod", [(6,)], {"exclusive": True, "reverse": True}, lambda x: exclusive_products(x[::-1], 0)[::-1]),

@@ -17,7 +17,7 @@ from tvm import ir, tirx
 from opforge.graph import Tensor
 from opforge.plugin import Target
 
-SCRATCH_ALIGNMENT = 64
+SCRATCH_ALIGNMENT = CACHE_LINE_BYTES = 64
 STORAGE_DTYPES = {"bool": "uint8", "float16": "uint16"}
 
 
@@ -179,6 +179,17 @@ class Memory:
 
     def store(self, address: Operand, value: Value) -> None:
         self.code.statements.append(tirx.BufferStore(self.buffer, value.expr, self._where(address, value.lanes)))
+
+    def prefetch(self, address: Value, count: int) -> None:
+        """Start bringing adjacent elements into the first cache. An address past the end is harmless."""
+        size = np.dtype(self.dtype).itemsize
+        start = tirx.reinterpret("uint64", self.pointer) + (address * size).view("uint64").expr
+        read, keep, data = (tirx.const(flag, "int32") for flag in (0, 3, 1))
+        for offset in range(0, count * size, CACHE_LINE_BYTES):
+            line = tirx.reinterpret("handle", start + tirx.const(offset, "uint64"))
+            self.code.statements.append(
+                tirx.Evaluate(tirx.call_llvm_intrin("", "llvm.prefetch", line, read, keep, data))
+            )
 
     def element_number(self) -> Value:
         """The start's address, counted in elements."""

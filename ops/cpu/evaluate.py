@@ -16,6 +16,7 @@ from ops.cpu.terms import Access, Term, walk
 INDEX_OUT_OF_RANGE = 1
 # Up to this many elements for each one wanted, loading them all and shuffling beats loading one by one.
 MAX_SHUFFLED_SPAN = 4
+PREFETCH_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ class Evaluator:
         gaps = np.flatnonzero(np.diff(place.offsets) != 1) + 1
         for run in np.split(np.arange(stored.lanes), gaps):
             memory.store(self._at(place, place.offsets[run[0]]), stored.pick(run.tolist()))
+
+    def prefetch(self, access: Access, bytes_ahead: int = PREFETCH_BYTES) -> None:
+        """For adjacent lanes of a large buffer. Intel's own prefetchers fall behind on wide vectors."""
+        if access.buffer.nbytes > self.code.target.l1_bytes:
+            memory, place = self.code.memory(access.buffer), self.place(access.address)
+            ahead = bytes_ahead // np.dtype(memory.dtype).itemsize
+            memory.prefetch(self._at(place, place.offsets[0] + ahead), len(place.offsets))
 
     def place(self, index: Index) -> Place:
         base, offsets = None, np.array([index.offset])

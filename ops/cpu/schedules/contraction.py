@@ -13,7 +13,7 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.cpu.code import Code, Memory, Value
-from ops.cpu.evaluate import Evaluator, Place, Places, cost_of
+from ops.cpu.evaluate import PREFETCH_BYTES, Evaluator, Place, Places, cost_of
 from ops.cpu.maths.arithmetic import add, multiply_add
 from ops.cpu.nests import Nest
 from ops.cpu.schedules.loops import ceil_div, lanes_from, padded, places_of, serial, unflatten
@@ -127,11 +127,10 @@ class _Contraction:
 
             def right(inner: Places, k: Value) -> list[Value]:
                 if self.panel is not None:
-                    return [self.panel.load(k * width + n * tiling.lanes, tiling.lanes) for n in range(vectors)]
+                    return self._panel_row(self.panel, k * width, vectors)
                 if self.packed_ahead is not None:
                     before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
-                    address = before * self.nest.depth + (top + k) * width
-                    return [self.packed_ahead.load(address + n * tiling.lanes, tiling.lanes) for n in range(vectors)]
+                    return self._panel_row(self.packed_ahead, before * self.nest.depth + (top + k) * width, vectors)
                 return [self._right_vector(places | inner, column) for column in columns]
 
             with code.loop(end_tile, first_tile) as tile:
@@ -140,12 +139,29 @@ class _Contraction:
                 outer = places | places_of(product.outer_rows, counters)
                 for height, applies in ((short + 1, step < tall_count), (short, step >= tall_count))[not tall_count :]:
                     with code.when(applies):
+                        with code.when(block.equals(self.blocks - 1)):
+                            self._prefetch_output(outer, first_row, height, columns)
                         sums = self._tile(outer, first_row, height, vectors, right, top, depth)
                         finish = partial(self._finish, outer, first_row, columns)
                         if partials is None:
                             finish(sums)
                         else:
                             self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
+
+    def _panel_row(self, panel: Memory, address: Value, vectors: int) -> list[Value]:
+        lanes, size = self.tiling.lanes, np.dtype(self.dtype).itemsize
+        if self.block_depth * vectors * lanes * size > self.code.target.l1_bytes // 2:
+            panel.prefetch(address + PREFETCH_BYTES // size, vectors * lanes)
+        return [panel.load(address + n * lanes, lanes) for n in range(vectors)]
+
+    def _prefetch_output(self, places: Places, first_row: Value, height: int, columns: list[Place]) -> None:
+        """A tile's lines arrive while it is summed."""
+        product, output = self.product, self.nest.output
+        if output.address.stride(product.column.axis) == 1 and output.buffer.nbytes > self.code.target.l2_bytes // 2:
+            with self.code.loop(height) as row:
+                span = lanes_from(columns[0].base, len(columns) * self.tiling.lanes)
+                at = places | {product.row.axis: Place(first_row + row), product.column.axis: span}
+                Evaluator(self.code, at).prefetch(output, 0)
 
     def _right_vector(self, places: Places, column: Place) -> Value:
         value = Evaluator(self.code, places | {self.product.column.axis: column}).value(self.product.right)

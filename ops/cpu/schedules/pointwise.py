@@ -48,7 +48,10 @@ def _several_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
     with grid(code, [*(loop.extent for loop in outer), ceil_div(rows.extent, count)], tasks) as counters:
         first = strip_start(counters[-1], count, rows.extent)
         places = places_of(outer, counters) | {rows.axis: Place(first, row_of), row.axis: Place(None, column_of)}
-        Evaluator(code, places).store(nest.output, nest.value)
+        evaluator = Evaluator(code, places)
+        if nest.output.address.stride(rows.axis) == row.extent:
+            evaluator.prefetch(nest.output)
+        evaluator.store(nest.output, nest.value)
 
 
 def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
@@ -67,7 +70,10 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
             start = (counters[-1] * width - skew).at_least(0).at_most(row.extent - width)
         else:
             start = strip_start(counters[-1], width, row.extent)
-        Evaluator(code, places | {row.axis: lanes_from(start, width)}).store(nest.output, nest.value)
+        evaluator = Evaluator(code, places | {row.axis: lanes_from(start, width)})
+        if nest.output in adjacent:
+            evaluator.prefetch(nest.output)
+        evaluator.store(nest.output, nest.value)
 
 
 def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:
