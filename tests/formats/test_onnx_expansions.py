@@ -1,4 +1,4 @@
-"""ONNX nodes that a native build writes out in other ops, against ONNX Runtime."""
+"""ONNX nodes that a build writes out in other ops, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -23,8 +23,11 @@ def numbered(rows):
     return [row.replace("#", str(number)) for number, row in enumerate(rows)]
 
 
-def assert_builds_right(forge, model, *samples, oracle=None):
-    built = forge.model(model, verify=False)
+KINDS = pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+
+
+def assert_builds_right(forge, model, *samples, oracle=None, to="native"):
+    built = forge.model(model, to=to, verify=False)
     for inputs in samples:
         assert_matches(built(*inputs), run_onnxruntime(oracle or model, *inputs))
     return built
@@ -51,17 +54,30 @@ RECURRENT = [
     f'out#y, out#h = GRU<{BOTH}, linear_before_reset=1, clip=0.9>(x, gru_w2, gru_r2, gru_b2, "", h)',
     '"", out#h = GRU<hidden_size=3, activations=["hardsigmoid", "Elu"]>(x, gru_w1, gru_r1, "", fixed_lengths)',
     f'out#y, out#h = RNN<{BOTH}, activations=["Relu", "Tanh"], clip=0.9>(x, rnn_w2, rnn_r2, rnn_b2, lengths, h)',
+    f"out#y, out#h, out#c = LSTM<{BOTH}>(x, lstm_w2, lstm_r2, lstm_b2, lengths)",
+    'out#y = GRU<hidden_size=3, direction="reverse", linear_before_reset=1>(x, gru_w1, gru_r1, gru_b1)',
 ]
 
 
-def test_recurrent_layers(forge):
+@KINDS
+def test_recurrent_layers(forge, to):
     inputs, fixed = "float[4,3,2] x, int32[3] lengths, float[2,3,3] h", np.array([2, 4, 1], "int32")
     model = model_of(inputs, numbered(RECURRENT), fixed_lengths=fixed, **recurrent_weights())
     x, h = values((4, 3, 2)), values((2, 3, 3), seed=1) / 4
-    assert_builds_right(forge, model, *((x, np.array(lengths, "int32"), h) for lengths in ([4, 1, 3], [0, 2, 2])))
+    assert_builds_right(
+        forge, model, *((x, np.array(lengths, "int32"), h) for lengths in ([4, 1, 3], [0, 2, 2])), to=to
+    )
 
 
-def test_a_recurrent_layer_with_the_batch_first(forge):
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_an_exported_recurrent_layer_keeps_its_steps_and_batch_open(forge, to):
+    model = model_of("float[steps,batch,2] x, int32[batch] lengths", numbered(RECURRENT[-2:]), **recurrent_weights())
+    samples = ((values((5, len(lengths), 2)), np.array(lengths, "int32")) for lengths in ([5], [4, 0, 2]))
+    assert_builds_right(forge, model, *samples, (values((2, 2, 2)), np.array([1, 2], "int32")), to=to)
+
+
+@KINDS
+def test_a_recurrent_layer_with_the_batch_first(forge, to):
     """ONNX Runtime has no such layout, so it gets the same layer between transposes."""
     inputs, operands = "float[3,4,2] x, float[3,2,3] h", "gru_w2, gru_r2, gru_b2"
     ours = f'out_y, out_h = GRU<{BOTH}, layout=1>(x, {operands}, "", h)'
@@ -69,7 +85,7 @@ def test_a_recurrent_layer_with_the_batch_first(forge):
         y, last = GRU<{BOTH}>(xt, {operands}, "", ht)
         out_y = Transpose<perm=[2,0,1,3]>(y) out_h = Transpose<perm=[1,0,2]>(last)"""
     model, oracle = (model_of(inputs, [row], **recurrent_weights()) for row in (ours, theirs))
-    assert_builds_right(forge, model, (values((3, 4, 2)), values((3, 2, 3))), oracle=oracle)
+    assert_builds_right(forge, model, (values((3, 4, 2)), values((3, 2, 3))), oracle=oracle, to=to)
 
 
 def test_more_steps_add_neither_code_nor_weights(forge):
@@ -94,12 +110,13 @@ FUNCTIONS = [
 ]
 
 
-def test_ops_with_a_function_body(forge):
+@KINDS
+def test_ops_with_a_function_body(forge, to):
     weights = {"gain": (4,), "cosines": (1, 3, 2), "sines": values((1, 3, 2)), "sizes": [2, 7]}
     inputs = "float[2,3,4] x, float[1,2,3,4] heads, int64[2,4] labels"
     labels = np.array([[0, 1, 2, 2], [1, 0, 0, 2]])
     model = model_of(inputs, numbered(FUNCTIONS), 23, **weights)
-    assert_builds_right(forge, model, (values((2, 3, 4)), values((1, 2, 3, 4)), labels))
+    assert_builds_right(forge, model, (values((2, 3, 4)), values((1, 2, 3, 4)), labels), to=to)
 
 
 def branches(then, otherwise):
@@ -123,12 +140,14 @@ CONTROL = [
     f"out# = Loop{body(ENDED_BY_DATA)}(three, yes, x)",
     f"out# = Loop{body('next = Identity(going) b = Neg(a)')}(three, no, x)",
     f"out#, out#all = Scan<{SCAN}>(column, x, x)",
+    """parts# = SplitToSequence(x, two) rest# = SequenceErase(parts#, zero) out# = SequenceAt(rest#, zero)
+        rows# = SplitToSequence<keepdims=0>(x) at# = Min(n, two) out#row = SequenceAt(rows#, at#)""",
+]
+BEYOND_OPENVINO = [
     """empty# = SequenceEmpty<dtype=1>()
         list# = Loop<body = step (int64 i, bool going, seq(float[2]) a) => (bool next, b) {
             next = Identity(going) row = Gather(x, i) b = SequenceInsert(a, row, zero) }>(three, yes, empty#)
         out# = ConcatFromSequence<axis=-1, new_axis=1>(list#) out#length = SequenceLength(list#)""",
-    """parts# = SplitToSequence(x, two) rest# = SequenceErase(parts#, zero) out# = SequenceAt(rest#, zero)
-        rows# = SplitToSequence<keepdims=0>(x) at# = Min(n, two) out#row = SequenceAt(rows#, at#)""",
     """pair# = SequenceConstruct(x, x) sums# = SequenceMap<body = f (float[3,2] a, float[3,2] c) => (float[3,2] b) {
         b = Add(a, c) }>(pair#, x) out# = ConcatFromSequence<axis=0>(sums#)""",
     "maybe# = Optional(x) out#has = OptionalHasElement(maybe#) out# = OptionalGetElement(maybe#)",
@@ -137,10 +156,12 @@ CONSTANTS = {"yes": True, "no": False, "zero": 0, "two": 2, "three": 3, "endless
 CONSTANTS |= {"w": (2, 2), "column": (3,)}
 
 
-def test_control_flow_and_sequences(forge):
+@KINDS
+def test_control_flow_and_sequences(forge, to):
     """With `n` at 5, the untaken branch and the passes after a loop's end would read outside `x`."""
-    model = model_of("float[3,2] x, int64 n", numbered(CONTROL), **CONSTANTS)
-    assert_builds_right(forge, model, *((values((3, 2)), np.array(n)) for n in (0, 1, 5)))
+    rows = CONTROL if to == "openvino" else CONTROL + BEYOND_OPENVINO
+    model = model_of("float[3,2] x, int64 n", numbered(rows), **CONSTANTS)
+    assert_builds_right(forge, model, *((values((3, 2)), np.array(n)) for n in (0, 1, 5)), to=to)
 
 
 MS = "com.microsoft"
@@ -166,17 +187,38 @@ MICROSOFT = [
 ]
 
 
-def test_the_fused_ops_of_onnx_runtime(forge):
+@KINDS
+def test_the_fused_ops_of_onnx_runtime(forge, to):
     weights = {"bias": (4,), "gain": (4,), "square": (4, 4), "filters": (3, 3, 3), "qkv": (4, 12), "qkv_bias": (12,)}
     weights |= {"pair_bias": (1, 2, 3, 3), "past": (2, 2, 2, 5, 2), "spans": np.array([3, 2, 1, 0], "int32")}
     weights |= {"bytes": values((4, 4), "int8"), "zero_points": values((4,), "int8")}
     model = model_of("float[2,3,4] x, int32[2,3] ids, int32[2,3] mask", numbered(MICROSOFT), 13, **weights)
     ids, mask = np.array([[[3, 0, 1], [2, 2, 0]], [[1, 1, 0], [1, 0, 0]]], "int32")
-    assert_builds_right(forge, model, (values((2, 3, 4)), ids, mask))
+    assert_builds_right(forge, model, (values((2, 3, 4)), ids, mask), to=to)
 
 
 DOUBLE = "next = Identity(going) b = Add(a, a)"
 NESTED = f'next = Identity(going) b = Loop{body(DOUBLE)}(hundred, "", a)'
+DECIDED_BY_DATA = [
+    f'out# = Loop{body(DOUBLE)}(n, "", x)',
+    f'out# = Loop{body("next = Less(i, n) b = Neg(a)")}("", yes, x)',
+    f"c# = Less(n, two) out# = If{branches('p = Neg(x)', 'q = Transpose(x)')}(c#)",
+]
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_an_export_keeps_control_flow_that_does_not_unroll(forge, to):
+    model = model_of("float[3,2] x, int64 n", numbered(DECIDED_BY_DATA), **CONSTANTS)
+    assert_builds_right(forge, model, *((values((3, 2)), np.array(n)) for n in (0, 1, 5)), to=to)
+
+
+def test_only_the_sequences_that_openvino_cannot_take_are_refused(forge):
+    model = model_of("float[3,2] x, int64 n", numbered([CONTROL[-1], BEYOND_OPENVINO[-1]]), **CONSTANTS)
+    with pytest.raises(InputError, match="OpenVINO does not load") as refusal:
+        forge.model(model, to="openvino")
+    assert "SplitToSequence" not in {node.type for node in refusal.value.nodes}
+
+
 REFUSALS = [
     (f'out = Loop{body(DOUBLE)}(n, "", x)', "trip count depends on the data"),
     (f'out = Loop{body(DOUBLE)}(endless, "", x)', "more than 4096 passes"),

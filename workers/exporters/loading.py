@@ -23,7 +23,11 @@ def why_not_loaded(model: Model, runtime: str, load: Load, error: Exception | No
     """Each kind of node is loaded alone. `error` is the runtime's on the whole model, if that was tried."""
     typed, refused = Rewriter(model), {(node.name, node.type): node for node in model.refused}
     verdicts: dict[bytes, InputError | None] = {}
+    # OpenVINO takes a sequence only together with what reads it, so alone it would always be at fault.
+    sequences_load = "Sequence" not in str(error)
     for node in model.nodes:
+        if sequences_load and any(typed.values[name].dtype == "sequence" for name in node.output if name):
+            continue
         if alone := _alone(node, typed, model):
             kind = _kind_of(alone)
             if kind not in verdicts:

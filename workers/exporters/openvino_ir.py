@@ -21,7 +21,8 @@ from workers.converters.source import SourceTensor
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.onnx_file import with_output_types
 from workers.exporters.opsets import in_opset
-from workers.exporters.unfusing import every_node, is_unusual_recurrence, unrolled
+from workers.exporters.recurrence import as_loops, is_beyond_openvino, is_recurrent
+from workers.exporters.unfusing import every_node
 from workers.verification.verdict import Run
 
 # By default it drops to bfloat16 on CPUs that have it.
@@ -61,15 +62,13 @@ def _described(port: Any) -> SourceTensor:
 
 
 def _with_accurate_ops(model: Model) -> Model:
-    if not any(
-        node.op_type in ACCURATE | FOR_INTEGERS or is_unusual_recurrence(node) for node in every_node(model.nodes)
-    ):
+    if not any(node.op_type in ACCURATE | FOR_INTEGERS or is_recurrent(node) for node in every_node(model.nodes)):
         return model
     g = Rewriter(model)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        if is_unusual_recurrence(node):
-            return unrolled(g, node)
+        if is_recurrent(node) and is_beyond_openvino(g, node):
+            return g.apply(partial(as_loops, op_type=node.op_type), node)
         for kind, rules in (("float", ACCURATE), ("int", FOR_INTEGERS)):
             is_of_kind = all(
                 each and (each.dtype or "").removeprefix("u").startswith(kind) for each in g.operands(node)

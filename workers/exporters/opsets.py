@@ -19,6 +19,7 @@ from workers.converters.model import Model, attributes
 from workers.converters.onnx.expansion import WRITTEN_EARLY
 from workers.converters.rewriting import Rewriter
 from workers.exporters.lowerings import lowering_for
+from workers.exporters.recurrence import has_batch_first, steps_first
 from workers.exporters.unfusing import every_node, expanded, is_fused
 
 # Inputs by their names in older opsets, where some are attributes.
@@ -49,13 +50,17 @@ class Draft:
 
 def in_opset(model: Model, target: int) -> Model:
     source = model.opsets[""]
-    if source == target and not any(is_fused(node) or _is_early(node, source) for node in every_node(model.nodes)):
+    if source == target and not any(_needs_rewriting(node, source) for node in every_node(model.nodes)):
         return model
     g = Rewriter(model)
     converted = g.rewrite(lambda node: g.typed(convert(g, source, target, node), target))
     domains = {node.domain for node in every_node(converted.nodes)}
     opsets = {domain: version for domain, version in model.opsets.items() if domain in domains}
     return replace(converted, opsets=opsets | {"": target})
+
+
+def _needs_rewriting(node: onnx.NodeProto, opset: int) -> bool:
+    return is_fused(node) or has_batch_first(node) or _is_early(node, opset)
 
 
 def _is_early(node: onnx.NodeProto, opset: int) -> bool:
@@ -65,6 +70,9 @@ def _is_early(node: onnx.NodeProto, opset: int) -> bool:
 def convert(g: Rewriter, source: int, target: int, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     if is_fused(node):
         return [new for each in expanded(g, node) for new in convert(g, DEFAULT_OPSET, target, each)]
+    if has_batch_first(node):
+        nodes = g.apply(partial(steps_first, op_type=node.op_type), node)
+        return [new for each in nodes for new in convert(g, DEFAULT_OPSET, target, each)]
     source = WRITTEN_EARLY[node.op_type] if _is_early(node, source) else source
     if not is_standard(node) or source == target:
         return [node]
@@ -93,7 +101,7 @@ def _respelled(
     inputs_change = old_inputs != new_inputs or node.op_type in ("Resize", "Split")
     moved = dict(zip(old_inputs, operands, strict=False)) if inputs_change else {}
     if moved and node.op_type == "Scan":
-        raise _inexpressible("the Scan of another opset", target)
+        raise _inexpressible("Scan with a batch axis" if target > 8 else "Scan without a batch axis", target)
     fields = attributes(node) | {name: each for name, each in moved.items() if each}
     draft = Draft(node.op_type, fields, len(node.output), operands[0] if operands else Value(g, ""))
     _spell_out_defaults(draft, old, new)
