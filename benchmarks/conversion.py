@@ -1,5 +1,6 @@
 """How a conversion's time grows with the nodes, and its peak memory with the weights."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -27,7 +28,7 @@ POLL_SECONDS = 0.002
 @dataclass(frozen=True)
 class Cost:
     cpu_seconds: float
-    # Above this process's, which stays idle.
+    # Above what the child shares with its idle parent when it starts.
     peak_bytes: int
 
 
@@ -58,7 +59,7 @@ def cost_of(work: Callable[[], object]) -> Cost:
         raise RuntimeError(f"the child ended with {child.exitcode}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(seconds, peak - _status_bytes(os.getpid(), "VmRSS"))
+    return Cost(seconds, peak - _status_bytes(os.getpid(), "RssAnon"))
 
 
 def convert(builder: Builder, folder: Path, kind: str) -> None:
@@ -82,6 +83,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as zig_cache:
         builder = Builder(Path(zig_cache), Limits())
         builder.warm_up()
+        gc.freeze()  # As a worker does.
         harness.print_header("Peak memory of a verified conversion, in model sizes", "model", "MB", *KINDS)
         for name, make in HEAVY.items():
             size, costs = _costs(builder, make)
