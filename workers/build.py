@@ -16,11 +16,12 @@ from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec,
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph
 from workers.artifacts import Artifact, described_model, write_manifest
-from workers.compiler.bundle import make_bundle
+from workers.compiler.bundle import link_bundle, write_bundle_sources
 from workers.converters.conversion import read_model
 from workers.converters.model import Model
 from workers.converters.onnx.single_op import single_op_model
 from workers.converters.onnx.walk import to_graph
+from workers.converters.paging import paged, release_memory
 from workers.converters.ports import require_static_inputs, with_ports
 from workers.converters.transposes import without_transpose_pairs
 from workers.converters.uploads import unpack
@@ -51,13 +52,15 @@ class Builder:
             check = ModelCheck(model, model, True, None, partial(_rebuilt, make, scratch), scratch)
             return _verified(make(model, scratch), check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
-        artifact = make_bundle(graph, spec, self.registry, scratch, self.zig_cache)
+        artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch), scratch)
         return _verified(artifact, partial(verify_op, graph.calls[0]), spec, scratch)
 
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
         uploads = unpack(folder, file_names, scratch, self.limits)
         sample = take_sample(uploads, self.limits)
         kind, source = read_model(uploads, options, self.registry)
+        source.weights = paged(source.weights, scratch)
+        release_memory()
         model = with_ports(source, options, kind)
         if options.to == "check":
             return self._check(model, kind.name, options, scratch)
@@ -75,11 +78,16 @@ class Builder:
         return graph
 
     def _native(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
-        artifact = make_bundle(self._graph(model), options, self.registry, scratch, self.zig_cache)
-        for port in (*artifact.manifest.inputs, *artifact.manifest.outputs):
+        manifest = write_bundle_sources(self._graph(model), options, self.registry, scratch)
+        for port in (*manifest.inputs, *manifest.outputs):
             if tensor := model.inputs.get(port.name) or model.tensors.get(port.name):
                 port.scale, port.zero_point = tensor.scale, tensor.zero_point
-        return artifact
+        # The linker alone takes three times the size of the weights.
+        release_memory()
+        return self._link(manifest, scratch)
+
+    def _link(self, manifest: Manifest, scratch: Path) -> Artifact:
+        return link_bundle(manifest, self.registry, scratch, self.zig_cache)
 
     def _check(self, model: Model, format_name: str, options: ConvertOptions, scratch: Path) -> Manifest:
         exports = {kind: partial(export, options, model) for kind, export in EXPORTERS.items()}

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from opforge.graph import Graph, Tensor
-from opforge.manifest import FusedStep, Port
+from opforge.manifest import FusedStep, Manifest, Port
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions
 from ops.calls import choose_kernel
@@ -22,8 +22,8 @@ from workers.verification.libraries import guarded_library
 log = logging.getLogger(__name__)
 
 
-def make_bundle(graph: Graph, options: BuildOptions, registry: Registry, scratch: Path, zig_cache: Path) -> Artifact:
-    """Write the bundle of a canonical request to the folder `bundle` in the scratch folder."""
+def write_bundle_sources(graph: Graph, options: BuildOptions, registry: Registry, scratch: Path) -> Manifest:
+    """All that `link_bundle` needs goes to the scratch folder, so the graph and its weights can be freed first."""
     name, target = options.name, registry.targets[options.target]
     assert name is not None
     work, folder = scratch / "work", scratch / "bundle"
@@ -38,11 +38,7 @@ def make_bundle(graph: Graph, options: BuildOptions, registry: Registry, scratch
     arena = plan_arena(program)
     log.info("generated code for %s: %d steps, %d bytes of arena", target.name, len(program.steps), arena.size)
     write_sources(program, arena, name, target, work, folder)
-    link(program.object_code, name, target, work, folder, zig_cache)
-    shutil.copyfile(opforge_bundle.__file__, folder / "opforge_bundle.py")
-    log.info("linked lib%s.so and lib%s.a", name, name)
-
-    manifest = new_manifest(
+    return new_manifest(
         options,
         abi_version=1,
         library=f"lib{name}.so",
@@ -56,6 +52,15 @@ def make_bundle(graph: Graph, options: BuildOptions, registry: Registry, scratch
         kernels=[choice for _, choice in choices.values()],
         steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in program.steps],
     )
+
+
+def link_bundle(manifest: Manifest, registry: Registry, scratch: Path, zig_cache: Path) -> Artifact:
+    """Finish the folder `bundle` in the scratch folder."""
+    assert manifest.target is not None
+    target, folder = registry.targets[manifest.target], scratch / "bundle"
+    link(manifest.name, target, scratch / "work", folder, zig_cache)
+    log.info("linked %s and %s", manifest.library, manifest.static_library)
+    shutil.copyfile(opforge_bundle.__file__, folder / "opforge_bundle.py")
     # The loader reads it.
     write_manifest(manifest, folder)
     return Artifact(manifest, partial(guarded_library, folder, target))

@@ -13,8 +13,8 @@ ZIG = Path(ziglang.__file__).parent / "zig"
 DROP_HELPERS = "SECTIONS { /DISCARD/ : { *(.text.tvm.fp16.conv) } }"
 
 
-def link(object_code: bytes, name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -> None:
-    """Link the object code with the sources in `work`. Paths are relative, so that none ends up in the library."""
+def link(name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -> None:
+    """Link the object code and the sources in `work`. Paths are relative, so that none ends up in the library."""
     # Only the C library's stubs go to the lasting cache.
     environment = {"ZIG_GLOBAL_CACHE_DIR": str(zig_cache.resolve()), "ZIG_LOCAL_CACHE_DIR": "zig-cache"}
 
@@ -23,7 +23,6 @@ def link(object_code: bytes, name: str, target: Target, work: Path, bundle: Path
         if done.returncode:
             raise OpforgeError("link_failed", f"zig {arguments[0]} failed: {done.stderr[-2000:]}")
 
-    (work / "tvm.o").write_bytes(object_code)
     (work / "drop.ld").write_text(DROP_HELPERS)
     for_target, objects = ("-target", target.zig_triple), ("runtime.o", "kernels.o")
     zig("ld.lld", "--relocatable", "--strip-debug", "--script=drop.ld", "tvm.o", "-o", "kernels.o")

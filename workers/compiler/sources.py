@@ -1,4 +1,4 @@
-"""Write a program's C side: the plan and weights that the runtime is compiled with, the header and the example."""
+"""Write a program's files: its code, the plan and weights that the runtime is compiled with, the header and example."""
 
 import re
 import shutil
@@ -54,6 +54,7 @@ def write_sources(program: Program, arena: Arena, name: str, target: Target, wor
         real_shapes=[arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],
     )
     (work / "plan.h").write_text(plan)
+    (work / "tvm.o").write_bytes(program.object_code)
     (work / "include").mkdir()
     for folder in (work / "include", bundle):
         (folder / f"{name}.h").write_text(HEADER.render(interface))

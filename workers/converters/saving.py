@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from opforge.plugin import DTYPES
 from workers.converters.model import Model, described, element_type, value_info
+from workers.converters.paging import write_array
 from workers.converters.source import SourceTensor
 
 WEIGHTS_FILE = "model.onnx.data"
@@ -50,7 +51,7 @@ def save_apart(model: Model, folder: Path) -> Path:
     (folder / "model.onnx").write_bytes(skeleton(model).SerializeToString())
     with (folder / WEIGHTS_FILE).open("wb") as file:
         for array in _large_weights(model).values():
-            file.write(np.ascontiguousarray(array).data)
+            write_array(file, array)
             file.write(bytes(-array.nbytes % WEIGHT_ALIGNMENT))
     return folder / "model.onnx"
 
@@ -69,7 +70,7 @@ def save_whole(model: Model, folder: Path) -> Path:
         file.write(proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
         for head, array in weights:
             file.write(head)
-            file.write(np.ascontiguousarray(array).data)
+            write_array(file, array)
     return folder / "model.onnx"
 
 
