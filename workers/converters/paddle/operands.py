@@ -72,6 +72,12 @@ def positions(g: Emitter, count: Value | int, dtype: str | None = "int64") -> Va
     return g.cast(g.Range(0, count, 1), dtype)
 
 
+def owners(g: Emitter, counts: Value, total: Value) -> Value:
+    """The group of each of `total` rows, where the groups have these counts of rows, one after another."""
+    ends = g.Unsqueeze(g.CumSum(g.cast(counts, "int64"), 0), [1])
+    return g.ReduceSum(g.cast(g.GreaterOrEqual(positions(g, total), ends), "int64"), [0], keepdims=0)
+
+
 def along(g: Emitter, values: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis of a tensor."""
     return g.Reshape(values, [-1] + [1] * (rank - axis - 1))

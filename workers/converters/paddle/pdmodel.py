@@ -19,7 +19,12 @@ from workers.converters.refusals import damaged
 
 DTYPE_ATTRS = ("dtype", "in_dtype", "out_dtype")
 # Before Paddle 2.5 these gave the shape [1] for a scalar, and the variable's stated shape says so.
-ONCE_NEVER_SCALAR = re.compile(r"reduce_\w+|arg_m..|(strided_)?slice|squeeze2?|matmul(_v2)?|\w+_norm|mean|size|dot")
+ONCE_NEVER_SCALAR = re.compile(
+    r"reduce_\w+|arg_m..|(strided_)?slice|squeeze2?|matmul(_v2)?|\w+_norm|mean|size|dot|dist"
+)
+PADDLE_3 = 3_000_000
+# Their mappings are told which Paddle saved them.
+CHANGED_IN_PADDLE_3 = ("strided_slice", "set_value")
 # The ranges that quantisation tools note on ops that still compute in floats.
 NOTED_RANGE = re.compile(r"(out|\w+\d)_threshold")
 
@@ -28,7 +33,7 @@ Slots = dict[str, list[str]]
 
 def read_program(data: bytes, file: str) -> Program:
     try:
-        reader = _Reader(ProgramDesc.FromString(data).blocks)
+        reader = _Reader(ProgramDesc.FromString(data))
         reader.program.ops = reader.block(0)
     except (DecodeError, LookupError, TypeError, ValueError, RecursionError):
         raise damaged(file, "is cut short, damaged or no Paddle program") from None
@@ -38,9 +43,10 @@ def read_program(data: bytes, file: str) -> Program:
 
 
 class _Reader:
-    def __init__(self, blocks: Any) -> None:
+    def __init__(self, desc: Any) -> None:
         # Each is read once, so that blocks cannot form a cycle.
-        self.unread = dict(enumerate(blocks))
+        self.unread = dict(enumerate(desc.blocks))
+        self.is_before_paddle_3 = desc.version.version < PADDLE_3
         self.program = Program()
         self.feeds: dict[int, str] = {}
         self.fetches: dict[int, str] = {}
@@ -71,6 +77,8 @@ class _Reader:
             return [self._control(kind, inputs, outputs, attrs)]
         if kind == "write_to_array":
             inputs["Array"] = outputs["Out"]
+        if kind in CHANGED_IN_PADDLE_3:
+            attrs["before_paddle_3"] = self.is_before_paddle_3
         if kind not in SPELLINGS:
             written = _flat(outputs)
             return [Op(next(iter(written), kind), kind, _flat(inputs), written, attrs)]

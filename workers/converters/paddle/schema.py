@@ -51,7 +51,8 @@ _MESSAGES = declare(
         "VarType": {"type": (1, "int32"), "dense_tensor": (3, "DenseTensorDesc")},
         "VarDesc": {"name": (1, "string"), "type": (2, "VarType"), "persistable": (3, "bool")},
         "BlockDesc": {"vars": (3, "VarDesc[]"), "ops": (4, "OpDesc[]")},
-        "ProgramDesc": {"blocks": (1, "BlockDesc[]")},
+        "Version": {"version": (1, "int64")},
+        "ProgramDesc": {"blocks": (1, "BlockDesc[]"), "version": (4, "Version")},
     },
 )
 ProgramDesc, TensorDesc = _MESSAGES["ProgramDesc"], _MESSAGES["TensorDesc"]

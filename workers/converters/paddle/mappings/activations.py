@@ -1,85 +1,9 @@
-"""Elementwise ops of one operand."""
+"""Activations that have attributes."""
 
-import math
-from collections.abc import Callable
-
-from opforge.plugin import FLOATS
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
-from workers.converters.paddle.operands import Number, along, axis_of, checked_dtype, chosen, scalar
+from workers.converters.paddle.operands import Number, along, axis_of, chosen, scalar
 from workers.converters.paddle.spellings import maps
-
-IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh"
-IN_ONNX += " Softsign Sqrt Tan Tanh"
-# These give float32 for integers, or else leave them as they are.
-KEEP_INTEGERS = ("Abs", "Relu", "Sign")
-ROUNDING = ("Ceil", "Floor")
-
-
-def _real(g: Emitter, x: Value) -> Value:
-    return x if x.dtype in FLOATS else g.cast(x, "float32")
-
-
-def _plain(op_type: str) -> Callable[[Emitter, Value], Value]:
-    def mapping(g: Emitter, x: Value) -> Value:
-        if op_type in ROUNDING and x.dtype not in FLOATS:
-            return x
-        return g.op(op_type, x if op_type in KEEP_INTEGERS else _real(g, x))
-
-    return mapping
-
-
-def _log1p(g: Emitter, x: Value) -> Value:
-    x = _real(g, x)
-    return g.same_as(g.Where(g.Less(g.Abs(x), 1e-2), x * (1 + x * (x / 3 - 0.5)), g.Log(x + 1)), "log1p", x)
-
-
-def _expm1(g: Emitter, x: Value) -> Value:
-    x = _real(g, x)
-    return g.same_as(g.Where(g.Less(g.Abs(x), 1e-2), x * (1 + x * (x / 6 + 0.5)), g.Exp(x) - 1), "expm1", x)
-
-
-# By the names in Paddle 3 and in a .pdmodel.
-UNARY: dict[tuple[str, str | None], Callable[[Emitter, Value], Value]] = {
-    **{(op_type.lower(), None): _plain(op_type) for op_type in IN_ONNX.split()},
-    ("rsqrt", None): lambda g, x: g.Reciprocal(g.Sqrt(x)),
-    ("square", None): lambda g, x: x * x,
-    ("log2", None): lambda g, x: g.Log(_real(g, x)) / math.log(2),
-    ("log10", None): lambda g, x: g.Log(_real(g, x)) / math.log(10),
-    ("log1p", None): _log1p,
-    ("expm1", None): _expm1,
-    ("trunc", None): lambda g, x: g.Sign(x) * g.Floor(g.Abs(x)) if x.dtype in FLOATS else x,
-    ("silu", None): lambda g, x: x * g.Sigmoid(x),
-    ("logsigmoid", None): lambda g, x: -g.Softplus(-x),
-    ("tanh_shrink", None): lambda g, x: x - g.Tanh(x),
-    ("logical_not", None): lambda g, x: g.Not(g.cast(x, "bool")),
-    ("bitwise_not", None): lambda g, x: g.Not(x) if x.dtype == "bool" else g.BitwiseNot(x),
-    ("isnan", "isnan_v2"): lambda g, x: g.IsNaN(_real(g, x)),
-    ("isinf", "isinf_v2"): lambda g, x: g.IsInf(_real(g, x)),
-    ("isfinite", "isfinite_v2"): lambda g, x: g.Not(g.Or(g.IsNaN(_real(g, x)), g.IsInf(_real(g, x)))),
-}
-for names, function in UNARY.items():
-    maps(*names)(function)
-
-
-@maps("cast", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
-def cast(g: Emitter, x: Value, *, dtype: str) -> Value:
-    return g.cast(x, checked_dtype(dtype))
-
-
-@maps("round", "")
-def round_to_even(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
-    if x.dtype not in FLOATS and decimals >= 0:
-        return x
-    return g.Round(x * 10.0**decimals) / 10.0**decimals if decimals else g.Round(x)
-
-
-@maps("", "round")
-def round_away_from_zero(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
-    size = g.Abs(x * 10.0**decimals if decimals else x)
-    whole = g.Floor(size)
-    result = g.Sign(x) * g.Where(g.Less(size - whole, 0.5), whole, whole + 1)
-    return result / 10.0**decimals if decimals else result
 
 
 @maps("relu6")
@@ -166,8 +90,13 @@ def mish(g: Emitter, x: Value, *, threshold: float = 20) -> Value:
     return g.Mish(x) if threshold >= 20 else x * g.Tanh(softplus(g, x, threshold=threshold))
 
 
-@maps("hardshrink", "hard_shrink")
+@maps("hardshrink", "")
 def hard_shrink(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
+    return g.Where(g.Less(g.Abs(x), threshold), 0, x)
+
+
+@maps("", "hard_shrink")
+def hard_shrink_inclusive(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
     return g.Where(g.Greater(g.Abs(x), threshold), x, 0)
 
 
@@ -199,7 +128,8 @@ def softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
 
 @maps("log_softmax")
 def log_softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
-    return g.LogSoftmax(x, axis=axis)
+    """Paddle's CPU kernel raises what lies over 64 below the largest."""
+    return g.LogSoftmax(g.Max(x - g.ReduceMax(x, [axis]), -64), axis=axis)
 
 
 @maps("maxout")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from opforge.plugin import FLOATS
+from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import Number, is_constant, promoted, scalar, selected
 from workers.converters.paddle.spellings import maps
@@ -149,5 +150,16 @@ def lerp(g: Emitter, x: Value, y: Value, weight: Value) -> Value:
 
 @maps("atan2", inputs="X1 X2")
 def atan2(g: Emitter, y: Value, x: Value) -> Value:
+    if x.dtype not in FLOATS:
+        raise unsupported("an angle of integers")
     angle = g.Atan(y / g.Where(g.And(g.Equal(x, 0), g.Equal(y, 0)), 1, x))
     return g.Where(g.Less(x, 0), g.Where(g.Less(y, 0), angle - math.pi, angle + math.pi), angle)
+
+
+@maps("isclose", inputs="Input Other Rtol Atol")
+def is_close(
+    g: Emitter, x: Value, y: Value, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
+) -> Value:
+    bound = scalar(g, atol, x.dtype) + scalar(g, rtol, x.dtype) * g.Abs(y)
+    close = g.Or(g.Equal(x, y), g.And(g.LessOrEqual(g.Abs(x - y), bound), g.Not(g.IsInf(y))))
+    return g.Or(close, g.And(g.IsNaN(x), g.IsNaN(y))) if equal_nan else close

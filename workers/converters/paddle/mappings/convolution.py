@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opforge.errors import InputError
 from workers.converters.emitter import Emitter, Value
-from workers.converters.paddle.operands import Integers, channels_first, in_format, integers
+from workers.converters.paddle.operands import Integers, channels_first, in_format, integers, size_of
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import explicit_pads, is_same_on_open_sizes, window_pads
 
@@ -93,6 +93,17 @@ def deformable_convolution(
     return g.DeformConv(x, weights, offset, None, mask, group=groups, offset_group=deformable_groups, **window)
 
 
+def _windows(g: Emitter, size: Value, extent: int, stride: int, dilation: int = 1) -> Value:
+    """The places that windows read: [taps, windows]."""
+    return g.Range(0, size - (extent - 1) * dilation, stride) + [[tap * dilation] for tap in range(extent)]
+
+
+@maps("frame")
+def frame(g: Emitter, x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Value:
+    places = _windows(g, size_of(g, x, axis), frame_length, hop_length)
+    return g.Gather(x, places if axis else g.Transpose(places, perm=[1, 0]), axis=axis)
+
+
 @maps("unfold", outputs="Y")
 def unfold(
     g: Emitter,
@@ -106,7 +117,6 @@ def unfold(
     """[N, C x kernel, windows]. The paddings are top, left, bottom and right."""
     x = g.Pad(x, paddings, None, [2, 3]) if any(paddings) else x
     for axis, extent, stride, dilation in zip((2, 4), kernel_sizes, strides, dilations, strict=True):
-        starts = g.Range(0, g.Gather(g.Shape(x), axis) - (extent - 1) * dilation, stride)
-        x = g.Gather(x, starts + [[tap * dilation] for tap in range(extent)], axis=axis)
+        x = g.Gather(x, _windows(g, size_of(g, x, axis), extent, stride, dilation), axis=axis)
     patches = g.Transpose(x, perm=[0, 1, 2, 4, 3, 5])
     return g.Reshape(patches, [0, x.dim(1) * kernel_sizes[0] * kernel_sizes[1], -1])

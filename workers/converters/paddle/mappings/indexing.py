@@ -2,7 +2,7 @@
 
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
-from workers.converters.paddle.operands import Integers, axis_of, chosen, integer, selected
+from workers.converters.paddle.operands import Integers, along, axis_of, chosen, integer, positions, selected, size_of
 from workers.converters.paddle.spellings import maps
 
 SCATTERS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
@@ -75,6 +75,13 @@ def scatter_nd_add(g: Emitter, x: Value, index: Value, updates: Value) -> Value:
     return g.ScatterND(x, g.cast(index, "int64"), updates, reduction="add")
 
 
+@maps("index_add", inputs="X Index AddValue")
+def index_add(g: Emitter, x: Value, index: Value, updates: Value, *, axis: int = 0) -> Value:
+    axis = axis_of(x, axis)
+    places = g.Expand(along(g, index, axis, x.rank), g.Shape(updates))
+    return g.ScatterElements(x, places, updates, axis=axis, reduction="add")
+
+
 @maps("index_put", inputs="x indices* value", outputs="out")
 def index_put(g: Emitter, x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
     value, mask = g.cast(value, x.dtype), indices[0]
@@ -107,3 +114,23 @@ def nonzero(g: Emitter, condition: Value) -> Value:
 def masked_select(g: Emitter, x: Value, mask: Value) -> Value:
     x, mask = g.Expand(x, g.Shape(mask)), g.Expand(mask, g.Shape(x))
     return g.Gather(g.Reshape(x, [-1]), g.Squeeze(g.NonZero(g.Reshape(mask, [-1])), [0]))
+
+
+@maps("diagonal", inputs="Input")
+def diagonal(g: Emitter, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    axes = [axis_of(x, axis1), axis_of(x, axis2)]
+    rows, columns = (size_of(g, x, axis) for axis in axes)
+    top, left = max(-offset, 0), max(offset, 0)
+    places = (positions(g, g.Min(rows - top, columns - left)) + top) * (columns + 1) + offset
+    moved = g.Transpose(x, perm=[*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    return g.Gather(g.Reshape(moved, [0] * (x.rank - 2) + [-1]), places, axis=-1)
+
+
+@maps("diag", "diag_v2")
+def diag(g: Emitter, x: Value, *, offset: int = 0, padding_value: float = 0) -> Value:
+    """A matrix's diagonal, or the matrix that has a vector as its own."""
+    if x.rank == 2:
+        return diagonal(g, x, offset=offset)
+    line = g.Pad(g.Reshape(x, [-1]), [max(offset, 0), max(-offset, 0)])
+    places = positions(g, size_of(g, line, 0))
+    return g.Where(g.Equal(g.Unsqueeze(places, [1]) + offset, places), line, padding_value)

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.spellings import maps
 
@@ -17,8 +18,17 @@ def _transposed(g: Emitter, x: Value, is_asked: bool) -> Value:
 
 @maps("matmul bmm", "matmul matmul_v2 bmm", inputs="X Y", renames=TRANSPOSES)
 def matmul(
-    g: Emitter, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1
+    g: Emitter,
+    x: Value,
+    y: Value,
+    *,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    alpha: float = 1,
+    head_number: int = 1,
 ) -> Value:
+    if head_number != 1:
+        raise unsupported("a head_number other than 1")
     product = g.MatMul(_transposed(g, x, transpose_x), _transposed(g, y, transpose_y))
     return product if alpha == 1 else product * alpha
 
@@ -42,6 +52,12 @@ def linear(g: Emitter, x: Value, weight: Value, bias: Value, *, transpose_weight
 @maps("addmm", inputs="Input X Y", renames={"Alpha": "alpha", "Beta": "beta"})
 def add_product(g: Emitter, addend: Value, x: Value, y: Value, *, alpha: float = 1, beta: float = 1) -> Value:
     return g.Gemm(x, y, addend, alpha=alpha, beta=beta)
+
+
+@maps("bilinear", "bilinear_tensor_product", inputs="X Y Weight Bias")
+def bilinear(g: Emitter, x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
+    product = g.Transpose(dot(g, g.MatMul(x, weight), y), perm=[1, 0])
+    return product + bias if bias else product
 
 
 @maps("dot", inputs="X Y")

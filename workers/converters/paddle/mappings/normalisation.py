@@ -16,7 +16,12 @@ def _per_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None) 
     return _or_filled(g, scale, 1, x, channels), _or_filled(g, bias, 0, x, channels)
 
 
-@maps("batch_norm sync_batch_norm", inputs="X Mean Variance Scale Bias", outputs="Y", ignores=["momentum"])
+@maps(
+    "batch_norm sync_batch_norm",
+    inputs="X Mean Variance Scale Bias",
+    outputs="Y",
+    ignores=["momentum", "MomentumTensor"],
+)
 def batch_norm(
     g: Emitter,
     x: Value,

@@ -12,8 +12,10 @@ from workers.converters.paddle.operands import (
     chosen,
     in_format,
     integers,
+    is_constant,
     positions,
     size_of,
+    vector,
 )
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import Pads, is_same_on_open_sizes, window_pads
@@ -137,3 +139,25 @@ def max_pool_with_index(
     _, places = g.ops("MaxPool", 2, x, kernel_shape=kernel, strides=strides or None, pads=[*paddings] * 2 or None)
     # ONNX counts places through the whole tensor, and Paddle within each plane.
     return [result, g.cast(g.Mod(places, g.ReduceProd(g.Shape(x, start=2), keepdims=0)), "int32")]
+
+
+@maps("unpool", inputs="X Indices", renames={"padding": "paddings"}, ignores=["unpooling_type"])
+def unpool(
+    g: Emitter,
+    x: Value,
+    indices: Value,
+    output_size: Integers = (),
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    data_format: str = "NCHW",
+) -> Value:
+    chosen({"NCHW": True}, "data_format", data_format)
+    sizes = vector(g, output_size)
+    if not sizes.dim(0) or is_constant(sizes, 0):
+        sizes = (g.Shape(x, start=2) - 1) * strides + (np.array(ksize) - 2 * np.array(paddings))
+    planes = g.Shape(x, end=2)
+    empty = g.Expand(g.constant(0, x.dtype), g.Concat(planes, g.ReduceProd(sizes), axis=0))
+    filled = g.ScatterElements(empty, g.Reshape(indices, [0, 0, -1]), g.Reshape(x, [0, 0, -1]), axis=2)
+    return g.Reshape(filled, g.Concat(planes, sizes, axis=0))

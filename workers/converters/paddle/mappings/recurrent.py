@@ -63,5 +63,7 @@ def rnn(
         states = [sliced(g, each, 0, first, first + ways) for each in pre_state]
         x, *last = g.ops(cell.op_type, 1 + len(states), x, *weights, bias, lengths, *states, **attrs)
         x = g.Reshape(g.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, ways * hidden_size])
+        if lengths:  # ONNX Runtime zeroes the state of an empty sequence.
+            last = [g.Where(g.Unsqueeze(g.Greater(lengths, 0), [1]), *pair) for pair in zip(last, states, strict=True)]
         finals.append(last)
     return [x, None, *(g.Concat(*layers, axis=0) for layers in zip(*finals, strict=True))]

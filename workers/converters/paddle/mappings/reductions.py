@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 from ops.definitions.onnx import unsupported
+from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
-from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, vector
+from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, promoted, vector
 from workers.converters.paddle.spellings import maps
 
 REDUCTIONS = {
@@ -46,7 +47,9 @@ def _reduction(op_type: str, is_logical: bool) -> Callable[..., Value]:
 
 
 for names, op_type in REDUCTIONS.items():
-    register = maps(*names, inputs="X dim", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
+    register = maps(
+        *names, inputs="X AxisTensor|AxisTensorList*|dim", renames={"out_dtype": "dtype"}, ignores=["in_dtype"]
+    )
     register(_reduction(op_type, names[0] in ("any", "all")))
 
 
@@ -83,6 +86,11 @@ def p_norm(
     return g.Pow(reduced("ReduceSum", g.Pow(g.Abs(x), g.constant(porder, x.dtype))), g.constant(1 / porder, x.dtype))
 
 
+@maps("dist", inputs="X Y")
+def distance(g: Emitter, x: Value, y: Value, *, p: float = 2) -> Value:
+    return p_norm(g, x - y, porder=p, asvector=True)
+
+
 @maps("squared_l2_norm")
 def squared_l2_norm(g: Emitter, x: Value) -> Value:
     return g.Reshape(g.ReduceSumSquare(x), [1])
@@ -117,6 +125,18 @@ def cumulative_sum(
 ) -> Value:
     x, at = (g.Reshape(x, [-1]), 0) if flatten else (x, integer(g, axis, "axis"))
     return g.CumSum(x, at, exclusive=exclusive, reverse=reverse)
+
+
+@maps("cumprod")
+def cumulative_product(g: Emitter, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    return formulas.cumprod(g, x, dim, exclusive, reverse)
+
+
+@maps("searchsorted", inputs="SortedSequence Values")
+def search_sorted(g: Emitter, bounds: Value, values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+    bounds, values = promoted(g, g.Unsqueeze(bounds, [-2]) if bounds.rank > 1 else bounds, g.Unsqueeze(values, [-1]))
+    is_before = g.Not(g.op("Greater" if right else "GreaterOrEqual", bounds, values))
+    return g.ReduceSum(g.cast(is_before, "int32" if out_int32 else "int64"), [-1], keepdims=0)
 
 
 @maps("topk", "top_k top_k_v2", inputs="X K", outputs="Out Indices", ignores=["sorted"])

@@ -1,6 +1,4 @@
-"""Interpolation, sampling on a grid, and moves between channels and pixels."""
-
-from collections.abc import Sequence
+"""Sampling on a grid, and moves between channels and pixels."""
 
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import (
@@ -9,88 +7,10 @@ from workers.converters.paddle.operands import (
     chosen,
     in_format,
     positions,
-    size_of,
     sliced,
     vector,
 )
 from workers.converters.paddle.spellings import maps
-from workers.converters.source import SourceNode
-
-MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
-INTERPOLATIONS = " ".join(f"{method}_interp" for method in MODES)
-# Up to this whole factor, every runtime's float arithmetic picks the same nearest pixel.
-MAX_PLAIN_FACTOR = 32
-
-
-def _whole_factors(x: Value, sizes: Value, factors: Value | None) -> list[float] | None:
-    if factors is not None and factors.value is not None:
-        found = factors.value.tolist()
-    elif factors is None and sizes.value is not None and all(x.dims[2:]):
-        found = (sizes.value / x.dims[2:]).tolist()
-    else:
-        return None
-    return found if all(each in range(1, MAX_PLAIN_FACTOR + 1) for each in found) else None
-
-
-def _nearest(g: Emitter, x: Value, sizes: Value, factors: Value | None, align_corners: bool) -> Value:
-    if not align_corners and (whole := _whole_factors(x, sizes, factors)):
-        plain = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-        return g.Resize(x, None, [1, 1, *whole], **plain)
-    # Runtimes round ties differently, so the places are worked out in Paddle's own float32 steps.
-    for axis in range(2, x.rank):
-        count, size = g.Gather(sizes, axis - 2), size_of(g, x, axis)
-        old, new = g.cast(size, "float32"), g.cast(count, "float32")
-        if align_corners:
-            places = positions(g, count, "float32") * ((old - 1) / g.Max(new - 1, 1)) + 0.5
-        else:
-            places = positions(g, count, "float32") * (
-                old / new if factors is None else 1 / g.Gather(factors, axis - 2)
-            )
-        x = g.Gather(x, g.Min(g.cast(places, "int64"), size - 1), axis=axis)
-    return x
-
-
-@maps(
-    INTERPOLATIONS,
-    INTERPOLATIONS + " " + INTERPOLATIONS.replace("interp", "interp_v2"),
-    inputs="X OutSize SizeTensor* Scale",
-)
-def interpolate(
-    g: Emitter,
-    x: Value,
-    out_size: Value | None = None,
-    size_tensor: list[Value] | None = None,
-    scale_tensor: Value | None = None,
-    *,
-    node: SourceNode,
-    scale: Sequence[float] | float = (),
-    out_d: int = 0,
-    out_h: int = 0,
-    out_w: int = 0,
-    interp_method: str = "bilinear",
-    align_corners: bool = True,
-    align_mode: int = 1,
-    data_format: str = "NCHW",
-) -> Value:
-    mode, x = chosen(MODES, "interp_method", interp_method), channels_first(g, x, data_format)
-    rank, listed = x.rank - 2, list(scale) if isinstance(scale, Sequence) else [scale]
-    sizes, factors = vector(g, size_tensor or out_size or [out_d, out_h, out_w][-rank:]), None
-    if not size_tensor and not out_size and (scale_tensor or min(listed, default=0) > 0):
-        factors = g.Expand(g.cast(scale_tensor or g.constant(listed), "float32"), [rank])
-        sizes = g.cast(g.cast(g.Shape(x, start=2), "float32") * factors, "int64")
-    # The first version of these ops takes its step from the sizes, even where a scale gave those.
-    is_first_version = node.type in INTERPOLATIONS.split()
-    if factors is not None and (align_corners or is_first_version) and not _whole_factors(x, sizes, factors):
-        factors = None
-    if mode == "nearest":
-        return in_format(g, _nearest(g, x, sizes, factors, align_corners), data_format)
-    is_centred = mode == "cubic" or align_mode == 0
-    coordinates = "align_corners" if align_corners else "pytorch_half_pixel" if is_centred else "asymmetric"
-    if factors is None:
-        target = (None, g.Concat(g.Shape(x, end=2), sizes, axis=0))
-    else:
-        target = (g.Concat([1, 1], factors, axis=0), None)  # type: ignore[assignment]
-    return in_format(g, g.Resize(x, None, *target, mode=mode, coordinate_transformation_mode=coordinates), data_format)
 
 
 @maps("grid_sample", "grid_sampler", inputs="X Grid", outputs="Output")

@@ -12,6 +12,7 @@ from workers.converters.paddle.operands import (
     chosen,
     integer,
     integers,
+    owners,
     positions,
     promoted,
     scalar,
@@ -132,9 +133,18 @@ def tile(g: Emitter, x: Value, repeat_times: Integers) -> Value:
     return g.Tile(x, repeats) if x.rank else x
 
 
-@maps("repeat_interleave", inputs="X", renames={"Repeats": "repeats", "dim": "axis"}, ignores=["output_size"])
-def repeat_interleave(g: Emitter, x: Value, *, repeats: int, axis: int = 0) -> Value:
-    return g.Gather(x, positions(g, size_of(g, x, axis_of(x, axis)) * repeats) / repeats, axis=axis)
+@maps(
+    "repeat_interleave repeat_interleave_with_tensor_index",
+    "repeat_interleave",
+    inputs="X RepeatsTensor|Repeats",
+    renames={"dim": "axis"},
+    ignores=["output_size"],
+)
+def repeat_interleave(g: Emitter, x: Value, repeats: Value | int, *, axis: int = 0) -> Value:
+    if isinstance(repeats, int):
+        return g.Gather(x, positions(g, size_of(g, x, axis_of(x, axis)) * repeats) / repeats, axis=axis)
+    counts = vector(g, repeats)
+    return g.Gather(x, owners(g, counts, g.ReduceSum(counts, keepdims=0)), axis=axis)
 
 
 @maps("flip reverse")

@@ -28,6 +28,12 @@ def _ends(g: Emitter, starts: Value, ends: Integers, axes: Sequence[int], droppe
     return g.Where(is_last, END, ends) if dropped else ends
 
 
+def _reaching_front(g: Emitter, ends: Integers, steps: Integers) -> Value:
+    """Before Paddle 3, a backward slice that ends at -1 takes in the first element."""
+    ends, is_backward = vector(g, ends), np.less(integers(g, steps, "steps"), 0)
+    return g.Where(g.And(g.Equal(ends, -1), is_backward), -END, ends) if is_backward.any() else ends
+
+
 @maps("slice", inputs=f"Input {BOUNDS}", ignores=["infer_flags"])
 def plain_slice(
     g: Emitter,
@@ -54,8 +60,9 @@ def strided_slice(
     *,
     axes: Sequence[int],
     decrease_axis: Sequence[int] = (),
+    before_paddle_3: bool = False,
 ) -> Value:
-    starts = vector(g, starts)
+    starts, ends = vector(g, starts), _reaching_front(g, ends, strides) if before_paddle_3 else ends
     part = _slice(g, x, axes, starts, _ends(g, starts, ends, axes, decrease_axis), integers(g, strides, "strides"))
     return g.Squeeze(part, decrease_axis) if decrease_axis else part
 
@@ -85,8 +92,8 @@ def set_slice(
     target = _slice(g, x, axes, starts, ends, strides) if axes else x
     view = g.Squeeze(target, decrease_axes) if decrease_axes else target
     source = g.cast(source, x.dtype)
-    for axis in none_axes if source.rank else ():
-        view = g.Unsqueeze(view, [min(axis, view.rank)])
+    for axis in reversed(none_axes) if source.rank else ():
+        view = g.Unsqueeze(view, [min(axis, x.rank) - sum(each < axis for each in decrease_axes)])
     updates = g.Reshape(g.Expand(source, g.Shape(view)), g.Shape(target))
     # Scatter along one axis at a time, from the innermost slice outwards.
     for number, axis in reversed(list(enumerate(axes))):
@@ -116,7 +123,9 @@ def set_slice_to_numbers(
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
+    before_paddle_3: bool = False,
     **lists: Sequence[float],
 ) -> Value:
+    ends = _reaching_front(g, ends, steps) if before_paddle_3 else ends
     source = source or g.constant(np.array(listed_values(lists), x.dtype).reshape(shape))
     return set_slice(g, x, source, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ops.definitions.onnx import unsupported
 from workers.converters.detections import VACANT, Detections, best_overall, best_per_class, multiclass_nms, suppress
 from workers.converters.emitter import Emitter, Value
-from workers.converters.paddle.operands import positions, size_of
+from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.spellings import maps
 
 
@@ -28,18 +28,14 @@ def _reordered(g: Emitter, found: Detections, keys: Value) -> Detections:
     return Detections(scores, labels, indices, g.GatherND(found.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
 
 
-def owners(g: Emitter, counts: Value, rows: Value) -> Value:
-    """The image of each row, where the images have these counts of rows, one after another."""
-    ends = g.Unsqueeze(g.CumSum(g.cast(counts, "int64"), 0), [1])
-    return g.ReduceSum(g.cast(g.GreaterOrEqual(positions(g, size_of(g, rows, 0)), ends), "int64"), [0], keepdims=0)
-
-
 def _by_image(g: Emitter, boxes: Value, scores: Value, counts: Value | None) -> tuple[Value, Value]:
     """Regions have a box for each class, [M, C, 4]. Each image gets them all, with the others' scores vacant."""
     if counts is None:
         raise unsupported('suppression among regions without "RoisNum"')
     images = g.Reshape(positions(g, size_of(g, counts, 0)), [-1, 1, 1])
-    scores = g.Where(g.Equal(owners(g, counts, scores), images), g.Transpose(scores, perm=[1, 0]), VACANT)
+    scores = g.Where(
+        g.Equal(owners(g, counts, size_of(g, scores, 0)), images), g.Transpose(scores, perm=[1, 0]), VACANT
+    )
     return g.Expand(g.Transpose(boxes, perm=[1, 0, 2]), g.Concat(g.Shape(scores), [4], axis=0)), scores
 
 
