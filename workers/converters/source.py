@@ -39,6 +39,8 @@ class SourceNode:
     outputs: list[str]
     attrs: dict[str, Any] = field(default_factory=dict)
     slots: dict[str, str | list[str]] = field(default_factory=dict)
+    # For a node in a branch that has no graph of its own: the conditions, and the values for which it is taken.
+    guards: list[tuple[str, bool]] = field(default_factory=list, kw_only=True)
 
     def reads(self) -> Iterator[str]:
         for names in (self.inputs, *self.slots.values()):

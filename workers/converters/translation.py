@@ -17,10 +17,11 @@ from opforge.specs import ConvertOptions
 from ops.definitions.onnx import unsupported
 from ops.requests import DEFAULT_OPSET
 from workers.converters.cutting import cut, nodes_between
-from workers.converters.emitter import Emitter, Value
+from workers.converters.emitter import Value
 from workers.converters.model import Model
 from workers.converters.refusals import refused_node
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
+from workers.converters.speculation import Speculator
 
 
 class Dead:
@@ -38,7 +39,7 @@ def keywords_of(mapping: NodeMapping) -> tuple[frozenset[str], bool]:
     return named, any(each.kind == each.VAR_KEYWORD for each in parameters)
 
 
-class Translator(Emitter):
+class Translator(Speculator):
     """The `g` of a mapping.
 
     A mapping gives a Value or a list of them. It is also given its `node` and `output_count` if it names them.
@@ -59,7 +60,9 @@ class Translator(Emitter):
         tensors, outer = dict(given), self.origin
         for node in nodes:
             self.origin = (node.name, node.type)
-            results = self._results(node, {name: self.read(source, tensors, name) for name in node.reads()})
+            guards = [(tensors[name], side) for name, side in node.guards if isinstance(tensors.get(name), Value)]
+            with self.only_if(*guards):
+                results = self._results(node, {name: self.read(source, tensors, name) for name in node.reads()})
             tensors |= {name: each for name, each in zip(node.outputs, results, strict=False) if name not in given}
         self.origin = outer
         return tensors

@@ -18,6 +18,8 @@ VALUE_FIELDS = {
     "uint32": "uint32_val",
     "uint64": "uint64_val",
     "bool": "bool_val",
+    "complex64": "scomplex_val",
+    "complex128": "dcomplex_val",
     **dict.fromkeys(("float16", "bfloat16"), "half_val"),
     **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "int_val"),
 }
@@ -47,6 +49,8 @@ def array_of(tensor: Any) -> np.ndarray | None:
     if content := tensor.tensor_content:
         return np.frombuffer(content, dtype).reshape(shape)
     values = np.array(getattr(tensor, VALUE_FIELDS[dtype]))
+    if dtype.startswith("complex"):
+        values = values.astype("float64").view("complex128")
     values = values.astype("uint16").view(dtype) if VALUE_FIELDS[dtype] == "half_val" else values.astype(dtype)
     # The last value stands for all that follow it, and none means 0.
     if values.size <= 1:

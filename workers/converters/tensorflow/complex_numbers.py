@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeVar, cast
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 
-Mover = TypeVar("Mover", bound=Callable[..., Value])
+Linear = TypeVar("Linear", bound=Callable[..., Any])
+PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,56 @@ class Complex:
     __array__ = __getattr__ = __add__ = __sub__ = __mul__ = __truediv__ = _refuse
 
 
-def partwise(mapping: Mover) -> Mover:
-    """For a mapping that only moves the elements of its first input."""
+def partwise(mapping: Linear) -> Linear:
+    """For a mapping that only moves or adds elements, and so treats the two parts alike."""
 
     @wraps(mapping)
-    def moved(g: Emitter, x: Value | Complex, *operands: Any, **attrs: Any) -> Value | Complex:
-        if isinstance(x, Complex):
-            return Complex(mapping(g, x.real, *operands, **attrs), mapping(g, x.imag, *operands, **attrs))
-        return mapping(g, x, *operands, **attrs)
+    def on_parts(g: Emitter, *operands: Any, **attrs: Any) -> Any:
+        if not any(isinstance(each, Complex) for each in operands):
+            return mapping(g, *operands, **attrs)
+        real, imag = (
+            mapping(g, *(getattr(each, part) if isinstance(each, Complex) else each for each in operands), **attrs)
+            for part in ("real", "imag")
+        )
+        return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
 
-    return cast(Mover, moved)
+    return cast(Linear, on_parts)
+
+
+def power_of(x: Complex) -> Value:
+    return x.real * x.real + x.imag * x.imag
+
+
+def conjugate(g: Emitter, x: Complex) -> Complex:
+    return Complex(x.real, -x.imag)
+
+
+def product(multiply: Callable[[Any, Any], Value], x: Any, y: Any) -> Complex:
+    """Either side may be a complex array."""
+    return Complex(
+        multiply(x.real, y.real) - multiply(x.imag, y.imag), multiply(x.real, y.imag) + multiply(x.imag, y.real)
+    )
+
+
+def _divide(g: Emitter, x: Complex, y: Complex) -> Complex:
+    """Scaled first, so that the divisor's power neither overflows nor vanishes."""
+    scale = g.Max(g.Abs(y.real), g.Abs(y.imag))
+    unit = Complex(y.real / scale, -y.imag / scale)
+    scaled, divisor = product(g.Mul, x, unit), power_of(unit) * scale
+    return Complex(scaled.real / divisor, scaled.imag / divisor)
+
+
+def _exp(g: Emitter, x: Complex) -> Complex:
+    size = g.Exp(x.real)
+    return Complex(size * g.Cos(x.imag), size * g.Sin(x.imag))
+
+
+# By the name of ONNX's op for real numbers.
+ARITHMETIC: dict[str, Callable[..., Complex]] = {
+    "Add": partwise(lambda g, x, y: x + y),
+    "Div": _divide,
+    "Exp": _exp,
+    "Mul": lambda g, x, y: product(g.Mul, x, y),
+    "Neg": partwise(lambda g, x: -x),
+    "Sub": partwise(lambda g, x, y: x - y),
+}

@@ -25,6 +25,7 @@ def call(g: Translator, *inputs: Any, f: Graph) -> list[Any]:
     return g.inline(f, inputs)
 
 
+@maps("ToBool")
 def _truth(g: Emitter, condition: Value) -> Value:
     """A scalar is true if it is not 0, and any other tensor if it is not empty."""
     return g.cast(g.Size(condition) if condition.shape else condition, "bool")
@@ -96,9 +97,11 @@ def _branch(g: Translator, conditions: Sequence[Value], branches: Sequence[Graph
         elif condition.value:
             last = branch
             break
-    results = g.inline(last, inputs)
+    with g.only_if(*((condition, False) for condition, _ in undecided)):
+        results = g.inline(last, inputs)
     for condition, branch in reversed(undecided):
-        pairs = zip(g.inline(branch, inputs), results, strict=True)
+        with g.only_if((condition, True)):
+            pairs = zip(g.inline(branch, inputs), results, strict=True)
         results = [_select(g, condition, then, otherwise) for then, otherwise in pairs]
     return results
 
@@ -155,19 +158,21 @@ def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
     is_running = g.constant(True)
     for number in count():
         require_few_passes(g, number)
-        terms = [_truth(g, term) for term in test.run(state)]
+        with g.only_if((is_running, True)):
+            terms = [_truth(g, term) for term in test.run(state)]
         bounds = [bool(term.value) for term in terms if term.value is not None]
         if not all(bounds):
             break
-        state = step.run(state)
+        for term in terms:
+            is_running = is_running if term.value is not None else g.And(is_running, term)
+        with g.only_if((is_running, True)):
+            state = step.run(state)
         # One pass shows which of the body's nodes are refused.
         if g.refused:
             return [g.tensor(SourceTensor()) for _ in inputs]
         if not bounds:
             problem = "how often it loops depends on the data or on an open size"
             raise InputError("not_constant", f'{problem}; give the shapes in "inputs", or export it with a fixed limit')
-        for term in terms:
-            is_running = is_running if term.value is not None else g.And(is_running, term)
         # Once the data has ended the loop its results stay, while its counters run on to the bound.
         results = [_select(g, is_running, new, old) for new, old in zip(state, results, strict=True)]
         state = [result if isinstance(new, TensorList) else new for new, result in zip(state, results, strict=True)]

@@ -34,6 +34,8 @@ def with_dependencies(nodes: Sequence[Node]) -> list[Node]:
         if node.type == "Merge" and of_inputs:
             own = frozenset.intersection(*of_inputs)
             linked[node] = _with_predicate(linked[node], of_inputs)
+        if own or of_controls:
+            linked[node] = replace(linked[node], guards=sorted(own | of_controls))
         guards |= _output_guards(node, own | of_controls, producers)
         if node.writes_variables() or not follows_write.isdisjoint(node.waits_for()):
             follows_write.update(node.outputs)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from ops.definitions.onnx import unsupported
 from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import ARITHMETIC, PART_DTYPES, Complex, partwise
 from workers.converters.tensorflow.operands import along, is_float, where
+from workers.converters.tensorflow.shapes import zeros_like
 from workers.converters.tensorflow.windows import is_channels_last
 
 SAME_NAME = (
@@ -52,12 +55,14 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "SelectV2": where,
     "Square": lambda g, x: g.same_as(x * x, "square", x),
     "Xdivy": lambda g, x, y: _unless_zero(g, x, x / y),
-    "Xlog1py": lambda g, x, y: _unless_zero(g, x, x * log1p(g, y)),
+    "Xlog1py": lambda g, x, y: _unless_zero(g, x, x * formulas.log1p(g, y)),
     "Xlogy": lambda g, x, y: _unless_zero(g, x, x * g.Log(y)),
 }
 
 
-def _renamed(op_type: str, g: Emitter, *operands: Value) -> Value:
+def _renamed(op_type: str, g: Emitter, *operands: Value | Complex) -> Value | Complex:
+    if op_type in ARITHMETIC and all(isinstance(each, Complex) for each in operands):
+        return ARITHMETIC[op_type](g, *operands)
     return g.op(op_type, *operands)
 
 
@@ -68,9 +73,13 @@ for node_type, formula in FORMULAS.items():
 
 
 @maps("Cast")
-def cast(g: Emitter, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
-    if DstT.startswith(("complex", "string")):
-        raise unsupported(f"a cast to {DstT}")
+def cast(g: Emitter, x: Any, *, DstT: str, Truncate: bool = False) -> Value | Complex:
+    if DstT in PART_DTYPES:
+        parts = x if isinstance(x, Complex) else Complex(x, zeros_like(g, x))
+        return partwise(cast)(g, parts, DstT=PART_DTYPES[DstT], Truncate=Truncate)
+    if DstT == "string" or (DstT == "bool" and isinstance(x, Complex)):
+        raise unsupported(f"this cast to {DstT}")
+    x = x.real if isinstance(x, Complex) else x
     if Truncate and is_float(x) and "float" in DstT and np.dtype(DstT).itemsize < np.dtype(x.dtype).itemsize:
         raise unsupported("a cast between floats that truncates")
     return g.cast(x, DstT)

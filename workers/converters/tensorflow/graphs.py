@@ -39,6 +39,7 @@ OUTPUT_LABELS = {
     "TopK": ("values", "indices"),
     "TopKV2": ("values", "indices"),
     "Unique": ("y", "idx"),
+    "UniqueWithCounts": ("y", "idx", "count"),
 }
 # The attribute that counts the outputs, or lists their types.
 OUTPUT_COUNTS = {

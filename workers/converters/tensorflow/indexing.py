@@ -3,11 +3,14 @@
 from functools import partial
 
 from ops.definitions.onnx import unsupported
+from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import partwise
 from workers.converters.tensorflow.operands import (
     along,
     axis_of,
+    is_float,
     moved,
     positions,
     size_of,
@@ -20,6 +23,7 @@ SCATTERS = {"Update": "none", "Add": "add", "Min": "min", "Max": "max"}
 
 
 @maps("Gather", "GatherV2", "ResourceGather", ignores=["validate_indices", "dtype"])
+@partwise
 def gather(g: Emitter, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
     batch_dims += indices.rank if batch_dims < 0 else 0
     gathered = batch_dims if axis is None else axis_of(axis, x.rank)
@@ -85,11 +89,18 @@ def true_places(g: Emitter, condition: Value) -> Value:
     return g.Transpose(g.NonZero(g.cast(condition, "bool")), perm=[1, 0])
 
 
-@maps("Unique")
+@maps("Unique", "UniqueWithCounts")
 def unique(g: Emitter, x: Value, *, out_idx: str = "int32") -> list[Value]:
-    values, _, places = g.ops("Unique", 3, x, sorted=0)
+    """ONNX Runtime's lacks the narrower integers."""
+    values, _, places, counts = g.ops("Unique", 4, x if is_float(x) else g.cast(x, "int64"), sorted=0)
     places.shape = x.shape
-    return [values, g.cast(places, out_idx)]
+    return [g.cast(values, x.dtype), g.cast(places, out_idx), g.cast(counts, out_idx)]
+
+
+@maps("UnravelIndex")
+def unravel_index(g: Emitter, indices: Value, sizes: Value) -> Value:
+    strides = formulas.cumprod(g, sizes, 0, True, True)
+    return g.Mod(indices / along(g, strides, 0, indices.rank + 1), along(g, sizes, 0, indices.rank + 1))
 
 
 @maps("ReverseSequence")

@@ -44,4 +44,5 @@ def _body(call: Node) -> list[Node]:
         else:
             name, inputs, outputs = f"{call.name}/{node.name}", outer(node.inputs), outer(node.outputs)
             nodes.append(replace(node, name=name, inputs=inputs, outputs=outputs, slots=slots, controls=[]))
+            nodes[-1].guards = [*call.guards, *((outer([each])[0], side) for each, side in node.guards)]
     return nodes

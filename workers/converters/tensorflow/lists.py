@@ -143,9 +143,10 @@ def gather(g: Emitter, tensors: TensorList, indices: Value, element_shape: Value
     return shaped(tensors, _dims(element_shape)).read(g, ints(indices, "indices"))
 
 
-@maps("TensorListScatterV2", ignores=["element_dtype"])
-def scatter_new(g: Emitter, x: Value, indices: Value, element_shape: Value, length: Value) -> TensorList:
-    return scatter(g, TensorList(unwritten(*ints(length, "num_elements")), x.dtype, x.dims[1:]), x, indices)
+@maps("TensorListScatter", "TensorListScatterV2", ignores=["element_dtype"])
+def scatter_new(g: Emitter, x: Value, indices: Value, element_shape: Value, length: Value | None = None) -> TensorList:
+    elements = unwritten(*ints(length, "num_elements")) if length else ()
+    return scatter(g, TensorList(elements, x.dtype, x.dims[1:]), x, indices)
 
 
 @maps("TensorListSplit", ignores=["element_dtype"])

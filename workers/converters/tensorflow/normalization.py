@@ -1,4 +1,4 @@
-"""Batch and local response normalization."""
+"""Batch and local response normalization, and contrast."""
 
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
@@ -58,6 +58,12 @@ def global_batch_norm(
 ) -> Value:
     scale = scale if scale_after_normalization else g.constant(1, x.dtype)
     return batch_norm(g, x, scale, offset, mean, variance, epsilon=variance_epsilon, is_training=False)[0]
+
+
+@maps("AdjustContrastv2")
+def adjust_contrast(g: Emitter, images: Value, factor: Value) -> Value:
+    mean = g.ReduceMean(images, [-3, -2])
+    return (images - mean) * g.cast(factor, images.dtype) + mean
 
 
 @maps("LRN")

@@ -25,4 +25,14 @@ def matmul(g: Emitter, a: Value, b: Value, *, transpose_a: bool = False, transpo
 
 @maps("Einsum")
 def einsum(g: Emitter, *operands: Value, equation: str) -> Value:
-    return g.Einsum(*operands, equation=equation)
+    """To ONNX, every ellipsis must stand for as many axes."""
+    terms = equation.partition("->")[0].split(",")
+    spans = [x.rank - len(term) + 3 if "..." in term else None for term, x in zip(terms, operands, strict=True)]
+    widest = max(span or 0 for span in spans)
+    inputs = [
+        x
+        if span in (None, widest)
+        else g.Unsqueeze(x, [term.index(".") + each for each in range(widest - (span or 0))])
+        for term, span, x in zip(terms, spans, operands, strict=True)
+    ]
+    return g.Einsum(*inputs, equation=equation)

@@ -64,7 +64,7 @@ def quantize_and_dequantize(
         (narrow_range - 2 ** (num_bits - 1), 2 ** (num_bits - 1) - 1) if signed_input else (0, 2**num_bits - 1)
     )
     # The step is the coarser of those that the two ends need.
-    step = g.Max(high / last, low / first if first else 0, np.finfo(x.dtype).tiny)
+    step = g.Max(high / last, low / first if first else 0, np.finfo(str(x.dtype)).tiny)
     scaled = g.Clip(x / step, first, last) if range_given else x / step
     return (g.Round(scaled) if round_mode == "HALF_TO_EVEN" else _round_up_ties(g, scaled)) * step
 

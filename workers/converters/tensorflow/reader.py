@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
-from workers.converters.cutting import Cycle, needed
+from workers.converters.cutting import Cycle
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.source import SourceTensor
@@ -19,6 +19,7 @@ from workers.converters.tensorflow.inlining import without_calls
 from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
+from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
 from workers.converters.uploads import Uploads
 
 TEXT_START = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*"
@@ -30,11 +31,9 @@ BINARY_SAVED_MODEL = rb"\x08\x01\x12"
 # Files of a SavedModel's folder that are not the model.
 SIDE_FILE = re.compile(r"(^|/)(fingerprint\.pb$|keras_metadata\.pb$|(assets|assets\.extra|debug)/)")
 CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+)$")
-FREEZE = "freeze the graph, or export a SavedModel and zip its folder"
 
 # Until this version of the format, a placeholder's empty shape meant any shape.
 SCALAR_PLACEHOLDERS_SINCE = 22
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 # Where nothing reads one of these it is a leftover, not an output.
 NEVER_OUTPUTS = {"Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Switch", "While", *VARIABLES}
 # Their other outputs are for training or for TensorFlow itself.
@@ -42,7 +41,7 @@ ONE_OUTPUT = ("FusedBatchNorm", "Merge")
 # What the operands show anyway, and notes to the runtime.
 IGNORED_ATTRS = frozenset(
     {"N", "T", "U", "SrcT", "Index", "index_type", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tin", "Tindices"}
-    | {"Tlen", "Tmultiples", "Tout", "Tpaddings", "Tparams", "Tperm", "Tshape", "shape_type"}
+    | {"Tlen", "Tmultiples", "Tout", "Tpaddings", "Tparams", "Tperm", "Tshape", "Tshift", "shape_type"}
     | {"_output_shapes", "output_shapes", "after"}
 )
 
@@ -50,8 +49,7 @@ IGNORED_ATTRS = frozenset(
 def read(uploads: Uploads, options: ConvertOptions) -> Graph:
     file = _model_file(uploads)
     try:
-        model = _read_model(uploads, file, options)
-        _require_values(model, options)
+        return with_needed_variables(_read_model(uploads, file, options), options)
     except Cycle as cycle:
         raise damaged(file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
     except text_format.ParseError as error:
@@ -59,7 +57,6 @@ def read(uploads: Uploads, options: ConvertOptions) -> Graph:
     # The others come from nodes that lack the inputs and attributes which TensorFlow always writes.
     except (DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise damaged(file, "is cut short, damaged or no TensorFlow graph") from None
-    return model
 
 
 def _model_file(uploads: Uploads) -> str:
@@ -126,18 +123,6 @@ def _loose_ends(nodes: Sequence[Node]) -> list[str]:
         if node not in read and not is_leftover:
             outputs += node.outputs[:1] if node.type.startswith(ONE_OUTPUT) else node.outputs
     return outputs
-
-
-def _require_values(model: Graph, options: ConvertOptions) -> None:
-    """Only the variables between the requested inputs and outputs matter."""
-    given = {model.resolve(entry.name) for entry in options.inputs}
-    producers = {name: node for name, node in producers_of(model.nodes).items() if name not in given}
-    outputs = [model.resolve_output(name) for name in options.outputs or model.outputs]
-    for node in needed(outputs, producers, Node.reads)[0]:
-        is_variable = node.type in VARIABLES or (node.type == "Placeholder" and node.attrs["dtype"] == "resource")
-        if is_variable and "value" not in node.attrs:
-            problem = f'is not frozen: it has no value for the variable "{node.name}"; {FREEZE}'
-            raise bad_file(model.file, problem, "not_frozen")
 
 
 registry.add(

@@ -1,44 +1,61 @@
 """Reductions, running totals and rankings."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
+from ops.definitions.onnx import unsupported
 from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import axis_of, ints, is_float, vector
+from workers.converters.tensorflow.operands import (
+    axis_of,
+    ints,
+    is_float,
+    keeping_sizes,
+    scalar,
+    size_of,
+    sliced,
+    vector,
+)
 
-# Called with the tensor, and a function that applies an ONNX reduction along the node's axes.
-Reducer = Callable[[Emitter, Value, Callable[[str, Value], Value]], Value]
+# Called with the tensor, its axes and whether to keep them.
+Reducer = Callable[[Emitter, Value, Sequence[int], bool], Value]
 
 
-def _mean(g: Emitter, x: Value, over_axes: Callable[[str, Value], Value]) -> Value:
-    if is_float(x):
-        return over_axes("ReduceMean", x)
-    total = over_axes("ReduceSum", g.cast(x, "int64"))
-    return g.cast(total / (g.Size(x) / g.Size(total)), x.dtype)
+def _reduced(op_type: str, g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+    # To ONNX, no axes would mean all of them.
+    return g.op(op_type, x, axes, keepdims=keep_dims) if axes else x
+
+
+_sum = partial(_reduced, "ReduceSum")
+
+
+def _mean(g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+    """The mean of nothing is NaN, which ONNX does not promise."""
+    if is_float(x) and all(x.dims[axis] for axis in axes):
+        return _reduced("ReduceMean", g, x, axes, keep_dims)
+    wide = "float32" if x.dtype == "float16" else x.dtype if is_float(x) else "int64"
+    count = reduce(Value.__mul__, (scalar(g, size_of(g, x, axis)) for axis in axes), g.constant(1, "int64"))
+    return g.cast(_sum(g, g.cast(x, wide), axes, keep_dims) / g.cast(count, wide), x.dtype)
+
+
+def _norm(g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+    if not is_float(x):
+        raise unsupported("the norm of integers")
+    return g.Sqrt(_sum(g, x * x, axes, keep_dims))
 
 
 REDUCERS: dict[str, Reducer] = {
-    "All": lambda g, x, over_axes: g.Equal(over_axes("ReduceSum", g.cast(g.Not(x), "int32")), 0),
-    "Any": lambda g, x, over_axes: g.Greater(over_axes("ReduceSum", g.cast(x, "int32")), 0),
-    "EuclideanNorm": lambda g, x, over_axes: g.Sqrt(over_axes("ReduceSum", x * x)),
-    "Max": lambda g, x, over_axes: over_axes("ReduceMax", x),
+    "All": lambda g, x, *how: g.Equal(_sum(g, g.cast(g.Not(x), "int32"), *how), 0),
+    "Any": lambda g, x, *how: g.Greater(_sum(g, g.cast(x, "int32"), *how), 0),
+    "EuclideanNorm": _norm,
     "Mean": _mean,
-    "Min": lambda g, x, over_axes: over_axes("ReduceMin", x),
-    "Prod": lambda g, x, over_axes: over_axes("ReduceProd", x),
-    "Sum": lambda g, x, over_axes: over_axes("ReduceSum", x),
+    **{name: partial(_reduced, f"Reduce{name}") for name in ("Max", "Min", "Prod", "Sum")},
 }
 
 
 def reduction(reducer: Reducer, g: Emitter, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    reduced = sorted({axis_of(axis, x.rank) for axis in ints(axes, "reduction_indices")})
-
-    def over_axes(op_type: str, operand: Value) -> Value:
-        # To ONNX, no axes would mean all of them.
-        return g.op(op_type, operand, reduced, keepdims=keep_dims) if reduced else operand
-
-    return reducer(g, x, over_axes)
+    return reducer(g, x, sorted({axis_of(axis, x.rank) for axis in ints(axes, "reduction_indices")}), keep_dims)
 
 
 for node_type, reducer in REDUCERS.items():
@@ -75,9 +92,11 @@ def cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, rever
 @maps("TopKV2", ignores=["sorted", "Tk"])
 def top_k(g: Emitter, x: Value, k: Value, *, index_type: str = "int32") -> list[Value]:
     """Sorted is one of the orders that `sorted=False` allows."""
+    if k.value == 0:
+        none = sliced(g, x, [0], [0], [x.rank - 1])
+        return [none, g.cast(none, index_type)]
     values, indices = g.ops("TopK", 2, x, vector(g, [k]), axis=-1)
-    for result in (values, indices) if x.shape and k.value is None else ():
-        result.shape = (*x.dims[:-1], None)
+    values, indices = (keeping_sizes(each, x, [len(x.shape or ()) - 1]) for each in (values, indices))
     return [values, g.cast(indices, index_type)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.indexing import gather, scatter
-from workers.converters.tensorflow.operands import along, is_float, reshaped, scalar, sliced, vector
+from workers.converters.tensorflow.operands import along, is_float, positions, reshaped, scalar, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, ones_like
 
 REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
@@ -43,6 +43,13 @@ def segment_totals(kind: str, g: Emitter, x: Value, segments: Value) -> Value:
     return totals
 
 
+def sorted_segments(reduction: str, g: Emitter, x: Value, segments: Value) -> Value:
+    """The largest or least of an empty segment is 0."""
+    count = _count_for(g, segments)
+    sizes = along(g, by_segment("add", g, ones_like(g, segments), segments, count), 0, x.rank)
+    return g.Where(g.Equal(sizes, 0), int(reduction == "mul"), by_segment(reduction, g, x, segments, count))
+
+
 def gathered_totals(kind: str, g: Emitter, x: Value, indices: Value, segments: Value) -> Value:
     return segment_totals(kind, g, gather(g, x, indices), segments)
 
@@ -51,8 +58,28 @@ for kind, reduction in REDUCTIONS.items():
     maps(f"UnsortedSegment{kind}", ignores=["Tnumsegments"])(partial(by_segment, reduction))
 for kind in ("Sum", "Mean"):
     maps(f"Segment{kind}")(partial(segment_totals, kind))
+for kind in ("Prod", "Max", "Min"):
+    maps(f"Segment{kind}")(partial(sorted_segments, REDUCTIONS[kind]))
 for kind in DIVISORS:
     maps(f"SparseSegment{kind}", ignores=["Tsegmentids", "sparse_gradient"])(partial(gathered_totals, kind))
+
+
+@maps("DenseBincount")
+def count_values(g: Emitter, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    """Of each row, for a matrix. No weights means that each is 1, and a value of `size` or more is dropped."""
+    size, x = scalar(g, g.cast(size, "int64")), g.cast(x, "int64")
+    rows = size_of(g, x, 0) if x.rank == 2 else g.constant([1])
+    bins = x + along(g, positions(g, rows) * size, 0, 2) if x.rank == 2 else x
+    if binary_output or 0 in weights.dims:
+        weights = g.cast(ones_like(g, x), weights.dtype)
+    totals = by_segment("add", g, weights, g.Where(g.Less(x, size), bins, -1), rows * size)
+    totals = g.Min(totals, 1) if binary_output else totals
+    return reshaped(g, totals, [rows, size]) if x.rank == 2 else totals
+
+
+@maps("Bincount")
+def count_all_values(g: Emitter, x: Value, size: Value, weights: Value) -> Value:
+    return count_values(g, g.Reshape(x, [-1]), size, g.Reshape(weights, [-1]))
 
 
 def _as_rows(g: Emitter, x: Value, numbers: Value) -> Value:

@@ -80,6 +80,7 @@ def transpose(g: Emitter, x: Value, perm: Value) -> Value:
 
 
 @maps("ConcatV2")
+@partwise
 def concat(g: Emitter, *operands: Value) -> Value:
     *parts, axis = operands
     return g.Concat(*parts, axis=axis_of(axis, parts[0].rank))
@@ -91,12 +92,14 @@ def concat_axis_first(g: Emitter, axis: Value, *parts: Value) -> Value:
 
 
 @maps("Pack")
+@partwise
 def pack(g: Emitter, *parts: Value, axis: int = 0) -> Value:
     layers = [g.Unsqueeze(part, [axis]) for part in parts]
     return g.Concat(*layers, axis=axis) if len(layers) > 1 else layers[0]
 
 
 @maps("Tile")
+@partwise
 def tile(g: Emitter, x: Value, multiples: Value) -> Value:
     repeats = known_sizes(multiples)
     if all(count == 1 for count in repeats):

@@ -118,6 +118,7 @@ def slice_(g: Emitter, x: Value, begin: Value, size: Value) -> Value:
 
 
 @maps("Split")
+@partwise
 def split(g: Emitter, axis: Value, x: Value, *, num_split: int) -> list[Value]:
     position = axis_of(axis, x.rank)
     if (x.dims[position] or 0) % num_split:
@@ -126,6 +127,7 @@ def split(g: Emitter, axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 
 @maps("SplitV")
+@partwise
 def split_by_sizes(g: Emitter, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
     position, sizes = axis_of(axis, x.rank), g.cast(sizes, "int64")
     if sizes.value is None or -1 in sizes.value:
@@ -135,6 +137,7 @@ def split_by_sizes(g: Emitter, x: Value, sizes: Value, axis: Value, *, num_split
 
 
 @maps("Unpack")
+@partwise
 def unpack(g: Emitter, x: Value, *, num: int, axis: int = 0) -> list[Value]:
     if x.dims[axis] not in (None, num):
         raise malformed(f"it unpacks {x.dims[axis]} entries into {num}")
@@ -142,11 +145,13 @@ def unpack(g: Emitter, x: Value, *, num: int, axis: int = 0) -> list[Value]:
 
 
 @maps("ReverseV2")
+@partwise
 def reverse(g: Emitter, x: Value, axis: Value) -> Value:
     return _cut(g, x, [_span(x, axis_of(each, x.rank), None, None, -1) for each in ints(axis, "axis")])
 
 
 @maps("Roll")
+@partwise
 def roll(g: Emitter, x: Value, shift: Value, axis: Value) -> Value:
     for position, each in enumerate(ints(axis, "axis")):
         rolled = axis_of(each, x.rank)
@@ -157,6 +162,7 @@ def roll(g: Emitter, x: Value, shift: Value, axis: Value) -> Value:
 
 
 @maps("Pad", "PadV2")
+@partwise
 def pad(g: Emitter, x: Value, paddings: Value, fill: Value | None = None, *, mode: str = "constant") -> Value:
     if x.shape == () or (paddings.value is not None and not paddings.value.any()):
         return x

@@ -9,15 +9,22 @@ from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.source import SourceNode
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.complex_numbers import PART_DTYPES, Complex
 
 VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_devices"]
 
 
 @maps("Const")
 @maps("Variable", "VariableV2", "VarHandleOp", ignores=VARIABLE_ATTRS)
-def constant(g: Emitter, *, value: np.ndarray | None, dtype: str) -> Value:
+def constant(g: Emitter, *, value: np.ndarray | None, dtype: str) -> Value | Complex:
     if value is None or dtype == "string":
         raise unsupported(f"a constant of the type {dtype}")
+    if dtype in PART_DTYPES:
+        return Complex(_filled(g, value.real), _filled(g, value.imag))
+    return _filled(g, value)
+
+
+def _filled(g: Emitter, value: np.ndarray) -> Value:
     # One value that fills a shape, of whatever size, stays one value.
     if value.size > 1 and not any(value.strides):
         return g.Expand(value[(0,) * value.ndim], list(value.shape))
@@ -32,9 +39,9 @@ def placeholder(g: Emitter, *, node: SourceNode) -> Value:
     raise InputError("unknown_tensor", 'it is no input of the signature; name it in "inputs"')
 
 
-@maps("Identity", "Snapshot", "StopGradient", "DeepCopy")
+@maps("Identity", "Snapshot", "StopGradient", "DeepCopy", "GuaranteeConst", "RefIdentity")
 @maps("PlaceholderWithDefault", "EnsureShape", "ReadVariableOp", ignores=["dtype", "shape"])
-@maps("CheckNumerics", "PreventGradient", ignores=["message"])
+@maps("CheckNumerics", "CheckNumericsV2", "PreventGradient", ignores=["message"])
 def identity(g: Emitter, x: Any) -> Any:
     return x
 
@@ -47,6 +54,12 @@ def print_(g: Emitter, x: Any, *printed: Any) -> Any:
 @maps("IdentityN")
 def identities(g: Emitter, *values: Any) -> list[Any]:
     return list(values) or [nothing(g)]
+
+
+@maps("OptionalFromValue", "OptionalNone", ignores=["Toutput_types"])
+def saved_for_gradients(g: Emitter, *values: Any) -> Value:
+    """A branch that was traced in training has such outputs, which only its gradient reads."""
+    return nothing(g)
 
 
 @maps("NoOp")

@@ -1,13 +1,15 @@
 """Fourier transforms and the audio features of speech models. A transform is a product with a constant matrix."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.complex_numbers import Complex
+from workers.converters.tensorflow.complex_numbers import Complex, conjugate, power_of, product
 from workers.converters.tensorflow.elementwise import atan2
 from workers.converters.tensorflow.operands import ints, malformed, moved, positions, size_of, sliced
 from workers.converters.tensorflow.shapes import broadcast_to
@@ -24,8 +26,14 @@ def _rotations(length: int, samples: int, bins: int) -> np.ndarray:
     return circle[np.outer(np.arange(samples), np.arange(bins)) % length]
 
 
-def _first(g: Emitter, x: Value, count: int) -> Value:
-    return x if x.dims[-1] == count else sliced(g, x, [0], [count], [x.rank - 1])
+def _first(g: Emitter, x: Value, count: int, axis: int = -1) -> Value:
+    if x.dims[axis] == count:
+        return x
+    first, axis = sliced(g, x, [0], [count], [axis % x.rank]), axis % x.rank
+    # TensorFlow takes no fewer.
+    if first.shape and first.shape[axis] is None:
+        first.shape = (*first.shape[:axis], count, *first.shape[axis + 1 :])
+    return first
 
 
 @maps("RFFT", ignores=["Treal", "Tcomplex"])
@@ -35,22 +43,30 @@ def real_transform(g: Emitter, x: Value, fft_length: Value) -> Complex:
     return Complex(g.MatMul(x, matrix.real), g.MatMul(x, matrix.imag))
 
 
+def transform(axes: Sequence[int], is_inverse: bool, g: Emitter, x: Complex) -> Complex:
+    """Along the last axis, the one before it, or both."""
+    for axis in axes:
+        if (length := x.real.dim(axis)) != 1:
+            matrix = _rotations(length, length, length)
+            matrix = matrix.conj() / length if is_inverse else matrix
+            x = product(g.MatMul, x, matrix) if axis == -1 else product(g.MatMul, matrix, x)
+    return x
+
+
+for node_type, axes in (("FFT", [-1]), ("FFT2D", [-1, -2])):
+    maps(node_type, ignores=["Tcomplex"])(partial(transform, axes, False))
+    maps(f"I{node_type}", ignores=["Tcomplex"])(partial(transform, axes, True))
+
+
 @maps("RFFT2D", ignores=["Treal", "Tcomplex"])
 def real_transform_2d(g: Emitter, x: Value, fft_length: Value) -> Complex:
     height, _ = ints(fft_length, "fft_length")
-    rows = real_transform(g, sliced(g, x, [0], [height], [x.rank - 2]), fft_length)
-    if height == 1:
-        return rows
-    matrix = _rotations(height, height, height)
-    return Complex(
-        g.MatMul(matrix.real, rows.real) - g.MatMul(matrix.imag, rows.imag),
-        g.MatMul(matrix.real, rows.imag) + g.MatMul(matrix.imag, rows.real),
-    )
+    return transform([-2], False, g, real_transform(g, _first(g, x, height, -2), fft_length))
 
 
 @maps("IRFFT", ignores=["Treal", "Tcomplex"])
 def inverse_real_transform(g: Emitter, x: Complex, fft_length: Value) -> Value:
-    (length,) = ints(fft_length, "fft_length")
+    length = ints(fft_length, "fft_length")[-1]
     bins = length // 2 + 1
     matrix = _rotations(length, bins, length) / length
     # The other bins stand for their mirror images too.
@@ -58,8 +74,11 @@ def inverse_real_transform(g: Emitter, x: Complex, fft_length: Value) -> Value:
     return g.MatMul(_first(g, x.real, bins), matrix.real) + g.MatMul(_first(g, x.imag, bins), matrix.imag)
 
 
-def _power(x: Complex) -> Value:
-    return x.real * x.real + x.imag * x.imag
+@maps("IRFFT2D", ignores=["Treal", "Tcomplex"])
+def inverse_real_transform_2d(g: Emitter, x: Complex, fft_length: Value) -> Value:
+    height, _ = ints(fft_length, "fft_length")
+    rows = Complex(_first(g, x.real, height, -2), _first(g, x.imag, height, -2))
+    return inverse_real_transform(g, transform([-2], True, g, rows), fft_length)
 
 
 def _complex(g: Emitter, real: Value, imag: Value) -> Complex:
@@ -70,9 +89,9 @@ def _complex(g: Emitter, real: Value, imag: Value) -> Complex:
 maps("Complex")(_complex)
 maps("Real")(lambda g, x: x.real)
 maps("Imag")(lambda g, x: x.imag)
-maps("Conj")(lambda g, x: Complex(x.real, -x.imag))
+maps("Conj")(conjugate)
 maps("Angle")(lambda g, x: atan2(g, x.imag, x.real))
-maps("ComplexAbs")(lambda g, x: g.Sqrt(_power(x)))
+maps("ComplexAbs")(lambda g, x: g.Sqrt(power_of(x)))
 
 
 @maps("AudioSpectrogram")
@@ -84,7 +103,7 @@ def spectrogram(g: Emitter, audio: Value, *, window_size: int, stride: int, magn
     matrix = _rotations(length, window_size, length // 2 + 1) * np.hanning(window_size + 1)[:-1, None]
     starts = positions(g, g.Max(size_of(g, audio, 0) - window_size + stride, 0) / stride) * stride
     frames = g.Gather(moved(g, audio, 1, 0), g.Unsqueeze(starts, [1]) + np.arange(window_size), axis=1)
-    power = _power(Complex(g.MatMul(frames, matrix.real), g.MatMul(frames, matrix.imag)))
+    power = power_of(Complex(g.MatMul(frames, matrix.real), g.MatMul(frames, matrix.imag)))
     return power if magnitude_squared else g.Sqrt(power)
 
 
