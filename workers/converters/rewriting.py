@@ -143,7 +143,9 @@ class Rewriter(Emitter):
         self.values |= {name: Value(self, name, a.dtype.name, a.shape, a) for name, a in constants if a is not None}
 
     def _unique(self, stem: str) -> str:
-        return next(name for number in self._numbers if (name := f"{stem}#{number}") not in self.values)
+        """A node takes its output's name, and keeps it when that output is renamed."""
+        names = (f"{stem}#{number}" for number in self._numbers)
+        return next(name for name in names if name not in self.values and name not in self.model.origins)
 
 
 def _outputs(nodes: Iterable[onnx.NodeProto]) -> list[str]:
