@@ -8,8 +8,13 @@ from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantizati
 
 # These take the integers as they are, and LiteRT's kernels never look at their scales.
 ON_INTEGERS = {
-    *("CAST", "DENSIFY", "EXPAND_DIMS", "GATHER", "GATHER_ND", "IF", "RANK", "RESHAPE", "SHAPE", "SLICE", "SPLIT"),
-    *("SPLIT_V", "SQUEEZE", "STABLEHLO_COMPOSITE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK", "WHILE"),
+    *("CAST", "DENSIFY", "EXPAND_DIMS", "GATHER", "GATHER_ND", "IF", "NEG", "RANK", "RESHAPE", "SHAPE", "SLICE"),
+    *("SPLIT", "SPLIT_V", "SQUEEZE", "STABLEHLO_COMPOSITE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK", "WHILE"),
+}
+# LiteRT's kernels for these never rescale: each input's integers count as if they had the output's scale.
+ON_ONE_SCALE = {
+    *("AVERAGE_POOL_2D", "BROADCAST_TO", "DEPTH_TO_SPACE", "MAXIMUM", "MAX_POOL_2D", "MINIMUM", "PAD", "PADV2"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2", "SELECT", "SELECT_V2", "SPACE_TO_DEPTH", "TILE"),
 }
 # The mappings of these ops dequantise their own weights, which are input 1, and their bias. Here is where the data and
 # the bias are among the inputs.
@@ -82,8 +87,8 @@ class _Rewrite:
         )
         if not is_real:
             return name
-        real = f"{name}#dequantized"
-        self.dequantizers[real] = SourceNode(
-            real, "DEQUANTIZE", [name], [real], {"quantization": self._as_read(name, node)}
-        )
+        real, quantization = f"{name}#dequantized", self._as_read(name, node)
+        if node.type in ON_ONE_SCALE and node.name in self.quantizations:
+            real, quantization = f"{real}#{node.name}", self.quantizations[node.name]
+        self.dequantizers[real] = SourceNode(real, "DEQUANTIZE", [name], [real], {"quantization": quantization})
         return real
