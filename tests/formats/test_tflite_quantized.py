@@ -4,6 +4,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from tests.building import values
@@ -87,6 +88,8 @@ INTEGER = {
     "mean": quantized("MEAN", REAL_X.mean((1, 2)), 0.01, 4, image(), [1, 2]),
     "softmax": quantized("SOFTMAX", softmax(REAL_X), 1 / 256, -128, image(), beta=1.0),
     "pad": quantized("PAD", np.pad(REAL_X, 1), X_SCALE, X_ZERO, image(), [[1, 1]] * 4),
+    "reverse copies": quantized("REVERSE_V2", X[:, ::-1] - 3.0, 1, 3, image(), [1]),
+    "maximum compares the integers": quantized("MAXIMUM", np.maximum(X, TABLE[0]) * 0.5, 0.5, 0, image(), constant(TABLE[0]).quantized(0.031, 5)),
     "reshape copies": quantized("RESHAPE", X.ravel(), 1, 0, image(), [-1]),
     "gather": quantized("GATHER", TABLE[[2, 0]] * 0.5, 0.5, 0, constant(TABLE).quantized(0.5), fed([2, 0])),
     "quantize": quantized("QUANTIZE", FLOATS, 0.02, 10, fed(FLOATS)),
@@ -134,13 +137,35 @@ def test_ports_are_integers_with_their_scales(forge, to):
     assert ports == [("int8", pytest.approx(X_SCALE), X_ZERO), ("int8", pytest.approx(0.04), -100)]
 
 
+def full_range_network():
+    """Pairs of its products pass 2**15, and its second layer is one that ONNX Runtime's optimiser reshapes."""
+    x, graph = np.full((1, 2, 2, 16), 120, "int8"), Graph()
+    filters, table, zeros = np.full((16, 1, 1, 16), 127, "int8"), np.full((3, 16), 127, "int8"), np.zeros(16, "int32")
+    real, inner, last = (Tensor("int8").quantized(scale) for scale in (1, 16, 256))
+    graph.op("QUANTIZE", fed(x.astype("float32")), out=real)
+    graph.op("CONV_2D", real, constant(filters).quantized(1 / 127), zeros, out=inner, **window())
+    graph.op("FULLY_CONNECTED", inner, constant(table).quantized(1 / 127), zeros[:3], out=last, keep_num_dims=True)
+    return Case(graph.giving(last), [x[..., :3]])
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+def test_onnx_runtime_stays_exact_with_its_optimisations(forge, opset):
+    case = full_range_network()
+    session = onnxruntime.InferenceSession(forge.files(case.files, to="onnx", opset=opset).folder / "model.onnx")
+    np.testing.assert_array_equal(session.run(None, {"t0": case.inputs[0]}), case.want, strict=True)
+
+
+def test_openvino_stays_exact_with_full_range_weights(forge):
+    full_range_network().check(forge, to="openvino")
+
+
 def test_exported_weights_are_integers_right_before_their_op(forge):
     built = forge.files(INTEGER["depthwise"].files, to="onnx", verify=False)
     graph = onnx.load(built.folder / "model.onnx").graph
     (convolution,) = (node for node in graph.node if node.op_type == "Conv")
     (weights,) = (node for node in graph.node if node.output[0] == convolution.input[1])
     (stored,) = (tensor for tensor in graph.initializer if tensor.name == weights.input[0])
-    assert (weights.op_type, stored.data_type, stored.dims) == ("DequantizeLinear", stored.INT8, [4, 1, 3, 3])
+    assert (weights.op_type, stored.data_type, stored.dims) == ("DequantizeLinear", stored.UINT8, [4, 1, 3, 3])
 
 
 def test_a_cut_takes_the_inner_integers(forge):

@@ -17,6 +17,7 @@ from workers.converters.saving import annotated, save_apart, save_whole, types_i
 from workers.converters.source import SourceTensor
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.opsets import in_opset
+from workers.exporters.quantized import with_unsigned_integers
 from workers.verification.oracles import find_oracle, onnxruntime_run
 from workers.verification.verdict import NotRun
 
@@ -26,7 +27,7 @@ MAX_WEIGHT_BYTES_IN_ONE_FILE = 2**31 - 2**26
 
 def export_onnx(options: ConvertOptions, model: Model, scratch: Path) -> Artifact:
     opset, folder = options.opset or DEFAULT_OPSET, scratch / "bundle"
-    model = with_output_types(in_opset(model, opset))
+    model = with_output_types(with_unsigned_integers(in_opset(model, opset)))
     _check_loading(model, scratch)
     model = _with_ranks(model, scratch)
     folder.mkdir()

@@ -21,6 +21,7 @@ from workers.converters.source import SourceTensor
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.onnx_file import with_output_types
 from workers.exporters.opsets import in_opset
+from workers.exporters.quantized import with_plain_rounding
 from workers.exporters.recurrence import as_loops, is_beyond_openvino, is_recurrent
 from workers.exporters.unfusing import every_node
 from workers.verification.verdict import Run
@@ -30,7 +31,7 @@ EXACT = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
 
 
 def export_openvino(options: ConvertOptions, model: Model, scratch: Path) -> Artifact:
-    model = with_output_types(_with_accurate_ops(in_opset(model, DEFAULT_OPSET)))
+    model = with_output_types(with_plain_rounding(_with_accurate_ops(in_opset(model, DEFAULT_OPSET))))
     core, path = openvino.Core(), scratch / "bundle" / "model.xml"
 
     def load(file: Path) -> None:

@@ -1,0 +1,86 @@
+"""Keep quantised models right in the runtimes that they are exported to.
+
+On x86 without VNNI, both add pairs of uint8 x int8 products in 16 bits, which full-range weights overflow.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import onnx
+
+from workers.converters.emitter import Emitter, Value
+from workers.converters.model import Model, attributes
+from workers.converters.rewriting import Rewriter
+from workers.converters.source import SourceTensor
+
+MOVERS = {"Gather", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+SIGN_OFFSET = 128
+
+
+def _is_quantized(model: Model) -> bool:
+    """Whether its activations are, and not only its weights."""
+    return any(_is(node, "DequantizeLinear") and node.input[0] not in model.weights for node in model.nodes)
+
+
+def _is(node: onnx.NodeProto, *op_types: str) -> bool:
+    return not node.domain and node.op_type in op_types
+
+
+def with_unsigned_integers(model: Model) -> Model:
+    """For ONNX Runtime, whose uint8 kernels are exact. The ports stay as they are.
+
+    It also fails to load int8 from opset 21 on: its optimiser adds a QuantizeLinear that states int8, and then gives
+    that a uint8 zero point.
+    """
+    if not _is_quantized(model):
+        return model
+    g, twins = Rewriter(model), dict[str, str]()
+
+    def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        g.nodes, twin, operands = [], deepcopy(node), g.operands(node)
+        is_signed = len(operands) == 3 and operands[2] and operands[2].dtype == "int8"
+        if _is(node, "DequantizeLinear") and is_signed:
+            twin.input[0] = twins.get(node.input[0]) or _unsigned(g, operands[0]).name
+            twin.input[2] = _unsigned(g, operands[2]).name
+            return [*g.nodes, twin]
+        if _is(node, "QuantizeLinear") and is_signed and not attributes(node).get("output_dtype"):
+            twin.input[2] = _unsigned(g, operands[2]).name
+        elif _is(node, *MOVERS) and node.input[0] in twins:
+            twin.input[0] = twins[node.input[0]]
+        else:
+            return [node]
+        twin.output[:] = [g.tensor(SourceTensor("uint8"), name).name for name in node.output]
+        twin.name = twin.output[0]
+        twins.update(zip(node.output, twin.output, strict=True))
+        # Whichever of the two nothing reads is pruned.
+        return [*g.nodes, twin, node]
+
+    return g.rewrite(step)
+
+
+def _unsigned(g: Emitter, x: Value) -> Value:
+    if x.value is not None:
+        return g.constant(x.value.view("uint8") ^ np.uint8(SIGN_OFFSET), name=x.name)
+    return g.cast(g.cast(x, "int32") + SIGN_OFFSET, "uint8")
+
+
+def with_plain_rounding(model: Model) -> Model:
+    """For OpenVINO, which has no exact integer kernels there. Without a QuantizeLinear it computes in floats."""
+    if not _is_quantized(model):
+        return model
+    g = Rewriter(model)
+
+    def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        if not _is(node, "QuantizeLinear") or len(node.input) < 3:
+            return [node]
+        _, scale, zero_point = g.operands(node)
+        is_usual = scale.shape in ((), (1,)) and zero_point and zero_point.dtype in ("int8", "uint8", "int16", "uint16")
+        return g.apply(_rounded, node) if is_usual and scale.dtype == "float32" else [node]
+
+    return g.rewrite(step)
+
+
+def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, **_: object) -> Value:
+    limits = np.iinfo(str(zero_point.dtype))
+    steps = g.Round(g.cast(x, "float32") / g.Reshape(scale, [])) + g.cast(g.Reshape(zero_point, []), "float32")
+    return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
