@@ -1,6 +1,7 @@
 """The part of a model between the requested inputs and outputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -17,6 +18,14 @@ Infer = Callable[[Sequence[str]], Mapping[str, SourceTensor]]
 
 class Cycle(Exception):
     pass
+
+
+@contextmanager
+def refusing_cycles(file: str) -> Iterator[None]:
+    try:
+        yield
+    except Cycle as cycle:
+        raise damaged(file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
 
 
 @dataclass(frozen=True)
@@ -60,10 +69,8 @@ def nodes_between(
                 raise damaged(source.file, f'has two nodes that make the tensor "{name}"')
     starts = {*map(source.resolve, given), *map(source.resolve, source.inputs)}
     remaining = {name: node for name, node in producers.items() if name not in starts}
-    try:
+    with refusing_cycles(source.file):
         nodes, leaves = needed([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
-    except Cycle as cycle:
-        raise damaged(source.file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
     if dangling := [name for name in leaves if name not in starts and name not in source.weights]:
         raise damaged(source.file, f'is incomplete: nothing in the model makes the tensor "{dangling[0]}"')
     return nodes, set(leaves)

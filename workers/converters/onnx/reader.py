@@ -1,11 +1,9 @@
 """Read an ONNX file, and cut it."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -14,8 +12,9 @@ from onnx import external_data_helper, numpy_helper
 from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from ops.requests import DEFAULT_OPSET
-from workers.converters.cutting import cut, nodes_between
-from workers.converters.model import STANDARD_DOMAINS, Model, described, reads, subgraphs
+from workers.converters.cutting import cut, needed, nodes_between, refusing_cycles
+from workers.converters.model import STANDARD_DOMAINS, Model, constant_of, described, reads, subgraphs
+from workers.converters.onnx.weights import dense_weights, weights_of
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.saving import annotated, types_in
@@ -47,11 +46,11 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
         problem = f"has opset {opsets['']}; export it with one from {MIN_OPSET} to {newest}"
         raise bad_file(file, problem, "unsupported_opset")
 
-    weights = {tensor.name: _array(tensor, uploads, file) for tensor in proto.graph.initializer}
-    weights |= {tensor.values.name: _dense(tensor, uploads, file) for tensor in proto.graph.sparse_initializer}
+    weights = {tensor.name: weights_of(tensor, uploads, file) for tensor in proto.graph.initializer}
+    weights |= {tensor.values.name: dense_weights(tensor, uploads, file) for tensor in proto.graph.sparse_initializer}
     # Some exporters write every weight as a Constant node.
     for node in filter(_holds_weights, proto.graph.node):
-        weights[node.output[0]] = _array(node.attribute[0].t, uploads, file)
+        weights[node.output[0]] = weights_of(node.attribute[0].t, uploads, file)
         node.attribute[0].ClearField("t")
     del proto.graph.initializer[:], proto.graph.sparse_initializer[:]
     # A message frees its memory only as a whole.
@@ -90,76 +89,61 @@ def _parse(uploads: Uploads, file: str) -> onnx.ModelProto:
         proto = onnx.load_model_from_string(uploads.path(file).read_bytes())
     except DecodeError:
         raise damaged(file, "is cut short, damaged or not ONNX") from None
-    if not all(isinstance(name, str) for name in _names(proto.graph)):  # Protobuf gives bytes for broken UTF-8.
+    if not all(isinstance(name, str) for name in _names(proto)):  # Protobuf gives bytes for broken UTF-8.
         raise damaged(file, "holds a name that is not UTF-8 text")
     return proto
 
 
-def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
-    for node in graph.node:
+def _names(proto: onnx.ModelProto) -> Iterator[str | bytes]:
+    yield from (each.domain for each in proto.opset_import)
+    yield from _names_in(proto.graph)
+    for function in proto.functions:
+        yield from (each.domain for each in function.opset_import)
+        yield from _names_of(function.node)
+
+
+def _names_of(nodes: Iterable[onnx.NodeProto]) -> Iterator[str | bytes]:
+    for node in nodes:
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-        yield from (name for inner in subgraphs(node) for name in _names(inner))
+        yield from (each.name for each in node.attribute)
+        yield from (name for inner in subgraphs(node) for name in _names_in(inner))
+
+
+def _names_in(graph: onnx.GraphProto) -> Iterator[str | bytes]:
+    yield from _names_of(graph.node)
     yield from (port.name for port in (*graph.input, *graph.output))
     yield from (tensor.name for tensor in graph.initializer)
     yield from (entry.value for tensor in graph.initializer for entry in tensor.external_data)
 
 
 def _prepare_nodes(graph: onnx.GraphProto, uploads: Uploads, file: str) -> None:
-    """One spelling of the standard domain, and no tensor left that points to a file."""
+    """One spelling of the standard domain, no cycle in a subgraph, and no tensor that is damaged or in a file."""
     tensors = list(graph.initializer)
     for node in graph.node:
         if node.domain in STANDARD_DOMAINS:
             node.ClearField("domain")
+        if not _holds_weights(node):
+            _check_constant(node, file)
         for each in node.attribute:
             sparse = (part for s in (each.sparse_tensor, *each.sparse_tensors) for part in (s.values, s.indices))
             tensors += [each.t, *each.tensors, *sparse]
         for inner in subgraphs(node):
             _prepare_nodes(inner, uploads, file)
+            producers = {name: each for each in inner.node for name in each.output if name}
+            with refusing_cycles(file):
+                needed(list(producers), producers, reads)
     tensors += (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
-    for tensor in filter(external_data_helper.uses_external_data, tensors):
-        tensor.CopyFrom(numpy_helper.from_array(_array(tensor, uploads, file), tensor.name))
-
-
-def _array(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
-    try:
+    for tensor in filter(onnx.TensorProto.ByteSize, tensors):
+        array = weights_of(tensor, uploads, file)
         if external_data_helper.uses_external_data(tensor):
-            raw = _external_bytes(tensor, uploads, file)
-            tensor = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
-        if any(size < 0 for size in tensor.dims):
-            raise ValueError
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError, OverflowError, OSError):
-        raise damaged(file, f'has weights "{tensor.name}" whose data do not match their shape and type') from None
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
 
-def _dense(tensor: onnx.SparseTensorProto, uploads: Uploads, file: str) -> np.ndarray:
-    values, indices = (_array(part, uploads, file) for part in (tensor.values, tensor.indices))
+def _check_constant(node: onnx.NodeProto, file: str) -> None:
     try:
-        dense = np.zeros(list(tensor.dims), values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-    except (ValueError, IndexError, TypeError):
-        raise damaged(file, f'has sparse weights "{tensor.values.name}" that do not match their shape') from None
-    return dense
-
-
-def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> bytes:
-    """The location is only ever looked up among the uploads' names, so it reaches no other file."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = posixpath.normpath(entries["location"].replace("\\", "/"))
-    if location.startswith(("/", "../")):
-        raise bad_file(file, f'keeps its weights in "{location[:200]}", outside the upload; save them beside the model')
-    # A multipart upload has no folders.
-    places = (posixpath.join(posixpath.dirname(file), location), posixpath.basename(location))
-    name = next((place for place in places if place in uploads.paths), None)
-    if name is None:
-        raise bad_file(file, f'keeps its weights in "{location[:200]}"; send that file too', "missing_file")
-    offset, path = int(entries.get("offset", 0)), uploads.weights_path(name)
-    length = int(entries.get("length", path.stat().st_size - offset))
-    if min(offset, length) < 0 or offset + length > path.stat().st_size:
-        raise damaged(name, f'is cut short: it ends before the weights "{tensor.name}" do')
-    with path.open("rb") as data:
-        data.seek(offset)
-        return data.read(length)
+        constant_of(node)
+    except (ValueError, TypeError, OverflowError):
+        raise damaged(file, f'has a constant "{node.output[0]}" that holds no numbers') from None
 
 
 def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:

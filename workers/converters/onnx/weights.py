@@ -1,0 +1,52 @@
+"""The numbers of an ONNX tensor, wherever the file keeps them."""
+
+import posixpath
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, numpy_helper
+
+from workers.converters.refusals import bad_file, damaged
+from workers.converters.uploads import Uploads
+
+
+def weights_of(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
+    try:
+        if external_data_helper.uses_external_data(tensor):
+            raw = _external_bytes(tensor, uploads, file)
+            tensor = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+        if any(size < 0 for size in tensor.dims):
+            raise ValueError
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError, OverflowError, OSError):
+        raise damaged(file, f'has weights "{tensor.name}" whose data do not match their shape and type') from None
+
+
+def dense_weights(tensor: onnx.SparseTensorProto, uploads: Uploads, file: str) -> np.ndarray:
+    values, indices = (weights_of(part, uploads, file) for part in (tensor.values, tensor.indices))
+    try:
+        dense = np.zeros(list(tensor.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    except (ValueError, IndexError, TypeError):
+        raise damaged(file, f'has sparse weights "{tensor.values.name}" that do not match their shape') from None
+    return dense
+
+
+def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> bytes:
+    """The location is only ever looked up among the uploads' names, so it reaches no other file."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = posixpath.normpath(entries["location"].replace("\\", "/"))
+    if location.startswith(("/", "../")):
+        raise bad_file(file, f'keeps its weights in "{location[:200]}", outside the upload; save them beside the model')
+    # A multipart upload has no folders.
+    places = (posixpath.join(posixpath.dirname(file), location), posixpath.basename(location))
+    name = next((place for place in places if place in uploads.paths), None)
+    if name is None:
+        raise bad_file(file, f'keeps its weights in "{location[:200]}"; send that file too', "missing_file")
+    offset, path = int(entries.get("offset", 0)), uploads.weights_path(name)
+    length = int(entries.get("length", path.stat().st_size - offset))
+    if min(offset, length) < 0 or offset + length > path.stat().st_size:
+        raise damaged(name, f'is cut short: it ends before the weights "{tensor.name}" do')
+    with path.open("rb") as data:
+        data.seek(offset)
+        return data.read(length)
