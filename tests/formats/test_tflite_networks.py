@@ -1,14 +1,16 @@
-"""TFLite's recurrent layers, control flow and detection ops."""
+"""TFLite's recurrent layers, control flow, spectra, Flex ops and detection ops."""
 
 # ruff: noqa: E501
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from opforge.errors import InputError
 from tests.building import values
 from tests.formats.tflite_cases import MATRIX, ROW, Case, case, sigmoid
 from tests.formats.tflite_files import Graph, Tensor, constant, fed
+from workers.converters.tensorflow.messages import MESSAGES
 
 BATCH, STEPS, WIDTH, UNITS = 2, 5, 3, 4
 SEQUENCE = values((BATCH, STEPS, WIDTH))
@@ -33,7 +35,7 @@ def lstm_operands(weights):
     return [weights.get(name) for name in (*names, "projection", "projection_bias")]
 
 
-def lstm(x, weights, activation=np.tanh, cell_clip=np.inf, proj_clip=np.inf):
+def lstm(x, weights, activation=np.tanh, cell_clip=np.inf, proj_clip=np.inf, fed_back=np.asarray):
     def gate(name):
         total = step @ weights["w" + name].T + hidden @ weights["r" + name].T + weights.get("p" + name, 0) * cell
         if "nf" in weights:
@@ -48,6 +50,7 @@ def lstm(x, weights, activation=np.tanh, cell_clip=np.inf, proj_clip=np.inf):
         if "projection" in weights:
             hidden = np.clip(hidden @ weights["projection"].T + weights["projection_bias"], -proj_clip, proj_clip)
         outputs.append(hidden)
+        hidden = fed_back(hidden)
     return np.stack(outputs, 1)
 
 
@@ -99,6 +102,73 @@ def branch(condition, want):
     return calling(main, function("ADD", ROW), function("NEG"))
 
 
+def integer_lstm_case():
+    """Its cell saturates, and its hidden state has another scale than its output."""
+    weights, scales = lstm_weights(), {"hidden": 0.004, "output": 0.005, "cell": 2.0**-16}
+    stored = {
+        name: np.rint(array * 100).astype("int32" if name[0] == "b" else "int8") for name, array in weights.items()
+    }
+    x = np.rint(SEQUENCE * 25).astype("int8")
+    hidden = Tensor("int8", (BATCH, UNITS), fields={"is_variable": True}).quantized(scales["hidden"], -9)
+    cell = Tensor("int16", (BATCH, UNITS), fields={"is_variable": True}).quantized(scales["cell"])
+    operands = lstm_operands({name: constant(array).quantized(0.01) for name, array in stored.items()})
+    graph, out = Graph(), Tensor("int8").quantized(scales["output"], 3)
+    graph.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        fed(x).quantized(0.04),
+        *operands,
+        hidden,
+        cell,
+        out=out,
+        fused_activation_function="TANH",
+    )
+
+    def as_stored(real):
+        return np.rint(real / scales["output"]) + 3
+
+    real = {name: array * 0.01 for name, array in stored.items()}
+    want = lstm(x * 0.04, real, cell_clip=0.5, fed_back=lambda each: (as_stored(each) + 9) * scales["hidden"])
+    return Case(graph.giving(out), [as_stored(want).astype("int8")])
+
+
+def spectrum_case(lengths):
+    graph, turns = Graph(), np.exp(1j * np.arange(lengths[1] // 2 + 1)).astype("complex64")
+    spectrum = graph.op("RFFT2D", fed(MATRIX / 4), lengths, out=Tensor("complex64"))
+    turned = graph.op("MUL", spectrum, turns, out=Tensor("complex64"))
+    want = (np.fft.rfft2(MATRIX / 4, lengths) * turns).astype("complex64")
+    outputs = (graph.op(op_type, turned) for op_type in ("REAL", "IMAG", "COMPLEX_ABS", "CAST"))
+    return Case(graph.giving(*outputs), [want.real, want.imag, np.abs(want), want.real])
+
+
+def flex(op, **attrs):
+    """The options of a Flex op, from each attribute's field and value."""
+    node = MESSAGES["Node"](op=op.encode(), attr=[{"key": key.encode(), "value": each} for key, each in attrs.items()])
+    builder = flexbuffers.Builder()
+    with builder.Vector():
+        builder.String(op)
+        # The builder takes only text, and these bytes are all ASCII.
+        builder.String(node.SerializeToString().decode())
+    return {"raw": bytes(builder.Finish())}
+
+
+def list_case():
+    graph, floats = Graph(), {"element_dtype": {"type": 1}}
+    rows = graph.op("FlexTensorListReserve", [4], 2, out=Tensor("variant"), **flex("TensorListReserve", **floats))
+    rows = graph.op(
+        "FlexTensorListSetItem", rows, 1, fed(ROW), out=Tensor("variant"), **flex("TensorListSetItem", **floats)
+    )
+    return Case(
+        graph.giving(graph.op("FlexTensorListStack", rows, [4], **flex("TensorListStack", **floats))),
+        [np.stack([0 * ROW, ROW])],
+    )
+
+
+def reading_a_variable():
+    graph = Graph(fed(ROW))
+    handle = graph.op("FlexVarHandleOp", out=Tensor("resource"), **flex("VarHandleOp"))
+    return Case(graph.giving(graph.op("FlexReadVariableOp", handle, **flex("ReadVariableOp"))), [])
+
+
 # Anchors are (y, x, height, width). Box 1 overlaps box 0, and box 3 is moved and doubled by its encoding.
 ANCHORS = np.float32([[1, 1, 2, 2], [1, 1.25, 2, 2], [5, 5, 2, 2], [9, 9, 1, 1]])
 ENCODINGS = np.float32([[[0, 0, 0, 0]] * 3 + [[10, -8, 5 * np.log(2), 4 * np.log(2)]]])
@@ -127,7 +197,12 @@ CASES = {
     "lstm with everything": lstm_case(lstm_weights(peepholes=True, projection=3, norm=True), proj_clip=0.6),
     "bidirectional": bidirectional_case(merge=False),
     "bidirectional merged": bidirectional_case(merge=True),
+    "int8 lstm": integer_lstm_case(),
     "rnn": rnn_case(),
+    "spectrum": spectrum_case([3, 4]),
+    "spectrum cropped and padded": spectrum_case([2, 8]),
+    "flex": case("FlexLeakyRelu", np.where(ROW < 0, ROW * 2, ROW), ROW, **flex("LeakyRelu", T={"type": 1}, alpha={"f": 2.0})),
+    "flex lists": list_case(),
     "while": counted_loop(0, 3),
     "if constant": branch(constant([False]), -MATRIX),
     "if true": branch(fed([True]), MATRIX + ROW),
@@ -160,6 +235,8 @@ def test_other_outputs(forge, name, to):
         (counted_loop(fed(0), 3), "the loop's condition.* must be a constant"),
         (counted_loop(0, 3, "Mystery"), r"1 node cannot be converted: .*\(Mystery\)"),
         (counted_loop(0, 100), "runs over 10 times"),
+        (case("FlexErf", ROW, ROW, **flex("Erf", heat={"i": 1})), 'the attribute "heat"'),
+        (reading_a_variable(), "FlexReadVariableOp"),
         (suppression(5, [ROW] * 3, 3, 0.5, 0.2, 0.5), "soft suppression"),
     ],
 )

@@ -174,6 +174,7 @@ ELEMENTWISE = {
     "or": case("LOGICAL_OR", FLAGS | OTHER_FLAGS, FLAGS, OTHER_FLAGS),
     "not": case("LOGICAL_NOT", ~FLAGS, FLAGS),
     "xor": case("BITWISE_XOR", WHOLE ^ DIVISORS, WHOLE, DIVISORS),
+    "right shift": case("RIGHT_SHIFT", WHOLE >> np.int32([0, 1, 2, 5]), WHOLE, [0, 1, 2, 5]),
     "select rows": case("SELECT", np.where(FLAGS[:, :1], MATRIX, POSITIVE), FLAGS[:, 0], MATRIX, POSITIVE),
     "select broadcast": case("SELECT_V2", np.where(FLAGS[0], MATRIX, 0), FLAGS[0], MATRIX, 0.0),
     "cast": case("CAST", MATRIX.astype("int32"), MATRIX),
@@ -190,6 +191,10 @@ REDUCTIONS = {
     "all": case("REDUCE_ALL", FLAGS.all(0), FLAGS, 0),
     "arg max": case("ARG_MAX", CUBE.argmax(1), CUBE, [1], output_type=4),
     "arg min": case("ARG_MIN", CUBE.argmin(-1).astype("int32"), CUBE, -1, output_type=2),
+    "segment sum": case("SEGMENT_SUM", np.stack([MATRIX[0] + MATRIX[1], 0 * ROW, MATRIX[2]]), MATRIX, [0, 0, 2]),
+    **{name: case(name, np.stack([MATRIX[1], function(MATRIX[::2], 0)]), MATRIX, [1, 0, 1], 2) for name, function in {
+        "UNSORTED_SEGMENT_SUM": np.sum, "UNSORTED_SEGMENT_PROD": np.prod, "UNSORTED_SEGMENT_MAX": np.max, "UNSORTED_SEGMENT_MIN": np.min,
+    }.items()},
     "cumsum": case("CUMSUM", CUBE[:, ::-1].cumsum(1)[:, ::-1] - CUBE, CUBE, 1, exclusive=True, reverse=True),
     "top k": case("TOPK_V2", [-np.sort(-MATRIX)[:, :2], np.argsort(-MATRIX)[:, :2].astype("int32")], MATRIX, 2),
 }

@@ -83,7 +83,7 @@ class Translator(Speculator):
         try:
             if mapping is None:
                 raise unsupported("this node type")
-            result = self._apply(mapping, node, operands)
+            result = self.apply(mapping, node, operands)
             results = list(result) if isinstance(result, list | tuple) else [result]
             results += [None] * (len(node.outputs) - len(results))
             return [_Missing(node) if each is None else each for each in results]
@@ -95,7 +95,7 @@ class Translator(Speculator):
                 self._refuse(node, error)
             return [self.tensor(SourceTensor()) for _ in node.outputs]
 
-    def _apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
+    def apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
         named, takes_any = keywords_of(mapping)
         slots = {
             slot: operands.get(names) if isinstance(names, str) else [operands.get(name) for name in names]

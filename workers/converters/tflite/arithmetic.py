@@ -1,20 +1,24 @@
 """Arithmetic and matrix products."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from opforge.plugin import DTYPES
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
-from workers.converters.tensorflow import products, reductions
+from workers.converters.tensorflow import elementwise, products, reductions
+from workers.converters.tensorflow.complex_numbers import ARITHMETIC, PART_DTYPES, Complex
 from workers.converters.tensorflow.operands import is_float, malformed, moved
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, UNSCALED, Scales
 
 
-def binary(op_type: str, g: Emitter, x: Value, y: Value, *, fused_activation_function: str = "NONE") -> Value:
+def binary(op_type: str, g: Emitter, x: Any, y: Any, *, fused_activation_function: str = "NONE") -> Value | Complex:
+    if isinstance(x, Complex) and isinstance(y, Complex) and fused_activation_function == "NONE":
+        return ARITHMETIC[op_type](g, x, y)
     return fused(g, g.op(op_type, x, y), fused_activation_function)
 
 
@@ -81,10 +85,10 @@ def top_k(g: Emitter, x: Value, k: Value, *, output_dtype: str) -> list[Value]:
 
 
 @maps("CAST")
-def cast(g: Emitter, x: Value, *, output_dtype: str) -> Value:
-    if output_dtype not in DTYPES:
+def cast(g: Emitter, x: Value | Complex, *, output_dtype: str) -> Value | Complex:
+    if output_dtype not in (*DTYPES, *PART_DTYPES):
         raise unsupported(f"a cast to {output_dtype}")
-    return g.cast(x, output_dtype)
+    return elementwise.cast(g, x, DstT=output_dtype)
 
 
 @maps("FAKE_QUANT")

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from workers.converters.source import SourceModel, SourceNode
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, Scales
+from workers.converters.tflite.recurrent import LSTM_STATES, IntegerStates
 
 # These take the integers as they are, and LiteRT's kernels never look at their scales.
 ON_INTEGERS = {
@@ -47,7 +49,7 @@ class _Rewrite:
             return [node]
         if node.type == "DEQUANTIZE" and node.inputs:
             return [replace(node, attrs=node.attrs | {"quantization": self.quantizations.get(node.inputs[0])})]
-        attrs = self._weight_attrs(node)
+        attrs: dict[str, Any] = self._weight_attrs(node)
         own = {1, WEIGHTED[node.type][1]} if attrs else set()
         inputs = [name if at in own else self._dequantized(name, node) for at, name in enumerate(node.inputs)]
         quantizers = {
@@ -58,7 +60,14 @@ class _Rewrite:
         if node.type == "QUANTIZE":
             return [replace(each, inputs=inputs) for each in quantizers.values()] or [node]
         outputs = [quantizers[name].inputs[0] if name in quantizers else name for name in node.outputs]
-        return [replace(node, inputs=inputs, outputs=outputs, attrs=node.attrs | attrs), *quantizers.values()]
+        attrs = node.attrs | attrs | self._state_attrs(node)
+        return [replace(node, inputs=inputs, outputs=outputs, attrs=attrs), *quantizers.values()]
+
+    def _state_attrs(self, node: SourceNode) -> dict[str, IntegerStates]:
+        found = [self.quantizations.get(name) for name in (*node.inputs[LSTM_STATES], *node.outputs)]
+        if node.type != "UNIDIRECTIONAL_SEQUENCE_LSTM" or len(found) != 3 or None in found:
+            return {}
+        return {"integers": IntegerStates(*filter(None, found))}
 
     def _weight_attrs(self, node: SourceNode) -> dict[str, Scales]:
         names = dict[int | None, str](enumerate(node.inputs))

@@ -13,6 +13,7 @@ from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 from workers.converters.tflite.flatbuffer import Fields, Malformed, decode, flexible_map
+from workers.converters.tflite.flex import flex_attrs
 from workers.converters.tflite.floats import on_floats
 from workers.converters.tflite.quantization import Quantization, quantization_of
 from workers.converters.tflite.schema import MODEL, OPERATORS
@@ -71,8 +72,9 @@ class _Subgraph:
         weights = {}
         for name in (name for name in uses if name not in made):
             tensor = self.tensors[name]
-            if kind := self.buffers.unreadable_kind(tensor):
-                nodes.append(SourceNode(name, kind, [], [name]))
+            if kind := self.buffers.special_kind(tensor):
+                attrs = {"value": self.buffers.array(tensor)} if kind == "COMPLEX64_CONSTANT" else {}
+                nodes.append(SourceNode(name, kind, [], [name], attrs))
             elif tensor["is_variable"] and uses[name] > 1:
                 # One op would have to see what another wrote into it.
                 nodes.append(SourceNode(name, "SHARED_VARIABLE", [], [name]))
@@ -94,19 +96,23 @@ class _Subgraph:
         node_type = OPERATORS.get(number, f"BUILTIN_{number}")
         options = (operator["builtin_options"] or {}) | (operator["builtin_options_2"] or {})
         attrs = {name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in options.items()}
-        if node_type == "CUSTOM":
-            node_type, attrs = code["custom_code"], self._custom_attrs(operator)
         inputs = ["" if index == ABSENT else self.name(index) for index in operator["inputs"].tolist()]
         outputs = [self.name(index) for index in operator["outputs"].tolist()]
+        if node_type == "CUSTOM":
+            node_type, attrs = self._custom(code["custom_code"], operator, [*filter(None, inputs), *outputs])
         if outputs:
             attrs["output_dtype"] = dtype_of(self.tensors[outputs[-1]])
         return SourceNode(outputs[0] if outputs else node_type, node_type, inputs, outputs, attrs)
 
-    def _custom_attrs(self, operator: Fields) -> dict[str, Any]:
+    def _custom(self, code: str, operator: Fields, tensors: list[str]) -> tuple[str, dict[str, Any]]:
         place = operator["large_custom_options_offset"], operator["large_custom_options_size"]
         options = self.buffers.bytes_at(operator["custom_options"], *place)
+        # What is written to a resource is no output, so the writer would be lost.
+        has_state = any(self.tensors[name]["type"] == "resource" for name in tensors)
+        if not has_state and (attrs := flex_attrs(code, options.tobytes())):
+            return "FLEX", attrs
         entries = flexible_map(options.tobytes()) if len(options) <= MAX_CUSTOM_OPTION_BYTES else None
-        return {"custom_options": options} if entries is None and len(options) else entries or {}
+        return code, {"custom_options": options} if entries is None and len(options) else entries or {}
 
 
 def _described(tensor: Fields, quantization: Quantization | None) -> SourceTensor:

@@ -12,14 +12,25 @@ from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import activate
+from workers.converters.tflite.quantization import Quantization, dequantize, quantize
 
 MAX_STEPS = 4096
 LAYER_NORM_EPSILON = 1e-8
 # An LSTM's operands after its input: weights, then its two states, then the factors of layer normalisation.
 WEIGHT_COUNT = 17
+LSTM_STATES = slice(WEIGHT_COUNT + 1, WEIGHT_COUNT + 3)
 GATES = ("input", "forget", "cell", "output")
 
 Operands = tuple[Value | None, ...]
+
+
+@dataclass(frozen=True)
+class IntegerStates:
+    """Of an int8 LSTM. Its hidden state and its output are the same integers, each read with a scale of its own."""
+
+    hidden: Quantization
+    cell: Quantization
+    output: Quantization
 
 
 @maps("UNIDIRECTIONAL_SEQUENCE_RNN")
@@ -54,10 +65,11 @@ def lstm(
     proj_clip: float,
     time_major: bool,
     diagonal_recurrent_tensors: bool,
+    integers: IntegerStates | None = None,
 ) -> Value:
     if diagonal_recurrent_tensors:
         raise unsupported('"diagonal_recurrent_tensors"')
-    layer = _Lstm(g, operands, _Cell(fused_activation_function, cell_clip, proj_clip))
+    layer = _Lstm(g, operands, _Cell(fused_activation_function, cell_clip, proj_clip, integers))
     return _unroll(g, layer.projected(x), layer.step, time_major)
 
 
@@ -103,6 +115,7 @@ class _Cell:
     activation: str
     cell_clip: float
     projection_clip: float
+    integers: IntegerStates | None = None
 
 
 class _Lstm:
@@ -133,11 +146,17 @@ class _Lstm:
         admit = g.Sigmoid(self._gate("input", sums)) if "input" in sums else 1 - forget
         update = admit * activate(g, self._gate("cell", sums), activation)
         self.cell = self._clipped(forget * self.cell + update, self.options.cell_clip)
+        if integers := self.options.integers:
+            self.cell = self._clipped(self.cell, integers.cell.scale.item() * 2**15)
         self.hidden = g.Sigmoid(self._gate("output", sums)) * activate(g, self.cell, activation)
         if self.projection:
             output = g.Gemm(self.hidden, self.projection, self.projection_bias)
             self.hidden = self._clipped(output, self.options.projection_clip)
-        return self.hidden
+        if not integers:
+            return self.hidden
+        stored = quantize(g, self.hidden, quantization=integers.hidden if self.projection else integers.output)
+        self.hidden = dequantize(g, stored, quantization=integers.hidden)
+        return dequantize(g, stored, quantization=integers.output)
 
     def _gate(self, gate: str, sums: dict[str, Value]) -> Value:
         total = sums[gate] + self.peepholes[gate] * self.cell if gate in self.peepholes else sums[gate]

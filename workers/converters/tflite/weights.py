@@ -38,8 +38,8 @@ class Buffers:
         buffer = self.buffers[tensor["buffer"]]
         return self.bytes_at(buffer["data"], buffer["offset"], buffer["size"])
 
-    def unreadable_kind(self, tensor: Fields) -> str | None:
-        """For a constant that is not read, a node type to refuse it under."""
+    def special_kind(self, tensor: Fields) -> str | None:
+        """For a constant that is no plain weight, the type of a node that stands for it."""
         if tensor["external_buffer"]:
             return "EXTERNAL_CONSTANT"
         if tensor["quantization"] and tensor["quantization"]["details_type"]:

@@ -1,0 +1,37 @@
+"""Flex ops: TensorFlow's own nodes inside a TFLite file, which TensorFlow's mappings convert."""
+
+from dataclasses import replace
+from typing import Any
+
+from flatbuffers import flexbuffers
+from google.protobuf.message import DecodeError
+
+from workers.converters.registry import registry
+from workers.converters.source import SourceNode
+from workers.converters.tensorflow.attributes import value_of
+from workers.converters.tensorflow.messages import MESSAGES
+from workers.converters.tflite import maps
+from workers.converters.tflite.flatbuffer import DECODING_ERRORS
+from workers.converters.translation import Translator
+
+PREFIX = "Flex"
+
+
+def flex_attrs(custom_code: str, options: bytes) -> dict[str, Any] | None:
+    """The keywords of `flex`, or None for any other custom op. The options are the op's name and its NodeDef."""
+    op = custom_code.removeprefix(PREFIX)
+    if op == custom_code or ("tensorflow", op) not in registry.mappings:
+        return None
+    try:
+        node = MESSAGES["Node"].FromString(flexbuffers.GetRoot(options).AsVector[1].AsStringBytes)
+        attrs = {each.key.decode(): value_of(each.value, {}) for each in node.attr if not each.key.startswith(b"_")}
+    except (*DECODING_ERRORS, DecodeError):
+        return None
+    return {"op": op, "attrs": attrs}
+
+
+@maps("FLEX")
+def flex(g: Translator, *operands: Any, op: str, attrs: dict[str, Any], node: SourceNode) -> Any:
+    mapping = g.registry.mappings["tensorflow", op]
+    mapping = replace(mapping, ignores=mapping.ignores | g.registry.formats["tensorflow"].ignores)
+    return g.apply(mapping, replace(node, type=op, attrs=attrs), dict(zip(node.inputs, operands, strict=True)))
