@@ -48,8 +48,10 @@ def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) 
     """Raises where the node breaks ONNX's own rules for attributes, types or shapes."""
     present = {name: each for name, each in zip(node.input, operands, strict=True) if each is not None}
     types = {name: value_info(name, SourceTensor(each.dtype, each.shape)).type for name, each in present.items()}
+    # Pad may have int32 axes, which ONNX's inference reads only as int64.
+    axes = node.input[3:] if node.op_type == "Pad" else ()
     values = {
-        name: numpy_helper.from_array(each.value)
+        name: numpy_helper.from_array(each.value.astype("int64") if name in axes else each.value)
         for name, each in present.items()
         if each.value is not None and each.value.size <= MAX_SHAPE_OPERAND
     }

@@ -99,6 +99,22 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [graph for each in node.attribute for graph in ([each.g] if each.HasField("g") else each.graphs)]
 
 
+def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those inside subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from every_node(graph.node)
+
+
+def is_dilated_and_padded_to_same(node: onnx.NodeProto) -> bool:
+    """ONNX Runtime pads such a window as if it were not dilated, or fails."""
+    if node.domain or node.op_type not in ("AveragePool", "Conv", "LpPool", "MaxPool"):
+        return False
+    is_same = any(each.name == "auto_pad" and each.s.startswith(b"SAME") for each in node.attribute)
+    return is_same and any(size > 1 for each in node.attribute if each.name == "dilations" for size in each.ints)
+
+
 def reads(node: onnx.NodeProto) -> Iterator[str]:
     """A node's inputs, and the outer tensors that its subgraphs read."""
     yield from filter(None, node.input)

@@ -1,4 +1,4 @@
-"""Ops whose meaning changed between opsets, or that an older opset lacks, written out in other ops."""
+"""Ops whose meaning changed between opsets, or that an opset or a runtime lacks, written out in other ops."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 
 from ops.definitions.onnx import unsupported
+from ops.definitions.onnx.windows import slides_over
 from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
-from workers.converters.model import attributes
+from workers.converters.model import attributes, is_dilated_and_padded_to_same
+from workers.exporters.recurrence import has_batch_first, steps_first
 
 
 def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, target: int) -> Callable[..., Any] | None:
@@ -39,6 +41,27 @@ def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, tar
         case "Gemm" if target < 11 and not any(node.input[2:]):
             return lambda g, a, b, _=None, **attrs: g.Gemm(a, b, [0], **attrs)
     return None
+
+
+def restatement_for(node: onnx.NodeProto) -> Callable[..., Any] | None:
+    """For what ONNX Runtime lacks in every opset."""
+    if has_batch_first(node):
+        return partial(steps_first, op_type=node.op_type)
+    if is_dilated_and_padded_to_same(node):
+        return partial(_with_explicit_pads, op_type=node.op_type, output_count=len(node.output))
+    return None
+
+
+def _with_explicit_pads(
+    g: Emitter, x: Value, *others: Value, op_type: str, output_count: int, auto_pad: str, **attrs: Any
+) -> list[Value]:
+    sizes = attrs.get("kernel_shape") or [others[0].dim(axis) for axis in range(2, others[0].rank)]
+    strides = attrs.get("strides", [1] * len(sizes))
+    # With a stride of 1 the pads are the same for every size, which may then stay open.
+    shape = [1, 1, *(1 if stride == 1 else x.dim(axis) for axis, stride in enumerate(strides, 2))]
+    slides = slides_over(shape, sizes, strides=strides, dilations=attrs["dilations"], auto_pad=auto_pad)
+    pads = [slide.before for slide in slides] + [slide.after for slide in slides]
+    return g.ops(op_type, output_count, x, *others, **attrs | {"pads": pads})
 
 
 def _cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:

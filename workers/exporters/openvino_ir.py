@@ -14,7 +14,7 @@ from opforge.specs import ConvertOptions
 from ops.requests import DEFAULT_OPSET
 from workers.artifacts import Artifact, described_model
 from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model
+from workers.converters.model import Model, every_node
 from workers.converters.rewriting import Rewriter
 from workers.converters.saving import save_apart
 from workers.converters.source import SourceTensor
@@ -23,7 +23,6 @@ from workers.exporters.onnx_file import with_output_types
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_plain_rounding
 from workers.exporters.recurrence import as_loops, is_beyond_openvino, is_recurrent
-from workers.exporters.unfusing import every_node
 from workers.verification.verdict import Run
 
 # By default it drops to bfloat16 on CPUs that have it.

@@ -15,12 +15,11 @@ from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
 from workers.converters.emitter import Value
 from workers.converters.folding import is_standard
-from workers.converters.model import Model, attributes
+from workers.converters.model import Model, attributes, every_node
 from workers.converters.onnx.expansion import WRITTEN_EARLY
 from workers.converters.rewriting import Rewriter
-from workers.exporters.lowerings import lowering_for
-from workers.exporters.recurrence import has_batch_first, steps_first
-from workers.exporters.unfusing import every_node, expanded, is_fused
+from workers.exporters.lowerings import lowering_for, restatement_for
+from workers.exporters.unfusing import expanded, is_fused
 
 # Inputs by their names in older opsets, where some are attributes.
 OLD_NAMES = {"K": "k", "constant_value": "value", "input_mean": "mean", "input_var": "var"}
@@ -60,7 +59,7 @@ def in_opset(model: Model, target: int) -> Model:
 
 
 def _needs_rewriting(node: onnx.NodeProto, opset: int) -> bool:
-    return is_fused(node) or has_batch_first(node) or _is_early(node, opset)
+    return is_fused(node) or restatement_for(node) is not None or _is_early(node, opset)
 
 
 def _is_early(node: onnx.NodeProto, opset: int) -> bool:
@@ -70,9 +69,8 @@ def _is_early(node: onnx.NodeProto, opset: int) -> bool:
 def convert(g: Rewriter, source: int, target: int, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     if is_fused(node):
         return [new for each in expanded(g, node) for new in convert(g, DEFAULT_OPSET, target, each)]
-    if has_batch_first(node):
-        nodes = g.apply(partial(steps_first, op_type=node.op_type), node)
-        return [new for each in nodes for new in convert(g, DEFAULT_OPSET, target, each)]
+    if rule := restatement_for(node):
+        return [new for each in g.apply(rule, node) for new in convert(g, DEFAULT_OPSET, target, each)]
     source = WRITTEN_EARLY[node.op_type] if _is_early(node, source) else source
     if not is_standard(node) or source == target:
         return [node]

@@ -1,6 +1,5 @@
 """Write nodes out in standard ops for an export, by the expansions of a native build."""
 
-from collections.abc import Iterable
 from typing import Any, cast
 
 import onnx
@@ -8,18 +7,10 @@ import onnx
 from ops.requests import DEFAULT_OPSET
 from workers.converters.emitter import Emitter, Value
 from workers.converters.folding import is_standard
-from workers.converters.model import subgraphs
 from workers.converters.onnx.expansion import expansion_for
 from workers.converters.onnx.walk import Walk
 from workers.converters.registry import registry
 from workers.converters.rewriting import Rewriter
-
-
-def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterable[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from every_node(graph.node)
 
 
 def is_fused(node: onnx.NodeProto) -> bool:

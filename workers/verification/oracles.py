@@ -1,4 +1,4 @@
-"""ONNX Runtime or, where that cannot run a model, ONNX's reference."""
+"""ONNX Runtime or, where that cannot run a model or is known to be wrong, ONNX's reference."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import onnx.reference
 import onnxruntime
 
-from workers.converters.model import Model
+from workers.converters.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.converters.saving import save_apart
 from workers.converters.source import SourceTensor
 from workers.verification.samples import sample
@@ -76,6 +76,8 @@ class Oracle:
 def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), names: Iterable[str] = ORACLES) -> Oracle:
     """An implementation, and inputs that it runs on. Open sizes are first tried as `like` has them."""
     path, failures = save_apart(replace(model, tensors={}), folder), []
+    if any(map(is_dilated_and_padded_to_same, every_node(model.nodes))):
+        names = [name for name in names if name != "onnxruntime"]
     for name in names:
         try:
             run = ORACLES[name](path)

@@ -13,7 +13,7 @@ from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from ops.requests import DEFAULT_OPSET
 from workers.converters.cutting import cut, needed, nodes_between, refusing_cycles
-from workers.converters.model import STANDARD_DOMAINS, Model, constant_of, described, reads, subgraphs
+from workers.converters.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
 from workers.converters.onnx.weights import dense_weights, weights_of
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
@@ -35,7 +35,7 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
     proto = _parse(uploads, file)
     opsets = {"" if each.domain in STANDARD_DOMAINS else each.domain: each.version for each in proto.opset_import}
     # A graph with no standard node needs no standard opset, though its functions may.
-    if opsets and "" not in opsets and set(_domains(proto.graph.node)).isdisjoint(STANDARD_DOMAINS):
+    if opsets and "" not in opsets and _domains(proto.graph.node).isdisjoint(STANDARD_DOMAINS):
         imports = (each for function in proto.functions for each in function.opset_import)
         opsets[""] = max((each.version for each in imports if each.domain in STANDARD_DOMAINS), default=DEFAULT_OPSET)
         proto.opset_import.add(version=opsets[""])
@@ -163,10 +163,8 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
     return model
 
 
-def _domains(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
-    for node in nodes:
-        yield node.domain
-        yield from (domain for graph in subgraphs(node) for domain in _domains(graph.node))
+def _domains(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    return {node.domain for node in every_node(nodes)}
 
 
 def _without_sizes(tensor: SourceTensor) -> SourceTensor:

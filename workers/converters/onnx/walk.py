@@ -16,6 +16,7 @@ from opforge.plugin import DTYPES, Registry
 from opforge.specs import Limits
 from ops.calls import check_size, make_call
 from ops.definitions.onnx import unsupported
+from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
 from ops.signatures import parameters
 from workers.converters.cutting import needed
@@ -99,6 +100,8 @@ class Walk:
             }
             results = fold(node, values, opset)
             return [Tensor.constant(name, results[name]) if name else None for name in node.output]
+        if node.op_type in FOLDED_ONNX_OPS:
+            raise InputError("not_constant", "its inputs must be constants in a native build; give each a value")
         if not self.registry.knows(f"onnx.{node.op_type}"):
             raise unsupported("this node type")
         name, attrs = _own_op(f"onnx.{node.op_type}", inputs, attributes(node))

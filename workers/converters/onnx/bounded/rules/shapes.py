@@ -69,7 +69,8 @@ def range_(site: Site, start: Value, limit: Value, delta: Value, **_: Any) -> Va
     if not step:
         raise InputError("bad_attr", '"delta" is 0, so the range never ends; give another step')
     count = steps_within(end - first, step)
-    require_bound([count], "limit")
+    # The span, since a long step would make an unbounded count look bounded.
+    require_bound([end - first if step > 0 else first - end], "limit")
     values = site.walk.op("Add", counting(count) * step, first)
     return bounded(site.walk, cast(site.walk, values, start.dtype), [count])
 
