@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from opforge.graph import Program, Tensor
 
 ALIGNMENT = 64
@@ -29,14 +31,18 @@ def plan_arena(program: Program) -> Arena:
     for real_shape in filter(None, (output.real_shape for output in program.outputs)):
         lives[real_shape] = (lives[real_shape][0], len(program.steps))
 
-    offsets: dict[Tensor, int] = {}
-    for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):
-        first, last = lives[buffer]
-        neighbours = (other for other in offsets if lives[other][0] <= last and first <= lives[other][1])
-        offset = 0
-        for other in sorted(neighbours, key=offsets.__getitem__):
-            if offset + buffer.nbytes <= offsets[other]:
-                break
-            offset = max(offset, aligned(offsets[other] + other.nbytes))
-        offsets[buffer] = offset
-    return Arena(offsets, max((aligned(offset + buffer.nbytes) for buffer, offset in offsets.items()), default=0))
+    buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
+    firsts, lasts = np.array([lives[buffer] for buffer in buffers]).reshape(-1, 2).T
+    starts, ends = np.zeros((2, len(buffers)), "int64")
+    for placed, buffer in enumerate(buffers):
+        neighbours = np.flatnonzero((firsts[:placed] <= lasts[placed]) & (firsts[placed] <= lasts[:placed]))
+        starts[placed] = _lowest_gap(starts[neighbours], ends[neighbours], buffer.nbytes)
+        ends[placed] = aligned(starts[placed] + buffer.nbytes)
+    return Arena(dict(zip(buffers, starts.tolist(), strict=True)), int(ends.max(initial=0)))
+
+
+def _lowest_gap(starts: np.ndarray, ends: np.ndarray, size: int) -> int:
+    """In NumPy, as thousands of buffers may be alive together."""
+    order = np.argsort(starts, kind="stable")
+    gaps = np.maximum.accumulate(np.append(0, ends[order]))
+    return int(gaps[np.append(gaps[:-1] + size <= starts[order], True).argmax()])
