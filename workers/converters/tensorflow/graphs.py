@@ -20,6 +20,7 @@ OUTPUT_LABELS = {
     "BlockLSTMV2": LSTM_OUTPUTS,
     "CTCGreedyDecoder": ("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
     "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
+    "DecodeWav": ("audio", "sample_rate"),
     "FusedBatchNorm": BATCH_NORM_OUTPUTS,
     "FusedBatchNormV2": BATCH_NORM_OUTPUTS,
     "FusedBatchNormV3": (*BATCH_NORM_OUTPUTS, "reserve_space_3"),
@@ -93,7 +94,11 @@ def _function(file: str, proto: Any, functions: Mapping[str, Graph]) -> Graph:
     effects = [entry.value.decode() for entry in proto.control_ret]
     end = Node(RETURN, "IdentityN", results, [], {"T": results}, controls=effects)
     nodes = _structured(file, [*(_node(file, each, functions) for each in proto.node_def), end])
-    return Graph(file, nodes, [argument.name.decode() for argument in proto.signature.input_arg], end.outputs)
+    inputs, labels = (
+        [argument.name.decode() for argument in side]
+        for side in (proto.signature.input_arg, proto.signature.output_arg)
+    )
+    return Graph(file, nodes, inputs, end.outputs, labels=labels)
 
 
 def _node(file: str, proto: Any, functions: Mapping[str, Graph]) -> Node:
@@ -102,6 +107,7 @@ def _node(file: str, proto: Any, functions: Mapping[str, Graph]) -> Node:
         raise damaged(file, "is damaged or no TensorFlow graph: a node lacks its name, its op or an input")
     node = Node(name, node_type, [each for each in sources if not each.startswith("^")], [])
     node.controls = [each.removeprefix("^") for each in sources if each.startswith("^")]
+    node.labels = functions[node_type].labels if node_type in functions else OUTPUT_LABELS.get(node_type, ())
     if node_type in functions:
         node.type, node.attrs = "PartitionedCall", {"f": functions[node_type], "Tout": functions[node_type].outputs}
         return node
@@ -125,12 +131,12 @@ def _structured(file: str, nodes: list[Node]) -> list[Node]:
 
 def _connect(file: str, nodes: Sequence[Node]) -> None:
     """Give each tensor one spelling, and each node its outputs."""
-    types = {node.name: node.type for node in nodes}
+    labelled = {node.name: node.labels for node in nodes}
     counts = {node.name: _stated_output_count(node) for node in nodes}
     for node in nodes:
         for position, reference in enumerate(node.inputs):
             name, *path = reference.split(":")
-            labels = OUTPUT_LABELS.get(types.get(name, ""))
+            labels = labelled.get(name)
             index = labels.index(path[0]) if labels and len(path) == 2 else int(path[-1]) if path else 0
             node.inputs[position] = tensor_name(name, index)
             counts[name] = max(counts.get(name, 0), index + 1)
@@ -141,5 +147,5 @@ def _connect(file: str, nodes: Sequence[Node]) -> None:
 
 
 def _stated_output_count(node: Node) -> int:
-    stated = OUTPUT_LABELS.get(node.type) or node.attrs.get(OUTPUT_COUNTS.get(node.type, ""), 1)
+    stated = node.labels or node.attrs.get(OUTPUT_COUNTS.get(node.type, ""), 1)
     return stated if isinstance(stated, int) else len(stated)

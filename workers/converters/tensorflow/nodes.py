@@ -17,6 +17,8 @@ WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
 class Node(SourceNode):
     # The nodes that must run first, although they pass no data.
     controls: list[str] = field(default_factory=list)
+    # What a function calls its outputs, in order, where they have a label each.
+    labels: Sequence[str] = ()
 
     def waits_for(self) -> list[str]:
         return [*self.inputs, *self.controls]
@@ -34,6 +36,7 @@ class Graph(SourceModel):
     """A function, or a loop's condition or body."""
 
     nodes: list[Node]  # type: ignore[assignment]
+    labels: Sequence[str] = ()
 
     @cached_property
     def writes_variables(self) -> bool:

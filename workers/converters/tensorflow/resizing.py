@@ -20,6 +20,7 @@ from workers.converters.tensorflow.windows import channels_first, in_format
 
 def _resize(g: Emitter, x: Value, size: Value, **attrs: str) -> Value:
     planes = channels_first(g, x)
+    size = size if size.shape == (2,) else g.Reshape(size, [2])
     result = g.Resize(planes, None, None, vector(g, [g.Shape(planes, end=2), size]), **attrs)
     if result.shape is None or None in result.shape:
         wanted = [entry(g, size, position) for position in (0, 1)]
