@@ -31,6 +31,8 @@ def onnxruntime_run(path: Path) -> Run:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
+    # In the file's order. By default it dequantises every layer's weights before it runs the first.
+    options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return _runner(session, [port.name for port in session.get_inputs()])
 
