@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import onnx
@@ -21,7 +20,6 @@ from ops.requests import canonical_convert_options
 from workers.build import Builder
 
 KINDS = ("native", "onnx", "openvino")
-NODE_COUNTS = ((100, 1000), (300, 3000))
 POLL_SECONDS = 0.002
 
 
@@ -90,7 +88,8 @@ def main() -> None:
             harness.print_row(name, round(size / 1e6), *(f"{cost.peak_bytes / size:.1f}" for cost in costs))
 
         harness.print_header("CPU seconds of a verified conversion", "model", "nodes", *KINDS)
-        for (name, grow), (few, many) in product(LONG.items(), NODE_COUNTS):
+        for name, (grow, few) in LONG.items():
+            many = 10 * few
             short, long = ([c.cpu_seconds for c in _costs(builder, partial(grow, n))[1]] for n in (few, many))
             cells = (f"{a:.2f}, {b:.2f} ({b / a:.1f}x)" for a, b in zip(short, long, strict=True))
             harness.print_row(name, f"{few}, {many}", *cells)

@@ -44,11 +44,10 @@ def elementwise_chain(nodes: int) -> onnx.ModelProto:
     return net.ending_in(x)
 
 
-def dense_chain(nodes: int, width_of: Callable[[int], int]) -> onnx.ModelProto:
-    net, x = _Network(1, width_of(0)), "x"
-    for layer in range(nodes // 2):
-        before, after = width_of(layer), width_of(layer + 1)
-        x = net.op("Tanh", net.op("Gemm", x, net.weights(after, before), net.weights(after), transB=1))
+def dense_chain(nodes: int, width: int) -> onnx.ModelProto:
+    net, x = _Network(1, width), "x"
+    for _ in range(nodes // 2):
+        x = net.op("Tanh", net.op("Gemm", x, net.weights(width, width), net.weights(width), transB=1))
     return net.ending_in(x)
 
 
@@ -75,17 +74,17 @@ def transposed_matrix(width: int) -> onnx.ModelProto:
     return net.ending_in(net.op("MatMul", "x", net.op("Transpose", net.weights(width, width))))
 
 
-LONG: dict[str, Callable[[int], onnx.ModelProto]] = {
-    "elementwise chain": elementwise_chain,
-    "dense chain, same shapes": partial(dense_chain, width_of=lambda _: 32),
-    "dense chain, differing shapes": partial(dense_chain, width_of=lambda layer: 16 + layer * (layer // 61 + 1) % 61),
-    "residual net, same shapes": partial(residual_net, channels=8, width_of=lambda _: 8),
-    "residual net, differing shapes": partial(residual_net, channels=8, width_of=lambda block: 8 + block),
-    "parallel branches": branches,
+# Each with the smaller of its two node counts. A layer of a new shape takes far longer to compile than a repeat.
+LONG: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
+    "elementwise chain": (elementwise_chain, 300),
+    "dense chain": (partial(dense_chain, width=32), 100),
+    "residual net, same shapes": (partial(residual_net, channels=8, width_of=lambda _: 8), 100),
+    "residual net, differing shapes": (partial(residual_net, channels=8, width_of=lambda block: 8 + block), 20),
+    "parallel branches": (branches, 300),
 }
 HEAVY: dict[str, Callable[[], onnx.ModelProto]] = {
-    "24 dense layers": partial(dense_chain, 48, lambda _: 1020),
-    "one dense layer": partial(dense_chain, 2, lambda _: 5000),
+    "24 dense layers": partial(dense_chain, 48, 1020),
+    "one dense layer": partial(dense_chain, 2, 5000),
     "one transposed matrix": partial(transposed_matrix, 5000),
     "residual net": partial(residual_net, 25, 528, lambda _: 528),
 }
