@@ -83,6 +83,11 @@ def test_forms_of_one_model(forge, form):
         (with_tensor(Y, name="t0"), {}, ["t0", "t0_4"]),
         (files(network(), signatures=[signature(0, "image", "scores")]), {}, ["image", "scores"]),
         (files(network(), signatures=[signature(0, "image", "scores")]), {"outputs": ["t4"]}, ["image", "t4"]),
+        (
+            files(network(), signatures=[signature(0, "image", "scores")]),
+            {"inputs": [{"name": "t0"}]},
+            ["t0", "scores"],
+        ),
         (files(network(), signatures=[signature(0, "image", "t3")]), {}, ["image", "t4"]),
     ],
 )

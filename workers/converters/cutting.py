@@ -111,7 +111,7 @@ def _described(source: SourceModel, name: str) -> SourceTensor:
 
 def _check_names(source: SourceModel, options: ConvertOptions) -> None:
     made = (name for node in source.nodes for name in node.outputs if name)
-    known = {*source.inputs, *made, *source.weights, *source.aliases}
+    known = {*source.inputs, *made, *source.weights, *source.aliases, *map(source.resolve, source.inputs)}
     for side, names in (("inputs", [entry.name for entry in options.inputs]), ("outputs", options.outputs)):
         for position, name in enumerate(names):
             if name not in known:
