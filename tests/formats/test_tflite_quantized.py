@@ -2,11 +2,14 @@
 
 # ruff: noqa: E501
 
+import io
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
+from opforge.errors import InputError
 from tests.building import values
 from tests.formats.tflite_cases import Case, conv, depthwise, softmax, spread, window, windows
 from tests.formats.tflite_files import Graph, Tensor, constant, fed, files
@@ -174,3 +177,20 @@ def test_a_cut_takes_the_inner_integers(forge):
     model = files(graph.giving(graph.op("DEQUANTIZE", inner)))
     got = forge.mapped(model, TABLE[:2], inputs=[{"name": "inner"}])
     np.testing.assert_array_equal(got, (TABLE[:2] - 3) * 0.5)
+
+
+def test_a_sample_may_be_as_far_off_as_rounding_explains_and_no_further(forge):
+    """Halving makes ties, which LiteRT rounds away from zero. The difference then magnifies that step 8 times."""
+    x, graph = np.arange(1, 101, dtype="int8"), Graph()
+    whole = fed(x).quantized(1)
+    halved = graph.op("QUANTIZE", whole, out=Tensor("int8").quantized(2))
+    graph.giving(graph.op("SUB", halved, whole, out=Tensor("int8").quantized(1 / 8)))
+
+    def verified(want):
+        sample = io.BytesIO()
+        np.savez(sample, input_0=x, output_0=want)
+        return forge.files(files(graph) | {"sample.npz": sample.getvalue()}, to="onnx").manifest.verification
+
+    assert verified(x % 2 * 8).covers == "source"
+    with pytest.raises(InputError, match="differs from"):
+        verified(x % 2 * 8 + 40)

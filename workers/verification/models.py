@@ -18,6 +18,7 @@ from workers.converters.refusals import bad_file
 from workers.converters.saving import annotated, types_in
 from workers.verification.comparison import compare
 from workers.verification.oracles import find_oracle
+from workers.verification.rounding import with_rounding_noise
 from workers.verification.samples import nudged
 from workers.verification.tolerances import Tolerances
 from workers.verification.uploaded import Sample, holds
@@ -87,7 +88,7 @@ class ModelCheck:
             except RuntimeError:
                 continue
             try:
-                used[kind] = check(run, case, options)
+                used[kind] = self._check(self.model, run, case, options)
             except Mismatch as mismatch:
                 if not (tolerances.is_network and _is_undecided(mismatch, case, oracle.run, random)):
                     raise self._with_first_node(mismatch, case) from None
@@ -154,7 +155,17 @@ class ModelCheck:
             raise Mismatch(case, str(error)[-400:], {}) from None
         pairs = zip(self.sample.outputs, results, strict=True)
         wanted = [want.astype(got.dtype) if holds(got.dtype.name, want) else want for want, got in pairs]
-        return check(lambda _: results, replace(case, outputs=Tolerances(model, True).around(wanted)), options)
+        case = replace(case, outputs=Tolerances(model, True).around(wanted))
+        return self._check(model, lambda _: results, case, options)
+
+    def _check(self, model: Model, run: Run, case: Case, options: Verify) -> float:
+        try:
+            return check(run, case, options)
+        except Mismatch:
+            with suppress(NotRun, RuntimeError):
+                if noisy := with_rounding_noise(case, model, self.scratch / "shaken-oracle"):
+                    return check(run, noisy, options)
+            raise
 
 
 def _is_undecided(mismatch: Mismatch, case: Case, oracle: Run, random: np.random.Generator) -> bool:
