@@ -146,6 +146,12 @@ def test_openvino_keeps_every_digit_of_a_whole_power(forge):
     assert got.tolist() == [9**9, (-3) ** 19, 1, 0, -1, 0, -1]
 
 
+def test_openvino_keeps_ties_in_order(forge):
+    x = (np.arange(40) * 7 % 3).astype("float32").reshape(2, 20)
+    built = forge.model(parse_model("g (float[2,20] x) => (y, at) { y, at = TopK(x, k) }", k=[9]), to="openvino")
+    assert_identical(built(x)[1], np.argsort(-x, kind="stable")[:, :9])
+
+
 MIXED = """g (float[2,2] x, double[1,1,2] d) => (y, z, w, r) {
     [first] a = acme.Relu(x) [second] y = acme.Relu(a) [det] z = Det(x) [wide] w = Conv(d, d) [noise] r = RandomUniformLike(x) }"""
 

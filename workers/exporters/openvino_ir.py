@@ -41,6 +41,7 @@ def export_openvino(options: ConvertOptions, model: Model, scratch: Path) -> Art
     path.parent.mkdir()
     try:
         converted = core.read_model(save_apart(model, scratch / "twin"))
+        _keep_ties_in_order(converted)
         openvino.save_model(converted, path, compress_to_fp16=False)
         outputs = {name: _described(port) for name, port in zip(model.outputs, converted.outputs, strict=True)}
         del converted
@@ -49,6 +50,13 @@ def export_openvino(options: ConvertOptions, model: Model, scratch: Path) -> Art
         raise why_not_loaded(model, "OpenVINO", load, error, scratch) from None
     model = replace(model, tensors={name: each.completed_by(model.tensors[name]) for name, each in outputs.items()})
     return Artifact(described_model(model, options, model=path.name), lambda: nullcontext(run))
+
+
+def _keep_ties_in_order(model: openvino.Model) -> None:
+    """ONNX's TopK puts the first of equal values first, and OpenVINO's only when it is asked to."""
+    for op in model.get_ops():
+        if op.get_type_name() == "TopK" and op.get_attributes()["sort"] != "none":
+            op.set_attribute("stable", True)
 
 
 def _runner(compiled: Any, names: list[str]) -> Run:
