@@ -93,6 +93,14 @@ def test_switches_nest_and_a_constant_follows_its_pivot(forge):
     check(build(forge, *members, const("high", np.ones_like(X), "^pivot")), {0: -X, 1: X * X, 2: np.ones_like(X)})
 
 
+@pytest.mark.parametrize(("limit", "want"), [("n", {0: -X, 1: X}), ("one", {0: X})])
+def test_a_merge_may_wait_for_both_sides(forge, limit, want):
+    """As in a function with assertions that TensorFlow 2 has frozen."""
+    members = nodes(f"""holds Greater {limit} zero; side Switch x holds; no Neg side; yes Identity side:1;
+        result Merge no yes; done Merge yes no ^no ^yes; all NoOp ^done; y Identity result ^all""")
+    check(build(forge, *members), want)
+
+
 def test_a_training_switch_keeps_its_default_unless_it_is_an_input(forge):
     flag = node("training PlaceholderWithDefault no", dtype=np.dtype(bool), shape=())
     members = [const("no", False), flag, *nodes("side Switch x training; noisy Mystery side:1; y Merge side noisy")]

@@ -25,7 +25,8 @@ def with_dependencies(nodes: Sequence[Node]) -> list[Node]:
         of_inputs = [guards.get(name, UNGUARDED) for name in node.inputs]
         # A node runs in both branches of a predicate that only its outputs depend on.
         controls = [producers[name].inputs[0] if _is_switch(producers.get(name)) else name for name in node.controls]
-        of_controls = UNGUARDED.union(*(guards.get(name, UNGUARDED) for name in controls))
+        # A Merge runs although a control input is dead.
+        of_controls = UNGUARDED.union(*(guards.get(name, UNGUARDED) for name in controls if node.type != "Merge"))
         own = UNGUARDED.union(*of_inputs)
         after = [name for name in node.controls if name in follows_write]
         for predicate, branch in sorted(of_controls - own):
