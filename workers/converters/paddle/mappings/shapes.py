@@ -22,7 +22,7 @@ from workers.converters.paddle.operands import (
 )
 from workers.converters.paddle.spellings import maps
 
-PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge", "circular": "wrap"}
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"}
 
 
 @maps("reshape", "reshape reshape2", inputs="X ShapeTensor*|Shape")
@@ -168,6 +168,12 @@ def roll(g: Emitter, x: Value, shifts: Integers, *, axis: Sequence[int] = ()) ->
 
 def _padded(g: Emitter, x: Value, pads: Value, axes: Sequence[int], mode: str, value: Number) -> Value:
     """`pads` has a pair for each of the axes."""
+    if mode == "circular":  # OpenVINO has no such Pad.
+        for number, axis in enumerate(axes):
+            before, after = (g.Gather(pads, 2 * number + side) for side in (0, 1))
+            size = size_of(g, x, axis)
+            x = g.Gather(x, g.Mod(g.Range(-before, size + after, 1), size), axis=axis)
+        return x
     order = [
         2 * axes.index(axis) + side if axis in axes else 2 * len(axes) for side in (0, 1) for axis in range(x.rank)
     ]

@@ -90,6 +90,8 @@ def set_slice(
     starts, strides = vector(g, starts), integers(g, steps, "steps") or [1] * len(axes)
     axes, ends = [axis_of(x, axis) for axis in axes], _ends(g, starts, ends, axes, decrease_axes)
     target = _slice(g, x, axes, starts, ends, strides) if axes else x
+    if 0 in target.dims:
+        return x
     view = g.Squeeze(target, decrease_axes) if decrease_axes else target
     source = g.cast(source, x.dtype)
     for axis in reversed(none_axes) if source.rank else ():
