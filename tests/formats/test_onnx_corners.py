@@ -1,4 +1,4 @@
-"""Nodes that ONNX Runtime or ONNX's own inference gets wrong, so the values here are written out."""
+"""Nodes that a runtime or ONNX's own inference gets wrong, so the values here are written out."""
 
 import numpy as np
 import pytest
@@ -31,3 +31,26 @@ def test_a_size_that_comes_from_an_input_is_refused_as_no_constant(forge, node):
     with pytest.raises(InputError) as refusal:
         forge.model(model)
     assert refusal.value.code == "not_constant"
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_a_window_that_would_start_in_the_padding_is_dropped(forge, to):
+    pool = "MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1>"
+    built = forge.model(parse_model(f"g (float[1,1,5] x) => (y) {{ y = {pool}(x) }}", 22), to=to)
+    assert built(X).ravel().tolist() == [1, 4, 16]
+
+
+def test_openvino_keeps_the_name_of_an_input_that_is_only_dropped_out(forge):
+    built = forge.model(parse_model("g (float[1,1,5] x) => (y) { y = Dropout(x) }"), to="openvino")
+    assert built.manifest.verification.status == "passed"
+
+
+def test_an_older_opset_keeps_the_epsilon_of_a_normalization(forge):
+    model = parse_model("g (float[2,2] x) => (y) { y = MeanVarianceNormalization<axes=[1], epsilon=1.0>(x) }", 29)
+    assert forge.model(model, to="onnx")(np.float32([[3, 3], [0, 2]])).tolist() == [[0, 0], [-0.5, 0.5]]
+
+
+def test_an_older_opset_has_no_mean_of_scattered_values(forge):
+    model = parse_model('g (float[2] x) => (y) { y = ScatterElements<reduction="mean">(x, at, x) }', 29, at=[0, 0])
+    with pytest.raises(InputError, match='opset 21 has no "mean"'):
+        forge.model(model, to="onnx", verify=False)

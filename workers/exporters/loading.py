@@ -1,5 +1,6 @@
 """Find every node that keeps a runtime from loading a model. The runtime itself stops at the first."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def _fault(alone: Model, runtime: str, load: Load, scratch: Path) -> InputError 
 
 
 def _gist(error: Exception) -> str:
-    """Without the places in the runtime's own source."""
-    lines = [line.strip(" -") for line in str(error).splitlines() if line.strip() and not line.endswith(":")]
+    """Without our scratch file, and the places in the runtime's own source."""
+    text = re.sub(r"Load model from \S+ failed:", "", str(error))
+    lines = [line.strip(" -") for line in text.splitlines() if line.strip() and not line.endswith(":")]
     return "; ".join(line for line in lines if "src/" not in line or len(lines) == 1)[-400:]

@@ -32,6 +32,8 @@ def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, tar
             return _layer_normalization
         case "Expm1" | "Log1p" if target < 29:
             return formulas.expm1 if node.op_type == "Expm1" else formulas.log1p
+        case "MeanVarianceNormalization" if target < 29 <= source:
+            return _mean_variance_normalization
         case "CumProd" if target < 26:
             return _cumprod
         case "Shape" if target < 15 and attrs:
@@ -66,6 +68,15 @@ def _with_explicit_pads(
 
 def _cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return formulas.cumprod(g, x, axis.known("axis").item(), bool(exclusive), bool(reverse))
+
+
+def _mean_variance_normalization(
+    g: Emitter, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    """Before opset 29 it has no epsilon, and ONNX Runtime's gives NaN where the variance is 0."""
+    wide = g.cast(x, "float32") if x.dtype == "float16" else x
+    centred = wide - g.ReduceMean(wide, list(axes) or None)
+    return g.cast(centred / (g.Sqrt(g.ReduceMean(centred * centred, list(axes) or None)) + epsilon), x.dtype)
 
 
 def _over_the_last_axes(g: Emitter, x: Value, *, op_type: str, axis: int = 1) -> Value:

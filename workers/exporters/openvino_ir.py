@@ -11,10 +11,11 @@ import onnx
 import openvino
 
 from opforge.specs import ConvertOptions
+from ops.definitions.onnx.windows import slides_over
 from ops.requests import DEFAULT_OPSET
 from workers.artifacts import Artifact, described_model
 from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, every_node
+from workers.converters.model import Model, attributes, every_node
 from workers.converters.rewriting import Rewriter
 from workers.converters.saving import save_apart
 from workers.converters.source import SourceTensor
@@ -70,13 +71,18 @@ def _described(port: Any) -> SourceTensor:
 
 
 def _with_accurate_ops(model: Model) -> Model:
-    if not any(node.op_type in ACCURATE | FOR_INTEGERS or is_recurrent(node) for node in every_node(model.nodes)):
+    types = {*ACCURATE, *FOR_INTEGERS, "Dropout"}
+    if not any(node.op_type in types or is_recurrent(node) or _rounds_up(node) for node in every_node(model.nodes)):
         return model
     g = Rewriter(model)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if is_recurrent(node) and is_beyond_openvino(g, node):
             return g.apply(partial(as_loops, op_type=node.op_type), node)
+        if _rounds_up(node) and (x := g.operands(node)[0]).shape and None not in x.shape[2:]:
+            return g.apply(partial(_max_pool_rounding_up, output_count=len(node.output)), node)
+        if node.op_type == "Dropout" and not node.domain and node.input[0] in model.inputs:
+            return g.apply(partial(_dropout_of_an_input, output_count=len(node.output)), node)
         for kind, rules in (("float", ACCURATE), ("int", FOR_INTEGERS)):
             is_of_kind = all(
                 each and (each.dtype or "").removeprefix("u").startswith(kind) for each in g.operands(node)
@@ -86,6 +92,25 @@ def _with_accurate_ops(model: Model) -> Model:
         return [node]
 
     return g.rewrite(step)
+
+
+def _rounds_up(node: onnx.NodeProto) -> bool:
+    return node.op_type == "MaxPool" and not node.domain and bool(attributes(node).get("ceil_mode"))
+
+
+def _max_pool_rounding_up(g: Emitter, x: Value, *, output_count: int, **attrs: Any) -> list[Value]:
+    """OpenVINO's keeps a last window that starts in the padding, which ONNX drops."""
+    window = {name: value for name, value in attrs.items() if name not in ("kernel_shape", "storage_order")}
+    slides = slides_over([1, 1, *map(x.dim, range(2, x.rank))], attrs["kernel_shape"], **window)
+    results, axes = g.ops("MaxPool", output_count, x, **attrs), range(2, x.rank)
+    if all(s.last >= s.extent + s.after - 1 for s in slides):
+        return results
+    return [g.Slice(each, [0] * len(slides), [s.steps for s in slides], list(axes)) for each in results]
+
+
+def _dropout_of_an_input(g: Emitter, x: Value, *others: Value, output_count: int, **attrs: Any) -> list[Value]:
+    """OpenVINO drops the node, and the input would lose its name to the output."""
+    return g.ops("Dropout", output_count, g.Identity(x), *others, **attrs)
 
 
 def _keeping_nan(g: Emitter, *operands: Value, op_type: str) -> Value:

@@ -34,6 +34,7 @@ NEW_VALUES = {
     ("Resize", "cubic"): 11,
     ("Resize", "half_pixel_symmetric"): 19,
     **{(op, reduction): 18 for op in ("ScatterND", "ScatterElements") for reduction in ("max", "min")},
+    **{(op, "mean"): 29 for op in ("ScatterND", "ScatterElements")},
 }
 
 
