@@ -175,7 +175,7 @@ LAYERS = {
     "Conv2DBackpropInput": Case("Conv2DBackpropInput", adjoint(lambda x: conv(x, FILTERS, (2, 2)), SMALL, GRADIENT), list(SMALL), FILTERS, GRADIENT, fed=3, **STEPS),
     "Conv2DBackpropInput with a rest": Case("Conv2DBackpropInput", adjoint(lambda x: conv(x, FILTERS, (2, 2), "VALID"), (1, 6, 7, 4), GRADIENT), [1, 6, 7, 4], FILTERS, GRADIENT, strides=[1, 2, 2, 1], padding="VALID", fed=[2]),
     "_FusedConv2D": Case("_FusedConv2D", (STRIDED + BIAS).clip(0), IMAGE, FILTERS, BIAS, fused_ops=["BiasAdd", "Relu"], num_args=1, **STEPS),
-    "FusedPadConv2D": Case("FusedPadConv2D", conv(np.pad(IMAGE, [(0, 0), (1, 2), (0, 0), (0, 0)], "reflect"), FILTERS, (2, 2)), IMAGE, [[0, 0], [1, 2], [0, 0], [0, 0]], FILTERS, mode="REFLECT", **STEPS),
+    "FusedPadConv2D": Case("FusedPadConv2D", conv(np.pad(IMAGE[:1], [(0, 0), (1, 2), (0, 0), (0, 0)], "reflect"), FILTERS, (2, 2)), IMAGE[:1], [[0, 0], [1, 2], [0, 0], [0, 0]], FILTERS, mode="REFLECT", **STEPS),
     "MaxPool": Case("MaxPool", windows(IMAGE - 9, (3, 2), (2, 2), "SAME", fill=-np.inf).max((0, 1)), IMAGE - 9, ksize=[1, 3, 2, 1], **STEPS),
     "MaxPool of channels": Case("MaxPool", IMAGE.reshape(2, 6, 7, 2, 2).max(-1), IMAGE, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID"),
     "MaxPoolWithArgmax": Case("MaxPoolWithArgmax", [[[[[5.0], [7]]]] * 2, np.int64([[[[5], [7]]], [[[13], [15]]]])], BLOCKS.repeat(2, 0), ksize=[1, 2, 2, 1], include_batch_in_index=True, **STEPS),

@@ -175,7 +175,10 @@ def variable(name, start, update):
 @pytest.mark.parametrize("to", ["onnx", "native"])
 def test_a_frame_over_tensor_arrays(forge, to):
     invariants = {"limit": "three", "w": "weights", "source": "rows", "source_flow": "filled", "sink": "outputs"}
+    invariants["for_gradient"] = "stack"
     members = [
+        node("stack StackV2 three", elem_type=FLOAT),
+        node("push StackPushV2 for_gradient hidden"),
         const("weights", WEIGHTS),
         const("start", np.zeros(2, FLOAT)),
         const("stride", 1, "^step"),
@@ -185,7 +188,7 @@ def test_a_frame_over_tensor_arrays(forge, to):
         *variable("hidden", "start", "new"),
         *variable("flow", "outputs:1", "written"),
         *nodes("""steps Range zero three one; filled TensorArrayScatterV3 rows steps x rows:1;
-            within Less step_merge limit; go LoopCond within; later Add step stride;
+            within Less step_merge limit; go LoopCond within; later Add step stride ^push;
             row TensorArrayReadV3 source step source_flow; kept Mul hidden w; total Add kept row; new Tanh total;
             written TensorArrayWriteV3 sink step new flow; y TensorArrayGatherV3 outputs steps flow_exit"""),
     ]

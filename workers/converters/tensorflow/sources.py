@@ -57,8 +57,9 @@ def identities(g: Emitter, *values: Any) -> list[Any]:
 
 
 @maps("OptionalFromValue", "OptionalNone", ignores=["Toutput_types"])
+@maps("Stack", "StackV2", ignores=["elem_type", "stack_name"])
 def saved_for_gradients(g: Emitter, *values: Any) -> Value:
-    """A branch that was traced in training has such outputs, which only its gradient reads."""
+    """A branch or a loop that was built for training carries these along, and only its gradient reads them."""
     return nothing(g)
 
 
