@@ -168,7 +168,7 @@ def test_sizes_that_do_not_fit_fail_the_run(forge, nodes, fitting, others):
 def test_an_op_that_cannot_carry_a_size_says_so(forge, nodes, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         forge.model(rows_model(nodes))
-    assert [node.blocks for node in refusal.value.nodes] == [["native"]]
+    assert [node.name for node in refusal.value.nodes] == ["t0"]
 
 
 def test_callers_get_the_real_shape(forge):
