@@ -78,6 +78,16 @@ class Step:
     nodes: tuple[str, ...] = ()
     # Bytes to add to each buffer's address, so that one function serves steps that read other parts of a tensor.
     shifts: tuple[int, ...] = ()
+    # For profiles: the kernel that leads the step, and the arithmetic of its nodes as they are defined.
+    kernel: str = ""
+    flops: int = 0
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Strands of steps that may run side by side. A buffer that only one strand uses is its thread's own."""
+
+    strands: tuple[tuple[Step, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,15 @@ class Program:
     """Object code, and the steps that run it. A buffer that is no input, output or constant lives in the arena."""
 
     object_code: bytes
-    steps: tuple[Step, ...]
+    steps: tuple[Step | Fork, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     scratch_bytes: int
+
+    @property
+    def forks(self) -> list[Fork]:
+        return [each if isinstance(each, Fork) else Fork(((each,),)) for each in self.steps]
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [step for fork in self.forks for strand in fork.strands for step in strand]

@@ -62,6 +62,52 @@ class KernelChoice(BaseModel):
     kernel: str
     score: int
     others: list[Candidate]
+    # The schedule that tuning preferred to the kernel's own.
+    variant: str | None = None
+
+    def switch_to(self, kernel: str, variant: str) -> None:
+        self.variant = variant or None
+        for other in self.others:
+            if other.kernel == kernel and other.score is not None:
+                self.kernel, self.score, other.kernel, other.score = kernel, other.score, self.kernel, self.score
+                return
+
+
+class KernelTime(BaseModel):
+    kernel: str
+    nodes: list[str]
+    microseconds: float
+    share: float
+    gflops: float
+
+
+class Profile(BaseModel):
+    """The kernels are in running order."""
+
+    cpu: str
+    threads: int
+    runs: int
+    microseconds: float
+    kernels: list[KernelTime]
+
+
+class Winner(BaseModel):
+    """The fastest schedule for one kind of layer. It is `final` once every candidate has been timed."""
+
+    op: str
+    shapes: str
+    kernel: str
+    variant: str
+    final: bool
+
+
+class Tuning(BaseModel):
+    """Layers of one op and shape count once: as `measured` now, or as `reused` from an earlier build."""
+
+    seconds: float
+    rounds: int
+    measured: int
+    reused: int
 
 
 class FusedStep(BaseModel):
@@ -86,6 +132,8 @@ class Manifest(BaseModel):
     scratch_bytes_per_thread: int | None = None
     kernels: list[KernelChoice] | None = None
     steps: list[FusedStep] | None = None
+    profile: Profile | None = None
+    tuning: Tuning | None = None
     # Of an exported model.
     model: str | None = None
     opset: int | None = None

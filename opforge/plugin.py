@@ -81,6 +81,8 @@ class Kernel:
     compute: Callable[..., Any] | None = None
     schedule: Any = None
     plain: bool = False
+    # Other schedules by name, which `"tune"` times against `schedule`.
+    variants: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from opforge.errors import nearest
 MAX_RANK = 16
 MAX_INPUTS = 1024
 MIN_OPSET = 7
+MAX_TUNE_SECONDS = 3600
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
 OpenShape = Annotated[list[Annotated[StrictInt, Field(ge=-1)] | None], Field(max_length=MAX_RANK)]
@@ -48,6 +49,10 @@ class BuildOptions(Spec):
     kernels: Literal["tuned", "reference"] = "tuned"
     name: str | None = Field(None, description="A C identifier: the prefix of the library's symbols.")
     verify: Verify | StrictBool = True
+    profile: StrictBool = Field(False, description="Time each kernel on the worker, into the manifest's `profile`.")
+    tune: Annotated[float, Field(ge=0, le=MAX_TUNE_SECONDS, strict=True)] = Field(
+        0.0, description="Seconds to spend timing other schedules on the worker."
+    )
 
     @field_validator("verify", mode="before")
     @classmethod

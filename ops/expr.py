@@ -43,12 +43,17 @@ class Routine:
 
 @dataclass(frozen=True, eq=False)
 class Notes:
-    """What a stage says beyond its body. A `stored` stage is never fused into its readers."""
+    """What a stage says beyond its body. A `stored` stage is never fused into its readers.
+
+    `pieces` are the tensors that it holds whole, each with the index of its first element. `order` asks for a layout.
+    """
 
     value: np.ndarray | None = None
     scan: Scan | None = None
     routine: Routine | None = None
     stored: bool = False
+    pieces: tuple[tuple[te.Tensor, tuple[int, ...]], ...] = ()
+    order: tuple[int, ...] | None = None
 
 
 def shape_of(tensor: te.Tensor) -> tuple[int, ...]:

@@ -25,9 +25,22 @@ def load_registry() -> Registry:
 
 
 @cache
-def _cpu_flags() -> frozenset[str]:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return frozenset(next(line for line in lines if line.startswith(("flags", "Features"))).split())
+def _cpu_facts() -> dict[str, str]:
+    """Of the first core."""
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def _cpu_flags() -> set[str]:
+    return {flag for name in ("flags", "Features") for flag in _cpu_facts().get(name, "").split()}
+
+
+def cpu_name() -> str:
+    """With its numbers, since a cloud gives several generations one name, and Arm gives none."""
+    names = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    return ", ".join(
+        f"{name} {_cpu_facts()[name]}".removeprefix("model name ") for name in names if name in _cpu_facts()
+    )
 
 
 def why_not_runnable(target: Target) -> str | None:

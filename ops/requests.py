@@ -95,6 +95,8 @@ def canonical_convert_options(
     shared = _canonical_options(options, registry, host, default_name(model_stem(file_names, kind), "model"))
     # A key that means nothing for this output must not make a cache miss.
     if options.to != "native":
+        for key in (key for key in ("profile", "tune") if getattr(options, key)):
+            raise invalid("bad_request", f"options.{key}", 'only a native build has kernels; use "to": "native"')
         shared |= {"target": "host", "kernels": "tuned"}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
@@ -119,8 +121,11 @@ def _canonical_options(options: BuildOptions, registry: Registry, host: str, nam
     if target not in registry.targets:
         problem = f'there is no target "{target[:100]}"; use one of host, {", ".join(registry.targets)}'
         raise invalid("unknown_target", "target", problem, nearest=nearest(target, registry.targets))
+    if options.tune and options.kernels == "reference":
+        raise invalid("bad_request", "tune", 'the reference kernels have one schedule; leave out "tune" or "kernels"')
     return {
         "target": target,
+        "tune": float(options.tune),
         "name": name if options.name is None else checked_name(options.name),
         "verify": Verify() if options.verify is True else options.verify,
     }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from tvm import te, tirx
@@ -69,6 +70,7 @@ def concat(tensors: Sequence[te.Tensor], axis: int) -> te.Tensor:
     return compute(
         replaced(first, axis, total),
         lambda i: choose(i[axis], starts, lambda n: parts[n](*replaced(i, axis, i[axis] - starts[n]))),
+        pieces=tuple((part, replaced([0] * len(first), axis, at)) for part, at in zip(parts, starts, strict=True)),
     )
 
 
@@ -130,11 +132,13 @@ def read_padded(x: te.Tensor, index: Indices, fill: float, padded_axes: Sequence
     return tirx.if_then_else(tirx.all(*inside), x(*index), number(fill, dtype_of(x))) if inside else x(*index)
 
 
-def pad(x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float = 0) -> te.Tensor:
+def pad(x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float = 0, **notes: Any) -> te.Tensor:
     padded_axes = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
-    if not padded_axes:
+    if not (padded_axes or notes):
         return x
-    shape = [sum(parts) for parts in zip(before, shape_of(x), after, strict=True)]
     return compute(
-        shape, lambda i: read_padded(x, tuple(a - b for a, b in zip(i, before, strict=True)), fill, padded_axes)
+        [sum(parts) for parts in zip(before, shape_of(x), after, strict=True)],
+        lambda i: read_padded(x, tuple(a - b for a, b in zip(i, before, strict=True)), fill, padded_axes),
+        pieces=((x, tuple(before)),) if min(*before, *after) >= 0 else (),
+        **notes,
     )

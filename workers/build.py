@@ -52,7 +52,7 @@ class Builder:
             check = ModelCheck(model, model, True, None, partial(_rebuilt, make, scratch), scratch)
             return _verified(make(model, scratch), check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
-        artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch), scratch)
+        artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch, self.zig_cache), scratch)
         return _verified(artifact, partial(verify_op, graph.calls[0]), spec, scratch)
 
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
@@ -78,7 +78,7 @@ class Builder:
         return graph
 
     def _native(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
-        manifest = write_bundle_sources(self._graph(model), options, self.registry, scratch)
+        manifest = write_bundle_sources(self._graph(model), options, self.registry, scratch, self.zig_cache)
         for port in (*manifest.inputs, *manifest.outputs):
             if tensor := model.inputs.get(port.name) or model.tensors.get(port.name):
                 port.scale, port.zero_point = tensor.scale, tensor.zero_point

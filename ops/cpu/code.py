@@ -180,11 +180,11 @@ class Memory:
     def store(self, address: Operand, value: Value) -> None:
         self.code.statements.append(tirx.BufferStore(self.buffer, value.expr, self._where(address, value.lanes)))
 
-    def prefetch(self, address: Value, count: int) -> None:
-        """Start bringing adjacent elements into the first cache. An address past the end is harmless."""
+    def prefetch(self, address: Value, count: int, level: int = 1) -> None:
+        """Start bringing adjacent elements into this level of cache. An address past the end is harmless."""
         size = np.dtype(self.dtype).itemsize
         start = tirx.reinterpret("uint64", self.pointer) + (address * size).view("uint64").expr
-        read, keep, data = (tirx.const(flag, "int32") for flag in (0, 3, 1))
+        read, keep, data = (tirx.const(flag, "int32") for flag in (0, 4 - level, 1))
         for offset in range(0, count * size, CACHE_LINE_BYTES):
             line = tirx.reinterpret("handle", start + tirx.const(offset, "uint64"))
             self.code.statements.append(

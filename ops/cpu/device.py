@@ -1,31 +1,17 @@
 """The CPU device and its targets."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
-import tvm
-import tvm_ffi
-from tvm.tirx.build import codegen_build
-
-from opforge.graph import Call, Graph, Program, Step, Tensor
+from opforge.graph import Call, Fork, Graph, Program, Step, Tensor
 from opforge.plugin import Device, Kernel, Target
-from ops.cpu.code import Code
+from ops.cpu.bands import Band, bands_of
+from ops.cpu.chains import choose_chains
 from ops.cpu.fusion import choose_layouts, fuse, separate_outputs
-from ops.cpu.nests import Nest, nests_of
-from ops.cpu.repeats import Repeats
-from ops.cpu.routines import emit_routine
-from ops.cpu.schedules.pointwise import pointwise
-from ops.cpu.schedules.reduction import reduction
-from ops.cpu.schedules.scan import scan
+from ops.cpu.regions import whole
 from ops.cpu.stages import Stage, read_stages
+from ops.cpu.steps import Functions
+from ops.cpu.storage import Storage, lodge
 from ops.registry import registry
-
-# A concatenation of more pieces takes a step for each. They share one small function, and LLVM is slow on a long one.
-MAX_NESTS_A_STEP = 16
 
 X86_V2 = frozenset({"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"})
 X86_V3 = X86_V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
@@ -85,79 +71,23 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
     for stage in roots:
         stage.buffer = stage.buffer or Tensor(stage.node, stage.shape, stage.dtype)
 
-    functions, repeats, steps = _Functions(prefix), Repeats(), list[Step]()
-    for root, reduced in roots.items():
-        nodes = _nodes(root)
-        steps += (replace(step, nodes=nodes) for step in _steps(root, reduced, target, functions, repeats))
-    buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
-    return Program(functions.compile(target), tuple(steps), graph.inputs, buffers, functions.scratch_bytes)
+    lodgings = lodge(roots)
+    storages = {guest: Storage.own(each.host).moved(each.corner) for guest, each in lodgings.items()}
+    functions, steps = Functions(target, prefix), list[Step | Fork]()
 
+    def strand(chained: tuple[Stage, ...], band: Band) -> tuple[Step, ...]:
+        return tuple(
+            step for root in chained for step in functions.steps(root, roots[root], band.boxes[root], band.storages)
+        )
 
-def _steps(
-    root: Stage, reduced: Stage | None, target: Target, functions: "_Functions", repeats: Repeats
-) -> Iterator[Step]:
-    if root.routine:
-        emit_routine(code := Code(target, root.plain), root)
-        yield functions.step(code)
-        return
-    nests, schedule = nests_of(root, reduced), reduced and reduced.kernel and reduced.kernel.schedule
-    for group in [nests] if len(nests) <= MAX_NESTS_A_STEP else [[nest] for nest in nests]:
-        generate = partial(_emit, group, schedule, root.plain, target, functions)
-        yield from repeats.steps(group, (schedule, root.plain), generate)
-
-
-def _emit(nests: list[Nest], schedule: Any, plain: bool, target: Target, functions: "_Functions") -> list[Step]:
-    codes = [Code(target, plain)]
-    for nest in nests:
-        if nest.scan:
-            scan(codes[-1], nest)
-        elif nest.combine:
-            (schedule.emit if schedule else reduction)(codes, nest)
+    for chain in choose_chains(roots, outputs, lodgings, target):
+        if chain.bands:
+            steps.append(Fork(tuple(strand(chain.stages, band) for band in bands_of(chain, lodgings, storages))))
         else:
-            pointwise(codes[-1], nest)
-    return list(map(functions.step, codes))
-
-
-def _nodes(root: Stage) -> tuple[str, ...]:
-    """The graph nodes that a stored stage computes, in order."""
-    stages, pending = {root: None}, [root]
-    while pending:
-        fused = [read.data for read in pending.pop().reads if read.data.buffer is None and read.data not in stages]
-        stages |= dict.fromkeys(fused)
-        pending += fused
-    return tuple(dict.fromkeys(stage.node for stage in reversed(stages) if stage.node))
-
-
-class _Functions:
-    """Repeated layers share one function, which saves both compile time and instruction cache."""
-
-    def __init__(self, prefix: str) -> None:
-        self.scratch_bytes = 0
-        self._prefix = prefix
-        self._by_symbol: dict[str, Any] = {}
-        self._by_hash: dict[int, str] = {}
-
-    def step(self, code: Code) -> Step:
-        self.scratch_bytes = max(self.scratch_bytes, code.scratch_bytes)
-        return Step(self._symbol(code.function()), tuple(code.buffers), code.max_tasks)
-
-    def _symbol(self, function: Any) -> str:
-        digest = tvm_ffi.structural_hash(function)
-        known = self._by_hash.get(digest)
-        if known is None or not tvm_ffi.structural_equal(function, self._by_symbol[known]):
-            known = self._by_hash[digest] = f"{self._prefix}kernel_{len(self._by_symbol)}"
-            self._by_symbol[known] = function
-        return known
-
-    def compile(self, target: Target) -> bytes:
-        llvm = tvm.target.Target({"kind": "llvm", **target.llvm})
-        named = {
-            name: each.with_attr({"global_symbol": name, "target": llvm}) for name, each in self._by_symbol.items()
-        }
-        module = codegen_build(tvm.IRModule(named), llvm)
-        with tempfile.TemporaryDirectory() as folder:
-            module.write_to_file(str(path := Path(folder, "kernels.o")))
-            return path.read_bytes()
+            (root,) = chain.stages
+            steps += functions.steps(root, roots[root], whole(root.shape), storages)
+    buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
+    return Program(functions.compile(), tuple(steps), graph.inputs, buffers, functions.scratch_bytes)
 
 
 registry.add(Device("cpu", TARGETS, build))

@@ -40,7 +40,7 @@ def choose_layouts(stages: list[Stage]) -> None:
     """A schedule may ask for channels last. Stages that leave axes in place carry that on, so no layer transposes."""
     for stage in stages:
         rank = len(stage.shape)
-        if stage.combine and stage.kernel and stage.kernel.schedule and stage.kernel.schedule.channels_last:
+        if stage.combine and stage.schedule and stage.schedule.channels_last:
             stage.order = (0, *range(2, rank), 1)
         elif not stage.stored:
             sources = [read.data for read in stage.reads if _keeps_axes(read, rank) and read.data.body]

@@ -1,7 +1,7 @@
 """The CPU's kernels, and when each is the one to use."""
 
 import math
-from typing import Any
+from functools import partial
 
 import numpy as np
 from tvm import te
@@ -12,10 +12,8 @@ from ops import tensors
 from ops.cpu.schedules.contraction import contraction
 from ops.cpu.schedules.dots import dots
 from ops.cpu.schedules.loops import Schedule
-from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.streaming import streaming
 from ops.cpu.stages import working_dtype
-from ops.definitions.onnx.convolutions import conv_without_padding_copy
 from ops.expr import shape_of
 from ops.registry import registry
 
@@ -24,6 +22,7 @@ MAX_STREAMED_ROWS = 4
 FOLD_COST = 4
 MATRIX_PRODUCTS = ["batch_matmul", "onnx.Gemm", "onnx.MatMul", "onnx.MatMulInteger", "onnx.QLinearMatMul"]
 MATRIX_PRODUCTS += ["onnx.DeformConv", "onnx.DFT", "onnx.Einsum", "onnx.STFT"]
+PANEL_WIDTHS = {f"panels of {count}": partial(contraction, vectors=count) for count in (2, 3, 4, 1)}
 
 
 @registry.kernel("reference", device="cpu", plain=True)
@@ -38,7 +37,13 @@ def vector(call: Call, target: Target) -> int:
     return 10
 
 
-@registry.kernel("packed_matmul", device="cpu", ops=MATRIX_PRODUCTS, schedule=Schedule(contraction))
+@registry.kernel(
+    "packed_matmul",
+    device="cpu",
+    ops=MATRIX_PRODUCTS,
+    schedule=Schedule(contraction),
+    variants={name: Schedule(emit) for name, emit in PANEL_WIDTHS.items()},
+)
 def packed_matmul(call: Call, target: Target) -> int:
     """Panels of the right operand against register tiles."""
     return 20
@@ -87,34 +92,3 @@ def streaming_matmul(call: Call, target: Target) -> int | Declined:
     if right.nbytes <= target.l2_bytes * math.prod(right.shape[:-2]) // 2:
         return Declined("the right operand fits the cache")
     return 25
-
-
-def _channels_per_group(call: Call) -> tuple[int, int]:
-    """A convolution's output and input channels in one group."""
-    weights: Any = call.inputs[1]
-    return weights.shape[0] // call.attrs.get("group", 1), weights.shape[1]
-
-
-@registry.kernel(
-    "direct_conv",
-    device="cpu",
-    ops=["onnx.Conv", "onnx.ConvInteger", "onnx.ConvTranspose", "onnx.QLinearConv"],
-    schedule=Schedule(contraction, channels_last=True),
-)
-def direct_conv(call: Call, target: Target) -> int:
-    """Pixels as rows against panels of packed filters, with channels last."""
-    return 20
-
-
-@registry.kernel(
-    "depthwise_conv",
-    device="cpu",
-    ops=["onnx.Conv"],
-    compute=conv_without_padding_copy,
-    schedule=Schedule(reduction, channels_last=True),
-)
-def depthwise_conv(call: Call, target: Target) -> int | Declined:
-    """A channel to a lane, with the window unrolled."""
-    if math.prod(_channels_per_group(call)) > 1 or call.outputs[0].shape[1] == 1:
-        return Declined("the convolution is not depthwise")
-    return 30

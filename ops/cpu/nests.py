@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
 from ops.cpu.indices import Axis, Clamped, Index, Quotient, flat_address
+from ops.cpu.regions import Box, whole
+from ops.cpu.scales import with_folded_scales
 from ops.cpu.stages import Stage, working_dtype
+from ops.cpu.storage import Storage
 from ops.cpu.terms import Access, Term, indices, literal, loads, term
 from ops.expr import Scan
 
@@ -68,15 +72,17 @@ class _Cut(Exception):
         self.axis, self.at = axis, at
 
 
-def nests_of(root: Stage, reduction: Stage | None) -> list[Nest]:
-    shape = root.shape + (reduction.reduce_shape if reduction else ())
-    pending = [[_Span(0, (Axis(extent),)) for extent in shape]]
+def nests_of(root: Stage, reduction: Stage | None, box: Box, storages: Mapping[Stage, Storage]) -> list[Nest]:
+    """The nests that compute a box of the root. A stage that `storages` does not name lies in its own buffer."""
+    schedule = reduction and reduction.schedule
+    keeps_axes = bool(schedule and schedule.keeps_axes)
+    pending = [[_Span(r.start, (Axis(len(r)),)) for r in box + whole(reduction.reduce_shape if reduction else ())]]
     nests: list[Nest] = []
     while pending:
         spans = pending.pop()
-        may_reshape = root.scan is None
+        may_reshape = root.scan is None and not keeps_axes
         may_cut = may_reshape and reduction is None and len(nests) + len(pending) < MAX_PIECES
-        inliner = _Inliner(reduction, {span.axes[0] for span in spans} if may_cut else set())
+        inliner = _Inliner(reduction, {span.axes[0] for span in spans} if may_cut else set(), storages)
         point = [span.index() for span in spans]
         try:
             value = inliner.element(root, point[: len(root.shape)])
@@ -87,8 +93,15 @@ def nests_of(root: Stage, reduction: Stage | None) -> list[Nest]:
         split = _split(spans, source or value) if may_reshape else None
         if split:
             pending.append(split)
-        else:
-            nests.append(_assemble(root, reduction, spans, value, source))
+            continue
+        output = inliner.access(root, point[: len(root.shape)])
+        if source and (source.op, source.dtype) == ("multiply", "float32") and not root.plain:
+            value = with_folded_scales(value)
+        if reduction and keeps_axes:
+            loops, rank = [Loop(span.axes[0], span.axes[0].extent) for span in spans], len(root.shape)
+            nests.append(Nest(loops[:rank], output, value, reduction.combine, loops[rank:], source))
+        elif value.op != "load" or value.data != output:  # Otherwise the piece is in its place already.
+            nests.append(_assemble(root, reduction, spans, output, value, source))
     return nests
 
 
@@ -115,10 +128,10 @@ def _split(spans: list[_Span], value: Term) -> list[_Span] | None:
     return None
 
 
-def _assemble(root: Stage, reduction: Stage | None, spans: list[_Span], value: Term, source: Term | None) -> Nest:
-    assert root.buffer is not None
+def _assemble(
+    root: Stage, reduction: Stage | None, spans: list[_Span], output: Access, value: Term, source: Term | None
+) -> Nest:
     rank = len(root.shape)
-    output = Access(root.buffer, flat_address([span.index() for span in spans[:rank]], root.shape, root.order))
     forms = [output.address, *indices(value, *([source] if source else []))]
     if root.scan:
         (axis,) = spans[root.scan.axis].axes
@@ -155,6 +168,7 @@ def _merge(axes: list[Axis], forms: list[Index]) -> list[Loop]:
 class _Inliner:
     reduction: Stage | None
     cuttable: set[Axis]
+    storages: Mapping[Stage, Storage]
     elements: dict[tuple[Stage, tuple[Index, ...]], Term] = field(default_factory=dict)
 
     def element(self, stage: Stage, point: list[Index]) -> Term:
@@ -165,6 +179,10 @@ class _Inliner:
         if key not in self.elements:
             self.elements[key] = self.body(stage, point)
         return self.elements[key]
+
+    def access(self, stage: Stage, point: list[Index]) -> Access:
+        storage = self.storages.get(stage) or Storage.own(stage)
+        return Access(storage.buffer, storage.address(point))
 
     def body(self, stage: Stage, point: list[Index]) -> Term:
         assert stage.body is not None
@@ -237,10 +255,10 @@ class _Inliner:
                 value = term("to_float16", dtype, value)
             checked = (index for index, given in zip(point, values, strict=True) if index is not given and not guarded)
             return reduce(_still_checking, checked, value)
-        address = flat_address(point, stage.shape, stage.order)
-        if stage.buffer.value is not None and not address.parts:
-            return literal(stage.buffer.value.flat[address.offset].item(), dtype)
-        return term("load", dtype, data=Access(stage.buffer, address))
+        access = self.access(stage, point)
+        if stage.buffer.value is not None and not access.address.parts:
+            return literal(stage.buffer.value.flat[access.address.offset].item(), dtype)
+        return term("load", dtype, data=access)
 
 
 def _as_term(value: Term | Index, dtype: str) -> Term:

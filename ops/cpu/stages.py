@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -60,6 +60,7 @@ class Stage:
     routine: Routine | None = None
     operands: tuple[Stage, ...] = ()
     stored: bool = False
+    pieces: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
     buffer: Tensor | None = None
     # The axes from outermost to densest in memory.
     order: tuple[int, ...] = field(init=False)
@@ -74,6 +75,14 @@ class Stage:
     @property
     def plain(self) -> bool:
         return self.kernel is not None and self.kernel.plain
+
+    @property
+    def schedule(self) -> Any:
+        return self.kernel and self.kernel.schedule
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer is not None and self.buffer.value is not None
 
     @cached_property
     def reads(self) -> list[Term]:
@@ -102,13 +111,15 @@ def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stag
     """The stages that compute, producers first, and the stage of each result."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
     stages: list[Stage] = []
+    paddings: dict[Hashable, Stage] = {}
 
     def find(tensor: Tensor) -> Stage:
         return stage_of.setdefault(tensor, Stage(tensor.shape, tensor.dtype, buffer=tensor))
 
     for call in graph.calls:
         arguments = {tensor: as_te(tensor) for tensor in call.inputs if tensor is not None}
-        reader = _CallReader(call, kernels[call], {arguments[tensor].op: find(tensor) for tensor in arguments}, stages)
+        known = {arguments[tensor].op: find(tensor) for tensor in arguments}
+        reader = _CallReader(call, kernels[call], known, stages, paddings)
         inputs = [tensor and arguments[tensor] for tensor in call.inputs]
         results = run_compute(kernels[call].compute or call.definition.compute, inputs, call.attrs)
         for tensor, result in zip(call.outputs, results, strict=False):
@@ -124,6 +135,7 @@ class _CallReader:
     kernel: Kernel
     known: dict[te.Operation, Stage]
     stages: list[Stage]
+    paddings: dict[Hashable, Stage]
 
     def stage(self, tensor: te.Tensor) -> Stage:
         if tensor.op not in self.known:
@@ -160,6 +172,13 @@ class _CallReader:
             if 0 in stage.reduce_shape:
                 stage.body, stage.combine, stage.reduce_shape = nothing, None, ()
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
+        stage.pieces = tuple((self.stage(piece), corner) for piece, corner in notes.pieces)
+        stage.order = notes.order or stage.order
+        if stage.stored and stage.pieces:
+            # Convolutions of one tensor share its padding.
+            first = self.paddings.setdefault((stage.shape, stage.order, stage.body, stage.plain), stage)
+            if first is not stage:
+                return first
         self.stages.append(stage)
         return stage
 

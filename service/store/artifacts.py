@@ -69,7 +69,9 @@ def add(connection: Connection, job: Row[Any], toolchain: str, manifest: Manifes
     artifact_id = connection.scalar(row.on_conflict_do_nothing().returning(Artifact.id))
     if artifact_id is None:
         return built_by(connection, job.request_key, toolchain) or ""
-    for shape in {shape_text(port.shape) for port in manifest.inputs if port.shape is not None and None not in port.shape}:
+    for shape in {
+        shape_text(port.shape) for port in manifest.inputs if port.shape is not None and None not in port.shape
+    }:
         connection.execute(insert(ArtifactShape).values(shape=shape, artifact_id=artifact_id))
     return artifact_id
 

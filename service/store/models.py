@@ -138,3 +138,19 @@ class Worker(Base):
     toolchain: Mapped[str]
     seen_at: Mapped[float]
     live_until: Mapped[float]
+
+
+class TunedSchedule(Base):
+    """A `Winner` of tuning."""
+
+    __tablename__ = "tuned_schedules"
+
+    cpu: Mapped[str] = mapped_column(primary_key=True)
+    toolchain: Mapped[str] = mapped_column(primary_key=True)
+    # A hash of the op, its attrs, its inputs' shapes and dtypes, and the target.
+    layer: Mapped[str] = mapped_column(primary_key=True)
+    op: Mapped[str]
+    shapes: Mapped[str]
+    kernel: Mapped[str]
+    variant: Mapped[str]
+    final: Mapped[bool]

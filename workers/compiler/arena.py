@@ -1,5 +1,6 @@
 """Place a program's intermediate tensors in one block, where those that are never alive together share bytes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +8,24 @@ import numpy as np
 from opforge.graph import Program, Tensor
 
 ALIGNMENT = 64
+# When each buffer is first and last used.
+Lives = dict[Tensor, tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Arena:
+    """Each thread has a block of its own for the `local` buffers, which live within one strand."""
+
     offsets: dict[Tensor, int]
-    size: int
+    local: dict[Tensor, int]
+
+    @property
+    def size(self) -> int:
+        return _end(self.offsets)
+
+    @property
+    def local_size(self) -> int:
+        return _end(self.local)
 
 
 def aligned(size: int) -> int:
@@ -20,17 +33,37 @@ def aligned(size: int) -> int:
 
 
 def plan_arena(program: Program) -> Arena:
-    """Largest first, each at the lowest offset that is free for its whole life."""
     callers = {*program.inputs, *program.outputs}
-    lives: dict[Tensor, tuple[int, int]] = {}
-    for number, step in enumerate(program.steps):
-        for buffer in step.buffers:
-            if buffer.value is None and buffer not in callers:
-                lives[buffer] = (lives.get(buffer, (number,))[0], number)
+    # For each buffer: the fork, the strand and the step of each use.
+    uses: defaultdict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
+    forks = program.forks
+    for number, fork in enumerate(forks):
+        for strand, steps in enumerate(fork.strands):
+            for position, step in enumerate(steps):
+                for buffer in (each for each in step.buffers if each.value is None and each not in callers):
+                    uses[buffer].append((number, strand, position))
     # The caller reads these after the run.
     for real_shape in filter(None, (output.real_shape for output in program.outputs)):
-        lives[real_shape] = (lives[real_shape][0], len(program.steps))
+        uses[real_shape].append((len(forks), 0, 0))
 
+    shared: Lives = {}
+    by_strand: defaultdict[tuple[int, int], Lives] = defaultdict(dict)
+    for buffer, places in uses.items():
+        first, last = places[0], places[-1]
+        if first[:2] == last[:2] and len(forks[first[0]].strands) > 1:
+            by_strand[first[:2]][buffer] = (first[2], last[2])
+        else:
+            shared[buffer] = (first[0], last[0])
+    local = {buffer: offset for lives in by_strand.values() for buffer, offset in _place(lives).items()}
+    return Arena(_place(shared), local)
+
+
+def _end(offsets: dict[Tensor, int]) -> int:
+    return max((aligned(offset + buffer.nbytes) for buffer, offset in offsets.items()), default=0)
+
+
+def _place(lives: Lives) -> dict[Tensor, int]:
+    """Largest first, each at the lowest offset that is free for its whole life."""
     buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
     firsts, lasts = np.array([lives[buffer] for buffer in buffers]).reshape(-1, 2).T
     starts, ends = np.zeros((2, len(buffers)), "int64")
@@ -38,7 +71,7 @@ def plan_arena(program: Program) -> Arena:
         neighbours = np.flatnonzero((firsts[:placed] <= lasts[placed]) & (firsts[placed] <= lasts[:placed]))
         starts[placed] = _lowest_gap(starts[neighbours], ends[neighbours], buffer.nbytes)
         ends[placed] = aligned(starts[placed] + buffer.nbytes)
-    return Arena(dict(zip(buffers, starts.tolist(), strict=True)), int(ends.max(initial=0)))
+    return dict(zip(buffers, starts.tolist(), strict=True))
 
 
 def _lowest_gap(starts: np.ndarray, ends: np.ndarray, size: int) -> int:

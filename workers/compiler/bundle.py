@@ -3,26 +3,33 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from opforge.graph import Graph, Tensor
+from opforge.errors import invalid
+from opforge.graph import Call, Graph, Program, Tensor
 from opforge.manifest import FusedStep, Manifest, Port
-from opforge.plugin import Registry
+from opforge.plugin import Kernel, Registry
 from opforge.specs import BuildOptions
 from ops.calls import choose_kernel
+from ops.plugins import why_not_runnable
 from workers.artifacts import Artifact, new_manifest, write_manifest
 from workers.compiler import opforge_bundle
 from workers.compiler.arena import plan_arena
 from workers.compiler.linker import link
+from workers.compiler.profiling import Profiler
 from workers.compiler.sources import write_sources
+from workers.compiler.tuning import Tuner
+from workers.sandbox.orders import Scratch
 from workers.verification.libraries import guarded_library
 
 log = logging.getLogger(__name__)
 
 
-def write_bundle_sources(graph: Graph, options: BuildOptions, registry: Registry, scratch: Path) -> Manifest:
+def write_bundle_sources(
+    graph: Graph, options: BuildOptions, registry: Registry, scratch: Path, zig_cache: Path
+) -> Manifest:
     """All that `link_bundle` needs goes to the scratch folder, so the graph and its weights can be freed first."""
     name, target = options.name, registry.targets[options.target]
     assert name is not None
@@ -32,9 +39,20 @@ def write_bundle_sources(graph: Graph, options: BuildOptions, registry: Registry
 
     choices = {call: choose_kernel(registry, call, target, options.kernels == "reference") for call in graph.calls}
     kernels = {call: kernel for call, (kernel, _) in choices.items()}
+    if (options.profile or options.tune) and (reason := why_not_runnable(target)):
+        raise invalid("not_runnable", "tune" if options.tune else "profile", f"{reason}; leave this key out")
+
+    def build(kernels: Mapping[Call, Kernel]) -> Program:
+        return registry.devices[target.device].build(graph, kernels, target, f"{name}_")
+
+    profiler, tuning = Profiler(name, target, scratch, zig_cache), None
+    if options.tune:
+        tuner = Tuner(registry, profiler, build, Scratch(scratch).read_winners())
+        kernels, tuning = tuner.tune({call: choice for call, (_, choice) in choices.items()}, options.tune)
+        Scratch(scratch).write_winners(tuner.winners)
     counts = Counter(kernel.name for kernel in kernels.values())
     log.info("kernels: %s", ", ".join(f"{kernel} ({count})" for kernel, count in counts.most_common()) or "none")
-    program = registry.devices[target.device].build(graph, kernels, target, f"{name}_")
+    program = build(kernels)
     arena = plan_arena(program)
     log.info("generated code for %s: %d steps, %d bytes of arena", target.name, len(program.steps), arena.size)
     write_sources(program, arena, name, target, work, folder)
@@ -46,11 +64,15 @@ def write_bundle_sources(graph: Graph, options: BuildOptions, registry: Registry
         header=f"{name}.h",
         target=target.name,
         arena_bytes=arena.size,
-        scratch_bytes_per_thread=program.scratch_bytes,
+        scratch_bytes_per_thread=program.scratch_bytes + arena.local_size,
         inputs=_ports(program.inputs),
         outputs=_ports(program.outputs),
         kernels=[choice for _, choice in choices.values()],
-        steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in program.steps],
+        steps=[
+            FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for fork in program.forks for step in fork.strands[0]
+        ],
+        profile=profiler.profile(program) if options.profile else None,
+        tuning=tuning,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from itertools import repeat
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,13 +28,16 @@ _environment.filters["c_type"] = lambda dtype: C_TYPES.get(dtype, f"{dtype}_t")
 PLAN, HEADER, EXAMPLE = (_environment.get_template(f"{name}.jinja") for name in ("plan.h", "header.h", "example.c"))
 
 
-def write_sources(program: Program, arena: Arena, name: str, target: Target, work: Path, bundle: Path) -> None:
+def write_sources(
+    program: Program, arena: Arena, name: str, target: Target, work: Path, bundle: Path, timed: bool = False
+) -> None:
     places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
+    places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
     places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
     places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
     steps, slots = [], list[tuple[str, int, int]]()
     with (work / "weights.bin").open("wb") as weights:
-        for step in program.steps:
+        for step in program.all_steps:
             steps.append((step.symbol, len(slots), step.max_tasks))
             for buffer, shift in zip(step.buffers, step.shifts or repeat(0), strict=False):
                 if buffer not in places:
@@ -42,13 +45,18 @@ def write_sources(program: Program, arena: Arena, name: str, target: Target, wor
                 slots.append((*places[buffer], shift))
 
     interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
+    forks = program.forks
     plan = PLAN.render(
         interface,
         arena_bytes=arena.size,
         scratch_bytes=program.scratch_bytes,
-        max_tasks=max((step.max_tasks for step in program.steps), default=1),
+        local_bytes=arena.local_size,
+        max_tasks=max([1, *(tasks for *_, tasks in steps), *(len(fork.strands) for fork in forks)]),
+        first_strands=list(accumulate((len(fork.strands) for fork in forks), initial=0)),
+        first_steps=list(accumulate((len(strand) for fork in forks for strand in fork.strands), initial=0)),
+        timed=timed,
         cpu_flags=sorted(target.cpu_flags),
-        symbols=dict.fromkeys(step.symbol for step in program.steps),
+        symbols=dict.fromkeys(symbol for symbol, *_ in steps),
         steps=steps,
         slots=slots,
         real_shapes=[arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],

@@ -4,7 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from opforge.errors import InputError, OpforgeError
+from opforge.manifest import Winner
+
+WINNERS = TypeAdapter(dict[str, Winner])
 
 
 class Scratch:
@@ -13,6 +18,7 @@ class Scratch:
         self.uploads, self.log = folder / "uploads", folder / "log.txt"
         self.bundle, self.archive = folder / "bundle", folder / "bundle.zip"
         self._order, self._failure = folder / "order.json", folder / "failure.json"
+        self._winners = folder / "winners.json"
 
     def write_order(self, kind: str, request: str, file_names: list[str]) -> None:
         self._order.write_text(json.dumps([kind, json.loads(request), file_names]))
@@ -20,6 +26,12 @@ class Scratch:
     def read_order(self) -> tuple[str, dict[str, Any], list[str]]:
         kind, request, file_names = json.loads(self._order.read_text())
         return kind, request, file_names
+
+    def write_winners(self, winners: dict[str, Winner]) -> None:
+        self._winners.write_bytes(WINNERS.dump_json(winners))
+
+    def read_winners(self) -> dict[str, Winner]:
+        return WINNERS.validate_json(self._winners.read_bytes()) if self._winners.exists() else {}
 
     def write_failure(self, error: OpforgeError) -> None:
         self._failure.write_text(json.dumps([isinstance(error, InputError), error.as_json()], default=str))

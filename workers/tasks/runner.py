@@ -1,5 +1,6 @@
 """Run one job: claim it, build it in the sandbox, and store what came out."""
 
+import json
 import logging
 import shutil
 import signal
@@ -17,8 +18,9 @@ from sqlalchemy.exc import OperationalError
 
 from opforge.errors import OpforgeError
 from opforge.manifest import Manifest
+from ops.plugins import cpu_name
 from service.settings import Settings
-from service.store import artifacts, blobs, jobs
+from service.store import artifacts, blobs, jobs, schedules
 from workers.sandbox.client import Sandbox
 from workers.sandbox.orders import Scratch
 
@@ -27,6 +29,10 @@ POLL_SECONDS = 0.5
 MAX_LOG_CHARACTERS = 2**18
 
 log = logging.getLogger(__name__)
+
+
+def _tune_seconds(job: Row[Any]) -> float:
+    return float(json.loads(job.request).get("tune", 0))
 
 
 @dataclass
@@ -95,6 +101,8 @@ class Runner:
     def _prepare(self, job: Row[Any], scratch: Scratch) -> None:
         with self.engine.connect() as connection:
             files = jobs.files_of(connection, job.id)
+            if _tune_seconds(job):
+                scratch.write_winners(schedules.known(connection, cpu_name(), self.sandbox.toolchain))
         scratch.uploads.mkdir()
         for name, content in files.items():
             with blobs.open_blob(self.engine, content) as source, (scratch.uploads / name).open("wb") as copy:
@@ -104,7 +112,7 @@ class Runner:
 
     def _build(self, job: Row[Any], scratch: Scratch, lost: threading.Event) -> bool:
         """Whether there is a bundle. False if the job was taken from us, or we are stopping."""
-        limit = self.settings.build_timeout_seconds
+        limit = self.settings.build_timeout_seconds + _tune_seconds(job)
         deadline, status = time.monotonic() + limit, None
         self.sandbox.start(scratch)
         try:
@@ -143,6 +151,8 @@ class Runner:
             content = blobs.Content.of(archive)
             blobs.write(self.engine, content, archive)
         with self.engine.connect() as connection:
+            if manifest.tuning and manifest.tuning.rounds:
+                schedules.save(connection, cpu_name(), self.sandbox.toolchain, scratch.read_winners())
             if jobs.succeed(connection, job, artifacts.add(connection, job, self.sandbox.toolchain, manifest, content)):
                 connection.commit()
                 log.info(

@@ -53,9 +53,16 @@ def sign(x: Value) -> Value:
     return (x > 0).where(1, (x < 0).where(-1, x + 0))
 
 
+def _is_plain_bound(y: Value) -> bool:
+    """Against a literal that is neither NaN nor a zero with its two signs, one instruction is exact."""
+    return y.literal is not None and abs(y.literal) > 0
+
+
 def maximum(x: Value, y: Value) -> Value:
     if x.dtype == "bool":
         return x | y
+    if _is_plain_bound(y):
+        return (y > x).where(y, x)
     greater = (x > y).where(x, y)
     return is_nan(x).where(x, greater) if x.is_float else greater
 
@@ -63,6 +70,8 @@ def maximum(x: Value, y: Value) -> Value:
 def minimum(x: Value, y: Value) -> Value:
     if x.dtype == "bool":
         return x & y
+    if _is_plain_bound(y):
+        return (y < x).where(y, x)
     lesser = (x < y).where(x, y)
     return is_nan(x).where(x, lesser) if x.is_float else lesser
 

@@ -86,6 +86,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "minimum": arithmetic.minimum,
     "mod": arithmetic.mod,
     "multiply": arithmetic.multiply,
+    "multiply_add": arithmetic.multiply_add,
     "negative": arithmetic.negative,
     "not_equal": lambda x, y: ~x.equals(y),
     "power": _power,

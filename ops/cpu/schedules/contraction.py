@@ -13,11 +13,12 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.cpu.code import Code, Memory, Value
-from ops.cpu.evaluate import PREFETCH_BYTES, Evaluator, Place, Places, cost_of
+from ops.cpu.evaluate import Evaluator, Place, Places, cost_of
 from ops.cpu.maths.arithmetic import add, multiply_add
 from ops.cpu.nests import Nest
 from ops.cpu.schedules.loops import ceil_div, lanes_from, padded, places_of, serial, unflatten
 from ops.cpu.schedules.packing import constant_over, transposed
+from ops.cpu.schedules.panels import Panel
 from ops.cpu.schedules.products import Product, as_product
 from ops.cpu.schedules.reduction import reduction
 from ops.cpu.schedules.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
@@ -27,6 +28,8 @@ MAX_DEPTH = 1024
 # Repacking a panel for each group of this many rows costs under 1%.
 ROWS_PER_PACKING = 1024
 MAX_UNROLLED_EPILOGUE = 160
+# Waiting for weights from memory costs little if there are few of them, or if many tiles pass over each.
+MIN_FETCHED_BYTES, MAX_PASSES_THAT_FETCH = 1 << 17, 64
 
 
 @dataclass(frozen=True)
@@ -39,22 +42,25 @@ class _Share:
     most: int
 
 
-def contraction(codes: list[Code], nest: Nest) -> None:
+def contraction(codes: list[Code], nest: Nest, vectors: int | None = None) -> None:
     product = as_product(nest)
     if product is None:
         reduction(codes, nest)
     else:
-        _Contraction(codes[-1], nest, product).emit()
+        _Contraction(codes[-1], nest, product, vectors).emit()
 
 
 class _Contraction:
-    def __init__(self, code: Code, nest: Nest, product: Product) -> None:
+    def __init__(self, code: Code, nest: Nest, product: Product, vectors: int | None) -> None:
         self.code, self.nest, self.product = code, nest, product
         self.dtype = product.right.dtype
-        self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent)
+        self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent, vectors)
         self.outer_rows = math.prod(loop.extent for loop in product.outer_rows)
-        self.blocks = ceil_div(nest.depth, MAX_DEPTH) if len(product.depth) == 1 else 1
-        self.block_depth = ceil_div(nest.depth, self.blocks)
+        # Blocks are cut from the outermost loop of the sum.
+        steps = product.depth[0].extent
+        self.terms_a_step = nest.depth // steps
+        block_steps = ceil_div(steps, min(steps, ceil_div(nest.depth, MAX_DEPTH)))
+        self.blocks, self.block_depth = ceil_div(steps, block_steps), block_steps * self.terms_a_step
         self.packed_ahead = self._pack_ahead()
         self.packs = self.packed_ahead is None and self._packing_pays()
         self.panel = code.scratch(self.dtype, self.block_depth * self.tiling.panel_lanes) if self.packs else None
@@ -76,7 +82,7 @@ class _Contraction:
         dense = right.op == "load" and right.data.address.stride(product.column.axis) == 1
         if not dense:
             return True
-        reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code, tiling.vectors))
+        reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code.target, tiling.vectors))
         stays_near = (
             self.nest.depth * product.column.extent * np.dtype(self.dtype).itemsize <= self.code.target.l1_bytes
         )
@@ -94,7 +100,7 @@ class _Contraction:
         groups = self._row_groups()
         units = math.prod(batch) * groups * tiling.panels
         # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
-        tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code, tiling.vectors))
+        tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code.target, tiling.vectors))
         slices = ceil_div(tiles, groups)
         start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype))
         with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
@@ -112,7 +118,7 @@ class _Contraction:
         columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
         width = vectors * tiling.lanes
         # Tiles differ by at most one row, so none is too short to keep the multipliers busy.
-        per_row = ceil_div(product.row.extent, rows_per_tile(code, vectors))
+        per_row = ceil_div(product.row.extent, rows_per_tile(code.target, vectors))
         short, tall_count = divmod(product.row.extent, per_row)
         tiles = self.outer_rows * per_row
         first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
@@ -125,13 +131,20 @@ class _Contraction:
             if self.panel is not None:
                 self._pack(self.panel, places, columns, top, depth)
 
-            def right(inner: Places, k: Value) -> list[Value]:
-                if self.panel is not None:
-                    return self._panel_row(self.panel, k * width, vectors)
-                if self.packed_ahead is not None:
-                    before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
-                    return self._panel_row(self.packed_ahead, before * self.nest.depth + (top + k) * width, vectors)
-                return [self._right_vector(places | inner, column) for column in columns]
+            packed = None
+            if self.panel is not None:
+                packed = Panel(self.panel, code.as_value(0, "int64"), self.block_depth, vectors, tiling.lanes)
+            elif self.packed_ahead is not None:
+                before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
+                start = before * self.nest.depth + top * width
+                packed = Panel(self.packed_ahead, start, self.block_depth, vectors, tiling.lanes)
+
+            def right(tile: Value, inner: Places, k: Value) -> list[Value]:
+                if packed is None:
+                    return [self._right_vector(places | inner, column) for column in columns]
+                if self.packed_ahead is not None and most_tiles <= MAX_PASSES_THAT_FETCH and self._is_large():
+                    packed.fetch_next(k, tile - first_tile, most_tiles)
+                return packed.row(k)
 
             with code.loop(end_tile, first_tile) as tile:
                 *counters, step = unflatten(tile, [*(loop.extent for loop in product.outer_rows), per_row])
@@ -141,18 +154,15 @@ class _Contraction:
                     with code.when(applies):
                         with code.when(block.equals(self.blocks - 1)):
                             self._prefetch_output(outer, first_row, height, columns)
-                        sums = self._tile(outer, first_row, height, vectors, right, top, depth)
+                        sums = self._tile(outer, first_row, height, vectors, partial(right, tile), top, depth)
                         finish = partial(self._finish, outer, first_row, columns)
                         if partials is None:
                             finish(sums)
                         else:
                             self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
 
-    def _panel_row(self, panel: Memory, address: Value, vectors: int) -> list[Value]:
-        lanes, size = self.tiling.lanes, np.dtype(self.dtype).itemsize
-        if self.block_depth * vectors * lanes * size > self.code.target.l1_bytes // 2:
-            panel.prefetch(address + PREFETCH_BYTES // size, vectors * lanes)
-        return [panel.load(address + n * lanes, lanes) for n in range(vectors)]
+    def _is_large(self) -> bool:
+        return self.nest.depth * self.product.column.extent * np.dtype(self.dtype).itemsize > MIN_FETCHED_BYTES
 
     def _prefetch_output(self, places: Places, first_row: Value, height: int, columns: list[Place]) -> None:
         """A tile's lines arrive while it is summed."""
@@ -173,16 +183,12 @@ class _Contraction:
 
     def _each_depth(self, top: Value, depth: Value, step: Callable[[Places, Value], None]) -> None:
         """Call `step` in loops over one block of the sum, with the places and the term's number in the block."""
-        loops = self.product.depth
-        if self.blocks > 1:
-            with self.code.loop(depth) as k:
-                step({loops[0].axis: Place(top + k)}, k)
-            return
-        with serial(self.code, loops) as inner:
-            k = self.code.as_value(0, "int64")
-            for loop in loops:
+        first, *rest = self.product.depth
+        with self.code.loop(depth / self.terms_a_step) as number, serial(self.code, rest) as inner:
+            k = number
+            for loop in rest:
                 k = k * loop.extent + inner[loop.axis].base  # type: ignore[operator]
-            step(inner, k)
+            step(inner | {first.axis: Place(top / self.terms_a_step + number)}, k)
 
     def _pack(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
         code, product, lanes = self.code, self.product, self.tiling.lanes
@@ -258,6 +264,14 @@ class _Contraction:
                 at = places | {product.row.axis: row, product.column.axis: column}
                 Evaluator(code, at, value.pick(range(self.tiling.used_lanes))).store(self.nest.output, self.nest.value)
 
+        used = self.tiling.used_lanes
+        if len(columns) == 1 and used * 2 <= code.lanes(self.dtype):
+            # Narrow rows share a vector.
+            row_of, column_of = np.divmod(np.arange(len(sums) * used), used)
+            at = {product.row.axis: Place(first_row, row_of), product.column.axis: Place(columns[0].base, column_of)}
+            joined = code.join([values[0].pick(range(used)) for values in sums])
+            Evaluator(code, places | at, joined).store(self.nest.output, self.nest.value)
+            return
         if cost_of(self.nest.value) * len(sums) * len(columns) <= MAX_UNROLLED_EPILOGUE:
             for n, values in enumerate(sums):
                 finish_row(Place(first_row).shifted(n), values)

@@ -24,10 +24,17 @@ SHAREABLE_EXTENT = 32
 
 @dataclass(frozen=True)
 class Schedule:
-    """`emit` writes a nest into the last of the functions, and may add ones that run after it."""
+    """`emit` writes a nest into the last of the functions, and may add ones that run after it.
+
+    With `keeps_axes`, the nest has a loop for each axis of the stage, in the order of its shape. Where the stage is cut
+    into bands, their sizes are multiples of `tile`.
+    """
 
     emit: Callable[[list[Code], Nest], None]
     channels_last: bool = False
+    keeps_axes: bool = False
+    tile: tuple[int, ...] = ()
+    weight_growth: int = 1
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -71,8 +71,9 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
         else:
             start = strip_start(counters[-1], width, row.extent)
         evaluator = Evaluator(code, places | {row.axis: lanes_from(start, width)})
-        if nest.output in adjacent:
-            evaluator.prefetch(nest.output)
+        for access in adjacent:
+            if access is nest.output or access.buffer.nbytes > code.target.l2_bytes:
+                evaluator.prefetch(access)
         evaluator.store(nest.output, nest.value)
 
 

@@ -4,11 +4,14 @@ import itertools
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from opforge.graph import Tensor
 from ops.cpu.code import Code, Value
-from ops.cpu.evaluate import Evaluator, Place
+from ops.cpu.evaluate import PREFETCH_BYTES, Evaluator, Place
 from ops.cpu.indices import Axis, Index, flat_address
 from ops.cpu.nests import Loop, Nest
+from ops.cpu.schedules.columns import down_columns
 from ops.cpu.schedules.loops import (
     Accumulator,
     ceil_div,
@@ -34,16 +37,20 @@ MAX_WINDOW = 49
 MAX_UNROLLED_WINDOW = 9
 # Independent accumulators, to hide the latency of one.
 ACCUMULATORS = 4
+MAX_WINDOWS = 8
 # With fewer outputs than this, each is cut into parts for the threads. The parts are fixed, so the result is too.
 MAX_PARTS = 16
+MIN_COLUMN = 256
 
 
-def reduction(codes: list[Code], nest: Nest) -> None:
+def reduction(codes: list[Code], nest: Nest, sums: int | None = None) -> None:
     code = codes[-1]
     if not code.plain and _is_along_rows(code, nest):
         _along_rows(codes, nest)
+    elif not code.plain and _is_down_columns(code, nest):
+        down_columns(codes, nest, _total_dtype(nest, nest.depth, 0))
     else:
-        _across_rows(code, nest)
+        _across_rows(code, nest, sums)
 
 
 def _is_along_rows(code: Code, nest: Nest) -> bool:
@@ -55,20 +62,31 @@ def _is_along_rows(code: Code, nest: Nest) -> bool:
     return not nest.loops or (bool(operands) and operands[-1].address.stride(nest.reduce_loops[-1].axis) == 1)
 
 
+def _is_down_columns(code: Code, nest: Nest) -> bool:
+    """Whether the terms lie in many whole rows of one tensor, whose totals fit the first cache."""
+    assert nest.source is not None
+    if len(nest.reduce_loops) != 1 or nest.depth < MIN_COLUMN or not nest.loops or len(loads(nest.source)) != 1:
+        return False
+    (access,), row = loads(nest.source), nest.loops[-1]
+    return access.address.stride(row.axis) == 1 and row.extent * 8 <= code.target.l1_bytes // 2
+
+
 def _total_dtype(nest: Nest, terms_per_lane: int, limit: int) -> str:
     assert nest.source is not None
     long_sum = nest.combine == "add" and nest.source.dtype == "float32" and terms_per_lane > limit
     return "float64" if long_sum else nest.source.dtype
 
 
-def _across_rows(code: Code, nest: Nest) -> None:
+def _across_rows(code: Code, nest: Nest, sums: int | None) -> None:
     """Each lane is an output of its own."""
     *outer, rows, row = [Loop(Axis(1), 1)] * max(0, 2 - len(nest.loops)) + nest.loops
     nest = with_dense_constants(nest, row)
     assert nest.source is not None and nest.combine is not None
     lanes = register_lanes(code, nest.source)
     width = strip_width(row.extent, lanes, 1 if rows.extent >= ACCUMULATORS or code.plain else ACCUMULATORS)
-    height = 1 if code.plain else min(rows.extent, ACCUMULATORS // ceil_div(width, lanes))
+    height = 1 if code.plain else min(rows.extent, sums or ACCUMULATORS // ceil_div(width, lanes))
+    if not (code.plain or sums) and width <= lanes and len(nest.reduce_loops) > 1:
+        height = _window_height(rows.extent, nest.reduce_loops[-1].extent)
     extents = [*(loop.extent for loop in outer), ceil_div(rows.extent, height), ceil_div(row.extent, width)]
     rolled, unrolled = list(nest.reduce_loops), list[Loop]()
     while (
@@ -87,7 +105,17 @@ def _across_rows(code: Code, nest: Nest) -> None:
                 for places, total in zip(tile, totals, strict=True):
                     total.take_term(Evaluator(code, places | inner | window), nest.source)
         for places, total in zip(tile, totals, strict=True):
-            Evaluator(code, places, total.get().cast(nest.source.dtype)).store(nest.output, nest.value)
+            evaluator = Evaluator(code, places, total.get().cast(nest.source.dtype))
+            if nest.output.address.stride(row.axis) == 1 and not code.plain:
+                tile_bytes = height * row.extent * np.dtype(nest.output.buffer.dtype).itemsize
+                evaluator.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
+            evaluator.store(nest.output, nest.value)
+
+
+def _window_height(extent: int, taps: int) -> int:
+    """Neighbouring windows share their loads, so more of them are better, unless the last step repeats too many."""
+    heights = range(1, min(extent, MAX_WINDOWS) + 1)
+    return min(heights, key=lambda height: ceil_div(extent, height) * (max(height, ACCUMULATORS) + min(taps, 3)))
 
 
 def _along_rows(codes: list[Code], nest: Nest) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opforge.plugin import Target
 from ops.cpu.code import Code, Value
 from ops.cpu.nests import Nest
 from ops.cpu.schedules.loops import WORK_PER_TASK, ceil_div
@@ -46,20 +47,20 @@ class Tiling:
         return [(0, full, self.vectors)] + [(full, 1, rest)] * bool(rest)
 
 
-def rows_per_tile(code: Code, vectors: int) -> int:
+def rows_per_tile(target: Target, vectors: int) -> int:
     """As many as fit beside the panel's vectors, a broadcast value, and a product where there is no FMA."""
-    spare = code.target.vector_registers - vectors - (1 if code.target.has_fma else 2)
+    spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
     return max(1, min(MAX_ROWS, spare // vectors))
 
 
-def choose_tiling(code: Code, dtype: str, rows: int, columns: int) -> Tiling:
+def choose_tiling(code: Code, dtype: str, rows: int, columns: int, vectors: int | None = None) -> Tiling:
     lanes = min(code.lanes(dtype), 1 << (columns - 1).bit_length())
 
     def cost(tiling: Tiling) -> float:
         """Issue slots for one term of the sum."""
         total = 0.0
         for _, count, vectors in tiling.panel_kinds():
-            tiles = ceil_div(rows, rows_per_tile(code, vectors))
+            tiles = ceil_div(rows, rows_per_tile(code.target, vectors))
             height = rows / tiles
             loads = height + vectors
             # Panel vectors come from farther away than the broadcast values do.
@@ -67,7 +68,8 @@ def choose_tiling(code: Code, dtype: str, rows: int, columns: int) -> Tiling:
         return total
 
     widest = min(MAX_VECTORS, ceil_div(columns, lanes))
-    return min((Tiling(columns, lanes, vectors) for vectors in range(1, widest + 1)), key=cost)
+    choices = [min(vectors, widest)] if vectors else range(1, widest + 1)
+    return min((Tiling(columns, lanes, count) for count in choices), key=cost)
 
 
 def product_tasks(code: Code, nest: Nest, dtype: str) -> int:

@@ -1,8 +1,7 @@
 """ONNX's convolutions, in any number of dimensions."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import te, tirx
@@ -23,6 +22,9 @@ from ops.expr import (
     shape_of,
 )
 
+# An image is not worth transposing for its first layer.
+MAX_PLANAR_CHANNELS = 4
+
 
 def _convolve(
     x: te.Tensor,
@@ -40,7 +42,11 @@ def _convolve(
         value = window_element(x, slides, (index[0], source), index[2:], taps, 0)
         return te.sum(value * weight(index[1], channel.var, [tap.var for tap in taps]), axis=[channel, *taps])
 
-    total = compute((batch, filters, *(slide.steps for slide in slides)), element)
+    return with_bias(compute((batch, filters, *(slide.steps for slide in slides)), element), bias)
+
+
+def with_bias(total: te.Tensor, bias: te.Tensor | None) -> te.Tensor:
+    filters = shape_of(total)[1]
     if bias is None:
         return total
     if shape_of(bias) != (filters,):
@@ -55,8 +61,8 @@ def check_filters(x: te.Tensor, w: te.Tensor, channels: int, group: int, kernel_
         raise invalid("bad_shape", "inputs", f"{problem}; check the channels and kernel_shape")
 
 
-def _conv(
-    copies_padding: bool,
+@onnx_op("Conv")
+def conv(
     x: te.Tensor,
     w: te.Tensor,
     b: te.Tensor | None = None,
@@ -71,14 +77,16 @@ def _conv(
     filters, channels, *sizes = shape_of(w)
     check_filters(x, w, channels * group, group, kernel_shape)
     slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
-    if copies_padding:
-        x = tensors.pad(x, [0, 0, *(s.before for s in slides)], [0, 0, *(s.after for s in slides)])
+    if math.prod(sizes) > 1 or any(slide.leaves_input for slide in slides):
+        x = padded_image(x, [slide.before for slide in slides], [slide.after for slide in slides])
         slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations)
     return _convolve(x, slides, filters, group, lambda out, channel, taps: w(out, channel, *taps), b)
 
 
-conv_without_padding_copy = partial(_conv, False)
-conv = onnx_op("Conv")(partial(_conv, True))
+def padded_image(x: te.Tensor, before: list[int], after: list[int]) -> te.Tensor:
+    """Stored, so that the loops over the window need no conditions. What makes `x` can write straight into it."""
+    channels_last = (0, *range(2, x.ndim), 1) if shape_of(x)[1] > MAX_PLANAR_CHANNELS else None
+    return tensors.pad(x, [0, 0, *before], [0, 0, *after], stored=True, order=channels_last)
 
 
 def _read_spread(x: te.Tensor, leading: Indices, positions: list[Expr], strides: list[int]) -> Expr:
@@ -87,6 +95,23 @@ def _read_spread(x: te.Tensor, leading: Indices, positions: list[Expr], strides:
     on_grid = tirx.all(*(i % stride < 1 for i, stride in zip(positions, strides, strict=True)))
     value = tensors.read_padded(x, source, 0, range(len(leading), x.ndim))
     return tirx.if_then_else(on_grid, value, number(0, dtype_of(x)))
+
+
+def transposed_cuts(extents: Sequence[int], sizes: Sequence[int], **attrs: Any) -> tuple[list[int], list[int]]:
+    """Along each axis of a transposed convolution: the outputs that are cut from the start, and those that remain."""
+    rank, auto_pad, wanted = len(sizes), attrs.get("auto_pad", "NOTSET"), attrs.get("output_shape")
+    strides, dilations = (attrs.get(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = (auto_pad != "VALID" and attrs.get("pads")) or [0] * 2 * rank
+    extra, cuts, remaining = attrs.get("output_padding") or [0] * rank, [], []
+    for axis, (extent, size) in enumerate(zip(extents, sizes, strict=True)):
+        full = (extent - 1) * strides[axis] + (size - 1) * dilations[axis] + 1 + extra[axis]
+        if wanted or auto_pad.startswith("SAME"):
+            remaining.append(wanted[axis - rank] if wanted else extent * strides[axis])
+            cuts.append(halves(max(full - remaining[-1], 0), auto_pad == "SAME_UPPER")[0])
+        else:
+            remaining.append(full - pads[axis] - pads[axis + rank])
+            cuts.append(pads[axis])
+    return cuts, remaining
 
 
 @onnx_op("ConvTranspose")
@@ -107,18 +132,14 @@ def conv_transpose(
     """A convolution, with flipped filters, of the input spread out with zeros"""
     channels, per_group, *sizes = shape_of(w)
     check_filters(x, w, channels, group, kernel_shape)
-    rank = len(sizes)
-    strides, shape, starts = strides or [1] * rank, list(shape_of(x)[:2]), []
-    for axis, (extent, size, stride) in enumerate(zip(shape_of(x)[2:], sizes, strides, strict=True)):
-        overhang = (size - 1) * (dilations[axis] if dilations else 1)
-        full = (extent - 1) * stride + overhang + 1 + (output_padding[axis] if output_padding else 0)
-        before, after = (pads[axis], pads[axis + rank]) if pads and auto_pad != "VALID" else (0, 0)
-        if output_shape or auto_pad.startswith("SAME"):
-            wanted = output_shape[axis - rank] if output_shape else extent * stride
-            before = halves(max(full - wanted, 0), auto_pad == "SAME_UPPER")[0]
-            after = full - wanted - before
-        shape.append(full - before - after + overhang)
-        starts.append(overhang - before)
+    window = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
+    cuts, extents = transposed_cuts(
+        shape_of(x)[2:], sizes, output_padding=output_padding, output_shape=output_shape, **window
+    )
+    strides = strides or [1] * len(sizes)
+    overhangs = [(size - 1) * (dilations[axis] if dilations else 1) for axis, size in enumerate(sizes)]
+    shape = [*shape_of(x)[:2], *map(sum, zip(extents, overhangs, strict=True))]
+    starts = [overhang - cut for overhang, cut in zip(overhangs, cuts, strict=True)]
 
     def spread(index: Indices) -> Expr:
         moved = [i - start for i, start in zip(index[2:], starts, strict=True)]

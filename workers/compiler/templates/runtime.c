@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <time.h>
 
 typedef int Kernel(void *const *buffers, void *scratch, int64_t task, int64_t tasks);
 
@@ -15,9 +16,9 @@ typedef struct {
     uint32_t first_slot, max_tasks;
 } Step;
 
-/* One argument of a step: the number of an input or output, or an offset into the arena or the weights. */
+/* One argument of a step: the number of an input or output, or an offset into one of the blocks. */
 typedef struct {
-    enum { INPUT, OUTPUT, ARENA, WEIGHTS } place;
+    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS } place;
     size_t at;
     int64_t shift; /* Bytes added to the address. */
 } Slot;
@@ -41,7 +42,9 @@ struct Context {
     /* The tasks of the current step that nobody has taken. Whoever is awake takes one, so a late thread delays nothing. */
     _Alignas(ALIGNMENT) atomic_int waiting;
     atomic_int stopping;
+    /* The tasks are parts of this step or, without one, runs of `strands` strands from `first_strand`. */
     const Step *step;
+    uint32_t first_strand, strands;
     int tasks;
     _Alignas(ALIGNMENT) atomic_int finished;
     atomic_int status, sleepers;
@@ -62,12 +65,48 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static void run_task(Context *context, int task, char *scratch) {
-    const Step *step = context->step;
+#if TIMED
+double NAMED(step_seconds)[STEP_COUNT + 1];
+
+static void time_step(const Step *step, int has_ended) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double *seconds = &NAMED(step_seconds)[step - steps];
+    *seconds = now.tv_sec + now.tv_nsec * 1e-9 - (has_ended ? *seconds : 0);
+}
+#else
+#define time_step(step, has_ended)
+#endif
+
+/* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
+static void place_buffer(Context *context, size_t slot, const void *start) {
+    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)slots[slot].shift);
+}
+
+static void place_locals(Context *context, const Step *step, char *scratch) {
+    for (uint32_t slot = step->first_slot; LOCAL_BYTES && slot < step[1].first_slot; slot++)
+        if (slots[slot].place == LOCAL) place_buffer(context, slot, scratch + SCRATCH_BYTES + slots[slot].at);
+}
+
+static void call(Context *context, const Step *step, char *scratch, int task, int tasks) {
     int *status = (int *)scratch;
     *status = 0;
-    step->kernel(context->buffers + step->first_slot, scratch, task, context->tasks);
+    time_step(step, 0);
+    step->kernel(context->buffers + step->first_slot, scratch, task, tasks);
+    time_step(step, 1);
     if (*status) atomic_store(&context->status, *status);
+}
+
+static void run_task(Context *context, int task, char *scratch) {
+    if (context->step) {
+        call(context, context->step, scratch, task, context->tasks);
+        return;
+    }
+    const uint32_t *first = first_steps + context->first_strand + task * context->strands;
+    for (const Step *step = steps + first[0]; step < steps + first[context->strands]; step++) {
+        place_locals(context, step, scratch);
+        call(context, step, scratch, 0, 1);
+    }
 }
 
 static int take_task(Context *context, char *scratch) {
@@ -109,9 +148,8 @@ static void wake_workers(Context *context) {
     pthread_mutex_unlock(&context->lock);
 }
 
-static void run_step(Context *context, const Step *step) {
+static void run_tasks(Context *context, const Step *step, int tasks) {
     char *scratch = context->workers[0].scratch;
-    int tasks = (uint32_t)context->threads < step->max_tasks ? context->threads : (int)step->max_tasks;
     context->step = step;
     context->tasks = tasks;
     if (tasks == 1) {
@@ -124,6 +162,20 @@ static void run_step(Context *context, const Step *step) {
     run_task(context, 0, scratch);
     while (take_task(context, scratch)) {}
     for (unsigned spins = 1; atomic_load(&context->finished) < tasks; spins++) relax(spins);
+}
+
+/* Each thread takes as many whole strands. Those left over run in turn, with each step shared among the threads. */
+static void run_fork(Context *context, uint32_t first, uint32_t end) {
+    uint32_t threads = context->threads, each = end - first > 1 ? (end - first) / threads : 0;
+    if (each) {
+        context->first_strand = first;
+        context->strands = each;
+        run_tasks(context, NULL, threads);
+    }
+    for (const Step *step = steps + first_steps[first + each * threads]; step < steps + first_steps[end]; step++) {
+        place_locals(context, step, context->workers[0].scratch);
+        run_tasks(context, step, threads < step->max_tasks ? threads : step->max_tasks);
+    }
 }
 
 static int available_cores(void) {
@@ -139,16 +191,11 @@ static void start_workers(Context *context, int threads) {
     for (int index = 0; index < threads; index++) {
         Worker *worker = &context->workers[index];
         worker->context = context;
-        worker->scratch = context->arena + ARENA_BYTES + index * SCRATCH_BYTES;
+        worker->scratch = context->arena + ARENA_BYTES + index * (SCRATCH_BYTES + LOCAL_BYTES);
         if (index > 0 && pthread_create(&worker->thread, NULL, work, worker) != 0) break;
         context->threads++;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-}
-
-/* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
-static void place_buffer(Context *context, size_t slot, const void *start) {
-    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)slots[slot].shift);
 }
 
 void *NAMED(create)(int threads) {
@@ -157,7 +204,7 @@ void *NAMED(create)(int threads) {
     if (threads > MAX_TASKS) threads = MAX_TASKS;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
 
-    Context *context = aligned_alloc(ALIGNMENT, sizeof *context + ARENA_BYTES + threads * SCRATCH_BYTES);
+    Context *context = aligned_alloc(ALIGNMENT, sizeof *context + ARENA_BYTES + threads * (SCRATCH_BYTES + LOCAL_BYTES));
     if (!context) return NULL;
     *context = (Context){.arena = (char *)(context + 1)};
     for (size_t index = 0; index < SLOT_COUNT; index++) {
@@ -181,7 +228,7 @@ int NAMED(run)(void *handle, const void *const *inputs, void *const *outputs) {
         place_buffer(context, index, given[slots[index].at]);
     }
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
-    for (size_t index = 0; index < STEP_COUNT; index++) run_step(context, &steps[index]);
+    for (size_t index = 0; index < FORK_COUNT; index++) run_fork(context, first_strands[index], first_strands[index + 1]);
     int status = atomic_load(&context->status);
     context->has_results = status == NAMED(OK);
     return status;

@@ -1,0 +1,95 @@
+"""Tile and block sizes, and what they cost against a direct convolution. Costs are in vector instructions."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from opforge.plugin import Target
+from ops.cpu.schedules.loops import ceil_div
+from ops.cpu.schedules.tiles import SUMS_IN_FLIGHT, rows_per_tile
+from ops.cpu.winograd.transforms import TAPS, span
+
+TILE_SHAPES = ((4, 4), (4, 2), (2, 4), (2, 2))
+FLOAT_BYTES = 4
+# For a byte of weights from memory, and for a vector through the input or the output transform.
+FETCH_COST, TRANSFORM_COST = 0.45, 11
+# Tiles that are transformed together: few if the weights stay in cache beside them, else enough to repay a fetch.
+FEW_TILES, MANY_TILES = 14, 32
+MAX_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Layer:
+    batch: int
+    filters: int
+    height: int
+    width: int
+    channels: int
+
+    def direct_cost(self, target: Target) -> float:
+        vectors = ceil_div(self.filters * FLOAT_BYTES, target.vector_bytes)
+        products = self.batch * self.height * self.width * vectors * self.channels * TAPS**2
+        return max(products, FETCH_COST * self.filters * self.channels * TAPS**2 * FLOAT_BYTES)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A block has `groups` of `rows` tiles. Each group's sums for a panel of `vectors` are held in registers."""
+
+    layer: Layer
+    tile: tuple[int, int]
+    lanes: int
+    vectors: int
+    rows: int
+    groups: int
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        return self.layer.batch, ceil_div(self.layer.height, self.tile[0]), ceil_div(self.layer.width, self.tile[1])
+
+    @property
+    def tiles(self) -> int:
+        return self.grid[0] * self.grid[1] * self.grid[2]
+
+    @property
+    def positions(self) -> int:
+        return span(self.tile[0]) * span(self.tile[1])
+
+    @property
+    def block(self) -> int:
+        return self.rows * self.groups
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.tiles, self.block)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.layer.filters, self.lanes * self.vectors)
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.positions * self.layer.channels * self.panels * self.vectors * self.lanes * FLOAT_BYTES
+
+    def keeps_weights(self, target: Target) -> bool:
+        return self.weight_bytes <= target.l2_bytes * 0.6
+
+    def cost(self, target: Target) -> float:
+        slots = max(self.rows * self.vectors, self.rows + self.vectors, SUMS_IN_FLIGHT)
+        step = slots + 0.2 * (self.rows + self.vectors)
+        products = self.blocks * self.groups * self.panels * self.positions * (self.layer.channels + 3) * step
+        fetches = FETCH_COST * self.weight_bytes * (1 if self.keeps_weights(target) else (self.blocks + 1) / 2)
+        vectors = ceil_div(self.layer.channels, self.lanes) + self.panels * self.vectors
+        # Fetching mostly overlaps with multiplying.
+        overlapped = max(products, fetches) + min(products, fetches) / 4
+        return overlapped + self.tiles * self.positions * vectors * TRANSFORM_COST
+
+
+def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None) -> Plan:
+    lanes = min(target.vector_bytes // FLOAT_BYTES, 1 << min(layer.channels, layer.filters).bit_length() - 1)
+    plans = []
+    for shape, vectors in product([tile] if tile else TILE_SHAPES, range(1, MAX_VECTORS + 1)):
+        for rows in range(1, rows_per_tile(target, vectors) + 1):
+            one = Plan(layer, shape, lanes, vectors, rows, 1)
+            blocks = ceil_div(one.tiles, FEW_TILES if one.keeps_weights(target) else MANY_TILES)
+            plans.append(Plan(layer, shape, lanes, vectors, rows, ceil_div(one.tiles, blocks * rows)))
+    return min(plans, key=lambda plan: plan.cost(target))

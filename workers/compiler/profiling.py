@@ -1,0 +1,80 @@
+"""Time each step of a program on this machine, in a library of its own. A bundle has no timers."""
+
+import ctypes
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opforge.graph import Program, Step
+from opforge.manifest import KernelTime, Profile
+from opforge.plugin import Target
+from ops.plugins import cpu_name
+from workers.compiler.arena import plan_arena
+from workers.compiler.linker import link
+from workers.compiler.sources import write_sources
+
+MIN_RUNS, MAX_RUNS, SECONDS = 3, 200, 0.5
+# Other work on the machine only ever adds time.
+QUANTILE = 0.25
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """For programs whose symbols start with `name`."""
+
+    name: str
+    target: Target
+    scratch: Path
+    zig_cache: Path
+
+    def profile(self, program: Program) -> Profile:
+        runs = self._runs(program)
+        seconds = np.quantile(runs, QUANTILE, 0)
+        # The bands of one layer are one entry.
+        layers: defaultdict[tuple[str, tuple[str, ...]], list[tuple[Step, float]]] = defaultdict(list)
+        for step, spent in zip(program.all_steps, seconds.tolist(), strict=True):
+            layers[step.kernel, step.nodes].append((step, spent))
+        total, kernels = max(float(seconds.sum()), 1e-9), []
+        for (kernel, nodes), steps in layers.items():
+            spent, flops = sum(each for _, each in steps), sum(step.flops for step, _ in steps)
+            kernels.append(
+                KernelTime(
+                    kernel=kernel,
+                    nodes=list(nodes),
+                    microseconds=round(spent * 1e6, 2),
+                    share=round(spent / total, 4),
+                    gflops=round(flops / max(spent, 1e-9) / 1e9, 2),
+                )
+            )
+        return Profile(cpu=cpu_name(), threads=1, runs=len(runs), microseconds=round(total * 1e6, 2), kernels=kernels)
+
+    def _runs(self, program: Program) -> list[np.ndarray]:
+        """Each step's seconds in each run. Floats are drawn, and integers are 0, which is an index in any tensor."""
+        random = np.random.default_rng(0)
+        inputs = [np.array(random.random(each.shape) * ("float" in each.dtype), each.dtype) for each in program.inputs]
+        outputs = [np.empty(each.shape, each.dtype) for each in program.outputs]
+        pointers = [(ctypes.c_void_p * len(side))(*(each.ctypes.data for each in side)) for side in (inputs, outputs)]
+        library = self._timed_library(program)
+        create = library[f"{self.name}_create"]
+        create.restype = ctypes.c_void_p
+        if not (context := ctypes.c_void_p(create(1))):
+            raise MemoryError
+        seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library, f"{self.name}_step_seconds")
+        runs, deadline = list[np.ndarray](), time.monotonic() + SECONDS
+        while len(runs) <= MIN_RUNS or (len(runs) <= MAX_RUNS and time.monotonic() < deadline):
+            library[f"{self.name}_run"](context, *pointers)
+            runs.append(np.array(seconds))
+        library[f"{self.name}_destroy"](context)
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
+        return runs[1:]
+
+    def _timed_library(self, program: Program) -> ctypes.CDLL:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as name:
+            folder = Path(name)
+            write_sources(program, plan_arena(program), self.name, self.target, folder, folder, timed=True)
+            link(self.name, self.target, folder, folder, self.zig_cache)
+            return ctypes.CDLL(str(folder / f"lib{self.name}.so"))
