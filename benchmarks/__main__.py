@@ -1,18 +1,18 @@
-"""python -m benchmarks [ops] [matmul] [service] [accuracy] [conversion]"""
+"""python -m benchmarks [ops] [matmul] [service] [models] [accuracy] [conversion]"""
 
 import os
 import sys
 from importlib import import_module
 
-SUITES = ("ops", "matmul", "service", "accuracy", "conversion")
+SUITES = ("ops", "matmul", "service", "models", "accuracy", "conversion")
 # `accuracy` tries every float32 and `conversion` builds long models, which takes some minutes.
-DEFAULT_SUITES = SUITES[:3]
+DEFAULT_SUITES = SUITES[:4]
 
 if __name__ == "__main__":
-    # Let OpenBLAS pick its best kernels, and keep ONNX Runtime from reporting to its makers.
+    # Let OpenBLAS pick its best kernels, and keep the peers from reporting to their makers.
     for pin in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(pin, None)
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     if unknown := set(sys.argv[1:]) - set(SUITES):
         sys.exit(f"there is no suite {unknown.pop()}; use {', '.join(SUITES)}")
     for suite in sys.argv[1:] or DEFAULT_SUITES:

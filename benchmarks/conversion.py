@@ -14,6 +14,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks import harness
+from benchmarks.memory import status_bytes
 from benchmarks.networks import HEAVY, LONG
 from opforge.specs import ConvertOptions, Limits
 from ops.requests import canonical_convert_options
@@ -30,17 +31,12 @@ class Cost:
     peak_bytes: int
 
 
-def _status_bytes(pid: int, field: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
-
-
 def _resident_bytes(pid: int) -> int:
     """With its descendants'. A child that has yet to start its own program shows its parent's memory."""
     children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
     program = Path(f"/proc/{pid}/cmdline").read_bytes()
     started = (child for child in children if Path(f"/proc/{child}/cmdline").read_bytes() != program)
-    return _status_bytes(pid, "VmRSS") + sum(map(_resident_bytes, started))
+    return status_bytes(pid, "VmRSS") + sum(map(_resident_bytes, started))
 
 
 def cost_of(work: Callable[[], object]) -> Cost:
@@ -51,13 +47,13 @@ def cost_of(work: Callable[[], object]) -> Cost:
     assert child.pid
     while child.is_alive():
         with suppress(OSError):  # A process ended in between.
-            peak = max(peak, _status_bytes(child.pid, "VmHWM"), _resident_bytes(child.pid))
+            peak = max(peak, status_bytes(child.pid, "VmHWM"), _resident_bytes(child.pid))
         child.join(POLL_SECONDS)
     if child.exitcode:
         raise RuntimeError(f"the child ended with {child.exitcode}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(seconds, peak - _status_bytes(os.getpid(), "RssAnon"))
+    return Cost(seconds, peak - status_bytes(os.getpid(), "RssAnon"))
 
 
 def convert(builder: Builder, folder: Path, kind: str) -> None:

@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from opforge.specs import Limits, OpInput, OpSpec
+from opforge.specs import ConvertOptions, Limits, OpInput, OpSpec
 from ops.plugins import host_target, load_registry
-from ops.requests import canonical_op_spec
+from ops.requests import canonical_convert_options, canonical_op_spec
 from workers.build import Builder
 
 Run = Callable[[], object]
@@ -48,6 +48,15 @@ def opforge_run(
     create.restype = ctypes.c_void_p
     pointers = ((ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, [out]))
     return partial(library[f"{manifest.name}_run"], ctypes.c_void_p(create(threads)), *pointers)
+
+
+def convert(files: Sequence[Path], **options: Any) -> Path:
+    """The folder of the bundle made from these files, which share a folder."""
+    names, scratch = [file.name for file in files], Path(tempfile.mkdtemp(dir=_scratch.name))
+    canonical = canonical_convert_options(ConvertOptions.model_validate(options), names, load_registry(), target())
+    verification = _builder().convert(canonical, files[0].parent, names, scratch).verification
+    assert verification.status == "passed" or options.get("verify") is False, verification.reason
+    return scratch / "bundle"
 
 
 def onnxruntime_run(body: str, inputs: Sequence[np.ndarray], out: np.ndarray, threads: int = 1) -> Run:

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 
-class _Network:
+class Network:
     def __init__(self, *shape: int) -> None:
         self.model = helper.make_model(
             helper.make_graph([], "net", [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)], []),
@@ -22,8 +22,10 @@ class _Network:
         return len(self.model.graph.node)
 
     def weights(self, *shape: int, gain: float = 1) -> str:
-        name, scale = f"w{len(self.model.graph.initializer)}", gain / math.sqrt(math.prod(shape[1:]))
-        values = self._random.standard_normal(shape, "float32") * scale
+        return self.constant(self._random.standard_normal(shape, "float32") * (gain / math.sqrt(math.prod(shape[1:]))))
+
+    def constant(self, values: np.ndarray) -> str:
+        name = f"w{len(self.model.graph.initializer)}"
         self.model.graph.initializer.append(numpy_helper.from_array(values, name))
         return name
 
@@ -38,21 +40,21 @@ class _Network:
 
 
 def elementwise_chain(nodes: int) -> onnx.ModelProto:
-    net, x = _Network(1, 64), "x"
+    net, x = Network(1, 64), "x"
     while len(net) < nodes:
         x = net.op("Tanh", net.op("Add", x, net.weights(64)))
     return net.ending_in(x)
 
 
 def dense_chain(nodes: int, width: int) -> onnx.ModelProto:
-    net, x = _Network(1, width), "x"
+    net, x = Network(1, width), "x"
     for _ in range(nodes // 2):
         x = net.op("Tanh", net.op("Gemm", x, net.weights(width, width), net.weights(width), transB=1))
     return net.ending_in(x)
 
 
 def residual_net(nodes: int, channels: int, width_of: Callable[[int], int]) -> onnx.ModelProto:
-    net, x = _Network(1, channels, 8, 8), "x"
+    net, x = Network(1, channels, 8, 8), "x"
     for block in range(nodes // 5):
         width = width_of(block)
         inner = net.op("Relu", net.op("Conv", x, net.weights(width, channels, 3, 3), pads=[1] * 4))
@@ -63,14 +65,14 @@ def residual_net(nodes: int, channels: int, width_of: Callable[[int], int]) -> o
 
 def branches(nodes: int) -> onnx.ModelProto:
     """Every branch's result is alive until the end."""
-    net = _Network(1, 32)
+    net = Network(1, 32)
     ends = [net.op("Tanh", net.op("MatMul", "x", net.weights(32, 32))) for _ in range(nodes // 2)]
     return net.ending_in(net.op("Concat", *ends, axis=1))
 
 
 def transposed_matrix(width: int) -> onnx.ModelProto:
     """Its weights are computed from constants."""
-    net = _Network(8, width)
+    net = Network(8, width)
     return net.ending_in(net.op("MatMul", "x", net.op("Transpose", net.weights(width, width))))
 
 

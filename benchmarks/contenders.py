@@ -1,0 +1,47 @@
+"""Load a network into each runtime, at its best settings. Each imports only its own library."""
+
+import ctypes
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+# Runs once on the inputs that it was loaded with, and gives the outputs.
+Infer = Callable[[], Sequence[np.ndarray]]
+
+
+def opforge(folder: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    library = ctypes.CDLL(str(folder / manifest["library"]))
+    create, run = (library[f"{manifest['name']}_{name}"] for name in ("create", "run"))
+    create.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(create(threads))
+    outputs = [np.empty(port["shape"], port["dtype"]) for port in manifest["outputs"]]
+    pointers = [(ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, outputs)]
+
+    def infer() -> Sequence[np.ndarray]:
+        if run(context, *pointers):
+            raise RuntimeError("the run failed")
+        return outputs
+
+    return infer
+
+
+def onnxruntime(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, feed)
+
+
+def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    request.infer(list(inputs))
+    return lambda: request.infer(share_outputs=True).to_tuple()
