@@ -120,10 +120,12 @@ class JsonProgram:
     def input(self, name, array):
         return self.add("1.data", [], [_json_type(array.dtype.name, array.shape)], {"name": name})[0]
 
-    def weight(self, name, array):
-        self.weights[name], number = array, next(self.numbers)
+    def weight(self, name, array, is_saved=True):
+        number = next(self.numbers)
+        if is_saved:
+            self.weights[name] = array
         result = {"%": number, "TT": _json_type(array.dtype.name, array.shape)}
-        self.ops.append({"#": "p", "A": [0, 1, 1, name], "O": result})
+        self.ops.append({"#": "p", "A": [0, 1, 1, name], "O": result, "OA": [int(is_saved), 0, 1]})
         return number
 
     def constant(self, value):

@@ -86,6 +86,16 @@ def test_a_cut_is_at_a_variables_last_value(forge, files, name):
     np.testing.assert_allclose(tail, X @ WEIGHTS["w_10"], rtol=1e-5)
 
 
+def test_the_state_of_an_rnns_dropout_need_not_be_saved(forge):
+    net = JsonProgram()
+    x, start = net.input("x", X[None]), net.input("start", X[None])
+    weights = net.combined([net.weight(*each) for each in WEIGHTS.items()])
+    operands = [x, net.combined([start]), weights, 0, net.weight("dropout_state", np.zeros(0, "int32"), is_saved=False)]
+    y, *_ = net.op_with_results("rnn_", operands, [None, None, 1], {"mode": "RNN_TANH", "hidden_size": 3})
+    want = np.tanh(X / 9 @ WEIGHTS["w_9"].T + X / 7 @ WEIGHTS["w_10"].T)
+    np.testing.assert_allclose(forge.mapped(net.files(y), X[None] / 9, X[None] / 7), want[None], atol=1e-5)
+
+
 def test_ports_are_in_the_order_of_their_columns(forge):
     ops = [op("elementwise_sub", {"X": "b", "Y": "a"}, "z"), op("relu", "a", "y")]
     got = forge.mapped(pdmodel(ops, {"b": X, "a": X}, "z y"), X * 3, X)

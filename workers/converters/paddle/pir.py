@@ -21,6 +21,7 @@ DTYPES = {
 }
 # An op whose name ends in "_" overwrites its first operand, except for these, which update statistics.
 KEEP_THEIR_INPUT = {"pd_op.batch_norm", "pd_op.sync_batch_norm", "pd_op.rnn"}
+RNN_DROPOUT_STATE = 4
 
 Json = dict[str, Any]
 # A variable, or those of a list of tensors.
@@ -51,7 +52,10 @@ class _Reader:
 
     def _ops(self, entry: Json, results: list[str]) -> list[Op]:
         if entry["#"] == "p":
-            self.program.parameters.add(self._name(entry["O"], entry["A"][3]))
+            name = self._name(entry["O"], entry["A"][3])
+            # The first flag says whether it is saved. The state of an RNN's dropout often is not.
+            if entry.get("OA", [True])[0]:
+                self.program.parameters.add(name)
             return []
         dialect, _, short = entry["#"].partition(".")
         kind = f"{DIALECTS.get(dialect, dialect)}.{short}"
@@ -71,6 +75,8 @@ class _Reader:
         outputs = _flat([self._define(each) for each in entry["O"]])
         if kind in ("pd_op.if", "pd_op.while"):
             return self._control(kind, operands, outputs, entry["regions"])
+        if kind.removesuffix("_") == "pd_op.rnn":
+            del operands[RNN_DROPOUT_STATE:]
         op = _bound(kind.removesuffix("_"), operands, outputs, attrs)
         if kind == op.type or op.type in KEEP_THEIR_INPUT:
             return [op]

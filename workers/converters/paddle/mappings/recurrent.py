@@ -42,7 +42,6 @@ def rnn(
     pre_state: list[Value],
     weight_list: list[Value],
     sequence_length: Value | None = None,
-    dropout_state: Value | None = None,
     *,
     mode: str,
     hidden_size: int = 100,
