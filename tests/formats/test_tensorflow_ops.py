@@ -4,8 +4,19 @@ import numpy as np
 import pytest
 
 from opforge.errors import InputError
-from tests.formats.tensorflow_cases import CUBE, ELEMENTWISE, FILTERS, IMAGE, LAYERS, MOVES, REDUCTIONS, STEPS, X
-from tests.formats.tensorflow_files import Case, assert_outputs, const, frozen, node, nodes, placeholder
+from tests.formats.tensorflow_cases import (
+    CUBE,
+    ELEMENTWISE,
+    FILTERS,
+    IMAGE,
+    LABELS,
+    LAYERS,
+    MOVES,
+    REDUCTIONS,
+    STEPS,
+    X,
+)
+from tests.formats.tensorflow_files import INT, Case, assert_outputs, const, frozen, node, nodes, placeholder
 from tests.formats.tensorflow_references import conv
 
 CASES = ELEMENTWISE | REDUCTIONS | MOVES | LAYERS
@@ -20,6 +31,21 @@ def test_mapping(forge, name):
 @pytest.mark.parametrize("name", ["Conv2D pads more at the end", "FloorMod", "LRN"])
 def test_other_outputs(forge, name, to):
     CASES[name].check(forge, to=to)
+
+
+def test_partitioned_rows_are_stitched_in_a_library(forge):
+    """As an embedding that is kept in shards is looked up."""
+    sources = [placeholder("x", X.shape), placeholder("shards", [3], INT), const("places", [0, 1, 2])]
+    parts = [node(f"{name} DynamicPartition {x} shards", num_partitions=2) for name, x in (("a", "x"), ("b", "places"))]
+    built = forge.files(frozen(*sources, *parts, *nodes("negated Neg a:1; y DynamicStitch b b:1 a negated")))
+    assert_outputs(built(X, np.int32([1, 0, 1])), [X * [[-1], [1], [-1]]])
+
+
+def test_decoded_labels_are_made_dense_in_a_library(forge):
+    decoder = node("best CTCGreedyDecoder x lengths", merge_repeated=True)
+    sources = [placeholder("x", LABELS.shape), const("lengths", [4, 2]), const("none", np.int64(-1))]
+    built = forge.files(frozen(*sources, decoder, node("y SparseToDense best best:2 best:1 none")))
+    assert_outputs(built(LABELS), [np.int64([[0, 0], [1, -1]])])
 
 
 # The operands, the attributes, and what the refusal names.

@@ -21,6 +21,7 @@ def greedy_ctc(
     counts = g.CumSum(g.cast(is_kept, "int64"), 1)
     kept = g.Transpose(g.NonZero(is_kept), perm=[1, 0])
     indices = g.Concat(g.Gather(kept, [0], axis=1), g.Unsqueeze(g.GatherND(counts, kept) - 1, [1]), axis=1)
-    shape = vector(g, [size_of(g, scores, 0), g.ReduceMax(counts, keepdims=0)])
+    # The minimum changes nothing, and shows a native build the largest size.
+    shape = vector(g, [size_of(g, scores, 0), g.Min(g.ReduceMax(counts, keepdims=0), size_of(g, scores, 1))])
     cost = -g.ReduceSum(g.Where(is_within, g.ReduceMax(scores, [2], keepdims=0), 0), [1])
     return [indices, g.GatherND(labels, kept), shape, cost]

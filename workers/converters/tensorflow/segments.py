@@ -100,4 +100,8 @@ def stitch(g: Emitter, *operands: Value) -> Value:
     places = vector(g, [g.Reshape(each, [-1]) for each in indices])
     rows = g.Concat(*(_as_rows(g, part, each) for part, each in zip(parts, indices, strict=True)), axis=0)
     numbers = g.Range(np.int64(0), g.Size(places), np.int64(1))
-    return g.Gather(rows, g.Max(by_segment("max", g, numbers, places, _count_for(g, places)), 0))
+    count = _count_for(g, places)
+    # A native build needs a largest size. Places that need more leave rows undefined, and fail the run.
+    count = g.Min(count, g.Size(places)) if count.value is None else count
+    unfilled = fill(g, vector(g, [count]), g.constant(0, "int64"))
+    return g.Gather(rows, scatter("max", g, unfilled, g.Unsqueeze(places, [1]), numbers))
