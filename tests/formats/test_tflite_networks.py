@@ -3,6 +3,7 @@
 # ruff: noqa: E501
 
 import numpy as np
+import onnx
 import pytest
 from flatbuffers import flexbuffers
 
@@ -221,6 +222,11 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_mapping(forge, name):
     CASES[name].check(forge, to="onnx", verify=False)
+
+
+def test_the_passes_of_a_loop_share_its_weights(forge):
+    graph = onnx.load(forge.files(CASES["while"].files, to="onnx", verify=False).folder / "model.onnx").graph
+    assert [tensor.dims for tensor in graph.initializer].count([len(ROW)]) == 1
 
 
 @pytest.mark.parametrize("to", ["native", "openvino"])

@@ -49,6 +49,8 @@ class Translator(Speculator):
         super().__init__()
         self.format, self.registry = registry.formats[format_name], registry
         self.refused: dict[tuple[str, str], RefusedNode] = {}
+        # The passes of a loop share its weights. Holding the graph keeps its id its own.
+        self._weights: dict[tuple[int, str], tuple[SourceModel, Value]] = {}
 
     def inline(self, body: SourceModel, inputs: Sequence[Any]) -> list[Any]:
         """The outputs of a function, a branch or one pass of a loop."""
@@ -69,7 +71,9 @@ class Translator(Speculator):
 
     def read(self, source: SourceModel, tensors: dict[str, Any], name: str) -> Any:
         if name not in tensors and name in source.weights:
-            tensors[name] = self.constant(source.weights[name], name=name)
+            if (id(source), name) not in self._weights:
+                self._weights[id(source), name] = source, self.constant(source.weights[name], name=name)
+            tensors[name] = self._weights[id(source), name][1]
         if isinstance(tensors[name], _Missing):
             self._refuse(tensors[name].node, unsupported(f'its output "{name}"'))
             tensors[name] = self.tensor(SourceTensor())
