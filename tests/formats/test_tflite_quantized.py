@@ -162,6 +162,14 @@ def test_openvino_stays_exact_with_full_range_weights(forge):
     full_range_network().check(forge, to="openvino")
 
 
+def test_openvino_loads_a_constant_times_quantised_weights(forge):
+    graph, state, table, x = Graph(), values((1, 32)), values((48, 32), "int8"), values((1, 48))
+    scales = np.linspace(0.001, 0.002, 48)
+    product = graph.op("FULLY_CONNECTED", state, constant(table).quantized(scales), None)
+    want = (x + state @ table.T * scales).astype("float32")
+    Case(graph.giving(graph.op("ADD", fed(x), product)), [want]).check(forge, to="openvino")
+
+
 def test_exported_weights_are_integers_right_before_their_op(forge):
     built = forge.files(INTEGER["depthwise"].files, to="onnx", verify=False)
     graph = onnx.load(built.folder / "model.onnx").graph

@@ -45,9 +45,9 @@ def fully_connected(
         x = g.Reshape(x, [-1, width])
     bias = scales.bias(g, bias)
     if x.rank == 2:
-        result = g.Gemm(x, scales.weights(g, weights), bias, transB=1)
+        result = g.Gemm(x, scales.factor(g, x, weights), bias, transB=1)
     else:
-        product = g.MatMul(x, scales.weights(g, weights, (1, 0)))
+        product = g.MatMul(x, scales.factor(g, x, weights, (1, 0)))
         result = product + bias if bias else product
     return fused(g, result, fused_activation_function)
 
@@ -68,7 +68,7 @@ def batch_matmul(
     if scales is None:
         return products.batch_matmul(g, x, y, adj_x=adj_x, adj_y=adj_y, Tout=None if is_float(x) else output_dtype)
     order = (*range(y.rank - 2), y.rank - 1, y.rank - 2) if adj_y else ()
-    return g.MatMul(moved(g, x, -1, -2) if adj_x else x, scales.weights(g, y, order))
+    return g.MatMul(moved(g, x, -1, -2) if adj_x else x, scales.factor(g, x, y, order))
 
 
 def arg_extremum(op_type: str, g: Emitter, x: Value, axis: Value, *, output_dtype: str) -> Value:

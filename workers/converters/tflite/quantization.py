@@ -66,6 +66,12 @@ class Scales:
         moved = transposed(g, stored, order)
         return _dequantize_linear(g, moved, self.of_weights.transposed(order)) if self.of_weights else moved
 
+    def factor(self, g: Emitter, x: Value, stored: Value, order: Sequence[int] = ()) -> Value:
+        """Weights to multiply `x` by. OpenVINO cannot load their product with a constant, such as a first state."""
+        if x.value is None or self.of_weights is None:
+            return self.weights(g, stored, order)
+        return transposed(g, dequantize(g, stored, quantization=self.of_weights), order)
+
     def bias(self, g: Emitter, stored: Value | None) -> Value | None:
         if stored is None or self.of_bias is None:
             return stored
