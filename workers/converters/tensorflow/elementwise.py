@@ -44,7 +44,6 @@ def _unless_zero(g: Emitter, operand: Value, result: Value) -> Value:
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
-    "AddN": lambda g, *terms: reduce(Value.__add__, terms),
     "ClipByValue": lambda g, x, low, high: g.Max(g.Min(x, high), low),
     "DivNoNan": lambda g, x, y: _unless_zero(g, y, x / y),
     "Erfc": lambda g, x: 1 - g.Erf(x),
@@ -70,6 +69,11 @@ for node_type, op_type in ONNX_NAMES.items():
     maps(node_type)(partial(_renamed, op_type))
 for node_type, formula in FORMULAS.items():
     maps(node_type)(formula)
+
+
+@maps("AddN")
+def add_all(g: Emitter, *terms: Value) -> Value:
+    return reduce(Value.__add__, terms)
 
 
 @maps("Cast")
