@@ -177,3 +177,11 @@ def test_a_check_looks_only_inside_the_cut_and_says_what_else_is_missing(forge):
     assert (report.converts, report.nodes) == ({"native": False, "onnx": True, "openvino": True}, [])
     assert "open dimension" in report.problems["native"]
     assert all(forge.model(classifier(), to="check", inputs=IMAGE).manifest.report.converts.values())
+
+
+def test_openvino_quantises_ties_to_even_and_zeros_with_a_scale_of_one(forge):
+    graph = "g (float[6] x) => (uint8[6] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }"
+    built = forge.model(parse_model(graph), to="openvino")
+    y, scale, zero_point = built(np.float32([-3, 252, 0.5, 1.5, 2.5, -0.5]))
+    assert (y.tolist(), scale, zero_point) == ([0, 255, 3, 5, 5, 3], 1, 3)
+    assert built(np.zeros(6, "float32"))[1] == 1

@@ -65,12 +65,17 @@ def _unsigned(g: Emitter, x: Value) -> Value:
 
 
 def with_plain_rounding(model: Model) -> Model:
-    """For OpenVINO, which has no exact integer kernels there. Without a QuantizeLinear it computes in floats."""
-    if not _is_quantized(model):
+    """For OpenVINO, which has no exact integer kernels there. Without a QuantizeLinear it computes in floats.
+
+    Its own QuantizeLinear also rounds some ties the wrong way.
+    """
+    if not any(_is(node, "QuantizeLinear", "DynamicQuantizeLinear") for node in model.nodes):
         return model
     g = Rewriter(model)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        if _is(node, "DynamicQuantizeLinear"):
+            return g.apply(_rounded_to_its_range, node)
         if not _is(node, "QuantizeLinear") or len(node.input) < 3:
             return [node]
         _, scale, zero_point = g.operands(node)
@@ -84,3 +89,10 @@ def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, **_: object)
     limits = np.iinfo(str(zero_point.dtype))
     steps = g.Round(g.cast(x, "float32") / g.Reshape(scale, [])) + g.cast(g.Reshape(zero_point, []), "float32")
     return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
+
+
+def _rounded_to_its_range(g: Emitter, x: Value) -> list[Value]:
+    low, high = g.Min(g.ReduceMin(x, keepdims=0), 0), g.Max(g.ReduceMax(x, keepdims=0), 0)
+    scale = g.Where(g.Equal(low, high), 1, (high - low) / 255)
+    zero_point = g.cast(g.Round(g.Clip(-low / scale, 0, 255)), "uint8")
+    return [_rounded(g, x, scale, zero_point), scale, zero_point]
