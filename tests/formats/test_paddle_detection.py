@@ -8,7 +8,7 @@ import pytest
 
 from opforge.errors import InputError
 from tests.building import values
-from tests.formats.paddle_building import Case, in_each_form
+from tests.formats.paddle_building import Case, in_each_form, op, pdmodel
 from tests.formats.paddle_references import sigmoid
 from tests.test_tensor_ops import code_one_box
 
@@ -228,6 +228,24 @@ def test_a_native_box_coder_is_our_own_op(forge):
 def test_among_equal_scores_the_first_box_wins(forge, to):
     case = multiclass_nms(TIED_SCORES)
     case.check(forge.files(case.files("json"), to=to, verify=False)(*case.inputs.values()))
+
+
+def test_each_image_has_a_count_however_many_regions_there_are(forge):
+    """Two-stage detectors loop over the counts, so their number must be known."""
+    attrs = {"score_threshold": 0.2, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    inputs = {"boxes": (-1, 3, 4), "scores": (-1, 3), "counts": np.array([10, 14], "int32")}
+    slots = {"BBoxes": "boxes", "Scores": "scores", "RoisNum": "counts"}
+    ops = [op("multiclass_nms3", slots, {"NmsRoisNum": "found"}, **attrs)]
+    ops.append(op("slice", {"Input": "found"}, "last", axes=[0], starts=[-1], ends=[2]))
+    built = forge.files(pdmodel(ops, inputs, "found last"), to="onnx", verify=False)
+    assert [list(port.shape) for port in built.manifest.outputs] == [[2], [1]]
+
+    regions, scores = boxes(24, 3), fractions(24, 3, seed=7)
+    want = [
+        sum(len(survivors(regions[rows, label], best(scores[rows, label], 0.2, 24), 0.3, 0)) for label in range(3))
+        for rows in (np.s_[:10], np.s_[10:])
+    ]
+    assert built(regions, scores, inputs["counts"])[0].tolist() == want
 
 
 def test_a_threshold_that_adapts_is_refused(forge):

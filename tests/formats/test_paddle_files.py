@@ -149,6 +149,15 @@ def test_the_data_decides_a_branch_and_its_shape(forge, files):
     assert_identical(built(X, np.array([False])), X[:1])
 
 
+def test_a_variable_that_one_side_leaves_undefined_has_the_others_value(forge):
+    ops = [
+        op("assign_value", {}, "undefined", shape=[1], dtype="float32", fp32_values=[1.77113e27]),
+        op("select_input", {"X": "undefined x", "Mask": "mask"}, "y"),
+    ]
+    mask = np.ones(1, "int32")
+    assert_identical(forge.mapped(pdmodel(ops, {"x": X, "mask": mask}, "y"), X, mask), X)
+
+
 def old_loop(limit=None):
     test = op("less_than", {"X": "step", "Y": "limit"}, "goes_on")
     body = [op("elementwise_add", {"X": "y", "Y": "y"}, "y"), op("increment", "step", "step", step=1.0), test]

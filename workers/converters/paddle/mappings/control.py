@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from opforge.errors import InputError
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Value
-from workers.converters.paddle.operands import selected, sliced
+from workers.converters.paddle.operands import is_constant, selected, sliced
 from workers.converters.paddle.spellings import maps
 from workers.converters.source import SourceModel
 from workers.converters.translation import DEAD, Translator
 
 MAX_UNROLLED_NODES = 200_000
+# What Paddle 2 fills a variable with when only one side of a branch sets it.
+UNDEFINED = np.float32(1.77113e27)
 
 
 def _inlined(g: Translator, body: SourceModel, state: list[Any]) -> list[Any]:
@@ -18,13 +22,21 @@ def _inlined(g: Translator, body: SourceModel, state: list[Any]) -> list[Any]:
     return g.inline(body, [DEAD if each is None else each for each in state])
 
 
+def _is_unset(variable: Any) -> bool:
+    if isinstance(variable, Value):
+        return variable.shape == (1,) and variable.dtype == "float32" and is_constant(variable, float(UNDEFINED))
+    return variable is DEAD or variable is None
+
+
 def _either(g: Translator, condition: Value, chosen: Any, other: Any) -> Any:
-    if chosen is other or other is DEAD or other is None:
+    if chosen is other or _is_unset(other):
         return chosen
-    if chosen is DEAD:
+    if _is_unset(chosen):
         return other
     if not isinstance(chosen, Value) or not isinstance(other, Value):
         raise unsupported("a list of tensors that depends on a branch which the data decides")
+    if {chosen.shape, other.shape} == {(), (1,)}:  # Paddle 2 takes either for a number.
+        chosen, other = g.Reshape(chosen, [1]), g.Reshape(other, [1])
     if chosen.rank != other.rank:
         raise unsupported("a branch which the data decides, with results of different ranks")
     condition, other = g.Reshape(g.cast(condition, "bool"), []), g.cast(other, chosen.dtype)

@@ -7,7 +7,7 @@ from ops.definitions.onnx import unsupported
 from workers.converters.detections import VACANT, Detections, best_overall, suppress
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.mappings.boxes import decoded, halves
-from workers.converters.paddle.mappings.suppression import check_fixed_threshold
+from workers.converters.paddle.mappings.suppression import check_fixed_threshold, counts_of
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.spellings import maps
 
@@ -105,7 +105,8 @@ def proposals(
     limit = post_nms_top_n if post_nms_top_n > 0 else -1
     survivors = suppress(g, candidates, iou_threshold=nms_thresh, max_per_class=limit, pixels=pixel_offset)
     found = _never_empty(g, best_overall(g, survivors, keep_top_k=limit, by_label=False))
-    return [*(g.cast(found.rows(g, each), scores.dtype) for each in (found.boxes, found.scores)), found.counts(g)]
+    rows = (g.cast(found.rows(g, each), scores.dtype) for each in (found.boxes, found.scores))
+    return [*rows, counts_of(g, found, im_shape.dims[0])]
 
 
 def _never_empty(g: Emitter, found: Detections) -> Detections:

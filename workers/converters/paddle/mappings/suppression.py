@@ -14,10 +14,17 @@ def check_fixed_threshold(threshold: float, eta: float) -> None:
         raise unsupported("an overlap threshold that adapts (an eta below 1)")
 
 
-def _results(g: Emitter, found: Detections, indices: Value, dtype: str | None) -> list[Value]:
+def counts_of(g: Emitter, found: Detections, images: int | None) -> Value:
+    """Loops run over this, and ONNX's inference loses its size where the number of boxes is open."""
+    counts = found.counts(g)
+    counts.shape = (images,)
+    return counts
+
+
+def _results(g: Emitter, found: Detections, indices: Value, dtype: str | None, images: int | None) -> list[Value]:
     """The detections, the index of each one's box, and each image's count."""
     rows = found.rows(g, g.cast(found.labels, "float32"), found.scores, found.boxes)
-    return [g.cast(rows, dtype), found.rows(g, g.cast(indices, "int32")), found.counts(g)]
+    return [g.cast(rows, dtype), found.rows(g, g.cast(indices, "int32")), counts_of(g, found, images)]
 
 
 def _reordered(g: Emitter, found: Detections, keys: Value) -> Detections:
@@ -72,11 +79,11 @@ def multiclass(
         background=background_label,
         pixels=not normalized,
     )
-    if scores.rank == 3:
-        return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype)
+    if scores.rank == 3 or rois_num is None:
+        return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype, scores.dims[0])
     # Within a label, regions keep their own order.
     found = _reordered(g, found, found.labels * size_of(g, scores, 0) + found.indices)
-    return _results(g, found, found.indices * size_of(g, scores, 1) + found.labels, boxes.dtype)
+    return _results(g, found, found.indices * size_of(g, scores, 1) + found.labels, boxes.dtype, rois_num.dims[0])
 
 
 def _overlaps(g: Emitter, boxes: Value, pixel: int) -> Value:
@@ -123,7 +130,7 @@ def matrix_nms(
     decayed = best.scores * g.ReduceMin(decays, [3], keepdims=0)
     kept = replace(best, scores=g.Where(g.And(best.found(g), g.Greater(decayed, post_threshold)), decayed, VACANT))
     found = best_overall(g, kept, keep_top_k=keep_top_k, by_label=False)
-    return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype)
+    return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype, scores.dims[0])
 
 
 @maps("nms", inputs="Boxes", outputs="KeepBoxesIdxs", renames={"iou_threshold": "threshold"})
