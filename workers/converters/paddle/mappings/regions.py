@@ -38,7 +38,7 @@ def roi_align(
 ) -> Value:
     return g.RoiAlign(
         x,
-        boxes,
+        g.Reshape(boxes, [0, 4]),  # OpenVINO must know the width.
         _images(g, x, boxes, boxes_num),
         output_height=pooled_height,
         output_width=pooled_width,
