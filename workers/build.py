@@ -82,7 +82,7 @@ class Builder:
         for port in (*manifest.inputs, *manifest.outputs):
             if tensor := model.inputs.get(port.name) or model.tensors.get(port.name):
                 port.scale, port.zero_point = tensor.scale, tensor.zero_point
-        # The linker alone takes three times the size of the weights.
+        # The archiver maps all the weights again.
         release_memory()
         return self._link(manifest, scratch)
 

@@ -12,6 +12,7 @@ import numpy as np
 from opforge.graph import Program, Tensor
 from opforge.plugin import Target
 from workers.compiler.arena import Arena, aligned
+from workers.compiler.linker import WEIGHTS_MARK
 
 TEMPLATES = Path(__file__).parent / "templates"
 C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
@@ -55,6 +56,8 @@ def write_sources(
         first_strands=list(accumulate((len(fork.strands) for fork in forks), initial=0)),
         first_steps=list(accumulate((len(strand) for fork in forks for strand in fork.strands), initial=0)),
         timed=timed,
+        weights_mark=WEIGHTS_MARK,
+        weights_bytes=(work / "weights.bin").stat().st_size,
         cpu_flags=sorted(target.cpu_flags),
         symbols=dict.fromkeys(symbol for symbol, *_ in steps),
         steps=steps,
