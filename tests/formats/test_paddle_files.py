@@ -149,6 +149,14 @@ def test_the_data_decides_a_branch_and_its_shape(forge, files):
     assert_identical(built(X, np.array([False])), X[:1])
 
 
+def test_a_branch_that_is_not_taken_cannot_fail(forge):
+    net, far = JsonProgram(), np.array([99])
+    x, index, flag = net.input("x", X), net.input("index", far), net.input("flag", np.array([True]))
+    picked = net.region(lambda: [net.op("gather", x, index, net.constant([0]))])
+    files = net.files(*net.control("if", [flag], 1, picked, net.region(lambda: [x])))
+    assert_identical(forge.mapped(files, X, far, np.array([False])), X)
+
+
 def test_a_variable_that_one_side_leaves_undefined_has_the_others_value(forge):
     ops = [
         op("assign_value", {}, "undefined", shape=[1], dtype="float32", fp32_values=[1.77113e27]),

@@ -98,9 +98,9 @@ def counted_loop(start, limit, body_op="MUL"):
     return calling(main, condition, body)
 
 
-def branch(condition, want):
+def branch(condition, want, then=None):
     main = case("IF", want, condition, fed(MATRIX), then_subgraph_index=1, else_subgraph_index=2)
-    return calling(main, function("ADD", ROW), function("NEG"))
+    return calling(main, then or function("ADD", ROW), function("NEG"))
 
 
 def integer_lstm_case():
@@ -208,6 +208,7 @@ CASES = {
     "if constant": branch(constant([False]), -MATRIX),
     "if true": branch(fed([True]), MATRIX + ROW),
     "if false": branch(fed([False]), -MATRIX),
+    "if not taken, out of range": branch(fed([False]), -MATRIX, function("GATHER", [99] * len(MATRIX), axis=0)),
     "composite": calling(case("STABLEHLO_COMPOSITE", MATRIX * ROW, MATRIX, name="scale", decomposition_subgraph_index=1), function("MUL", ROW)),
     "fast detections": postprocess([0, 3, VACANT, VACANT, VACANT], [0, 1, 0, 0, 0], [0.9, 0.25, 0, 0, 0], 2, max_detections=5),
     "two classes a box": postprocess([0, 0, 3, 3], [0, 1, 1, 0], [0.9, 0.1, 0.25, 0.125], 2, max_detections=2, max_classes_per_detection=2),

@@ -31,7 +31,11 @@ def branch(
 ) -> list[Value]:
     if condition.value is not None:
         return _inline(g, then_graph if condition.value.item() else else_graph, inputs)
-    pairs = list(zip(_inline(g, then_graph, inputs), _inline(g, else_graph, inputs), strict=True))
+    sides = []
+    for graph, holds in ((then_graph, True), (else_graph, False)):
+        with g.only_if((condition, holds)):
+            sides.append(_inline(g, graph, inputs))
+    pairs = list(zip(*sides, strict=True))
     if any(a.dtype and b.dtype and (a.shape != b.shape or None in a.dims) for a, b in pairs):
         problem = 'its condition depends on the data, so its branches must give one fixed shape; set "inputs"'
         raise InputError("not_constant", problem)

@@ -112,7 +112,7 @@ class Numbers:
         if node.op_type in MOVES and all(each is None or each.value is not None for each in inputs[count:]):
             return _moved(node, operands, inputs[count:], opset)
         if node.op_type in REDUCTIONS and result.size == 1 and result.dtype != "bool":
-            return [reduce(REDUCTIONS[node.op_type], np.ravel(operands[0]))]
+            return [reduce(REDUCTIONS[node.op_type], np.asarray(operands[0]).ravel())]
         # Before opset 11, Clip has its bounds as attributes.
         has_settings = node.attribute and node.op_type != "Cast"
         if node.op_type not in ARITHMETIC or has_settings or (node.op_type == "Div" and "float" in result.dtype):

@@ -98,7 +98,7 @@ def most(size: Size) -> int:
 
 def total(sizes: Iterable[Size]) -> Size:
     """Their product. The ints come last, so that they stay a factor that can cancel."""
-    return math.prod(sorted(sizes, key=lambda size: isinstance(size, int)))  # type: ignore[type-var]
+    return math.prod(sorted(sizes, key=lambda size: isinstance(size, int)))
 
 
 def _is_minimum_with(size: Size, other: Size) -> bool:

@@ -83,7 +83,8 @@ def counting(size: Size, later_axes: int = 0) -> np.ndarray:
 
 def guarded(walk: Walk, x: Tensor, *conditions: Size) -> Tensor:
     """The same tensor, but that reading it fails the run unless the conditions hold."""
-    holds = reduce(minimum, conditions, 1)
+    operands: list[Size] = [1, *conditions]
+    holds = reduce(minimum, operands)
     if isinstance(holds, Formula):
         return walk.op("Gather", walk.op("Unsqueeze", x, [0]), 1 - holds)
     if not holds:

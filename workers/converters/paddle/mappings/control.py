@@ -59,7 +59,11 @@ def branch(g: Translator, *, condition: Value, state: list[Any], bodies: list[So
         return [DEAD] * len(state)
     if condition.value is not None:
         return side(0 if condition.value.all() else 1)
-    return [_either(g, condition, *pair) for pair in zip(side(0), side(1), strict=False)]
+    sides, holds = [], g.cast(condition, "bool")
+    for number in (0, 1):
+        with g.only_if((holds, number == 0)):
+            sides.append(side(number))
+    return [_either(g, condition, *pair) for pair in zip(*sides, strict=False)]
 
 
 @maps("", "conditional_block conditional_block_infer", takes_dead=True)

@@ -39,7 +39,7 @@ def _static(operands: Iterable[Value | None]) -> list[Tensor | None]:
     tensors = list(operands)
     if any(isinstance(each, Bounded) for each in tensors):
         raise cannot_carry("the size of an input other than the first")
-    return [each and padded(each) for each in tensors]
+    return [None if each is None else padded(each) for each in tensors]
 
 
 @carries(*BROADCASTING.split())
