@@ -102,6 +102,30 @@ def test_scales_fold_after_a_product_but_an_epsilon_after_an_activation_stays(fo
     assert (z == np.float32(1e-9)).any()
 
 
+def test_exact_sums_stay_exact(forge):
+    text = """g (float[2,41] x, float[2,41] z, float[1,32,24,24] image) => (mean, quotient, sign, counts) {
+        both = Mul(z, z) mean = ReduceMean(both, axes)
+        m = MatMul(x, identity) d = Div(m, divisor) quotient = Floor(d)
+        n = MatMul(x, identity) s = Sub(n, divisor) t = Mul(s, tenth) sign = Sign(t)
+        counts = Conv(image, ones) }"""
+    weights = {"identity": np.eye(41, dtype="float32"), "ones": np.ones((32, 32, 3, 3), "float32"), "axes": [1]}
+    model = parse_model(text, divisor=np.float32(41), tenth=np.float32(0.1), **weights)
+    x = 41 * np.arange(82, dtype="float32").reshape(2, 41)
+    inputs = x, np.ones_like(x), np.rint(values((1, 32, 24, 24)))
+    for got, want in zip(forge.model(model)(*inputs), run_onnxruntime(model, *inputs), strict=True):
+        assert_identical(got, want)
+
+
+def test_packed_weights_that_equal_a_bias_stay_weights(forge):
+    text = """g (float[4,1] x, float[4,1] z) => (p, y, q) {
+        p = Add(x, b) y = Gemm<transB=1>(x, w, b) q = Gemm<transB=1>(z, w, c) }"""
+    model, x = (
+        parse_model(text, w=np.ones((16, 1), "float32"), b=np.ones((1, 16), "float32"), c=(1, 16)),
+        values((4, 1)),
+    )
+    assert_close(forge.model(model, verify=False)(x, x)[2], run_onnxruntime(model, x, x)[2])
+
+
 def test_joined_and_padded_tensors_are_written_in_place(forge):
     text = """g (float[1,16,9,10] x) => (y) {
         a = Conv(x, w) b = Conv(x, v) [join] c = Concat<axis=1>(a, b) y = Conv<pads=[1,1,1,1], group=32>(c, d) }"""

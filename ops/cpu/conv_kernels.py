@@ -10,6 +10,7 @@ from tvm import te, tirx
 from opforge.graph import Call
 from opforge.plugin import Declined, Target
 from ops.cpu.kernels import PANEL_WIDTHS
+from ops.cpu.scales import are_round
 from ops.cpu.schedules.contraction import contraction
 from ops.cpu.schedules.loops import Schedule, ceil_div
 from ops.cpu.schedules.reduction import reduction
@@ -77,6 +78,8 @@ def winograd_conv(call: Call, target: Target) -> int | Declined:
         return Declined("the convolution is not a dense 3x3 one with a stride of 1")
     if weights.dtype != "float32" or weights.value is None or not np.isfinite(weights.value).all():
         return Declined("the filters are not finite float32 constants")
+    if are_round(weights.value):
+        return Declined("the filters are round numbers, whose sums may be exact")
     layer = Layer(*call.outputs[0].shape, channels=weights.shape[1])  # type: ignore[misc]
     if min(layer.channels, layer.filters) < MIN_WINOGRAD_CHANNELS or not layer.batch:
         return Declined(f"there are fewer than {MIN_WINOGRAD_CHANNELS} channels")

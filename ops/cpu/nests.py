@@ -95,8 +95,8 @@ def nests_of(root: Stage, reduction: Stage | None, box: Box, storages: Mapping[S
             pending.append(split)
             continue
         output = inliner.access(root, point[: len(root.shape)])
-        if source and (source.op, source.dtype) == ("multiply", "float32") and not root.plain:
-            value = with_folded_scales(value)
+        if source and reduction and reduction.combine == "add" and not root.plain:
+            value = with_folded_scales(value, source)
         if reduction and keeps_axes:
             loops, rank = [Loop(span.axes[0], span.axes[0].extent) for span in spans], len(root.shape)
             nests.append(Nest(loops[:rank], output, value, reduction.combine, loops[rank:], source))

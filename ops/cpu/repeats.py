@@ -47,9 +47,12 @@ class Repeats:
         ]
 
     def _with_shared_constants(self, step: Step, form: "_Form") -> Step:
-        return replace(
-            step, buffers=tuple(each if each in form.origins else self._first(each) for each in step.buffers)
-        )
+        def shared(buffer: Tensor) -> Tensor:
+            # A later pass puts its own tensors in place of the form's, which must not take packed weights along.
+            first = buffer if buffer in form.origins else self._first(buffer)
+            return buffer if first in form.origins else first
+
+        return replace(step, buffers=tuple(map(shared, step.buffers)))
 
     def _share(self, tensor: Tensor) -> Tensor:
         if tensor not in self._shared:

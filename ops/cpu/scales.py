@@ -13,6 +13,7 @@ from ops.cpu.terms import Access, Term, literal, term
 
 # Larger constants are no bias or scale, and would be copied.
 MAX_VALUES = 1 << 16
+ROUND_STEPS = np.float32(256)
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,22 @@ class _Affine:
     shift: np.ndarray | None = None
     address: Index | None = None
     steps: int = 0
+    # Whether the base is the sum times something else, as in a swish.
+    is_gated: bool = False
 
 
-def with_folded_scales(value: Term) -> Term:
-    """Only what follows from the sum is changed: its last bits depend on the order of its terms anyway."""
+def are_round(weights: np.ndarray) -> bool:
+    """Whether sums with these weights may be exact, as counts and masks are, so that a new rounding would show."""
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part * ROUND_STEPS, np.rint(part * ROUND_STEPS)) for part in np.atleast_2d(weights))
+
+
+def with_folded_scales(value: Term, source: Term) -> Term:
+    """Only what follows from an inexact sum is changed: its last bits depend on the order of its terms anyway."""
+    factors = source.args if (source.op, source.dtype) == ("multiply", "float32") else ()
+    weights = (factor.data.buffer.value for factor in factors if factor.op == "load")
+    if all(each is None or are_round(each) for each in weights):
+        return value
     forms: dict[Term, _Affine | None] = {}
     folded: dict[Term, Term] = {}
 
@@ -35,7 +48,9 @@ def with_folded_scales(value: Term) -> Term:
         if node not in forms:
             operands = list(map(form, node.args))
             follows_sum = node.op == "reduced" or any(operands)
-            forms[node] = (_extended(node, operands) or _Affine(node, np.array(1.0))) if follows_sum else None
+            is_gated = node.op == "multiply" and any(each and each.base.op == "reduced" for each in operands)
+            unscaled = _Affine(node, np.array(1.0), is_gated=is_gated)
+            forms[node] = (_extended(node, operands) or unscaled) if follows_sum else None
         return forms[node]
 
     def fold(node: Term) -> Term:
@@ -56,8 +71,7 @@ def _extended(node: Term, operands: list[_Affine | None]) -> _Affine | None:
     swapped = operands[0] is None and node.op in ("add", "multiply")
     before, other = operands[swapped], node.args[not swapped]
     # An activation may give an exact value, such as 0 or 1, on which a later floor or a small epsilon relies.
-    is_gated = before is not None and before.base.op == "multiply" and before.shift is None
-    if before is None or not (before.base.op == "reduced" or is_gated):
+    if before is None or not (before.base.op == "reduced" or (before.is_gated and before.shift is None)):
         return None
     if other.op == "constant":
         values, address = np.array(other.data, "float64"), before.address
