@@ -14,6 +14,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
+	$(BIN)/python -m compileall -q opforge ops workers service
 	touch $@
 
 lint: install

@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.building import HOST, Forge, assert_identical, parse_model, ulps, values
+from tests.building import HOST, Forge, assert_identical, parse_model, run_onnxruntime, ulps, values
 from workers.artifacts import write_zip
 from workers.compiler.linker import ZIG
 from workers.compiler.opforge_bundle import Bundle
 
+ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler and binutils")
 
 
@@ -96,7 +97,7 @@ def test_create_gives_null_on_a_cpu_without_the_instructions(forge, target, cpu,
 
 @pytest.fixture
 def run_on_aarch64(forge):
-    """Links a bundle into a static program that maps raw inputs to its raw output, and emulates that."""
+    """Links a bundle into a program that maps raw inputs to its raw output, and emulates that."""
 
     def emulate(built, *inputs):
         (port,) = built.manifest.outputs
@@ -114,16 +115,19 @@ def run_on_aarch64(forge):
                 return status;
             }}""")
         cache = {"ZIG_GLOBAL_CACHE_DIR": str(forge.root / "arm-cache"), "ZIG_LOCAL_CACHE_DIR": "cache"}
-        link = [ZIG, "cc", "-target", "aarch64-linux-musl", "-O1", "main.c", "libarm.a", "-o", "main"]
+        link = [ZIG, "build-exe", "-target", "aarch64-linux-gnu.2.28", "-OReleaseSmall", "-lc", "-fno-compiler-rt"]
+        link += ["-fno-ubsan-rt", "--name", "main", "main.c", "libarm.a"]
         subprocess.run(link, cwd=built.folder, env=cache, check=True, capture_output=True)
         raw = b"".join(array.tobytes() for array in inputs)
-        done = subprocess.run(["qemu-aarch64", built.folder / "main"], input=raw, capture_output=True, check=True)
+        command = ["qemu-aarch64", "-L", ARM_LIBRARIES, built.folder / "main"]
+        done = subprocess.run(command, input=raw, capture_output=True, check=True)
         return np.frombuffer(done.stdout, port.dtype).reshape(port.shape)
 
     return emulate
 
 
 @needs("qemu-aarch64")
+@needs(f"{ARM_LIBRARIES}/lib/ld-linux-aarch64.so.1")
 def test_aarch64_bundles_compute_the_same_under_emulation(forge, run_on_aarch64):
     def emulated(op, *inputs):
         return run_on_aarch64(forge.op(op, *inputs, target="aarch64", name="arm"), *inputs)
@@ -135,6 +139,11 @@ def test_aarch64_bundles_compute_the_same_under_emulation(forge, run_on_aarch64)
     assert_identical(emulated("mod", y, x), np.mod(y, x))
     assert_identical(emulated("square", y.astype("float16")), np.square(y.astype("float16")))
     np.testing.assert_allclose(emulated("batch_matmul", x, y.T), x.astype("float64") @ y.T, atol=1e-3)
+    text = "g (float[1,16,20,20] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, w) y = Conv<group=16>(c, d) }"
+    net, image = parse_model(text, w=(16, 16, 3, 3), d=(16, 1, 3, 3)), values((1, 16, 20, 20))
+    built = forge.model(net, target="aarch64", name="arm")
+    assert built.kernels == ["winograd_conv", "depthwise_conv"]
+    np.testing.assert_allclose(run_on_aarch64(built, image), run_onnxruntime(net, image)[0], atol=1e-3)
 
 
 def test_contexts_run_side_by_side(forge):
