@@ -28,6 +28,8 @@ class Network:
     name: str
     load: Callable[[], onnx.ModelProto]
     shapes: Shapes
+    # A real image, to be tiled. In noise a detector finds nothing, and all its outputs would be near 0.
+    image: Path | None = None
 
     def save(self, path: Path) -> list[np.ndarray]:
         """Write the model with these shapes fixed, as the peers are faster for it. Gives inputs for it."""
@@ -41,8 +43,11 @@ class Network:
             kind, shape = port.type.tensor_type.elem_type, self.shapes[port.name]
             model.graph.input.append(onnx.helper.make_tensor_value_info(port.name, kind, shape))
             values = {"input_ids": random.integers(1000, 20000, shape), "attention_mask": np.ones(shape)}
+            if self.image:
+                image = np.load(self.image)
+                values[port.name] = image[np.ix_(*(np.arange(n) % m for n, m in zip(shape, image.shape, strict=True)))]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
-            inputs.append(values.get(port.name, random.random(shape)).astype(dtype))
+            inputs.append(values.get(port.name, random.random(shape)).astype(dtype, order="C"))
         for port in model.graph.output:
             port.type.tensor_type.ClearField("shape")
             port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
@@ -66,11 +71,12 @@ def _from_paddle(case: str, shape: tuple[int, ...]) -> onnx.ModelProto:
 
 
 def _paddle(name: str, case: str, *shape: int) -> Network:
-    return Network(name, partial(_from_paddle, case, shape), {"x": shape})
+    return Network(name, partial(_from_paddle, case, shape), {"x": shape}, CORPUS / "paddle" / case / "input_0.npy")
 
 
 def _onnx(name: str, case: str, *shape: int) -> Network:
-    return Network(name, partial(onnx.load, CORPUS / "onnx" / case / "model.onnx"), {"input": shape})
+    folder = CORPUS / "onnx" / case
+    return Network(name, partial(onnx.load, folder / "model.onnx"), {"input": shape}, folder / "input_0.npy")
 
 
 IMAGE: Shapes = {"x": (1, 3, 224, 224)}

@@ -37,7 +37,7 @@ def measure(files: dict[str, Path], inputs: list[np.ndarray], threads: int) -> d
     for name, run in runs.items():
         for got, want in zip(run(), wanted, strict=True):
             np.testing.assert_allclose(got, want, 1e-3, 1e-3 * np.abs(want).max(), err_msg=name)
-    return harness.time_in_turns(runs, turns=15, rest=REST_SECONDS * (threads > 1))
+    return harness.time_in_turns(runs, turns=9, rest=REST_SECONDS * (threads > 1))
 
 
 def _start_up(files: dict[str, Path], inputs: Path) -> list[str]:
