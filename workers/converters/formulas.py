@@ -18,6 +18,14 @@ def log1p(g: Emitter, x: Value) -> Value:
     return g.Where(g.Less(g.Abs(x), 0.2), near_zero * series, g.Log(x + 1))
 
 
+def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
+    """The remainder with the divisor's sign. For floats, ONNX has only the one with the dividend's."""
+    if "float" not in str(x.dtype):
+        return g.Mod(x, y)
+    remainder = g.Mod(x, y, fmod=1)
+    return g.Where(g.Less(remainder * g.Sign(y), 0), remainder + y, remainder)
+
+
 def cumprod(g: Emitter, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     """Each round multiplies by the products twice as far back."""
     size, axis = x.dim(axis), axis % x.rank

@@ -168,11 +168,8 @@ def truncate_mod(g: Emitter, x: Value, y: Value) -> Value:
 
 @maps("FloorMod")
 def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
-    if not is_float(x):
-        return g.Mod(x, y)
-    remainder = g.Mod(x, y, fmod=1)
-    has_other_sign = g.Less(remainder * g.Sign(y), 0)
-    return g.same_as(g.Where(has_other_sign, remainder + y, remainder), "mod", x, y)
+    remainder = formulas.floor_mod(g, x, y)
+    return g.same_as(remainder, "mod", x, y) if is_float(x) else remainder
 
 
 @maps("FloorDiv")

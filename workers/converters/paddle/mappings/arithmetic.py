@@ -6,22 +6,15 @@ from collections.abc import Callable
 from opforge.plugin import FLOATS
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
+from workers.converters.formulas import floor_mod
 from workers.converters.paddle.operands import Number, is_constant, promoted, scalar, selected
 from workers.converters.paddle.spellings import maps
 
 Binary = Callable[[Emitter, Value, Value], Value]
 
 
-def _remainder(g: Emitter, x: Value, y: Value) -> Value:
-    """Has the sign of the divisor."""
-    if x.dtype not in FLOATS:
-        return g.Mod(x, y)
-    rest = g.Mod(x, y, fmod=1)
-    return g.Where(g.Less(g.Sign(rest) * y, 0), rest + y, rest)
-
-
 def _floor_divide(g: Emitter, x: Value, y: Value) -> Value:
-    quotient = (x - _remainder(g, x, y)) / y
+    quotient = (x - floor_mod(g, x, y)) / y
     return g.Round(quotient) if x.dtype in FLOATS else quotient
 
 
@@ -57,7 +50,7 @@ BINARY: dict[tuple[str, str | None], Binary] = {
     ("fmax", "elementwise_fmax"): _ignoring_nan("Max"),
     ("fmin", "elementwise_fmin"): _ignoring_nan("Min"),
     ("elementwise_pow", None): _arithmetic("Pow"),
-    ("remainder", "elementwise_mod"): _remainder,
+    ("remainder", "elementwise_mod"): floor_mod,
     ("floor_divide", "elementwise_floordiv"): _floor_divide,
     ("trunc_divide", ""): _truncating_divide,
     ("equal", None): _arithmetic("Equal"),
