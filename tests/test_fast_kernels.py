@@ -116,6 +116,14 @@ def test_exact_sums_stay_exact(forge):
         assert_identical(got, want)
 
 
+def test_tuning_offers_no_layer_a_kernel_that_declined_it(forge):
+    text = "g (float[1,32,24,24] x) => (y, counts) { y = Conv(x, w) counts = Conv(x, ones) }"
+    model = parse_model(text, w=(32, 32, 3, 3), ones=np.ones((32, 32, 3, 3), "float32"))
+    built, x = forge.model(model, tune=0.001), np.rint(values((1, 32, 24, 24)))
+    assert built.manifest.tuning.measured == 2
+    assert_identical(built(x)[1], run_onnxruntime(model, x)[1])
+
+
 def test_packed_weights_that_equal_a_bias_stay_weights(forge):
     text = """g (float[4,1] x, float[4,1] z) => (p, y, q) {
         p = Add(x, b) y = Gemm<transB=1>(x, w, b) q = Gemm<transB=1>(z, w, c) }"""

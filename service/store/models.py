@@ -147,7 +147,7 @@ class TunedSchedule(Base):
 
     cpu: Mapped[str] = mapped_column(primary_key=True)
     toolchain: Mapped[str] = mapped_column(primary_key=True)
-    # A hash of the op, its attrs, its inputs' shapes and dtypes, and the target.
+    # A hash of the op, its attrs, its inputs' shapes and dtypes, the target, and the kernels that accept it.
     layer: Mapped[str] = mapped_column(primary_key=True)
     op: Mapped[str]
     shapes: Mapped[str]

@@ -34,10 +34,13 @@ class _Layer:
         return fastest if self.times and self.times[fastest] < self.times[default] * (1 - MIN_GAIN) else default
 
 
-def layer_key(call: Call, target: Target) -> str:
+def layer_key(call: Call, target: Target, kernels: list[Kernel]) -> str:
+    """With the kernels that accept the call, since one may decline it for the values of its weights."""
     inputs = [each and (each.shape, each.dtype, each.value is None) for each in call.inputs]
     return hashlib.sha256(
-        repr((call.definition.name, inputs, sorted(call.attrs.items()), target.name)).encode()
+        repr(
+            (call.definition.name, inputs, sorted(call.attrs.items()), target.name, [k.name for k in kernels])
+        ).encode()
     ).hexdigest()
 
 
@@ -95,7 +98,9 @@ class Tuner:
             for kernel in kernels:
                 candidates |= {(kernel.name, n): replace(kernel, schedule=s) for n, s in kernel.variants.items()}
             if len(candidates) > 1 and kernels[0].name == choice.kernel:
-                layers.setdefault(layer_key(call, self.profiler.target), _Layer([], candidates)).calls.append(call)
+                layers.setdefault(layer_key(call, self.profiler.target, kernels), _Layer([], candidates)).calls.append(
+                    call
+                )
         return layers
 
     def _reuse(self, key: str, layer: _Layer) -> bool:
