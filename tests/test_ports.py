@@ -89,3 +89,62 @@ def test_preprocessing_that_does_not_fit_is_refused(forge, port, options, compla
 def test_a_cast_of_no_output_is_refused(forge):
     with pytest.raises(InputError, match='output_dtype: there is no output "yy"; did you mean y'):
         forge.model(negation("float[3]"), output_dtype={"yy": "float16"})
+
+
+def quantised_negation():
+    """Real values are 0.5 * (x + 3) going in, and 0.25 * (y - 10) coming out."""
+    graph = """g (int8[1,4] x) => (int8[4] y) {
+        t = Transpose(x) real = DequantizeLinear(t, s, z) negated = Neg(real)
+        q = QuantizeLinear(negated, out_s, out_z) y = Reshape(q, flat) }"""
+    return parse_model(
+        graph, 13, s=np.float32(0.5), z=np.int8(-3), out_s=np.float32(0.25), out_z=np.int8(10), flat=np.int64([4])
+    )
+
+
+def scales_of(built):
+    return [(port.dtype, port.scale, port.zero_point) for port in (*built.manifest.inputs, *built.manifest.outputs)]
+
+
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+def test_floats_at_quantised_ports_are_real_values(forge, to):
+    built = forge.model(quantised_negation(), to=to, inputs=[{"name": "x", "dtype": "float32"}], output_dtype="half")
+    assert scales_of(built) == [("float32", None, None), ("float16", None, None)]
+    assert built(np.float32([[1.4, -7, 0, 1000]])).tolist() == [-1.5, 7, 0, -34.5]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero_points", "given", "want"),
+    [
+        ("int8", (-3, 10), [-3, 1, -128, 127], [10, 2, 127, -128]),
+        ("uint8", (125, 138), [125, 129, 0, 255], [138, 130, 255, 0]),
+        ("int32", (-3, 10), [-3, 1, -256, 256], [10, 2, 127, -128]),
+    ],
+)
+def test_integers_at_quantised_ports_agree_with_the_manifest(forge, dtype, zero_points, given, want):
+    built = forge.model(quantised_negation(), to="onnx", inputs=[{"name": "x", "dtype": dtype}], output_dtype=dtype)
+    assert scales_of(built) == [(dtype, 0.5, zero_points[0]), (dtype, 0.25, zero_points[1])]
+    assert built(np.array([given], dtype)).tolist() == want
+
+
+def test_a_cut_at_quantised_tensors_takes_real_values(forge):
+    inputs = [{"name": "t", "preprocess": {"dtype": "uint8", "mean": 100, "std": 2}}]
+    built = forge.model(quantised_negation(), to="onnx", inputs=inputs, outputs=["q"], output_dtype="float64")
+    assert built(np.uint8([[100], [103], [90], [0]])).ravel().tolist() == [0, -1.5, 5, 29.25]
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "complaint"),
+    [
+        ("(float[2] x) => (y) { y, a, b = DynamicQuantizeLinear(x) }", {"output_dtype": "float32"}, "model computes"),
+        ("(float[2] x) => (y) { y = QuantizeLinear<axis=0>(x, two) }", {"output_dtype": "float32"}, "several scales"),
+        ("(float[2] x) => (y) { y = QuantizeLinear(x, one) }", {"output_dtype": "bool"}, "bool cannot hold"),
+        (
+            "(int8[2] x) => (y) { y = DequantizeLinear<axis=0>(x, two) }",
+            {"inputs": [{"name": "x", "dtype": "float32"}]},
+            r'inputs\[0\].dtype: "x" is quantised with several scales',
+        ),
+    ],
+)
+def test_a_dtype_that_a_quantised_port_cannot_take_is_refused(forge, graph, options, complaint):
+    with pytest.raises(InputError, match=complaint):
+        forge.model(parse_model(f"g {graph}", one=np.float32(2), two=np.float32([1, 2])), to="onnx", **options)

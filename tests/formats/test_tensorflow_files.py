@@ -239,3 +239,12 @@ def test_a_damaged_graph_is_refused_or_converts(forge, files, place, length, noi
     with suppress(InputError):
         built = forge.files(files | {name: damage(files[name], place, length, noise)}, to="onnx", verify=False)
         assert built.manifest.outputs
+
+
+def test_a_quantised_input_keeps_its_integers(forge):
+    byte = np.dtype("uint8")
+    ends = [const("low", -1.0), const("high", 2.0), node("y Dequantize same low high", T=byte)]
+    files = frozen(placeholder("x", [2], byte), node("same Identity x"), *ends)
+    assert_outputs(forge.mapped(files, np.uint8([0, 255])), [[-1.0, 2.0]])
+    with pytest.raises(InputError, match='"x" is quantised; keep its dtype, or cut at "y"'):
+        forge.files(files, inputs=[{"name": "x", "dtype": "float32"}])

@@ -140,6 +140,15 @@ def test_ports_are_integers_with_their_scales(forge, to):
     assert ports == [("int8", pytest.approx(X_SCALE), X_ZERO), ("int8", pytest.approx(0.04), -100)]
 
 
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+def test_float_ports_take_and_give_real_values(forge, to):
+    case = INTEGER["mean"]
+    name = forge.files(case.files, to="onnx", verify=False).manifest.inputs[0].name
+    built = forge.files(case.files, to=to, inputs=[{"name": name, "dtype": "float32"}], output_dtype="float32")
+    np.testing.assert_allclose(built(REAL_X.astype("float32")), REAL_X.mean((1, 2)), atol=0.0051)
+    assert [port.scale for port in (*built.manifest.inputs, *built.manifest.outputs)] == [None, None]
+
+
 def full_range_network():
     """Pairs of its products pass 2**15, and its second layer is one that ONNX Runtime's optimiser reshapes."""
     x, graph = np.full((1, 2, 2, 16), 120, "int8"), Graph()

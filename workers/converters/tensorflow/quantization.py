@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from opforge.errors import invalid
+from opforge.specs import ConvertOptions, Preprocess
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.nodes import Graph, producers_of
 from workers.converters.tensorflow.operands import along, axis_of, ints
+
+# The starts of the node types that pass quantised integers on.
+MOVERS = ("Bitcast", "Concat", "Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Strided", "Transpose")
 
 
 def _round_up_ties(g: Emitter, x: Value) -> Value:
@@ -120,3 +126,19 @@ def dequantize(
         rounded = g.Sign(low) * _round_up_ties(g, g.Abs(low / step)) * step
         low = g.Where(g.Equal(step, 0), low, rounded)
     return (steps - limits.min) * step + low
+
+
+def check_quantized_inputs(model: Graph, options: ConvertOptions) -> None:
+    """Such an input's range is other tensors, and has no whole zero point, so the input keeps its integers."""
+    asked = {model.resolve(entry.name): (at, entry) for at, entry in enumerate(options.inputs)}
+    producers = producers_of(model.nodes)
+    for node in (node for node in model.nodes if node.type == "Dequantize"):
+        name = node.inputs[0]
+        while name not in asked and name in producers and producers[name].type.startswith(MOVERS):
+            name = producers[name].inputs[0]
+        if name in asked:
+            at, entry = asked[name]
+            steps = entry.preprocess or Preprocess()
+            if steps.mean or steps.std or (steps.dtype or entry.dtype) not in (None, node.attrs.get("T")):
+                problem = f'"{entry.name}" is quantised; keep its dtype, or cut at "{node.name}", which has real values'
+                raise invalid("bad_dtype", f"options.inputs[{at}]", problem)

@@ -18,6 +18,7 @@ from workers.converters.tensorflow.graphs import read_graph
 from workers.converters.tensorflow.inlining import without_calls
 from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of
+from workers.converters.tensorflow.quantization import check_quantized_inputs
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
 from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
 from workers.converters.uploads import Uploads
@@ -49,7 +50,9 @@ IGNORED_ATTRS = frozenset(
 def read(uploads: Uploads, options: ConvertOptions) -> Graph:
     file = _model_file(uploads)
     try:
-        return with_needed_variables(_read_model(uploads, file, options), options)
+        model = with_needed_variables(_read_model(uploads, file, options), options)
+        check_quantized_inputs(model, options)
+        return model
     except Cycle as cycle:
         raise damaged(file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
     except text_format.ParseError as error:

@@ -15,7 +15,7 @@ from workers.converters.source import SourceModel, SourceNode, SourceTensor
 from workers.converters.tflite.flatbuffer import Fields, Malformed, decode, flexible_map
 from workers.converters.tflite.flex import flex_node
 from workers.converters.tflite.floats import on_floats
-from workers.converters.tflite.quantization import Quantization, quantization_of
+from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, quantization_of
 from workers.converters.tflite.schema import MODEL, OPERATORS
 from workers.converters.tflite.weights import Buffers, dtype_of
 from workers.converters.uploads import Uploads
@@ -118,7 +118,8 @@ class _Subgraph:
 def _described(tensor: Fields, quantization: Quantization | None) -> SourceTensor:
     sizes = tensor["shape_signature"] if len(tensor["shape_signature"]) else tensor["shape"]
     described = SourceTensor(dtype_of(tensor), tuple(None if size < 0 else size for size in sizes.tolist()))
-    if quantization is None or quantization.axis is not None:
+    # A wide integer is an index or a size, even if it was given a scale.
+    if quantization is None or quantization.axis is not None or described.dtype not in ACTIVATION_DTYPES:
         return described
     return replace(described, scale=quantization.scale.item(), zero_point=quantization.zero_point.item())
 
