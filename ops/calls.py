@@ -1,8 +1,10 @@
 """Apply a definition to tensors, and choose the kernel that runs the call."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from tvm import te
 
 from opforge.errors import InputError
@@ -13,6 +15,17 @@ from opforge.specs import Limits
 from ops.expr import constant, dtype_of, placeholder, shape_of
 
 ONLY_REFERENCE = "the request asks for the reference kernels"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Widened(Tensor):
+    """A float32 constant that a device may store as the float16 `source`, which has the same values."""
+
+    source: Tensor
+
+    @classmethod
+    def of(cls, source: Tensor) -> "Widened":
+        return cls(source.name, source.shape, "float32", np.asarray(source.value, "float32"), source=source)
 
 
 def as_te(tensor: Tensor) -> te.Tensor:

@@ -4,11 +4,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ops.cpu.budgets import Budgets
 from ops.cpu.stages import Stage, copy_of
 from ops.cpu.terms import Term, walk
-
-# Bounds the size of one function, and so the time to compile it and the depth of our own recursion.
-MAX_FUSED_DEPTH = 24
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]
             follows_reduction.add(stage)
 
     uses: defaultdict[Stage, set[Use]] = defaultdict(set)
-    depth: defaultdict[Stage, int] = defaultdict(int)
+    budgets = Budgets()
     roots: dict[Stage, Stage | None] = {}
     wanted = set(outputs)
     for stage in reversed(stages):
@@ -99,15 +97,15 @@ def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]
         mine = uses[stage]
         if (
             stage.stored
-            or depth[stage] >= MAX_FUSED_DEPTH
             or not _can_inline(stage, mine, roots, stage in follows_reduction)
+            or not budgets.has_room_for(stage)
         ):
-            roots[stage], mine, depth[stage] = None, {Use(stage, (), stage.size)}, 0
+            roots[stage], mine = None, {Use(stage, (), stage.size)}
+        budgets.place(stage, is_stored=stage in roots)
         if stage.combine:
             roots[next(iter(mine)).root] = stage
         for read in stage.reads:
             uses[read.data] |= {_through(use, read, stage) for use in mine}
-            depth[read.data] = max(depth[read.data], depth[stage] + 1)
     return dict(reversed(roots.items()))
 
 

@@ -124,6 +124,17 @@ class Index:
                 yield from atom.dividend.atoms()
 
 
+def linear_form(operation: str, a: Index, b: Index) -> Index | None:
+    """The result of a primitive, where it is one."""
+    if operation in ("add", "subtract"):
+        return a + b if operation == "add" else a - b
+    if operation == "multiply" and not (a.parts and b.parts):
+        return a * b.offset if a.parts else b * a.offset
+    if operation in ("floor_divide", "mod") and not b.parts and b.offset > 0:
+        return a // b.offset if operation == "floor_divide" else a % b.offset
+    return None
+
+
 def flat_address(index: list[Index], shape: tuple[int, ...], order: tuple[int, ...]) -> Index:
     """Where an element lies, when the axes are stored in this order, the last one densest."""
     address = Index.of(0)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from ops.cpu.indices import Axis, Clamped, Index, Quotient, flat_address
+from ops.cpu.indices import Axis, Clamped, Index, Quotient, flat_address, linear_form
 from ops.cpu.regions import Box, whole
 from ops.cpu.scales import with_folded_scales
 from ops.cpu.stages import Stage, working_dtype
@@ -19,7 +18,6 @@ from ops.expr import Scan
 MAX_PIECES = 4096
 # Each comparison, as `sign * (a - b) + bias < 0`.
 ORDERINGS = {"less": (1, 0), "less_equal": (1, -1), "greater": (-1, 0), "greater_equal": (-1, -1)}
-ARITHMETIC = {"multiply": operator.mul, "floor_divide": operator.floordiv, "mod": operator.mod}
 
 
 @dataclass(frozen=True)
@@ -242,17 +240,11 @@ class _Inliner:
         if len(values) != 2:
             return None
         a, b = values
-        if node.op in ("add", "subtract"):
-            return a + b if node.op == "add" else a - b
-        if node.op == "multiply" and not a.parts:
-            return b * a.offset
-        if node.op in ARITHMETIC and not b.parts and (b.offset > 0 or node.op == "multiply"):
-            return ARITHMETIC[node.op](a, b.offset)
         if node.op in ORDERINGS:
             sign, bias = ORDERINGS[node.op]
             holds = self._is_negative((a - b) * sign + Index.of(bias))
             return None if holds is None else literal(holds, "bool")
-        return None
+        return linear_form(node.op, a, b)
 
     def _is_negative(self, index: Index) -> bool | None:
         if index.high < 0 or index.low >= 0:

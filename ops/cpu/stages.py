@@ -14,7 +14,7 @@ from tvm import te
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
-from ops.calls import as_te, run_compute
+from ops.calls import Widened, as_te, run_compute
 from ops.cpu.terms import Term, literal, term, walk
 from ops.expr import PRIMITIVE_PREFIX, Expr, Notes, Routine, Scan, dtype_of, notes_of, shape_of
 
@@ -114,7 +114,8 @@ def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stag
     paddings: dict[Hashable, Stage] = {}
 
     def find(tensor: Tensor) -> Stage:
-        return stage_of.setdefault(tensor, Stage(tensor.shape, tensor.dtype, buffer=tensor))
+        stored = tensor.source if isinstance(tensor, Widened) else tensor
+        return stage_of.setdefault(tensor, Stage(tensor.shape, stored.dtype, buffer=stored))
 
     for call in graph.calls:
         arguments = {tensor: as_te(tensor) for tensor in call.inputs if tensor is not None}
@@ -138,8 +139,16 @@ class _CallReader:
     paddings: dict[Hashable, Stage]
 
     def stage(self, tensor: te.Tensor) -> Stage:
-        if tensor.op not in self.known:
-            self.known[tensor.op] = self._new_stage(tensor, notes_of(tensor))
+        """Sources first, and without recursion, as one op may be a long chain of stages."""
+        pending = [tensor]
+        while pending:
+            last = pending[-1]
+            if last.op in self.known:
+                pending.pop()
+            elif unread := [each for each in last.op.input_tensors if each.op not in self.known]:
+                pending += reversed(unread)
+            else:
+                self.known[last.op] = self._new_stage(last, notes_of(last))
         return self.known[tensor.op]
 
     def _new_stage(self, tensor: te.Tensor, notes: Notes) -> Stage:
@@ -185,9 +194,9 @@ class _CallReader:
     def _row_major(self, tensor: te.Tensor) -> Stage:
         """The tensor in a buffer. What computes it is fused into the copy."""
         stage = self.stage(tensor)
-        if stage.buffer is None and not stage.stored:
+        if (stage.buffer is None and not stage.stored) or stage.dtype != dtype_of(tensor):
             stage = copy_of(stage)
-            stage.stored = True
+            stage.dtype, stage.stored = dtype_of(tensor), True
             self.stages.append(stage)
         return stage
 
@@ -207,6 +216,8 @@ class _CallReader:
             return node("logical_not", expr.a)
         if kind == "Select":
             return node("where", expr.condition, expr.true_value, expr.false_value)
+        if kind == "Cast" and (dtype_of(expr.value), dtype_of(expr)) == ("float16", "float32"):
+            return self._term(expr.value, axes)  # Its term is float32 already.
         if kind == "Cast":
             return node("to_float16" if dtype_of(expr) == "float16" else "cast", expr.value)
         if kind != "Call":

@@ -1,8 +1,8 @@
 """Elementwise ONNX ops that have no twin among our own."""
 
 import math
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from tvm import te, tirx
 from ops.definitions.elementwise import binary, unary
 from ops.definitions.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsupported
 from ops.expr import Expr, constant, dtype_of, elementwise, primitive, widen
+
+OPERANDS_A_STAGE = 16
 
 for op_type in (
     "Acos",
@@ -47,8 +49,20 @@ onnx_op("BitwiseNot")(unary("invert"))
 onnx_op("IsNaN")(unary("isnan", "bool"))
 
 
+def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[Expr], Expr]) -> te.Tensor:
+    """From left to right, a few operands to a stage, so that fusion can cut a long chain."""
+
+    def running(*values: Expr) -> Expr:
+        return reduce(partial(primitive, operation), map(widen, values))
+
+    dtype = dtype_of(operands[0])
+    while len(operands) > OPERANDS_A_STAGE:
+        operands = [elementwise(running, *operands[:OPERANDS_A_STAGE]), *operands[OPERANDS_A_STAGE:]]
+    return elementwise(lambda *values: finish(running(*values)).astype(dtype), *operands)
+
+
 def _variadic(operation: str) -> Callable[..., te.Tensor]:
-    return lambda *x: elementwise(lambda *values: reduce(lambda a, b: primitive(operation, a, b), values), *x)
+    return lambda *x: _combined(operation, x, lambda value: value)
 
 
 for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add")):
@@ -57,7 +71,7 @@ for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add"
 
 @onnx_op("Mean")
 def mean(*x: te.Tensor) -> te.Tensor:
-    return elementwise(lambda *values: (reduce(tirx.Add, map(widen, values)) / len(x)).astype(dtype_of(x[0])), *x)
+    return _combined("add", x, lambda total: total / len(x))
 
 
 @onnx_op("Mod")

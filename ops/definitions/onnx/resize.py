@@ -16,11 +16,13 @@ from ops.expr import (
     elementwise,
     normalize_axis,
     number,
+    reduce_axes,
     replaced,
     shape_of,
     widen,
 )
 
+MAX_UNROLLED_TAPS = 8
 ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -70,7 +72,13 @@ def _blend(x: te.Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> te
     positions, factors = constant(taps), constant(weights.astype(np.result_type(dtype_of(x), "float32")))
 
     def element(i: Indices) -> Expr:
-        return sum(widen(x(*replaced(i, axis, positions(n, i[axis])))) * factors(n, i[axis]) for n in range(len(taps)))
+        def tap(n: Expr) -> Expr:
+            return widen(x(*replaced(i, axis, positions(n, i[axis])))) * factors(n, i[axis])
+
+        if len(taps) <= MAX_UNROLLED_TAPS:
+            return sum(map(tap, range(len(taps))))
+        (n,) = reduce_axes([len(taps)])
+        return te.sum(tap(n.var), axis=n)
 
     return compute(replaced(shape_of(x), axis, taps.shape[1]), element)
 

@@ -104,6 +104,8 @@ class Numbers:
         if not any(node.op_type in table for table in (MOVES, REDUCTIONS, ARITHMETIC)):
             return None
         count = len(inputs) if node.op_type in ARITHMETIC or node.op_type == "Concat" else 1
+        if node.op_type in ARITHMETIC and count > MAX_TERMS:
+            return None
         if not all(each is None or (_is_small(each) and (each.size or node.op_type == "Concat")) for each in inputs):
             return None
         operands = [each and self.elements(each) for each in inputs[:count]]
