@@ -164,6 +164,18 @@ def work(program: Program) -> float:
     return sum(_work(step) for step in program.steps if isinstance(step, Compute))
 
 
+def is_reproducible(program: Program) -> bool:
+    """Whether its evaluation gives the same bits on every CPU."""
+
+    def depends_on_cpu(step: Step) -> bool:
+        if isinstance(step, Compute):
+            floats = [node for node in walk(step.body) if "float" in node.dtype]
+            return any(node.op in primitives.INEXACT for node in floats) or (step.body in floats and _is_product(step))
+        return not isinstance(step, Reshape) and any("float" in each.dtype for each in step.outputs)
+
+    return not any(map(depends_on_cpu, program.steps))
+
+
 @np.errstate(all="ignore")
 def estimate(
     program: Program,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opforge.graph import Tensor
+from ops import reproducible
 from ops.custom.program import COMPARISONS, OF_BOOLS, OF_FLOATS, OF_INTEGERS, OF_NUMBERS, ROUNDINGS, Axis, Expr
 from ops.definitions.elementwise import BINARY
 
@@ -82,11 +83,16 @@ def gather(array: np.ndarray, index: Sequence[np.ndarray]) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def values_of(root: Expr, grid: Grid, tensors: Mapping[Tensor, np.ndarray] | None = None) -> np.ndarray:
+    """For what is computed when compiling, so the same on every CPU."""
     known: dict[Expr, np.ndarray] = {}
 
     def value(node: Expr) -> np.ndarray:
         if node not in known:
-            known[node] = apply(node, [value(arg) for arg in node.args], grid, tensors or {})
+            operands = [value(arg) for arg in node.args]
+            if node.op in INEXACT and operands[0].dtype.kind == "f":
+                known[node] = reproducible.FUNCTIONS[node.op](*operands).astype(node.dtype, copy=False)
+            else:
+                known[node] = apply(node, operands, grid, tensors or {})
         return known[node]
 
     try:

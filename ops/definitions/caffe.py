@@ -10,7 +10,7 @@ from tvm import te
 
 from opforge.errors import invalid
 from opforge.plugin import DTYPES
-from ops import tensors
+from ops import reproducible, tensors
 from ops.definitions.references import in_float64, of_magnitudes, widened
 from ops.expr import Expr, compute, dtype_of, elementwise, normalize_axis, primitive, replaced, shape_of, widen
 from ops.registry import registry
@@ -70,7 +70,7 @@ def log(x: te.Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 
     _check_base(base)
     if base == 1:
         raise invalid("bad_attr", "attrs.base", "there is no logarithm to base 1; use another base, or -1 for e")
-    factor = 1.0 if base == BASE_E else 1 / math.log(base)
+    factor = 1.0 if base == BASE_E else 1 / float(reproducible.log(base))
     return _of_affine(x, scale, shift, lambda t: primitive("multiply", primitive("log", t), factor))
 
 

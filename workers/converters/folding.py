@@ -8,7 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from workers.converters.model import STANDARD_DOMAINS, described, value_info
+from ops.reproducible import with_one_nan
+from workers.converters.float_folding import FLOAT_FOLDS, NOT_REPRODUCIBLE
+from workers.converters.model import STANDARD_DOMAINS, attributes, described, value_info
 from workers.converters.source import Dims, SourceTensor
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -17,6 +19,7 @@ WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 # ONNX's reference fails on these, or departs from its own specification, for some attributes or opsets.
 UNRELIABLE = {"AveragePool", "BatchNormalization", "ConvTranspose", "Dropout", "GridSample", "Hardmax", "LogSoftmax"}
 UNRELIABLE |= {"LpPool", "MaxPool", "MaxRoiPool", "QLinearConv", "Resize", "RoiAlign", "Softmax", "Upsample"}
+NEVER_FOLDED = RANDOM | WITH_SUBGRAPHS | UNRELIABLE | NOT_REPRODUCIBLE
 # The reference lacks the older versions of these, which the later ones only add to.
 OLDEST_REFERENCE = {"DequantizeLinear": 21, "QuantizeLinear": 21}
 # Constants that decide shapes are short. Longer ones are not worth copying to the shape checker.
@@ -41,13 +44,19 @@ def is_standard(node: onnx.NodeProto) -> bool:
 
 
 def is_foldable(node: onnx.NodeProto) -> bool:
-    return is_standard(node) and node.op_type not in RANDOM | WITH_SUBGRAPHS | UNRELIABLE
+    # In one nest of loops, the time would grow with the product of all its sizes.
+    is_long_einsum = node.op_type == "Einsum" and len(node.input) > 2
+    return is_standard(node) and node.op_type not in NEVER_FOLDED and not is_long_einsum
 
 
 def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) -> list[SourceTensor]:
     """Raises where the node breaks ONNX's own rules for attributes, types or shapes."""
     present = {name: each for name, each in zip(node.input, operands, strict=True) if each is not None}
     types = {name: value_info(name, SourceTensor(each.dtype, each.shape)).type for name, each in present.items()}
+    signal = operands[0] if node.op_type == "STFT" else None
+    if signal and signal.shape and len(signal.shape) == 2:
+        # PyTorch's TorchScript exporter leaves out the last axis of a real signal, and ONNX Runtime takes that.
+        types[node.input[0]] = value_info("", SourceTensor(signal.dtype, (*signal.shape, 1))).type
     # Pad may have int32 axes, which ONNX's inference reads only as int64.
     axes = node.input[3:] if node.op_type == "Pad" else ()
     values = {
@@ -75,8 +84,14 @@ def _quantize_within(x: np.ndarray, scale: np.ndarray, *zero_point: np.ndarray |
     return [x.clip(-limit, limit).astype(x.dtype, copy=False), scale, *zero_point]
 
 
+def _with_one_zero(x: np.ndarray, *rest: np.ndarray | None) -> Operands:
+    """Of +0 and -0, which is the extreme would depend on the width of the CPU's vectors."""
+    return [x + 0 if x.dtype.kind == "f" and not np.signbit(x[x == 0]).all() else x, *rest]
+
+
 # Operands that mean the same, and that the reference gets right. These ops are too useful to leave unfolded.
 RESTATED: dict[str, Callable[..., Operands]] = {
+    **dict.fromkeys(("GlobalMaxPool", "ReduceMax", "ReduceMin"), _with_one_zero),
     "OneHot": lambda indices, *rest: [indices.astype("int64"), *rest],
     "QuantizeLinear": _quantize_within,
     "Slice": _slice_within,
@@ -87,19 +102,35 @@ def _untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
     return [helper.make_empty_tensor_value_info(name) for name in names if name]
 
 
+@np.errstate(all="ignore")
 def fold(node: onnx.NodeProto, values: Mapping[str, np.ndarray], opset: int) -> dict[str, np.ndarray]:
+    """The same bits on every CPU."""
     operands = [values[name] if name else None for name in node.input]
+    given = [each for each in operands if each is not None]
+    if node.op_type in FLOAT_FOLDS and any(each.dtype.kind == "f" for each in given):
+        results = [FLOAT_FOLDS[node.op_type](*operands, **attributes(node))]
+    else:
+        results = _by_reference(
+            node, RESTATED[node.op_type](*operands) if node.op_type in RESTATED else operands, opset
+        )
+    is_made = node.op_type not in ("BitCast", "Constant")
+    return {
+        name: with_one_nan(result) if is_made and not any(np.may_share_memory(result, x) for x in given) else result
+        for name, result in zip(filter(None, node.output), map(np.asarray, results), strict=True)
+    }
+
+
+def _by_reference(node: onnx.NodeProto, operands: Operands, opset: int) -> list[Any]:
     # By position, as one tensor may be two operands.
     inputs = [f"input_{position}" if name else "" for position, name in enumerate(node.input)]
     outputs = [f"output_{position}" if name else "" for position, name in enumerate(node.output)]
-    alone = helper.make_node(node.op_type, inputs, outputs)
+    # The mean of nothing is 0, as in ONNX Runtime.
+    is_empty_mean = node.op_type == "ReduceMean" and not np.asarray(operands[0]).size
+    alone = helper.make_node("ReduceSum" if is_empty_mean else node.op_type, inputs, outputs)
     alone.attribute.extend(node.attribute)
+    opset = 11 if is_empty_mean and opset < 18 else opset  # ReduceSum's axes became an input sooner.
     opsets = {"": max(opset, OLDEST_REFERENCE.get(node.op_type, 0))}
     evaluator = ReferenceEvaluator(
         helper.make_graph([alone], "fold", _untyped(inputs), _untyped(outputs)), opsets=opsets
     )
-    with np.errstate(all="ignore"):
-        if node.op_type in RESTATED:
-            operands = RESTATED[node.op_type](*operands)
-        results = evaluator.run(None, dict(zip(inputs, operands, strict=True)))
-    return {name: np.asarray(result) for name, result in zip(filter(None, node.output), results, strict=True)}
+    return list(evaluator.run(None, dict(zip(inputs, operands, strict=True))))

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ops import reproducible
 from ops.cpu.code import Code, Value
 from ops.cpu.evaluate import Evaluator, Place, Places
 from ops.cpu.maths.bits import fabs
@@ -30,7 +31,7 @@ def _transformed(plan: Plan, filters: np.ndarray) -> np.ndarray:
     weights = np.empty((plan.panels, plan.positions, plan.layer.channels, panels.shape[1]), "float32")
     for panel, columns in zip(weights, panels, strict=True):
         taps = filters[..., columns].transpose(1, 2, 0, 3).reshape(TAPS**2, -1)
-        panel[...] = (transform @ taps).reshape(panel.shape)
+        panel[...] = reproducible.matmul(transform, taps).reshape(panel.shape)
     return weights
 
 

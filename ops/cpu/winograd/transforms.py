@@ -27,7 +27,7 @@ def point_scales(outputs: int) -> np.ndarray:
 
 
 def filter_transform(outputs: int) -> np.ndarray:
-    powers = [*(np.power(float(p), range(TAPS)) for p in POINTS[outputs]), np.eye(TAPS)[-1]]
+    powers = [*(np.array([1, p, p * p]) for p in POINTS[outputs]), np.eye(TAPS)[-1]]
     return np.array(powers) * point_scales(outputs)[:, None]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ops import reproducible
 from ops.custom import conditions
 from ops.custom.arithmetic import apply
 from ops.custom.builder import Builder
@@ -91,7 +92,7 @@ def exp2(b: Builder, x: Any) -> Any:
 def _logarithm(base: int, b: Builder, x: Any) -> Any:
     """In float64, and exact at the base's powers, so that `floor(log2(x))` is right."""
     if isinstance(x, int | float) and x > 0:
-        return math.log2(x) if base == 2 else math.log10(x)
+        return float(reproducible.FUNCTIONS[f"log{base}"](float(x)))
     like = apply(b, "log", x)
     wide = x if is_weak(like) else as_array(b, x, "float64")
     found = apply(b, "divide", apply(b, "log", wide), math.log(base))

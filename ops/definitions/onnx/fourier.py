@@ -1,10 +1,12 @@
 """ONNX's Fourier transforms, as matrix products. A last axis of 1 holds real numbers, and one of 2 complex ones."""
 
+import math
+
 import numpy as np
-from tvm import te
+from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops import tensors
+from ops import reproducible, tensors
 from ops.definitions.onnx import Operand, listed, onnx_op, unsupported
 from ops.expr import (
     Expr,
@@ -15,19 +17,79 @@ from ops.expr import (
     elementwise,
     normalize_axis,
     reduce_axes,
+    replaced,
     shape_of,
     widen,
 )
 
-# The time grows with the square of the length.
-MAX_LENGTH = 1 << 14
+# The time of one product grows with the square of the length, so a longer transform is made of shorter ones.
+MAX_DIRECT_LENGTH = 4096
+# The tables of roots grow with the length.
+MAX_LENGTH = 1 << 22
 
 
 def _rotations(length: int, inverse: bool, dtype: str) -> te.Tensor:
     """For each root of unity, the real 2 x 2 matrix that multiplies by it."""
-    roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length) / (length if inverse else 1)
-    matrices = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])
-    return constant(matrices.astype(np.result_type(dtype, "float32")))
+    real, imaginary = _roots(length, inverse).T / (length if inverse else 1)
+    return constant(np.array([[real, -imaginary], [imaginary, real]]).astype(np.result_type(dtype, "float32")))
+
+
+def _roots(length: int, inverse: bool) -> np.ndarray:
+    cosines, sines = reproducible.unit_circle(length)
+    return np.stack([cosines, sines if inverse else -sines], -1)
+
+
+def _times(x: te.Tensor, y: te.Tensor | np.ndarray) -> te.Tensor:
+    """A complex product. `x` may be real, and `y` lacks its first axis."""
+    factors = constant(y.astype(dtype_of(x))) if isinstance(y, np.ndarray) else y
+
+    def element(i: Indices) -> Expr:
+        *at, part = i
+        straight = x(*at, 0) * factors(*at[1:], part)
+        if shape_of(x)[-1] == 1:
+            return straight
+        crossed = x(*at, 1) * factors(*at[1:], 1 - part)
+        return tirx.if_then_else(part < 1, straight - crossed, straight + crossed)
+
+    return compute((*shape_of(x)[:-1], 2), element)
+
+
+def _fitted(x: te.Tensor, axis: int, size: int) -> te.Tensor:
+    """Cut, or padded with zeros, at the end of an axis."""
+    return tensors.pad(x, [0] * x.ndim, replaced([0] * x.ndim, axis, size - shape_of(x)[axis]))
+
+
+def _cooley_tukey(x: te.Tensor, height: int, inverse: bool) -> te.Tensor:
+    """Each row of `x`, laid out as a matrix, is transformed down its columns and then along its rows."""
+    rows, length, parts = shape_of(x)
+    width = length // height
+    columns = _transform(tensors.reshape(x, (rows, height, width, parts)), 1, height, inverse, onesided=False)
+    turned = _times(columns, _roots(length, inverse)[np.outer(range(height), range(width))])
+    both = _transform(turned, 2, width, inverse, onesided=False)
+    return tensors.reshape(tensors.transpose(both, (0, 2, 1, 3)), (rows, length, 2))
+
+
+def _bluestein(x: te.Tensor, inverse: bool) -> te.Tensor:
+    """For a prime length: a convolution with a chirp, by transforms of a power of two."""
+    length = shape_of(x)[1]
+    size, steps = 1 << (2 * length - 2).bit_length(), np.arange(length)
+    chirp = _roots(2 * length, inverse)[steps * steps % (2 * length)]
+    kernel = np.zeros((size, 2), dtype_of(x))
+    kernel[steps] = kernel[-steps] = chirp * [1, -1]
+    response = _transform(constant(kernel), 0, size, inverse=False, onesided=False)
+    spectrum = _transform(_times(x, chirp), 1, size, inverse=False, onesided=False)
+    convolved = _transform(_times(spectrum, response), 1, size, inverse=True, onesided=False)
+    return _times(_fitted(convolved, 1, length), chirp / (length if inverse else 1))
+
+
+def _long_transform(x: te.Tensor, axis: int, length: int, inverse: bool) -> te.Tensor:
+    order = [*range(axis), *range(axis + 1, x.ndim - 1), axis, x.ndim - 1]
+    moved = tensors.transpose(_fitted(x, axis, length), order)
+    *others, _, parts = shape_of(moved)
+    rows = tensors.reshape(moved, (math.prod(others), length, parts))
+    height = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    result = _cooley_tukey(rows, height, inverse) if height > 1 else _bluestein(rows, inverse)
+    return tensors.transpose(tensors.reshape(result, (*others, length, 2)), np.argsort(order).tolist())
 
 
 def _transform(x: te.Tensor, axis: int, length: int, inverse: bool, onesided: bool) -> te.Tensor:
@@ -39,12 +101,17 @@ def _transform(x: te.Tensor, axis: int, length: int, inverse: bool, onesided: bo
         raise unsupported(f"a transform of more than {MAX_LENGTH} points")
     half, gives_real = length // 2 + 1, inverse and onesided
     given = extents.pop(axis)
-    rotations = _rotations(length, inverse, dtype_of(x))
-    step, part = reduce_axes([min(given, half if gives_real else length), parts])
+    used, bins = min(given, half if gives_real else length), half if onesided and not inverse else length
     if gives_real:
         # Each frequency also stands for its mirror image, unless it is its own.
         copies = np.where(2 * np.arange(given) % length, 2, 1).astype(dtype_of(x))
         x = elementwise(lambda value, count: value * count, x, constant(copies.reshape(-1, *[1] * (x.ndim - axis - 1))))
+    if length > MAX_DIRECT_LENGTH:
+        wide = tensors.cast(_fitted(x, axis, used), np.result_type(dtype_of(x), "float32").name)
+        result = _fitted(_long_transform(wide, axis, length, inverse), axis, bins)
+        return tensors.cast(_fitted(result, x.ndim - 1, 1 if gives_real else 2), dtype_of(x))
+    rotations = _rotations(length, inverse, dtype_of(x))
+    step, part = reduce_axes([used, parts])
 
     def element(i: Indices) -> Expr:
         *others, out_part, out_step = i
@@ -52,7 +119,7 @@ def _transform(x: te.Tensor, axis: int, length: int, inverse: bool, onesided: bo
         return te.sum(value * rotations(out_part, part.var, step.var * out_step % length), axis=[step, part])
 
     # The transformed axis comes last, where kernels want a product's columns.
-    sums = compute((*extents, 1 if gives_real else 2, half if onesided and not inverse else length), element)
+    sums = compute((*extents, 1 if gives_real else 2, bins), element)
     order = [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)]
     return tensors.cast(tensors.transpose(sums, order), dtype_of(x))
 
@@ -77,6 +144,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> te.Tensor:
+    if x.ndim == 2:  # A real signal, as PyTorch's TorchScript exporter writes it.
+        x = tensors.reshape(x, (*shape_of(x), 1))
     batch, samples, parts = shape_of(x)
     (hop,) = listed(frame_step, "frame_step")
     (length,) = listed(frame_length, "frame_length") or ([samples] if window is None else shape_of(window))

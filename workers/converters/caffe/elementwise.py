@@ -1,12 +1,12 @@
 """Activations and arithmetic."""
 
-import math
 from functools import reduce
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
+from ops import reproducible
 from ops.definitions.onnx import unsupported
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
@@ -93,7 +93,7 @@ def _affine(x: Value, scale: float, shift: float) -> Value:
 def _natural_log(base: float) -> float:
     if base != BASE_E and base <= 0:
         raise malformed(f'its "base" {base} is neither positive nor -1')
-    return 1 if base == BASE_E else math.log(base)
+    return 1 if base == BASE_E else float(reproducible.log(base))
 
 
 @layer("Exp", "custom_Exp")

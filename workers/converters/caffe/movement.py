@@ -175,5 +175,5 @@ def dummy_data(
         dims = shape[top % len(shape)].dim if shape else [f[top % len(f)] for f in (num, channels, height, width)]
         check_made_size(dims)
         value = data_filler[top % len(data_filler)].value if data_filler else 0
-        tops.append(g.constant(np.full(dims, value, "float32")))
+        tops.append(g.constant(np.broadcast_to(np.float32(value), dims)))
     return tops

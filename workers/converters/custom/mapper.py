@@ -15,6 +15,7 @@ from opforge.graph import Tensor
 from opforge.plugin import Format, NodeMapping
 from opforge.specs import Limits
 from ops.custom import native
+from ops.custom.oracle import is_reproducible
 from ops.definitions.onnx import unsupported
 from ops.mappings import PADDLE_DIALECTS, Key, at_mapping, names_for
 from workers.converters.caffe.caffemodel import Blobs
@@ -113,11 +114,11 @@ class Mapper:
     def _as_calls(self, walk: Walk, *inputs: Any, use: int, node: onnx.NodeProto) -> list[Tensor]:
         if not all(isinstance(each, Tensor) for each in inputs):
             raise unsupported("an input that is no tensor")
-        if all(each.value is not None for each in inputs):
+        program = self.uses[use].program(inputs)
+        if all(each.value is not None for each in inputs) and is_reproducible(program):
             arrays = self.uses[use].evaluate([each.value for each in inputs], [True] * len(inputs))
             check_output_count(self.uses[use], len(arrays), node.output)
             return list(map(walk.constant, arrays))
-        program = self.uses[use].program(inputs)
         check_output_count(self.uses[use], len(program.outputs), node.output)
         given = dict(enumerate(node.output))
         names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(program.outputs))]

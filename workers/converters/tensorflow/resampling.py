@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ops import reproducible
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
@@ -24,14 +25,19 @@ def _mitchell_cubic(x: np.ndarray) -> np.ndarray:
     return np.where(x < 1, (21 * x - 36) * x * x + 16, (x < 2) * (((36 - 7 * x) * x - 60) * x + 32)) / 18
 
 
+def _sinc(x: np.ndarray) -> np.ndarray:
+    angles = np.pi * np.where(x == 0, 1e-20, x)
+    return reproducible.sin(angles) / angles
+
+
 def _lanczos(radius: int, x: np.ndarray) -> np.ndarray:
-    return (x <= radius) * np.sinc(x) * np.sinc(x / radius)
+    return (x <= radius) * _sinc(x) * _sinc(x / radius)
 
 
 # A pixel's weight by its distance.
 KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "box": lambda x: (x < 0.5) + (x == 0.5) / 2,
-    "gaussian": lambda x: (x < 1.5) * np.exp(-2 * x * x),
+    "gaussian": lambda x: (x < 1.5) * reproducible.exp(-2 * x * x),
     "keyscubic": _keys_cubic,
     "mitchellcubic": _mitchell_cubic,
     "triangle": lambda x: np.maximum(1 - x, 0),

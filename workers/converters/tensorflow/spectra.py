@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ops import reproducible
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
@@ -22,7 +23,8 @@ def _rotations(length: int, samples: int, bins: int) -> np.ndarray:
     """[samples, bins] of the forward transform."""
     if not 0 < length <= MAX_TRANSFORM_LENGTH:
         raise unsupported(f"a Fourier transform of {length} points, since {MAX_TRANSFORM_LENGTH} is the most")
-    circle = np.exp(-2j * np.pi * np.arange(length) / length).round(15)
+    cosines, sines = reproducible.unit_circle(length)
+    circle = (cosines - 1j * sines).round(15)
     return circle[np.outer(np.arange(samples), np.arange(bins)) % length]
 
 
@@ -100,18 +102,19 @@ def spectrogram(g: Emitter, audio: Value, *, window_size: int, stride: int, magn
     if window_size < 2 or stride < 1:
         raise malformed(f"it has a window of {window_size} samples and a stride of {stride}")
     length = 2 ** (window_size - 1).bit_length()
-    matrix = _rotations(length, window_size, length // 2 + 1) * np.hanning(window_size + 1)[:-1, None]
+    hann = 0.5 - 0.5 * reproducible.unit_circle(window_size)[0]
+    matrix = _rotations(length, window_size, length // 2 + 1)
     starts = positions(g, g.Max(size_of(g, audio, 0) - window_size + stride, 0) / stride) * stride
     frames = g.Gather(moved(g, audio, 1, 0), g.Unsqueeze(starts, [1]) + np.arange(window_size), axis=1)
-    power = power_of(Complex(g.MatMul(frames, matrix.real), g.MatMul(frames, matrix.imag)))
+    power = power_of(Complex(*(g.MatMul(frames, part * hann[:, None]) for part in (matrix.real, matrix.imag))))
     return power if magnitude_squared else g.Sqrt(power)
 
 
 def _mel_bands(bins: int, rate: int, lower: float, upper: float, count: int) -> np.ndarray:
     """[bins, count] triangles, evenly spaced on the mel scale."""
     bin_width, numbers = rate / 2 / (bins - 1), np.arange(bins)[:, None]
-    lowest, highest = math.log1p(lower / 700), math.log1p(upper / 700)
-    places = (np.log1p(numbers * bin_width / 700) - lowest) / (highest - lowest) * (count + 1)
+    lowest, highest = reproducible.log1p([lower / 700, upper / 700])
+    places = (reproducible.log1p(numbers * bin_width / 700) - lowest) / (highest - lowest) * (count + 1)
     is_used = (int(1.5 + lower / bin_width) <= numbers) & (numbers <= int(upper / bin_width))
     return is_used * np.maximum(1 - np.abs(places - np.arange(1, count + 1)), 0)
 
@@ -131,6 +134,6 @@ def cepstrum(
     if not 0 < dct_coefficient_count <= count <= MAX_TRANSFORM_LENGTH:
         raise malformed(f"it takes {dct_coefficient_count} coefficients of {count} bands")
     bands = _mel_bands(power.dim(2), rate, lower_frequency_limit, upper_frequency_limit, count)
-    cosines = np.cos(np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count)
+    cosines = reproducible.cos(np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count)
     energies = g.Max(g.MatMul(g.Sqrt(power), bands), LEAST_BAND_ENERGY)
     return g.MatMul(g.Log(energies), cosines * math.sqrt(2 / count))
