@@ -2,6 +2,9 @@
 
 import logging
 import re
+from itertools import count
+
+from onnx import helper
 
 from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
@@ -34,7 +37,23 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     is_onnx = isinstance(source, OnnxSource)
     model = cut_model(source, options) if is_onnx else translate(source, kind.name, options, registry)
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
+    _name_repeated_outputs(model)
     return kind, model
+
+
+def _name_repeated_outputs(model: Model) -> None:
+    """Each port needs a name of its own, so the second `y` is a copy named `y_2`."""
+    taken = {*model.inputs, *model.weights, *(name for node in every_node(model.nodes) for name in node.output)}
+    seen = set[str]()
+    for position, name in enumerate(model.outputs):
+        if name in seen:
+            copy = next(each for number in count(2) if (each := f"{name}_{number}") not in taken)
+            taken.add(copy)
+            model.nodes.append(helper.make_node("Identity", [name], [copy], copy))
+            model.outputs[position] = copy
+            if name in model.tensors:
+                model.tensors[copy] = model.tensors[name]
+        seen.add(name)
 
 
 def _by_signature(uploads: Uploads, name: str, registry: Registry) -> list[Format]:
