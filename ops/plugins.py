@@ -15,7 +15,7 @@ from ops.signatures import attrs_model, input_names
 
 PLUGIN_GROUP = "opforge.plugins"
 # ONNX ops that need no kernel: shapes are static, so their results are known when compiling.
-FOLDED_ONNX_OPS = frozenset({"Constant", "ConstantOfShape", "MelWeightMatrix", "Range", "Shape", "Size"})
+FOLDED_ONNX_OPS = frozenset({"Constant", "MelWeightMatrix", "Shape", "Size"})
 
 
 @cache

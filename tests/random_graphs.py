@@ -27,7 +27,7 @@ class RandomGraph:
         graph = helper.make_graph(
             self.nodes, "random", [port], list(map(helper.make_empty_tensor_value_info, outputs)), self.weights
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)], ir_version=10)
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -98,6 +98,31 @@ class RandomGraph:
 
     def layer_reshape(self, x, shape):
         return self.node("Reshape", x, self.constant([shape[0], *self.random.permutation(shape[1:])]))
+
+    def layer_shuffles(self, x, shape):
+        for _ in range(self.pick(2, 12, 30)):
+            x = self.layer_transpose(self.layer_reshape(x, shape), shape)
+        return x
+
+    def layer_variadic(self, x, shape):
+        operands = [x, self.node("Tanh", x), *(name for name, other in self.shapes.items() if other == shape)]
+        chosen = [self.pick(*operands) for _ in range(self.pick(3, 17, 260))]
+        return self.node(self.pick("Sum", "Mean", "Max", "Min"), *chosen)
+
+    def layer_long_chain(self, x, shape):
+        for _ in range(self.pick(30, 70)):
+            x = self.node(self.pick("Add", "Sub", "Max"), x, self.weight(shape[1], 1, 1))
+        return x
+
+    def layer_shrink(self, x, shape):
+        scales = self.constant(np.array([1, 1, 1, self.pick(16, 64)], "float32"))
+        wide, sizes = self.node("Resize", x, "", scales), self.constant([*shape[:3], self.pick(2, 5)])
+        return self.node("Resize", wide, "", "", sizes, mode=self.pick("linear", "cubic"), antialias=1)
+
+    def layer_huge_constant(self, x, shape):
+        size = self.constant([2**19 // shape[3] + 1, shape[3]])
+        huge = self.pick(self.node("ConstantOfShape", size), self.node("Expand", self.weight(1, shape[3]), size))
+        return self.node("Add", x, self.node("ReduceMax", huge, self.constant([0])))
 
     def layer_slice(self, x, shape):
         axis, step = self.pick(1, 2, 3), self.pick(1, 2, -1, -3)

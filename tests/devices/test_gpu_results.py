@@ -12,6 +12,7 @@ import pytest
 from benchmarks.op_cases import cases
 from opforge.loader import Bundle
 from ops.gpu.cuda import own_target
+from tests import test_float16 as float16
 from tests.building import HOST, assert_identical, parse_model, run_onnxruntime, values
 from tests.devices.gpu_models import DETECTOR, IMAGE, SCHEDULE_INPUTS, SCHEDULES
 from tests.devices.gpus import assert_close, needs_opencl
@@ -51,6 +52,12 @@ def test_primitives_give_numpys_values_on_awkward_ones(forge, target):
 
 def test_every_schedule_agrees_with_onnx_runtime(schedules):
     assert_close(schedules(*SCHEDULE_INPUTS), run_onnxruntime(SCHEDULES, *SCHEDULE_INPUTS))
+
+
+def test_float16_nodes_pass_float32_on(forge, target):
+    model = float16.model_of(float16.ROWS["stored"])
+    got = forge.model(model, target=target, fallback=False, verify=False)(float16.X)
+    np.testing.assert_allclose(got, run_onnxruntime(model, float16.X)[0], rtol=2e-3, strict=True)
 
 
 def test_a_wrong_index_fails_only_its_own_run(schedules):

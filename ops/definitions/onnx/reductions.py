@@ -63,7 +63,8 @@ REDUCTIONS: dict[str, Callable[[te.Tensor, Sequence[int]], te.Tensor]] = {
     "ReduceLogSum": lambda x, axes: _of_float("log", tensors.reduce(x, "add", axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: tensors.reduce(x, "maximum", axes),
-    "ReduceMean": mean_over,
+    # The mean of nothing is 0, as in ONNX Runtime.
+    "ReduceMean": lambda x, axes: mean_over(x, axes) if _count(x, axes) else tensors.reduce(x, "add", axes),
     "ReduceMin": lambda x, axes: tensors.reduce(x, "minimum", axes),
     "ReduceProd": lambda x, axes: tensors.reduce(x, "multiply", axes),
     "ReduceSum": lambda x, axes: tensors.reduce(x, "add", axes),

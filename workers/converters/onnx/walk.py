@@ -1,5 +1,6 @@
 """Walk an ONNX model into a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
+import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -19,15 +20,17 @@ from ops.definitions.onnx import unsupported
 from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
 from ops.signatures import parameters
+from workers.converters.custom.uses import DOMAIN as CUSTOM_DOMAIN
 from workers.converters.cutting import needed
 from workers.converters.folding import fold, infer, is_foldable, is_standard
-from workers.converters.model import Model, reads
+from workers.converters.model import Model, OwnOp, attributes, reads
 from workers.converters.node_count import check_node_count
 from workers.converters.onnx.bounded.numbers import Numbers
 from workers.converters.onnx.bounded.rules import Site, rule_for
 from workers.converters.onnx.bounded.sizes import Formula
 from workers.converters.onnx.bounded.tensors import Bounded, Value, dense
 from workers.converters.onnx.expansion import expansion_for
+from workers.converters.onnx.float16 import Float16Promotion
 from workers.converters.refusals import NodesRefused, refused_node
 from workers.converters.source import SourceTensor
 
@@ -37,18 +40,29 @@ Scope = MutableMapping[str, Any]
 
 # These read only their input's shape.
 SHAPE_READERS = {"Shape", "Size"}
+# A constant may be as large as its operands, or all the model's weights, or this. A larger one is computed in each run.
+FOLDED_ELEMENTS = 2**18
 
 
 class Walk:
     """Expansions build on `op` and `run`."""
 
-    def __init__(self, registry: Registry, limits: Limits) -> None:
+    def __init__(self, registry: Registry, limits: Limits, promotes_float16: bool = False) -> None:
         self.registry, self.limits = registry, limits
         self.calls: list[Call] = []
         # The model's node that the calls belong to.
         self.node_name = ""
         self.numbers = Numbers(self)
+        self.most_folded: float = FOLDED_ELEMENTS
+        self.left_unfolded = False
+        self.float16 = Float16Promotion(self, promotes_float16)
         self._serials, self._applied = count(), 0
+
+    def rehearsal(self) -> "Walk":
+        """A walk that folds the same constants, and whose calls are thrown away."""
+        other = Walk(self.registry, self.limits)
+        other.float16, other.most_folded = self.float16.for_walk(other), self.most_folded
+        return other
 
     def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
         """An ONNX op of the default opset. An operand may also be an array, a size, or None."""
@@ -83,22 +97,27 @@ class Walk:
         if rule := rule_for(node, inputs):
             infer(node, inputs, opset)
             result = rule(Site(self, node, opset), *inputs, **attributes(node))
-            results = result if isinstance(result, list) else [result]
-        elif expand := expansion_for(self.registry, node, inputs, opset):
+            return self.numbers.follow(node, inputs, result if isinstance(result, list) else [result], opset)
+        if node.domain == CUSTOM_DOMAIN:
+            with self.float16.turned_off():  # A custom op rounds each result, as NumPy does.
+                return self.lower(node, inputs, scope, opset)
+        return (self.float16 if self.float16.applies_to(node, inputs) else self).lower(node, inputs, scope, opset)
+
+    def lower(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+        """A node of static shapes, in the dtypes that its inputs have."""
+        if expand := expansion_for(self.registry, node, inputs, opset):
             return expand(self, node, inputs, scope, opset)
-        else:
-            results = self._static(node, inputs, opset)
-        return self.numbers.follow(node, inputs, results, opset)
+        return self.numbers.follow(node, inputs, self._static(node, inputs, opset), opset)
 
     def _static(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
         if not is_standard(node):
             raise unsupported("this node type")
         # This also shows an oversized result before it is made.
-        for name, inferred in zip(node.output, infer(node, inputs, opset), strict=True):
-            if tensor := _static(name, inferred):
-                check_size(tensor, f'tensor "{name}"', self.limits)
+        outputs = list(map(_static, node.output, infer(node, inputs, opset)))
+        for tensor in filter(None, outputs):
+            check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         has_values = node.op_type in SHAPE_READERS or all(each is None or each.value is not None for each in inputs)
-        if has_values and is_foldable(node):
+        if has_values and is_foldable(node) and not self._outgrows(node, inputs, outputs):
             values = {
                 name: np.broadcast_to(np.False_, each.shape) if each.value is None else each.value
                 for name, each in zip(node.input, inputs, strict=True)
@@ -115,6 +134,15 @@ class Walk:
         attrs |= {p.name: context[p.name] for p in parameters(self.registry.definition(name)) if p.name in context}
         return self.call(name, inputs, attrs, node.output)
 
+    def _outgrows(self, node: onnx.NodeProto, inputs: Inputs, outputs: Inputs) -> bool:
+        """Whether the results would swell the library, and it can compute them."""
+        operands = set(filter(None, inputs))
+        most = max(self.most_folded, sum(each.size for each in operands))
+        can_run = self.registry.knows(f"onnx.{node.op_type}") and all(each.dtype in DTYPES for each in operands)
+        outgrows = can_run and any(each.size > most for each in outputs if each)
+        self.left_unfolded |= outgrows
+        return outgrows
+
     def call(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
         """An op of the registry."""
         _check_dtypes(inputs)
@@ -127,8 +155,25 @@ class Walk:
 
 def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
     """Refuses, all at once, every node that cannot be built. Behind an open shape, only types are checked."""
-    walk, refused = Walk(registry, limits), {(node.name, node.type): node for node in model.refused}
-    scope: dict[str, Any] = {name: Tensor.constant(name, array) for name, array in model.weights.items()}
+    # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
+    is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
+    walk = Walk(registry, limits, promotes_float16=not is_one_op)
+    walk.most_folded = max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))
+    try:
+        return _lowered(model, walk)
+    except NodesRefused:
+        if not walk.left_unfolded:
+            raise
+    # A shape may follow from a large constant.
+    walk = Walk(registry, limits, promotes_float16=not is_one_op)
+    walk.most_folded = math.inf
+    return _lowered(model, walk)
+
+
+def _lowered(model: Model, walk: Walk) -> Graph:
+    registry, limits = walk.registry, walk.limits
+    refused = {(node.name, node.type): node for node in model.refused}
+    scope: dict[str, Any] = {name: _weight(walk, name, array) for name, array in model.weights.items()}
     scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _static(name, described))}
     for name in model.inputs.keys() & scope.keys():
         check_size(scope[name], f'input "{name}"', limits)
@@ -147,9 +192,7 @@ def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
             elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
                 walk.run(_nodes_still_needed(node, producers, scope), scope, model.opsets[""])
             elif own:
-                (scope[node.output[0]],) = walk.call(
-                    own.op, [scope[name] for name in own.inputs], own.attrs, node.output
-                )
+                scope[node.output[0]] = _call_own(walk, own, [scope[name] for name in own.inputs], node.output[0])
             else:
                 walk.run([node], scope, model.opsets[""])
         except MemoryError:
@@ -163,7 +206,35 @@ def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
     if refused:
         raise NodesRefused(list(refused.values()))
     outputs = [_as_output(name, scope[name], walk) for name in model.outputs if name in scope]
-    return Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
+    graph = Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
+    return _without_dead_calls(graph)
+
+
+def _unrepeated(array: np.ndarray) -> np.ndarray:
+    """A reader gives a constant that its file states as one value and a shape as a view with strides of 0."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
+def _weight(walk: Walk, name: str, array: np.ndarray) -> Tensor:
+    if array.size <= walk.most_folded or array.dtype.name not in DTYPES:
+        return Tensor.constant(name, array)
+    walk.node_name = name
+    return walk.op("Expand", _unrepeated(array), list(array.shape))
+
+
+def _call_own(walk: Walk, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
+    if not (walk.float16.is_on and any(each.dtype == "float16" for each in inputs)):
+        return walk.call(own.op, inputs, own.attrs, [name])[0]
+    return walk.float16.narrowed(walk.call(own.op, list(map(walk.float16.widened, inputs)), own.attrs, [name])[0])
+
+
+def _without_dead_calls(graph: Graph) -> Graph:
+    live, calls = set[Tensor | None](graph.results), []
+    for call in reversed(graph.calls):
+        if not live.isdisjoint(call.outputs):
+            live.update(call.inputs)
+            calls.append(call)
+    return replace(graph, calls=tuple(reversed(calls)))
 
 
 def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -212,11 +283,6 @@ def _check_dtypes(tensors: Inputs) -> None:
     for tensor in tensors:
         if tensor and tensor.dtype not in DTYPES:
             raise unsupported(f'the dtype {tensor.dtype} of "{tensor.name}"')
-
-
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -1,11 +1,13 @@
 """If, Loop and Scan, written out in a straight line."""
 
+import logging
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx.shape_inference import InferenceError
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
@@ -13,9 +15,11 @@ from ops.definitions.onnx import unsupported
 from workers.converters.model import described, reads
 from workers.converters.onnx.expansions.blocks import stack, unstack
 from workers.converters.onnx.expansions.limits import check_passes, unrolling
-from workers.converters.onnx.expansions.subgraphs import Body, as_flag, only_counting_if, select
+from workers.converters.onnx.expansions.subgraphs import Body, as_flag, failing_unless, only_counting_if, select
 from workers.converters.onnx.walk import Scope, Walk
 from workers.converters.registry import registry
+
+log = logging.getLogger(__name__)
 
 
 @registry.maps("onnx", "If")
@@ -31,11 +35,28 @@ def if_(
     flag = as_flag(walk, condition)
     if flag.value is not None:
         return Body(walk, then_branch if flag.value else else_branch, scope, opset)()
-    with only_counting_if(walk, flag):
-        chosen = Body(walk, then_branch, scope, opset)()
-    with only_counting_if(walk, walk.op("Not", flag)):
-        others = Body(walk, else_branch, scope, opset)()
-    return [select(walk, flag, *pair) for pair in zip(chosen, others, strict=True)]
+    built, misfits = [], list[Exception]()
+    for taken, branch in ((flag, then_branch), (walk.op("Not", flag), else_branch)):
+        try:
+            with only_counting_if(walk, taken):
+                built.append((taken, Body(walk, branch, scope, opset)()))
+        except (InputError, InferenceError, IndexError) as error:
+            if misfits or not _is_misfit(error):
+                raise
+            misfits.append(error)
+    if misfits:
+        # Any runtime fails in that branch at these shapes, and so does the library.
+        log.info('a run fails if it takes the other branch of "%s": %s', walk.node_name, misfits[0])
+        ((taken, results),) = built
+        return [failing_unless(walk, taken, each) for each in results]
+    return [select(walk, flag, *pair) for pair in zip(built[0][1], built[1][1], strict=True)]
+
+
+def _is_misfit(error: Exception) -> bool:
+    """Whether the shapes are at fault, and not a limit of ours."""
+    if isinstance(error, InputError):
+        return error.code == "bad_shape"
+    return isinstance(error, IndexError) or str(error).startswith("[ShapeInferenceError]")
 
 
 @registry.maps("onnx", "Loop")
@@ -56,7 +77,7 @@ def loop(
     state = [condition or walk.constant(True), *carried]
     passes = most
     if condition is not None:
-        rehearsal = Body(Walk(walk.registry, walk.limits), body, scope, opset)
+        rehearsal = Body(walk.rehearsal(), body, scope, opset)
         passes = _passes(rehearsal, state, most)
     if passes is None:
         raise InputError("not_constant", "it has no trip count, and no condition that ends it whatever the data")

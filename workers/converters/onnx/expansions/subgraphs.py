@@ -14,6 +14,7 @@ from opforge.graph import Tensor
 from ops.definitions.onnx import unsupported
 from workers.converters.cutting import needed
 from workers.converters.model import dependents, reads
+from workers.converters.onnx.bounded.tensors import Value, bounded, padded, sizes_of
 from workers.converters.onnx.expansions.blocks import like, reshape
 from workers.converters.onnx.walk import Scope, Walk
 
@@ -86,6 +87,17 @@ def only_counting_if(walk: Walk, taken: Tensor) -> Iterator[None]:
         if indices is not None and indices.value is None:
             inputs[position] = walk.op("Where", taken, indices, like(indices, 0))
         walk.calls.append(replace(call, inputs=tuple(inputs)))
+
+
+def failing_unless(walk: Walk, flag: Tensor, result: Any) -> Any:
+    """The same tensor or sequence, but that reading it fails the run unless the flag holds."""
+    if isinstance(result, tuple):
+        return tuple(failing_unless(walk, flag, each) for each in result)
+    if not isinstance(result, Value):
+        return result
+    # Gather takes the one row there is, or finds its index out of range.
+    row = walk.op("Where", flag, 0, 1)
+    return bounded(walk, walk.op("Gather", walk.op("Unsqueeze", padded(result), [0]), row), sizes_of(result))
 
 
 def select(walk: Walk, flag: Tensor, chosen: Any, other: Any) -> Any:

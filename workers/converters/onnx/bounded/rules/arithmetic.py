@@ -110,7 +110,8 @@ def reduction(site: Site, x: Value, axes: Any = None, *, keepdims: int = 1, noop
     if op_type == "ReduceMean" and not isinstance(count, int):
         wide = "float32" if x.dtype == "float16" else x.dtype
         sums = walk.op("ReduceSum", cast(walk, source, wide), chosen, keepdims=keepdims)
-        result = cast(walk, walk.op("Div", sums, cast(walk, walk.numbers.scalar(count), wide)), x.dtype)
+        # The mean of nothing is 0, as in ONNX Runtime.
+        result = cast(walk, walk.op("Div", sums, cast(walk, walk.op("Max", count, 1), wide)), x.dtype)
     else:
         (result,) = site.run(source, *[axes] * (len(site.node.input) - 1))
     return bounded(walk, result, _reduced(own, chosen, keepdims))
