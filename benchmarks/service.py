@@ -91,7 +91,7 @@ def _fill_cache(home: Path) -> None:
     """Copies of a real artifact's rows and its job's, under other keys."""
     with connect(f"sqlite:///{home}/opforge.db").begin() as connection:
         artifact, job = (connection.execute(select(model.__table__)).mappings().all()[0] for model in (Artifact, Job))
-        keys = [{"id": new_id(), "request_key": secrets.token_hex(32)} for _ in range(STORED_ARTIFACTS)]
+        keys = [{"id": new_id(time.time()), "request_key": secrets.token_hex(32)} for _ in range(STORED_ARTIFACTS)]
         connection.execute(insert(Artifact), [{**artifact, **key} for key in keys])
         connection.execute(insert(Job), [{**job, **key} for key in keys])
         connection.execute(

@@ -20,7 +20,7 @@ from opforge.errors import InputError
 from service.settings import Settings
 from service.startup import prepare, running_workers
 from service.stopping import Stop
-from service.store import tokens, workers
+from service.store import clock, tokens, workers
 
 WORKER_START_SECONDS = 120
 # For the last replies, once the time to drain is over.
@@ -50,7 +50,9 @@ def serve(host: str, port: int, worker_count: int) -> None:
     listener = _bind(host, port)
     # The same names after a restart, so that the workers from before it stop counting as live at once.
     place = hashlib.sha256(f"{settings.home}{listener.getsockname()}".encode()).hexdigest()[:6]
-    names, started = [f"serve{number}@{socket.gethostname()}-{place}" for number in range(worker_count)], time.time()
+    names = [f"serve{number}@{socket.gethostname()}-{place}" for number in range(worker_count)]
+    with engine.connect() as connection:
+        started = clock.now(connection)
     with running_workers(settings, engine, names) as stop:
         from service.api.app import create_app  # Loads TVM, while the workers do too.
 
@@ -78,7 +80,8 @@ def _make_room_for_uploads(settings: Settings) -> None:
 
 def _wait_for_workers(engine: Engine, names: Sequence[str], since: float, stop: Stop) -> None:
     """Until they have published their toolchain, a hit could come from an older one."""
-    while time.time() < since + WORKER_START_SECONDS:
+    deadline = time.monotonic() + WORKER_START_SECONDS
+    while time.monotonic() < deadline:
         with engine.connect() as connection:
             up = {worker.name for worker in workers.live(connection) if worker.seen_at >= since}
         if up.issuperset(names) or stop.is_asked:

@@ -1,6 +1,7 @@
 """Keep worker processes running, and leave none behind."""
 
 import logging
+import math
 import subprocess
 import sys
 import threading
@@ -39,8 +40,8 @@ class Supervisor(threading.Thread):
             status = self._processes.pop(name).returncode
             log.error("worker %s ended with status %s, and is started again", name, status, extra={"worker": name})
             self._on_death(name)
-        if name not in self._processes and time.time() > self._started_at.get(name, 0) + RESTART_SECONDS:
-            self._started_at[name] = time.time()
+        if name not in self._processes and time.monotonic() > self._started_at.get(name, -math.inf) + RESTART_SECONDS:
+            self._started_at[name] = time.monotonic()
             # -P keeps the current folder, which may have a `workers` of its own, off the path.
             command = [sys.executable, "-P", "-m", "workers.tasks", name]
             try:

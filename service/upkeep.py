@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlalchemy import Engine
 
 from service.settings import Settings
-from service.store import blobs, claims, counters, history, housekeeping, reads, sign_ins, workers
+from service.store import blobs, claims, clock, counters, history, housekeeping, reads, sign_ins, workers
 from service.store.errors import DATABASE_FAULTS, cause_of
 
 SWEEP_SECONDS, SAMPLE_SECONDS = 1, 2
@@ -73,7 +73,8 @@ class Upkeep:
             log.warning("the jobs of %s wait for their leases to lapse: %s", worker, cause_of(error))
 
     def clean_up(self) -> None:
-        settings, now = self._settings, time.time()
+        with self._engine.connect() as connection:
+            settings, now = self._settings, clock.now(connection)
         # First, as it makes the most room on a full disk.
         blobs.delete_unused_since(self._engine, now - settings.grace_seconds)
         housekeeping.evict(self._engine, settings.max_cache_bytes, now - settings.grace_seconds)

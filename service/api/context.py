@@ -1,7 +1,6 @@
 """What the routes work with, as typed dependencies."""
 
 import hmac
-import time
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -59,7 +58,7 @@ def admin_token(service: Service) -> bytes:
 def _holder_of(service: Service, token: Row[Any] | None) -> Caller:
     if token is None or token.revoked_at:
         raise _unauthorized("the token is unknown or revoked; ask an admin for a new one")
-    if token.expires_at and token.expires_at <= time.time():
+    if token.is_expired:
         raise _unauthorized("the token has expired; ask an admin for a new one")
     return Caller(service, token.id, token.scopes.split(), token.name)
 

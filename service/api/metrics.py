@@ -1,6 +1,5 @@
 """`/metrics`. All is read from the database, so every API process gives the same figures."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
@@ -15,6 +14,7 @@ from sqlalchemy import Connection, func, select, true
 from service.api.context import Reader
 from service.settings import Settings
 from service.store import artifacts, counters, housekeeping, jobs, workers
+from service.store.clock import NOW
 from service.store.errors import DATABASE_FAULTS
 from service.store.models import Artifact, Job
 
@@ -83,13 +83,13 @@ class _Figures(Collector):
         on_record["succeeded"] += self._totals["hits"].get("", 0)
         on_record |= dict.fromkeys(jobs.UNDER_WAY, 0)
         depths, ages = {"short": 0.0, "long": 0.0}, {"short": 0.0, "long": 0.0}
-        groups = select(Job.status, Job.is_long, func.count(), func.min(Job.created_at))
+        groups = select(Job.status, Job.is_long, func.count(), NOW - func.min(Job.created_at))
         groups = groups.where(Job.status.in_(jobs.UNDER_WAY)).group_by(Job.status, Job.is_long)
-        for status, is_long, count, oldest in self._connection.execute(groups):
+        for status, is_long, count, age in self._connection.execute(groups):
             on_record[status] += count
             if status == "queued":
                 lane = "long" if is_long else "short"
-                depths[lane], ages[lane] = count, time.time() - oldest
+                depths[lane], ages[lane] = count, age
         yield _family(GaugeMetricFamily, "jobs", "Jobs on record", "status", on_record)
         yield _family(GaugeMetricFamily, "queue_depth", "Jobs that wait for a worker", "lane", depths)
         yield _family(GaugeMetricFamily, "queue_oldest_seconds", "The age of the oldest of them", "lane", ages)

@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, select, update
 
 from opforge.manifest import Manifest
-from service.store import blobs, jobs
+from service.store import blobs, clock, jobs
 from service.store.blobs import Content
 from service.store.database import upsert
 from service.store.models import Artifact, ArtifactShape, new_id
@@ -35,12 +34,12 @@ def shape_text(shape: Sequence[int | None]) -> str:
 
 
 def find_hit(connection: Connection, key: str) -> Row[Any] | None:
-    return connection.execute(_HIT, {"key": key, "now": time.time()}).first()
+    return connection.execute(_HIT, {"key": key}).first()
 
 
 def reuse(connection: Connection, key: str, toolchain: str, can_verify: bool = False) -> str | None:
     """The id of a sound artifact that this worker could not better, which is marked as used."""
-    used = update(Artifact).filter_by(request_key=key, toolchain=toolchain, damaged=False).values(used_at=time.time())
+    used = update(Artifact).filter_by(request_key=key, toolchain=toolchain, damaged=False).values(used_at=clock.NOW)
     used = used.filter_by(awaits_verifier=False) if can_verify else used
     return connection.scalar(used.returning(Artifact.id))
 
@@ -92,24 +91,25 @@ def add(
     # Downloads of the bytes that this replaces may be under way.
     equal = select(Artifact.sha256).filter_by(request_key=job.request_key, toolchain=toolchain, awaits_verifier=True)
     blobs.touch(connection, connection.scalars(equal).all())
+    now = clock.now(connection)
     built = {
         "sha256": content.sha256,
         "size": content.size,
-        "used_at": time.time(),
-        "build_seconds": time.time() - job.started_at,
+        "used_at": now,
+        "build_seconds": now - job.started_at,
         "manifest": manifest.model_dump_json(exclude_none=True),
         "damaged": False,
         "awaits_verifier": awaits_verifier,
     }
     row = upsert(connection, Artifact).values(
-        id=new_id(),
+        id=new_id(now),
         request_key=job.request_key,
         toolchain=toolchain,
         kind=job.kind,
         op=manifest.request.get("op"),
         target=manifest.target or manifest.to,
         name=manifest.name,
-        created_at=time.time(),
+        created_at=now,
         request=None if had_uploads else job.request,
         uploads=json.dumps({name: each.sha256 for name, each in sorted(jobs.files_of(connection, job.id).items())}),
         **built,

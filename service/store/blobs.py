@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import math
-import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any, BinaryIO
 
 from sqlalchemy import ColumnElement, Connection, Engine, LargeBinary, cast, delete, exists, func, select, update
 
-from service.store import reads
+from service.store import clock, reads
 from service.store.database import upsert
 from service.store.errors import DATABASE_FAULTS, TryLater, is_out_of_space
 from service.store.models import Artifact, Blob, Chunk, JobFile, PipelineFile
@@ -69,8 +68,8 @@ def write(engine: Engine, content: Content, file: BinaryIO) -> None:
 def _write_chunk(engine: Engine, sha256: str, number: int, data: bytes) -> float:
     """When the blob was touched."""
     chunk = {"sha256": sha256, "number": number, "data": data, "digest": _digest(sha256, number, data)}
-    now = time.time()
     with engine.begin() as connection:
+        now = clock.now(connection)
         blob = upsert(connection, Blob).values(sha256=sha256, touched_at=now)
         connection.execute(blob.on_conflict_do_update(index_elements=["sha256"], set_={"touched_at": now}))
         row = upsert(connection, Chunk)
@@ -149,7 +148,7 @@ class _Reader(io.RawIOBase):
 
 def touch(connection: Connection, hashes: Collection[str]) -> None:
     for sha256 in sorted(hashes):
-        connection.execute(update(Blob).filter_by(sha256=sha256).values(touched_at=time.time()))
+        connection.execute(update(Blob).filter_by(sha256=sha256).values(touched_at=clock.NOW))
 
 
 def delete_unused_since(engine: Engine, moment: float) -> None:

@@ -1,7 +1,7 @@
 """A worker's hold on a job. Each change is one conditional update, so a lost or repeated message does no harm."""
 
 import logging
-import time
+import secrets
 from collections.abc import Sequence, Set
 from functools import cache, partial
 from typing import Any
@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, func, select, upd
 
 from opforge.errors import OpforgeError
 from service.store import jobs, workers
-from service.store.models import Job, new_id
+from service.store.clock import NOW
+from service.store.models import Job
 from service.store.routing import Fit, Skills
 
 # The values of `is_long`. A worker names the lanes that it takes from, the preferred one first.
@@ -48,15 +49,14 @@ def queued_for_pipelines(connection: Connection, plugins: Set[str]) -> list[tupl
 
 
 def claim(connection: Connection, job_id: str, worker: str, lease_seconds: float) -> Row[Any] | None:
-    now = time.time()
     claimed = update(Job).filter_by(id=job_id, status="queued")
     claimed = claimed.values(
         status="running",
-        claim=new_id(),
+        claim=secrets.token_hex(14),
         worker=worker,
         attempts=Job.attempts + 1,
-        started_at=now,
-        lease_expires_at=now + lease_seconds,
+        started_at=NOW,
+        lease_expires_at=NOW + lease_seconds,
     )
     return connection.execute(claimed.returning(Job.__table__)).first()
 
@@ -67,7 +67,7 @@ def _still_held(job: Row[Any]) -> ColumnElement[bool]:
 
 def renew(connection: Connection, job: Row[Any], lease_seconds: float) -> bool:
     """False once the job is cancelled, or given to another worker."""
-    renewed = update(Job).where(_still_held(job)).values(lease_expires_at=time.time() + lease_seconds)
+    renewed = update(Job).where(_still_held(job)).values(lease_expires_at=NOW + lease_seconds)
     return connection.execute(renewed).rowcount > 0
 
 
@@ -101,7 +101,7 @@ def retry_or_fail(connection: Connection, job: Row[Any], error: OpforgeError, ma
 
 def recover(connection: Connection, max_attempts: int, dead_worker: str | None = None) -> None:
     """Queue again the jobs of a dead worker, or else those whose lease has lapsed, unless that keeps happening."""
-    is_lost = Job.worker == dead_worker if dead_worker else Job.lease_expires_at < time.time()
+    is_lost = Job.worker == dead_worker if dead_worker else Job.lease_expires_at < NOW
     lost = (Job.status == "running") & is_lost
     if connection.scalar(select(Job.id).where(lost).limit(1)):
         problem = f"the worker died in the last of {max_attempts} attempts; check the workers' logs and memory"

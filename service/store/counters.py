@@ -63,7 +63,7 @@ def bucket_name(bound: float) -> str:
 def of_stages(seconds: Mapping[str, float]) -> Amounts:
     amounts: dict[tuple[str, str], float] = {}
     for stage, took in seconds.items():
-        # Two machines' clocks may differ, and a counter must not fall.
+        # A clock may be set back, and a counter must not fall.
         amounts["stage_seconds", stage] = max(took, 0)
         amounts[bucket_name(BUCKETS[bisect_left(BUCKETS, took)]), stage] = 1
     return amounts

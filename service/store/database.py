@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Engine, Row, Select, create_engine, event, ma
 from sqlalchemy.dialects import postgresql, sqlite
 
 from opforge.errors import InputError
+from service.store import clock
 from service.store.models import Base
 
 SQLITE_BUSY_SECONDS = 60
@@ -32,6 +33,7 @@ def connect(database_url: str, busy_seconds: float = SQLITE_BUSY_SECONDS) -> Eng
     def configure(connection: Any, _: object) -> None:
         # With a write-ahead log, readers never wait, and a commit survives a crash of the process without a sync.
         connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
+        clock.add_to_sqlite(connection)
 
     return engine
 

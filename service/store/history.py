@@ -1,10 +1,10 @@
 """The service's figures over time: a row a minute, for a month. Any number of processes may record them."""
 
-import time
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, Engine, bindparam, case, delete, func, literal_column, select
+from sqlalchemy import Connection, Engine, case, delete, func, literal_column, select
 
+from service.store import clock
 from service.store.database import upsert
 from service.store.models import Counter, Job, Sample, Worker
 
@@ -17,7 +17,7 @@ _FIGURES = select(
         for name in TOTALS
     ),
     *(select(func.count()).where(Job.status == name).scalar_subquery().label(name) for name in ("queued", "running")),
-    select(func.count()).where(Worker.live_until > bindparam("now")).scalar_subquery().label("workers"),
+    select(func.count()).where(Worker.live_until > clock.NOW).scalar_subquery().label("workers"),
 )
 
 
@@ -34,12 +34,12 @@ class Period:
     workers: int = 0
 
 
-def _minute() -> int:
-    return int(time.time() // 60)
+def _minute(connection: Connection) -> int:
+    return int(clock.now(connection) // 60)
 
 
 def figures_now(connection: Connection) -> dict[str, float]:
-    return connection.execute(_FIGURES, {"now": time.time()}).one()._asdict()
+    return connection.execute(_FIGURES).one()._asdict()
 
 
 class Recorder:
@@ -49,14 +49,14 @@ class Recorder:
     def begin(self) -> None:
         """Give the minute before a start its totals, so that the first minute has some to be counted from."""
         with self._engine.connect() as connection:
-            sample = figures_now(connection) | dict.fromkeys(LEVELS, 0) | {"minute": _minute() - 1}
+            sample = figures_now(connection) | dict.fromkeys(LEVELS, 0) | {"minute": _minute(connection) - 1}
             connection.execute(upsert(connection, Sample).values(sample).on_conflict_do_nothing())
             connection.commit()
 
     def record(self) -> None:
         """An idle service writes once a minute."""
         with self._engine.connect() as connection:
-            sample = figures_now(connection) | {"minute": _minute()}
+            sample = figures_now(connection) | {"minute": _minute(connection)}
             if sample != self._written:
                 row, columns = upsert(connection, Sample).values(sample), Sample.__table__.columns
                 highest = {
@@ -70,7 +70,7 @@ class Recorder:
 
 def periods(connection: Connection, minutes_each: int, count: int) -> list[Period]:
     """The last of them is under way."""
-    first, columns = _minute() // minutes_each - count + 1, Sample.__table__.columns
+    first, columns = _minute(connection) // minutes_each - count + 1, Sample.__table__.columns
     highest = (func.max(columns[name]).label(name) for name in (*TOTALS, *LEVELS))
     query = select((Sample.minute // minutes_each).label("period"), *highest).group_by(literal_column("period"))
     rows = {row.period: row._asdict() for row in connection.execute(query.where(Sample.minute >= first * minutes_each))}
@@ -89,4 +89,4 @@ def periods(connection: Connection, minutes_each: int, count: int) -> list[Perio
 
 
 def forget_old(connection: Connection) -> None:
-    connection.execute(delete(Sample).where(Sample.minute < _minute() - KEPT_MINUTES))
+    connection.execute(delete(Sample).where(Sample.minute < _minute(connection) - KEPT_MINUTES))

@@ -1,7 +1,6 @@
 """Keep the database from growing without end. Any number of processes may do so at once."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Collection
 
@@ -9,6 +8,7 @@ from sqlalchemy import Connection, Engine, delete, func, select, true, update
 
 from opforge.errors import OpforgeError
 from service.store import artifacts, blobs, counters, jobs
+from service.store.clock import NOW
 from service.store.models import Artifact, Job, first_id_at
 
 # Rows a transaction, so that none holds a lock for long.
@@ -41,7 +41,7 @@ def mark_read(engine: Engine, hashes: Collection[str]) -> None:
     """A download is a use of its artifact, and keeps its bytes even if that is deleted."""
     for sha256 in hashes:
         with engine.begin() as connection:
-            connection.execute(update(Artifact).filter_by(sha256=sha256).values(used_at=time.time()))
+            connection.execute(update(Artifact).filter_by(sha256=sha256).values(used_at=NOW))
             blobs.touch(connection, [sha256])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
 
 from opforge.errors import OpforgeError
-from service.store import counters, workers
+from service.store import clock, counters, workers
 from service.store.blobs import Content
 from service.store.database import upsert
 from service.store.errors import TryLater
@@ -84,8 +83,8 @@ def record_hit(
     connection: Connection, kind: str, key: str, artifact_id: str, token_id: str | None
 ) -> Mapping[str, Any]:
     """One insert, as hits are many and must be quick. `housekeeping.count_hits` does the rest."""
-    now = time.time()
-    job = {"id": new_id(), "kind": kind, "status": "succeeded", "request_key": key, "cached": True, "attempts": 0}
+    now = clock.now(connection)
+    job = {"id": new_id(now), "kind": kind, "status": "succeeded", "request_key": key, "cached": True, "attempts": 0}
     job |= {"artifact_id": artifact_id, "token_id": token_id, "created_at": now, "finished_at": now, "uncounted": True}
     connection.execute(_INSERT, job)
     return job
@@ -104,7 +103,8 @@ def enqueue(
     admission: Admission = connection.get_execution_options().get("admission", Admission())
     # First, since its lock makes submissions take turns, and so keeps the count of waiting jobs exact.
     counters.add(connection, {("misses", ""): int(kind not in PIPELINE_KINDS)})
-    job_id = new_id()
+    now = clock.now(connection)
+    job_id = new_id(now)
     row = upsert(connection, Job).values(
         id=job_id,
         kind=kind,
@@ -114,7 +114,7 @@ def enqueue(
         active_key=key,
         cached=False,
         token_id=token_id,
-        created_at=time.time(),
+        created_at=now,
         request=json.dumps(request),
         is_long=kind != "compile" or bool(request.get("tune")),
         plugins=admission.plugins_for(request) if plugins is None else " ".join(plugins),
@@ -152,7 +152,7 @@ def end(
     """The one way for a job under way to end. False if `which` matches none."""
     if error:
         values |= {"error": json.dumps(error.as_json()), "error_status": error.status}
-    ended = update(Job).where(which).values(status=status, active_key=None, finished_at=time.time(), **values)
+    ended = update(Job).where(which).values(status=status, active_key=None, finished_at=clock.NOW, **values)
     job_ids = connection.scalars(ended.returning(Job.id)).all()
     totals: Counter[tuple[str, str]] = Counter()
     for job_id in job_ids:
@@ -169,8 +169,9 @@ def cancel(connection: Connection, job_id: str) -> None:
 
 
 def append_log(connection: Connection, job_id: str, text: str) -> None:
+    entry_id = new_id(clock.now(connection))
     # PostgreSQL's text cannot hold NUL.
-    connection.execute(insert(LogEntry).values(id=new_id(), job_id=job_id, text=text.replace("\0", "\ufffd")))
+    connection.execute(insert(LogEntry).values(id=entry_id, job_id=job_id, text=text.replace("\0", "\ufffd")))
 
 
 def read_log(connection: Connection, job_id: str) -> str:

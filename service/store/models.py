@@ -1,16 +1,15 @@
 """The tables. Times are seconds since 1970, and JSON is text, so that SQLite and PostgreSQL behave alike."""
 
 import secrets
-import time
 from typing import Annotated
 
 from sqlalchemy import BigInteger, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
-def new_id() -> str:
+def new_id(moment: float) -> str:
     """Ids sort by age, so one serves as a page's cursor."""
-    return first_id_at(time.time()) + secrets.token_hex(7)
+    return first_id_at(moment) + secrets.token_hex(7)
 
 
 def first_id_at(moment: float) -> str:

@@ -1,6 +1,5 @@
 """Stored pipelines, their files, and the builds that they have started."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from service.store import blobs, jobs
 from service.store.blobs import Content
+from service.store.clock import NOW
 from service.store.database import upsert
 from service.store.models import Job, Pipeline, PipelineBuild, PipelineFile
 
@@ -33,7 +33,7 @@ def count(connection: Connection) -> int:
 
 def add(connection: Connection, job: Row[Any], name: str, description: str) -> None:
     """It takes over the files of the job that checked it."""
-    facts = {"request_key": job.request_key, "token_id": job.token_id, "created_at": time.time()}
+    facts = {"request_key": job.request_key, "token_id": job.token_id, "created_at": NOW}
     connection.execute(insert(Pipeline).values(id=job.id, name=name, description=description, **facts))
     files = [{"name": name, **vars(content)} for name, content in jobs.files_of(connection, job.id).items()]
     connection.execute(insert(PipelineFile).values(pipeline_id=job.id), files)
@@ -55,7 +55,7 @@ def remove(connection: Connection, pipeline_id: str) -> None:
 def builds_of(connection: Connection, pipeline_id: str, step: str | None = None) -> Sequence[Row[Any]]:
     """Those that still count, each with its job's status."""
     query = select(PipelineBuild.__table__, Job.status).outerjoin(Job, Job.id == PipelineBuild.job_id)
-    query = query.where(PipelineBuild.pipeline_id == pipeline_id, PipelineBuild.asked_at > time.time() - SHAPE_SECONDS)
+    query = query.where(PipelineBuild.pipeline_id == pipeline_id, PipelineBuild.asked_at > NOW - SHAPE_SECONDS)
     query = query if step is None else query.where(PipelineBuild.step == step)
     return connection.execute(query.order_by(PipelineBuild.asked_at)).all()
 
@@ -73,9 +73,9 @@ def lock(connection: Connection, pipeline_id: str) -> bool:
 
 
 def note_build(connection: Connection, pipeline_id: str, step: str, shapes: str, job: Mapping[str, Any]) -> None:
-    old = PipelineBuild.asked_at < time.time() - SHAPE_SECONDS
+    old = PipelineBuild.asked_at < NOW - SHAPE_SECONDS
     connection.execute(delete(PipelineBuild).where(PipelineBuild.pipeline_id == pipeline_id, old))
     which = {"pipeline_id": pipeline_id, "step": step, "request_key": job["request_key"]}
-    latest = {"job_id": job["id"], "asked_at": time.time()}
+    latest = {"job_id": job["id"], "asked_at": NOW}
     row = upsert(connection, PipelineBuild).values(shapes=shapes, **which, **latest)
     connection.execute(row.on_conflict_do_update(index_elements=list(which), set_=latest))

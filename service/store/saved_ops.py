@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, Row, delete, select, text
 
 from service.store import artifacts
+from service.store.clock import NOW
 from service.store.database import upsert
 from service.store.models import Artifact, SavedOp
 
@@ -36,7 +36,7 @@ def save(
     connection: Connection, name: str, source: str, sha256: str, description: Mapping[str, Any], token_id: str | None
 ) -> Row[Any]:
     """An op stays its first saver's."""
-    values = {"source": source, "sha256": sha256, "description": json.dumps(description), "saved_at": time.time()}
+    values = {"source": source, "sha256": sha256, "description": json.dumps(description), "saved_at": NOW}
     row = upsert(connection, SavedOp).values(name=name, token_id=token_id, **values)
     row = row.on_conflict_do_update(index_elements=["name"], set_=values)
     return connection.execute(row.returning(SavedOp.__table__)).one()

@@ -2,11 +2,11 @@
 
 import hmac
 import secrets
-import time
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
+from service.store.clock import NOW
 from service.store.models import SignIn
 from service.store.tokens import digest_of
 
@@ -25,14 +25,14 @@ def add(connection: Connection, token_id: str | None, admin_token: bytes) -> str
         secret_sha256=digest_of(cookie),
         token_id=token_id,
         admin_proof=None if token_id else proof(cookie, admin_token),
-        expires_at=time.time() + LIFE_SECONDS,
+        expires_at=NOW + LIFE_SECONDS,
     )
     connection.execute(row)
     return cookie
 
 
 def find(connection: Connection, cookie: str) -> Row[Any] | None:
-    current = select(SignIn.__table__).where(SignIn.secret_sha256 == digest_of(cookie), SignIn.expires_at > time.time())
+    current = select(SignIn.__table__).where(SignIn.secret_sha256 == digest_of(cookie), SignIn.expires_at > NOW)
     return connection.execute(current).first()
 
 
@@ -41,4 +41,4 @@ def remove(connection: Connection, cookie: str) -> None:
 
 
 def forget_expired(connection: Connection) -> None:
-    connection.execute(delete(SignIn).where(SignIn.expires_at <= time.time()))
+    connection.execute(delete(SignIn).where(SignIn.expires_at <= NOW))

@@ -2,18 +2,19 @@
 
 import hashlib
 import secrets
-import time
 from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
+from service.store import clock
 from service.store.models import Token, new_id
 
 # Each includes the ones before it.
 SCOPES = ("read", "build", "admin")
 
-_BY_HASH = select(Token.__table__).where(Token.secret_sha256 == bindparam("digest"))
+EVERY = select(Token.__table__, (Token.expires_at <= clock.NOW).label("is_expired"))
+_BY_HASH = EVERY.where(Token.secret_sha256 == bindparam("digest"))
 
 
 def new_secret() -> str:
@@ -25,9 +26,9 @@ def digest_of(secret: str) -> str:
 
 
 def add(connection: Connection, secret: str, name: str, scopes: Iterable[str], days: float | None = None) -> Row[Any]:
-    now = time.time()
+    now = clock.now(connection)
     row = insert(Token).values(
-        id=new_id(),
+        id=new_id(now),
         name=name,
         secret_sha256=digest_of(secret),
         scopes=" ".join(dict.fromkeys(scopes)),
@@ -42,9 +43,9 @@ def find(connection: Connection, secret: str) -> Row[Any] | None:
 
 
 def get(connection: Connection, token_id: str) -> Row[Any] | None:
-    return connection.execute(select(Token.__table__).filter_by(id=token_id)).first()
+    return connection.execute(EVERY.where(Token.id == token_id)).first()
 
 
 def revoke(connection: Connection, token_id: str) -> bool:
-    revoked = update(Token).where(Token.id == token_id).values(revoked_at=func.coalesce(Token.revoked_at, time.time()))
+    revoked = update(Token).where(Token.id == token_id).values(revoked_at=func.coalesce(Token.revoked_at, clock.NOW))
     return connection.execute(revoked).rowcount > 0

@@ -1,19 +1,19 @@
 """Which workers are up, and what they have."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, select, update
+from sqlalchemy import Connection, Row, delete, exists, select, update
 
 from opforge.targets import Ability
+from service.store.clock import NOW
 from service.store.database import upsert
 from service.store.models import Job, Worker
-from service.store.routing import Fit, Skills
+from service.store.routing import Skills
 
-_is_live = Worker.live_until > bindparam("now")
+_is_live = Worker.live_until > NOW
 _last_seen = select(Worker.name).order_by(Worker.seen_at.desc()).limit(1).correlate(None).scalar_subquery()
 # A hit must come from a live worker's toolchain or, when none is up, from the last one seen.
 CURRENT_TOOLCHAINS = select(Worker.toolchain).where(
@@ -39,8 +39,8 @@ def announce(connection: Connection, worker: Announcement, live_seconds: float) 
         "plugins": " ".join(sorted(worker.plugins)),
         "missing_protections": json.dumps(worker.missing_protections),
         "targets": json.dumps(worker.targets, default=vars),
-        "seen_at": time.time(),
-        "live_until": time.time() + live_seconds,
+        "seen_at": NOW,
+        "live_until": NOW + live_seconds,
     }
     connection.execute(
         upsert(connection, Worker).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
@@ -53,20 +53,16 @@ def retire(connection: Connection, name: str) -> None:
 
 def live(connection: Connection) -> Sequence[Row[Any]]:
     query = select(Worker.__table__).where(_is_live).order_by(Worker.name)
-    return connection.execute(query, {"now": time.time()}).all()
+    return connection.execute(query).all()
 
 
-def takers(connection: Connection, toolchain: str | None = None) -> list[Skills]:
+def takers(connection: Connection) -> list[Skills]:
     """Of each worker that takes new jobs."""
-    rows = connection.execute(_TAKERS.filter_by(toolchain=toolchain) if toolchain else _TAKERS, {"now": time.time()})
+    rows = connection.execute(_TAKERS)
     return [
         Skills(set(plugins.split()), {name: Ability(**each) for name, each in json.loads(targets).items()})
         for plugins, targets in rows
     ]
-
-
-def can_verify(connection: Connection, toolchain: str, target: str) -> bool:
-    return any(each.fit(target, "verify") == Fit.FULL for each in takers(connection, toolchain))
 
 
 def running_jobs(connection: Connection) -> Sequence[Row[str | None, str]]:

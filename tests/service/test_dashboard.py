@@ -201,7 +201,7 @@ def test_the_stage_is_read_from_the_last_attempt(status, events, file, reached):
 
 
 def test_history_gives_each_period_what_happened_in_it(engine, monkeypatch):
-    monkeypatch.setattr(history, "_minute", lambda: 6025)
+    monkeypatch.setattr(history, "_minute", lambda _: 6025)
     artifact, names = add_artifact(engine, "key"), ("minute", *history.TOTALS, *history.LEVELS)
     rows = [(5000, 1, 0, 5, 9, 9, 9), (6001, 2, 0, 7, 4, 1, 1), (6009, 2, 1, 7, 1, 2, 1)]
     with engine.begin() as connection:

@@ -19,7 +19,7 @@ from service.broker import BUILD_TASK, celery_app
 from service.logs import configure_logging
 from service.settings import Settings
 from service.stopping import Stop
-from service.store import workers
+from service.store import clock, workers
 from service.store.database import connect
 from service.store.errors import DATABASE_FAULTS
 from service.upkeep import repeat
@@ -30,7 +30,7 @@ from workers.tasks.workplace import Workplace
 
 HEARTBEAT_SECONDS = POLL_SECONDS = 1
 OVERTAKER_POLL_SECONDS = 0.2
-STARTED_AT = time.time()
+STARTED_AT = time.monotonic()
 
 log = logging.getLogger("workers.tasks")
 
@@ -46,10 +46,18 @@ def _stop_with_supervisor(stop: Stop) -> None:
 def _announce(place: Workplace, runner: Runner, live_seconds: float) -> None:
     paused = "draining" if place.stop.is_asked else None if has_room(place.folder) else "out_of_space"
     toolchain, missing = runner.sandbox.toolchain, runner.sandbox.missing_protections
-    me = workers.Announcement(
-        place.name, socket.gethostname(), toolchain, place.plugins, missing, STARTED_AT, paused, runner.sandbox.targets
-    )
     with place.engine.begin() as connection:
+        started_at = clock.now(connection) - (time.monotonic() - STARTED_AT)
+        me = workers.Announcement(
+            place.name,
+            socket.gethostname(),
+            toolchain,
+            place.plugins,
+            missing,
+            started_at,
+            paused,
+            runner.sandbox.targets,
+        )
         workers.announce(connection, me, live_seconds)
 
 

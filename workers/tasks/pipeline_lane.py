@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from service.store import claims, jobs
+from service.store import claims, clock, jobs
 from service.store.models import first_id_at
 from workers.sandbox.warm import Keeper
 from workers.tasks.pipeline_attempt import Loaded, PipelineAttempt
@@ -61,7 +61,7 @@ class PipelineLane:
         with place.engine.begin() as connection:
             for job_id, pipeline_id in claims.queued_for_pipelines(connection, place.plugins):
                 age = max(min_age, 0 if pipeline_id in warm else COLD_DELAY_SECONDS)
-                if place.stop.is_asked or (age and job_id > first_id_at(time.time() - age)):
+                if place.stop.is_asked or (age and job_id > first_id_at(clock.now(connection) - age)):
                     continue
                 if has_room(place.folder) and (
                     job := claims.claim(connection, job_id, place.name, place.settings.lease_seconds)

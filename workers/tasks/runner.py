@@ -4,13 +4,12 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Row
 
-from service.store import artifacts, claims, jobs
+from service.store import artifacts, claims, clock, jobs
 from service.store.claims import LONG, SHORT
 from service.store.errors import DATABASE_FAULTS, cause_of
 from service.store.models import first_id_at
@@ -113,7 +112,7 @@ class Overtaker:
     def _is_needed(self) -> bool:
         with self._place.engine.connect() as connection:
             job_id = claims.next_queued(connection, [SHORT], self._main.skills)
-        return job_id is not None and job_id < first_id_at(time.time() - OVERTAKE_AFTER_SECONDS)
+            return job_id is not None and job_id < first_id_at(clock.now(connection) - OVERTAKE_AFTER_SECONDS)
 
     def close(self) -> None:
         if self._runner:

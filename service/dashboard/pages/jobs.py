@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -16,7 +15,7 @@ from service.api.outcomes import Outcome, look_up
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, Text
 from service.dashboard.advice import ADVICE
 from service.dashboard.rendering import Link, page_router, render
-from service.store import jobs
+from service.store import clock, jobs
 from service.store.database import page
 from service.store.models import Job
 
@@ -35,6 +34,7 @@ class Entry:
     job: Mapping[str, Any]
     artifact: Row[Any] | None
     request: Mapping[str, Any]
+    now: float
 
     @property
     def name(self) -> str:
@@ -52,7 +52,7 @@ class Entry:
 
     @property
     def seconds(self) -> float:
-        return max((self.job["finished_at"] or time.time()) - self.job["created_at"], 0)
+        return max((self.job["finished_at"] or self.now) - self.job["created_at"], 0)
 
     @property
     def error(self) -> dict[str, Any] | None:
@@ -66,7 +66,8 @@ class Entry:
 def entries_of(connection: Connection, outcomes: list[Outcome]) -> list[Entry]:
     which = Job.id.in_([each.job["id"] for each in outcomes]) & (func.length(Job.request) <= MAX_REQUEST_CHARACTERS)
     requests = {row.id: json.loads(row.request) for row in connection.execute(select(Job.id, Job.request).where(which))}
-    return [Entry(each.job, each.artifact, requests.get(each.job["id"], {})) for each in outcomes]
+    now = clock.now(connection)
+    return [Entry(each.job, each.artifact, requests.get(each.job["id"], {}), now) for each in outcomes]
 
 
 def page_of_jobs(
