@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     broker_url: str = Field("", repr=False)
     admin_token: Annotated[SecretStr, Field(min_length=20)] | None = None
     host_target: str | None = None
+    allow_unconfined_builds: bool = False
 
     log_format: Literal["json", "text"] | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"

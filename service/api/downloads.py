@@ -29,7 +29,7 @@ def bundle_download(
         open_stream = partial(open_blob, service.engine, Content(sound.sha256, sound.size))
         return _download(request, open_stream, sound.size, sound.sha256, f"{sound.name}.zip", headers or {})
 
-    return MendingReply(service, artifact, reply_with)
+    return MendingReply(request.state.caller, artifact, reply_with)
 
 
 def file_download(request: Request, service: Service, artifact: Row[Any], name: str) -> Response:
@@ -40,7 +40,7 @@ def file_download(request: Request, service: Service, artifact: Row[Any], name: 
         size = archive.getinfo(name).file_size
         return _download(request, partial(archive.open, name), size, f"{sound.sha256}-{name}", name, {})
 
-    return MendingReply(service, artifact, reply_with)
+    return MendingReply(request.state.caller, artifact, reply_with)
 
 
 def _download(

@@ -1,4 +1,4 @@
-"""A download that finds its artifact damaged has it built again."""
+"""A download that finds its artifact damaged has it built again, as a job of the token that asked."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from sqlalchemy import Row
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from service.api.context import Service
+from service.api.context import Caller
 from service.broker import send_build
 from service.store import artifacts, jobs
 from service.store.blobs import Damaged
@@ -21,9 +21,10 @@ REBUILD_SECONDS = 30
 class MendingReply(Response):
     """Damage in the first chunk costs the client a wait. Later damage cuts the reply short of its Content-Length."""
 
-    def __init__(self, service: Service, artifact: Row[Any], reply_with: Callable[[Row[Any]], Response]) -> None:
+    def __init__(self, caller: Caller, artifact: Row[Any], reply_with: Callable[[Row[Any]], Response]) -> None:
         super().__init__()
-        self._service, self._artifact, self._reply_with = service, artifact, reply_with
+        self._service, self._token_id = caller.service, caller.token_id
+        self._artifact, self._reply_with = artifact, reply_with
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -55,7 +56,7 @@ class MendingReply(Response):
             request = artifacts.request_of(connection, artifact.id)
             if request is None:
                 return None
-            job, is_new = jobs.enqueue(connection, artifact.kind, artifact.request_key, request, {}, None)
+            job, is_new = jobs.enqueue(connection, artifact.kind, artifact.request_key, request, {}, self._token_id)
         if is_new:
             send_build(self._service.celery, job["id"])
         return None if job.get("blocked") else job["id"]

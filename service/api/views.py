@@ -66,5 +66,6 @@ def worker_view(worker: Row[Any], job_ids: list[str]) -> dict[str, Any]:
         "plugins": worker.plugins.split(),
         "targets": json.loads(worker.targets),
         "missing_protections": json.loads(worker.missing_protections),
+        "admin_jobs_only": worker.admin_jobs_only,
         **{key: _moment(getattr(worker, key)) for key in ("started_at", "seen_at")},
     }

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -17,15 +17,15 @@ from service.store.routing import Fit, Skills
 # The values of `is_long`. A worker names the lanes that it takes from, the preferred one first.
 SHORT, LONG = False, True
 
-_KIND = (Job.is_long, Job.target, Job.need, Job.plugins)
+_KIND = (Job.is_long, Job.target, Job.need, Job.plugins, Job.by_admin)
 _IS_QUEUED, _IS_FOR_PIPELINE = Job.status == "queued", Job.kind.in_(jobs.PIPELINE_KINDS)
 _HEADS: Select[*tuple[Any, ...]] = (
     select(func.min(Job.id), *_KIND).where(_IS_QUEUED, ~_IS_FOR_PIPELINE).group_by(*_KIND)
 )
 _PIPELINE_HEADS = (
-    select(func.min(Job.id), Job.pipeline_id, Job.plugins)
+    select(func.min(Job.id), Job.pipeline_id, Job.plugins, Job.by_admin)
     .where(_IS_QUEUED, _IS_FOR_PIPELINE)
-    .group_by(Job.pipeline_id, Job.plugins)
+    .group_by(Job.pipeline_id, Job.plugins, Job.by_admin)
 )
 
 log = logging.getLogger(__name__)
@@ -37,15 +37,15 @@ def next_queued(connection: Connection, lanes: Sequence[bool], skills: Skills) -
     others = cache(partial(workers.takers, connection))
     for job_id, _, *needs in sorted(heads, key=lambda head: (lanes.index(head.is_long), head[0])):
         fit = skills.fit(*needs)
-        if fit == Fit.FULL or (fit != Fit.LACKS_PLUGIN and all(other.fit(*needs) <= fit for other in others())):
+        if fit == Fit.FULL or (fit != Fit.MAY_NOT_TAKE and all(other.fit(*needs) <= fit for other in others())):
             return str(job_id)
     return None
 
 
-def queued_for_pipelines(connection: Connection, plugins: Set[str]) -> list[tuple[str, str | None]]:
+def queued_for_pipelines(connection: Connection, skills: Skills) -> list[tuple[str, str | None]]:
     """The oldest job of each pipeline, with that pipeline's id, the oldest first. A check has none yet."""
     heads = connection.execute(_PIPELINE_HEADS)
-    return sorted((job_id, pipeline_id) for job_id, pipeline_id, needed in heads if plugins >= set(needed.split()))
+    return sorted((job_id, pipeline_id) for job_id, pipeline_id, *needs in heads if skills.may_take(*needs))
 
 
 def claim(connection: Connection, job_id: str, worker: str, lease_seconds: float) -> Row[Any] | None:

@@ -10,12 +10,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
 
 from opforge.errors import OpforgeError
-from service.store import clock, counters, workers
+from service.store import clock, counters, tokens, workers
 from service.store.blobs import Content
 from service.store.database import upsert
 from service.store.errors import TryLater
 from service.store.models import Job, JobFile, LogEntry, new_id
-from service.store.routing import needs_of
+from service.store.routing import Skills, needs_of
 
 UNDER_WAY = ("queued", "running")
 ENDED = ("succeeded", "failed", "cancelled")
@@ -63,19 +63,23 @@ def explained(connection: Connection, rows: Iterable[Mapping[Any, Any]]) -> list
     """A queued job gets `blocked`: why no live worker can take it, or None."""
     found = list(rows)
     is_any_queued = any(job["status"] == "queued" for job in found)
-    takers = [set(each.plugins) for each in workers.takers(connection)] if is_any_queued else []
+    takers = workers.takers(connection) if is_any_queued else []
     return [{**job, "blocked": _why_blocked(job, takers)} if job["status"] == "queued" else job for job in found]
 
 
-def _why_blocked(job: Mapping[str, Any], takers: Sequence[set[str]]) -> OpforgeError | None:
+def _why_blocked(job: Mapping[str, Any], takers: Sequence[Skills]) -> OpforgeError | None:
     needed = job["plugins"].split()
     if not takers:
         advice = "run `opforge worker`, or see in GET /workers why those that are up take none"
         return OpforgeError("no_workers", f"no live worker can take this job; {advice}")
-    if not any(plugins.issuperset(needed) for plugins in takers):
-        lacking = sorted(set(needed) - set.intersection(*takers))
+    if not any(each.may_take(job["plugins"], by_admin=True) for each in takers):
+        lacking = sorted(name for name in needed if any(name not in each.plugins for each in takers))
         problem = f"no live worker can take this job, which needs the plugin {' and '.join(lacking)}"
         return OpforgeError("no_worker_with_plugin", f"{problem}; install it on a worker", {"plugins": lacking})
+    if not any(each.may_take(job["plugins"], job["by_admin"]) for each in takers):
+        problem = "no live worker can take this job: without Landlock, a worker runs only admin tokens' jobs"
+        advice = "ask an admin to start a worker that has Landlock, or to set OPFORGE_ALLOW_UNCONFINED_BUILDS=true"
+        return OpforgeError("no_confined_worker", f"{problem}; {advice}")
     return None
 
 
@@ -114,6 +118,7 @@ def enqueue(
         active_key=key,
         cached=False,
         token_id=token_id,
+        by_admin=tokens.is_admin(connection, token_id),
         created_at=now,
         request=json.dumps(request),
         is_long=kind != "compile" or bool(request.get("tune")),
@@ -121,8 +126,9 @@ def enqueue(
         pipeline_id=request.get("pipeline"),
         **needs_of(request),
     )
-    # An update that changes nothing makes the insert return the other job.
-    shared = row.on_conflict_do_update(index_elements=["active_key"], set_={"active_key": key})
+    # An admin who sends the same request vouches for the other job, which the insert then returns.
+    vouched = {"by_admin": Job.by_admin | row.excluded.by_admin}
+    shared = row.on_conflict_do_update(index_elements=["active_key"], set_=vouched)
     (job,) = explained(connection, connection.execute(shared.returning(*SUMMARY.selected_columns)).mappings())
     if job["id"] != job_id:
         return job, False

@@ -138,6 +138,8 @@ class Job(Base):
     active_key: Mapped[str | None] = mapped_column(unique=True)
     cached: Mapped[bool]
     token_id: Mapped[str | None]
+    # An admin's token started or joined it, so a worker that cannot confine builds may take it.
+    by_admin: Mapped[Flag]
     # No foreign key: a job's record outlives its artifact.
     artifact_id: Mapped[str | None]
     error: Mapped[str | None]
@@ -198,6 +200,7 @@ class Worker(Base):
     # An `Ability` for each target.
     targets: Mapped[str] = mapped_column(server_default="{}")
     missing_protections: Mapped[str] = mapped_column(server_default="[]")
+    admin_jobs_only: Mapped[Flag]
     # Why it takes no jobs: `draining` or `out_of_space`.
     paused: Mapped[str | None]
     started_at: Mapped[float] = mapped_column(server_default="0")

@@ -12,7 +12,7 @@ Need = Literal["build", "verify", "time"]
 
 
 class Fit(IntEnum):
-    LACKS_PLUGIN = 0
+    MAY_NOT_TAKE = 0
     # It takes the job only if no worker can build it, and fails it with the reason.
     CANNOT_BUILD = 1
     ONLY_BUILDS = 2
@@ -32,10 +32,15 @@ class Skills:
 
     plugins: Set[str] = frozenset()
     targets: Mapping[str, Ability] = field(default_factory=dict)
+    # Its builds could read the admin token.
+    admin_jobs_only: bool = False
 
-    def fit(self, target: str, need: Need, plugins: str = "") -> Fit:
-        if not self.plugins >= set(plugins.split()):
-            return Fit.LACKS_PLUGIN
+    def may_take(self, plugins: str, by_admin: bool) -> bool:
+        return self.plugins >= set(plugins.split()) and (by_admin or not self.admin_jobs_only)
+
+    def fit(self, target: str, need: Need, plugins: str = "", by_admin: bool = True) -> Fit:
+        if not self.may_take(plugins, by_admin):
+            return Fit.MAY_NOT_TAKE
         parts = [self._ability(name) for name in target.split("+") if name]
         if not all(part.builds for part in parts):
             return Fit.CANNOT_BUILD

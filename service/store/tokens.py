@@ -46,6 +46,11 @@ def get(connection: Connection, token_id: str) -> Row[Any] | None:
     return connection.execute(EVERY.where(Token.id == token_id)).first()
 
 
+def is_admin(connection: Connection, token_id: str | None) -> bool:
+    """No id stands for OPFORGE_ADMIN_TOKEN."""
+    return token_id is None or "admin" in (connection.scalar(select(Token.scopes).filter_by(id=token_id)) or "").split()
+
+
 def revoke(connection: Connection, token_id: str) -> bool:
     revoked = update(Token).where(Token.id == token_id).values(revoked_at=func.coalesce(Token.revoked_at, clock.NOW))
     return connection.execute(revoked).rowcount > 0

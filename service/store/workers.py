@@ -19,7 +19,7 @@ _last_seen = select(Worker.name).order_by(Worker.seen_at.desc()).limit(1).correl
 CURRENT_TOOLCHAINS = select(Worker.toolchain).where(
     _is_live | (~exists().where(_is_live).correlate(None) & (Worker.name == _last_seen))
 )
-_TAKERS = select(Worker.plugins, Worker.targets).where(_is_live, Worker.paused.is_(None))
+_TAKERS = select(Worker.plugins, Worker.targets, Worker.admin_jobs_only).where(_is_live, Worker.paused.is_(None))
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Announcement:
     started_at: float
     paused: str | None = None
     targets: Mapping[str, Ability] = field(default_factory=dict)
+    admin_jobs_only: bool = False
 
 
 def announce(connection: Connection, worker: Announcement, live_seconds: float) -> None:
@@ -60,8 +61,8 @@ def takers(connection: Connection) -> list[Skills]:
     """Of each worker that takes new jobs."""
     rows = connection.execute(_TAKERS)
     return [
-        Skills(set(plugins.split()), {name: Ability(**each) for name, each in json.loads(targets).items()})
-        for plugins, targets in rows
+        Skills(set(plugins.split()), {name: Ability(**each) for name, each in json.loads(targets).items()}, admin_only)
+        for plugins, targets, admin_only in rows
     ]
 
 

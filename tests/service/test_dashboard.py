@@ -197,7 +197,7 @@ def test_the_stage_is_read_from_the_last_attempt(status, events, file, reached):
     job = {"kind": "convert", "status": status, "cached": False, "attempts": 2, "error": error}
     log = "attempt 1, on a\n 1.00 s  stage pack begins\nattempt 2, on b\n"
     log += "".join(f"   0.10 s  stage {event}\n" for event in events.split(","))
-    assert [name for name, state in stages_of(Entry(job, None, {}), log).items() if state == status] == [reached]
+    assert [name for name, state in stages_of(Entry(job, None, {}, 0), log).items() if state == status] == [reached]
 
 
 def test_history_gives_each_period_what_happened_in_it(engine, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 
 from opforge.targets import Ability
-from service.store import artifacts, claims, jobs, workers
+from service.store import artifacts, claims, jobs, tokens, workers
 from service.store.claims import LONG, SHORT
 from service.store.routing import Skills
 from tests.service.storing import MANIFEST, write_blob
@@ -56,6 +56,29 @@ def test_a_job_that_waits_for_a_verifier_holds_up_no_other(engine):
         announce(connection, "jetson")
         _, later = (jobs.enqueue(connection, "compile", t, {"target": t}, {}, None)[0]["id"] for t in ("arm", "mac"))
         assert claims.next_queued(connection, [SHORT], Skills(set(), FLEET["bare"])) == later
+
+
+def test_a_worker_without_landlock_leaves_all_but_admins_jobs_to_others(engine):
+    bare, confined = Skills(set(), FLEET["jetson"], admin_jobs_only=True), Skills(set(), FLEET["bare"])
+    with engine.begin() as connection:
+        admin, builder = (tokens.add(connection, scope, scope, [scope]).id for scope in ("admin", "build"))
+
+        def send(key, token_id):
+            return jobs.enqueue(connection, "compile", key, {"target": "arm"}, {}, token_id)[0]
+
+        def next_for(skills):
+            return claims.next_queued(connection, [SHORT], skills)
+
+        workers.announce(
+            connection, workers.Announcement("w", "", "t", frozenset(), [], 0, None, bare.targets, True), 60
+        )
+        first, second = send("first", builder), send("second", admin)
+        assert (first["blocked"].code, second["blocked"]) == ("no_confined_worker", None)
+        # Though only the other could verify it.
+        assert (next_for(bare), next_for(confined)) == (second["id"], first["id"])
+        assert send("second", builder)["blocked"] is None
+        assert send("first", admin)["blocked"] is None
+        assert (next_for(bare), next_for(confined)) == (first["id"], None)
 
 
 def test_a_verified_artifact_takes_the_place_of_one_that_awaited_it_and_never_the_reverse(engine):

@@ -75,6 +75,25 @@ def test_stored_data_survives_the_migrations_and_old_damage_is_noticed(empty_eng
     assert totals(empty_engine) == {"hits": {"": 1}, "misses": {"": 2}, "ended": {"failed": 1}, "failures": {"x": 1}}
 
 
+def test_jobs_from_schema_0007_are_an_admins_if_their_token_is(empty_engine):
+    migrate(empty_engine, "0007")
+    old = MetaData()
+    old.reflect(empty_engine)
+    with empty_engine.begin() as connection:
+        for name, scopes in (("admin", "read admin"), ("builder", "read build")):
+            token = {"id": name, "name": "admin", "secret_sha256": name, "scopes": scopes, "created_at": 1}
+            connection.execute(old.tables["tokens"].insert(), token)
+        job = {"kind": "compile", "status": "queued", "request_key": "key", "cached": False, "attempts": 0}
+        rows = [job | {"id": str(each), "token_id": each, "created_at": 1} for each in ("admin", "builder", None)]
+        connection.execute(old.tables["jobs"].insert(), rows)
+        connection.execute(old.tables["workers"].insert().values(name="w", toolchain="a", seen_at=1, live_until=2**40))
+    migrate(empty_engine)
+    with empty_engine.connect() as connection:
+        by_admin = {job.id: job.by_admin for job in connection.execute(jobs.SUMMARY)}
+        assert by_admin == {"admin": True, "builder": False, "None": True}
+        assert workers.takers(connection) == [Skills()]
+
+
 def test_an_older_opforge_refuses_a_newer_schema(engine):
     with engine.begin() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")

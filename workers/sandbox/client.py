@@ -44,6 +44,7 @@ class Sandbox:
         self.toolchain: str = json.loads(greeting)["toolchain"]
         # A sentence for each protection that this kernel lacks.
         self.missing_protections: list[str] = json.loads(greeting)["missing_protections"]
+        self.hides_files: bool = json.loads(greeting)["hides_files"]
         self.targets = {name: Ability(**each) for name, each in json.loads(greeting)["targets"].items()}
 
     def ensure_running(self) -> None:

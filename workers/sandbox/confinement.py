@@ -41,9 +41,13 @@ class Confinement:
         if self._filter:
             _ = self._filter.program  # Compiled once, for every child.
 
+    @property
+    def hides_files(self) -> bool:
+        return self._landlock >= ALLOWS_MOVES
+
     def missing_protections(self) -> list[str]:
         missing = []
-        if self._landlock < ALLOWS_MOVES:
+        if not self.hides_files:
             missing.append(
                 "builds can read and write all that the worker can, its data folder and environment included; "
                 "use Linux 5.19 or later with Landlock enabled, and Docker 23 or later"
@@ -60,7 +64,7 @@ class Confinement:
         os.environ.update(access.environment)
         device_files = _matching(access.device_files)
         self._limit_resources()
-        if self._landlock >= ALLOWS_MOVES:
+        if self.hides_files:
             self._limit_paths(scratch, outside(_matching(access.readable), self._data_folder), device_files)
         if self._has_seccomp:
             own_pid = None if self._landlock >= SCOPES_SIGNALS else os.getpid()

@@ -42,6 +42,7 @@ def main(zig_cache: str, limits: str) -> None:
         greeting = {
             "toolchain": toolchain_hash(),
             "missing_protections": child.confinement.missing_protections(),
+            "hides_files": child.confinement.hides_files,
             "targets": {name: vars(each) for name, each in abilities(builder.registry).items()},
         }
         replies.write(f"{json.dumps(greeting)}\n".encode())

@@ -45,18 +45,15 @@ def _stop_with_supervisor(stop: Stop) -> None:
 
 def _announce(place: Workplace, runner: Runner, live_seconds: float) -> None:
     paused = "draining" if place.stop.is_asked else None if has_room(place.folder) else "out_of_space"
-    toolchain, missing = runner.sandbox.toolchain, runner.sandbox.missing_protections
     with place.engine.begin() as connection:
-        started_at = clock.now(connection) - (time.monotonic() - STARTED_AT)
         me = workers.Announcement(
-            place.name,
-            socket.gethostname(),
-            toolchain,
-            place.plugins,
-            missing,
-            started_at,
-            paused,
-            runner.sandbox.targets,
+            name=place.name,
+            host=socket.gethostname(),
+            toolchain=runner.sandbox.toolchain,
+            missing_protections=runner.sandbox.missing_protections,
+            started_at=clock.now(connection) - (time.monotonic() - STARTED_AT),
+            paused=paused,
+            **vars(runner.skills),
         )
         workers.announce(connection, me, live_seconds)
 
@@ -84,6 +81,8 @@ def _work(place: Workplace) -> None:
     lane = PipelineLane(place, runner)
     for sentence in runner.sandbox.missing_protections:
         log.warning("the sandbox is incomplete: %s", sentence)
+    if runner.skills.admin_jobs_only:
+        log.warning("this worker runs only admin tokens' jobs; OPFORGE_ALLOW_UNCONFINED_BUILDS=true lets it run any")
     place.patiently(lambda: _announce(place, runner, lease), even_if_full=True)
     log.info("worker %s is ready", place.name, extra={"toolchain": runner.sandbox.toolchain})
     heartbeat = repeat(lambda: _announce(place, runner, lease), HEARTBEAT_SECONDS, closed, "the heartbeat")

@@ -59,7 +59,7 @@ class PipelineLane:
         with self._lock:
             warm = {None, *(each.pipeline_id for _, each in self._idle)}
         with place.engine.begin() as connection:
-            for job_id, pipeline_id in claims.queued_for_pipelines(connection, place.plugins):
+            for job_id, pipeline_id in claims.queued_for_pipelines(connection, self._builds.skills):
                 age = max(min_age, 0 if pipeline_id in warm else COLD_DELAY_SECONDS)
                 if place.stop.is_asked or (age and job_id > first_id_at(clock.now(connection) - age)):
                     continue

@@ -35,7 +35,8 @@ class Runner:
 
     @property
     def skills(self) -> Skills:
-        return Skills(self._place.plugins, self.sandbox.targets)
+        takes_any_job = self.sandbox.hides_files or self._place.settings.allow_unconfined_builds
+        return Skills(self._place.plugins, self.sandbox.targets, admin_jobs_only=not takes_any_job)
 
     def on_message(self) -> None:
         """Each message stands for one job, though not always for the one that it names."""

@@ -74,7 +74,8 @@ def page_of_jobs(
     connection: Connection, query: Select[Any], cursor: str | None, limit: int
 ) -> tuple[list[Entry], str | None]:
     rows, after = page(connection, query, Job.id, cursor, limit)
-    return entries_of(connection, Outcome.of_each(connection, [row._asdict() for row in rows])), after
+    found = jobs.explained(connection, (row._asdict() for row in rows))
+    return entries_of(connection, Outcome.of_each(connection, found)), after
 
 
 def stages_of(entry: Entry, log: str) -> dict[str, str]:
