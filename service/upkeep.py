@@ -10,6 +10,7 @@ from sqlalchemy import Engine
 
 from service.settings import Settings
 from service.store import blobs, claims, clock, counters, history, housekeeping, reads, sign_ins, workers
+from service.store.database import check_writable
 from service.store.errors import DATABASE_FAULTS, cause_of
 
 SWEEP_SECONDS, SAMPLE_SECONDS = 1, 2
@@ -52,9 +53,10 @@ class Upkeep:
 
     def sweep(self) -> None:
         try:
-            # While the database was away no worker could renew its lease, so give them the time to.
-            if time.monotonic() > self._database_failed_at + self._settings.lease_seconds:
-                with self._engine.begin() as connection:
+            with self._engine.begin() as connection:
+                check_writable(connection)
+                # While the database was away no worker could renew its lease, so give them the time to.
+                if time.monotonic() > self._database_failed_at + self._settings.lease_seconds:
                     claims.recover(connection, self._settings.max_attempts)
             housekeeping.count_hits(self._engine)
             housekeeping.mark_read(self._engine, reads.take())

@@ -62,7 +62,7 @@ def as_ours(error: Exception) -> OpforgeError:
         return TryLater(507, "out_of_space", f"{place} is out of space; try again when an admin has made room", 60)
     if isinstance(error, DATABASE_FAULTS):
         log.error("the database failed: %s", cause_of(error))
-        return TryLater(503, "database_unavailable", "the database does not answer; try again", 5)
+        return TryLater(503, "database_unavailable", "the database does not answer, or takes no writes; try again", 5)
     return OpforgeError("internal_error", "the service failed; its log has the cause")
 
 

@@ -10,6 +10,7 @@ from service.api.errors import json_reply
 from service.api.views import worker_view
 from service.broker import broker_answers
 from service.store import workers
+from service.store.database import check_writable
 from service.store.errors import TryLater
 
 router = APIRouter(tags=["status"])
@@ -22,8 +23,9 @@ async def health() -> Response:
 
 @router.get("/readyz")
 def readiness(caller: Reader) -> Response:
-    """503 unless the database answers and a worker takes jobs. Jobs run without the broker, only a little later."""
+    """503 unless the database takes writes and a worker takes jobs. Without the broker, jobs only start later."""
     with caller.service.engine.connect() as connection:
+        check_writable(connection)
         live = [worker_view(worker, []) for worker in workers.live(connection)]
     facts = {
         "workers": sum(worker["state"] == "idle" for worker in live),

@@ -82,7 +82,8 @@ class Submission:
         return cls("compile", canonical_op_spec(spec, service.registry, service.host_target), {})
 
     async def send(self, caller: Caller) -> Outcome:
-        hit = await caller.service.short.run(partial(self._take_hit, caller))
+        # A hit's record promises nothing that is still to come, so it need not wait for the disk.
+        hit = await caller.service.short.run(partial(self._take_hit, caller), durable=False)
         return hit or await run_in_threadpool(self._enqueue, caller)
 
     def _find_hit(self, connection: Connection) -> Row[Any] | None:

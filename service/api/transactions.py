@@ -25,9 +25,9 @@ class ShortTransactions:
         is_sqlite = engine.dialect.name == "sqlite"
         self._never_waits = connect(engine.url.render_as_string(), busy_seconds=0).connect() if is_sqlite else None
 
-    async def run(self, work: Callable[[Connection], Result]) -> Result:
+    async def run(self, work: Callable[[Connection], Result], durable: bool = True) -> Result:
         if self._never_waits is not None:
-            with suppress(OperationalError), self._never_waits.begin():
+            with suppress(OperationalError), self._never_waits.execution_options(durable=durable).begin():
                 return work(self._never_waits)
         return await to_thread.run_sync(self._run_waiting, work, limiter=self._threads)
 

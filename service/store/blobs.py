@@ -49,9 +49,11 @@ def write(engine: Engine, content: Content, file: BinaryIO) -> None:
     """Refer to the blob only after this returns: until then it may be partial. It mends a damaged copy."""
     file.seek(0)
     numbers, touched_at = range(max(math.ceil(content.size / CHUNK_BYTES), 1)), None
+    # The commit that refers to the blob syncs its chunks too.
+    unsynced = engine.execution_options(durable=False)
     try:
         for number in numbers:
-            touched_at = _write_chunk(engine, content.sha256, number, file.read(CHUNK_BYTES))
+            touched_at = _write_chunk(unsynced, content.sha256, number, file.read(CHUNK_BYTES))
     except DATABASE_FAULTS as error:
         if is_out_of_space(error) and touched_at:
             # Give the room back, unless someone else has used the blob since.

@@ -4,38 +4,90 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Row, Select, create_engine, event, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    ExceptionContext,
+    Row,
+    Select,
+    create_engine,
+    delete,
+    event,
+    exc,
+    false,
+    make_url,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from opforge.errors import InputError
 from service.store import clock
-from service.store.models import Base
+from service.store.models import Base, Counter
 
 SQLITE_BUSY_SECONDS = 60
 MIGRATION_LOCK = 0x6F70666F
 # A server that has vanished is an error within seconds, and not after the kernel's quarter of an hour.
 POSTGRESQL_TIMEOUTS = {"connect_timeout": 4, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+READ_ONLY_TRANSACTION = "25006"
 
 
 def connect(database_url: str, busy_seconds: float = SQLITE_BUSY_SECONDS) -> Engine:
     url = make_url(database_url)
-    if url.get_backend_name() != "sqlite":
-        url = url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
-        options = {name: value for name, value in POSTGRESQL_TIMEOUTS.items() if name not in url.query}
-        engine = create_engine(
-            url, connect_args=options, pool_pre_ping=True, pool_size=10, pool_timeout=10, hide_parameters=True
-        )
-        event.listen(engine, "do_execute", _choose_result_format)
-        return engine
+    return _sqlite(url, busy_seconds) if url.get_backend_name() == "sqlite" else _postgresql(url)
+
+
+def _sqlite(url: URL, busy_seconds: float) -> Engine:
     engine = create_engine(url, connect_args={"timeout": busy_seconds}, max_overflow=-1, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
-        # With a write-ahead log, readers never wait, and a commit survives a crash of the process without a sync.
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
+        # With a write-ahead log, readers never wait.
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON")
         clock.add_to_sqlite(connection)
 
+    event.listen(engine, "begin", _choose_durability)
     return engine
+
+
+def _choose_durability(connection: Connection) -> None:
+    """A commit waits for the disk. With the execution option `durable` off, it leaves that to the next commit."""
+    level = "FULL" if connection.get_execution_options().get("durable", True) else "NORMAL"
+    if connection.info.get("synchronous") != level:
+        connection.connection.cursor().execute(f"PRAGMA synchronous={level}")
+        connection.info["synchronous"] = level
+
+
+def _postgresql(url: URL) -> Engine:
+    url = url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+    defaults: dict[str, object] = dict(POSTGRESQL_TIMEOUTS)
+    if "," in ",".join(url.normalized_query.get("host", ())):
+        # Of several hosts, libpq would take the first that answers, though it be a standby.
+        defaults["target_session_attrs"] = "read-write"
+    options = {name: value for name, value in defaults.items() if name not in url.query}
+    # Behind PgBouncer, the next transaction may reach a server connection that lacks a prepared statement.
+    options["prepare_threshold"] = None
+    engine = create_engine(
+        url, connect_args=options, pool_pre_ping=True, pool_size=10, pool_timeout=10, hide_parameters=True
+    )
+    event.listen(engine, "do_execute", _choose_result_format)
+    event.listen(engine, "handle_error", _treat_as_outage, retval=True)
+    return engine
+
+
+def _treat_as_outage(context: ExceptionContext) -> exc.OperationalError | None:
+    """A server that has turned read-only is as good as gone. Emptying the pool lets us find the new primary."""
+    if getattr(context.original_exception, "sqlstate", None) == READ_ONLY_TRANSACTION:
+        context.is_disconnect = True
+    if context.is_disconnect and isinstance(context.sqlalchemy_exception, exc.InternalError):
+        return exc.OperationalError(context.statement, None, context.original_exception, connection_invalidated=True)
+    return None
+
+
+def check_writable(connection: Connection) -> None:
+    """Raises as a write would. SQLite has no failovers, and there this would take the lock."""
+    if connection.dialect.name != "sqlite":
+        connection.execute(delete(Counter).where(false()))
 
 
 def _choose_result_format(cursor: Any, statement: str, parameters: object, context: Any) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import exc
 
 from opforge.errors import OpforgeError
 
-# The database is down, full or overloaded.
+# The database is down, read-only, full or overloaded.
 DATABASE_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 

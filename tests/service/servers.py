@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis, each in a folder of its own and on a free port of loopback."""
+"""PostgreSQL, PgBouncer and Redis, each in a folder of its own and on a free port of loopback."""
 
 import itertools
 import os
@@ -15,10 +15,17 @@ import redis
 
 from tests.service.waiting import eventually
 
+# PostgreSQL and PgBouncer refuse to run as root.
+USER = "nobody" if os.geteuid() == 0 else None
+
 
 def program(name: str) -> str | None:
-    """Debian keeps PostgreSQL's programs off the path."""
-    folders = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)), os.environ["PATH"]]
+    """Debian keeps PostgreSQL's programs and PgBouncer off the path."""
+    folders = [
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),
+        os.environ["PATH"],
+        "/usr/sbin",
+    ]
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
@@ -49,19 +56,21 @@ class _Daemon:
 
 
 class PostgreSQL(_Daemon):
-    def __init__(self, durable: bool = False) -> None:
+    def __init__(self, durable: bool = False, standby_of: "PostgreSQL | None" = None) -> None:
         super().__init__()
-        # PostgreSQL refuses to run as root.
-        self._user = "nobody" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(self.folder, self._user)
+        self.url = f"postgresql://opforge@127.0.0.1:{self.port}"
+        if USER:
+            shutil.chown(self.folder, USER)
         self._options = f"-k {self.folder} -h 127.0.0.1 -p {self.port} -c fsync={'on' if durable else 'off'}"
         self._numbers = itertools.count()
-        self._run("initdb", "--username=opforge", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        if standby_of:
+            self._run("pg_basebackup", "-d", f"{standby_of.url}/postgres", "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "--username=opforge", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
 
     def _run(self, name: str, *arguments: str) -> None:
         command = [program(name) or name, *arguments, "-D", f"{self.folder}/data"]
-        subprocess.run(command, user=self._user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, user=USER, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self) -> None:
         self._run("pg_ctl", "start", "-l", "log", "-o", self._options)
@@ -73,22 +82,21 @@ class PostgreSQL(_Daemon):
 
     def new_database(self) -> str:
         """The URL of an empty one."""
-        server, name = f"postgresql://opforge@127.0.0.1:{self.port}", f"opforge{next(self._numbers)}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        name = f"opforge{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return f"{self.url}/{name}"
+
+    def execute(self, *statements: str) -> None:
+        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
+            for statement in statements:
+                connection.execute(statement)
 
 
-class Redis(_Daemon):
-    """It saves nothing, so a restart loses every message."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._numbers = itertools.count()
+class _Listener(_Daemon):
+    command: list[str]
 
     def start(self) -> None:
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--databases", "256", "--save", ""]
-        self._process = subprocess.Popen(["redis-server", *options], cwd=self.folder, stdout=subprocess.DEVNULL)
+        self._process = subprocess.Popen(self.command, cwd=self.folder, stdout=subprocess.DEVNULL)
         eventually(self._answers)
 
     def _answers(self) -> bool:
@@ -99,6 +107,36 @@ class Redis(_Daemon):
     def stop(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+class PgBouncer(_Listener):
+    """In transaction mode. Its few connections take turns, so no client keeps one."""
+
+    def __init__(self, server: PostgreSQL) -> None:
+        super().__init__()
+        (self.folder / "users").write_text('"opforge" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        self.folder.chmod(0o755)
+        self.command = [program("pgbouncer"), "--quiet", *(["--user", USER] if USER else []), "pgbouncer.ini"]
+
+
+class Redis(_Listener):
+    """It saves nothing, so a restart loses every message. With a certificate and its key, it speaks only TLS."""
+
+    def __init__(self, tls: tuple[Path, Path] | None = None) -> None:
+        super().__init__()
+        self._numbers = itertools.count()
+        self.command = ["redis-server", "--bind", "127.0.0.1", "--databases", "256", "--save", ""]
+        if tls:
+            self.command += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            self.command += ["--tls-cert-file", str(tls[0]), "--tls-key-file", str(tls[1])]
+        else:
+            self.command += ["--port", str(self.port)]
 
     def flush(self) -> None:
         with redis.Redis("127.0.0.1", self.port) as client:
