@@ -5,11 +5,14 @@ import logging
 import time
 from queue import Empty
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import sqlalchemy as sql_transport
+from kombu.utils.url import parse_ssl_cert_reqs
 
+from opforge.errors import InputError
 from service.settings import Settings
 
 BUILD_TASK = "opforge.build"
@@ -17,6 +20,7 @@ QUEUE = "opforge"
 SQLITE_SCHEME = "polled"
 # After a failure no message is sent for this long, so that requests do not each wait for a dead broker.
 PAUSE_SECONDS = 5
+TLS_CHECKS = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +51,25 @@ def _is_sqlite(settings: Settings) -> bool:
     return settings.broker_url.removeprefix("sqla+").startswith("sqlite:")
 
 
+def _checking_certificates(url: str) -> str:
+    """Left to itself, Kombu accepts any certificate."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = TLS_CHECKS | dict(parse_qsl(parts.query))
+    try:
+        parse_ssl_cert_reqs(options["ssl_cert_reqs"])
+    except KeyError:
+        problem = 'OPFORGE_BROKER_URL has an unknown ssl_cert_reqs; use "required" or "none"'
+        raise InputError("bad_setting", problem) from None
+    return parts._replace(query=urlencode(options)).geturl()
+
+
 def prepare_broker(settings: Settings) -> None:
     """Kombu makes its tables on first use, and two processes that do so at once collide."""
+    app = celery_app(settings)
     if _is_sqlite(settings):
-        with celery_app(settings).connection_for_write() as connection:
+        with app.connection_for_write() as connection:
             connection.default_channel.queue_declare(QUEUE)
             connection.default_channel.session.connection().exec_driver_sql("PRAGMA journal_mode=WAL")
 
@@ -58,7 +77,7 @@ def prepare_broker(settings: Settings) -> None:
 def celery_app(settings: Settings) -> Celery:
     app = Celery("opforge", set_as_current=False)
     app.conf.update(
-        broker_url=settings.broker_url,
+        broker_url=";".join(map(_checking_certificates, settings.broker_url.split(";"))),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_paused_until=0,
