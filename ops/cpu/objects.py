@@ -11,6 +11,7 @@ import tvm
 import ziglang
 from tvm.tirx.build import codegen_build
 
+from opforge.errors import OpforgeError
 from opforge.plugin import Target
 
 ZIG = str(Path(ziglang.__file__).parent / "zig")
@@ -58,7 +59,6 @@ def _finish_with_clang(ir: str, target: Target, path: Path) -> None:
         ir += "".join(f'module asm "{line}"\n' for line in STACK_PROBE.strip().splitlines())
     command = [ZIG, "clang", f"--target={target.llvm['mtriple']}", *CLANG_FLAGS, *SYSTEM_FLAGS[target.system].split()]
     command += ["-c" if path.suffix == ".o" else "-S", "-x", "ir", "-", "-o", path.name]
-    command += __import__("os").environ.get("XF", "").split()
     done = subprocess.run(command, cwd=path.parent, input=ir, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"clang failed: {done.stderr[-2000:]}")
+        raise OpforgeError("link_failed", f"clang ended with {done.returncode}: {done.stderr[-2000:]}")

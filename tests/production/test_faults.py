@@ -75,6 +75,13 @@ def test_a_killed_build_is_tried_again(cluster):
     assert "queued again: the build's process ended (Killed)" in cluster.http.get(f"/jobs/{job_id}/log").text
 
 
+def test_a_killed_linker_is_tried_again(cluster):
+    job_id = cluster.compile(exp_of(7006), wait=0).json()["id"]
+    kill(cluster.hanging_processes(job_id)[0])
+    assert finish(cluster, job_id, build=2) == ("succeeded", 2)
+    assert "queued again: zig build-lib ended with -9" in cluster.http.get(f"/jobs/{job_id}/log").text
+
+
 def test_a_message_delivered_twice_builds_once(cluster):
     job_id, _ = cluster.start_hanging_build(name=new_name())
     broker = celery_app(Settings(broker_url=cluster.settings["OPFORGE_BROKER_URL"]))

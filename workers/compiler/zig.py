@@ -38,7 +38,7 @@ class Zig:
             [ZIG, *arguments], cwd=self.folder, env=environment, capture_output=True, text=True, check=False
         )
         if done.returncode:
-            raise OpforgeError("link_failed", f"zig {arguments[0]} failed: {done.stderr[-2000:]}")
+            raise OpforgeError("link_failed", f"zig {arguments[0]} ended with {done.returncode}: {done.stderr[-2000:]}")
 
     def cc(self, *arguments: str | Path) -> None:
         for_windows = WINDOWS_FLAGS if self.target.system == "windows" else ()

@@ -27,8 +27,10 @@ from workers.tasks.workplace import Workplace
 # How soon a running build notices a cancel or a stop, and how often its log reaches the database.
 POLL_SECONDS = 0.5
 MAX_LOG_CHARACTERS = 2**18
-# Faults that may be the machine's, so that another try may go better.
-RETRIED = ("build_crashed", "out_of_space")
+# Faults that may be the machine's, so that another try may go better. Zig reports a linker of its own
+# that was killed as it does any other failure.
+CRASHES = ("build_crashed", "link_failed")
+RETRIED = (*CRASHES, "out_of_space")
 
 Ending = Callable[[Connection], object]
 
@@ -92,7 +94,7 @@ class LeasedWork(ABC):
             ours = OpforgeError("internal_error", f"the worker failed with {type(error).__name__}; see its log")
         is_away = isinstance(error, DATABASE_FAULTS)
         # The signal that stops us may have reached the build too.
-        if self._place.stop.is_asked and (is_away or ours.code == "build_crashed"):
+        if self._place.stop.is_asked and (is_away or ours.code in CRASHES):
             return partial(claims.release, job=self._job)
         attempts = self._place.settings.max_attempts if is_away or ours.code in RETRIED else 0
         return partial(claims.retry_or_fail, job=self._job, error=ours, max_attempts=attempts)

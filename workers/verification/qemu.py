@@ -1,6 +1,7 @@
 """Run a Linux library for another CPU, in a small program under QEMU."""
 
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opforge.errors import OpforgeError
 from opforge.manifest import Manifest
 from opforge.plugin import Target
 from workers.compiler.zig import TEMPLATES, Zig
@@ -24,8 +26,8 @@ def qemu_command(target: Target) -> list[str]:
     if not (program := shutil.which(name) or shutil.which(f"{name}-static")):
         raise NotRun(f"install {name} (Debian's qemu-user) to emulate it")
     triple = target.zig_triple.partition(".")[0]
-    # A cross compiler's C library, or one that is installed beside the machine's own.
-    for root, libraries in ((f"/usr/{triple}", f"/usr/{triple}/lib"), ("/", f"/usr/lib/{triple}")):
+    # An installed C library comes before a cross compiler's, whose loader would find the installed one's files.
+    for root, libraries in (("/", f"/usr/lib/{triple}"), (f"/usr/{triple}", f"/usr/{triple}/lib")):
         if any(Path(libraries).glob("ld-linux*")):
             return [program, *options, "-L", root]
     package = f"libc6-{DEBIAN_NAMES.get(target.machine, target.machine)}-cross"
@@ -59,6 +61,8 @@ def in_runner(command: Sequence[str | Path], folder: Path, manifest: Manifest, t
             if replies.readinto(array.data) != array.nbytes:  # type: ignore[attr-defined]
                 status, _ = process.wait(), log.seek(0)
                 said = log.read()[-200:].decode("latin-1").strip()
+                if status == -signal.SIGKILL:
+                    raise OpforgeError("build_crashed", f"{emulator} was killed, as when memory runs out")
                 # Our code has no assertions, so that is the emulator's own fault.
                 raise (NotRun if "Assertion" in said else RuntimeError)(f"{emulator} ended with {status}: {said}")
             return array

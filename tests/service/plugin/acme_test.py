@@ -4,14 +4,26 @@ import errno
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 from tvm import te
 
 from opforge.plugin import Declined, Registry
+from workers.compiler import zig
 
-WRONG, CRASHES, HANGS, SHOWS_ENVIRONMENT, FILLS_THE_DISK = range(7001, 7006)
+WRONG, CRASHES, HANGS, SHOWS_ENVIRONMENT, FILLS_THE_DISK, HANGS_IN_THE_LINKER = range(7001, 7007)
 
 registry = Registry()
+
+
+def hang_in_the_linker():
+    """Zig's process for the shared library first waits for a `sleep` to be killed."""
+    script, log = Path("zig").absolute(), Path("log.txt").absolute()
+    if not script.exists():
+        script.touch(0o755)
+        hang = f"sleep 600 >/dev/null 2>&1 & echo processes $$ $! >>{log}; wait"
+        script.write_text(f'#!/bin/sh\nif [ "$1" = build-lib ]; then {hang}; fi\nexec {zig.ZIG} "$@"\n')
+        zig.ZIG = script
 
 
 def misbehave(x):
@@ -26,13 +38,17 @@ def misbehave(x):
         print("environment", *os.environ, flush=True)
     if size == FILLS_THE_DISK:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if size == HANGS_IN_THE_LINKER:
+        hang_in_the_linker()
     return te.compute(x.shape, lambda i: te.exp(x[i]) + (1.0 if size == WRONG else 0.0))
 
 
 @registry.kernel("acme_exp", device="cpu", ops=["exp"], compute=misbehave)
 def score(call, target):
     return (
-        99 if call.inputs[0].shape in [(size,) for size in range(WRONG, FILLS_THE_DISK + 1)] else Declined("not mine")
+        99
+        if call.inputs[0].shape in [(size,) for size in range(WRONG, HANGS_IN_THE_LINKER + 1)]
+        else Declined("not mine")
     )
 
 
