@@ -1,5 +1,6 @@
 """docker-compose.yml: read by Compose itself, and then its commands run as plain processes."""
 
+import itertools
 import json
 import os
 import re
@@ -14,9 +15,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from ops.plugins import load_registry
 from tests.service.running import exp_of
 from tests.service.servers import free_port, program
 from tests.service.waiting import eventually
+from workers.verification.qemu import qemu_command
+from workers.verification.verdict import NotRun
 
 ROOT = Path(__file__).parents[2]
 SECRETS = {name: secrets.token_hex(16) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "OPFORGE_ADMIN_TOKEN")}
@@ -69,6 +73,19 @@ def test_the_image_is_given_the_whole_package_and_nothing_else():
     assert {name for line in re.findall(r"^COPY (\w.*) \S+$", dockerfile, re.M) for name in line.split()} == needed
     assert set(re.findall("^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)) == needed
     assert re.search(r"^USER [1-9]", dockerfile, re.M)
+
+
+def test_the_image_has_what_a_worker_asks_for_to_emulate_each_target(monkeypatch):
+    (installed,) = re.findall(r"apt-get install([^&]*)", (ROOT / "Dockerfile").read_text().rpartition("FROM")[2])
+    targets = [each for each in load_registry().devices["cpu"].targets if each.system == "linux" and each.emulator]
+    monkeypatch.setattr(Path, "glob", lambda *_: [])
+    asked = set()
+    for emulator, target in itertools.product((None, "qemu"), targets):
+        monkeypatch.setattr(shutil, "which", lambda _, found=emulator: found)
+        with pytest.raises(NotRun) as advice:
+            qemu_command(target)
+        asked.add(re.findall(r"Debian's (\S+)\)", str(advice.value))[0])
+    assert asked == {word for word in installed.split() if word[0].isalpha()}
 
 
 class Stack(ExitStack):
