@@ -8,12 +8,17 @@ with Bundle() as bundle:  # The folder of this file; or give another bundle's.
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import json
 import math
+import os
+import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,22 +30,86 @@ ERRORS = {
     2: "a buffer is missing",
     3: "the device's driver failed",
 }
+CHUNK_BYTES = 2**20
+
+
+class _Library:
+    """It is unloaded with its last context."""
+
+    def __init__(self, path: Path) -> None:
+        # For a name that it has loaded, the system gives that library again, whatever file has the name now.
+        # So each file gets a spelling of its own.
+        detour = "".join("./" if bit == "1" else "/" for bit in f"{path.stat().st_ino:b}")
+        self.symbols = ctypes.CDLL(f"{path.parent}/{detour}{path.name}" if os.name == "posix" else str(path))
+        unload = getattr(_ctypes, "dlclose" if os.name == "posix" else "FreeLibrary")
+        weakref.finalize(self, unload, self.symbols._handle).atexit = False
+
+
+class _Copy(_Library):
+    """To write over a loaded file would change the code and the weights under its contexts."""
+
+    def __init__(self, path: Path) -> None:
+        # Beside it, as the folder for temporary files may be in memory, or allow no code.
+        with tempfile.NamedTemporaryFile(prefix=".opforge-", dir=path.parent) as copy:
+            shutil.copyfile(path, copy.name)
+            super().__init__(Path(copy.name))
+            self._file = os.dup(copy.fileno())
+        weakref.finalize(self, os.close, self._file)
+
+    def equals(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            return size == os.fstat(self._file).st_size and all(
+                file.read(CHUNK_BYTES) == os.pread(self._file, CHUNK_BYTES, at) for at in range(0, size, CHUNK_BYTES)
+            )
+
+
+_copies: weakref.WeakValueDictionary[Path, _Copy] = weakref.WeakValueDictionary()
+_bundles: weakref.WeakSet[Bundle] = weakref.WeakSet()
+
+
+def _load(path: Path, copy: bool) -> _Library:
+    """Contexts of the same bytes share one copy. Windows lets nobody write over a loaded library, so it needs none."""
+    if copy and os.name == "posix":
+        with suppress(OSError):  # The folder is read-only or full.
+            if (library := _copies.get(path)) is None or not library.equals(path):
+                library = _copies[path] = _Copy(path)
+            return library
+    return _Library(path)
+
+
+def _after_fork() -> None:
+    """A thread that was in a call did not come along, and would never end its turn."""
+    for bundle in _bundles:
+        bundle._turn = threading.Lock()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _destroy(destroy: Any, context: int, library: _Library) -> None:
+    """Holding the library keeps it loaded until then."""
+    destroy(context)
 
 
 class Bundle:
-    """One context of the library. It takes calls in turn; make one for each thread to run them side by side."""
+    """One context of the library. It takes calls in turn; make one for each thread to run them side by side.
 
-    def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0) -> None:
+    It runs a copy, so the folder may be rebuilt meanwhile. With `copy=False`, processes share the file's memory.
+    """
+
+    def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0, copy: bool = True) -> None:
         self.manifest = json.loads(Path(folder, "manifest.json").read_bytes())
         target = self.manifest["target"]
         try:
-            library = ctypes.CDLL(str(Path(folder, self.manifest["library"]).resolve(strict=True)))
+            library = _load(Path(folder, self.manifest["library"]).resolve(strict=True), copy)
         except OSError as error:
             raise RuntimeError(f"this Python cannot load a library for {target}: {error}") from None
         pointer = ctypes.c_void_p
 
         def function(suffix: str, result: Any, *arguments: Any) -> Any:
-            symbol = library[f"{self.manifest['name']}_{suffix}"]
+            symbol = library.symbols[f"{self.manifest['name']}_{suffix}"]
             symbol.restype, symbol.argtypes = result, arguments
             return symbol
 
@@ -49,8 +118,9 @@ class Bundle:
         self._context = function("create", pointer, ctypes.c_int)(threads)
         if not self._context:
             raise RuntimeError(f"this machine cannot run {target} code, or memory ran out")
-        self._destroy = weakref.finalize(self, function("destroy", None, pointer), self._context)
+        self._destroy = weakref.finalize(self, _destroy, function("destroy", None, pointer), self._context, library)
         self._turn = threading.Lock()
+        _bundles.add(self)
 
     def __call__(self, *inputs: Any, out: Sequence[np.ndarray] | None = None) -> list[np.ndarray]:
         """The outputs, in the manifest's order. They are written to the arrays in `out`, if given.

@@ -19,7 +19,6 @@ RUNTIMES = {"onnx": "ONNX Runtime or OpenVINO", "openvino": "OpenVINO"}
 
 def load(bundle: str | os.PathLike[str] | IO[bytes], threads: int = 0) -> Bundle:
     """A callable on NumPy arrays, from a bundle's folder or zip. Its library is native code, so trust its source."""
-    # A copy, since a process that has loaded a path gets that library again after the file is replaced.
     scratch = tempfile.TemporaryDirectory(prefix="opforge-", ignore_cleanup_errors=True)
     try:
         loaded = _load(Path(bundle) if isinstance(bundle, str | os.PathLike) else bundle, Path(scratch.name), threads)
@@ -41,7 +40,7 @@ def _load(bundle: Path | IO[bytes], scratch: Path, threads: int) -> Bundle:
         extract(bundle, copy)
         manifest = _native_manifest(copy)
     try:
-        return Bundle(copy, threads)
+        return Bundle(copy, threads, copy=False)
     except (OSError, RuntimeError) as error:
         machine = f"{platform.system()} on {platform.machine()}"
         problem = f"the bundle is for {manifest['target']}, and this machine ({machine}) cannot run it"

@@ -47,7 +47,7 @@ class Bundles:
         while self._loaded and self._is_full():
             self._loaded.pop(next(iter(self._loaded))).close()
         try:
-            return Bundle(folder, self.threads)
+            return Bundle(folder, self.threads, copy=False)
         except (OSError, RuntimeError) as error:
             log.warning("the bundle of %s for %s does not load, so ONNX Runtime stands in: %s", *key, error)
             self._folders[key] = None

@@ -1,7 +1,6 @@
 """A config and its files, loaded, and run on one image at a time."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -23,6 +22,7 @@ from workers.pipelines.graph import Node, key_of, ordered_nodes
 from workers.pipelines.models import ModelSettings, StepModel
 from workers.pipelines.paths import Paths
 from workers.pipelines.settings import bound, checked, within
+from workers.sandbox.cores import available_cores
 from workers.sandbox.messages import Description, StepUse
 
 # Settings of a step that concern only Paddle's engine. A model runs on one image at a time.
@@ -42,7 +42,7 @@ class Pipeline:
         self._models: dict[str, StepModel] = {}
         self._functions = {node.name: self._bind(node) for node in self._nodes}
         self._shown = self._shown_keys()
-        self._bundles = Bundles(fetch, max(min(read.ENV.cpu_threads, len(os.sched_getaffinity(0))), 1))
+        self._bundles = Bundles(fetch, max(min(read.ENV.cpu_threads, available_cores()), 1))
         cv2.setNumThreads(self._bundles.threads)
         # Last, as it takes seconds.
         for name, model in self._models.items():

@@ -20,6 +20,7 @@ from workers.pipelines.pipeline import Pipeline
 from workers.pipelines.results import write_results
 from workers.sandbox.child import as_ours, move_in
 from workers.sandbox.confinement import Confinement
+from workers.sandbox.cores import available_cores
 from workers.sandbox.orders import Scratch
 from workers.sandbox.usage import Allowance
 
@@ -53,7 +54,9 @@ class WarmChild:
     confinement: Confinement
 
     def __post_init__(self) -> None:
-        toolchain()  # Read once, for every child.
+        # Read once, for every child.
+        toolchain()
+        available_cores()
 
     def serve(self, home: Scratch, orders: int, replies: int) -> None:
         """The first order is in its own folder, and loads the pipeline. Each later one is a run, in a folder within."""

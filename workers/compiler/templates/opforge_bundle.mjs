@@ -19,7 +19,8 @@ const kindOf = (array) => array?.[Symbol.toStringTag]?.replace("Clamped", "") ??
 async function read(url) {
   // Bundlers for browsers leave a computed import alone.
   if (url.protocol === "file:") return new Response(await (await import(["node", "fs/promises"].join(":"))).readFile(url));
-  const response = await fetch(url);
+  // Asks the server whether a cached copy is current, as a rebuilt bundle has the same URLs.
+  const response = await fetch(url, { cache: "no-cache" });
   if (!response.ok) throw new Error(`${url} answered ${response.status}`);
   return response;
 }

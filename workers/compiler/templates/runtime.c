@@ -37,6 +37,7 @@ struct Context {
     atomic_int status, sleepers;
     _Alignas(ALIGNMENT) Monitor monitor;
     int threads, has_results;
+    int process; /* The one that has the workers. */
     char *arena;
     void **states; /* One for each driver. */
     Worker workers[MAX_THREADS];
@@ -156,14 +157,23 @@ static void run_fork(Context *context, uint32_t first, uint32_t end) {
 
 /* With fewer threads than asked for the results are the same, so a thread that cannot start is no error. */
 static void start_workers(Context *context, int threads) {
-    for (int index = 0; index < threads; index++) {
+    /* After a fork, these are as the parent's threads left them, perhaps in the middle of a run. */
+    context->waiting = context->sleepers = 0;
+    open_monitor(&context->monitor);
+    context->process = this_process();
+    int index = 0;
+    for (; index < threads; index++) {
         Worker *worker = &context->workers[index];
         worker->context = context;
         worker->scratch = context->arena + plan.arena_bytes + index * (plan.scratch_bytes + plan.local_bytes);
         if (index > 0 && !start_thread(&worker->thread, worker)) break;
-        context->threads++;
     }
+    /* Only now, so that a fork in the meantime leaves its child the whole count. */
+    context->threads = index;
 }
+
+/* A child has only the thread that forked. */
+static int has_workers(const Context *context) { return context->process == this_process(); }
 
 static int open_drivers(Context *context) {
     for (uint32_t index = 0; index < plan.driver_count; index++) {
@@ -190,7 +200,7 @@ static void release(Context *context) {
 
 void *BUNDLE_NAME_create(int threads) {
     if (!cpu_runs_target()) return NULL;
-    if (threads <= 0) threads = available_cores();
+    if (threads <= 0) threads = plan.max_tasks > 1 ? available_cores() : 1;
     if ((uint32_t)threads > plan.max_tasks) threads = plan.max_tasks;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
 
@@ -210,7 +220,6 @@ void *BUNDLE_NAME_create(int threads) {
         return NULL;
     }
     map_prefetched_weights();
-    open_monitor(&context->monitor);
     start_workers(context, threads);
     return context;
 }
@@ -225,6 +234,7 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
         if (!given || !given[plan.slots[index].at]) return ERROR_NULL_POINTER;
         place_buffer(context, index, given[plan.slots[index].at]);
     }
+    if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
     for (size_t index = 0; index < plan.fork_count; index++)
         run_fork(context, plan.first_strands[index], plan.first_strands[index + 1]);
@@ -244,9 +254,11 @@ const int64_t *BUNDLE_NAME_output_shape(void *handle, int index) {
 void BUNDLE_NAME_destroy(void *handle) {
     Context *context = handle;
     if (!context) return;
-    atomic_store(&context->stopping, 1);
-    wake_workers(context);
-    for (int index = 1; index < context->threads; index++) join_thread(context->workers[index].thread);
-    close_monitor(&context->monitor);
+    if (has_workers(context)) {
+        atomic_store(&context->stopping, 1);
+        wake_workers(context);
+        for (int index = 1; index < context->threads; index++) join_thread(context->workers[index].thread);
+        close_monitor(&context->monitor);
+    }
     release(context);
 }

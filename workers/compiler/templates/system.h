@@ -25,6 +25,9 @@ static int available_cores(void) {
     return GetProcessAffinityMask(GetCurrentProcess(), &ours, &all) && ours ? __builtin_popcountll(ours) : 1;
 }
 
+/* Windows has no fork. */
+static int this_process(void) { return 0; }
+
 static DWORD WINAPI thread_main(void *worker) { return work(worker), 0; }
 static int start_thread(Thread *thread, void *worker) { return !!(*thread = CreateThread(NULL, 0, thread_main, worker, 0, NULL)); }
 static void join_thread(Thread thread) { WaitForSingleObject(thread, INFINITE), CloseHandle(thread); }
@@ -49,6 +52,7 @@ enum { MAX_THREADS = 1 };
 typedef char Thread, Monitor;
 
 static int available_cores(void) { return 1; }
+static int this_process(void) { return 0; }
 static int start_thread(Thread *thread, void *worker) { return 0; }
 static void join_thread(Thread thread) {}
 static void yield_thread(void) {}
@@ -64,6 +68,7 @@ static void wake_all(Monitor *monitor) {}
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <unistd.h>
 
 enum { MAX_THREADS = 256 };
 typedef pthread_t Thread;
@@ -84,11 +89,16 @@ static int available_cores(void) {
     return failed ? 1 : cores;
 }
 #else
+#include "cgroups.h"
+
 static int available_cores(void) {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? within_cgroups(CPU_COUNT(&cores)) : 1;
 }
 #endif
+
+/* This tells of a fork. A handler from pthread_atfork would outlive a library that is unloaded. */
+static int this_process(void) { return getpid(); }
 
 static void *thread_main(void *worker) { return work(worker), NULL; }
 
