@@ -45,7 +45,7 @@ class Accelerator:
 
 
 def accelerator_target(name: str, device: str, summary: str, **fields: Any) -> Target:
-    """`fields` may be `why_no_compiler`, `why_no_device` and `caveat`. A build gets the others from its CPU."""
+    """`fields` may be `why_no_compiler`, `why_no_device`, `flushes_denormals` and `caveat`. The CPU gives the rest."""
     return Target(
         name=name,
         device=device,
@@ -76,5 +76,6 @@ def paired(cpu: Target, own: Target) -> Target:
         summary=own.summary,
         why_no_compiler=lambda: cpu.why_no_compiler() or own.why_no_compiler(),
         why_no_device=why_no_device,
+        flushes_denormals=cpu.flushes_denormals or own.flushes_denormals,
         caveat=own.caveat or cpu.caveat,
     )

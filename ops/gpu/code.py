@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from opforge.graph import Tensor
 from ops.cpu.terms import Access
 
-# Every GPU runs work-groups of this size.
+# A power of two, as every work-group's size is, so that a device with smaller groups can take the items in turns.
 GROUP_SIZE = 256
 # Set to an error code by a kernel that meets a wrong index.
 STATUS = Tensor("status", (), "int32")
@@ -30,7 +30,7 @@ def literal(value: float, dtype: str) -> str:
 
 
 class Code:
-    """Runs as `groups` work-groups of `items` work-items, which know themselves as `group` and `item`."""
+    """Runs as `groups` work-groups of `items` items. They know themselves as `group` and, in `each_item`, `item`."""
 
     def __init__(self, groups: int, items: int = GROUP_SIZE) -> None:
         self.groups, self.items = groups, items
@@ -52,6 +52,15 @@ class Code:
     def private(self, dtype: str, size: int) -> str:
         self.line(f"{dtype} {(name := self._name())}[{size}];")
         return name
+
+    def kept(self, dtype: str, size: int) -> str:
+        """An item's own array, which lasts from one `each_item` to the next."""
+        self.line(f"{dtype} {(name := self._name())}[TURNS({self.items})][{size}];")
+        return f"{name}[turn]"
+
+    def each_item(self) -> AbstractContextManager[None]:
+        """The work between two barriers."""
+        return self.block(f"EACH_ITEM({self.items})")
 
     def local(self, dtype: str, size: int) -> str:
         """An array that the work-group shares."""
@@ -91,7 +100,7 @@ class Code:
             origins += [f"int origin{number}"] * bool(origin)
             moves += [f"  b{number} += origin{number};"] * bool(origin)
         head = f"({', '.join(pointers + origins)}) {{"
-        lines = [head, *self._locals, "  const int group = GROUP, item = ITEM;", *moves, *self._lines, "}\n"]
+        lines = [head, *self._locals, "  const int group = GROUP;", *moves, *self._lines, "}\n"]
         # In OpenCL, `int8` is a vector of eight. The preludes call ours `i8`.
         return re.sub(r"\b(u?int|float)(?=\d)", lambda kind: kind[0][0], "\n".join(lines))
 

@@ -26,7 +26,7 @@ def _why_no_device(architecture: int) -> str | None:
     """Code runs on the GPUs of its major version, from its minor one up."""
     found = ask_driver("cuda")
     if not found:
-        return "the worker has no NVIDIA GPU"
+        return "the worker has no NVIDIA GPU that a build can open"
     runs = found // 10 == architecture // 10 and found >= architecture
     return None if runs else f"the worker's GPU is an sm{found}, which does not run sm{architecture} code"
 

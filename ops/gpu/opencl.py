@@ -10,7 +10,7 @@ from ops.registry import registry
 
 
 def _why_no_device() -> str | None:
-    return None if ask_driver("opencl") else "the worker has no OpenCL device"
+    return None if ask_driver("opencl") else "the worker has no OpenCL device that a build can open"
 
 
 def _why_not_beside(cpu: Target) -> str | None:
@@ -26,6 +26,8 @@ TARGET = accelerator_target(
     "opencl",
     "A device with OpenCL 1.2 or later, beside a CPU",
     why_no_device=_why_no_device,
+    # A device need not have them in float32.
+    flushes_denormals=True,
     caveat="tested on PoCL, which is a driver for CPUs, and on no GPU",
 )
 registry.add(Accelerator("opencl", (TARGET,), partial(build, ".cl", _as_c_string), _why_not_beside, access=DRIVERS))

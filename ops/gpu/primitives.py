@@ -72,7 +72,7 @@ def _to_float16(x: Scalar) -> str:
     return f"float16_from_bits(float16_to_bits({single}))"
 
 
-# A formula of the operands {0}, {1} and {2}. {U} is a type in which the first wraps, and {W} its width in bits.
+# A formula of the operands {0}, {1} and {2}. {T} is the first's type, {U} one in which it wraps, and {W} its bits.
 Formula = str | Callable[..., str]
 OF_ANY: dict[str, Formula] = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in COMPARISONS.items()},
@@ -93,7 +93,7 @@ OF_FLOATS: dict[str, Formula] = OF_ANY | {
     "abs": "fabs({0})",
     "add": "{0} + {1}",
     "atan2": "atan2({0}, {1})",
-    "divide": "{0} / {1}",
+    "divide": "{T}_divide({0}, {1})",
     "floor_divide": _float_floor_divide,
     "fmod": "fmod({0}, {1})",
     "isnan": "{0} != {0}",
@@ -102,8 +102,9 @@ OF_FLOATS: dict[str, Formula] = OF_ANY | {
     "multiply": "{0} * {1}",
     "multiply_add": "fma({0}, {1}, {2})",
     "negative": "-{0}",
-    "power": "pow({0}, {1})",
+    "power": "{T}_pow({0}, {1})",
     "sigmoid": _sigmoid,
+    "sqrt": "{T}_sqrt({0})",
     "subtract": "{0} - {1}",
 }
 IS_MINUS_ONE = "({1} < 0 && {1} == -1)"
@@ -142,7 +143,8 @@ def apply(op: str, dtype: str, *operands: Scalar) -> Scalar:
     formula = (OF_FLOATS if first.is_float else OF_INTEGERS)[op]
     if callable(formula):
         return first.new(formula(*operands), dtype)
-    return first.new(formula.format(*operands, U=_unsigned(first.dtype), W=np.dtype(first.dtype).itemsize * 8), dtype)
+    bits = np.dtype(first.dtype).itemsize * 8
+    return first.new(formula.format(*operands, T=first.dtype, U=_unsigned(first.dtype), W=bits), dtype)
 
 
 def cast(x: Scalar, dtype: str) -> Scalar:

@@ -4,7 +4,6 @@ import errno
 import faulthandler
 import logging
 import os
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from workers.artifacts import write_zip
 from workers.build import Builder
 from workers.sandbox import stages
 from workers.sandbox.confinement import Confinement
+from workers.sandbox.devices import enter_folder, probe_devices
 from workers.sandbox.orders import Scratch
 from workers.sandbox.usage import Allowance
 from workers.sandbox.zig_cache import lend_cache
@@ -43,11 +43,12 @@ class Child:
 
     def _build(self, scratch: Scratch) -> None:
         kind, request, file_names = scratch.read_order()
-        # Before the confinement, all that is taken from the request is its target, and whether it is verified.
+        # Before the confinement, all that is taken from the request is its target, and whether it is run.
         access = Access()
         if request.get("to", "native") == "native":
             lend_cache(self.builder, self.zig_caches, request["target"], scratch.folder)
-            access = self._access_for(request["target"]) if request.get("verify") is not False else access
+            if request.get("verify") is not False or request.get("profile") or request.get("tune"):
+                access = self._access_for(request["target"])
         self.confinement.enter(scratch.folder, access)
         stages.seconds.clear()
         if kind == "compile":
@@ -62,9 +63,12 @@ class Child:
         registry = self.builder.registry
         if not all(map(registry.find_target, name.split("+"))):
             return Access()
-        target = registry.target(name)
-        accelerator = registry.accelerator(target)
-        return accelerator.access if accelerator and not why_not_runnable(target) else Access()
+        own = registry.target(name.rpartition("+")[2])
+        if not (accelerator := registry.accelerator(own)):
+            return Access()
+        if own.name not in registry.targets:
+            probe_devices(registry, accelerator, [own], self.confinement)
+        return Access() if why_not_runnable(registry.target(name)) else accelerator.access
 
 
 def as_ours(error: Exception, allowance: Allowance) -> OpforgeError:
@@ -83,8 +87,7 @@ def as_ours(error: Exception, allowance: Allowance) -> OpforgeError:
 
 
 def move_in(scratch: Scratch) -> None:
-    os.chdir(scratch.folder)
-    tempfile.tempdir = os.environ["TMPDIR"] = os.environ["HOME"] = str(scratch.folder)
+    enter_folder(scratch.folder)
     with Path(os.devnull).open("rb") as nothing, scratch.log.open("ab") as output:
         for source, stream in ((nothing, 0), (output, 1), (output, 2)):
             os.dup2(source.fileno(), stream)

@@ -12,12 +12,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from opforge.plugin import Accelerator
 from opforge.specs import Limits
 from ops.plugins import host_target
 from workers.build import Builder
 from workers.compiler.toolchain import toolchain_hash
 from workers.sandbox.child import Child
 from workers.sandbox.confinement import Confinement
+from workers.sandbox.devices import probe_devices
 from workers.sandbox.forking import adopt_orphans, run_watched
 from workers.sandbox.orders import Scratch
 from workers.sandbox.usage import Allowance
@@ -37,6 +39,9 @@ def main(zig_cache: str, limits: str) -> None:
         builder.warm_up()
     allowance = Allowance.of(builder.limits)
     child = Child(builder, zig_caches, allowance, Confinement(Path(zig_cache).parent, allowance))
+    for device in builder.registry.devices.values():
+        if isinstance(device, Accelerator):
+            probe_devices(builder.registry, device, device.targets, child.confinement)
     gc.freeze()  # A collection in a child would otherwise copy every page that holds an object.
     with suppress(BrokenPipeError):
         greeting = {

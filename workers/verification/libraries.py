@@ -30,7 +30,7 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
     if not able.runs:
         raise NotRun(able.reason)
     if able.runs == "native":
-        return _in_this_process(folder, manifest)
+        return _in_this_process(folder, manifest, target)
     if target.system == "wasi":
         from workers.verification.wasm import in_wasmtime  # Few builds need its 30 MB.
 
@@ -42,9 +42,16 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
 
 
 @contextmanager
-def _in_this_process(folder: Path, manifest: Manifest) -> Iterator[Run]:
+def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterator[Run]:
     layout = Layout(manifest)
-    with Bundle(folder, THREADS) as bundle:
+    try:
+        bundle = Bundle(folder, THREADS, copy=False)
+    except RuntimeError:
+        if target.device == "cpu":
+            raise
+        # It may lack float64, or the memory.
+        raise NotRun(f"the worker's {target.device} device could not load it; the job's log says why") from None
+    with bundle:
 
         def run_in_place(block: np.ndarray) -> list[np.ndarray]:
             inputs, outputs = layout.arrays(block)

@@ -44,16 +44,18 @@ def contraction(nest: Nest, product: Product, packer: Packer) -> list[Code]:
     sums = _Sums(code, tile, product.left.dtype)
     with code.loop(steps + 1) as step:
         first_term = code.let("int", f"({places[share.axis]} * {steps} + {step}) * {terms}")
-        with code.block(f"if ({step} < {steps})"):
-            for each in (left, right):
-                each.fetch(places, first_term)
-        with code.block(f"if ({step} > 0)"), code.loop(terms, unroll=True) as number:
-            sums.add(left, right, f"({step} - 1) % 2", number)
-        with code.block(f"if ({step} < {steps})"):
-            for each in (left, right):
-                each.publish(places, first_term, f"{step} % 2")
+        with code.each_item():
+            with code.block(f"if ({step} < {steps})"):
+                for each in (left, right):
+                    each.fetch(places, first_term)
+            with code.block(f"if ({step} > 0)"), code.loop(terms, unroll=True) as number:
+                sums.add(left, right, f"({step} - 1) % 2", number)
+            with code.block(f"if ({step} < {steps})"):
+                for each in (left, right):
+                    each.publish(places, first_term, f"{step} % 2")
         code.line("LOCAL_BARRIER;")
-    sums.store(nest, product, places, first_row, first_column)
+    with code.each_item():
+        sums.store(nest, product, places, first_row, first_column)
     return [code, *(reduction(second, along_terms=False) if second else ())]
 
 
@@ -120,10 +122,10 @@ class _Sums:
     def __init__(self, code: Code, tile: Tile, dtype: str) -> None:
         self.code, self.tile, self.dtype = code, tile, dtype
         items_across = tile.columns // tile.item_columns
-        self.row = code.let("int", f"item / {items_across} * {tile.item_rows}")
-        self.column = code.let("int", f"item % {items_across} * {tile.item_columns}")
-        self.sums = code.private(dtype, tile.item_rows * tile.item_columns)
-        with code.loop(tile.item_rows * tile.item_columns, unroll=True) as number:
+        self.row = f"item / {items_across} * {tile.item_rows}"
+        self.column = f"item % {items_across} * {tile.item_columns}"
+        self.sums = code.kept(dtype, tile.item_rows * tile.item_columns)
+        with code.each_item(), code.loop(tile.item_rows * tile.item_columns, unroll=True) as number:
             code.line(f"{self.sums}[{number}] = 0;")
 
     def add(self, left: _Operand, right: _Operand, half: str, term: str) -> None:

@@ -16,9 +16,10 @@ def pointwise(nests: Sequence[Nest]) -> Code:
     *firsts, groups = accumulate((ceil_div(nest.points, GROUP_SIZE) for nest in nests), initial=0)
     code = Code(groups)
     for first, nest in zip(firsts, nests, strict=True):
-        point = code.let("uint32", f"(uint32)(group - {first}) * {GROUP_SIZE} + item")
-        with code.block(f"if ({point} < {nest.points})"):
-            (_scan if nest.scan else finish)(code, nest, unravel(code, point, nest.loops))
+        with code.each_item():
+            point = code.let("uint32", f"(uint32)(group - {first}) * {GROUP_SIZE} + item")
+            with code.block(f"if ({point} < {nest.points})"):
+                (_scan if nest.scan else finish)(code, nest, unravel(code, point, nest.loops))
     return code
 
 

@@ -1,5 +1,6 @@
 """Reductions: a work-item for each window, lanes of a work-group for longer ones, and many groups for the longest."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -52,8 +53,8 @@ def reduction(nest: Nest, along_terms: bool) -> list[Code]:
 def serial(nest: Nest) -> Code:
     assert nest.combine and nest.source
     code = Code(ceil_div(nest.points, GROUP_SIZE))
-    point = code.let("int", f"group * {GROUP_SIZE} + item")
-    with code.block(f"if ({point} < {nest.points})"):
+    point = f"group * {GROUP_SIZE} + item"
+    with code.each_item(), code.block(f"if ({point} < {nest.points})"):
         places, total = unravel(code, point, nest.loops), Total(code, nest.combine, nest.source.dtype)
         with ExitStack() as loops:
             unroll = nest.depth <= MAX_UNROLLED_TERMS
@@ -69,20 +70,26 @@ def _in_lanes(nest: Nest, share: Loop, lanes: int, along_terms: bool) -> Code:
     points = GROUP_SIZE // lanes
     code = Code(ceil_div(nest.points, points) * share.extent)
     own, lane = (f"item / {lanes}", f"item % {lanes}") if along_terms else (f"item % {points}", f"item / {points}")
-    lane, point = code.let("int", lane), code.let("int", f"group / {share.extent} * {points} + {own}")
-    # A work-item past the end repeats the last point, since it must reach the barriers.
-    places = unravel(code, f"min({point}, {nest.points - 1})", nest.loops)
-    places[share.axis] = code.let("int", f"group % {share.extent}")
-    total = strided_total(code, nest, places, f"{places[share.axis]} * {lanes} + {lane}", lanes * share.extent)
+    point, part = f"group / {share.extent} * {points} + {own}", code.let("int", f"group % {share.extent}")
+
+    def locate() -> Places:
+        # An item past the end repeats the last point, since it must reach the barriers.
+        return {**unravel(code, f"min({point}, {nest.points - 1})", nest.loops), share.axis: part}
+
+    total = strided_total(code, nest, locate, f"{part} * {lanes} + {lane}", lanes * share.extent)
     total.join(lane, lanes, 1 if along_terms else points)
-    with code.block(f"if ({lane} == 0 && {point} < {nest.points})"):
-        finish(code, nest, places, total.value)
+    with code.each_item(), code.block(f"if ({lane} == 0 && {point} < {nest.points})"):
+        finish(code, nest, locate(), total.value)
     return code
 
 
-def strided_total(code: Code, nest: Nest, places: Places, first: str, step: int) -> Total:
+def strided_total(code: Code, nest: Nest, locate: Callable[[], Places], first: str, step: int) -> Total:
+    """Of each item, at the point that `locate` writes the code for."""
     assert nest.combine and nest.source
-    total = Total(code, nest.combine, nest.source.dtype)
-    with code.loop(nest.depth, first, step) as number:
-        total.take_term(Evaluator(code, {**places, **unravel(code, number, nest.reduce_loops)}), nest.source)
-    return total
+    kept = f"{code.kept(nest.source.dtype, 1)}[0]"
+    with code.each_item():
+        places, total = locate(), Total(code, nest.combine, nest.source.dtype)
+        with code.loop(nest.depth, first, step) as number:
+            total.take_term(Evaluator(code, {**places, **unravel(code, number, nest.reduce_loops)}), nest.source)
+        code.line(f"{kept} = {total.value};")
+    return Total(code, nest.combine, nest.source.dtype, kept)

@@ -41,12 +41,12 @@ def by_rows(chain: Sequence[Nest]) -> Code:
     for nest in chain:
         if nest.combine:
             places = unravel(code, "group", nest.loops)
-            total = strided_total(code, nest, places, "item", code.items)
+            total = strided_total(code, nest, places.copy, "item", code.items)
             total.join("item", code.items, 1)
-            with code.block("if (item == 0)"):
+            with code.each_item(), code.block("if (item == 0)"):
                 finish(code, nest, places, total.value)
         else:
-            with code.loop(width, "item", code.items) as column:
+            with code.each_item(), code.loop(width, "item", code.items) as column:
                 finish(code, nest, unravel(code, f"group * {width} + {column}", nest.loops))
         if nest is not chain[-1]:
             code.line("GLOBAL_BARRIER;")

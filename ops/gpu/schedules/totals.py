@@ -11,9 +11,10 @@ FAN_IN = 16
 
 
 class Total:
-    def __init__(self, code: Code, combine: str, dtype: str) -> None:
+    def __init__(self, code: Code, combine: str, dtype: str, variable: str | None = None) -> None:
+        """It starts anew, unless it is in a `variable` already."""
         self._code, self._combine = code, combine
-        self.value = Scalar(code, code.let(dtype, literal(identity_of(combine, dtype), dtype)), dtype)
+        self.value = Scalar(code, variable or code.let(dtype, literal(identity_of(combine, dtype), dtype)), dtype)
 
     def take(self, value: Scalar) -> None:
         self._become(self._combine, value)
@@ -25,15 +26,17 @@ class Total:
             self.take(evaluator.value(source))
 
     def join(self, lane: str, lanes: int, stride: int) -> None:
-        """Lane 0 takes in the other lanes' totals. Their work-items are `stride` apart. All must come here."""
+        """Lane 0 takes in the other lanes' totals. Their items are `stride` apart. The totals must be `kept`."""
         code = self._code
         shared = code.local(self.value.dtype, code.items) if lanes > 1 else ""
         with_totals = lanes
         while with_totals > 1:
             takers = max(with_totals // FAN_IN, 1)
-            code.line(f"if ({lane} >= {takers} && {lane} < {with_totals}) {shared}[item] = {self.value};")
+            with code.each_item():
+                code.line(f"if ({lane} >= {takers} && {lane} < {with_totals}) {shared}[item] = {self.value};")
             code.line("LOCAL_BARRIER;")
-            with code.block(f"if ({lane} < {takers})"), code.loop(with_totals // takers, "1", unroll=True) as other:
+            others = code.loop(with_totals // takers, "1", unroll=True)
+            with code.each_item(), code.block(f"if ({lane} < {takers})"), others as other:
                 self.take(self.value.new(f"{shared}[item + {other} * {takers * stride}]"))
             with_totals = takers
 

@@ -6,7 +6,8 @@
   { const float4 all = *(const float4 *)&element; f32 *to = array + first; to[0] = all.x, to[1] = all.y, to[2] = all.z, to[3] = all.w; }
 #define STORE4(element, array) { const float4 all = {array[0], array[1], array[2], array[3]}; *(float4 *)&element = all; }
 #define GROUP blockIdx.x
-#define ITEM threadIdx.x
+#define TURNS(items) 1
+#define EACH_ITEM(items) for (int turn = 0, item = threadIdx.x; turn < 1; turn++)
 #define LOCAL_BARRIER __syncthreads()
 #define GLOBAL_BARRIER __syncthreads()
 #define UNROLL _Pragma("unroll")
@@ -22,6 +23,12 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
+#define f32_divide(x, y) ((x) / (y))
+#define f64_divide f32_divide
+#define f32_sqrt sqrt
+#define f64_sqrt sqrt
+#define f32_pow pow
+#define f64_pow pow
 #define f32_from_bits(bits) __uint_as_float((u32)(bits))
 #define f32_to_bits __float_as_uint
 #define f64_from_bits(bits) __longlong_as_double((i64)(bits))

@@ -1,12 +1,15 @@
 #pragma OPENCL FP_CONTRACT OFF
-#define KERNEL(items) __kernel __attribute__((reqd_work_group_size(items, 1, 1))) void
+/* The host defines MAX_ITEMS. Where a kernel has more items than that, each work-item takes several in turn. */
+#define SIZE(items) ((items) < MAX_ITEMS ? (items) : MAX_ITEMS)
+#define TURNS(items) ((items) / SIZE(items))
+#define EACH_ITEM(items) for (int turn = 0, item = get_local_id(0); turn < TURNS(items); turn++, item += SIZE(items))
+#define KERNEL(items) __kernel __attribute__((reqd_work_group_size(SIZE(items), 1, 1))) void
 #define GLOBAL __global
 #define LOCAL __local __attribute__((aligned(16)))
 #define RESTRICT restrict
 #define LOAD4(array, first, element) vstore4(vload4(0, &element), 0, array + first)
 #define STORE4(element, array) vstore4(vload4(0, array), 0, &element)
 #define GROUP get_group_id(0)
-#define ITEM get_local_id(0)
 #define LOCAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define GLOBAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #ifndef UNROLL
@@ -33,3 +36,5 @@ typedef double f64;
 {% endif %}
 float f16_from_bits(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort f16_to_bits(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
+
+{% include "opencl_maths.h" %}
