@@ -45,7 +45,7 @@ def next_queued(connection: Connection, lanes: Sequence[bool], skills: Skills) -
 def queued_for_pipelines(connection: Connection, skills: Skills) -> list[tuple[str, str | None]]:
     """The oldest job of each pipeline, with that pipeline's id, the oldest first. A check has none yet."""
     heads = connection.execute(_PIPELINE_HEADS)
-    return sorted((job_id, pipeline_id) for job_id, pipeline_id, *needs in heads if skills.may_take(*needs))
+    return sorted((job, pipeline) for job, pipeline, plugins, by_admin in heads if skills.may_take(plugins, by_admin))
 
 
 def claim(connection: Connection, job_id: str, worker: str, lease_seconds: float) -> Row[Any] | None:
