@@ -40,6 +40,7 @@ from workers.verification.uploaded import Sample, take_sample
 from workers.verification.verdict import Run, Start, verdict
 
 EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
+RUNTIMES = {"onnx": "ONNX Runtime", "openvino": "OpenVINO"}
 # Writes the artifact of a model into a scratch folder.
 Make = Callable[[Model, Path], Artifact]
 
@@ -96,12 +97,15 @@ class Builder:
         if options.to == "check":
             return self._check(model, kind.name, options, scratch)
 
-        def make(model: Model, scratch: Path) -> Artifact:
-            model = without_transpose_pairs(model) if kind.channels_last else model
-            return EXPORTERS.get(options.to, self._native)(options, model, scratch)
-
-        check = ModelCheck(model, source, kind.name == "onnx", sample, partial(_rebuilt, make, scratch), scratch)
+        make = partial(self.make, options, kind)
+        rebuild = partial(_rebuilt, make, scratch)
+        check = ModelCheck(model, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
         return _verified(make(model, scratch), check.verify, options, scratch)
+
+    def make(self, options: ConvertOptions, kind: Format, model: Model, scratch: Path) -> Artifact:
+        """Not yet verified."""
+        model = without_transpose_pairs(model) if kind.channels_last else model
+        return EXPORTERS.get(options.to, self._native)(options, model, scratch)
 
     def _graph(self, model: Model) -> Graph:
         graph = to_graph(model, self.registry, self.limits)

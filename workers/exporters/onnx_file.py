@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from opforge.errors import invalid
@@ -89,8 +88,7 @@ def _with_ranks(model: Model, scratch: Path) -> Model:
     except NotRun:
         problem = f'the rank of the output "{vague[0]}" does not follow from the inputs; give all of their sizes'
         raise invalid("open_shape", "options.inputs", problem) from None
-    results = oracle.run(oracle.recipe.draw("positive", np.random.default_rng(0)))
-    found = {name: SourceTensor(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, results, strict=True)}
+    found = {name: SourceTensor(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, oracle.outputs, strict=True)}
     return replace(
         model, tensors=model.tensors | {name: found[name].completed_by(model.tensors[name]) for name in vague}
     )

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 CHUNK = 1 << 18
-# Of the rows of an output that allows swaps.
-SWAPPED_SHARE, MAX_SWAPPED_ROWS = 0.2, 1000
 
 
 @dataclass(frozen=True)
@@ -16,10 +14,6 @@ class Expected:
     values: np.ndarray
     rtol: float = 0
     atol: float | np.ndarray = 0
-    # The share of elements that may be outside the tolerance.
-    near_ties: float = 0
-    # Whether a few rows may have changed places, as detections with almost equal scores do.
-    swaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,36 +24,9 @@ class Comparison:
 
 
 def compare(got: np.ndarray, expected: Expected) -> Comparison:
-    """With no value `wrong` if the output is as expected."""
+    """With no value `wrong` if the output is as expected. It goes in chunks, so a large one needs little memory."""
     if (got.shape, got.dtype) != (expected.values.shape, expected.values.dtype):
-        return Comparison(max(got.size, expected.values.size), 0, 0)
-    result = _value_by_value(got, expected)
-    widths = (got.shape[-1], 1) if expected.swaps and got.ndim else ()
-    if result.wrong <= expected.near_ties * got.size or any(_only_swapped(got, expected, width) for width in widths):
-        return Comparison(0, 0, result.tolerance_used)
-    return result
-
-
-def _only_swapped(got: np.ndarray, expected: Expected, width: int) -> bool:
-    ours, theirs, atol = got.reshape(-1, width), expected.values.reshape(-1, width), np.asarray(expected.atol)
-
-    def agree(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.asarray((_shares_of_tolerance(rows, others, expected.rtol, atol) <= 1).all(-1))
-
-    moved = np.flatnonzero(~agree(ours, theirs))
-    if len(moved) > min(max(2, SWAPPED_SHARE * len(ours)), MAX_SWAPPED_ROWS):
-        return False
-    unmatched = theirs[moved]
-    for row in ours[moved]:
-        matches = np.flatnonzero(agree(row, unmatched))
-        if not matches.size:
-            return False
-        unmatched = np.delete(unmatched, matches[0], 0)
-    return True
-
-
-def _value_by_value(got: np.ndarray, expected: Expected) -> Comparison:
-    """In chunks, so that a large output needs little memory."""
+        return Comparison(max(got.size, expected.values.size, 1), 0, 0)
     ours, theirs = got.ravel(), expected.values.ravel()
     slack = np.broadcast_to(expected.atol, got.shape).reshape(-1)
     wrong, first_wrong, used = 0, 0, 0.0
@@ -88,4 +55,4 @@ def _shares_of_tolerance(ours: np.ndarray, theirs: np.ndarray, rtol: float, atol
         # Infinity is one rounding step past the largest number.
         a, b = (each.clip(-float(np.finfo(ours.dtype).max), float(np.finfo(ours.dtype).max)) for each in (a, b))
     shares = np.abs(a - b) / (rtol * np.abs(b) + atol)
-    return np.where(same, 0, np.nan_to_num(shares, nan=np.inf))
+    return np.where(same | (atol == np.inf), 0, np.nan_to_num(shares, nan=np.inf))

@@ -1,9 +1,7 @@
 """ONNX Runtime or, where that cannot run a model or is known to be wrong, ONNX's reference."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +10,9 @@ import onnxruntime
 
 from workers.converters.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.converters.saving import save_apart
-from workers.converters.source import SourceTensor
 from workers.verification.custom_nodes import in_pieces, reference_ops
-from workers.verification.samples import sample
+from workers.verification.inputs import Recipe, is_open, recipes
 from workers.verification.verdict import NotRun, Run
-
-# Tried in turn for open dimensions, other than a batch or an image's channels.
-OPEN_SIZES = (64, 32, 224, 320, 48, 128, 256, 8, 1)
-MAX_OPEN_ELEMENTS = 2**22
-# Integers may be indices or divisors. The first range that the oracle accepts is used.
-INTEGER_RANGES: tuple[tuple[int, int], ...] = ((1, 9), (0, 1), (0, 0))
-# Pixels and quantised values take their whole range.
-BYTE_RANGE = (0, 255)
 
 
 def onnxruntime_run(path: Path) -> Run:
@@ -62,22 +51,13 @@ ORACLES = {"onnxruntime": _load_in_onnxruntime, "onnx.reference": _load_in_refer
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How to draw inputs that a model accepts."""
-
-    shapes: list[tuple[int, ...]]
-    dtypes: list[str]
-    integers: tuple[int, int]
-
-    def draw(self, kind: str, random: np.random.Generator) -> list[np.ndarray]:
-        return [sample(*port, kind, random, self.integers) for port in zip(self.shapes, self.dtypes, strict=True)]
-
-
-@dataclass(frozen=True)
 class Oracle:
     name: str
     run: Run
     recipe: Recipe
+    # The positive inputs that showed it to run, and its outputs for them.
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
 
 
 def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), names: Iterable[str] = ORACLES) -> Oracle:
@@ -91,37 +71,13 @@ def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), nam
         except Exception as error:
             failures.append(f"{name}: {str(error)[:300]}")
             continue
-        for recipe in _recipes(model, like):
+        random = np.random.default_rng(2)
+        for recipe in recipes(model, like):
             try:
-                run(recipe.draw("positive", np.random.default_rng(0)))
-                return Oracle(name, run, recipe)
+                inputs = recipe.draw("positive", random)
+                return Oracle(name, run, recipe, inputs, run(inputs))
             except RuntimeError as error:
                 failures.append(f"{name}: {str(error)[:300]}")
-        if _is_open(model):
+        if is_open(model):
             raise NotRun('no sizes were found for the open dimensions; send a sample.npz, or give them in "inputs"')
     raise NotRun(f"no oracle runs this model ({'; '.join(dict.fromkeys(failures[:1] + failures[-1:]))})")
-
-
-def _is_open(model: Model) -> bool:
-    return any(each.shape is None or None in each.shape for each in model.inputs.values())
-
-
-def _recipes(model: Model, like: Sequence[np.ndarray]) -> Iterator[Recipe]:
-    dtypes = [each.dtype or "" for each in model.inputs.values()]
-    integers = {dtype for dtype in dtypes if "int" in dtype}
-    ranges = INTEGER_RANGES if integers else INTEGER_RANGES[:1]
-    divisors = {name for node in model.nodes if node.op_type in ("Div", "Mod", "BitShift") for name in node.input[1:]}
-    if integers and integers <= {"int8", "uint8"} and divisors.isdisjoint(model.inputs):
-        ranges = (BYTE_RANGE, *ranges)
-    candidates = [[array.shape for array in like]] if like else []
-    for size, batch in product(OPEN_SIZES, (2, 1)):
-        shapes = [_filled(each, size, batch) for each in model.inputs.values()]
-        if shapes not in candidates and (sum(map(math.prod, shapes)) <= MAX_OPEN_ELEMENTS or not _is_open(model)):
-            candidates.append(shapes)
-    return (Recipe(shapes, dtypes, each) for shapes, each in product(candidates, ranges))
-
-
-def _filled(tensor: SourceTensor, size: int, batch: int) -> tuple[int, ...]:
-    shape = (None,) * 4 if tensor.shape is None else tensor.shape
-    guesses = {0: batch, 1: 3} if len(shape) == 4 and shape[3] not in (1, 3, 4) else {0: batch}
-    return tuple(guesses.get(axis, size) if known is None else known for axis, known in enumerate(shape))

@@ -1,61 +1,76 @@
 """How far a model's outputs may be from the oracle's. It depends on what each output has passed through."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import onnx
 
-from workers.converters.custom.uses import use_of
-from workers.converters.model import Model, attributes, dtype_name, reads, subgraphs
+from workers.converters.model import Model
 from workers.verification.comparison import Expected
+from workers.verification.dataflow import MOVERS, QUANTISERS, constants, traits_behind
+from workers.verification.scales import magnitudes, robust_scale, slice_maxima
 
-# Relative to the value, and to the output's largest value.
-NETWORK_TOLERANCES = {"float16": (2e-2, 1e-2), "float32": (1e-3, 1e-4), "float64": (1e-6, 1e-7)}
+# Relative to the value, and to the output's scale.
+NETWORK_TOLERANCES = {"float16": (4e-3, 2e-3), "float32": (1e-3, 1e-4), "float64": (1e-6, 1e-7)}
 SINGLE_NODE_TOLERANCES = {"float16": (4e-3, 2e-3), "float32": (1e-5, 1e-5), "float64": (1e-6, 1e-7)}
-NEAR_TIES = 1e-3
-# ONNX Runtime's Sigmoid comes in steps of 2**-24 however small it is, and may be a few of them off.
-SIGMOID_ERROR = 2.0**-22
-# A value that rounds the other way in one layer moves many in the next.
-QUANTISED_STEPS = 4
-TRAITS = {
-    **dict.fromkeys(("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"), "quantised"),
-    **dict.fromkeys(("TopK", "NonMaxSuppression"), "ranked"),
-    "Sigmoid": "sigmoid",
-}
+# No slice's scale counts as less than this share of the output's.
+LEAST_SLICE_SCALE = 2.0**-8
+# What is left of `1 + erf(x)` or ONNX Runtime's Sigmoid in their tails: a few steps of 2**-24.
+TAIL_ERROR = 2.0**-21
+# The most that measured noise may add, as a share of the largest value that it moves.
+NOISE_CAPS = {"quantised": 2.0**-3, "float16": 2.0**-5, "float32": 2.0**-8, "float64": 2.0**-16}
+# Two of LiteRT's own kernels can be 31 steps apart.
+MAX_NOISE_STEPS = 32
 
 
 class Tolerances:
     def __init__(self, model: Model, is_network: bool) -> None:
         self.outputs, self.is_network = model.outputs, is_network
-        # The dtypes and TRAITS that lie behind each tensor.
-        self.behind = {name: frozenset([each.dtype or ""]) for name, each in model.inputs.items()}
-        for node in model.nodes:
-            traits = frozenset(_traits(node)).union(*(self.behind.get(name, ()) for name in reads(node)))
-            if use := use_of(node, model.uses):
-                traits |= use.dtypes
-            self.behind |= dict.fromkeys(node.output, traits)
+        self.behind, self.steps = traits_behind(model), _steps(model)
 
     def around(self, results: Sequence[np.ndarray]) -> dict[str, Expected]:
-        return {name: self._expected(name, values) for name, values in zip(self.outputs, results, strict=True)}
+        return {name: self.expected(name, values) for name, values in zip(self.outputs, results, strict=True)}
 
-    def _expected(self, name: str, values: np.ndarray) -> Expected:
-        behind = self.behind.get(name, frozenset())
-        floats = sorted(NETWORK_TOLERANCES.keys() & {values.dtype.name, *behind})
-        steps = (QUANTISED_STEPS if self.is_network else 1) * ("quantised" in behind)
-        swaps = self.is_network and "ranked" in behind
+    def expected(self, name: str, values: np.ndarray) -> Expected:
+        # A tie may round either way.
+        step = self.steps.get(name, 0)
         if values.dtype.kind != "f":
-            # A class or a mask that comes from floats may fall the other way on a near tie.
-            near_ties = NEAR_TIES if self.is_network and (floats or steps) else 0
-            return Expected(values, 0, steps if values.dtype.name in ("int8", "uint8") else 0, near_ties, swaps)
-        rtol, of_scale = (NETWORK_TOLERANCES if self.is_network else SINGLE_NODE_TOLERANCES)[floats[0]]
-        scale = float(np.abs(values).max(where=np.isfinite(values), initial=0))
-        least = SIGMOID_ERROR if "sigmoid" in behind else float(np.finfo(values.dtype).tiny)
-        return Expected(values, rtol, max(of_scale, self.is_network * steps / 128) * scale + least, 0, swaps)
+            return Expected(values, 0, step)
+        dtype, sizes = self._narrowest_float(name, values), magnitudes(values)
+        rtol, of_scale = (NETWORK_TOLERANCES if self.is_network else SINGLE_NODE_TOLERANCES)[dtype]
+        scale = np.asarray(robust_scale(sizes))
+        if self.is_network:
+            scale = slice_maxima(sizes).clip(LEAST_SLICE_SCALE * scale, scale)
+        unit = 1 if self.has(name, "sigmoid") else min(float(sizes.max(initial=0)), 1) * (dtype != "float64")
+        return Expected(
+            values, rtol, of_scale * scale + (TAIL_ERROR * unit + float(np.finfo(values.dtype).tiny) + step)
+        )
+
+    def has(self, name: str, trait: str) -> bool:
+        return trait in self.behind.get(name, ())
+
+    def is_quantised(self, name: str, values: np.ndarray) -> bool:
+        """Whether it is an amount, and no index or flag, that quantisation has made noisy."""
+        return self.has(name, "quantised") and (values.dtype.kind == "f" or name in self.steps)
+
+    def noise_cap(self, name: str, values: np.ndarray, moved: np.ndarray) -> float:
+        largest = float(magnitudes(values).max(where=moved, initial=0))
+        if self.is_quantised(name, values):
+            return max(NOISE_CAPS["quantised"] * largest, MAX_NOISE_STEPS * self.steps.get(name, 0))
+        return NOISE_CAPS[self._narrowest_float(name, values)] * largest if values.dtype.kind == "f" else 0
+
+    def _narrowest_float(self, name: str, values: np.ndarray) -> str:
+        return min(NETWORK_TOLERANCES.keys() & {values.dtype.name, *self.behind.get(name, ())})
 
 
-def _traits(node: onnx.NodeProto) -> Iterator[str]:
-    if node.op_type in TRAITS:
-        yield TRAITS[node.op_type]
-    if node.op_type == "Cast":
-        yield dtype_name(attributes(node).get("to", 0))
-    yield from (trait for graph in subgraphs(node) for inner in graph.node for trait in _traits(inner))
+def _steps(model: Model) -> dict[str, float]:
+    """For the tensors that hold a quantiser's results, as integers or real values: how far apart those lie."""
+    steps, known = dict[str, float](), constants(model)
+    for node in model.nodes:
+        if node.op_type in QUANTISERS:
+            # Without the scale that a dynamic one gives second.
+            steps |= dict.fromkeys(node.output[::2], 1)
+        elif node.op_type == "DequantizeLinear" and node.input[0] in steps and node.input[1] in known:
+            steps[node.output[0]] = steps[node.input[0]] * float(np.abs(known[node.input[1]]).max())
+        elif node.op_type in MOVERS | {"Cast"} and node.input[0] in steps:
+            steps |= dict.fromkeys(node.output if node.op_type == "Split" else node.output[:1], steps[node.input[0]])
+    return steps

@@ -28,14 +28,18 @@ class Case:
     inputs: Sequence[np.ndarray]
     outputs: Mapping[str, Expected]
 
+    @property
+    def values(self) -> list[np.ndarray]:
+        return [each.values for each in self.outputs.values()]
+
 
 class Mismatch(OpforgeError):
     """`wrong` has the count of values that differ, for each output that has any."""
 
-    def __init__(self, case: Case, problem: str, wrong: Mapping[str, int], **details: object) -> None:
+    def __init__(self, case: Case, problem: str, wrong: Mapping[str, int], /, **details: object) -> None:
         message = f"the build disagrees with {case.oracle} on {case.sample} inputs: {problem}"
         super().__init__("verification_failed", message, {"oracle": case.oracle, "sample": case.sample, **details})
-        self.problem, self.wrong = problem, wrong
+        self.case, self.problem, self.wrong = case, problem, wrong
 
 
 def verdict(options: Verify | bool, verify: Callable[[Verify], Verification]) -> Verification:
@@ -52,12 +56,34 @@ def verdict(options: Verify | bool, verify: Callable[[Verify], Verification]) ->
 
 def check(run: Run, case: Case, options: Verify) -> float:
     """The share of the tolerance that the artifact needs on this case."""
+    results = results_of(run, case)
+    return as_asked(results, case, options, lambda: judge(results, case))
+
+
+def results_of(run: Run, case: Case, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """By these names, or else by those of the case's outputs."""
     try:
-        results = dict(zip(case.outputs, run(case.inputs), strict=True))
+        return dict(zip(names or case.outputs, run(case.inputs), strict=True))
     except RuntimeError as error:
         raise Mismatch(case, str(error).strip()[-400:], {}) from None
+
+
+def as_asked(results: Mapping[str, np.ndarray], case: Case, options: Verify, by_default: Callable[[], float]) -> float:
+    """Judge by the request's own tolerance, if it has one. A build that fails only that is no fault of ours."""
     asked = options.model_dump(include={"rtol", "atol"}, exclude_none=True)
-    found = {name: compare(got, replace(case.outputs[name], **asked)) for name, got in results.items()}
+    if not asked:
+        return by_default()
+    try:
+        return judge(results, replace(case, outputs={name: replace(e, **asked) for name, e in case.outputs.items()}))
+    except Mismatch as mismatch:
+        by_default()
+        problem = f"verify: {mismatch.problem}; the default tolerance is met, so loosen rtol or atol"
+        raise InputError("verification_failed", problem) from None
+
+
+def judge(results: Mapping[str, np.ndarray], case: Case) -> float:
+    """The share of the tolerance that the results need."""
+    found = {name: compare(got, case.outputs[name]) for name, got in results.items()}
     wrong = {name: each.wrong for name, each in found.items() if each.wrong}
     if not wrong:
         return max(each.tolerance_used for each in found.values())
@@ -71,7 +97,4 @@ def check(run: Run, case: Case, options: Verify) -> float:
     ours, theirs = (str(each.flat[found[name].first_wrong]) for each in (got, want))
     problem = f'{wrong[name]} of {got.size} values of "{name}" differ; '
     problem += f"the first, at {index}, is {ours} and should be {theirs}"
-    if asked and not any(compare(results[each], case.outputs[each]).wrong for each in wrong):
-        problem = f"verify: {problem}; the default tolerance is met, so loosen rtol or atol"
-        raise InputError("verification_failed", problem)
     raise Mismatch(case, problem, wrong, output=name, index=index, got=ours, expected=theirs)

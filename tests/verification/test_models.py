@@ -1,7 +1,5 @@
 """What verification of a model catches, what it lets pass, and what it says that it covered."""
 
-import io
-
 import numpy as np
 import pytest
 from tvm import te
@@ -11,17 +9,12 @@ from opforge.plugin import Kernel, Registry
 from ops.plugins import load_registry
 from tests.building import Forge, parse_model, values
 from tests.test_registries import FOREIGN_TARGET
-from workers.verification.comparison import Expected, compare
+from tests.verification.helpers import npz
 
 PROTOTXT = b"""input: "data" input_shape { dim: 1 dim: 3 dim: 2 dim: 2 }
 layer { name: "bend" type: "ReLU" bottom: "data" top: "bent" relu_param { negative_slope: 0.25 } }"""
 X = values((1, 3, 2, 2))
 BENT = np.where(X < 0, X / 4, X)
-
-
-def npz(**arrays):
-    np.savez(file := io.BytesIO(), **arrays)
-    return file.getvalue()
 
 
 def with_sample(forge, sample, **options):
@@ -83,7 +76,7 @@ def test_a_detector_that_finds_nothing_in_noise_has_its_layers_checked(forge, wi
     text = """g (float[1,20,4] boxes, float[1,1,20] x) => (kept) {
         [culprit] a = Exp(x) scores = Tanh(a) kept = NonMaxSuppression(boxes, scores, most, overlap, least) }"""
     model = parse_model(text, most=[5], overlap=np.float32([0.5]), least=np.float32([2]))
-    assert "signed, before the selection" in forge.model(model).manifest.verification.samples
+    assert "signed, by segments" in forge.model(model).manifest.verification.samples
     with pytest.raises(OpforgeError, match='The first node that differs is "culprit"'):
         with_wrong_exp.model(model)
 
@@ -95,18 +88,29 @@ def test_a_mismatch_names_the_first_node_that_differs(with_wrong_exp):
     assert (failure.value.status, failure.value.details["node"]) == (500, {"name": "culprit", "type": "Exp"})
 
 
-def test_a_model_that_rounding_alone_upsets_is_not_called_verified(forge):
-    text = "g (float[500] x) => (y) { a = Exp(x) b = Tanh(a) c = Mul(b, huge) y = Sin(c) }"
-    verification = forge.model(parse_model(text, huge=np.float32(1e7))).manifest.verification
-    assert "pixel" in verification.samples if verification.samples else "last bits" in verification.reason
-    assert "signed" not in (verification.samples or ())
+def test_a_fault_behind_a_saturated_softmax_is_found(forge, with_wrong_exp):
+    text = "g (float[2,8] x) => (y) { t = Sin(x) [culprit] a = Exp(t) b = Add(a, sure) y = Softmax(b) }"
+    model = parse_model(text, sure=np.float32([200, 0, 0, 0, 0, 0, 0, 0]))
+    assert "signed, by segments" in forge.model(model).manifest.verification.samples
+    with pytest.raises(OpforgeError, match='The first node that differs is "culprit"'):
+        with_wrong_exp.model(model)
 
 
-def test_detections_may_swap_a_few_rows_and_nothing_else():
-    rows = values((20, 6))
-    expected = Expected(rows, 1e-3, 1e-4, swaps=True)
-    swapped = rows[[1, 0, *range(2, 20)]]
-    assert not compare(swapped, expected).wrong
-    assert compare(swapped, Expected(rows, 1e-3, 1e-4)).wrong
-    for wrong in (rows[::-1], rows[[0, 0, *range(2, 20)]], rows[:19], swapped + np.eye(20, 6, dtype="float32")):
-        assert compare(wrong, expected).wrong
+def test_a_dynamically_quantised_network_passes_though_its_ties_fall_differently(forge):
+    nodes = "".join(
+        f"""q{n}, s{n}, z{n} = DynamicQuantizeLinear(x{n}) m{n} = MatMulInteger(q{n}, w, z{n}) f{n} = Cast<to=1>(m{n})
+        g{n} = Mul(f{n}, s{n}) x{n + 1} = LayerNormalization(g{n}, gain) """
+        for n in range(6)
+    )
+    w = np.random.default_rng(0).integers(0, 256, (128, 128), "uint8")
+    model = parse_model(f"g (float[256,128] x0) => (x6) {{ {nodes} }}", w=w, gain=(128,))
+    built = forge.model(model)
+    assert built.manifest.verification.status == "passed"
+    assert "signed, by segments" in built.manifest.verification.samples
+
+
+def test_an_export_that_its_runtime_computes_wrongly_is_refused_with_a_422(forge, monkeypatch):
+    monkeypatch.setattr("workers.exporters.openvino_ir._runner", lambda *_: lambda inputs: [-inputs[0]])
+    with pytest.raises(InputError, match="OpenVINO does not compute this model right") as failure:
+        forge.model(parse_model("g (float[8] x) => (y) { y = Abs(x) }"), to="openvino")
+    assert (failure.value.status, failure.value.details["node"]["type"]) == (422, "Abs")

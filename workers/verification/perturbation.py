@@ -1,0 +1,87 @@
+"""Run a model as another right implementation might: with other last bits, and with its ties broken at random."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from workers.converters.emitter import Value
+from workers.converters.model import Model
+from workers.converters.rewriting import Rewriter
+from workers.verification.dataflow import QUANTISERS, RANKINGS, traits_behind
+from workers.verification.oracles import ORACLES
+from workers.verification.samples import POOL_SIZE
+
+# Of a value. Well above a layer's rounding, and far below a network's tolerance.
+NUDGES = {"float16": 2.0**-10, "float32": 2.0**-17, "float64": 2.0**-40}
+# Smaller constants are settings, such as a Resize's scales.
+MIN_NUDGED_WEIGHT = 9
+
+
+def perturbed_runs(
+    model: Model, oracle: str, inputs: Sequence[np.ndarray], dither: float, folder: Path
+) -> Iterator[list[np.ndarray]]:
+    """Quantisers round as if their values were up to `dither` steps off. It ends if the oracle fails.
+
+    The runs come in pairs of opposite signs, so that one of the two tips a tie.
+    """
+    for trial in count():
+        random, sign = np.random.default_rng(trial // 2), (-1) ** trial
+        weights = {
+            name: _nudged(array, random, sign) if array.size >= MIN_NUDGED_WEIGHT else array
+            for name, array in model.weights.items()
+        }
+        changed = _dithered(replace(model, weights=weights, tensors={}), random, sign, dither)
+        try:
+            results = ORACLES[oracle](changed, folder)([_nudged(array, random, sign) for array in inputs])
+        except Exception:  # Neither oracle has a base class for its errors.
+            return
+        yield results
+
+
+@np.errstate(all="ignore")
+def _nudged(array: np.ndarray, random: np.random.Generator, sign: int) -> np.ndarray:
+    """Whole numbers stay, since masks and counts are exact."""
+    if array.dtype.name not in NUDGES:
+        return array
+    factors = 1 + sign * NUDGES[array.dtype.name] * random.standard_normal(min(array.size, POOL_SIZE))
+    return np.where(array == np.rint(array), array, array * np.resize(factors.astype(array.dtype), array.shape))
+
+
+def _dithered(model: Model, random: np.random.Generator, sign: int, dither: float) -> Model:
+    kinds = {*RANKINGS, *(QUANTISERS if dither else ())}
+    if not any(node.op_type in kinds for node in model.nodes):
+        return model
+    g, varying = Rewriter(model), traits_behind(model)
+
+    def noise(like: Value, size: float) -> Value:
+        drawn = g.RandomUniformLike(g.cast(like, "float32"), low=-size, high=size, seed=float(random.integers(2**20)))
+        return g.cast(drawn * sign, like.dtype)
+
+    def moved(node: onnx.NodeProto, operands: list[Value]) -> tuple[int, Value]:
+        x = operands[0]
+        if node.op_type in RANKINGS:
+            scores = operands[at := RANKINGS[node.op_type]]
+            return at, scores * (1 + noise(scores, NUDGES[str(scores.dtype)])) if scores.dtype in NUDGES else scores
+        if (position := QUANTISERS[node.op_type]) is None:
+            return 0, x + noise(x, dither) * (g.ReduceMax(x) - g.ReduceMin(x)) / 255
+        scale = operands[position]
+        if x.dtype in NUDGES:
+            return 0, x + noise(x, dither) * g.cast(g.ReduceMin(scale, keepdims=0), x.dtype)
+        # An integer layer rounds inside, where only its scale reaches. 128 steps from zero, this is the same.
+        return position, scale * (1 + noise(scale, dither / 128))
+
+    def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        operands = g.operands(node)
+        if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
+            return [node]
+        g.nodes, twin = [], deepcopy(node)
+        position, operand = moved(node, operands)
+        twin.input[position] = operand.name
+        return [*g.nodes, twin]
+
+    return g.rewrite(step)

@@ -1,0 +1,182 @@
+"""Check an artifact against an ONNX oracle, on random inputs."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from opforge.errors import InputError, OpforgeError
+from opforge.specs import Verify
+from workers.converters.model import Model
+from workers.verification.dataflow import has_layers, is_network
+from workers.verification.noise import Undecided, judge_with_noise
+from workers.verification.oracles import find_oracle
+from workers.verification.perturbation import perturbed_runs
+from workers.verification.search import hides_layers, search, unmoved_outputs
+from workers.verification.segments import Segments, discontinuities, inner_tensors, saturations
+from workers.verification.tolerances import Tolerances
+from workers.verification.verdict import Case, Mismatch, NotRun, Run, as_asked, judge, results_of
+
+# Makes and starts another artifact of the same kind.
+Rebuild = Callable[[Model], AbstractContextManager[Run]]
+
+# Drawn in turn, until enough of them have told a right build from a wrong one.
+KINDS = ("signed", "positive", "unit", "pixel")
+KINDS_FOR_LAYERS = ("signed", "positive", "signed pattern", "pixel pattern", "unit pattern", "wide", "pixel", "unit")
+# A model's size is the product of its weights and inputs. MobileNet on one 224x224 picture is still small.
+TINY, SMALL = 2**35, 2**40
+# Fewer inputs count as this many, since token numbers stand for far more.
+LEAST_INPUTS = 2**15
+SEARCH_TRIES, SMALL_SEARCH_TRIES = 48, 400
+# In steps. The oracle computes a quantised network in floats, as we do, so only values at a tie can differ.
+DITHER = 2.0**-8
+
+log = logging.getLogger(__name__)
+
+
+class RandomCheck:
+    """`real` are inputs that the user has sent, if any."""
+
+    def __init__(
+        self, model: Model, real: Sequence[np.ndarray], rebuild: Rebuild, options: Verify, scratch: Path
+    ) -> None:
+        self.model, self.real, self.rebuild, self.options, self.scratch = model, real, rebuild, options, scratch
+        self.oracle = find_oracle(model, scratch / "oracle", real)
+        self.tolerances = Tolerances(model, is_network(model))
+        weights, inputs = (sum(each.size for each in side) for side in (model.weights.values(), self.oracle.inputs))
+        self.size = weights * max(inputs, LEAST_INPUTS)
+
+    def verify(self, run: Run) -> dict[str, float]:
+        """The share of the tolerance that each case needed."""
+        try:
+            with ExitStack() as stack:
+                return self._verify(run, stack)
+        except Mismatch as mismatch:
+            raise self._with_first_node(mismatch) from None
+
+    def _verify(self, run: Run, stack: ExitStack) -> dict[str, float]:
+        drawn = self._drawn()
+        enough = 2 if not has_layers(self.model) else 6 if self.size <= TINY else 5 if self.size <= SMALL else 3
+        cases = list(islice(drawn, enough))
+        cuts = discontinuities(self.model)
+        if hides_layers(self.tolerances, cases):
+            cuts |= saturations(self.model)
+        cases += self._telling(cases, bool(cuts))
+        probe = self._probe(cuts, run, stack)
+        used, decided, doubt = dict[str, float](), list[Case](), ""
+        for case in cases:
+            try:
+                used |= self._check(run, probe, case)
+                decided.append(case)
+            except Undecided as undecided:
+                doubt = undecided.problem
+                log.info("%s inputs decide nothing: %s", case.sample, doubt)
+                # The loop goes on to this one.
+                cases += islice(drawn, 1)
+        if not decided:
+            problem = f"it changes as much with the last bits of the inputs ({doubt})"
+            raise NotRun(f"{self.oracle.name} is no oracle for this model: {problem}; send a sample.npz")
+        self._require_an_answer_to_change(decided, cuts)
+        return used
+
+    def _drawn(self) -> Iterator[Case]:
+        random = np.random.default_rng(0)
+        for kind in KINDS_FOR_LAYERS if has_layers(self.model) else KINDS:
+            if kind == "positive":
+                yield Case(kind, self.oracle.name, self.oracle.inputs, self.tolerances.around(self.oracle.outputs))
+            else:
+                yield from self._case(kind, self.oracle.recipe.draw(kind, random))
+
+    def _case(self, name: str, inputs: Sequence[np.ndarray]) -> list[Case]:
+        """None, if the oracle fails on these inputs."""
+        try:
+            return [Case(name, self.oracle.name, inputs, self.tolerances.around(self.oracle.run(inputs)))]
+        except RuntimeError:
+            return []
+
+    def _telling(self, cases: list[Case], has_cuts: bool) -> list[Case]:
+        """More cases, where the random ones leave outputs unmoved or layers hidden."""
+        wants_more = has_cuts or unmoved_outputs(self.tolerances, cases)
+        more = self._case("the sample's", self.real) if self.real and wants_more else []
+        if unmoved_outputs(self.tolerances, cases + more):
+            tries = SMALL_SEARCH_TRIES if self.size <= SMALL and has_layers(self.model) else SEARCH_TRIES
+            if found := search(self.model, self.oracle, self.tolerances, cases + more, tries, self.scratch / "search"):
+                more += self._case("searched", found)
+        return more
+
+    def _probe(self, cuts: Mapping[str, str], run: Run, stack: ExitStack) -> tuple[Segments, Run] | None:
+        if not cuts:
+            return None
+        segments = Segments(self.model, cuts, self.oracle.name, self.scratch)
+        if segments.probe.outputs == self.model.outputs:
+            return segments, run
+        log.info("building again, to check %d inner tensors", len(segments.probe.outputs) - len(self.model.outputs))
+        try:
+            return segments, stack.enter_context(self.rebuild(segments.probe))
+        except InputError as error:
+            log.info("the inner tensors cannot be checked: %s", error.message)
+            return None
+
+    def _check(self, run: Run, probe: tuple[Segments, Run] | None, case: Case) -> dict[str, float]:
+        results, used = results_of(run, case), dict[str, float]()
+
+        def by_default() -> float:
+            if probe:
+                segments, run_probe = probe
+                inner = results_of(run_probe, case, segments.probe.outputs)
+                used[f"{case.sample}, by segments"] = share = segments.judge(case, inner)
+                # The probe is right, so an artifact that repeats it is, whichever way their ties fell.
+                with suppress(Mismatch):
+                    repeated = self.tolerances.around([inner[name] for name in self.model.outputs])
+                    return max(share, judge(results, replace(case, outputs=repeated)))
+                log.info("on %s inputs, the two builds round differently", case.sample)
+            trials = perturbed_runs(self.model, case.oracle, case.inputs, DITHER, self.scratch / "perturbed")
+            return judge_with_noise(results, case, self.tolerances, case.values, trials)
+
+        try:
+            return {case.sample: as_asked(results, case, self.options, by_default)} | used
+        except Mismatch as mismatch:
+            if self.tolerances.is_network and _is_outside_domain(case):
+                raise Undecided(case, mismatch.problem, mismatch.wrong) from None
+            raise
+
+    def _require_an_answer_to_change(self, cases: Sequence[Case], cuts: Mapping[str, str]) -> None:
+        first, varying = cases[0].outputs, [name for name in self.model.outputs if name in self.tolerances.behind]
+        for case in cases[1:]:
+            try:
+                judge({name: case.outputs[name].values for name in first}, cases[0])
+            except Mismatch:
+                return
+        if varying and cuts and has_layers(self.model):
+            problem = "its inner tensors are right, but no input was found that changes its outputs"
+            raise NotRun(f"{problem}, so a fixed answer would pass; send a sample.npz with something to find")
+
+    def _with_first_node(self, mismatch: Mismatch) -> Mismatch:
+        with suppress(OpforgeError, RuntimeError, NotRun):
+            if origin := self._first_differing(mismatch.case):
+                mismatch.message += '. The first node that differs is "{}" ({})'.format(*origin)
+                mismatch.details["node"] = dict(zip(("name", "type"), origin, strict=True))
+        return mismatch
+
+    def _first_differing(self, case: Case) -> tuple[str, str] | None:
+        """Build again, with each node a segment of its own."""
+        case = replace(case, inputs=case.inputs[: len(self.model.inputs)])
+        segments = Segments(self.model, inner_tensors(self.model), case.oracle, self.scratch / "nodes")
+        with self.rebuild(segments.probe) as run:
+            results = results_of(run, case, segments.probe.outputs)
+            try:
+                judge(results, segments.case(case, results))
+            except Mismatch as mismatch:
+                makers = (node for node in self.model.nodes if not mismatch.wrong.keys().isdisjoint(node.output))
+                return next(map(self.model.origin, makers), None)
+        return None
+
+
+def _is_outside_domain(case: Case) -> bool:
+    """Implementations differ in where a NaN spreads to. Positive inputs give no excuse for one."""
+    has_nan = any(each.dtype.kind == "f" and np.isnan(each).any() for each in case.values)
+    return has_nan and case.sample not in ("positive", "unit")
