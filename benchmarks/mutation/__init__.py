@@ -1,0 +1,1 @@
+"""Measure verification by the planted faults that it catches."""
