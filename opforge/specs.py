@@ -112,6 +112,7 @@ class ModelInput(Spec):
     shape: OpenShape | None = Field(None, description="In the model's own layout. Null or -1 is an open dimension.")
     dtype: str | None = None
     preprocess: Preprocess | None = None
+    value: Any = Field(None, description="Nested lists. Makes this a constant, and not an input of the artifact.")
 
     @field_validator("shape")
     @classmethod

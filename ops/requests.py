@@ -1,6 +1,7 @@
 """Bring a request to its one canonical form, so that equal requests have equal keys, and check it."""
 
-import math
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,18 @@ def _canonical_port(entry: ModelInput, field: str) -> ModelInput:
     if steps is not None and steps.dtype is not None:
         steps = steps.model_copy(update={"dtype": _dtype(steps.dtype, f"{field}.preprocess.dtype")})
     dtype = None if entry.dtype is None else _dtype(entry.dtype, f"{field}.dtype")
-    return entry.model_copy(update={"dtype": dtype, "preprocess": None if steps == Preprocess() else steps})
+    port = entry.model_copy(update={"dtype": dtype, "preprocess": None if steps == Preprocess() else steps})
+    return port if port.value is None else _canonical_value(port, field)
+
+
+def _canonical_value(entry: ModelInput, field: str) -> ModelInput:
+    """Only the build knows the input's dtype, so whole numbers stay exact here."""
+    if entry.preprocess:
+        raise invalid("bad_request", field, 'an input with a "value" is a constant; leave out "preprocess"')
+    array = constant_array(entry.value, entry.dtype or "float64", f"{field}.value", is_default=not entry.dtype)
+    _check_nesting(array, entry.shape, f"{field}.value")
+    exact = np.array(entry.value, dtype=object)
+    return entry.model_copy(update={"value": np.where(np.isfinite(array), exact, array.astype(str)).tolist()})
 
 
 def _canonical_options(options: BuildOptions, registry: Registry, host: str, name: str) -> dict[str, Any]:
@@ -161,18 +173,23 @@ def _canonical_input(entry: OpInput, field: str) -> OpInput:
         if entry.shape is None:
             raise invalid("bad_shape", f"{field}.shape", 'is missing; give a list such as [1, 3], or a "value"')
         return entry if dtype == entry.dtype else entry.model_copy(update={"dtype": dtype})
-    array = _constant(entry.value, dtype, f"{field}.value")
-    # Nested lists cannot show the sizes that follow a 0.
-    if entry.shape not in (None, list(array.shape)) and (array.size or math.prod(entry.shape or [])):
-        problem = (
-            f"has the shape {list(array.shape)}, not {entry.shape}; nest the lists to match, or leave the shape out"
-        )
-        raise invalid("bad_value", f"{field}.value", problem)
+    array = constant_array(entry.value, dtype, f"{field}.value")
+    _check_nesting(array, entry.shape, f"{field}.value")
     value = np.where(np.isfinite(array), array.astype(object), array.astype(str)) if array.dtype.kind == "f" else array
     return OpInput(shape=list(array.shape) if entry.shape is None else entry.shape, dtype=dtype, value=value.tolist())
 
 
-def _constant(value: Any, dtype: str, field: str) -> np.ndarray:
+def _check_nesting(array: np.ndarray, shape: Sequence[int | None] | None, field: str) -> None:
+    # Nested lists cannot show the sizes that follow a 0.
+    if shape is None or (not array.size and 0 in shape and None not in shape):
+        return
+    if len(shape) != array.ndim or any(size not in (None, own) for size, own in zip(shape, array.shape, strict=True)):
+        shapes = f"{list(array.shape)}, not {json.dumps(shape)}"
+        raise invalid("bad_value", field, f"has the shape {shapes}; nest the lists to match, or leave the shape out")
+
+
+def constant_array(value: Any, dtype: str, field: str, is_default: bool = False) -> np.ndarray:
+    """The numbers of a `value`. An error does not name a dtype that `is_default`."""
     is_float = dtype.startswith("float")
     try:
         items = np.array(value, dtype=object)
@@ -186,7 +203,8 @@ def _constant(value: Any, dtype: str, field: str) -> np.ndarray:
             return array
     except (ValueError, ArithmeticError):
         pass
-    raise invalid("bad_value", field, f"must be numbers that {dtype} can hold, in evenly nested lists")
+    numbers = "a number, or numbers" if is_default else f"numbers that {dtype} can hold,"
+    raise invalid("bad_value", field, f"must be {numbers} in evenly nested lists")
 
 
 def input_tensors(spec: OpSpec, names: list[str], limits: Limits) -> list[Tensor]:
@@ -203,7 +221,7 @@ def attr_tensor(entry: OpInput, field: str, limits: Limits) -> Tensor:
 def _tensor(name: str, entry: OpInput, field: str, limits: Limits) -> Tensor:
     shape = tuple(entry.shape or ())
     check_size(Tensor(name, tuple(max(n, 1) for n in shape), entry.dtype), f"{field}.shape", limits)
-    value = None if entry.value is None else _constant(entry.value, entry.dtype, "value").reshape(shape)
+    value = None if entry.value is None else constant_array(entry.value, entry.dtype, "value").reshape(shape)
     return Tensor(name, shape, entry.dtype, value)
 
 

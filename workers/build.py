@@ -23,6 +23,7 @@ from workers.converters.custom.files import take_functions
 from workers.converters.custom.mapper import Mapper
 from workers.converters.model import Model
 from workers.converters.onnx.single_op import single_op_model
+from workers.converters.onnx.specialization import specialized
 from workers.converters.onnx.walk import Walk, to_graph
 from workers.converters.paging import paged, release_memory
 from workers.converters.ports import require_static_inputs, with_ports
@@ -75,7 +76,7 @@ class Builder:
         with stage("read"):
             uploads = unpack(folder, file_names, scratch, self.limits)
             mapper = Mapper(take_functions(uploads, self.registry), self.limits)
-            sample = take_sample(uploads, self.limits)
+            sample = take_sample(uploads, self.limits, sum(each.value is not None for each in options.inputs))
             asked = ReadOptions.model_construct(**dict(options), mapped=mapper.mapped_types)
             kind, source = read_model(uploads, asked, mapper.registry, self.limits)
             mapper.finish(source, kind)
@@ -97,6 +98,7 @@ class Builder:
         if options.to == "check":
             return self._check(model, kind.name, options, scratch)
 
+        sample = sample.without_fixed_inputs([model, source]) if sample and options.verify else sample
         make = partial(self.make, options, kind)
         rebuild = partial(_rebuilt, make, scratch)
         check = ModelCheck(model, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
@@ -105,7 +107,9 @@ class Builder:
     def make(self, options: ConvertOptions, kind: Format, model: Model, scratch: Path) -> Artifact:
         """Not yet verified."""
         model = without_transpose_pairs(model) if kind.channels_last else model
-        return EXPORTERS.get(options.to, self._native)(options, model, scratch)
+        if options.to in EXPORTERS:
+            return EXPORTERS[options.to](options, specialized(model), scratch)
+        return self._native(options, model, scratch)
 
     def _graph(self, model: Model) -> Graph:
         graph = to_graph(model, self.registry, self.limits)
@@ -126,7 +130,7 @@ class Builder:
         return link_bundle(manifest, self.registry, scratch, self.zig_cache)
 
     def _check(self, model: Model, format_name: str, options: ConvertOptions, scratch: Path) -> Manifest:
-        exports = {kind: partial(export, options, model) for kind, export in EXPORTERS.items()}
+        exports = {kind: partial(export, options, specialized(model)) for kind, export in EXPORTERS.items()}
         found = report(model, format_name, {"native": lambda _: self._graph(model), **exports}, scratch)
         manifest = described_model(with_output_types(model), options, report=found)
         manifest.verification.reason = "a check builds nothing"

@@ -25,6 +25,12 @@ ModelInputs = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", metavar="NAME=SHAPE", help="As x=1x3x224x224 or x=1x8:int32; or JSON. Repeat it."),
 ]
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--value", metavar="NAME=VALUE", help="Make an input a constant, as sr=16000 or size=[1,3]. Repeat it."
+    ),
+]
 Tensors = Annotated[
     list[str] | None, typer.Option("--output-tensor", metavar="NAME", help="A tensor to give as an output. Repeat it.")
 ]
@@ -83,9 +89,12 @@ def compile_op(
     show_batch(as_json, bundles) if is_batch else bundles[0].show(as_json)
 
 
-def _options(text: str, inputs: list[str] | None, settings: list[str] | None, **flags: Any) -> requests.Request:
+def _options(
+    text: str, inputs: list[str] | None, values: list[str] | None, settings: list[str] | None, **flags: Any
+) -> requests.Request:
     flags["inputs"] = list(map(requests.model_input, inputs or ()))
-    return requests.amended(requests.json_or_file(text, "--options"), flags, settings)
+    request = requests.amended(requests.json_or_file(text, "--options"), flags, ())
+    return requests.amended(requests.with_values(request, values or ()), {}, settings)
 
 
 @commands.command(rich_help_panel=BUILDING)
@@ -94,6 +103,7 @@ def convert(
     output: Output = None,
     to: Kind = None,
     inputs: ModelInputs = None,
+    values: Values = None,
     tensors: Tensors = None,
     target: Target = None,
     name: Name = None,
@@ -105,7 +115,7 @@ def convert(
 ) -> None:
     """Build a library, or an ONNX or OpenVINO file, from a model."""
     with session(as_json) as client, hinting_at_shapes(SHAPE_FLAG):
-        asked = _options(options, inputs, settings, to=to, outputs=tensors, target=target, name=name)
+        asked = _options(options, inputs, values, settings, to=to, outputs=tensors, target=target, name=name)
         saved = save(client, client.convert(files, asked, timeout=timeout), output, force)
     saved.show(as_json)
 
@@ -127,6 +137,7 @@ def check(
     files: Files,
     to: Kind = None,
     inputs: ModelInputs = None,
+    values: Values = None,
     tensors: Tensors = None,
     options: Options = "{}",
     settings: Settings = None,
@@ -135,7 +146,7 @@ def check(
 ) -> None:
     """List a model's inputs and outputs, and what would not convert. Exits with 1 if it would not."""
     with session(as_json) as client:
-        asked = _options(options, inputs, settings, to=to, outputs=tensors)
+        asked = _options(options, inputs, values, settings, to=to, outputs=tensors)
         found = client.check(files, asked, timeout=timeout)
     show(as_json, found, describe_check(found, SHAPE_FLAG))
     if not found.converts.get(str(asked.get("to")), found.converts["native"]):

@@ -55,6 +55,22 @@ def _assignment(text: str, flag: str) -> tuple[str, Any]:
         return key, value
 
 
+def with_values(request: Request, texts: Sequence[str]) -> Request:
+    """Each goes to the entry of "inputs" that has its name, or else to a new one."""
+    inputs = request.get("inputs", [])
+    if not texts or not isinstance(inputs, list):
+        return request
+    for name, value in (_assignment(text, "--value") for text in texts):
+        if value is None or (isinstance(value, str) and value not in ("nan", "inf", "-inf")):
+            problem = f'"{name}" needs a number, true, false, or a JSON list such as {name}=[1,2]'
+            raise invalid("bad_value", "--value", problem)
+        if not (named := [each for each in inputs if isinstance(each, dict) and each.get("name") == name]):
+            named = [{"name": name}]
+            inputs = [*inputs, *named]
+        named[0]["value"] = value
+    return request | {"inputs": inputs}
+
+
 def attributes(texts: Sequence[str]) -> Request:
     return dict(_assignment(text, "--attr") for text in texts)
 

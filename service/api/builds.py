@@ -48,7 +48,9 @@ async def convert_model(request: Request, caller: Reader, wait: Wait = 0) -> Res
     service = caller.service
     async with read_conversion(request, service.settings) as (options, files):
         names = [name for name in files if not name.lower().endswith(".py")] or list(files)
-        options = canonical_convert_options(options, names, service.registry, service.host_target)
+        # An input's value may be large.
+        canonical = partial(canonical_convert_options, options, names, service.registry, service.host_target)
+        options = await run_in_threadpool(canonical)
         submission = await run_in_threadpool(Conversion, service, options, files)
         outcome = await submission.send(caller)
     return submission_reply(request, service, await wait_for(service, outcome, wait))

@@ -68,6 +68,20 @@ def test_flags_become_a_request(monkeypatch):
     }
 
 
+def test_values_join_the_inputs_of_their_names():
+    request = {"inputs": [requests.model_input("size:0=2"), requests.model_input("x=1x8")]}
+    assert requests.with_values(request, ["sr=16000", "size:0=[1,3]", "training=False", "floor=-inf"])["inputs"] == [
+        {"name": "size:0", "shape": [2], "value": [1, 3]},
+        {"name": "x", "shape": [1, 8]},
+        {"name": "sr", "value": 16000},
+        {"name": "training", "value": False},
+        {"name": "floor", "value": "-inf"},
+    ]
+    for text in ("size=1,3", "sr=", "sr=null", "16000"):
+        with pytest.raises(opforge.InputError, match=r"^--value: "):
+            requests.with_values({}, [text])
+
+
 @pytest.mark.parametrize(
     ("text", "want"),
     [

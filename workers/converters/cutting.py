@@ -8,6 +8,7 @@ from typing import TypeVar
 from opforge.errors import invalid, nearest
 from opforge.plugin import DTYPES
 from opforge.specs import ConvertOptions, ModelInput
+from workers.converters.fixed_inputs import FixedInputs, fixed_value
 from workers.converters.refusals import damaged
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 
@@ -35,6 +36,7 @@ class Cut:
     inputs: dict[str, SourceTensor]
     nodes: list[SourceNode]
     outputs: list[str]
+    fixed: FixedInputs
 
 
 def needed(
@@ -100,7 +102,15 @@ def cut(source: SourceModel, options: ConvertOptions, infer: Infer) -> Cut:
     ]
     for tensor, found in (infer(vague) if vague else {}).items():
         described[tensor] = found.completed_by(described[tensor])
-    return Cut({entry.name: _input(entry, described[tensor]) for tensor, entry in entries.items()}, nodes, outputs)
+    inputs = {entry.name: _input(entry, described[tensor]) for tensor, entry in entries.items()}
+    values = {
+        entry.name: fixed_value(entry, inputs[entry.name], f"options.inputs[{position}]")
+        for position, entry in enumerate(options.inputs)
+        if entry.value is not None
+    }
+    own_order = [entries[tensor].name for tensor in declared | entries if tensor in entries]
+    fixed = FixedInputs(values, (list(inputs), own_order))
+    return Cut({name: tensor for name, tensor in inputs.items() if name not in values}, nodes, outputs, fixed)
 
 
 def _described(source: SourceModel, name: str) -> SourceTensor:

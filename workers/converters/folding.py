@@ -22,6 +22,8 @@ UNRELIABLE |= {"LpPool", "MaxPool", "MaxRoiPool", "QLinearConv", "Resize", "RoiA
 NEVER_FOLDED = RANDOM | WITH_SUBGRAPHS | UNRELIABLE | NOT_REPRODUCIBLE
 # The reference lacks the older versions of these, which the later ones only add to.
 OLDEST_REFERENCE = {"DequantizeLinear": 21, "QuantizeLinear": 21}
+# These read only their input's shape.
+SHAPE_READERS = {"Shape", "Size"}
 # Constants that decide shapes are short. Longer ones are not worth copying to the shape checker.
 MAX_SHAPE_OPERAND = 64
 # This many steps from any zero point, every quantised dtype has saturated.

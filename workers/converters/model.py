@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from opforge.manifest import RefusedNode
 from workers.converters.custom.uses import Use
 from workers.converters.cutting import needed
+from workers.converters.fixed_inputs import FixedInputs
 from workers.converters.source import SourceNode, SourceTensor
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -47,6 +48,7 @@ class Model:
     # What its custom nodes stand for, and the source's nodes whose type has no mapping.
     uses: Sequence[Use] = ()
     unmapped: Sequence[SourceNode] = ()
+    fixed: FixedInputs = field(default_factory=FixedInputs)
 
     def origin(self, node: onnx.NodeProto) -> tuple[str, str]:
         node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"

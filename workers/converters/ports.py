@@ -27,6 +27,8 @@ def with_ports(source: Model, options: ConvertOptions, kind: Format) -> Model:
     irregular = state_scales(source)
     entry, ports = _Entry(irregular), dict(source.inputs)
     for position, asked in enumerate(options.inputs):
+        if asked.value is not None:
+            continue
         tensor, field = source.inputs[asked.name], f"options.inputs[{position}]"
         if asked.preprocess:
             steps = asked.preprocess.model_copy(update={"dtype": asked.preprocess.dtype or asked.dtype})

@@ -138,11 +138,12 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
 
     part, g = cut(source, options, inferred), Translator(format_name, registry)
     inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
-    tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in inputs.items()})
+    given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
+    tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
 
     names = {value.name: name for name, value in inputs.items()}
     model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins, unmapped=g.unmapped)
-    model.source_types = Counter(node.type for node in part.nodes)
+    model.source_types, model.fixed = Counter(node.type for node in part.nodes), part.fixed
     for name in part.outputs:
         value = g.read(source, tensors, source.resolve_output(name))
         if not isinstance(value, Value):

@@ -54,8 +54,9 @@ class Shapes:
         try:
             recipe = self._description.models[wish.step]
             files = {PurePosixPath(name).name: self._files[name] for name in recipe.files if name != pipelines.CONFIG}
-            shaped = zip(recipe.options.inputs, wish.shapes, strict=True)
+            shaped = zip((each for each in recipe.options.inputs if each.value is None), wish.shapes, strict=True)
             inputs = [each.model_copy(update={"shape": shape}) for each, shape in shaped]
+            inputs += [each for each in recipe.options.inputs if each.value is not None]
         except (KeyError, ValueError):
             raise misconduct("asked for a bundle of no model of its own") from None
         fixed = {"to": "native", "target": target, "inputs": inputs, "tune": 0.0, "profile": False}

@@ -3,7 +3,8 @@
 import re
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +37,40 @@ class Sample:
                 )
         return None
 
+    def without_fixed_inputs(self, models: Sequence[Model]) -> "Sample":
+        """A sample may still have the inputs that the request gives a value: in its order, or in the model's own."""
+        names, fixed = list(models[0].inputs), models[0].fixed
+        if not fixed.values or len(self.inputs) != len(names) + len(fixed.values):
+            return self
+
+        def reading(order: Sequence[str]) -> tuple[Sample, list[str]]:
+            arrays = dict(zip(order, self.inputs, strict=True))
+            differing = [name for name, value in fixed.values.items() if not _is_same(arrays[name], value)]
+            return replace(self, inputs=[arrays[name] for name in names]), differing
+
+        def faults(order: Sequence[str]) -> tuple[bool, int]:
+            sample, differing = reading(order)
+            return all(map(sample.misfit, models)), len(differing)
+
+        order = min(fixed.orders, key=faults)
+        sample, differing = reading(order)
+        for name in differing:
+            number = order.index(name)
+            theirs, ours = map(_brief, (self.inputs[number], fixed.values[name]))
+            problem = f'has input_{number} as {theirs}, but the request gives "{name}" the value {ours}'
+            raise bad_file(self.file, f"{problem}; give it the sample's value, or save a sample with it", "bad_sample")
+        return sample
+
+
+def _is_same(array: np.ndarray, value: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        rounded = array.astype(value.dtype) if value.dtype.kind == "f" else array
+    return np.array_equal(rounded.squeeze(), value.squeeze(), equal_nan=True)
+
+
+def _brief(array: np.ndarray) -> str:
+    return " ".join(np.array2string(array, threshold=8, edgeitems=2, separator=", ").split())[:100]
+
 
 def holds(dtype: str, array: np.ndarray) -> bool:
     """NumPy's own float64 and int64 stand for the narrower types too."""
@@ -44,8 +79,8 @@ def holds(dtype: str, array: np.ndarray) -> bool:
     return array.dtype.kind != "f" and np.array_equal(array.astype(dtype), array)
 
 
-def take_sample(uploads: Uploads, limits: Limits) -> Sample | None:
-    """Read the sample, and leave the model's own files."""
+def take_sample(uploads: Uploads, limits: Limits, fixed_count: int = 0) -> Sample | None:
+    """Read the sample, and leave the model's own files. Its numbers may skip the inputs that have a value."""
     # Browsers and people add to the name.
     names = [name for name in uploads.ending(".npz") if "sample" in name.lower().rpartition("/")[2]]
     file = uploads.optional("the sample", *(name.lower() for name in names))
@@ -68,6 +103,8 @@ def take_sample(uploads: Uploads, limits: Limits) -> Sample | None:
     for side in ("input", "output"):
         count = sum(bool(re.fullmatch(rf"{side}_\d+", name)) for name in arrays)
         wanted = [f"{side}_{number}" for number in range(max(count, side == "output"))]
+        present = [name for number in range(count + fixed_count) if (name := f"{side}_{number}") in arrays]
+        wanted = present if side == "input" and len(present) == count else wanted
         if faulty := [name for name in wanted if name not in arrays or arrays[name].dtype.kind not in "biuf"]:
             raise bad_file(file, f'has no array of numbers "{faulty[0]}"; {HOW_TO_SAVE}', "bad_sample")
         sides.append([arrays[name] for name in wanted])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -18,7 +19,7 @@ from workers.converters.onnx.weights import dense_weights, weights_of
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.saving import annotated, types_in
-from workers.converters.source import SourceModel, SourceNode, SourceTensor, numbered_outputs
+from workers.converters.source import Dims, SourceModel, SourceNode, SourceTensor, numbered_outputs
 from workers.converters.uploads import Uploads
 
 
@@ -156,16 +157,20 @@ def _check_constant(node: onnx.NodeProto, file: str) -> None:
 def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
     part = cut(source, options, lambda names: _inferred(source, options, names))
     nodes = [node.attrs["proto"] for node in part.nodes]
+    values = part.fixed.values
+    starts = part.inputs | {name: SourceTensor(array.dtype.name, array.shape) for name, array in values.items()}
     for node in nodes:  # A cut may replace some of a node's outputs.
-        node.output[:] = [f"{name}#unused" if name in part.inputs else name for name in node.output]
+        node.output[:] = [f"{name}#unused" if name in starts else name for name in node.output]
     used = {*part.outputs, *(name for node in part.nodes for name in node.inputs)} - part.inputs.keys()
-    weights = {name: array for name, array in source.weights.items() if name in used}
+    weights = {name: array for name, array in {**source.weights, **values}.items() if name in used}
     domains = {"", *_domains(nodes)}
     opsets = {domain: version for domain, version in source.opsets.items() if domain in domains}
     # The sizes that the file states may not hold for the inputs that were asked for.
-    same_shapes = all(source.tensors.get(name) == tensor for name, tensor in part.inputs.items())
+    same_shapes = all(source.tensors.get(name) == tensor for name, tensor in starts.items())
     tensors = {name: each if same_shapes else _without_sizes(each) for name, each in source.tensors.items()}
-    model = Model(part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata)
+    model = Model(
+        part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata, fixed=part.fixed
+    )
     model.source_types = Counter(model.origin(node)[1] for node in nodes)
     return model
 
@@ -179,7 +184,8 @@ def _without_sizes(tensor: SourceTensor) -> SourceTensor:
 
 
 def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, SourceTensor]:
-    shapes = {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
+    shapes: dict[str, Dims] = {entry.name: np.shape(entry.value) for entry in options.inputs if entry.value is not None}
+    shapes |= {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
     inputs = {
         name: replace(source.tensors[name], shape=shapes.get(name, source.tensors[name].shape))
         for name in source.inputs

@@ -22,7 +22,7 @@ from ops.requests import DEFAULT_OPSET
 from ops.signatures import parameters
 from workers.converters.custom.uses import DOMAIN as CUSTOM_DOMAIN
 from workers.converters.cutting import needed
-from workers.converters.folding import fold, infer, is_foldable, is_standard
+from workers.converters.folding import SHAPE_READERS, fold, infer, is_foldable, is_standard
 from workers.converters.model import Model, OwnOp, attributes, reads
 from workers.converters.node_count import check_node_count
 from workers.converters.onnx.bounded.numbers import Numbers
@@ -38,8 +38,6 @@ Inputs = Sequence[Tensor | None]
 # Tensors by name. An expansion may keep other things there, such as a sequence.
 Scope = MutableMapping[str, Any]
 
-# These read only their input's shape.
-SHAPE_READERS = {"Shape", "Size"}
 # A constant may be as large as its operands, or all the model's weights, or this. A larger one is computed in each run.
 FOLDED_ELEMENTS = 2**18
 

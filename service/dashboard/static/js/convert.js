@@ -22,6 +22,9 @@ function inputOf(row, position, needsSizes) {
   const control = (name) => row.querySelector(`[name=${name}]`);
   const [name, boxes] = [control("input").value, [...row.querySelectorAll("[name=sizes]")]];
   const field = `inputs[${position}]`;
+  control("value").dataset.field = `${field}.value`;
+  const value = valueOf("json", control("value"));
+  if (value) return { name, value };
   for (const box of boxes) box.dataset.field = `${field}.shape`;
   if (needsSizes && boxes.some((box) => !box.value.trim())) {
     throw badField(`${field}.shape`, `"${name}" has open sizes, and a C library needs them all; fill them in`);
@@ -42,13 +45,14 @@ function inputOf(row, position, needsSizes) {
 /** A side that the user has not touched is left out, so that the request is the one that curl alone would send. */
 function portOptions(needsSizes) {
   const rows = [...form.querySelectorAll("[data-input]")];
-  for (const box of form.querySelectorAll("[name=sizes]")) delete box.dataset.field;
+  for (const box of form.querySelectorAll("[name=sizes], [name=value]")) delete box.dataset.field;
   const kept = rows.filter((row) => ticked(row, "input").length).map((row, n) => inputOf(row, n, needsSizes));
   const [starts, ends] = [namesIn(elements.starts), namesIn(elements.ends)];
   const outputs = [...ticked(form, "output"), ...ends];
   if (!outputs.length) throw badField("outputs", "none is chosen; tick at least one");
   const isUnticked = (side) => form.querySelector(`[name=${side}]:not(:checked)`);
-  const hasInputs = isCut || starts.length || isUnticked("input") || kept.some((each) => each.shape || each.preprocess);
+  const isChanged = (each) => each.shape || each.preprocess || each.value;
+  const hasInputs = isCut || starts.length || isUnticked("input") || kept.some(isChanged);
   return {
     format: elements.format.value || undefined,
     inputs: hasInputs ? [...kept, ...starts.map((name) => ({ name }))] : undefined,
