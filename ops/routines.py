@@ -33,3 +33,11 @@ def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: t
     intersection over union with a kept one is above `overlap`. A class keeps at most `limit` boxes, and has `room`.
     """
     return routine("suppress", (*shape_of(scores)[:2], room), "int64", corners, scores, overlap, limit)
+
+
+def suppress_pixels(corners: te.Tensor, takes_part: te.Tensor, overlap: te.Tensor, limit: int) -> te.Tensor:
+    """For boxes of whole pixels that come best first, which ones greedy suppression keeps, at most `limit` of a row.
+
+    `corners` is [rows, boxes, 4] and `takes_part` is [rows, boxes]. Boxes that do not touch do not overlap at all.
+    """
+    return routine("suppress_pixels", shape_of(takes_part), "bool", corners, takes_part, overlap, limit=limit)

@@ -1,13 +1,15 @@
-"""Paddle's box coder. Boxes are (left, top, right, bottom); codes are (x, y, width, height) against a prior box."""
+"""Paddle's box ops. Boxes are (left, top, right, bottom); codes are (x, y, width, height) against a prior box."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 from tvm import te
 
 from opforge.errors import invalid
+from ops import routines, tensors
 from ops.definitions.references import widened
-from ops.expr import Expr, Indices, choose, compute, dtype_of, number, primitive, shape_of, widen
+from ops.expr import Expr, Indices, choose, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.registry import registry
 
 ENCODE = "encode_center_size"
@@ -100,3 +102,44 @@ def box_coder(
 
     shape = (shape_of(target_box)[0], priors, 4) if encodes else shape_of(target_box)
     return compute(shape, lambda i: choose(i[2], range(4), lambda k: part(i, k)).astype(dtype_of(prior_box)))
+
+
+def _pixel_overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def area(boxes: np.ndarray) -> np.ndarray:
+        return np.where((boxes[..., 2:] < boxes[..., :2]).any(-1), 0, (boxes[..., 2:] - boxes[..., :2] + 1).prod(-1))
+
+    are_apart = ((others[:, :2] > box[2:]) | (others[:, 2:] < box[:2])).any(-1)
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]) + 1).prod(-1)
+    return np.where(are_apart, 0, shared / (area(box) + area(others) - shared))
+
+
+def _pixel_nms(
+    boxes: np.ndarray, scores: np.ndarray, *, threshold: float, score_threshold: float, limit: int
+) -> np.ndarray:
+    """In float32 whatever it is given, since a ratio right at the threshold must fall as it does in Paddle."""
+    boxes, kept = boxes.astype("float32"), np.zeros(scores.shape, bool)
+    for *row, slot in np.argwhere(scores.astype("float32") > np.float32(score_threshold)):
+        earlier = boxes[*row][kept[*row]]
+        overlaps = _pixel_overlaps(boxes[*row, slot], earlier)
+        kept[*row, slot] = len(earlier) != limit and (overlaps <= np.float32(threshold)).all()
+    return kept
+
+
+@registry.define("paddle.pixel_nms", dtypes=("float32",), reference=_pixel_nms)
+def pixel_nms(
+    boxes: te.Tensor, scores: te.Tensor, *, threshold: float = 0.3, score_threshold: float = 0.0, limit: int = -1
+) -> te.Tensor:
+    """Which boxes [..., K, 4] survive suppression, where they come best first and include their last pixel"""
+    shape = shape_of(scores)
+    if not shape:
+        raise invalid("bad_shape", "inputs[1].shape", "scores is a scalar; give one for each box")
+    _expect(boxes, 0, "boxes", (*shape, 4))
+    rows, count = math.prod(shape[:-1]), shape[-1]
+    takes_part = elementwise(lambda score: score > number(score_threshold, "float32"), scores)
+    kept = routines.suppress_pixels(
+        tensors.reshape(boxes, [rows, count, 4]),
+        tensors.reshape(takes_part, [rows, count]),
+        compute([], lambda _: number(threshold, "float32")),
+        count if limit < 0 else min(limit, count),
+    )
+    return tensors.reshape(kept, shape)

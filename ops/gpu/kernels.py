@@ -24,6 +24,7 @@ ROUTINES = {
     "first_in_order": "sorting",
     "scatter": "scattering",
     "suppress": "non-maximum suppression",
+    "suppress_pixels": "non-maximum suppression",
     "true_positions": "listing the true positions",
 }
 

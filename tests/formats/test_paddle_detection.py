@@ -251,3 +251,38 @@ def test_each_image_has_a_count_however_many_regions_there_are(forge):
 def test_a_threshold_that_adapts_is_refused(forge):
     with pytest.raises(InputError, match="eta below 1"):
         forge.files(multiclass_nms(nms_threshold=0.7, nms_eta=0.9).files("json"), to="onnx")
+
+
+# What Paddle 2.6 and 3.3 keep of these, best first.
+THIN = [[0, 0, 0, 9], [0.25, 0, 0.25, 9], [0, 0, 0, 8], [5, 5, 40, 40], [6, 6, 40, 40]]
+FLAT = [[1, 0, 1, 0.5], [1, 0.5, 1, 0.8], [1, 0.9, 1, 1], [0, 0, 1, 1], [0.1, 0, 1, 1]]
+
+
+def ranked(corners, kept, **attrs):
+    corners, scores = np.float32([corners]), np.float32([[[0.9, 0.8, 0.7, 0.6, 0.5]]])
+    attrs = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": 4, "background_label": -1} | attrs
+    rows = np.c_[np.zeros(5), scores[0, 0], corners[0]][kept]
+    return Case("multiclass_nms3 multiclass_nms", {"BBoxes": corners, "Scores": scores}, rows, **attrs)
+
+
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+@pytest.mark.parametrize(
+    "case", [ranked(THIN, [0, 1, 3], normalized=False), ranked(FLAT, [0, 2, 3])], ids=["thin pixels", "no area"]
+)
+def test_boxes_overlap_only_where_they_touch(forge, case, to):
+    case.check(forge.files(case.files("json"), to=to)(*case.inputs.values()))
+
+
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+def test_the_first_version_gives_minus_one_for_nothing(forge, to):
+    case = ranked(FLAT, [0, 2, 3])
+    built = forge.files(case.files("pdmodel"), to=to)
+    case.check(built(*case.inputs.values()))
+    assert built(np.float32([FLAT]), np.zeros((1, 1, 5), "float32")).tolist() == [[-1]]
+
+
+def test_pixel_suppression_is_an_op(forge):
+    corners, scores = boxes(3, 40) / 40, fractions(3, 40)
+    kept = forge.run("paddle.pixel_nms", corners, scores, attrs={"score_threshold": 0.2, "threshold": 0.4, "limit": 5})
+    want = [survivors(corners[row], np.flatnonzero(scores[row] > 0.2), 0.4, 1)[:5] for row in range(3)]
+    assert [np.flatnonzero(row).tolist() for row in kept] == want

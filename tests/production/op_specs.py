@@ -85,6 +85,11 @@ def _box_coder(draw):
     return [[priors, 4], target], attrs | {"variance": draw(st.sampled_from([[], [0.1, 0.1, 0.2, 0.2]]))}
 
 
+def _pixel_nms(draw):
+    rows, boxes = draw(st.tuples(FEW, SIZES))
+    return [[rows, boxes, 4], [rows, boxes]], {"limit": draw(st.integers(-1, 3))}
+
+
 BASES = st.sampled_from([-1.0, 2.0, 10.0, 0.5])
 # Each draws the inputs' shapes and the attrs.
 CALLS = dict.fromkeys([*UNARY, "l2_loss"], _unary) | dict.fromkeys(BINARY, _binary)
@@ -101,6 +106,7 @@ CALLS |= {
     "caffe.upsample": _upsample,
     "caffe.spatial_transformer": _spatial_transformer,
     "paddle.box_coder": _box_coder,
+    "paddle.pixel_nms": _pixel_nms,
 }
 
 

@@ -53,17 +53,15 @@ def multiclass_nms(
     keep_top_k: int = -1,
     max_per_class: int = -1,
     background: int = -1,
-    pixels: bool = False,
     by_label: bool = True,
 ) -> Detections:
     """The best `keep_top_k` of each image, of those that survive among each class's best `top_k`. -1 is no limit.
 
     Scores are [images, classes, boxes]. Boxes are [images, boxes, 4] or [images, classes, boxes, 4], the near corner
-    first; in `pixels` the far corner is part of the box. A score must exceed its threshold to count, and an overlap
-    must exceed its own to suppress.
+    first. A score must exceed its threshold to count, and an overlap must exceed its own to suppress.
     """
     candidates = best_per_class(g, boxes, scores, score_threshold=score_threshold, top_k=top_k, background=background)
-    survivors = suppress(g, candidates, iou_threshold=iou_threshold, max_per_class=max_per_class, pixels=pixels)
+    survivors = suppress(g, candidates, iou_threshold=iou_threshold, max_per_class=max_per_class)
     return best_overall(g, survivors, keep_top_k=keep_top_k, by_label=by_label)
 
 
@@ -79,16 +77,14 @@ def best_per_class(
     return Detections(g.Where(counts, best, VACANT), g.Expand(labels, g.Shape(indices)), indices, chosen)
 
 
-def suppress(
-    g: Emitter, candidates: Detections, *, iou_threshold: float, max_per_class: int, pixels: bool
-) -> Detections:
+def suppress(g: Emitter, candidates: Detections, *, iou_threshold: float, max_per_class: int) -> Detections:
     """Vacate the slots whose boxes overlap a better one of their class."""
     # Each class of each image is one batch, since it has boxes of its own by now.
     scores = g.Unsqueeze(g.Flatten(candidates.scores, axis=2), [1])
     boxes = g.Reshape(candidates.boxes, g.Concat([-1], g.Shape(scores, start=2), [4], axis=0))
     near, far = g.ops("Split", 2, boxes, [2, 2], axis=2)
     # ONNX would turn an inside-out box round; the frameworks give it no area.
-    far = g.Where(g.Less(far, near), near, far + 1 if pixels else far)
+    far = g.Where(g.Less(far, near), near, far)
     # OpenVINO suppresses at the threshold too, which one step up undoes.
     overlap = np.clip(np.nextafter(np.float32(iou_threshold), np.float32(2)), np.finfo("float32").tiny, 1)
     limit = _at_most(g, max_per_class, scores, 2)

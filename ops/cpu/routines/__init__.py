@@ -7,13 +7,14 @@ from ops.cpu.code import Code
 from ops.cpu.routines.arrays import Array
 from ops.cpu.routines.indexing import scatter, true_positions
 from ops.cpu.routines.sorting import first_in_order
-from ops.cpu.routines.suppression import suppress
+from ops.cpu.routines.suppression import suppress, suppress_pixels
 from ops.cpu.stages import Stage
 
 ROUTINES: dict[str, Callable[..., None]] = {
     "first_in_order": first_in_order,
     "scatter": scatter,
     "suppress": suppress,
+    "suppress_pixels": suppress_pixels,
     "true_positions": true_positions,
 }
 

@@ -131,7 +131,7 @@ def suppress_by_class(
     corners = g.ops("Split", 2, candidates.boxes, [2, 2], axis=-1)
     upright = replace(candidates, boxes=g.Concat(g.Min(*corners), g.Max(*corners), axis=-1))
     overlap = iou_threshold.known("iou_threshold").item()
-    survivors = detections.suppress(g, upright, iou_threshold=overlap, max_per_class=per_class, pixels=False)
+    survivors = detections.suppress(g, upright, iou_threshold=overlap, max_per_class=per_class)
     best = detections.best_overall(g, replace(survivors, boxes=candidates.boxes), keep_top_k=total, by_label=False)
     found = best.found(g)
     columns = (

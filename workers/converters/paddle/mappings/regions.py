@@ -9,6 +9,7 @@ from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.mappings.boxes import decoded, halves
 from workers.converters.paddle.mappings.suppression import check_fixed_threshold, counts_of
 from workers.converters.paddle.operands import owners, positions, size_of
+from workers.converters.paddle.overlaps import survivors
 from workers.converters.paddle.spellings import maps
 
 # A proposal is at most this many times the size of its anchor.
@@ -103,8 +104,12 @@ def proposals(
     columns = (g.Where(is_large, g.cast(best, "float32"), VACANT), indices, indices, g.cast(boxes, "float32"))
     candidates = Detections(*(g.Unsqueeze(each, [1]) for each in columns))
     limit = post_nms_top_n if post_nms_top_n > 0 else -1
-    survivors = suppress(g, candidates, iou_threshold=nms_thresh, max_per_class=limit, pixels=pixel_offset)
-    found = _never_empty(g, best_overall(g, survivors, keep_top_k=limit, by_label=False))
+    # No box is without area here, as each has its least size.
+    if pixel_offset:
+        kept = survivors(g, candidates, threshold=nms_thresh, limit=limit, pixels=True)
+    else:
+        kept = suppress(g, candidates, iou_threshold=nms_thresh, max_per_class=limit)
+    found = _never_empty(g, best_overall(g, kept, keep_top_k=limit, by_label=False))
     rows = (g.cast(found.rows(g, each), scores.dtype) for each in (found.boxes, found.scores))
     return [*rows, counts_of(g, found, im_shape.dims[0])]
 

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from ops.definitions.onnx import unsupported
-from workers.converters.detections import VACANT, Detections, best_overall, best_per_class, multiclass_nms, suppress
+from workers.converters.detections import VACANT, Detections, best_overall, best_per_class, suppress
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import owners, positions, size_of
+from workers.converters.paddle.overlaps import overlap, survivors
 from workers.converters.paddle.spellings import maps
+from workers.converters.source import SourceNode
 
 
 def check_fixed_threshold(threshold: float, eta: float) -> None:
@@ -46,6 +48,12 @@ def _by_image(g: Emitter, boxes: Value, scores: Value, counts: Value | None) -> 
     return g.Expand(g.Transpose(boxes, perm=[1, 0, 2]), g.Concat(g.Shape(scores), [4], axis=0)), scores
 
 
+def _or_minus_one(g: Emitter, rows: Value) -> Value:
+    """The first version of the op gives [[-1]] where it finds nothing."""
+    count, padded = g.Shape(rows, end=1), g.Concat(rows, g.constant([[-1] * 6], rows.dtype), axis=0)
+    return g.Slice(padded, [0, 0], g.Concat(g.Max(count, 1), g.Min(count, 1) * 5 + 1, axis=0), [0, 1])
+
+
 @maps(
     "multiclass_nms3 multiclass_nms",
     "multiclass_nms multiclass_nms2 multiclass_nms3",
@@ -58,6 +66,7 @@ def multiclass(
     scores: Value,
     rois_num: Value | None = None,
     *,
+    node: SourceNode,
     score_threshold: float,
     nms_top_k: int,
     keep_top_k: int,
@@ -69,35 +78,17 @@ def multiclass(
     check_fixed_threshold(nms_threshold, nms_eta)
     if boxes.dims[-1] not in (4, None):
         raise unsupported("suppression among polygons")
-    found = multiclass_nms(
-        g,
-        *(_by_image(g, boxes, scores, rois_num) if scores.rank == 2 else (boxes, scores)),
-        score_threshold=score_threshold,
-        iou_threshold=nms_threshold,
-        top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        background=background_label,
-        pixels=not normalized,
-    )
+    table = _by_image(g, boxes, scores, rois_num) if scores.rank == 2 else (boxes, scores)
+    best = best_per_class(g, *table, score_threshold=score_threshold, top_k=nms_top_k, background=background_label)
+    kept = survivors(g, best, threshold=nms_threshold, limit=keep_top_k, pixels=not normalized)
+    found = best_overall(g, kept, keep_top_k=keep_top_k, by_label=True)
     if scores.rank == 3 or rois_num is None:
-        return _results(g, found, found.images(g) * size_of(g, scores, 2) + found.indices, boxes.dtype, scores.dims[0])
+        indices = found.images(g) * size_of(g, scores, 2) + found.indices
+        rows, *rest = _results(g, found, indices, boxes.dtype, scores.dims[0])
+        return [_or_minus_one(g, rows) if node.type == "multiclass_nms" else rows, *rest]
     # Within a label, regions keep their own order.
     found = _reordered(g, found, found.labels * size_of(g, scores, 0) + found.indices)
     return _results(g, found, found.indices * size_of(g, scores, 1) + found.labels, boxes.dtype, rois_num.dims[0])
-
-
-def _overlaps(g: Emitter, boxes: Value, pixel: int) -> Value:
-    """Intersection over union of each pair among [..., K, 4]."""
-
-    def area(near: list[Value], far: list[Value]) -> Value:
-        width, height = far[0] - near[0], far[1] - near[1]
-        return g.Where(g.Less(g.Min(width, height), 0), 0, (width + pixel) * (height + pixel))
-
-    edges = [g.Gather(boxes, at, axis=-1) for at in range(4)]
-    rows, columns = ([g.Unsqueeze(each, [axis]) for each in edges] for axis in (-1, -2))
-    shared = area(list(map(g.Max, rows[:2], columns[:2])), list(map(g.Min, rows[2:], columns[2:])))
-    union = area(rows[:2], rows[2:]) + area(columns[:2], columns[2:]) - shared
-    return g.Where(g.Greater(shared, 0), shared / union, 0)
 
 
 @maps("matrix_nms", inputs="BBoxes Scores", outputs="Out Index RoisNum")
@@ -121,7 +112,8 @@ def matrix_nms(
     )
     ranks = positions(g, size_of(g, best.scores, 2))
     # Row i has the overlaps with the better boxes. The first has none, so no decay comes out above 1.
-    overlaps = g.Where(g.Less(ranks, g.Unsqueeze(ranks, [1])), _overlaps(g, best.boxes, int(not normalized)), 0)
+    pairs = overlap(g, g.Unsqueeze(best.boxes, [3]), g.Unsqueeze(best.boxes, [2]), int(not normalized))
+    overlaps = g.Where(g.And(g.Less(ranks, g.Unsqueeze(ranks, [1])), g.Not(g.IsNaN(pairs))), pairs, 0)
     worst = g.Unsqueeze(g.ReduceMax(overlaps, [3], keepdims=0), [2])
     if use_gaussian:
         decays = g.Exp((worst * worst - overlaps * overlaps) * gaussian_sigma)
@@ -138,5 +130,5 @@ def nms(g: Emitter, boxes: Value, *, threshold: float = 1) -> Value:
     """The indices of the survivors among boxes that come best first."""
     indices = g.Unsqueeze(positions(g, size_of(g, boxes, 0)), [0, 1])
     ranked = Detections(-g.cast(indices, "float32"), indices, indices, g.Unsqueeze(g.cast(boxes, "float32"), [0, 1]))
-    survivors = suppress(g, ranked, iou_threshold=threshold, max_per_class=-1, pixels=False)
-    return g.Squeeze(g.NonZero(g.Reshape(survivors.found(g), [-1])), [0])
+    kept = suppress(g, ranked, iou_threshold=threshold, max_per_class=-1)
+    return g.Squeeze(g.NonZero(g.Reshape(kept.found(g), [-1])), [0])
