@@ -98,8 +98,8 @@ def _json_type(dtype="float32", shape=(-1, -1)):
 class JsonProgram:
     """A program of Paddle 3. Its methods give the numbers of new values."""
 
-    def __init__(self):
-        self.ops, self.weights, self.numbers = [], {}, count(1)
+    def __init__(self, minor=3):
+        self.ops, self.weights, self.numbers, self.minor = [], {}, count(1), minor
 
     def add(self, tag, operands, types, attrs):
         results = [{"%": next(self.numbers), "TT": each} for each in types]
@@ -151,7 +151,8 @@ class JsonProgram:
     def files(self, *outputs):
         for col, output in enumerate(outputs):
             self.op("fetch", output, name=f"fetch_name_{col}", col=col)
-        program = {"base_code": {"magic": "pir"}, "program": {"regions": [{"blocks": [{"ops": self.ops}]}]}}
+        base = {"magic": "pir", "version": self.minor + 1}
+        program = {"base_code": base, "program": {"regions": [{"blocks": [{"ops": self.ops}]}]}}
         return _with_weights({"net.json": json.dumps(program).encode()}, self.weights)
 
 
@@ -182,11 +183,15 @@ class Case:
     def files(self, form):
         return self._json() if form == "json" else self._pdmodel()
 
+    def saved_by(self, version):
+        """The files that a version such as "2.6" or "3.1" writes."""
+        return self._json(int(version[2:])) if version >= "3" else self._pdmodel()
+
     def _read(self, results):
         return [result for result, want in zip(results, self.want, strict=False) if want is not None]
 
-    def _json(self):
-        program, operands = JsonProgram(), []
+    def _json(self, minor=3):
+        program, operands = JsonProgram(minor), []
         for slot, value in self.operands.items():
             members = [program.input(*each) for each in self.tensors.get(slot, {}).items()]
             if members:

@@ -102,7 +102,7 @@ MOVING = [
         for mode, numpy_mode in {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}.items()
     ),
     Case("slice", SLICE, X[:, -1, 1:-1], axes=[1, 2], decrease_axis=[1]),
-    Case("strided_slice", {"Input": X, "starts": [4], "ends": [-9], "strides": [-2]}, X[..., 4::-2], axes=[2]),
+    Case("strided_slice", {"Input": X, "starts": [4], "ends": [1], "strides": [-2]}, X[..., 4:1:-2], axes=[2]),
     Case(
         "set_value",
         SLICE | {"steps": [1, 2]},

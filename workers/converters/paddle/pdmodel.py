@@ -23,9 +23,6 @@ DTYPE_ATTRS = ("dtype", "in_dtype", "out_dtype")
 ONCE_NEVER_SCALAR = re.compile(
     r"reduce_\w+|arg_m..|(strided_)?slice|squeeze2?|matmul(_v2)?|\w+_norm|mean|size|dot|dist"
 )
-PADDLE_3 = 3_000_000
-# Their mappings are told which Paddle saved them.
-CHANGED_IN_PADDLE_3 = ("strided_slice", "set_value")
 # The ranges that quantisation tools note on ops that still compute in floats.
 NOTED_RANGE = re.compile(r"(out|\w+\d)_threshold")
 
@@ -48,7 +45,7 @@ class _Reader:
         self.spellings = spellings
         # Each is read once, so that blocks cannot form a cycle.
         self.unread = dict(enumerate(desc.blocks))
-        self.is_before_paddle_3 = desc.version.version < PADDLE_3
+        self.version = divmod(desc.version.version // 1000, 1000)
         self.program = Program()
         self.feeds: dict[int, str] = {}
         self.fetches: dict[int, str] = {}
@@ -86,8 +83,8 @@ class _Reader:
             return [op]
         if kind == "write_to_array":
             inputs["Array"] = outputs["Out"]
-        if kind in CHANGED_IN_PADDLE_3:
-            attrs["before_paddle_3"] = self.is_before_paddle_3
+        if self.spellings[kind].is_versioned:
+            attrs["saved_by"] = self.version
         op = self._spelled(kind, self.spellings[kind], inputs | variables, outputs, attrs)
         tensor = self.program.tensors.get(op.name)
         if ONCE_NEVER_SCALAR.fullmatch(kind) and tensor and tensor.shape == (1,):

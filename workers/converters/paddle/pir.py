@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workers.converters.paddle.program import COPY, Op, Program, stated
-from workers.converters.paddle.spellings import PIR_PREFIX, Spelling
+from workers.converters.paddle.spellings import PIR_PREFIX, Spelling, Version
 from workers.converters.refusals import damaged
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
@@ -32,9 +32,10 @@ Operand = str | list[str]
 
 
 def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> Program:
-    reader = _Reader(spellings)
     try:
         saved = json.loads(data.decode("utf-8-sig"), parse_int=lambda digits: int(np.int64(digits)))
+        # Paddle 3.0 numbers its files 1, and each minor release since has added one.
+        reader = _Reader(spellings, (3, max(int(saved.get("base_code", {}).get("version", 1)) - 1, 0)))
         reader.program.ops = reader.block(saved["program"]["regions"][0], [])
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
         raise damaged(file, "is cut short, damaged or no Paddle program") from None
@@ -43,8 +44,8 @@ def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> P
 
 
 class _Reader:
-    def __init__(self, spellings: Mapping[str, Spelling]) -> None:
-        self.program, self.spellings = Program(), spellings
+    def __init__(self, spellings: Mapping[str, Spelling], version: Version) -> None:
+        self.program, self.spellings, self.version = Program(), spellings, version
         # The number 0 is an operand that is left out.
         self.values: dict[int, Operand] = {0: ""}
         self.fetches: dict[int, str] = {}
@@ -81,7 +82,10 @@ class _Reader:
             return self._control(kind, operands, outputs, entry["regions"])
         if kind.removesuffix("_") == "pd_op.rnn":
             del operands[RNN_DROPOUT_STATE:]
-        op = _bound(kind.removesuffix("_"), self.spellings.get(kind.removesuffix("_")), operands, outputs, attrs)
+        spelling = self.spellings.get(kind.removesuffix("_"))
+        if spelling and spelling.is_versioned:
+            attrs["saved_by"] = self.version
+        op = _bound(kind.removesuffix("_"), spelling, operands, outputs, attrs)
         if kind == op.type or op.type in KEEP_THEIR_INPUT:
             return [op]
         overwritten = operands[1 if op.type == "pd_op.assign_out" else 0]

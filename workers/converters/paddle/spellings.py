@@ -14,6 +14,9 @@ from workers.converters.registry import registry
 PIR_PREFIX = "pd_op."
 COMMON_RENAMES = {"data_layout": "data_format", "keep_dim": "keepdim", "keepdims": "keepdim"}
 
+# Of Paddle: major and minor.
+Version = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -21,6 +24,8 @@ class Spelling:
     operands: Mapping[str, list[str]]
     outputs: list[str]
     renames: Mapping[str, str]
+    # Where Paddle's kernel has changed, the mapping names `saved_by`, and is given the file's `Version`.
+    is_versioned: bool = False
 
 
 SPELLINGS: dict[str, Spelling] = {}
@@ -47,9 +52,9 @@ def maps(
         names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
         slots = dict(zip(names, (word.split("|") for word in inputs.split()), strict=False))
         operands = {name: [*slots.get(name, ()), name] for name in names}
-        SPELLINGS.update(
-            dict.fromkeys(types, Spelling(operands, outputs.split(), COMMON_RENAMES | dict(renames or {})))
-        )
+        is_versioned = any(each.name == "saved_by" for each in parameters)
+        spelling = Spelling(operands, outputs.split(), COMMON_RENAMES | dict(renames or {}), is_versioned)
+        SPELLINGS.update(dict.fromkeys(types, spelling))
         return registry.maps("paddle", *types, ignores=ignores, takes_dead=takes_dead)(function)
 
     return register

@@ -3,7 +3,7 @@
 from ops.definitions.onnx import unsupported
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import Number, along, axis_of, chosen, scalar
-from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.spellings import Version, maps
 
 
 @maps("relu6")
@@ -90,13 +90,10 @@ def mish(g: Emitter, x: Value, *, threshold: float = 20) -> Value:
     return g.Mish(x) if threshold >= 20 else x * g.Tanh(softplus(g, x, threshold=threshold))
 
 
-@maps("hardshrink", "")
-def hard_shrink(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
-    return g.Where(g.Less(g.Abs(x), threshold), 0, x)
-
-
-@maps("", "hard_shrink")
-def hard_shrink_inclusive(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
+@maps("hardshrink", "hard_shrink")
+def hard_shrink(g: Emitter, x: Value, *, threshold: float = 0.5, saved_by: Version) -> Value:
+    if saved_by >= (3, 1):
+        return g.Where(g.Less(g.Abs(x), threshold), 0, x)
     return g.Where(g.Greater(g.Abs(x), threshold), x, 0)
 
 

@@ -1,16 +1,23 @@
 """Sampling on a grid, and moves between channels and pixels."""
 
+from functools import reduce
+
+import numpy as np
+
 from workers.converters.emitter import Emitter, Value
+from workers.converters.paddle.mappings.unary import round_away_from_zero
 from workers.converters.paddle.operands import (
     Integers,
     channels_first,
     chosen,
     in_format,
+    is_constant,
     positions,
+    size_of,
     sliced,
     vector,
 )
-from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.spellings import Version, maps
 
 
 @maps("grid_sample", "grid_sampler", inputs="X Grid", outputs="Output")
@@ -22,9 +29,43 @@ def grid_sample(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool = True,
+    saved_by: Version,
 ) -> Value:
-    mode = chosen({"bilinear": "linear", "nearest": "nearest"}, "mode", mode)
-    return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
+    chosen(dict.fromkeys(("zeros", "border", "reflection")), "padding_mode", padding_mode)
+    if chosen({"bilinear": True, "nearest": False}, "mode", mode):
+        return g.GridSample(x, grid, mode="linear", padding_mode=padding_mode, align_corners=align_corners)
+    # ONNX's own sends every tie to the even pixel, and rounds before it reflects.
+    sizes = g.cast(g.Gather(g.Shape(x), list(range(x.rank - 1, 1, -1))), grid.dtype)
+    places = _pixel_places(g, grid, sizes, padding_mode, align_corners)
+    pixels = g.Round(places) if saved_by >= (3, 2) else round_away_from_zero(g, places)
+    # For volumes, the older kernel asks whether the place itself is inside.
+    asked = places if x.rank == 5 and saved_by < (3, 2) else pixels
+    are_inside = g.And(g.GreaterOrEqual(asked, 0), g.LessOrEqual(asked, sizes - 1))
+    indices, offsets = g.cast(g.Where(are_inside, pixels, 0), "int64"), g.constant(0, "int64")
+    for axis in range(2, x.rank):
+        offsets = offsets * size_of(g, x, axis) + g.Gather(indices, x.rank - 1 - axis, axis=-1)
+    is_inside = reduce(g.And, (g.Gather(are_inside, side, axis=-1) for side in range(x.rank - 2)))
+    shape = g.Concat(g.Shape(x, end=2), g.Shape(grid, start=1, end=-1), axis=0)
+    spread = g.Reshape(g.Expand(g.Unsqueeze(offsets, [1]), shape), [0, 0, -1])
+    sampled = g.Reshape(g.GatherElements(g.Reshape(x, [0, 0, -1]), spread, axis=2), shape)
+    return g.Where(g.Unsqueeze(is_inside, [1]), sampled, 0)
+
+
+def _pixel_places(g: Emitter, grid: Value, sizes: Value, padding_mode: str, align_corners: bool) -> Value:
+    """Each step rounds as Paddle's does, so that a tie is one here too."""
+
+    def apart(step: Value) -> Value:
+        """OpenVINO would merge this step with the next, and round them as one."""
+        return g.Max(step, np.finfo(str(grid.dtype)).min)
+
+    spans = sizes - 1 if align_corners else sizes
+    places = apart(grid + 1) * (spans * 0.5)
+    places = places if align_corners else apart(places) - 0.5
+    if padding_mode == "reflection":
+        distances, periods = g.Abs(places if align_corners else apart(places) + 0.5), g.Max(spans * 2, 1)
+        rest = g.Mod(distances, periods, fmod=1)
+        places = g.Min(rest, periods - rest) - (0 if align_corners else 0.5)
+    return places if padding_mode == "zeros" else g.Min(g.Max(places, 0), sizes - 1)
 
 
 @maps("affine_grid", inputs="Theta OutputShape", outputs="Output")
@@ -35,10 +76,14 @@ def affine_grid(g: Emitter, theta: Value, output_shape: Integers, *, align_corne
     # Theta's columns go with x, y and z, which are the last axis, the one before, and so on.
     for column in range(rank):
         count = g.Gather(shape, rank + 1 - column)
-        steps, extent = positions(g, count, theta.dtype) * 2, g.cast(count, theta.dtype)
-        line = (steps / g.Max(extent - 1, 1) if align_corners else (steps + 1) / extent) - 1
+        extent = g.cast(count, theta.dtype)
+        # In Paddle's own arithmetic, which decides the ties of a nearest sample.
+        step = 2 / (extent - 1 if align_corners else extent)
+        line = positions(g, count, theta.dtype) * step - (1 if align_corners else (extent - 1) / extent)
         grid = grid + g.Reshape(line, [-1] + [1] * (column + 1)) * g.Gather(columns, column, axis=-1)
-    return grid
+    # Both corners on one pixel make the grid NaN, as in Paddle. OpenVINO would drop a product with that constant.
+    is_lone = g.Equal(g.ReduceMin(g.Slice(shape, [2], [2 + rank]), keepdims=0), 1)
+    return g.Where(is_lone, np.nan, grid) if align_corners and not is_constant(is_lone, False) else grid
 
 
 @maps("pixel_shuffle")

@@ -8,7 +8,7 @@ from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.mappings.arrays import TensorArray, sliced_array
 from workers.converters.paddle.mappings.creation import listed_values
 from workers.converters.paddle.operands import END, Integers, axis_of, integers, positions, size_of, vector
-from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.spellings import Version, maps
 
 BOUNDS = "StartsTensor|StartsTensorList* EndsTensor|EndsTensorList*"
 
@@ -28,10 +28,28 @@ def _ends(g: Emitter, starts: Value, ends: Integers, axes: Sequence[int], droppe
     return g.Where(is_last, END, ends) if dropped else ends
 
 
-def _reaching_front(g: Emitter, ends: Integers, steps: Integers) -> Value:
-    """Before Paddle 3, a backward slice that ends at -1 takes in the first element."""
-    ends, is_backward = vector(g, ends), np.less(integers(g, steps, "steps"), 0)
-    return g.Where(g.And(g.Equal(ends, -1), is_backward), -END, ends) if is_backward.any() else ends
+def _backward_bounds(
+    g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], saved_by: Version
+) -> tuple[Value, Value]:
+    """Bounds within the axis, on which runtimes agree, or the end -END for a slice that takes in the first element.
+
+    Paddle 3 slices as Python does. In Paddle 2 the end -1 takes in the first element, and a start is never too low.
+    """
+    if min(steps, default=1) > 0:
+        return starts, ends
+    is_backward, sizes = np.less(steps, 0), _backward_sizes(g, x, axes, steps)
+    within = g.Where(g.Less(ends, -sizes), -END, g.Min(ends, sizes))
+    if saved_by >= (3, 0):
+        within = g.Where(g.Less(starts, -sizes), 0, within)
+    else:
+        within = g.Where(g.Equal(ends, -1), -END, within)
+    return g.Where(is_backward, g.Min(g.Max(starts, -sizes), sizes), starts), g.Where(is_backward, within, ends)
+
+
+def _backward_sizes(g: Emitter, x: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
+    """The other axes count as endless, so that an open one does not make every bound unknown."""
+    sizes = (g.Gather(g.Shape(x), [axis]) if step < 0 else [END] for axis, step in zip(axes, steps, strict=True))
+    return g.Concat(*(vector(g, size) for size in sizes), axis=0)
 
 
 @maps("slice", inputs=f"Input {BOUNDS}", ignores=["infer_flags"])
@@ -47,7 +65,14 @@ def plain_slice(
     if isinstance(x, TensorArray):
         part = sliced_array(g, x, starts, ends)
         return part.items[0] if decrease_axis else part
-    return strided_slice(g, x, starts, ends, [1] * len(axes), axes=axes, decrease_axis=decrease_axis)
+    return _read(g, x, axes, vector(g, starts), vector(g, ends), [1] * len(axes), decrease_axis)
+
+
+def _read(
+    g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], dropped: Sequence[int]
+) -> Value:
+    part = _slice(g, x, axes, starts, _ends(g, starts, ends, axes, dropped), steps)
+    return g.Squeeze(part, dropped) if dropped else part
 
 
 @maps("strided_slice", inputs=f"Input {BOUNDS} StridesTensor|StridesTensorList*", ignores=["infer_flags"])
@@ -60,11 +85,15 @@ def strided_slice(
     *,
     axes: Sequence[int],
     decrease_axis: Sequence[int] = (),
-    before_paddle_3: bool = False,
+    saved_by: Version,
 ) -> Value:
-    starts, ends = vector(g, starts), _reaching_front(g, ends, strides) if before_paddle_3 else ends
-    part = _slice(g, x, axes, starts, _ends(g, starts, ends, axes, decrease_axis), integers(g, strides, "strides"))
-    return g.Squeeze(part, decrease_axis) if decrease_axis else part
+    steps, ends = integers(g, strides, "strides"), vector(g, ends)
+    if saved_by < (3, 0) and min(steps, default=1) < 0:
+        # An end before the first element stops short of it.
+        is_low = g.And(g.Less(ends, -_backward_sizes(g, x, axes, steps)), g.Less(ends, -1))
+        ends = g.Where(is_low, 0, ends)
+    starts, ends = _backward_bounds(g, x, axes, vector(g, starts), ends, steps, saved_by)
+    return _read(g, x, axes, starts, ends, steps, decrease_axis)
 
 
 @maps("crop", "crop_tensor", inputs="X Shape|ShapeTensor* Offsets|OffsetsTensor*")
@@ -85,10 +114,12 @@ def set_slice(
     axes: Sequence[int],
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
+    saved_by: Version,
 ) -> Value:
     """`x[slice] = source`, where the source is broadcast to the slice without its dropped axes."""
-    starts, strides = vector(g, starts), integers(g, steps, "steps") or [1] * len(axes)
-    axes, ends = [axis_of(x, axis) for axis in axes], _ends(g, starts, ends, axes, decrease_axes)
+    strides = integers(g, steps, "steps") or [1] * len(axes)
+    starts, ends = _backward_bounds(g, x, axes, vector(g, starts), vector(g, ends), strides, saved_by)
+    axes, stated_ends, ends = [axis_of(x, axis) for axis in axes], ends, _ends(g, starts, ends, axes, decrease_axes)
     target = _slice(g, x, axes, starts, ends, strides) if axes else x
     if 0 in target.dims:
         return x
@@ -105,7 +136,13 @@ def set_slice(
         places = g.Slice(positions(g, size_of(g, x, axis)), *bounds, [0], [strides[number]])
         spread = g.Expand(g.Reshape(places, [-1] + [1] * (x.rank - axis - 1)), g.Shape(updates))
         updates = g.ScatterElements(outer, spread, updates, axis=axis)
-    return updates
+    if saved_by < (3, 0) or not decrease_axes:
+        return updates
+    # Paddle 3 takes the slice from -1 to 0 at its word here, so an index of -1 in a tensor writes nothing.
+    writes = g.Equal(g.ReduceMax(ends - stated_ends, keepdims=0), 0)
+    if writes.value is not None:
+        return updates if writes.value else x
+    return g.Gather(g.Concat(g.Unsqueeze(x, [0]), g.Unsqueeze(updates, [0]), axis=0), g.cast(writes, "int64"))
 
 
 @maps(
@@ -125,9 +162,9 @@ def set_slice_to_numbers(
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
-    before_paddle_3: bool = False,
+    saved_by: Version,
     **lists: Sequence[float],
 ) -> Value:
-    ends = _reaching_front(g, ends, steps) if before_paddle_3 else ends
     source = source or g.constant(np.array(listed_values(lists), x.dtype).reshape(shape))
-    return set_slice(g, x, source, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
+    dropped_and_added = {"decrease_axes": decrease_axes, "none_axes": none_axes}
+    return set_slice(g, x, source, starts, ends, steps, axes=axes, saved_by=saved_by, **dropped_and_added)

@@ -7,7 +7,7 @@ from opforge.plugin import FLOATS
 from workers.converters import formulas
 from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import checked_dtype
-from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.spellings import Version, maps
 
 IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh"
 IN_ONNX += " Softsign Sqrt Tan Tanh"
@@ -65,16 +65,16 @@ def cast(g: Emitter, x: Value, *, dtype: str) -> Value:
     return g.cast(x, checked_dtype(dtype))
 
 
-@maps("round", "")
-def round_to_even(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
+def round_away_from_zero(g: Emitter, x: Value) -> Value:
+    size = g.Abs(x)
+    whole = g.Floor(size)
+    return g.Sign(x) * g.Where(g.Less(size - whole, 0.5), whole, whole + 1)
+
+
+@maps("round")
+def round_(g: Emitter, x: Value, *, decimals: int = 0, saved_by: Version) -> Value:
     if x.dtype not in FLOATS and decimals >= 0:
         return x
-    return g.Round(x * 10.0**decimals) / 10.0**decimals if decimals else g.Round(x)
-
-
-@maps("", "round")
-def round_away_from_zero(g: Emitter, x: Value, *, decimals: int = 0) -> Value:
-    size = g.Abs(x * 10.0**decimals if decimals else x)
-    whole = g.Floor(size)
-    result = g.Sign(x) * g.Where(g.Less(size - whole, 0.5), whole, whole + 1)
+    scaled = x * 10.0**decimals if decimals else x
+    result = g.Round(scaled) if saved_by >= (3, 1) else round_away_from_zero(g, scaled)
     return result / 10.0**decimals if decimals else result
