@@ -3,6 +3,7 @@
 # A case to a line.
 # ruff: noqa: E501
 
+import inspect
 import math
 from functools import partial
 
@@ -168,6 +169,8 @@ MOVES = [
     Row("DummyData", f"dummy_data_param {{ {shape_text([2])} data_filler {{ value: 3 }} data_filler {{}} }}", [], lambda: [np.full(2, 3), np.zeros(2)]),
     Row("DummyData", "dummy_data_param { num: 1 channels: 2 height: 3 width: 4 }", [], lambda: np.zeros((1, 2, 3, 4))),
     Row("Upsample", "upsample_param { scale: 3 }", [X], lambda x: x.repeat(3, 2).repeat(3, 3)),
+    Row("custom_Upsample", 'custom_upsample_param { scale: 3 data_format: "channels_last" }', [X], lambda x: x.repeat(3, 1).repeat(3, 2)),
+    Row("custom_Upsample", 'custom_upsample_param { scale: 2 data_format: "channels_first" }', [X], lambda x: x.repeat(2, 2).repeat(2, 3)),
     Row("custom_Upsample", "", [X], lambda x: x),
     Row("Interp", "interp_param { zoom_factor: 3 }", [X], lambda x: caffe.bilinear(x, 19, 16)),
     Row("Interp", "interp_param { shrink_factor: 2 pad_beg: -1 pad_end: -1 }", [X], lambda x: caffe.bilinear(x[..., 1:-1, 1:-1], 3, 2)),
@@ -202,6 +205,7 @@ REFUSED = [
     ("Softmax", "softmax_param { axis: 4 }", "has no axis 4"),
     ("Crop", "", "with 1 bottom is not supported"),
     ("Upsample", "", '"scale" is missing'),
+    ("custom_Upsample", 'custom_upsample_param { data_format: "NHWC" }', '"data_format" cannot be NHWC'),
     ("Convolution", "convolution_param { num_output: 1 kernel_h: 3 }", '"kernel_h" and "kernel_w" go together'),
     ("Convolution", "convolution_param { num_output: 1 kernel_size: [1, 1, 1] }", "once for each of its 2"),
     ("Convolution", "convolution_param { num_output: 3 kernel_size: 1 group: 3 }", "do not make 3 groups"),
@@ -230,12 +234,25 @@ def test_every_layer_type_has_a_row():
     assert mapped - {row.kind for row in ROWS} == {"Input", "Silence"}
 
 
+def test_a_te_layer_takes_every_attr_of_its_op():
+    registry = load_registry()
+    layers = [kind for name, kind in registry.mappings if name == "caffe" and kind.startswith("custom_")]
+    assert len(layers) == 7
+    for kind in layers:
+        op = registry.definitions[f"caffe.{kind.removeprefix('custom_').lower()}"]
+        assert keywords(op.compute) <= keywords(registry.mappings["caffe", kind].function), kind
+
+
+def keywords(function):
+    return {each.name for each in inspect.signature(function).parameters.values() if each.kind == each.KEYWORD_ONLY}
+
+
 def test_layers_in_openvino(forge):
     check_rows(forge, ROWS, "openvino")
 
 
 def test_layers_that_are_our_own_ops_in_a_library(forge):
-    kinds = ("Exp", "Log", "Power", "custom_Reduction", "Tile", "Upsample", "SpatialTransformer")
+    kinds = ("Exp", "Log", "Power", "custom_Reduction", "Tile", "Upsample", "custom_Upsample", "SpatialTransformer")
     check_rows(forge, [next(row for row in ROWS if row.kind == kind) for kind in kinds], "native")
 
 

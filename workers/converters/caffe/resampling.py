@@ -1,5 +1,7 @@
 """Layers that sample images at other places than their pixels. None is in stock Caffe."""
 
+from typing import Literal
+
 import numpy as np
 from pydantic import NonNegativeInt, NonPositiveInt, PositiveInt
 
@@ -10,15 +12,21 @@ from workers.converters.emitter import Emitter, Value
 @layer("Upsample")
 def upsample(g: Emitter, x: Value, *, scale: PositiveInt) -> Value:
     """The nearest-neighbour layer of YOLO ports. Forks disagree on its default scale."""
-    check_images(x)
-    factors = np.array([1, 1, scale, scale], "float32")
-    result = g.Resize(x, None, factors, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    return g.same_as(result, "caffe.upsample", x, scale=scale, data_format="channels_first")
+    return custom_upsample(g, x, scale=scale)
 
 
 @layer("custom_Upsample")
-def custom_upsample(g: Emitter, x: Value, *, scale: PositiveInt = 1) -> Value:
-    return upsample(g, x, scale=scale)
+def custom_upsample(
+    g: Emitter,
+    x: Value,
+    *,
+    scale: PositiveInt = 1,
+    data_format: Literal["channels_first", "channels_last"] = "channels_first",
+) -> Value:
+    check_images(x)
+    factors = np.array([1, 1, scale, scale] if data_format == "channels_first" else [1, scale, scale, 1], "float32")
+    result = g.Resize(x, None, factors, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    return g.same_as(result, "caffe.upsample", x, scale=scale, data_format=data_format)
 
 
 @layer("Interp")
