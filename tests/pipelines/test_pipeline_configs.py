@@ -48,7 +48,10 @@ FAULTS = [
     ("topk: 2", "topk: !!python/object/apply:len [[1]]", "bad_config", "line 18: .*write plain YAML"),
     ("      name: cls", "\tname: cls", "bad_config", "line 7"),
     ("- ToCHWImage:", "- ToCHWImage:\n        - CropImage: {size: 2}", "bad_config", "put it before ToCHWImage"),
-    ("      PostProcess:", "      Unused:", "bad_config", "cls.PostProcess: .* end this list with Topk"),
+    ("      PostProcess:", "      PostProcess: []\n      delete_pass:", "bad_config", "end this list with Topk"),
+    ("batch_size: 8", "topk: 1", "bad_config", "cls.topk: there is no such setting; .* under its PreProcess or Post"),
+    ("name: vis", "name: vis\n      colour: red", "bad_config", "vis.colour: .* ClasOutput takes font_path, so remove"),
+    (*before_output("BboxCropOp: {name: b, image_shape: 2, Inputs: [input.image, cls.scores]}"), "bad_config", "none"),
     ("MODEL:", "Global:", "bad_config", 'has no "MODEL"'),
 ]
 
@@ -88,10 +91,14 @@ def test_a_config_as_people_save_it(forge, config):
     assert record_of(forge, pipeline, plain()) == WANT | rest
 
 
-def test_a_missing_font_and_an_unknown_setting_are_notices(forge):
-    pipeline = load(forge, COLOUR_CONFIG + "      font_path: paddlecv://fonts/simfang.ttf\n      colour: red\n")
-    setting, font = pipeline.describe().notices
-    assert '"colour"' in setting
+def test_settings_of_paddles_engine_change_nothing(forge):
+    engine = "batch_size: 3\n      image_shape: [3, 8, 8]\n      delete_pass: [fc_fuse_pass]"
+    assert record_of(forge, load(forge, COLOUR_CONFIG.replace("batch_size: 8", engine)), plain()).items() > WANT.items()
+
+
+def test_a_missing_font_is_a_notice(forge):
+    pipeline = load(forge, COLOUR_CONFIG + "      font_path: paddlecv://fonts/simfang.ttf\n")
+    (font,) = pipeline.describe().notices
     assert "simfang.ttf" in font
     assert "picture" in record_of(forge, pipeline, plain())
 

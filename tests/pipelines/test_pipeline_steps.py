@@ -177,6 +177,13 @@ def test_ctc_drops_blanks_and_repeats(finish, dictionary):
     assert got == {"rec_text": "aa 中\u2028", "rec_score": pytest.approx(np.mean([0.5, 0.65, 0.7, 0.75, 0.85]))}
 
 
+@pytest.mark.parametrize("dictionary", ["a\n \n\u3000\nb\n", "a \r\n  \r\n\u3000 \r\nb\t \r\n"])
+def test_a_space_in_a_dictionary_counts_only_on_a_line_of_its_own(finish, dictionary):
+    chances = places([1, 4, 2, 1, 3, 4], 5)
+    got = finish("CTCLabelDecode", chances, character_dict_path="file.txt", file=dictionary.encode())
+    assert got["rec_text"] == "ab a\u3000b"
+
+
 def test_arabic_is_reversed_but_for_its_latin_runs(finish):
     got = finish(
         "CTCLabelDecode", places([3, 4, 1, 2], 5), character_dict_path="arabic.txt", file="1\n2\nب\nت".encode()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from opforge.errors import InputError, OpforgeError, invalid
+from opforge.errors import InputError, OpforgeError, invalid, nearest
 from opforge.steps import is_image
 from ops.plugins import plugins_for_pipelines
 from ops.steps import reads_of, settings_of
@@ -25,8 +24,13 @@ from workers.pipelines.settings import bound, checked, within
 from workers.sandbox.cores import available_cores
 from workers.sandbox.messages import Description, StepUse
 
-# Settings of a step that concern only Paddle's engine. A model runs on one image at a time.
-ENGINE_SETTINGS = ("batch_size", "delete_pass", "image_shape")
+# Settings that change no result, in PaddleCV or here, where a step does not take them itself. A model runs on one image
+# at a time, and only its PreProcess decides that image's shape.
+HARMLESS_SETTINGS = {
+    "model": ("batch_size", "delete_pass", "image_shape"),
+    "connector": ("batch_size",),
+    "output": ("batch_size", "font_path"),
+}
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +55,9 @@ class Pipeline:
 
     def _bind(self, node: Node) -> Callable[..., Any]:
         own = [each.name for each in settings_of(node.step.function)]
-        known = [*own, *(ModelSettings.model_fields if node.step.kind == "model" else ()), *ENGINE_SETTINGS]
+        known = [*own, *(ModelSettings.model_fields if node.step.kind == "model" else ())]
         with within(node.name):
-            for name in (name[:100] for name in node.settings if name not in known):
-                if guesses := get_close_matches(name, known, 1, 0.8):
-                    raise invalid("bad_config", name, f"there is no such setting; use {guesses[0]}")
-                self._paths.notice(f'{node.step.name} has no setting "{name}", so "{node.name}" ignores it')
+            _check_known(node, known)
             if node.step.kind == "model":
                 settings = checked(ModelSettings, node.settings)
                 self._models[node.name] = StepModel(node, settings, self._paths, self._registry)
@@ -109,6 +110,17 @@ class Pipeline:
         except OpforgeError as error:
             log.warning("%s has its record, but no picture: %s", values["input.fn"], error)
             return None
+
+
+def _check_known(node: Node, known: Sequence[str]) -> None:
+    harmless = HARMLESS_SETTINGS[node.step.kind]
+    for name in (name[:100] for name in node.settings if name not in (*known, *harmless)):
+        if guesses := nearest(name, {*known, *harmless}):
+            advice = f"use {', '.join(guesses)}"
+        else:
+            advice = f"{node.step.name} takes {', '.join(known) or 'none'}, so remove it"
+            advice += ", or indent it under its PreProcess or PostProcess entry" * (node.step.kind == "model")
+        raise invalid("bad_config", name, f"there is no such setting; {advice}")
 
 
 @contextmanager

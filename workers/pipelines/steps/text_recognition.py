@@ -27,15 +27,21 @@ class Alphabet:
     is_right_to_left: bool
 
 
+def _characters(lines: list[str]) -> list[str]:
+    """Less the blanks that an editor leaves at a line's end. A line of nothing else is that character."""
+    return [line.rstrip(" \t") or line[:1] for line in lines]
+
+
 def _alphabet(path: str, info: ValidationInfo) -> Alphabet:
     assert info.context is not None
-    return Alphabet(lines_of(info.context.require(path)), "arabic" in path)
+    return Alphabet(_characters(lines_of(info.context.require(path))), "arabic" in path)
 
 
 @cache
 def _own_alphabet(lines: str | None) -> Alphabet:
     """RapidOCR's ONNX files hold their dictionary. For others, PaddleCV assumes digits and small letters."""
-    return Alphabet(lines.rstrip("\n").split("\n") if lines else list(string.digits + string.ascii_lowercase), False)
+    listed = _characters(lines.rstrip("\n").split("\n")) if lines else list(string.digits + string.ascii_lowercase)
+    return Alphabet(listed, False)
 
 
 @registry.step("OcrCrnnRecOp", kind="model", writes=KEYS, crops="batches")
