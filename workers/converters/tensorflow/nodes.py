@@ -47,6 +47,11 @@ def tensor_name(node: str, index: int) -> str:
     return f"{node}:{index}" if index else node
 
 
+def shared_name(handle: Node) -> str:
+    """Two handles may be those of one variable or table."""
+    return str(handle.attrs.get("shared_name") or handle.name)
+
+
 def producers_of(nodes: Iterable[Node]) -> dict[str, Node]:
     return {name: node for node in nodes for name in node.outputs}
 

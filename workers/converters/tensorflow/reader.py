@@ -20,6 +20,7 @@ from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of
 from workers.converters.tensorflow.quantization import check_quantized_inputs
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
+from workers.converters.tensorflow.tables import INITIALIZERS, TABLES, with_filled_tables
 from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
 from workers.converters.uploads import Uploads
 
@@ -37,6 +38,7 @@ CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+)$")
 SCALAR_PLACEHOLDERS_SINCE = 22
 # Where nothing reads one of these it is a leftover, not an output.
 NEVER_OUTPUTS = {"Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Switch", "While", *VARIABLES}
+NEVER_OUTPUTS |= {*TABLES, *INITIALIZERS}
 # Their other outputs are for training or for TensorFlow itself.
 ONE_OUTPUT = ("FusedBatchNorm", "Merge")
 # What the operands show anyway, and notes to the runtime.
@@ -95,7 +97,7 @@ def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> Graph:
 def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
     if not nodes:
         raise damaged(file, "is cut short or no TensorFlow graph: it holds no nodes")
-    outputs, nodes = _loose_ends(nodes), without_calls(nodes)
+    outputs, nodes = _loose_ends(nodes), with_filled_tables(without_calls(nodes))
     tensors: dict[str, SourceTensor] = {}
     for node in nodes:
         stated = node.attrs.get("_output_shapes", [])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opforge.specs import ConvertOptions
 from workers.converters.cutting import needed
 from workers.converters.refusals import bad_file
-from workers.converters.tensorflow.nodes import WRITES, Graph, Node, origin_of, producers_of
+from workers.converters.tensorflow.nodes import WRITES, Graph, Node, origin_of, producers_of, shared_name
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 FREEZE = "freeze the graph, or export a SavedModel and zip its folder"
@@ -26,7 +26,7 @@ def with_needed_variables(model: Graph, options: ConvertOptions) -> Graph:
         if "value" not in variable.attrs:
             problem = f'is not frozen: it has no value for the variable "{variable.name}"; {FREEZE}'
             raise bad_file(model.file, problem, "not_frozen")
-    names = {None, *map(_shared_name, read)}
+    names = {None, *map(shared_name, read)}
     nodes = [
         node if _written_by(node, producers) in names else replace(node, type="NoOp", inputs=[], attrs={})
         for node in model.nodes
@@ -38,11 +38,6 @@ def _is_variable(node: Node) -> bool:
     return node.type in VARIABLES or (node.type == "Placeholder" and node.attrs["dtype"] == "resource")
 
 
-def _shared_name(variable: Node) -> str:
-    """Two handles may be one variable's."""
-    return str(variable.attrs.get("shared_name") or variable.name)
-
-
 def _written_by(node: Node, producers: Mapping[str, Node]) -> str | None:
     handle = producers.get(origin_of(node.inputs[0], producers)) if node.type.startswith(WRITES) else None
-    return _shared_name(handle) if handle and handle.type == "VarHandleOp" else None
+    return shared_name(handle) if handle and handle.type == "VarHandleOp" else None
