@@ -102,6 +102,7 @@ def attention(q, k, v):
 
 OPEN = [
     ("return x - x.mean(axis=1, keepdims=True)", ["N,M"], lambda x: x - x.mean(1, keepdims=True)),
+    ("assert 0 < len(x) < 10**9 and x.shape == y.shape; return x - y if x.size else x", ["N,M", "N,M"], np.subtract),
     ("return x.reshape(-1, 2)[::-1]", ["N,M,4"], lambda x: x.reshape(-1, 2)[::-1]),
     ("return compute(((x.shape[0] + 1) // 2, 3), lambda i, j: x[2 * i, j] * i)", ["M,3"], lambda x: x[::2] * np.arange(len(x[::2]), dtype="float32")[:, None]),
     ("return compute((len(x), len(y)), lambda i, j: sum((x[i, r] - y[j, r]) ** 2 for r in range(3)))", ["N,3", "M,3"], lambda x, y: ((x[:, None] - y) ** 2).sum(2)),
@@ -124,9 +125,14 @@ def test_open_dimensions_stay_open(forge, to):
 @pytest.mark.parametrize(
     ("body", "shape", "code", "words"),
     [
-        ("return x if len(x) < 5000 else -x", "N", "open_shape", "other steps for other sizes"),
-        ("return -x if len(x) == 32 else x + 1", "N", "open_shape", "other steps for the size 32"),
-        ("return x / (len(x) - 1) if len(x) > 1 else x", "N", "open_shape", "other steps for the size 1"),
+        ("return x if len(x) < 5000 else -x", "N", "open_shape", "branches on an open size at line 3"),
+        ("return -x if len(x) == 4 * 8 else x + 1", "N", "open_shape", "branches on an open size"),
+        ("return -x if 200 < len(x) < 210 else x + 1", "N", "open_shape", "branches on an open size"),
+        ("return -x if len(x) % (10 * 100) else x + 1", "N", "open_shape", "branches on an open size"),
+        ("return x * (1 + (x.shape == (7 * 7,)))", "N", "open_shape", "branches on an open size"),
+        ("return x / (len(x) - 1) if len(x) > 1 else x", "N", "open_shape", "branches on an open size"),
+        ("return x * max(len(x), 2)", "N", "open_shape", "other steps for the size 1"),
+        ("return x[:, :, :, :4096] + 1", "N,C,H,W", "open_shape", "cannot leave its input's sizes open"),
         ("return x * min(len(x), 300)", "N", "open_shape", "no plain sum, product or quotient"),
         ("return x.astype('int32') << x.astype('int32')", "4", "unsupported_ops", "shift must be a constant"),
         ("return compute((40000,), lambda i: max(x[i] - x[j] for j in range(40000)))", "40000", "unsupported_ops", "6400000000 bytes"),
@@ -134,6 +140,6 @@ def test_open_dimensions_stay_open(forge, to):
 )  # fmt: skip
 def test_what_cannot_be_said_is_refused_with_the_reason(forge, body, shape, code, words):
     with pytest.raises(InputError) as refusal:
-        forge.files(model_of((body, [([shape], "float32")])), to="onnx")
+        forge.files(model_of((body, [(shape.split(","), "float32")])), to="onnx")
     assert (refusal.value.code, words in refusal.value.message) == (code, True), refusal.value.message
     assert refusal.value.details["nodes"][0]["type"] == "acme.F0"

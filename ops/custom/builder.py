@@ -14,7 +14,20 @@ from opforge.graph import Tensor
 from opforge.plugin import Registry
 from opforge.specs import MAX_RANK, Limits
 from ops.custom.bounds import Bounds
-from ops.custom.program import Axis, Compute, Expr, Step, constant, expr, in_order, points, position, read, shape_over
+from ops.custom.program import (
+    Axis,
+    Comparison,
+    Compute,
+    Expr,
+    Step,
+    constant,
+    expr,
+    in_order,
+    points,
+    position,
+    read,
+    shape_over,
+)
 from ops.custom.refusals import Refusal
 from ops.custom.values import Array
 
@@ -38,6 +51,7 @@ class Builder:
         self.guards: list[Expr] = []
         # Reductions over the indices of generators, by their results.
         self.hoisted: dict[Tensor, Compute] = {}
+        self.comparisons: list[Comparison] = []
         self._spent, self._deadline = 0.0, time.thread_time() + MAX_CPU_SECONDS
 
     def spend(self, steps: float) -> None:
@@ -45,6 +59,9 @@ class Builder:
         if self._spent > MAX_STEPS or (steps >= 1 and time.thread_time() > self._deadline):
             fix = "use whole tensors, compute, or sum(... for r in range(n)) in place of long loops and lists"
             raise Refusal(f"interpreting the source takes more than {MAX_STEPS} steps; {fix}")
+
+    def compared(self, symbol: str, left: float, right: float) -> None:
+        self.comparisons.append(Comparison(self.node, symbol, left, right))
 
     @contextmanager
     def assuming(self, *conditions: Expr) -> Iterator[None]:

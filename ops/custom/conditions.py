@@ -14,7 +14,7 @@ from ops.custom.program import (
     negated,
 )
 from ops.custom.refusals import NotStatic, Refusal
-from ops.custom.values import Array, Series, describe
+from ops.custom.values import Array, Series, describe, is_number
 
 
 def where(b: Builder, condition: Any, chosen: Any, other: Any) -> Any:
@@ -30,6 +30,8 @@ def truth(b: Builder, value: Any) -> bool | Expr:
     """Whether a value counts as true: a bool, or a condition if that varies."""
     if isinstance(value, Series):
         value = value.count
+    if is_number(value) and not isinstance(value, bool):
+        b.compared("!=", value, 0)
     if not isinstance(value, Array):
         return bool(value)
     if value.size != 1:

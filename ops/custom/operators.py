@@ -10,7 +10,7 @@ from ops.custom.arithmetic import apply
 from ops.custom.builder import Builder
 from ops.custom.conditions import truth
 from ops.custom.library.products import matmul
-from ops.custom.program import negated
+from ops.custom.program import COMPARISONS, negated
 from ops.custom.refusals import Refusal
 from ops.custom.sequences import items
 from ops.custom.values import Array, Builtin, DType, describe, dtype_named, is_number
@@ -65,6 +65,8 @@ def operate(b: Builder, kind: type[ast.AST], *values: Any) -> Any:
     symbol, name, function = OPERATORS[kind]
     b.spend(1)
     if all(map(is_number, values)):
+        if name in COMPARISONS:
+            b.compared(symbol, *values)
         return _of_numbers(symbol, function, values)
     has_array = any(isinstance(value, Array) for value in values)
     if kind in (ast.Eq, ast.NotEq) and not has_array:

@@ -6,6 +6,7 @@ promoted or broadcast implicitly: the operands of a primitive have one dtype.
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -131,6 +132,16 @@ Step = Compute | Reshape | Apply | OnnxNode
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One of plain numbers that the source made while it was traced. Its result leaves no step."""
+
+    node: ast.AST | None
+    symbol: str
+    left: float
+    right: float
+
+
+@dataclass(frozen=True)
 class Program:
     """`inputs` are the tensors that were traced, less the constants. A tensor with a `value` comes from no step.
 
@@ -141,6 +152,8 @@ class Program:
     inputs: tuple[Tensor, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Tensor, ...]
+    # Less those that only decide whether the source refuses its inputs.
+    comparisons: tuple[Comparison, ...] = ()
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()

@@ -107,16 +107,24 @@ class Interpreter(Expressions):
                 return False
             case ast.If():
                 sides = (partial(self.block, side, scope) for side in (node.body, node.orelse))
-                return self._either(self.condition(node.test, scope), scope, *sides)
+                is_check = any(isinstance(each, ast.Raise) for each in (*node.body, *node.orelse))
+                return self._either((self._check if is_check else self.condition)(node.test, scope), scope, *sides)
             case ast.For():
                 return self._loop(node, scope)
-            case ast.Assert() if (holds := self.condition(node.test, scope)) is not True:
+            case ast.Assert() if (holds := self._check(node.test, scope)) is not True:
                 self._fail(
                     holds, node.msg and self.value(node.msg, scope), f"{ast.unparse(node.test)[:200]} does not hold"
                 )
             case ast.Raise():
                 self._fail(False, node.exc and self.value(node.exc, scope), "the function refuses these inputs")
         return None
+
+    def _check(self, test: ast.expr, scope: Scope) -> Any:
+        """A condition that only refuses inputs, and so picks no other result."""
+        earlier = len(self.b.comparisons)
+        holds = self.condition(test, scope)
+        del self.b.comparisons[earlier:]
+        return holds
 
     def _fail(self, holds: bool | Expr, message: Any, otherwise: str) -> None:
         if holds is not False or self.b.guards:

@@ -43,7 +43,8 @@ def trace(
     except Refusal as refusal:
         refusal.node = refusal.node or function.node
         raise function.source.lines.located(refusal) from None
-    return Program(function.name, tuple(each for each in present if each.value is None), steps, outputs)
+    fed = tuple(each for each in present if each.value is None)
+    return Program(function.name, fed, steps, outputs, tuple(builder.comparisons))
 
 
 def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...]:

@@ -21,7 +21,7 @@ from ops.mappings import PADDLE_DIALECTS, Key, at_mapping, names_for
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.custom.binding import bound_attrs, bound_inputs, bound_outputs
 from workers.converters.custom.files import Functions
-from workers.converters.custom.probes import probe
+from workers.converters.custom.probes import outputs_of
 from workers.converters.custom.stubs import stub
 from workers.converters.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count, custom_node
 from workers.converters.emitter import Value
@@ -88,7 +88,7 @@ class Mapper:
         if all(each.value is not None for each in inputs):
             results = list(map(g.constant, use.evaluate([each.value for each in inputs], [True] * len(inputs))))
         else:
-            results = list(map(g.tensor, probe(use, inputs).outputs))
+            results = list(map(g.tensor, outputs_of(use, inputs)))
             read, made = ([each.name for each in side] for side in (inputs, results))
             g.nodes.append(custom_node(len(self.uses) - 1, read, made, made[0]))
             g.origins[results[0].name] = g.origin

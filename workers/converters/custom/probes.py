@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.specs import Limits
-from ops.custom.program import Program
+from ops.custom.program import Comparison, Program
 from workers.converters.custom.uses import Use
 from workers.converters.emitter import Value
 from workers.converters.source import SourceTensor
@@ -19,6 +19,9 @@ PRIMES = (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
 # No probe's tensors are ever made.
 UNLIMITED = Limits(max_tensor_bytes=2**62)
 LEAST_PROBES = 3
+# The second is for a function whose work grows with the square of a size, and passes its limit at the first.
+HUGE_FACTORS = (96 * 2**11, 96 * 2**7)
+EMPTINESS_TESTS = {("==", 0), ("!=", 0), (">", 0), ("<=", 0), ("<", 1), (">=", 1)}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,32 @@ def open_places(operands: Sequence[Value]) -> list[Place]:
     return [(at, axis) for at, x in enumerate(operands) for axis, size in enumerate(x.dims) if size is None]
 
 
+def outputs_of(use: Use, operands: Sequence[Value]) -> list[SourceTensor]:
+    return _traces(use, operands).outputs
+
+
 def probe(use: Use, operands: Sequence[Value]) -> Probes:
+    """Traces that stand for every size. A branch on one may be taken at sizes that no trace has, so it is refused."""
+    probes = _traces(use, operands)
+    for seen in zip(*(program.comparisons for program in probes.programs.values()), strict=False):
+        if _depends_on_sizes(seen, list(probes.programs)):
+            line = getattr(seen[0].node, "lineno", use.function.node.lineno)
+            raise _open(f"its function branches on an open size at line {line}, so an export cannot leave that open")
+    return probes
+
+
+def _depends_on_sizes(seen: Sequence[Comparison], traced: Sequence[Sequence[int]]) -> bool:
+    """`seen` is one comparison, as each trace made it. A test for an empty tensor does not count."""
+    if len({repr((each.left, each.right)) for each in seen}) == 1 or all(each.left == each.right for each in seen):
+        return False
+    has_size = any(
+        all(each.left > 0 and each.left % size == 0 for each, size in zip(seen, group, strict=True))
+        for group in zip(*traced, strict=True)
+    )
+    return not (has_size and all((each.symbol, each.right) in EMPTINESS_TESTS for each in seen))
+
+
+def _traces(use: Use, operands: Sequence[Value]) -> Probes:
     places = open_places(operands)
     if not places:
         return Probes([], {(): use.program(tensors_at(operands, [], []))})
@@ -76,7 +104,11 @@ def _sizes(count: int) -> list[tuple[int, ...]]:
     """Round, odd and huge, with each group now the larger and now the smaller."""
     rising, falling, huge = PRIMES[:count], PRIMES[::-1][:count], 2 ** max(14 // count - 3, 0)
     rows = [(rising, 24, 0), (falling, 24, 0), (rising, 6, 1), (falling, 4, 3), (rising, 4, 2), (falling, 48, 0)]
-    return [tuple(factor * n + rest for n in primes) for primes, factor, rest in (*rows, (rising, 96 * huge, 0))]
+    sizes = [tuple(factor * n + rest for n in primes) for primes, factor, rest in (*rows, (rising, 96 * huge, 0))]
+    # A slice such as x[:512] shows its limit only to a size above it, which many groups cannot all have at once.
+    for place, factor in product(range(count), HUGE_FACTORS):
+        sizes.append(tuple(n * (factor if at == place else 24) for at, n in enumerate(rising)))
+    return sizes
 
 
 def _groups(use: Use, operands: Sequence[Value], places: list[Place]) -> list[list[Place]]:
