@@ -46,19 +46,19 @@ def _in_fractions(g: Emitter, candidates: Detections, threshold: float, limit: i
 def _in_pixels(g: Emitter, candidates: Detections, threshold: float, limit: int) -> Detections:
     """Boxes less than a pixel apart share a sliver once they have their last pixel, and in Paddle nothing.
 
-    A sliver passes the threshold only between two boxes that are thinner than its inverse. So a class that has such a
-    pair takes a loop, and the others the runtime's own kernel.
+    A sliver passes the threshold only between two boxes that are thinner than its inverse. So a class in which the
+    runtime's own kernel suppresses one of those takes a loop.
     """
     boxes, scores = candidates.boxes, candidates.scores
     near, far = _corners(g, boxes)
     whole = replace(candidates, boxes=g.Concat(near, far + 1, axis=-1))
     usual = suppress(g, whole, iou_threshold=threshold, max_per_class=limit).found(g)
     is_found, thickness = candidates.found(g), _thickness(g, near, far)
-    thin, inside_out = (
-        g.ReduceSum(g.cast(g.And(is_found, each), "int32"), [2])
-        for each in (g.Less((thickness + 1) * threshold, 1), g.Less(thickness, 0))
-    )
-    is_unusual = g.Or(g.Greater(thin, 1), g.Greater(inside_out, 0))
+    is_suppressed = g.Not(usual)
+    if limit >= 0:
+        is_suppressed = g.And(is_suppressed, g.Less(g.CumSum(g.cast(usual, "int32"), 2), limit))
+    is_doubtful = g.Or(g.And(is_suppressed, g.Less((thickness + 1) * threshold, 1)), g.Less(thickness, 0))
+    is_unusual = g.Greater(g.ReduceSum(g.cast(g.And(is_found, is_doubtful), "int32"), [2]), 0)
     looped = _one_by_one(g, boxes, g.And(is_found, is_unusual), threshold, limit)
     kept = g.Or(looped, g.And(usual, g.Not(is_unusual)))
     g.same_as(kept, "paddle.pixel_nms", boxes, scores, threshold=threshold, score_threshold=VACANT / 2, limit=limit)
