@@ -17,13 +17,14 @@ class Port(BaseModel):
 
 
 class RefusedNode(BaseModel):
-    """A node of the source model. A report also says which kinds of output it `blocks`."""
+    """A node of the source model, with the model's `outputs` that need it. A report adds the kinds that it `blocks`."""
 
     name: str
     type: str
     code: str
     reason: str
     blocks: list[str] | None = None
+    outputs: list[str] | None = None
 
 
 class Report(BaseModel):

@@ -17,11 +17,15 @@ ONNX = MODEL.SerializeToString()
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 
-def zipped(members):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(members, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", compression) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return file.getvalue()
+
+
+KERAS_PARTS = {"metadata.json": b'{"keras_version": "3.12.0"}', "config.json": b"{}", "model.weights.h5": b"\x89HDF"}
+KERAS = zipped(KERAS_PARTS, zipfile.ZIP_STORED)
 
 
 def with_weights_in(location):
@@ -67,14 +71,19 @@ def test_a_model_is_found_however_it_is_packed(forge, files):
         ({"net.caffemodel": ONNX, "net.onnx": ONNX}, "there are caffe and onnx files"),
         ({"net.tflite": ONNX}, '"net.tflite" is no tflite file, and looks like onnx'),
         ({"a.onnx": ONNX, "b.onnx": ONNX}, '"a.onnx" and "b.onnx" could each be the model'),
-        ({"net.h5": b"\x89HDF\r\n"}, "is an HDF5 file"),
+        ({"net.h5": b"\x89HDF\r\n"}, r"is a Keras model.*model\.export\("),
+        ({"net.bin": b"\x89HDF\r\n"}, r"is an HDF5 file.*model\.export\("),
+        *(({name: KERAS}, r"is a Keras model.*model\.export\(") for name in ("a.keras", "a.zip", "a.pb")),
+        ({"a.zip": zipped({"best/a.keras": KERAS, "best/log.json": b"{}"})}, r"a\.keras.*model\.export\("),
+        (KERAS_PARTS, r"model\.export\("),
+        ({"net.ort": b"\x14\0\0\0ORTM"}, "ONNX Runtime's own .ort format"),
         ({"best.pt": b"PK\3\4"}, '"best.pt" is a training checkpoint'),
         ({"notes.txt": b"hello"}, '"notes.txt" is of no known format'),
         ({"a.zip": zipped({"net.onnx": ONNX})[:-40]}, '"a.zip" cannot be unzipped'),
         ({"a.zip": zipped({"../net.onnx": ONNX})}, "lies outside it"),
         ({"a.zip": zipped({"top/": b""})}, "holds no files"),
     ],
-    ids=range(16),
+    ids=range(23),
 )
 def test_a_bad_upload_is_named_with_its_cause(forge, files, complaint):
     with pytest.raises(InputError, match=complaint):

@@ -18,11 +18,12 @@ from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, op_program
 from workers.artifacts import Artifact, described_model, write_manifest
 from workers.compiler.bundle import link_bundle, write_bundle_sources
+from workers.converters.causes import Diagnosis
 from workers.converters.conversion import read_model
 from workers.converters.custom.files import take_functions
 from workers.converters.custom.mapper import Mapper
 from workers.converters.model import Model
-from workers.converters.onnx.single_op import single_op_model
+from workers.converters.onnx.single_op import naming_inputs, single_op_model
 from workers.converters.onnx.specialization import specialized
 from workers.converters.onnx.walk import Walk, to_graph
 from workers.converters.paging import paged, release_memory
@@ -66,7 +67,9 @@ class Builder:
         if is_built_as_onnx(spec.op, self.registry):
             model, make = single_op_model(spec, self.limits), partial(self._native, spec)
             check = ModelCheck(model, model, True, None, partial(_rebuilt, make, scratch), scratch)
-            return _verified(make(model, scratch), check.verify, spec, scratch)
+            with naming_inputs():
+                artifact = make(model, scratch)
+            return _verified(artifact, check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
         artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch, self.zig_cache), scratch)
         return _verified(artifact, partial(verify_op, graph.calls[0], flushes=flushes), spec, scratch)
@@ -96,13 +99,17 @@ class Builder:
     ) -> Manifest:
         model = with_ports(source, options, kind)
         if options.to == "check":
-            return self._check(model, kind.name, options, scratch)
+            return self._check(source, model, kind, options, scratch)
+        if source.missing:
+            raise source.missing
 
         sample = sample.without_fixed_inputs([model, source]) if sample and options.verify else sample
         make = partial(self.make, options, kind)
         rebuild = partial(_rebuilt, make, scratch)
         check = ModelCheck(model, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
-        return _verified(make(model, scratch), check.verify, options, scratch)
+        with Diagnosis(source, model, options.to, kind.channels_last).raising_root_causes():
+            artifact = make(model, scratch)
+        return _verified(artifact, check.verify, options, scratch)
 
     def make(self, options: ConvertOptions, kind: Format, model: Model, scratch: Path) -> Artifact:
         """Not yet verified."""
@@ -129,9 +136,9 @@ class Builder:
     def _link(self, manifest: Manifest, scratch: Path) -> Artifact:
         return link_bundle(manifest, self.registry, scratch, self.zig_cache)
 
-    def _check(self, model: Model, format_name: str, options: ConvertOptions, scratch: Path) -> Manifest:
+    def _check(self, source: Model, model: Model, kind: Format, options: ConvertOptions, scratch: Path) -> Manifest:
         exports = {kind: partial(export, options, specialized(model)) for kind, export in EXPORTERS.items()}
-        found = report(model, format_name, {"native": lambda _: self._graph(model), **exports}, scratch)
+        found = report(source, model, kind, {"native": lambda _: self._graph(model), **exports}, scratch)
         manifest = described_model(with_output_types(model), options, report=found)
         manifest.verification.reason = "a check builds nothing"
         write_manifest(manifest, scratch / "bundle")

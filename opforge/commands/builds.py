@@ -1,8 +1,5 @@
 """`opforge compile`, `convert` and `check`"""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,10 +11,10 @@ from opforge.commands.flags import BUILDING, Force, Json, Name, Output, Settings
 from opforge.commands.output import describe_bundle, describe_nodes, show
 from opforge.commands.saving import DEFAULT_FOLDER, save, save_batch, show_batch
 from opforge.commands.session import Exit, session
+from opforge.commands.spellings import CONVERT, Spellings, respelled
 from opforge.errors import InputError
 
 commands = typer.Typer()
-SHAPE_FLAG = "--input '{name}={sizes}'"
 
 Files = Annotated[list[Path], typer.Argument(help="The model's files, or its folder; any sample.npz and @maps files.")]
 Kind = Annotated[Literal["native", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
@@ -35,22 +32,6 @@ Tensors = Annotated[
     list[str] | None, typer.Option("--output-tensor", metavar="NAME", help="A tensor to give as an output. Repeat it.")
 ]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The options of /convert, as text or in a file.")]
-
-
-def _shape_hint(message: str, flag: str) -> str | None:
-    """The service's example of a shape is JSON. `flag` spells its `name` and `sizes` for a command line."""
-    example = re.search(r'"inputs": \[{"name": "(.*)", "shape": \[(.*)\]}\]', message)
-    return "as a flag, that is " + flag.format(name=example[1], sizes=example[2].replace(" ", "")) if example else None
-
-
-@contextmanager
-def hinting_at_shapes(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if hint := _shape_hint(error.message, flag):
-            error.details["hint"] = hint
-        raise
 
 
 @commands.command("compile", rich_help_panel=BUILDING)
@@ -114,13 +95,13 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Build a library, or an ONNX or OpenVINO file, from a model."""
-    with session(as_json) as client, hinting_at_shapes(SHAPE_FLAG):
+    with session(as_json, CONVERT) as client:
         asked = _options(options, inputs, values, settings, to=to, outputs=tensors, target=target, name=name)
         saved = save(client, client.convert(files, asked, timeout=timeout), output, force)
     saved.show(as_json)
 
 
-def describe_check(found: "opforge.Check", shape_flag: str) -> list[str]:
+def describe_check(found: "opforge.Check", spellings: Spellings) -> list[str]:
     report = found.model_dump(exclude_none=True)
     counts = report["node_types"]
     lines = [f"{report['format']}: {sum(counts.values())} nodes of {len(counts)} types"]
@@ -128,8 +109,7 @@ def describe_check(found: "opforge.Check", shape_flag: str) -> list[str]:
     for kind, converts in report["converts"].items():
         cause = report["problems"].get(kind, "see the nodes below")
         lines.append(f"{kind}: converts" if converts else f"{kind}: does not convert: {cause}")
-    hint = _shape_hint(found.problems.get("native", ""), shape_flag)
-    return lines + describe_nodes(report["nodes"]) + ([f"hint: {hint}"] if hint else [])
+    return [respelled(line, spellings) for line in lines + describe_nodes(report["nodes"])]
 
 
 @commands.command(rich_help_panel=BUILDING)
@@ -145,9 +125,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """List a model's inputs and outputs, and what would not convert. Exits with 1 if it would not."""
-    with session(as_json) as client:
+    with session(as_json, CONVERT) as client:
         asked = _options(options, inputs, values, settings, to=to, outputs=tensors)
         found = client.check(files, asked, timeout=timeout)
-    show(as_json, found, describe_check(found, SHAPE_FLAG))
+    show(as_json, found, describe_check(found, CONVERT))
     if not found.converts.get(str(asked.get("to")), found.converts["native"]):
         raise typer.Exit(Exit.CHECK_FAILED)

@@ -11,11 +11,12 @@ import typer
 import opforge
 from opforge.client.folders import replacing
 from opforge.client.texts import read_json
-from opforge.commands.builds import describe_check, hinting_at_shapes
+from opforge.commands.builds import describe_check
 from opforge.commands.flags import BUILDING, Json
 from opforge.commands.output import notice, show
 from opforge.commands.saving import Saved, save, save_batch, show_batch
 from opforge.commands.session import Exit, failures, session
+from opforge.commands.spellings import OMG
 from opforge.errors import InputError, invalid
 from opforge.omg import flags as omg_flags
 
@@ -34,7 +35,6 @@ HELP = """Take the command line of Huawei's OMG or ATC, and build a bundle.
 --singleop=FILE                in place of a model
 --target, --name, --timeout and --force are as in `opforge convert`.
 """
-SHAPE_FLAG = "--input_shape='{name}:{sizes}'"
 Values = dict[str, str]
 
 
@@ -91,7 +91,7 @@ def _model(values: Values, timeout: float | None, as_json: bool) -> None:
     from opforge.client.uploads import Uploads
     from opforge.omg import aipp, models
 
-    with session(as_json) as client, hinting_at_shapes(SHAPE_FLAG):
+    with session(as_json, OMG) as client:
         files, options, mappings = models.files_of(values), models.options_of(values), models.mappings_of(values)
         blocks = aipp.read_aipp(Path(values["insert_op_conf"]).expanduser()) if "insert_op_conf" in values else []
         if "plugin_path" in values:
@@ -108,7 +108,7 @@ def _model(values: Values, timeout: float | None, as_json: bool) -> None:
             saved = None if "mode" in values else _convert(client, uploads, options, values, timeout)
     if saved:
         return saved.show(as_json)
-    show(as_json, report, describe_check(found, SHAPE_FLAG))
+    show(as_json, report, describe_check(found, OMG))
     if not found.converts["native"]:
         raise typer.Exit(Exit.CHECK_FAILED)
 

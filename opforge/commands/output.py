@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+MAX_NAMES_SHOWN = 5
+
 
 def printable(text: object) -> str:
     """Names come from other people's files, and must steer neither a terminal nor a GitHub runner."""
@@ -60,5 +62,21 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
     return [f"  {line}" for line in columns(rows)]
 
 
-def describe_nodes(nodes: Iterable[Mapping[str, Any]]) -> list[str]:
-    return [f"  {line}" for line in columns((node["name"], node["type"], node["reason"]) for node in nodes)]
+def describe_nodes(nodes: Sequence[Mapping[str, Any]], most: int | None = None) -> list[str]:
+    """Those with one cause come together, with all that they block."""
+    groups: dict[tuple[str, str, str], list[Mapping[str, Any]]] = {}
+    for node in nodes:
+        groups.setdefault((node["type"], node["reason"], ", ".join(node.get("blocks") or ())), []).append(node)
+    lines = []
+    for (node_type, reason, kinds), members in list(groups.items())[:most]:
+        lines.append(f"  {_few([node['name'] for node in members])} ({node_type}): {reason}")
+        outputs = list(dict.fromkeys(name for node in members for name in node.get("outputs") or ()))
+        blocked = [f"the output{'s' * (len(outputs) > 1)} {_few(outputs)}"] * bool(outputs) + [kinds] * bool(kinds)
+        lines += [f"    blocks {', to '.join(blocked)}"] if blocked else []
+    is_short = len(groups) > (most or len(groups)) or any(len(each) > MAX_NAMES_SHOWN for each in groups.values())
+    return lines + [f"  --json lists all {len(nodes)} nodes"] * is_short
+
+
+def _few(names: Sequence[str]) -> str:
+    rest = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -8,6 +8,7 @@ import typer
 from opforge.commands.flags import BUILDING, Force, Json, Timeout
 from opforge.commands.output import columns, notice, show
 from opforge.commands.session import session
+from opforge.commands.spellings import PROJECT
 
 commands = typer.Typer()
 
@@ -25,7 +26,7 @@ def build(
     """Build the ops and models of an opforge.toml, and write opforge.lock."""
     from opforge.project import building, config
 
-    with session(as_json) as client:
+    with session(as_json, PROJECT) as client:
         project = config.Project(file or config.find_project())
         entries = project.select(names or (), targets or ())
         outcomes = building.build(client, project, entries, locked, force, timeout)

@@ -1,6 +1,5 @@
 """What every command does around its work: connect, show progress, and turn a failure into an exit code."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -11,6 +10,7 @@ import opforge
 from opforge.client.errors import AccessError, CheckFailed, NotFinished
 from opforge.commands.output import describe_nodes, notice, show
 from opforge.commands.progress import shown_progress
+from opforge.commands.spellings import SHELL, Spellings, respelled
 from opforge.errors import InputError, OpforgeError
 
 
@@ -28,35 +28,22 @@ EXITS = {
     AccessError: Exit.REFUSED,
     NotFinished: Exit.NOT_FINISHED,
 }
-# Advice in the terms of HTTP or Python, and the same for a shell.
-SPELLINGS = {
-    r"GET /(jobs|artifacts|ops|targets|formats|tokens) lists": r"`opforge \1` lists",
-    r"DELETE /artifacts/(\w+)/pin": r"run `opforge artifacts unpin \1`",
-    r"GET /pipelines lists": "`opforge pipeline list` lists",
-    r"GET /steps lists": "`opforge pipeline steps` lists",
-    r"force=True": "--force",
-}
-MAX_NODES_SHOWN = 50
+MAX_CAUSES_SHOWN = 50
 
 
-def describe_error(error: OpforgeError) -> list[str]:
-    message = error.message
-    for pattern, spelling in SPELLINGS.items():
-        message = re.sub(pattern, spelling, message)
-    lines, nodes = f"error: {message}".rstrip().split("\n"), error.details.get("nodes", ())
+def describe_error(error: OpforgeError, spellings: Spellings = SHELL) -> list[str]:
+    lines, nodes = f"error: {error.message}".rstrip().split("\n"), error.details.get("nodes", ())
     # The message names only the first few.
-    if any(f'"{node["name"]}"' not in message for node in nodes):
-        lines += describe_nodes(nodes[:MAX_NODES_SHOWN])
-        lines += [f"  --json lists all {len(nodes)}"] if len(nodes) > MAX_NODES_SHOWN else []
-    if hint := error.details.get("hint"):
-        lines.append(f"hint: {hint}")
+    if any(f'"{node["name"]}"' not in error.message for node in nodes):
+        lines += describe_nodes(nodes, MAX_CAUSES_SHOWN)
+    lines = [respelled(line, spellings) for line in lines]
     if "job" in error.details and not isinstance(error, InputError):
         lines.append(f"hint: see `opforge jobs log {error.details['job']}`")
     return lines
 
 
 @contextmanager
-def failures(as_json: bool = False) -> Iterator[None]:
+def failures(as_json: bool = False, spellings: Spellings = SHELL) -> Iterator[None]:
     try:
         try:
             yield
@@ -66,13 +53,13 @@ def failures(as_json: bool = False) -> Iterator[None]:
             subject = f'"{error.filename}": ' if error.filename else ""
             raise InputError("file_error", f"{subject}{error.strerror or error}") from None
     except OpforgeError as error:
-        notice(*describe_error(error))
+        notice(*describe_error(error, spellings))
         show(as_json, {"error": error.as_json()})
         raise typer.Exit(EXITS.get(type(error), Exit.SERVICE_FAULT)) from None
 
 
 @contextmanager
-def session(as_json: bool = False) -> Iterator["opforge.Client"]:
+def session(as_json: bool = False, spellings: Spellings = SHELL) -> Iterator["opforge.Client"]:
     """Show the result after the block, when the progress line has gone."""
-    with failures(as_json), shown_progress() as listener, opforge.Client(on_progress=listener) as client:
+    with failures(as_json, spellings), shown_progress() as listener, opforge.Client(on_progress=listener) as client:
         yield client

@@ -6,6 +6,7 @@ _CUT = "On Convert, check the model and name other inputs or outputs, to cut aro
 ADVICE = {
     "unsupported_ops": f"{_CUT} Or add a .py file with a @maps function for each of their types.",
     "open_shape": "On Convert, drop the files again and fill in the marked sizes.",
+    "not_constant": "Give the input that is named a value. On Convert, that is under “Make it a constant”.",
     "not_runnable": "Untick profiling and tuning, or choose a target that is verified natively.",
     "verification_not_run": "Choose a target that a worker can verify, or do not require verification.",
     "verification_failed": (

@@ -154,7 +154,7 @@ def test_the_data_may_end_a_loop_early(forge):
 
 
 def test_a_loop_needs_a_limit(forge):
-    with pytest.raises(InputError, match=r"how often it loops.*fixed limit"):
+    with pytest.raises(InputError, match=r"how often it loops.*the input .n., so give it a value"):
         build(forge, *rnn("go Less step n"))
 
 

@@ -15,16 +15,17 @@ from workers.converters.node_count import check_node_count
 from workers.converters.onnx.reader import OnnxSource, cut_model
 from workers.converters.refusals import bad_file
 from workers.converters.translation import translate
-from workers.converters.uploads import Uploads
+from workers.converters.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
 
-CHECKPOINT = re.compile(
-    r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors|keras)$", re.I
-)
+CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors)$", re.I)
+# Caffe's snapshots may be HDF5 too.
+KERAS = re.compile(r"(\.keras|(?<!\.caffemodel)(?<!\.solverstate)\.(h5|hdf5))$", re.I)
 
 log = logging.getLogger(__name__)
 
 
 def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, limits: Limits) -> tuple[Format, Model]:
+    _refuse_keras(uploads, registry)
     kind = registry.formats[options.format] if options.format else _tell_format(uploads, registry)
     try:
         source = kind.read(uploads, options)
@@ -39,6 +40,14 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     return kind, model
+
+
+def _refuse_keras(uploads: Uploads, registry: Registry) -> None:
+    """Unless it only lies beside a model. Its JSON files would be taken for Paddle's."""
+    if not any(uploads.ending(*each.endings) for each in registry.formats.values()):
+        for name in filter(KERAS.search, uploads.paths):
+            uploads.check(name, NOT_WEIGHTS)
+            raise bad_file(name, f"is a Keras model, {EXPORT_FROM_KERAS}", "unsupported_format")
 
 
 def _name_repeated_outputs(model: Model) -> None:

@@ -9,7 +9,7 @@ from opforge.errors import invalid, nearest
 from opforge.plugin import DTYPES
 from opforge.specs import ConvertOptions, ModelInput
 from workers.converters.fixed_inputs import FixedInputs, fixed_value
-from workers.converters.refusals import damaged
+from workers.converters.refusals import bad_file, damaged
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 
 Node = TypeVar("Node")
@@ -82,7 +82,7 @@ def cut(source: SourceModel, options: ConvertOptions, infer: Infer) -> Cut:
     _check_names(source, options)
     outputs = options.outputs or source.outputs
     if not outputs:
-        raise damaged(source.file, "has no outputs")
+        raise bad_file(source.file, 'has no outputs that we can tell; name its "outputs"')
     entries = {source.resolve(entry.name): entry for entry in options.inputs}
     if len(entries) < len(options.inputs):
         raise invalid("bad_request", "options.inputs", "two of the names mean one tensor; name each once")

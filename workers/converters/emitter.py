@@ -19,6 +19,7 @@ from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
 from workers.converters.folding import MAX_SHAPE_OPERAND, fold, infer, is_foldable
 from workers.converters.model import OwnOp, dtype_name, element_type
+from workers.converters.refusals import NotConstant
 from workers.converters.source import Dims, SourceTensor
 
 # A result of up to this many elements is folded even if its operands are smaller.
@@ -62,7 +63,7 @@ class Value:
     def known(self, role: str) -> np.ndarray:
         """The value of an operand that must be a constant."""
         if self.value is None:
-            raise InputError("not_constant", f'"{role}" must be a constant, or follow from the shapes in "inputs"')
+            raise NotConstant(f'"{role}" must be a constant', [self.name])
         return self.value
 
     def __add__(self, other: Any) -> Value:

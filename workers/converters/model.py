@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from opforge.errors import InputError
 from opforge.manifest import RefusedNode
 from workers.converters.custom.uses import Use
 from workers.converters.cutting import needed
+from workers.converters.dataflow import Dataflow
 from workers.converters.fixed_inputs import FixedInputs
 from workers.converters.source import SourceNode, SourceTensor
 
@@ -49,6 +51,10 @@ class Model:
     uses: Sequence[Use] = ()
     unmapped: Sequence[SourceNode] = ()
     fixed: FixedInputs = field(default_factory=FixedInputs)
+    # Of a translated model's source.
+    flow: Dataflow | None = None
+    # The refusal of uploads that lack a file which only a check can do without.
+    missing: InputError | None = None
 
     def origin(self, node: onnx.NodeProto) -> tuple[str, str]:
         node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"

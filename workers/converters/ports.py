@@ -12,6 +12,7 @@ from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import FLOATS, Format
 from opforge.specs import ConvertOptions, Preprocess
 from workers.converters.model import Model, element_type, rename
+from workers.converters.open_shapes import OpenShapes, is_open
 from workers.converters.quantized_ports import state_scales
 from workers.converters.source import Dims, SourceTensor
 
@@ -215,15 +216,9 @@ def _channel_axis(name: str, shape: Dims, steps: Preprocess, kind: Format, field
 
 
 def open_shape(name: str, tensor: SourceTensor) -> InputError:
-    sizes = tensor.shape or ()
-    guess = [size or (1 if axis == 0 else 224) for axis, size in enumerate(sizes)] or [1, 3, 224, 224]
-    fault = f"the open dimension {sizes.index(None)}" if sizes else "no shape"
-    example = json.dumps([{"name": name, "shape": guess}])
-    problem = f'input "{name}" has {fault}; give its shape, for example "inputs": {example}'
-    return invalid("open_shape", "options.inputs", problem)
+    return OpenShapes({name: tensor})
 
 
 def require_static_inputs(model: Model) -> None:
-    for name, tensor in model.inputs.items():
-        if tensor.shape is None or None in tensor.shape:
-            raise open_shape(name, tensor)
+    if inputs := {name: tensor for name, tensor in model.inputs.items() if is_open(tensor)}:
+        raise OpenShapes(inputs)

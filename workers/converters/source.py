@@ -1,11 +1,12 @@
 """A model as its own framework has it: what a format's reader gives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from opforge.errors import InputError
 from opforge.specs import ConvertOptions
 
 # None is an open dimension.
@@ -89,6 +90,8 @@ class SourceModel:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # What an input's name means as an output, where nodes overwrite the input in place.
     output_aliases: Mapping[str, str] = field(default_factory=dict)
+    # Given the nodes once they are mapped, the refusal of uploads that lack a file for them.
+    missing_for: Callable[[Sequence[SourceNode]], InputError | None] | None = field(default=None, kw_only=True)
 
     def resolve(self, name: str) -> str:
         return self.aliases.get(name, name)

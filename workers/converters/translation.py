@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,15 +11,15 @@ from typing import Any
 from onnx import helper
 
 from opforge.errors import InputError
-from opforge.manifest import RefusedNode
-from opforge.plugin import NodeMapping, Registry
+from opforge.plugin import DTYPES, NodeMapping, Registry
 from opforge.specs import ConvertOptions
 from ops.definitions.onnx import unsupported
 from ops.requests import DEFAULT_OPSET
 from workers.converters.cutting import cut, nodes_between
+from workers.converters.dataflow import Dataflow, FlowNode, Origin
 from workers.converters.emitter import Value
 from workers.converters.model import Model
-from workers.converters.refusals import refused_node
+from workers.converters.refusals import NotConstant, Refusal, refused_node
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
 from workers.converters.speculation import Speculator
 
@@ -48,10 +48,19 @@ class Translator(Speculator):
     def __init__(self, format_name: str, registry: Registry) -> None:
         super().__init__()
         self.format, self.registry = registry.formats[format_name], registry
-        self.refused: dict[tuple[str, str], RefusedNode] = {}
+        self.refused: dict[Origin, Refusal] = {}
+        # For each node of the main graph, the nodes that ran for it: itself, and those of its branches and bodies.
+        self.members: dict[SourceNode, set[Origin]] = {}
+        self._outermost: SourceNode | None = None
         self.unmapped: list[SourceNode] = []
         # The passes of a loop share its weights. Holding the graph keeps its id its own.
         self._weights: dict[tuple[int, str], tuple[SourceModel, Value]] = {}
+
+    def cast(self, x: Value, dtype: str | None) -> Value:
+        """The frameworks and ONNX do not agree on what overflows to in the narrowest types."""
+        if dtype not in (None, x.dtype, "bfloat16", *DTYPES):
+            raise unsupported(f"a cast to {dtype}")
+        return super().cast(x, dtype)
 
     def inline(self, body: SourceModel, inputs: Sequence[Any]) -> list[Any]:
         """The outputs of a function, a branch or one pass of a loop."""
@@ -60,14 +69,15 @@ class Translator(Speculator):
         return [self.read(body, tensors, body.resolve(name)) for name in body.outputs]
 
     def run(self, source: SourceModel, nodes: Sequence[SourceNode], given: Mapping[str, Any]) -> dict[str, Any]:
-        tensors, outer = dict(given), self.origin
+        tensors, outer, outermost = dict(given), self.origin, self._outermost
         for node in nodes:
-            self.origin = (node.name, node.type)
+            self.origin, self._outermost = (node.name, node.type), outermost or node
+            self.members.setdefault(self._outermost, set()).add(self.origin)
             guards = [(tensors[name], side) for name, side in node.guards if isinstance(tensors.get(name), Value)]
             with self.only_if(*guards):
                 results = self._results(node, {name: self.read(source, tensors, name) for name in node.reads()})
             tensors |= {name: each for name, each in zip(node.outputs, results, strict=False) if name not in given}
-        self.origin = outer
+        self.origin, self._outermost = outer, outermost
         return tensors
 
     def read(self, source: SourceModel, tensors: dict[str, Any], name: str) -> Any:
@@ -95,10 +105,10 @@ class Translator(Speculator):
             return [_Missing(node) if each is None else each for each in results]
         except MemoryError:
             raise
-        except Exception as error:  # A malformed node can fail in any way, in ONNX or NumPy.
+        except Exception as error:  # A node can fail in any way, in ONNX or NumPy.
             # Behind a refused node nothing is known, so only an outright refusal means anything.
             if not is_blind or (isinstance(error, InputError) and error.code == "unsupported_ops"):
-                self._refuse(node, error)
+                self._refuse(node, _with_operands(error, operands.values()))
             return [self.tensor(SourceTensor()) for _ in node.outputs]
 
     def apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
@@ -117,6 +127,15 @@ class Translator(Speculator):
 
     def _refuse(self, node: SourceNode, error: Exception) -> None:
         self.refused.setdefault((node.name, node.type), refused_node(node.name, node.type, error))
+
+
+def _with_operands(error: Exception, operands: Iterable[Any]) -> Exception:
+    """A branch or a loop does not say which of its operands had to be constants. Flags and counters are not floats."""
+    if not isinstance(error, InputError) or error.code != "not_constant" or isinstance(error, NotConstant):
+        return error
+    varying = [each for each in operands if isinstance(each, Value) and each.value is None]
+    counters = [each for each in varying if "float" not in str(each.dtype)]
+    return NotConstant(error.message, (each.name for each in counters or varying))
 
 
 class _Missing:
@@ -164,6 +183,11 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
         if isinstance(value, Value) and value.name not in names and name and name not in taken:
             names[value.name] = name
     _finish(model, g, names)
+    flow = [FlowNode(g.members[node], list(node.reads()), node.outputs) for node in part.nodes]
+    model.flow = Dataflow(
+        flow, {name: source.resolve(name) for name in inputs}, [*map(source.resolve_output, part.outputs)]
+    )
+    model.missing = source.missing_for(part.nodes) if source.missing_for else None
     return model
 
 
@@ -179,6 +203,8 @@ def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
         model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
     values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
     model.tensors = {name: SourceTensor(each.dtype, each.shape) for name, each in values.items()} | model.tensors
+    for refusal in g.refused.values():
+        refusal.operands = named(refusal.operands)
     model.nodes, model.refused = g.nodes, list(g.refused.values())
     model.weights = {name: each.value for name, each in values.items() if each.value is not None}
     model.prune()

@@ -20,8 +20,13 @@ NOT_WEIGHTS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`, and send it again",
     rb"(?i)\s*<(!doctype html|html)": "is a web page; download the raw file, and send that",
 }
+EXPORT_FROM_KERAS = (
+    'which only Keras can build; load the model there, call model.export("exported_model"), and send that folder zipped'
+)
 NOT_MODELS = NOT_WEIGHTS | {
-    rb"\x89HDF": "is an HDF5 file, as Keras saves; export a SavedModel, ONNX or TFLite model",
+    rb"\x89HDF": f"is an HDF5 file, as Keras saves a model, {EXPORT_FROM_KERAS}",
+    rb'(?s)PK\x03\x04.{26}metadata\.json\{"keras_version': f"is a Keras model, {EXPORT_FROM_KERAS}",
+    rb"(?s).{4}ORTM": "is in ONNX Runtime's own .ort format, which is not supported; send its source, the .onnx",
     rb"\x80[\x02-\x05][\x8a\x95}c(\]]": "is a pickled training checkpoint; export a model for inference",
     rb"\x1f\x8b\x08": "is compressed with gzip; unpack it, or send a zip",
 }

@@ -1,5 +1,6 @@
 """From a model's files to its jobs. The page's script sends them to `/convert`, first with `to: check`."""
 
+import re
 from collections import Counter
 
 from fastapi import Request, Response
@@ -15,6 +16,7 @@ from service.dashboard.rendering import Link, page_router, render
 from service.dashboard.targets import target_groups
 from service.store import artifacts
 
+OPEN_SHAPES = re.compile(r'options\.inputs: input .*"shape": \[')
 LINK = Link("Convert", "/dashboard/convert", "build")
 KINDS = {
     "native": ("C library", "With a header and a Python loader. No runtime."),
@@ -47,7 +49,7 @@ def parts_of_check(request: Request, caller: Builder, artifact_id: Text) -> Resp
         hashes=hashes,
         blocked=Counter(kind for node in report.nodes for kind in node.blocks or ()),
         # A report has only its problems' messages, and these advise a JSON key where this page has fields.
-        lacks_sizes=[kind for kind, problem in report.problems.items() if "give its shape" in problem],
+        lacks_sizes=[kind for kind, problem in report.problems.items() if OPEN_SHAPES.match(problem)],
         kinds=KINDS,
         dtypes=DTYPES,
     )

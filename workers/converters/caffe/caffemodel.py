@@ -45,22 +45,21 @@ MESSAGES = declare(
 Stored = defaultdict[str, deque[list[np.ndarray]]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Blobs:
-    """A layer's weights, from the caffemodel `file` if one was sent. A check can do without."""
+    """A layer's weights, from the caffemodel `file`. Without one, ones stand in, so that a check can go on."""
 
     arrays: Sequence[np.ndarray]
     file: str | None
-    is_check: bool
+    are_missing: bool = False
 
     def shaped(self, *shapes: Sequence[int]) -> list[np.ndarray]:
         """The weights, which must have the shapes that the layer's parameters and inputs imply."""
         wanted = [list(shape) for shape in shapes]
         if any(math.prod(shape) > MAX_BLOB_SIZE for shape in wanted):
             raise InputError("tensor_too_large", f"weights of {wanted} are more than Caffe holds; correct the prototxt")
-        if self.file is None and shapes and not self.is_check:
-            raise InputError("missing_file", "its weights are missing; send the .caffemodel with the prototxt")
         if self.file is None:
+            self.are_missing |= bool(shapes)
             return [np.broadcast_to(np.float32(1), shape) for shape in wanted]
         found = [list(array.shape) for array in self.arrays]
         if list(map(_significant, found)) != list(map(_significant, wanted)):

@@ -1,16 +1,18 @@
 """Join a prototxt and a caffemodel into one graph, in which each tensor has one writer."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opforge.errors import InputError
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
 from workers.converters.caffe.caffemodel import Blobs, Stored, read_caffemodel
 from workers.converters.caffe.net import Layer, input_shapes, is_solver, parse_net
 from workers.converters.caffe.prototxt import Message, read_prototxt
-from workers.converters.refusals import bad_file
+from workers.converters.refusals import bad_file, listed
 from workers.converters.registry import registry
 from workers.converters.source import SourceModel, SourceNode, SourceTensor, mapped_types, numbered_outputs
 from workers.converters.translation import keywords_of
@@ -64,8 +66,15 @@ def read(uploads: Uploads, options: ConvertOptions) -> SourceModel:
             problem = f'has weights for "{node.name}", and a {node.type} layer takes none'
             raise bad_file(str(weights_file), f'{problem}; send the caffemodel that was trained with "{file}"')
         if arrays or takes_blobs:
-            node.attrs["blobs"] = Blobs(arrays, weights_file, options.to == "check")
+            node.attrs["blobs"] = Blobs(arrays, weights_file)
+    source.missing_for = partial(_missing_weights, file)
     return source
+
+
+def _missing_weights(file: str, nodes: Sequence[SourceNode]) -> InputError | None:
+    names = [node.name for node in nodes if isinstance(blobs := node.attrs.get("blobs"), Blobs) and blobs.are_missing]
+    problem = f"comes without the weights of {listed(names)}; send the .caffemodel with it"
+    return bad_file(file, problem, "missing_file") if names else None
 
 
 def _refuse_snapshots(uploads: Uploads) -> None:

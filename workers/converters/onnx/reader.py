@@ -10,13 +10,14 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
+from opforge.errors import invalid
 from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from ops.requests import DEFAULT_OPSET
 from workers.converters.cutting import cut, needed, nodes_between, refusing_cycles
 from workers.converters.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
 from workers.converters.onnx.weights import dense_weights, weights_of
-from workers.converters.refusals import bad_file, damaged
+from workers.converters.refusals import bad_file, damaged, listed
 from workers.converters.registry import registry
 from workers.converters.saving import annotated, types_in
 from workers.converters.source import Dims, SourceModel, SourceNode, SourceTensor, numbered_outputs
@@ -60,7 +61,8 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
         try:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
         except (RuntimeError, onnx.checker.ValidationError) as error:
-            raise damaged(file, f"has functions that cannot be inlined ({str(error)[:200]})") from None
+            problem = f"has functions that cannot be inlined ({str(error)[:200]})"
+            raise bad_file(file, f"{problem}; export it without functions, in one opset", "unsupported_ops") from None
         opsets = {
             each.domain: each.version for each in proto.opset_import if each.domain not in STANDARD_DOMAINS
         } | opsets
@@ -98,7 +100,8 @@ def _parse(uploads: Uploads, file: str) -> onnx.ModelProto:
     except DecodeError:
         raise damaged(file, "is cut short, damaged or not ONNX") from None
     if not all(isinstance(name, str) for name in _names(proto)):  # Protobuf gives bytes for broken UTF-8.
-        raise damaged(file, "holds a name that is not UTF-8 text")
+        problem = "holds a name that is not UTF-8 text, which is not supported"
+        raise bad_file(file, f"{problem}; rename it, or check that the file uploads whole")
     return proto
 
 
@@ -172,7 +175,20 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
         part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata, fixed=part.fixed
     )
     model.source_types = Counter(model.origin(node)[1] for node in nodes)
+    _require_tensor_outputs(model)
     return model
+
+
+def _require_tensor_outputs(model: Model) -> None:
+    kinds = {name: model.tensors.get(name, SourceTensor()).dtype for name in model.outputs}
+    if None in kinds.values():
+        inferred = types_in(annotated(model))
+        kinds = {name: kind or inferred.get(name, SourceTensor()).dtype for name, kind in kinds.items()}
+    for name in (name for name, kind in kinds.items() if kind in ("sequence", "map", "optional", "sparse_tensor")):
+        problem = f'the output "{name}" is no tensor but an ONNX {kinds[name]}, which is not supported'
+        operands = [each for node in model.nodes if name in node.output for each in reads(node)]
+        advice = 'name other "outputs"' + (f". It is made from {listed(operands)}" if operands else "")
+        raise invalid("unsupported_ops", "options.outputs", f"{problem}; {advice}")
 
 
 def _domains(nodes: Iterable[onnx.NodeProto]) -> set[str]:

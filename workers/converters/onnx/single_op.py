@@ -1,6 +1,8 @@
 """The model of one node that an `onnx.*` op spec means."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from opforge.graph import Tensor
 from opforge.specs import MAX_INPUTS, Limits, OpInput, OpSpec
 from ops.requests import attr_tensor, input_tensors
 from workers.converters.model import Model, reads, subgraphs
+from workers.converters.refusals import NodesRefused, Refusal, without_advice
 from workers.converters.source import SourceTensor
 
 HOW_TO_WRITE = {
@@ -43,6 +46,22 @@ def single_op_model(spec: OpSpec, limits: Limits) -> Model:
     inputs = {t.name: SourceTensor(t.dtype, t.shape) for t in tensors if t.value is None}
     weights = {t.name: t.value for t in tensors if t.value is not None}
     return Model(inputs, [node], list(node.output), weights, {"": opset})
+
+
+@contextmanager
+def naming_inputs() -> Iterator[None]:
+    """Where the op needs a constant, say which entry of the spec's `inputs` that is."""
+    try:
+        yield
+    except NodesRefused as refusal:
+        node = refusal.nodes[0]
+        operands = node.operands if isinstance(node, Refusal) else []
+        if not (
+            fields := [f"inputs[{found[1]}]" for name in operands if (found := re.fullmatch(r"input_(\d+)", name))]
+        ):
+            raise
+        reason = f'{without_advice(node.reason)}; add a "value" to {" and ".join(fields)}'
+        raise NodesRefused([node.model_copy(update={"reason": reason})]) from None
 
 
 def _check_inputs(schema: onnx.defs.OpSchema, spec: OpSpec) -> None:

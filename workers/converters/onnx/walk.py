@@ -29,9 +29,10 @@ from workers.converters.onnx.bounded.numbers import Numbers
 from workers.converters.onnx.bounded.rules import Site, rule_for
 from workers.converters.onnx.bounded.sizes import Formula
 from workers.converters.onnx.bounded.tensors import Bounded, Value, dense
+from workers.converters.onnx.deciders import deciding_operands, sources_of
 from workers.converters.onnx.expansion import expansion_for
 from workers.converters.onnx.float16 import Float16Promotion
-from workers.converters.refusals import NodesRefused, refused_node
+from workers.converters.refusals import NodesRefused, NotConstant, refused_node
 from workers.converters.source import SourceTensor
 
 Inputs = Sequence[Tensor | None]
@@ -92,6 +93,15 @@ class Walk:
     def apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
         self._applied += 1
         self.check_node_count()
+        try:
+            return self._apply(node, inputs, scope, opset)
+        except InputError as error:
+            if error.code != "not_constant" or isinstance(error, NotConstant):
+                raise
+            operands = deciding_operands(node, inputs, error.message, opset)
+            raise NotConstant(error.message, sources_of(operands, self.calls)) from None
+
+    def _apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
         if rule := rule_for(node, inputs):
             infer(node, inputs, opset)
             result = rule(Site(self, node, opset), *inputs, **attributes(node))
@@ -195,7 +205,7 @@ def _lowered(model: Model, walk: Walk) -> Graph:
                 walk.run([node], scope, model.opsets[""])
         except MemoryError:
             raise
-        except Exception as error:  # A malformed node can fail in any way, in ONNX, NumPy or TVM.
+        except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
             walk.check_node_count()  # That is no one node's fault.
             refused.setdefault((walk.node_name, node_type), _refusal(walk.node_name, node_type, node, scope, error))
             # Go on from what the file says of its outputs, to find the faults behind it too.
@@ -300,6 +310,10 @@ def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, erro
     tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
     shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
     refusal = refused_node(name, node_type, error)
-    if refusal.code != "unsupported_ops" or node.op_type != node_type.rpartition(".")[2]:
+    if (
+        refusal.code != "unsupported_ops"
+        or not isinstance(error, InputError)
+        or node.op_type != node_type.rpartition(".")[2]
+    ):
         refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
     return refusal

@@ -11,6 +11,11 @@ from workers.converters.uploads import Uploads
 
 
 def weights_of(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
+    if tensor.data_type > max(onnx.TensorProto.DataType.values()):
+        problem = (
+            f'has weights "{tensor.name}" of the type {tensor.data_type}, which is newer than ONNX {onnx.__version__}'
+        )
+        raise bad_file(file, f"{problem}; export it with an older opset, or check that it uploads whole")
     try:
         if external_data_helper.uses_external_data(tensor):
             raw = _external_bytes(tensor, uploads, file)

@@ -16,7 +16,7 @@ from workers.converters.paddle.schema import (
     ProgramDesc,
 )
 from workers.converters.paddle.spellings import Spelling
-from workers.converters.refusals import damaged
+from workers.converters.refusals import damaged, not_understood
 
 DTYPE_ATTRS = ("dtype", "in_dtype", "out_dtype")
 # Before Paddle 2.5 these gave the shape [1] for a scalar, and the variable's stated shape says so.
@@ -33,8 +33,10 @@ def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> P
     try:
         reader = _Reader(ProgramDesc.FromString(data), spellings)
         reader.program.ops = reader.block(0)
-    except (DecodeError, LookupError, TypeError, ValueError, RecursionError):
+    except DecodeError:
         raise damaged(file, "is cut short, damaged or no Paddle program") from None
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise not_understood(file, "Paddle", error) from None
     program = reader.program
     program.inputs, program.outputs = ([side[col] for col in sorted(side)] for side in (reader.feeds, reader.fetches))
     return program

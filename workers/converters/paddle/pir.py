@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.converters.paddle.program import COPY, Op, Program, stated
 from workers.converters.paddle.spellings import PIR_PREFIX, Spelling, Version
-from workers.converters.refusals import damaged
+from workers.converters.refusals import damaged, not_understood
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 DTYPES = {
@@ -34,11 +34,15 @@ Operand = str | list[str]
 def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> Program:
     try:
         saved = json.loads(data.decode("utf-8-sig"), parse_int=lambda digits: int(np.int64(digits)))
+        main = saved["program"]["regions"][0]
+    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError):
+        raise damaged(file, "is cut short, damaged or no Paddle program") from None
+    try:
         # Paddle 3.0 numbers its files 1, and each minor release since has added one.
         reader = _Reader(spellings, (3, max(int(saved.get("base_code", {}).get("version", 1)) - 1, 0)))
-        reader.program.ops = reader.block(saved["program"]["regions"][0], [])
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
-        raise damaged(file, "is cut short, damaged or no Paddle program") from None
+        reader.program.ops = reader.block(main, [])
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise not_understood(file, "Paddle", error) from None
     reader.program.outputs = [reader.fetches[col] for col in sorted(reader.fetches)]
     return reader.program
 

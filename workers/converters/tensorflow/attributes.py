@@ -38,7 +38,7 @@ def dims_of(shape: Any) -> Dims | None:
 
 
 def array_of(tensor: Any) -> np.ndarray | None:
-    """None for a type that NumPy lacks. Raises ValueError if the values do not fit the shape."""
+    """None for a type that NumPy lacks. Raises if the values do not fit the shape, or fill too much."""
     dtype, shape = dtype_of(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     if dtype == "string":
         return np.array(list(tensor.string_val), object)
@@ -55,7 +55,9 @@ def array_of(tensor: Any) -> np.ndarray | None:
     # The last value stands for all that follow it, and none means 0.
     if values.size <= 1:
         return np.broadcast_to(values[0] if values.size else np.zeros((), dtype), shape)
-    if values.size < math.prod(shape) <= max(MAX_FILLED_VALUES, 2 * values.size):
+    if math.prod(shape) > max(MAX_FILLED_VALUES, 2 * values.size):
+        raise OverflowError(f"a few values stand for {math.prod(shape)}, and our limit is {MAX_FILLED_VALUES}")
+    if values.size < math.prod(shape):
         values = np.pad(values, (0, math.prod(shape) - values.size), "edge")
     return values.reshape(shape)
 

@@ -12,6 +12,7 @@ from workers.converters.tensorflow.frames import fold_frames
 from workers.converters.tensorflow.nodes import CALLS, RETURN, Graph, Node, tensor_name
 
 MAX_OUTPUTS = 20_000
+RECURSION = "which is not supported; export a model without one"
 MAX_INLINED_NODES = 2_000_000
 BATCH_NORM_OUTPUTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
 LSTM_OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
@@ -77,7 +78,7 @@ def _functions_in_order(file: str, graph_def: Any) -> list[Any]:
     try:
         functions, missing = needed(list(called(graph_def.node)), library, lambda proto: called(proto.node_def))
     except Cycle as cycle:
-        raise bad_file(file, f'has a cycle: the function "{cycle}" calls itself; export a model without one') from None
+        raise bad_file(file, f'has a cycle: the function "{cycle}" calls itself, {RECURSION}') from None
     if missing:
         raise damaged(file, f'is incomplete: it calls the function "{next(iter(missing))}", and does not hold it')
     sizes: dict[str, int] = {}
@@ -117,6 +118,10 @@ def _node(file: str, proto: Any, functions: Mapping[str, Graph]) -> Node:
         if entry.key == b"_output_shapes" or not entry.key.startswith(b"_"):
             try:
                 node.attrs[entry.key.decode()] = value_of(entry.value, functions)
+            except OverflowError as error:
+                raise bad_file(
+                    file, f'has a node "{name}" in which {error}; export a smaller one', "too_large"
+                ) from None
             except ValueError as error:
                 raise damaged(file, f'has a node "{name}" whose values do not match their shape ({error})') from None
     return node
@@ -146,7 +151,8 @@ def _connect(file: str, nodes: Sequence[Node]) -> None:
             counts[name] = max(counts.get(name, 0), index + 1)
     for node in nodes:
         if counts[node.name] > MAX_OUTPUTS:
-            raise damaged(file, f'has a node "{node.name}" with {counts[node.name]} outputs')
+            problem = f'has a node "{node.name}" with {counts[node.name]} outputs, and our limit is {MAX_OUTPUTS}'
+            raise bad_file(file, f"{problem}; export it for a shorter sequence", "too_large")
         node.outputs = [tensor_name(node.name, index) for index in range(max(counts[node.name], 1))]
 
 

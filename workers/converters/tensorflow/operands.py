@@ -15,7 +15,7 @@ FAR = 2**31 - 1
 
 
 def malformed(problem: str) -> InputError:
-    return InputError("bad_model", f"{problem}; export the model again")
+    return InputError("bad_model", f'{problem}; check the shapes in "inputs", or export the model again')
 
 
 def is_float(x: Value) -> bool:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
 from workers.converters.cutting import Cycle
-from workers.converters.refusals import bad_file, damaged
+from workers.converters.refusals import bad_file, damaged, not_understood
 from workers.converters.registry import registry
 from workers.converters.source import SourceTensor
 from workers.converters.tensorflow.graphs import read_graph
@@ -59,9 +59,11 @@ def read(uploads: Uploads, options: ConvertOptions) -> Graph:
         raise damaged(file, f'has a cycle: the tensor "{cycle}" depends on itself') from None
     except text_format.ParseError as error:
         raise damaged(file, f"is cut short, damaged or no TensorFlow graph ({str(error)[:200]})") from None
-    # The others come from nodes that lack the inputs and attributes which TensorFlow always writes.
-    except (DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (DecodeError, UnicodeError):
         raise damaged(file, "is cut short, damaged or no TensorFlow graph") from None
+    # Nodes lack the inputs and attributes that we have always seen TensorFlow write.
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise not_understood(file, "TensorFlow", error) from None
 
 
 def _model_file(uploads: Uploads) -> str:

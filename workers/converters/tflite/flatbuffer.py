@@ -18,6 +18,10 @@ MAX_FLEXIBLE_KEYS = 256
 DECODING_ERRORS = (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError)
 
 
+class TooLarge(Exception):
+    """A valid file may be past our limits."""
+
+
 class Malformed(Exception):
     """Its text goes on from the file's name."""
 

@@ -12,7 +12,7 @@ from opforge.specs import ConvertOptions
 from workers.converters.refusals import bad_file, damaged
 from workers.converters.registry import registry
 from workers.converters.source import SourceModel, SourceNode, SourceTensor
-from workers.converters.tflite.flatbuffer import Fields, Malformed, decode, flexible_map
+from workers.converters.tflite.flatbuffer import Fields, Malformed, TooLarge, decode, flexible_map
 from workers.converters.tflite.flex import flex_node
 from workers.converters.tflite.floats import on_floats
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, quantization_of
@@ -44,6 +44,8 @@ def read(uploads: Uploads, options: ConvertOptions) -> SourceModel:
         return _entry_point(graphs, sources, model["signature_defs"], options)
     except Malformed as problem:
         raise damaged(file, str(problem)) from None
+    except TooLarge as problem:
+        raise bad_file(file, f"{problem}, which is our limit; export it with dense weights", "too_large") from None
 
 
 def _item(items: list[Item], index: int, role: str) -> Item:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opforge.plugin import DTYPES
-from workers.converters.tflite.flatbuffer import Fields, Malformed
+from workers.converters.tflite.flatbuffer import Fields, Malformed, TooLarge
 
 # Types that share a byte, lowest bits first: their width, and the dtype that they are widened to.
 PACKED = {"int2": (2, "int8"), "int4": (4, "int8"), "uint4": (4, "uint8")}
@@ -86,7 +86,7 @@ class Buffers:
     def _reserve(self, tensor: Fields) -> None:
         self.room -= abs(math.prod(tensor["shape"].tolist())) * np.dtype(dtype_of(tensor)).itemsize
         if self.room < 0:
-            raise Malformed(f'has a tensor "{tensor["name"]}" that is far larger than the file')
+            raise TooLarge(f'has a tensor "{tensor["name"]}" that is far larger than the file, over {MAX_GROWTH} times')
 
 
 def _sparse_positions(

@@ -13,10 +13,12 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.definitions.onnx import unsupported
 from workers.converters.model import described, reads
+from workers.converters.onnx.deciders import sources_of
 from workers.converters.onnx.expansions.blocks import stack, unstack
-from workers.converters.onnx.expansions.limits import check_passes, unrolling
+from workers.converters.onnx.expansions.limits import MAX_PASSES, check_passes, unrolling
 from workers.converters.onnx.expansions.subgraphs import Body, as_flag, failing_unless, only_counting_if, select
 from workers.converters.onnx.walk import Scope, Walk
+from workers.converters.refusals import NotConstant
 from workers.converters.registry import registry
 
 log = logging.getLogger(__name__)
@@ -71,16 +73,20 @@ def loop(
 ) -> list[Any]:
     """Where the data may end it early, every pass runs, and those after the end change nothing."""
     if trip_count is not None and trip_count.value is None:
-        raise InputError("not_constant", "its trip count depends on the data, and a native build unrolls it")
+        problem = "its trip count depends on the data, and a native build unrolls it"
+        raise NotConstant(problem, sources_of([trip_count], walk.calls))
     most = None if trip_count is None else max(_number(trip_count), 0)
     # Without a condition to start from, the one that the body gives means nothing.
     state = [condition or walk.constant(True), *carried]
-    passes = most
+    passes, deciders = most, list[str]()
     if condition is not None:
         rehearsal = Body(walk.rehearsal(), body, scope, opset)
-        passes = _passes(rehearsal, state, most)
-    if passes is None:
-        raise InputError("not_constant", "it has no trip count, and no condition that ends it whatever the data")
+        passes, last_condition = _passes(rehearsal, state, most)
+        deciders = sources_of([last_condition], [*walk.calls, *rehearsal.walk.calls])
+    # PyTorch gives a while loop the largest trip count there is.
+    if passes is None or (deciders and passes > MAX_PASSES):
+        problem = f"it has no trip count within {MAX_PASSES} passes, and no condition that ends it whatever the data"
+        raise NotConstant(problem, deciders)
 
     step, rows = Body(walk, body, scope, opset), []
     with unrolling(passes, len(body.node)):
@@ -92,7 +98,7 @@ def loop(
                 rows.append(results[len(state) :])
                 continue
             if len(body.output) > len(state):
-                raise InputError("not_constant", "the data decide when it ends, and so the length of its scan outputs")
+                raise NotConstant("the data decide when it ends, and so the length of its scan outputs", deciders)
             with only_counting_if(walk, going):
                 following, *results = step(walk.constant(np.int64(number)), *state)
             values = (select(walk, going, *pair) for pair in zip(results, state[1:], strict=True))
@@ -105,20 +111,20 @@ def _number(constant: Tensor) -> int:
     return int(np.asarray(constant.value).item())
 
 
-def _passes(body: Body, state: list[Any], most: int | None) -> int | None:
-    """Run only what the condition depends on, so that an endless loop is refused soon. `most` if the data decide."""
+def _passes(body: Body, state: list[Any], most: int | None) -> tuple[int | None, Tensor]:
+    """`most` if the data decide, and the last condition. Only what that depends on runs, so as to refuse soon."""
     positions, state = _deciding_positions(body), list(state)
     outputs = [body.outputs[position] for position in positions]
     for number in count():
         if number == most or state[0].value is None:
-            return most
+            return most, state[0]
         if not _number(state[0]):
             break
         check_passes(number + 1, len(body.graph.node))
         results = body(body.walk.constant(np.int64(number)), *state, outputs=outputs)
         for position, result in zip(positions, results, strict=True):
             state[position] = result
-    return number
+    return number, state[0]
 
 
 def _deciding_positions(body: Body) -> list[int]:

@@ -15,8 +15,10 @@ from ops.definitions.onnx import unsupported
 from workers.converters.cutting import needed
 from workers.converters.model import dependents, reads
 from workers.converters.onnx.bounded.tensors import Value, bounded, padded, sizes_of
+from workers.converters.onnx.deciders import sources_of
 from workers.converters.onnx.expansions.blocks import like, reshape
 from workers.converters.onnx.walk import Scope, Walk
+from workers.converters.refusals import NotConstant
 
 # The ops that fail a run on an index that is out of range, each with the position of that input.
 INDEX_INPUTS = {
@@ -65,8 +67,8 @@ class Body:
         try:
             self.walk.run([node], scope, self.opset)
         except InputError as error:
-            where = f'in its node "{node.name or node.output[0]}" ({node.op_type})'
-            raise InputError(error.code, f"{where}, {error.message}") from None
+            error.message = f'in its node "{node.name or node.output[0]}" ({node.op_type}), {error.message}'
+            raise
 
 
 def as_flag(walk: Walk, condition: Tensor) -> Tensor:
@@ -108,7 +110,7 @@ def select(walk: Walk, flag: Tensor, chosen: Any, other: Any) -> Any:
         return tuple(select(walk, flag, *pair) for pair in zip(chosen, other, strict=True))
     if not (isinstance(chosen, Tensor) and isinstance(other, Tensor) and chosen.shape == other.shape):
         problem = f"the data decide between {_described(chosen)} and {_described(other)}, and native shapes are static"
-        raise InputError("not_constant", problem)
+        raise NotConstant(problem, sources_of([flag], walk.calls))
     return walk.op("Where", flag, chosen, other)
 
 

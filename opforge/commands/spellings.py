@@ -1,0 +1,83 @@
+"""The service gives its advice in the terms of HTTP and JSON. These say the same for each way in."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# From a pattern to what replaces it.
+Spellings = Mapping[str, str | Callable[[re.Match[str]], str]]
+Entries = list[dict[str, Any]]
+
+INPUTS_EXAMPLE = r'"inputs": (\[\{"name": "(?:[^"\\]|\\.)*", .*?\}\])'
+
+
+def respelled(text: str, spellings: Spellings) -> str:
+    for pattern, spelling in spellings.items():
+        text = re.sub(pattern, spelling, text)
+    return text
+
+
+def _example(spell: Callable[[Entries], str]) -> Callable[[re.Match[str]], str]:
+    def replacement(found: re.Match[str]) -> str:
+        try:
+            return spell(json.loads(found[1]))
+        except (ValueError, KeyError):  # A tensor's name may look like the end of the example.
+            return found[0]
+
+    return replacement
+
+
+def _sizes(entry: dict[str, Any], separator: str) -> str:
+    return separator.join(map(str, entry["shape"]))
+
+
+def _as_flags(entries: Entries) -> str:
+    return " ".join(
+        f"--input {shlex.quote(each['name'] + '=' + _sizes(each, 'x'))}"
+        if "shape" in each
+        else f"--value {shlex.quote(each['name'] + '=' + json.dumps(each['value'], separators=(',', ':')))}"
+        for each in entries
+    )
+
+
+def _as_omg_flags(entries: Entries) -> str:
+    if "shape" not in entries[0]:
+        return f"with `opforge convert` and {_as_flags(entries)}"
+    return "--input_shape=" + shlex.quote(";".join(f"{each['name']}:{_sizes(each, ',')}" for each in entries))
+
+
+def _as_toml(entries: Entries) -> str:
+    tables = (
+        ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in each.items()) for each in entries
+    )
+    return f"inputs = [{', '.join(f'{{ {table} }}' for table in tables)}]"
+
+
+SHELL: Spellings = {
+    r"GET /(jobs|artifacts|ops|targets|formats|tokens) lists": r"`opforge \1` lists",
+    r"DELETE /artifacts/(\w+)/pin": r"run `opforge artifacts unpin \1`",
+    r"GET /pipelines lists": "`opforge pipeline list` lists",
+    r"GET /steps lists": "`opforge pipeline steps` lists",
+    r"force=True": "--force",
+    r"; details\.nodes has all \d+": "; and others",
+}
+CONVERT: Spellings = {
+    **SHELL,
+    INPUTS_EXAMPLE: _example(_as_flags),
+    r"options\.inputs\[\d+\]\.value: ": "--value: ",
+    r"options\.inputs: ": "--input: ",
+    r'a "value" in "inputs"': "a --value",
+    r'"inputs" and "outputs" cut': "--input and --output-tensor cut",
+    r'name (its|other) "outputs"': r"name \1 outputs with --output-tensor",
+    r'in "inputs"': "with --input",
+    r'"to": "(\w+)"': r"--to \1",
+}
+OMG: Spellings = {
+    **SHELL,
+    INPUTS_EXAMPLE: _example(_as_omg_flags),
+    r"options\.inputs: ": "--input_shape: ",
+    r'shapes in "inputs"': "shapes with --input_shape",
+}
+PROJECT: Spellings = {**SHELL, INPUTS_EXAMPLE: _example(_as_toml), r'"to": "(\w+)"': r'to = "\1"'}
