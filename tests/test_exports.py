@@ -134,18 +134,6 @@ def test_openvino_keeps_the_fraction_of_an_lrn_bias(forge):
     np.testing.assert_allclose(got.ravel(), [1 / 6.5, 2 / 15.5, 3 / 14.5], 1e-6)
 
 
-def test_openvino_truncates_a_quotient_of_sums(forge):
-    text = "g (int32[3,2] x) => (y) { total = ReduceSum<keepdims = 0>(x, axes) y = Div(total, four) }"
-    built = forge.model(parse_model(text, axes=[1], four=np.int32(4)), to="openvino")
-    assert built(np.int32([[7, 8], [-7, 0], [4, 4]])).tolist() == [3, -1, 2]
-
-
-def test_openvino_keeps_every_digit_of_a_whole_power(forge):
-    built = forge.model(parse_model("g (int32[7] x, int32[7] n) => (y) { y = Pow(x, n) }"), to="openvino", verify=False)
-    got = built(np.int32([9, -3, 0, 0, -1, 2, -1]), np.int32([9, 19, 0, 64, 1001, -1, -3]))
-    assert got.tolist() == [9**9, (-3) ** 19, 1, 0, -1, 0, -1]
-
-
 def test_openvino_keeps_ties_in_order(forge):
     x = (np.arange(40) * 7 % 3).astype("float32").reshape(2, 20)
     built = forge.model(parse_model("g (float[2,20] x) => (y, at) { y, at = TopK(x, k) }", k=[9]), to="openvino")

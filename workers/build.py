@@ -43,6 +43,8 @@ from workers.verification.verdict import Run, Start, verdict
 
 EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
 RUNTIMES = {"onnx": "ONNX Runtime", "openvino": "OpenVINO"}
+# Of a build's time, for one load or run of an export. A hang is met again in the search for its node.
+RUNTIME_SHARE = 1 / 3
 # Writes the artifact of a model into a scratch folder.
 Make = Callable[[Model, Path], Artifact]
 
@@ -54,6 +56,8 @@ class Builder:
 
     def __init__(self, zig_cache: Path, limits: Limits, registry: Registry | None = None) -> None:
         self.zig_cache, self.limits, self.registry = zig_cache, limits, registry or load_registry()
+        seconds = RUNTIME_SHARE * limits.build_timeout_seconds
+        self.exporters = {kind: partial(export, seconds=seconds) for kind, export in EXPORTERS.items()}
 
     @stage("compile")
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
@@ -114,8 +118,8 @@ class Builder:
     def make(self, options: ConvertOptions, kind: Format, model: Model, scratch: Path) -> Artifact:
         """Not yet verified."""
         model = without_transpose_pairs(model) if kind.channels_last else model
-        if options.to in EXPORTERS:
-            return EXPORTERS[options.to](options, specialized(model), scratch)
+        if options.to in self.exporters:
+            return self.exporters[options.to](options, specialized(model), scratch)
         return self._native(options, model, scratch)
 
     def _graph(self, model: Model) -> Graph:
@@ -137,7 +141,7 @@ class Builder:
         return link_bundle(manifest, self.registry, scratch, self.zig_cache)
 
     def _check(self, source: Model, model: Model, kind: Format, options: ConvertOptions, scratch: Path) -> Manifest:
-        exports = {kind: partial(export, options, specialized(model)) for kind, export in EXPORTERS.items()}
+        exports = {kind: partial(export, options, specialized(model)) for kind, export in self.exporters.items()}
         found = report(source, model, kind, {"native": lambda _: self._graph(model), **exports}, scratch)
         manifest = described_model(with_output_types(model), options, report=found)
         manifest.verification.reason = "a check builds nothing"

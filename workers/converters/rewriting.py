@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from opforge.plugin import DTYPES
 from workers.converters.emitter import Emitter, Value
 from workers.converters.folding import fold, infer, is_foldable, is_standard
-from workers.converters.model import Model, attributes, constant_of, rename, subgraphs, value_info
+from workers.converters.model import Model, attributes, constant_of, every_node, rename, subgraphs, value_info
 from workers.converters.refusals import refused_node
 from workers.converters.saving import annotated, types_in
 from workers.converters.source import SourceTensor
@@ -33,9 +33,9 @@ class Rewriter(Emitter):
         for name, array in model.weights.items():
             self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
 
-    def rewrite(self, step: Step) -> Model:
-        """Put what `step` gives in place of each node. A node that it raises on is refused."""
-        nodes = self._rewritten(self.graph, step)
+    def rewrite(self, step: Step, before: Sequence[onnx.NodeProto] = ()) -> Model:
+        """Put what `step` gives in place of each node, after those `before`. A node that it raises on is refused."""
+        nodes = [*before, *self._rewritten(self.graph, step)]
         made = {name for node in nodes for name in node.output}
         weights = {name: v.value for name, v in self.values.items() if v.value is not None and name not in made}
         origins = {**self.model.origins, **self.origins}
@@ -95,7 +95,7 @@ class Rewriter(Emitter):
         body = onnx.compose.add_prefix_graph(onnx.shape_inference.infer_shapes(inlined).graph, prefix)
         self._learn(body)
         rename(body.node, {prefix + name: name for name in (*node.input, *node.output) if name})
-        for each in body.node:
+        for each in every_node(body.node):
             each.name = self.tensor(SourceTensor()).name
             self.origins[each.name] = self.origin
         return [each for each in body.node if set(each.output) & set(node.output) or not self._settle(each, opset)]

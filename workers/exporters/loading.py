@@ -16,7 +16,7 @@ from workers.converters.rewriting import Rewriter
 from workers.converters.saving import MAX_SMALL_WEIGHT, save_apart
 from workers.converters.source import SourceTensor
 
-# Raises, in its own way, if it cannot load the file.
+# Raises RuntimeError if it cannot load the file.
 Load = Callable[[Path], object]
 
 
@@ -67,7 +67,7 @@ def _kind_of(alone: Model) -> bytes:
 def _fault(alone: Model, runtime: str, load: Load, scratch: Path) -> InputError | None:
     try:
         load(save_apart(alone, scratch / "alone"))
-    except Exception as error:  # Neither runtime has a base class for its errors.
+    except RuntimeError as error:
         if not is_standard(alone.nodes[0]):
             return unsupported("this node type")
         return InputError("unsupported_ops", f"{runtime} does not load its {alone.nodes[0].op_type}: {_gist(error)}")

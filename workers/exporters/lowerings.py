@@ -36,6 +36,14 @@ def lowering_for(node: onnx.NodeProto, operands: Sequence[Any], source: int, tar
             return _mean_variance_normalization
         case "CumProd" if target < 26:
             return _cumprod
+        case "HammingWindow" if target < 29 <= source:
+            return _hamming_window
+        case "HammingWindow" if source < 29 <= target:
+            return partial(_hamming_window, alpha=25 / 46, beta=21 / 46)
+        case "Mod" if target < 28 <= source and "float" in str(operands[0].dtype) and not attrs.get("fmod"):
+            return lambda g, x, y, **_: formulas.floor_mod(g, x, y)
+        case "TensorScatter" if target < 24:
+            return _tensor_scatter
         case "Shape" if target < 15 and attrs:
             return lambda g, x, start=0, end=2**31: g.Slice(g.Shape(x), [start], [end])
         case "CastLike" if target < 15:
@@ -64,6 +72,23 @@ def _with_explicit_pads(
     slides = slides_over(shape, sizes, strides=strides, dilations=attrs["dilations"], auto_pad=auto_pad)
     pads = [slide.before for slide in slides] + [slide.after for slide in slides]
     return g.ops(op_type, output_count, x, *others, **attrs | {"pads": pads})
+
+
+def _hamming_window(
+    g: Emitter, size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, **attrs: Any
+) -> Value:
+    """Opset 29 changed its coefficients."""
+    return g.Cast(alpha - beta + 2 * beta * g.HannWindow(size, **attrs), to=output_datatype)
+
+
+def _tensor_scatter(
+    g: Emitter, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis %= cache.rank
+    places = g.Reshape(g.Range(0, g.Gather(g.Shape(update), axis), 1), [-1] + [1] * (cache.rank - 1 - axis))
+    places = places + g.Reshape(starts, [-1] + [1] * (cache.rank - 1)) if starts else places
+    places = g.Mod(places, g.Gather(g.Shape(cache), axis)) if mode == "circular" else places
+    return g.ScatterElements(cache, g.Expand(places, g.Shape(update)), update, axis=axis)
 
 
 def _cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -14,20 +15,37 @@ from workers.converters.model import Model
 from workers.converters.ports import open_shape
 from workers.converters.saving import annotated, save_apart, save_whole, types_in
 from workers.converters.source import SourceTensor
+from workers.exporters.corrections import corrected
+from workers.exporters.isolation import RuntimeProcess
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_unsigned_integers
 from workers.verification.oracles import find_oracle, onnxruntime_run
-from workers.verification.verdict import NotRun
+from workers.verification.verdict import NotRun, Run
 
 # Protobuf reads no message of 2 GiB.
 MAX_WEIGHT_BYTES_IN_ONE_FILE = 2**31 - 2**26
 
 
-def export_onnx(options: ConvertOptions, model: Model, scratch: Path) -> Artifact:
+def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: float) -> Artifact:
+    """`seconds` is how long the runtime may take over one load or run."""
     opset, folder = options.opset or DEFAULT_OPSET, scratch / "bundle"
-    model = with_output_types(with_unsigned_integers(in_opset(model, opset)))
-    _check_loading(model, scratch)
+    model = with_output_types(with_unsigned_integers(corrected(in_opset(model, opset))))
+    _check_opset(model, scratch)
+
+    def load(file: Path) -> Run:
+        """With the default optimisations, as users load it."""
+        return RuntimeProcess(partial(onnxruntime_run, file, is_optimized=True), seconds)
+
+    def loaded(file: Path) -> Run:
+        try:
+            return load(file)
+        except RuntimeError as error:
+            raise why_not_loaded(model, "ONNX Runtime", load, error, scratch) from None
+
+    if model.refused:
+        raise why_not_loaded(model, "ONNX Runtime", load, None, scratch)
+    loaded(save_apart(replace(model, tensors={}), scratch / "twin"))
     model = _with_ranks(model, scratch)
     folder.mkdir()
     is_large = sum(array.nbytes for array in model.weights.values()) > MAX_WEIGHT_BYTES_IN_ONE_FILE
@@ -39,7 +57,7 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path) -> Artifac
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise invalid("bad_model", "files", f"the model breaks ONNX's rules: {str(error).strip()[:400]}") from None
     manifest = described_model(model, options, model=path.name, opset=opset)
-    return Artifact(manifest, lambda: nullcontext(onnxruntime_run(twin)))
+    return Artifact(manifest, lambda: nullcontext(loaded(twin)))
 
 
 def with_output_types(model: Model) -> Model:
@@ -58,7 +76,7 @@ def _with_symbols(name: str, tensor: SourceTensor) -> SourceTensor:
     return replace(tensor, symbols=symbols)
 
 
-def _check_loading(model: Model, scratch: Path) -> None:
+def _check_opset(model: Model, scratch: Path) -> None:
     nothing = Model(
         {"x": SourceTensor("float32")}, [onnx.helper.make_node("Neg", ["x"], ["y"])], ["y"], {}, model.opsets
     )
@@ -67,12 +85,6 @@ def _check_loading(model: Model, scratch: Path) -> None:
     except Exception:
         problem = f"ONNX Runtime does not load opset {model.opsets['']}; ask for an older one"
         raise invalid("bad_opset", "options.opset", problem) from None
-    if model.refused:
-        raise why_not_loaded(model, "ONNX Runtime", onnxruntime_run, None, scratch)
-    try:
-        onnxruntime_run(save_apart(replace(model, tensors={}), scratch / "twin"))
-    except Exception as error:  # It has no base class for its errors.
-        raise why_not_loaded(model, "ONNX Runtime", onnxruntime_run, error, scratch) from None
 
 
 def _with_ranks(model: Model, scratch: Path) -> Model:

@@ -87,12 +87,27 @@ def with_plain_rounding(model: Model) -> Model:
 
 def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, **_: object) -> Value:
     limits = np.iinfo(str(zero_point.dtype))
-    steps = g.Round(g.cast(x, "float32") / g.Reshape(scale, [])) + g.cast(g.Reshape(zero_point, []), "float32")
+    steps = g.Round(_quotient(g, g.cast(x, "float32"), g.Reshape(scale, []), limits.bits))
+    steps += g.cast(g.Reshape(zero_point, []), "float32")
     return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
+
+
+def _quotient(g: Emitter, x: Value, scale: Value, bits: int) -> Value:
+    """`x / scale` to its last bit, which decides a tie. OpenVINO's Div multiplies by the reciprocal.
+
+    This corrects the nearest half by the exact remainder. Veltkamp's split leaves room in `high` for that product.
+    """
+    if scale.value is not None and np.frexp(scale.value)[0] == 0.5:
+        return x / scale
+    spread, most = scale * (2 ** (bits + 2) + 1), 2 ** (bits + 1)
+    high = spread - (spread - scale)
+    halves = g.Round(g.Clip(x / (scale / 2), -most, most))
+    return halves / 2 + (x - halves * (high / 2) - halves * ((scale - high) / 2)) / scale
 
 
 def _rounded_to_its_range(g: Emitter, x: Value) -> list[Value]:
     low, high = g.Min(g.ReduceMin(x, keepdims=0), 0), g.Max(g.ReduceMax(x, keepdims=0), 0)
-    scale = g.Where(g.Equal(low, high), 1, (high - low) / 255)
-    zero_point = g.cast(g.Round(g.Clip(-low / scale, 0, 255)), "uint8")
+    rough = (high - low) / 255
+    scale = g.Where(g.Equal(low, high), 1, rough + (high - low - 256 * rough + rough) / 255)
+    zero_point = g.cast(g.Round(g.Clip(_quotient(g, -low, scale, 8), 0, 255)), "uint8")
     return [_rounded(g, x, scale, zero_point), scale, zero_point]

@@ -9,17 +9,23 @@ import onnx.reference
 import onnxruntime
 
 from workers.converters.model import Model, every_node, is_dilated_and_padded_to_same
-from workers.converters.saving import save_apart
+from workers.converters.saving import annotated, save_apart, types_in
+from workers.converters.source import Dims
 from workers.verification.custom_nodes import in_pieces, reference_ops
+from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_open, recipes
 from workers.verification.verdict import NotRun, Run
 
 
-def onnxruntime_run(path: Path) -> Run:
+def onnxruntime_run(path: Path, is_optimized: bool = False) -> Run:
     options = onnxruntime.SessionOptions()
-    # The graph as it is written, which also loads sooner and copies no weights.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    if is_optimized:
+        # By default it rounds the activations before 4-bit weights to 8 bits, in any file.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "0")
+    else:
+        # The graph as it is written, which also loads sooner and copies no weights.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
     options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
     # In the file's order. By default it dequantises every layer's weights before it runs the first.
     options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
@@ -60,10 +66,24 @@ class Oracle:
     outputs: list[np.ndarray]
 
 
+def crops_past_the_end(pads: np.ndarray, shape: Dims | None) -> bool:
+    """Whether a Pad takes more from one side of an axis than there is. ONNX Runtime then writes outside its buffers."""
+    sides = pads.reshape(2, -1).min(0)
+    return len(shape or ()) == len(sides) and any(n and -pad > n for pad, n in zip(sides, shape or (), strict=True))
+
+
+def _has_pad_past_the_end(model: Model) -> bool:
+    nodes = [node for node in model.nodes if node.op_type == "Pad" and len(node.input) > 1]
+    known = constants(model) if nodes else {}
+    crops = [(node.input[0], pads) for node in nodes if ((pads := known.get(node.input[1], np.zeros(0))) < 0).any()]
+    types = types_in(annotated(model)) if crops else {}
+    return any(name in types and crops_past_the_end(pads, types[name].shape) for name, pads in crops)
+
+
 def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), names: Iterable[str] = ORACLES) -> Oracle:
     """An implementation, and inputs that it runs on. Open sizes are first tried as `like` has them."""
     failures = []
-    if any(map(is_dilated_and_padded_to_same, every_node(model.nodes))):
+    if any(map(is_dilated_and_padded_to_same, every_node(model.nodes))) or _has_pad_past_the_end(model):
         names = [name for name in names if name != "onnxruntime"]
     for name in names:
         try:

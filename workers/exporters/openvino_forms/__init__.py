@@ -1,0 +1,1 @@
+"""Models in the forms that OpenVINO's CPU plugin computes right."""
