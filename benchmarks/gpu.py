@@ -14,7 +14,7 @@ import onnxruntime
 
 from benchmarks import contenders, harness
 from benchmarks.model_cases import NETWORKS, Network
-from ops.gpu.cuda import own_target
+from ops.backends.gpu.cuda import own_target
 from ops.plugins import load_registry
 
 TESTS = Path(__file__).parents[1] / "tests" / "devices" / "test_gpu_results.py"

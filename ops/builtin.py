@@ -3,10 +3,11 @@
 from importlib import import_module
 from pkgutil import walk_packages
 
-from ops import cpu, definitions, gpu
+from ops import library
+from ops.backends import cpu, gpu
 from ops.registry import registry
 
-for package in (definitions, cpu, gpu):
+for package in (library, cpu, gpu):
     for module in walk_packages(package.__path__, f"{package.__name__}."):
         import_module(module.name)
 

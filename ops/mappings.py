@@ -6,7 +6,7 @@ import onnx.defs
 
 from opforge.errors import InputError, nearest
 from opforge.plugin import Registry
-from ops.custom.source import Function, Source
+from ops.dsl.source import Function, Source
 
 # The saved ops that a conversion may use, among its job's files: JSON, as service/store/saved_ops.py writes it.
 SAVED_OPS_FILE = ".saved-ops"

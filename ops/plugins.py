@@ -11,7 +11,7 @@ from typing import Any
 import onnx.defs
 
 from opforge.plugin import OUTPUT_KINDS, Definition, Registry, Target
-from ops.signatures import attrs_model, input_names
+from ops.library.signatures import attrs_model, input_names
 
 PLUGIN_GROUP = "opforge.plugins"
 # ONNX ops that need no kernel: shapes are static, so their results are known when compiling.

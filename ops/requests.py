@@ -21,15 +21,15 @@ from opforge.specs import (
     Preprocess,
     Verify,
 )
-from ops.calls import check_size, make_call
-from ops.custom.attrs import NON_FINITE, as_json
-from ops.custom.program import Program
-from ops.custom.source import parse
-from ops.custom.tracing import trace
+from ops.dsl.attrs import NON_FINITE, as_json
+from ops.dsl.source import parse
+from ops.dsl.traced import Program
+from ops.dsl.tracing import trace
 from ops.formats import formats_named_by, model_stem
+from ops.library.calls import check_size, make_call
+from ops.library.signatures import check_arity, complete_attrs, input_names
 from ops.names import checked_name, default_name
 from ops.opsets import DEFAULT_OPSET, first_opset_with, standard_onnx_ops
-from ops.signatures import check_arity, complete_attrs, input_names
 from ops.target_names import canonical_target
 
 

@@ -12,7 +12,7 @@ import opforge
 from opforge.loader import Bundle
 from tests.building import values
 from tests.test_bundles import needs_cc
-from workers.sandbox.cores import within_cgroups
+from workers.cores import within_cgroups
 
 SIZE = 2**20
 PRELUDE = f"""

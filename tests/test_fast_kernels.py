@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opforge.plugin import Registry
-from ops.cpu.winograd.plans import Layer, best_plan
+from ops.backends.cpu.winograd.plans import Layer, best_plan
 from ops.plugins import load_registry
 from tests.building import HOST, RUNNABLE_TARGETS, Forge, assert_identical, parse_model, run_onnxruntime, values
 from tests.random_graphs import RandomGraph
@@ -169,8 +169,8 @@ def test_a_chain_in_bands_never_holds_its_wide_tensors_whole(forge):
 
 @pytest.mark.parametrize("seed", range(100, 108))
 def test_random_networks_in_bands(forge, monkeypatch, seed):
-    monkeypatch.setattr("ops.cpu.chains.SPILL_COST", 1000)
-    monkeypatch.setattr("ops.cpu.chains.SPILL_SHARES", (0, 0.01))
+    monkeypatch.setattr("ops.passes.tile_and_fuse.SPILL_COST", 1000)
+    monkeypatch.setattr("ops.passes.tile_and_fuse.SPILL_SHARES", (0, 0.01))
     graph = RandomGraph(seed)
     model = graph.model(graph.outputs)
     built = forge_with(forge.root, l2_bytes=16 << 10).model(model, target=HOST, verify=False)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from ops.cpu import budgets
 from tests.building import parse_model, run_onnxruntime, values
 
 
@@ -46,7 +45,7 @@ def test_an_op_of_hundreds_of_inputs(forge, op, dtype):
 
 
 def test_a_wide_tree_is_cut_into_functions_of_bounded_size(forge, monkeypatch):
-    monkeypatch.setattr(budgets, "MAX_TERMS", 100)
+    monkeypatch.setattr("ops.passes.fusion_budgets.MAX_TERMS", 100)
     leaves = ", ".join(f"n{n}" for n in range(64, 128))
     sums = " ".join(f"n{n} = Add(n{2 * n}, n{2 * n + 1})" for n in range(63, 0, -1))
     built = check(forge, f"{leaves} = Split<num_outputs=64>(t0) {sums} y = Neg(n1)", values((64, 5)))

@@ -10,7 +10,7 @@ import pytest
 from opforge.loader import Bundle
 from tests.building import parse_model, values
 from workers.compiler import bundle
-from workers.converters import paging
+from workers.graph import paging
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ from opforge import ConvertOptions, InputError
 from ops.plugins import load_registry
 from tests.building import parse_model, run_onnxruntime, values
 from tests.test_onnx import assert_matches, classifier
-from workers.converters.model import Model
-from workers.converters.ports import with_ports
-from workers.converters.saving import skeleton
-from workers.converters.source import SourceTensor
+from workers.graph.model import Model
+from workers.graph.ports import with_ports
+from workers.graph.saving import skeleton
+from workers.graph.types import SourceTensor
 
 MEAN, STD = [104, 117, 123], [58, 57.5, 57]
 CAMERA = {"dtype": "uint8", "layout": "NHWC", "reverse_channels": True, "mean": MEAN, "std": STD}

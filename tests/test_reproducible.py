@@ -12,10 +12,10 @@ import onnx
 import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
-from ops import reproducible
+from ops.library import reproducible
 from tests.building import Forge, assert_identical, parse_model, run_onnxruntime
-from workers.converters.float_folding import FUNCTIONS
 from workers.converters.tensorflow import resampling, spectra
+from workers.graph.float_folding import FUNCTIONS
 
 # NumPy, its BLAS and the C library as on a CPU with no AVX and no FMA.
 OLD_CPU = {

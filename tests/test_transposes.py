@@ -5,10 +5,10 @@ import pytest
 from onnx import numpy_helper
 
 from tests.building import parse_model, run_onnxruntime, values
-from workers.converters.model import Model
-from workers.converters.saving import skeleton
-from workers.converters.source import SourceTensor
-from workers.converters.transposes import without_transpose_pairs
+from workers.graph.model import Model
+from workers.graph.saving import skeleton
+from workers.graph.transposes import without_transpose_pairs
+from workers.graph.types import SourceTensor
 
 # Nodes from `a` to `b`, which are both channels-last; the weights; the Transposes that must stay.
 ROWS = [

@@ -10,7 +10,7 @@ from opforge import InputError
 from opforge.specs import Limits
 from tests.building import parse_model, run_onnxruntime, values
 from tests.test_onnx import assert_matches
-from workers.converters.uploads import unpack
+from workers.converters.common.uploads import unpack
 
 MODEL = parse_model("g (float[1,40] x) => (y) { y = MatMul(x, w) }", w=(40, 30))
 ONNX = MODEL.SerializeToString()

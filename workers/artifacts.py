@@ -1,17 +1,11 @@
-"""What every kind of output has: a manifest, a way to run it, and a zip."""
+"""What every kind of output has: a way to run it, and a zip."""
 
 import shutil
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from opforge.manifest import Manifest, Port, Verification
-from opforge.specs import BuildOptions
-from workers.compiler.toolchain import toolchain
-from workers.converters.model import Model
-from workers.converters.source import SourceTensor
+from opforge.manifest import Manifest
 from workers.verification.verdict import Start
 
 # Larger files are mostly weights, which are slow to compress and hardly shrink.
@@ -26,40 +20,6 @@ class Artifact:
     start: Start
     # What `start` runs it under.
     emulator: str | None = None
-
-
-def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
-    return Manifest(
-        name=options.name or "",
-        to=getattr(options, "to", "native"),
-        verification=Verification(status="not_run"),
-        request=options.model_dump(mode="json", exclude_none=True),
-        toolchain=toolchain(),
-        **fields,
-    )
-
-
-def described_model(source: Model, options: BuildOptions, /, **fields: Any) -> Manifest:
-    outputs = {name: source.tensors.get(name, SourceTensor()) for name in source.outputs}
-    return new_manifest(options, inputs=_ports(source.inputs), outputs=_ports(outputs), **fields)
-
-
-def _ports(tensors: Mapping[str, SourceTensor]) -> list[Port]:
-    return [
-        Port(
-            name=name,
-            shape=None if each.shape is None else list(each.shape),
-            dtype=each.dtype or "unknown",
-            scale=each.scale,
-            zero_point=each.zero_point,
-        )
-        for name, each in tensors.items()
-    ]
-
-
-def write_manifest(manifest: Manifest, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    (folder / "manifest.json").write_bytes(manifest.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 
 def write_zip(folder: Path, path: Path) -> None:

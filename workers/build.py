@@ -13,30 +13,31 @@ from opforge.graph import Graph
 from opforge.manifest import Manifest, Verification
 from opforge.plugin import Format, Registry
 from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
-from ops.custom.native import graph_of, output_names
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, op_program
-from workers.artifacts import Artifact, described_model, write_manifest
+from workers.artifacts import Artifact
 from workers.compiler.bundle import link_bundle, write_bundle_sources
-from workers.converters.causes import Diagnosis
+from workers.compiler.lowering.custom_ops import graph_of, output_names
+from workers.compiler.lowering.nodes import Walk, to_graph
+from workers.converters.common.source import ReadOptions
+from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
 from workers.converters.custom.files import take_functions
 from workers.converters.custom.mapper import Mapper
-from workers.converters.model import Model
 from workers.converters.onnx.single_op import naming_inputs, single_op_model
-from workers.converters.onnx.specialization import specialized
-from workers.converters.onnx.walk import Walk, to_graph
-from workers.converters.paging import paged, release_memory
-from workers.converters.ports import require_static_inputs, with_ports
-from workers.converters.source import ReadOptions
-from workers.converters.transposes import without_transpose_pairs
-from workers.converters.uploads import unpack
 from workers.exporters.onnx_file import export_onnx, with_output_types
 from workers.exporters.openvino_ir import export_openvino
 from workers.exporters.report import report
-from workers.sandbox.stages import stage
+from workers.graph.causes import Diagnosis
+from workers.graph.control_flow import specialized
+from workers.graph.model import Model
+from workers.graph.paging import paged, release_memory
+from workers.graph.ports import require_static_inputs, with_ports
+from workers.graph.transposes import without_transpose_pairs
+from workers.manifests import described_model, write_manifest
+from workers.timing import stage
+from workers.verification.custom_ops import verify_program
 from workers.verification.models import ModelCheck
-from workers.verification.programs import verify_program
 from workers.verification.references import verify_op
 from workers.verification.uploaded import Sample, take_sample
 from workers.verification.verdict import Run, Start, verdict

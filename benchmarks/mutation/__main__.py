@@ -16,9 +16,9 @@ from opforge.specs import ConvertOptions, Limits
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_convert_options
 from workers.build import Builder
+from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
-from workers.converters.model import Model
-from workers.converters.uploads import unpack
+from workers.graph.model import Model
 
 BAR = 0.99
 

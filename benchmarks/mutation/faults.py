@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from workers.converters.model import Model, attributes
-from workers.converters.saving import annotated, types_in
+from workers.graph.model import Model, attributes
+from workers.graph.saving import annotated, types_in
 from workers.verification.dataflow import traits_behind
 
 BIASED = {"BatchNormalization": 2, "Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LayerNormalization": 2, "Add": 1}

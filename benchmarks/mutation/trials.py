@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.mutation.faults import FAULTS
 from opforge.errors import OpforgeError
 from opforge.specs import Verify
-from workers.converters.model import Model
+from workers.graph.model import Model
 from workers.verification.models import ModelCheck
 from workers.verification.oracles import find_oracle
 from workers.verification.scales import magnitudes

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection, Row
 from starlette.concurrency import run_in_threadpool
 
-from ops.steps import describe_steps
+from ops.pipeline_steps import describe_steps
 from service.api.bodies import StoredFiles, documented_body, read_uploads, schema_reference
 from service.api.context import Builder, Reader
 from service.api.errors import json_reply, not_found

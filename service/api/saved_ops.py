@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import Spec
-from ops.custom.source import parse
+from ops.dsl.source import parse
 from ops.mappings import Key, is_built_in, mapped_by, overlap
 from ops.plugins import describe_ops
 from service.api.bodies import parse_json, schema_reference

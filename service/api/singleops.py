@@ -9,10 +9,10 @@ from opforge.errors import InputError, invalid, nearest
 from opforge.graph import Tensor
 from opforge.singleop import RULES, Entry, as_spec
 from opforge.specs import OpSpec
-from ops.calls import make_call
+from ops.library.calls import make_call
+from ops.library.signatures import parameters
 from ops.names import default_name
 from ops.requests import input_tensors, op_graph
-from ops.signatures import parameters
 from service.api.bodies import parse_json
 from service.api.context import Service
 from service.api.submissions import Submission

@@ -6,8 +6,8 @@ import tomllib
 from opforge.commands import requests
 from opforge.commands.output import describe_nodes
 from opforge.commands.spellings import CONVERT, OMG, PROJECT, respelled
-from workers.converters.open_shapes import OpenShapes
-from workers.converters.source import SourceTensor
+from workers.graph.open_shapes import OpenShapes
+from workers.graph.types import SourceTensor
 
 OPEN = OpenShapes({"x:0": SourceTensor("float32"), 'it\'s "$h"': SourceTensor("float32", (None, 8))}).message
 SHAPES = [{"name": "x:0", "shape": [1, 3, 224, 224]}, {"name": 'it\'s "$h"', "shape": [1, 8]}]

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from ops.custom.oracle import evaluate
+from ops.dsl.oracle import evaluate
 from tests.custom.cases import BODIES, INPUTS
 from tests.custom.python import assert_agrees, ports, run_as_python, traced
 

@@ -169,7 +169,7 @@ def test_a_refusal_gives_the_place_and_the_fix(marked):
 
 @pytest.mark.parametrize("name", EXCESSES)
 def test_an_excess_is_refused(name, monkeypatch):
-    monkeypatch.setattr("ops.custom.builder.MAX_STEPS", 5000)
+    monkeypatch.setattr("ops.dsl.builder.MAX_STEPS", 5000)
     assert len(refusal(f"def f(x, v, k):\n    {EXCESSES[name]}\n").message) < 500
 
 

@@ -8,8 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from opforge import InputError, OpSpec
-from ops.custom.oracle import evaluate
-from ops.custom.source import parse
+from ops.dsl.oracle import evaluate
+from ops.dsl.source import parse
 from ops.plugins import load_registry
 from ops.requests import canonical_op_spec
 from tests.building import HOST, values

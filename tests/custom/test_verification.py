@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from opforge import OpforgeError, Verify
-from ops.custom.oracle import evaluate
+from ops.dsl.oracle import evaluate
 from tests.custom.python import traced
-from workers.verification.programs import verify_program
+from workers.verification.custom_ops import verify_program
 from workers.verification.verdict import NotRun
 
 INPUTS = [{"shape": [96, 200]}, {"shape": [200, 96]}, {"shape": [96], "dtype": "int32"}]
@@ -92,14 +92,14 @@ def test_what_cannot_be_told_is_not_passed(result, reason):
 
 
 def test_a_long_step_is_checked_in_part_unless_that_decides_nothing(monkeypatch):
-    monkeypatch.setattr("workers.verification.programs.STEP_WORK", 2**20)
+    monkeypatch.setattr("workers.verification.custom_ops.STEP_WORK", 2**20)
     gaps = "compute((96, 96), lambda i, j: sum(abs(x[i, r] - w[r, j]) for r in range(200)))"
     assert verified(gaps, gaps).samples[0] == "signed, in part"
     with pytest.raises(OpforgeError, match="disagrees with numpy"):
         verified(gaps, f"{gaps} + (arange(96) == 95).astype('float32')[:, None]")
     with pytest.raises(OpforgeError, match="on signed inputs"):
         verified(f"{gaps}.sum(0)", f"{gaps}[1:].sum(0)")
-    monkeypatch.setattr("workers.verification.programs.MAX_WORK", 2**20)
+    monkeypatch.setattr("workers.verification.custom_ops.MAX_WORK", 2**20)
     with pytest.raises(NotRun, match="too long"):
         verified(f"{gaps}.sum(0)", f"{gaps}.sum(0)")
 

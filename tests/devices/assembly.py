@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from unittest import mock
 
-from ops.cpu.objects import object_code
+from ops.backends.cpu.objects import object_code
 
 # By machine: a multiplication of whole vectors, any scalar float arithmetic, a float register on the stack, and a call.
 X86 = (r"v?(fn?madd\d+|mul)ps", r"v?(fn?madd\d+|mul|add|sub)ss", r".*%.mm\d+, -?\d*\(%rsp\)", r"call")
@@ -38,7 +38,7 @@ def assembly_of(build):
         texts.append(object_code(functions, target, "s").decode())
         return b""
 
-    with mock.patch("ops.cpu.steps.object_code", recording), mock.patch("workers.compiler.bundle.link"):
+    with mock.patch("ops.backends.cpu.steps.object_code", recording), mock.patch("workers.compiler.bundle.link"):
         built = build()
     return built, "".join(texts)
 

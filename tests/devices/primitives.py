@@ -10,9 +10,9 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.loader import Bundle
 from opforge.plugin import Definition
 from opforge.specs import BuildOptions
-from ops import tensors
-from ops.expr import elementwise, primitive
-from ops.gpu.primitives import COMPARISONS, LIBRARY, OF_FLOATS, OF_INTEGERS
+from ops.backends.gpu.primitives import COMPARISONS, LIBRARY, OF_FLOATS, OF_INTEGERS
+from ops.library import tensors
+from ops.library.computes import elementwise, primitive
 from tests.building import HOST, assert_identical, ulps
 from tests.test_elementwise import awkward, squared_difference
 from workers.compiler.bundle import link_bundle, write_bundle_sources

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opforge import InputError
-from ops.gpu import cuda, machine, nvrtc
+from ops.backends.gpu import cuda, machine, nvrtc
 from ops.plugins import load_registry
 from tests.building import HOST, run_onnxruntime, values
 from tests.devices import fake_cuda
@@ -67,7 +67,7 @@ def test_a_gpu_that_nvrtc_does_not_know_is_refused(forge):
 
 
 def test_without_a_gpu_a_bundle_is_built_unverified_and_create_gives_null(forge, monkeypatch):
-    monkeypatch.setattr("ops.gpu.cuda.ask_driver", lambda device: 0)
+    monkeypatch.setattr("ops.backends.gpu.cuda.ask_driver", lambda device: 0)
     built = forge.op("exp", values(4), target="cuda-sm80")
     assert built.manifest.verification.status == "not_run"
     assert "no NVIDIA GPU" in built.manifest.verification.reason
@@ -80,7 +80,7 @@ def test_without_a_gpu_a_bundle_is_built_unverified_and_create_gives_null(forge,
 
 def test_a_worker_runs_the_code_of_its_gpus_generation(driver, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
-    monkeypatch.setattr("ops.gpu.cuda.ask_driver", machine.ask_driver.__wrapped__)
+    monkeypatch.setattr("ops.backends.gpu.cuda.ask_driver", machine.ask_driver.__wrapped__)
     reasons = {n: load_registry().target(f"cuda-sm{n}").why_no_device() for n in (75, 80, 86, 89, 90)}
     assert [n for n, reason in reasons.items() if reason is None] == [80, 86]
     assert cuda.own_target() == "cuda-sm86"

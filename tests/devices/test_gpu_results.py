@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.op_cases import cases
 from opforge.loader import Bundle
-from ops.gpu.cuda import own_target
+from ops.backends.gpu.cuda import own_target
 from tests import test_float16 as float16
 from tests.building import HOST, assert_identical, parse_model, run_onnxruntime, values
 from tests.devices.gpu_models import DETECTOR, IMAGE, SCHEDULE_INPUTS, SCHEDULES

@@ -15,7 +15,7 @@ from tests.devices.catalogue import EVERY_FUNCTION
 from tests.devices.conftest import require_runnable
 from workers.compiler.zig import Zig
 from workers.sandbox.client import Sandbox
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 
 WEIGHTS = values(999)
 NET = parse_model("g (float[999] x) => (y) { s = Add(x, w) y = Exp(s) }", w=WEIGHTS)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ops.gpu import programs
+from ops.backends.gpu import programs
 from tests.building import assert_identical, parse_model, ulps, values
 from tests.devices.gpu_models import SCHEDULE_INPUTS, SCHEDULES
 from tests.devices.gpus import needs_opencl
@@ -142,7 +142,7 @@ def test_a_forked_child_gets_errors_from_an_open_driver_and_exits(forge):
 
 def test_a_driver_that_the_sandbox_hides_is_not_announced_and_builds_go_unverified(tmp_path):
     vendors = shutil.copytree("/etc/OpenCL/vendors", tmp_path / "vendors")
-    probe = "\n from ops.gpu.machine import ask_driver; print(ask_driver('opencl') > 0)"
+    probe = "\n from ops.backends.gpu.machine import ask_driver; print(ask_driver('opencl') > 0)"
     assert python(probe, tmp_path, OCL_ICD_VENDORS=vendors) == b"True\n"
     with Server(tmp_path / "home", OCL_ICD_VENDORS=vendors) as server:
         assert server.workers()[0]["targets"]["opencl"]["runs"] is None

@@ -17,8 +17,8 @@ from opforge.plugin import DTYPES
 from opforge.specs import Limits
 from tests.building import assert_identical, parse_model, values
 from tests.test_uploads import LFS
+from workers.converters.common.uploads import unpack
 from workers.converters.onnx.reader import cut_model, read
-from workers.converters.uploads import unpack
 
 EXAMPLES = settings(max_examples=150, deadline=None, database=None, derandomize=True)
 WITH_EVERYTHING = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from opforge.plugin import Registry
+from ops.pipeline_steps import describe_steps
 from ops.plugins import load_registry
-from ops.steps import describe_steps
 from tests.building import Forge
 from tests.pipelines.loading import load, plain, run_files, saved
 

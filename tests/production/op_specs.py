@@ -5,7 +5,7 @@ import math
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from ops.definitions.elementwise import BINARY, UNARY
+from ops.library.elementwise import BINARY, UNARY
 from ops.plugins import load_registry
 from tests.building import RUNNABLE_TARGETS, values
 

@@ -9,7 +9,7 @@ import pytest
 from opforge.specs import Limits
 from tests.building import HOST
 from workers.sandbox.client import Sandbox
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 
 LIMITS = Limits(max_build_memory_bytes=2**28, max_tensor_bytes=2**22, max_unpacked_bytes=2**22, max_files=5)
 STATEMENT_BEGINS = "stage compile begins\n"

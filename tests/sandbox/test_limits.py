@@ -8,9 +8,9 @@ from opforge import InputError, OpforgeError
 from opforge.specs import Limits
 from tests.building import parse_model
 from tests.test_uploads import zipped
-from workers.converters.uploads import unpack
+from workers.converters.common.uploads import unpack
 from workers.sandbox import usage
-from workers.sandbox.orders import MAX_JSON_BYTES, Scratch
+from workers.sandbox.scratch import MAX_JSON_BYTES, Scratch
 
 CHAIN = "g (float[4] x) => (y) { a = Neg(x) \n b = Exp(a) \n c = Neg(b) \n y = Exp(c) }"
 LOOP = """g (float[4] x) => (y) { y = Loop(passes, "", x)

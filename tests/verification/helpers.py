@@ -8,8 +8,8 @@ import numpy as np
 
 from opforge.specs import ConvertOptions, Limits
 from tests.building import parse_model
+from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
-from workers.converters.uploads import unpack
 
 
 def npz(**arrays):

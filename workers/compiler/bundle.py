@@ -13,16 +13,17 @@ from opforge.graph import Call, Graph, Program, Tensor
 from opforge.manifest import FusedStep, Manifest, Port
 from opforge.plugin import Kernel, Registry
 from opforge.specs import BuildOptions
-from ops.placement import build_program, choose_kernels
-from workers.artifacts import Artifact, new_manifest, write_manifest
-from workers.compiler.arena import plan_arena
+from ops.passes.memory_planning import plan_arena
+from ops.passes.placement import build_program, choose_kernels
+from workers.artifacts import Artifact
 from workers.compiler.linker import link
 from workers.compiler.profiling import Profiler
 from workers.compiler.sources import write_sources
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.tuning import Tuner
 from workers.compiler.zig import TEMPLATES
-from workers.sandbox.orders import Scratch
+from workers.manifests import new_manifest, write_manifest
+from workers.sandbox.scratch import Scratch
 from workers.verification.abilities import ability
 from workers.verification.libraries import emulator_of, guarded_library
 

@@ -12,8 +12,8 @@ import numpy as np
 from opforge.graph import Program, Step
 from opforge.manifest import KernelTime, Profile
 from opforge.plugin import Target
+from ops.passes.memory_planning import plan_arena
 from ops.plugins import cpu_name
-from workers.compiler.arena import plan_arena
 from workers.compiler.linker import link
 from workers.compiler.sources import write_sources
 

@@ -11,7 +11,7 @@ import ziglang
 
 from opforge.errors import OpforgeError
 from opforge.plugin import Target
-from workers.compiler.toolchain import toolchain_hash
+from workers.toolchain import toolchain_hash
 
 ZIG = Path(ziglang.__file__).parent / "zig"
 TEMPLATES = Path(__file__).parent / "templates"

@@ -10,12 +10,12 @@ from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
 from opforge.specs import ConvertOptions, Limits
 from ops.formats import formats_named_by
-from workers.converters.model import Model, every_node
-from workers.converters.node_count import check_node_count
+from workers.converters.common.translation import translate
+from workers.converters.common.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
 from workers.converters.onnx.reader import OnnxSource, cut_model
-from workers.converters.refusals import bad_file
-from workers.converters.translation import translate
-from workers.converters.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
+from workers.graph.model import Model, every_node
+from workers.graph.node_count import check_node_count
+from workers.graph.refusals import bad_file
 
 CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors)$", re.I)
 # Caffe's snapshots may be HDF5 too.

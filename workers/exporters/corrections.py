@@ -6,14 +6,14 @@ from typing import Any
 import onnx
 
 from opforge.plugin import DTYPES
-from ops.definitions.onnx import unsupported
-from ops.definitions.onnx.windows import slides_over
+from ops.library.onnx import unsupported
+from ops.library.onnx.windows import slides_over
 from ops.requests import DEFAULT_OPSET
-from workers.converters.emitter import Emitter, Value
-from workers.converters.folding import infer, is_standard
-from workers.converters.model import Model, attributes, every_node, reads, rename, subgraphs
-from workers.converters.rewriting import Rewriter
 from workers.exporters.opsets import convert
+from workers.graph.builder import Emitter, Value
+from workers.graph.folding import infer, is_standard
+from workers.graph.model import Model, attributes, every_node, reads, rename, subgraphs
+from workers.graph.rewriting import Rewriter
 from workers.verification.oracles import crops_past_the_end
 
 # Above minus this, three terms of a series give a log-probability more digits than the runtimes do.

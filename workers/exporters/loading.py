@@ -8,13 +8,13 @@ import onnx
 
 from opforge.errors import InputError, invalid
 from opforge.manifest import RefusedNode
-from ops.definitions.onnx import unsupported
-from workers.converters.folding import is_standard
-from workers.converters.model import Model, reads
-from workers.converters.refusals import NodesRefused, refused_node
-from workers.converters.rewriting import Rewriter
-from workers.converters.saving import MAX_SMALL_WEIGHT, save_apart
-from workers.converters.source import SourceTensor
+from ops.library.onnx import unsupported
+from workers.graph.folding import is_standard
+from workers.graph.model import Model, reads
+from workers.graph.refusals import NodesRefused, refused_node
+from workers.graph.rewriting import Rewriter
+from workers.graph.saving import MAX_SMALL_WEIGHT, save_apart
+from workers.graph.types import SourceTensor
 
 # Raises RuntimeError if it cannot load the file.
 Load = Callable[[Path], object]

@@ -10,16 +10,17 @@ import onnx
 from opforge.errors import invalid
 from opforge.specs import ConvertOptions
 from ops.requests import DEFAULT_OPSET
-from workers.artifacts import Artifact, described_model
-from workers.converters.model import Model
-from workers.converters.ports import open_shape
-from workers.converters.saving import annotated, save_apart, save_whole, types_in
-from workers.converters.source import SourceTensor
+from workers.artifacts import Artifact
 from workers.exporters.corrections import corrected
 from workers.exporters.isolation import RuntimeProcess
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_unsigned_integers
+from workers.graph.model import Model
+from workers.graph.ports import open_shape
+from workers.graph.saving import annotated, save_apart, save_whole, types_in
+from workers.graph.types import SourceTensor
+from workers.manifests import described_model
 from workers.verification.oracles import find_oracle, onnxruntime_run
 from workers.verification.verdict import NotRun, Run
 

@@ -10,10 +10,7 @@ import openvino
 
 from opforge.specs import ConvertOptions
 from ops.requests import DEFAULT_OPSET
-from workers.artifacts import Artifact, described_model
-from workers.converters.model import Model
-from workers.converters.saving import save_apart
-from workers.converters.source import SourceTensor
+from workers.artifacts import Artifact
 from workers.exporters.corrections import corrected
 from workers.exporters.isolation import RuntimeProcess, call_isolated
 from workers.exporters.loading import why_not_loaded
@@ -23,6 +20,10 @@ from workers.exporters.openvino_forms.integers import with_exact_integers
 from workers.exporters.openvino_forms.widths import refuse_float64_ports
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_plain_rounding
+from workers.graph.model import Model
+from workers.graph.saving import save_apart
+from workers.graph.types import SourceTensor
+from workers.manifests import described_model
 from workers.verification.verdict import Run
 
 # By default it drops to bfloat16 on CPUs that have it. On one thread it loses the errors of a run.

@@ -13,15 +13,15 @@ from onnx import helper, numpy_helper
 
 from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
-from workers.converters.custom.uses import use_of
-from workers.converters.emitter import Value
-from workers.converters.folding import is_standard
-from workers.converters.model import Model, attributes, every_node
-from workers.converters.onnx.expansion import WRITTEN_EARLY
-from workers.converters.rewriting import Rewriter
+from workers.compiler.lowering.decomposition import WRITTEN_EARLY
 from workers.exporters.custom.nodes import written_out
-from workers.exporters.lowerings import lowering_for, restatement_for
+from workers.exporters.decompositions import lowering_for, restatement_for
 from workers.exporters.unfusing import expanded, is_fused
+from workers.graph.builder import Value
+from workers.graph.custom.uses import use_of
+from workers.graph.folding import is_standard
+from workers.graph.model import Model, attributes, every_node
+from workers.graph.rewriting import Rewriter
 
 # Inputs by their names in older opsets, where some are attributes.
 OLD_NAMES = {"K": "k", "constant_value": "value", "input_mean": "mean", "input_var": "var"}

@@ -8,10 +8,10 @@ from copy import deepcopy
 import numpy as np
 import onnx
 
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, attributes
-from workers.converters.rewriting import Rewriter
-from workers.converters.source import SourceTensor
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import Model, attributes
+from workers.graph.rewriting import Rewriter
+from workers.graph.types import SourceTensor
 
 MOVERS = {"Gather", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 SIGN_OFFSET = 128

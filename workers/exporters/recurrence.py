@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import attributes, value_info
-from workers.converters.onnx.expansions.cells import CELLS, directions
-from workers.converters.onnx.walk import Walk
-from workers.converters.rewriting import Rewriter
-from workers.converters.source import SourceTensor
+from workers.compiler.lowering.decompositions.cells import CELLS, directions
+from workers.compiler.lowering.nodes import Walk
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import attributes, value_info
+from workers.graph.rewriting import Rewriter
+from workers.graph.types import SourceTensor
 
 OPENVINO_ACTIVATIONS = {b"relu", b"sigmoid", b"tanh"}
 SWAPPED = [1, 0, 2]

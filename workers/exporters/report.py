@@ -7,9 +7,9 @@ from pathlib import Path
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode, Report
 from opforge.plugin import Format
-from workers.converters.causes import Diagnosis
-from workers.converters.model import Model
-from workers.converters.refusals import NodesRefused
+from workers.graph.causes import Diagnosis
+from workers.graph.model import Model
+from workers.graph.refusals import NodesRefused
 
 Trial = Callable[[Path], object]
 

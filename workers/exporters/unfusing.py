@@ -5,12 +5,12 @@ from typing import Any, cast
 import onnx
 
 from ops.requests import DEFAULT_OPSET
-from workers.converters.emitter import Emitter, Value
-from workers.converters.folding import is_standard
-from workers.converters.onnx.expansion import expansion_for
-from workers.converters.onnx.walk import Walk
-from workers.converters.registry import registry
-from workers.converters.rewriting import Rewriter
+from workers.compiler.lowering.decomposition import expansion_for
+from workers.compiler.lowering.nodes import Walk
+from workers.graph.builder import Emitter, Value
+from workers.graph.folding import is_standard
+from workers.graph.rewriting import Rewriter
+from workers.registry import registry
 
 
 def is_fused(node: onnx.NodeProto) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import Registry
 from opforge.steps import Step, is_image
-from ops.steps import reads_of
+from ops.pipeline_steps import reads_of
 from workers.pipelines.config import Entry, Wiring
 from workers.pipelines.settings import checked, within
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from opforge.errors import InputError, invalid
 from opforge.specs import Limits
-from workers.converters.uploads import unpack
+from workers.converters.common.uploads import unpack
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
 HEAD_BYTES = 512

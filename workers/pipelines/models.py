@@ -18,14 +18,14 @@ from opforge.steps import Sample, Transform
 from ops.plugins import host_target
 from ops.requests import canonical_convert_options
 from workers.build import Builder
-from workers.converters.paging import release_memory
+from workers.graph.paging import release_memory
 from workers.pipelines.bundles import Bundles
 from workers.pipelines.config import Entries
 from workers.pipelines.engines import Engine
 from workers.pipelines.graph import Node, look_up
+from workers.pipelines.messages import ModelRecipe
 from workers.pipelines.paths import Paths
 from workers.pipelines.settings import bound, within
-from workers.sandbox.messages import ModelRecipe
 
 
 class Convert(BaseModel, extra="forbid"):

@@ -12,17 +12,17 @@ import numpy as np
 
 from opforge.errors import InputError, OpforgeError, invalid, nearest
 from opforge.steps import is_image
+from ops.pipeline_steps import reads_of, settings_of
 from ops.plugins import plugins_for_pipelines
-from ops.steps import reads_of, settings_of
 from workers.build import Builder
+from workers.cores import available_cores
 from workers.pipelines.bundles import Bundles, Fetch
 from workers.pipelines.config import read_config
 from workers.pipelines.graph import Node, key_of, ordered_nodes
+from workers.pipelines.messages import Description, StepUse
 from workers.pipelines.models import ModelSettings, StepModel
 from workers.pipelines.paths import Paths
 from workers.pipelines.settings import bound, checked, within
-from workers.sandbox.cores import available_cores
-from workers.sandbox.messages import Description, StepUse
 
 # Settings that change no result, in PaddleCV or here, where a step does not take them itself. A model runs on one image
 # at a time, and only its PreProcess decides that image's shape.

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from opforge.errors import InputError, invalid, nearest
-from ops.steps import settings_of
+from ops.pipeline_steps import settings_of
 from workers.pipelines.paths import Paths
 
 Form = TypeVar("Form", bound=BaseModel)

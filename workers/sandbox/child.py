@@ -12,12 +12,12 @@ from opforge.errors import OpforgeError
 from opforge.plugin import Access
 from opforge.specs import ConvertOptions, OpSpec
 from ops.plugins import why_not_runnable
+from workers import timing
 from workers.artifacts import write_zip
 from workers.build import Builder
-from workers.sandbox import stages
 from workers.sandbox.confinement import Confinement
 from workers.sandbox.devices import enter_folder, probe_devices
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import Allowance
 from workers.sandbox.zig_cache import lend_cache
 
@@ -39,7 +39,7 @@ class Child:
             ours = as_ours(error, self.allowance)
             log.error("failed: %s", ours, exc_info=not isinstance(error, OpforgeError))
             scratch.write_failure(ours)
-        scratch.write_stages(stages.seconds)
+        scratch.write_stages(timing.seconds)
 
     def _build(self, scratch: Scratch) -> None:
         kind, request, file_names = scratch.read_order()
@@ -50,12 +50,12 @@ class Child:
             if request.get("verify") is not False or request.get("profile") or request.get("tune"):
                 access = self._access_for(request["target"])
         self.confinement.enter(scratch.folder, access)
-        stages.seconds.clear()
+        timing.seconds.clear()
         if kind == "compile":
             self.builder.compile(OpSpec.model_validate(request), scratch.folder)
         else:
             self.builder.convert(ConvertOptions.model_validate(request), scratch.uploads, file_names, scratch.folder)
-        with stages.stage("pack"):
+        with timing.stage("pack"):
             write_zip(scratch.bundle, scratch.archive)
 
     def _access_for(self, name: str) -> Access:

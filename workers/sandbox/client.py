@@ -12,7 +12,7 @@ from pathlib import Path
 from opforge.errors import OpforgeError
 from opforge.specs import Limits
 from opforge.targets import Ability
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 
 # What Python and the libraries need. The service's own settings hold credentials.
 INHERITED: tuple[str, ...] = ("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TMPDIR", "OPENBLAS_")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from opforge.errors import OpforgeError
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import Allowance, Watch
 
 PR_SET_CHILD_SUBREAPER = 36

@@ -16,10 +16,10 @@ from pathlib import Path
 from opforge.specs import Limits
 from ops.plugins import host_target
 from workers.build import Builder
+from workers.pipelines.messages import MAX_LINE_BYTES
 from workers.sandbox.confinement import Confinement
 from workers.sandbox.forking import adopt_orphans, run_watched
-from workers.sandbox.messages import MAX_LINE_BYTES
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import Allowance
 from workers.sandbox.warm_child import WarmChild
 

@@ -16,14 +16,14 @@ from opforge.plugin import Accelerator
 from opforge.specs import Limits
 from ops.plugins import host_target
 from workers.build import Builder
-from workers.compiler.toolchain import toolchain_hash
 from workers.sandbox.child import Child
 from workers.sandbox.confinement import Confinement
 from workers.sandbox.devices import probe_devices
 from workers.sandbox.forking import adopt_orphans, run_watched
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import Allowance
 from workers.sandbox.zig_cache import lend_cache
+from workers.toolchain import toolchain_hash
 from workers.verification.abilities import abilities
 
 

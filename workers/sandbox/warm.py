@@ -18,9 +18,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from opforge.specs import Limits
+from workers.pipelines.messages import MAX_LINE_BYTES, MESSAGE, Wish
 from workers.sandbox.client import server_environment
-from workers.sandbox.messages import MAX_LINE_BYTES, MESSAGE, Wish
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import misconduct
 
 

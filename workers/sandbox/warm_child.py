@@ -11,18 +11,19 @@ from pathlib import Path
 from opforge.errors import OpforgeError
 from opforge.manifest import Manifest, Verification
 from opforge.plugin import Access
-from workers.artifacts import write_manifest, write_zip
+from workers.artifacts import write_zip
 from workers.build import Builder
-from workers.compiler.toolchain import toolchain
+from workers.cores import available_cores
+from workers.manifests import write_manifest
 from workers.pipelines.bundles import Shapes
 from workers.pipelines.images import read_frames
 from workers.pipelines.pipeline import Pipeline
 from workers.pipelines.results import write_results
 from workers.sandbox.child import as_ours, move_in
 from workers.sandbox.confinement import Confinement
-from workers.sandbox.cores import available_cores
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.usage import Allowance
+from workers.toolchain import toolchain
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from opforge.plugin import Registry
 from opforge.specs import Limits, OpInput, OpSpec
 from ops.requests import canonical_op_spec
 from workers.build import Builder
-from workers.compiler.toolchain import toolchain_hash
+from workers.toolchain import toolchain_hash
 from workers.verification.libraries import emulator_of
 from workers.verification.qemu import runner
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 from ops.plugins import cpu_name
 from service.store import artifacts, blobs, claims, jobs, schedules
 from workers.sandbox.client import Sandbox
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.tasks.leased import Ending, LeasedWork, fetch
 from workers.tasks.workplace import Workplace
 

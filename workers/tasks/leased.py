@@ -20,7 +20,7 @@ from opforge.errors import InputError, OpforgeError
 from service.store import blobs, claims, counters, jobs, reads
 from service.store.errors import DATABASE_FAULTS, is_out_of_space
 from service.upkeep import repeat
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.tasks.scratch import has_room
 from workers.tasks.workplace import Workplace
 

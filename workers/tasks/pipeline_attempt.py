@@ -12,9 +12,9 @@ from sqlalchemy import Connection, Row
 
 from opforge.errors import InputError
 from service.store import artifacts, blobs, claims, jobs, pipelines
+from workers.pipelines.messages import Description
 from workers.sandbox.client import Sandbox
-from workers.sandbox.messages import Description
-from workers.sandbox.orders import Scratch
+from workers.sandbox.scratch import Scratch
 from workers.sandbox.warm import Keeper, Warm
 from workers.tasks.leased import Ending, LeasedWork, fetch
 from workers.tasks.shapes import Shapes

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from service.store import artifacts, blobs, jobs, pipelines
 from service.store.errors import DATABASE_FAULTS
-from workers.sandbox.messages import Description, Wish
+from workers.pipelines.messages import Description, Wish
 from workers.sandbox.usage import misconduct
 from workers.tasks.leased import fetch
 from workers.tasks.workplace import Workplace

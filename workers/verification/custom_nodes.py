@@ -11,10 +11,10 @@ import onnx
 from onnx.reference.op_run import OpRun
 
 from opforge.errors import InputError
-from workers.converters.custom.uses import DOMAIN, OP_TYPE, Use, use_of
-from workers.converters.model import Model, reads
-from workers.converters.saving import save_apart
-from workers.converters.source import SourceTensor
+from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, use_of
+from workers.graph.model import Model, reads
+from workers.graph.saving import save_apart
+from workers.graph.types import SourceTensor
 from workers.verification.verdict import Run
 
 

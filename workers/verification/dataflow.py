@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
-from workers.converters.custom.uses import use_of
-from workers.converters.model import Model, attributes, constant_of, dtype_name, every_node, reads
+from workers.graph.custom.uses import use_of
+from workers.graph.model import Model, attributes, constant_of, dtype_name, every_node, reads
 
 # The position of the scale that each rounds its result by. A dynamic one finds its own.
 QUANTISERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "DynamicQuantizeLinear": None}

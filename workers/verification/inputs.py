@@ -9,9 +9,9 @@ from itertools import product
 import numpy as np
 import onnx
 
-from workers.converters.model import Model, attributes, constant_of, dependents, every_node, reads
-from workers.converters.saving import annotated, types_in
-from workers.converters.source import SourceTensor
+from workers.graph.model import Model, attributes, constant_of, dependents, every_node, reads
+from workers.graph.saving import annotated, types_in
+from workers.graph.types import SourceTensor
 from workers.verification.dataflow import MOVERS
 from workers.verification.samples import pattern, sample
 

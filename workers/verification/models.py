@@ -9,8 +9,8 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.manifest import Verification
 from opforge.specs import Verify
-from workers.converters.model import Model
-from workers.converters.refusals import bad_file
+from workers.graph.model import Model
+from workers.graph.refusals import bad_file
 from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import find_oracle
 from workers.verification.perturbation import perturbed_runs

@@ -8,9 +8,9 @@ import numpy as np
 import onnx.reference
 import onnxruntime
 
-from workers.converters.model import Model, every_node, is_dilated_and_padded_to_same
-from workers.converters.saving import annotated, save_apart, types_in
-from workers.converters.source import Dims
+from workers.graph.model import Model, every_node, is_dilated_and_padded_to_same
+from workers.graph.saving import annotated, save_apart, types_in
+from workers.graph.types import Dims
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_open, recipes

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from workers.converters.emitter import Value
-from workers.converters.model import Model
-from workers.converters.rewriting import Rewriter
+from workers.graph.builder import Value
+from workers.graph.model import Model
+from workers.graph.rewriting import Rewriter
 from workers.verification.dataflow import QUANTISERS, RANKINGS, traits_behind
 from workers.verification.oracles import ORACLES
 from workers.verification.samples import POOL_SIZE

@@ -11,7 +11,7 @@ import numpy as np
 
 from opforge.errors import InputError, OpforgeError
 from opforge.specs import Verify
-from workers.converters.model import Model
+from workers.graph.model import Model
 from workers.verification.dataflow import has_layers, is_network
 from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import find_oracle

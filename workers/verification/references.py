@@ -8,7 +8,7 @@ import numpy as np
 from opforge.graph import Call
 from opforge.manifest import Verification
 from opforge.specs import Verify
-from ops.custom.slack import FLOAT32_TINY
+from ops.dsl.error_bounds import FLOAT32_TINY
 from workers.verification.comparison import Expected
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Start, check

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from workers.converters.model import Model, every_node
+from workers.graph.model import Model, every_node
 from workers.verification.comparison import Expected, compare
 from workers.verification.dataflow import PROBABILITIES, has_layers
 from workers.verification.oracles import ORACLES, Oracle

@@ -14,9 +14,9 @@ import onnx
 from onnx import helper
 
 from opforge.plugin import DTYPES
-from workers.converters.model import Model, attributes, reads, rename, subgraphs
-from workers.converters.saving import annotated, types_in
-from workers.converters.source import SourceTensor
+from workers.graph.model import Model, attributes, reads, rename, subgraphs
+from workers.graph.saving import annotated, types_in
+from workers.graph.types import SourceTensor
 from workers.verification.comparison import Expected
 from workers.verification.dataflow import LAYERS, QUANTISERS, SATURATIONS, is_discontinuous, is_network, traits_behind
 from workers.verification.noise import judge_with_noise

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workers.converters.model import Model
+from workers.graph.model import Model
 from workers.verification.comparison import Expected
 from workers.verification.dataflow import MOVERS, QUANTISERS, constants, traits_behind
 from workers.verification.scales import magnitudes, robust_scale, slice_maxima

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opforge.specs import Limits
-from workers.converters.model import Model
-from workers.converters.refusals import bad_file
-from workers.converters.uploads import Uploads
+from workers.converters.common.uploads import Uploads
+from workers.graph.model import Model
+from workers.graph.refusals import bad_file
 
 HOW_TO_SAVE = "save it with numpy.savez(file, input_0=..., output_0=...)"
 

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import MIN_OPSET
-from ops.custom.source import parse
+from ops.dsl.source import parse
 from ops.names import default_name
 from ops.opsets import first_opset_with
 from ops.plugins import describe_ops

@@ -12,8 +12,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from opforge.errors import InputError
-from workers.converters.protobufs import declare
-from workers.converters.refusals import damaged
+from workers.converters.common.protobufs import declare
+from workers.graph.refusals import damaged
 
 # Caffe counts a blob's elements in an int.
 MAX_BLOB_SIZE = 2**31 - 1

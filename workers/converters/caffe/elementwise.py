@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ops import reproducible
-from ops.definitions.onnx import unsupported
+from ops.library import reproducible
+from ops.library.onnx import unsupported
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
 from workers.converters.caffe.parameters import (
@@ -21,7 +21,7 @@ from workers.converters.caffe.parameters import (
     same_shape,
     sizes_of,
 )
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 BASE_E = -1
 AxisCount = Annotated[int, Field(ge=-1)]

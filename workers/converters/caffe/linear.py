@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.parameters import Repeated, axis_of, check_made_size, layer, misshapen, sizes_of
 from workers.converters.caffe.windows import Window, per_axis
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 
 class Filter(Window):

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from ops.definitions.onnx import unsupported
+from ops.library.onnx import unsupported
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.parameters import (
     BlobShape,
@@ -21,7 +21,7 @@ from workers.converters.caffe.parameters import (
     sizes_of,
 )
 from workers.converters.caffe.windows import per_axis
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 
 @layer("Input", "Silence")

@@ -7,8 +7,8 @@ from pydantic import ConfigDict, ValidationError
 
 from workers.converters.caffe.parameters import BlobShape, Fields, Repeated, first_fault, numbered
 from workers.converters.caffe.prototxt import Message
-from workers.converters.refusals import bad_file
-from workers.converters.source import Dims
+from workers.graph.refusals import bad_file
+from workers.graph.types import Dims
 
 Phase = Annotated[Literal["TRAIN", "TEST"], numbered("TRAIN", "TEST")]
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, va
 
 from opforge.errors import InputError
 from opforge.plugin import Function
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
-from workers.converters.registry import registry
-from workers.converters.source import Dims
+from ops.library.onnx import unsupported
+from workers.graph.builder import Emitter, Value
+from workers.graph.types import Dims
+from workers.registry import registry
 
 Item = TypeVar("Item")
 Repeated = Annotated[Sequence[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]

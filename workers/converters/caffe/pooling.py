@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ops.definitions.onnx import unsupported
+from ops.library.onnx import unsupported
 from workers.converters.caffe.net import Phase
 from workers.converters.caffe.parameters import (
     check_images,
@@ -18,7 +18,7 @@ from workers.converters.caffe.parameters import (
     sizes_of,
 )
 from workers.converters.caffe.windows import Window
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 Method = Annotated[Literal["MAX", "AVE", "STOCHASTIC"], numbered("MAX", "AVE", "STOCHASTIC")]
 Rounding = Annotated[Literal["CEIL", "FLOOR"], numbered("CEIL", "FLOOR")]

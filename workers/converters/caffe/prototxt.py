@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.text_format import ParseError, ParseFloat, ParseInteger, Tokenizer
 
-from workers.converters.refusals import bad_file
+from workers.graph.refusals import bad_file
 
 # A field that is given more than once holds a list. An enum's value is its name.
 Message = dict[str, Any]

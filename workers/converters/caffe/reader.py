@@ -9,14 +9,16 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
+from ops.library.signatures import keywords_of
 from workers.converters.caffe.caffemodel import Blobs, Stored, read_caffemodel
 from workers.converters.caffe.net import Layer, input_shapes, is_solver, parse_net
 from workers.converters.caffe.prototxt import Message, read_prototxt
-from workers.converters.refusals import bad_file, listed
-from workers.converters.registry import registry
-from workers.converters.source import SourceModel, SourceNode, SourceTensor, mapped_types, numbered_outputs
-from workers.converters.translation import keywords_of
-from workers.converters.uploads import Uploads
+from workers.converters.common.source import SourceModel, mapped_types, numbered_outputs
+from workers.converters.common.uploads import Uploads
+from workers.graph.origins import SourceNode
+from workers.graph.refusals import bad_file, listed
+from workers.graph.types import SourceTensor
+from workers.registry import registry
 
 PROTOTXT = (".prototxt", ".prototxt.txt")
 # What training leaves behind, by its ending.

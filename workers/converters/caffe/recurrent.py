@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import PositiveInt
 
-from ops.definitions.onnx import unsupported
+from ops.library.onnx import unsupported
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.parameters import layer, malformed, misshapen, same_shape, sizes_of
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 MAX_STEPS = 2048
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import NonNegativeInt, NonPositiveInt, PositiveInt
 
 from workers.converters.caffe.parameters import check_images, check_made_size, layer, malformed, misshapen, sizes_of
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 
 @layer("Upsample")

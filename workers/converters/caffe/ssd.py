@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ops.definitions.onnx import unsupported
+from ops.library.onnx import unsupported
 from workers.converters.caffe.parameters import (
     Fields,
     Repeated,
@@ -20,8 +20,8 @@ from workers.converters.caffe.parameters import (
     numbered,
     sizes_of,
 )
-from workers.converters.detections import VACANT, Detections, multiclass_nms
-from workers.converters.emitter import Emitter, Value
+from workers.converters.common.detections import VACANT, Detections, multiclass_nms
+from workers.graph.builder import Emitter, Value
 
 CodeType = Annotated[
     Literal["CORNER", "CENTER_SIZE", "CORNER_SIZE"], numbered("CORNER", "CENTER_SIZE", "CORNER_SIZE", first=1)

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
 from workers.converters.caffe.parameters import along, axis_of, check_images, layer, malformed, misshapen, numbered
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 Region = Annotated[Literal["ACROSS_CHANNELS", "WITHIN_CHANNEL"], numbered("ACROSS_CHANNELS", "WITHIN_CHANNEL")]
 Operation = Annotated[Literal["SUM", "ASUM", "SUMSQ", "MEAN"], numbered("SUM", "ASUM", "SUMSQ", "MEAN", first=1)]

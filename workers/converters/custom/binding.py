@@ -13,9 +13,9 @@ from onnx import numpy_helper
 
 from opforge.errors import InputError
 from opforge.plugin import Format
-from ops.custom.source import Function
+from ops.dsl.source import Function
 from workers.converters.caffe.caffemodel import Blobs
-from workers.converters.source import SourceNode
+from workers.graph.origins import SourceNode
 
 Item = TypeVar("Item")
 # Where a node names its outputs and a function returns only one, it is this one.

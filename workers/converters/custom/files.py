@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opforge.plugin import Registry
-from ops.custom.source import Function, parse
+from ops.dsl.source import Function, parse
 from ops.mappings import SAVED_OPS_FILE, Key, at_mapping, mapped_by, names_for
-from workers.converters.refusals import bad_file
-from workers.converters.uploads import Uploads
+from workers.converters.common.uploads import Uploads
+from workers.graph.refusals import bad_file
 
 # Other Python files, such as the script that trained the model, may lie in its zip.
 HAS_MAPPINGS = re.compile(rb"(?m)^\W*@\s*(\w+\.)?maps\b")

@@ -14,22 +14,23 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.plugin import Format, NodeMapping
 from opforge.specs import Limits
-from ops.custom import native
-from ops.custom.oracle import is_reproducible
-from ops.definitions.onnx import unsupported
+from ops.dsl.oracle import is_reproducible
+from ops.library.onnx import unsupported
 from ops.mappings import PADDLE_DIALECTS, Key, at_mapping, names_for
+from workers.compiler.lowering import custom_ops
+from workers.compiler.lowering.nodes import Walk
 from workers.converters.caffe.caffemodel import Blobs
+from workers.converters.common.translation import Translator
 from workers.converters.custom.binding import bound_attrs, bound_inputs, bound_outputs
 from workers.converters.custom.files import Functions
-from workers.converters.custom.probes import outputs_of
 from workers.converters.custom.stubs import stub
-from workers.converters.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count, custom_node
-from workers.converters.emitter import Value
-from workers.converters.model import Model, attributes, every_node
-from workers.converters.onnx.walk import Walk
-from workers.converters.refusals import NodesRefused, refused_node
-from workers.converters.source import SourceNode, SourceTensor
-from workers.converters.translation import Translator
+from workers.graph.builder import Value
+from workers.graph.custom.probes import outputs_of
+from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count, custom_node
+from workers.graph.model import Model, attributes, every_node
+from workers.graph.origins import SourceNode
+from workers.graph.refusals import NodesRefused, refused_node
+from workers.graph.types import SourceTensor
 
 MAX_STUBS, MAX_STUBS_IN_MESSAGE = 20, 2
 
@@ -122,7 +123,7 @@ class Mapper:
         check_output_count(self.uses[use], len(program.outputs), node.output)
         given = dict(enumerate(node.output))
         names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(program.outputs))]
-        return list(native.add_calls(program, [each for each in inputs if each.value is None], walk, names))
+        return list(custom_ops.add_calls(program, [each for each in inputs if each.value is None], walk, names))
 
     @contextmanager
     def explaining(self, model: Model, kind: Format) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from opforge.plugin import Format
 from workers.converters.custom.binding import identifier, numbered, plain_attrs
-from workers.converters.source import SourceNode
+from workers.graph.origins import SourceNode
 
 TYPE_NAMES = {bool: "bool", int: "int", float: "float", str: "str", list: "list"}
 

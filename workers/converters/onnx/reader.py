@@ -14,14 +14,17 @@ from opforge.errors import invalid
 from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from ops.requests import DEFAULT_OPSET
-from workers.converters.cutting import cut, needed, nodes_between, refusing_cycles
-from workers.converters.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
+from workers.converters.common.source import SourceModel, numbered_outputs
+from workers.converters.common.subgraph_extraction import cut, nodes_between, refusing_cycles
+from workers.converters.common.uploads import Uploads
 from workers.converters.onnx.weights import dense_weights, weights_of
-from workers.converters.refusals import bad_file, damaged, listed
-from workers.converters.registry import registry
-from workers.converters.saving import annotated, types_in
-from workers.converters.source import Dims, SourceModel, SourceNode, SourceTensor, numbered_outputs
-from workers.converters.uploads import Uploads
+from workers.graph.dead_code import needed
+from workers.graph.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
+from workers.graph.origins import SourceNode
+from workers.graph.refusals import bad_file, damaged, listed
+from workers.graph.saving import annotated, types_in
+from workers.graph.types import Dims, SourceTensor
+from workers.registry import registry
 
 
 @dataclass

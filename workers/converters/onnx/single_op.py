@@ -14,9 +14,9 @@ from opforge.errors import invalid, nearest
 from opforge.graph import Tensor
 from opforge.specs import MAX_INPUTS, Limits, OpInput, OpSpec
 from ops.requests import attr_tensor, input_tensors
-from workers.converters.model import Model, reads, subgraphs
-from workers.converters.refusals import NodesRefused, Refusal, without_advice
-from workers.converters.source import SourceTensor
+from workers.graph.model import Model, reads, subgraphs
+from workers.graph.refusals import NodesRefused, Refusal, without_advice
+from workers.graph.types import SourceTensor
 
 HOW_TO_WRITE = {
     AttributeProto.TENSOR: 'a tensor, as {"value": [1], "dtype": "int64"}',

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, numpy_helper
 
-from workers.converters.refusals import bad_file, damaged
-from workers.converters.uploads import Uploads
+from workers.converters.common.uploads import Uploads
+from workers.graph.refusals import bad_file, damaged
 
 
 def weights_of(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 
 from opforge.plugin import DTYPES, FLOATS
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
+from workers.graph.builder import Emitter, Value
 
 Number = Value | float
 Integers = Value | Sequence[Value] | Sequence[int] | int

@@ -5,11 +5,11 @@ from dataclasses import replace
 import onnx
 from onnx import helper, numpy_helper
 
-from workers.converters.detections import VACANT, Detections, suppress
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import value_info
+from workers.converters.common.detections import VACANT, Detections, suppress
 from workers.converters.paddle.operands import positions, size_of
-from workers.converters.source import SourceTensor
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import value_info
+from workers.graph.types import SourceTensor
 
 # What a box of no area grows by, of its coordinate and at least: enough to share an area with those that it touches.
 GROWTH, LEAST_GROWTH = 2.0**-23, 1e-12

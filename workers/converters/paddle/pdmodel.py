@@ -16,7 +16,7 @@ from workers.converters.paddle.schema import (
     ProgramDesc,
 )
 from workers.converters.paddle.spellings import Spelling
-from workers.converters.refusals import damaged, not_understood
+from workers.graph.refusals import damaged, not_understood
 
 DTYPE_ATTRS = ("dtype", "in_dtype", "out_dtype")
 # Before Paddle 2.5 these gave the shape [1] for a scalar, and the variable's stated shape says so.

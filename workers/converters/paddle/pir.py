@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.converters.paddle.program import COPY, Op, Program, stated
 from workers.converters.paddle.spellings import PIR_PREFIX, Spelling, Version
-from workers.converters.refusals import damaged, not_understood
+from workers.graph.refusals import damaged, not_understood
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 DTYPES = {

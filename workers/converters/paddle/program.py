@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workers.converters.source import SourceModel, SourceNode, SourceTensor
+from workers.converters.common.source import SourceModel
+from workers.graph.origins import SourceNode
+from workers.graph.types import SourceTensor
 
 # The type of an op that gives its inputs other names.
 COPY = "copy"

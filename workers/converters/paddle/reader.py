@@ -5,14 +5,14 @@ import re
 
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
+from workers.converters.common.source import SourceModel, mapped_types
+from workers.converters.common.uploads import Uploads
 from workers.converters.paddle import pdmodel, pir
 from workers.converters.paddle.program import Program, source_model
 from workers.converters.paddle.spellings import SPELLINGS
 from workers.converters.paddle.weights import read_combined, read_separate
-from workers.converters.refusals import bad_file, damaged
-from workers.converters.registry import registry
-from workers.converters.source import SourceModel, mapped_types
-from workers.converters.uploads import Uploads
+from workers.graph.refusals import bad_file, damaged
+from workers.registry import registry
 
 JSON_START = rb'(\xef\xbb\xbf)?\s*\{\s*"(base_code|program)"'
 # The first block, whose number is 0 and whose parent is -1.

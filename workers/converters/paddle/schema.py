@@ -1,6 +1,6 @@
 """The protobuf messages of a .pdmodel and of a weight's header."""
 
-from workers.converters.protobufs import declare
+from workers.converters.common.protobufs import declare
 
 DTYPES = {
     0: "bool",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from opforge.plugin import Function
-from workers.converters.registry import registry
+from workers.registry import registry
 
 PIR_PREFIX = "pd_op."
 COMMON_RENAMES = {"data_layout": "data_format", "keep_dim": "keepdim", "keepdims": "keepdim"}

@@ -8,10 +8,10 @@ import struct
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from workers.converters.common.uploads import Uploads
 from workers.converters.paddle.program import Program
 from workers.converters.paddle.schema import DTYPES, TensorDesc
-from workers.converters.refusals import bad_file, damaged
-from workers.converters.uploads import Uploads
+from workers.graph.refusals import bad_file, damaged
 
 ONE_EXPORT = "send the model and the weights of one export"
 

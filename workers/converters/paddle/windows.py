@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Value
+from ops.library.onnx import unsupported
+from workers.graph.builder import Value
 
 Pads = tuple[list[int], list[int]]
 

@@ -5,6 +5,6 @@ A mapping's keywords have TensorFlow's names and defaults, since a SavedModel le
 
 from functools import partial
 
-from workers.converters.registry import registry
+from workers.registry import registry
 
 maps = partial(registry.maps, "tensorflow")

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from workers.converters.emitter import Emitter, Value
-from workers.converters.source import Dims
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import (
     TensorList,
@@ -16,6 +14,8 @@ from workers.converters.tensorflow.lists import (
     unwritten,
 )
 from workers.converters.tensorflow.operands import ints
+from workers.graph.builder import Emitter, Value
+from workers.graph.types import Dims
 
 ARRAY_ATTRS = ["clear_after_read", "identical_element_shapes", "tensor_array_name"]
 

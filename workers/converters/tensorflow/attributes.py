@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workers.converters.source import Dims
 from workers.converters.tensorflow.messages import DATA_TYPES, REFERENCE_OFFSET
+from workers.graph.types import Dims
 
 RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 # The field that lists a type's values where `tensor_content` is empty.

@@ -2,11 +2,11 @@
 
 import math
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, reshaped, size_of, sizes_of, sliced
 from workers.converters.tensorflow.slicing import pad
 from workers.converters.tensorflow.windows import channels_first, in_format
+from workers.graph.builder import Emitter, Value
 
 
 @maps("DepthToSpace")

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from workers.converters.refusals import bad_file, damaged
+from workers.converters.common.uploads import Uploads
 from workers.converters.tensorflow.attributes import VALUE_FIELDS, dtype_of
 from workers.converters.tensorflow.messages import MESSAGES
-from workers.converters.uploads import Uploads
+from workers.graph.refusals import bad_file, damaged
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_BYTES = 48

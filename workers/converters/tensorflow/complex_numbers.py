@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
+from workers.graph.builder import Emitter, Value
 
 Linear = TypeVar("Linear", bound=Callable[..., Any])
 PART_DTYPES = {"complex64": "float32", "complex128": "float64"}

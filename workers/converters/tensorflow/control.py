@@ -6,16 +6,16 @@ from itertools import count
 from typing import Any
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import either
-from workers.converters.cutting import nodes_between
-from workers.converters.emitter import Emitter, Value
-from workers.converters.source import SourceTensor
+from ops.library.onnx import unsupported
+from workers.converters.common.subgraph_extraction import nodes_between
+from workers.converters.common.translation import DEAD, Translator
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import TensorList
 from workers.converters.tensorflow.nodes import CALLS, Graph, origin_of, producers_of
 from workers.converters.tensorflow.operands import scalar
-from workers.converters.translation import DEAD, Translator
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import either
+from workers.graph.types import SourceTensor
 
 MAX_PASSES = 10_000
 MAX_UNROLLED_TENSORS = 1_000_000

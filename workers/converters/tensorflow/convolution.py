@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import Size, entry, malformed, size_of, sliced, vector
 from workers.converters.tensorflow.windows import (
@@ -17,6 +16,7 @@ from workers.converters.tensorflow.windows import (
     spatial_pads,
     spatial_steps,
 )
+from workers.graph.builder import Emitter, Value
 
 
 def _kernel(weights: Value) -> list[int]:

@@ -1,8 +1,8 @@
 """From a recogniser's scores to its labels."""
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import positions, size_of, sliced, vector
+from workers.graph.builder import Emitter, Value
 
 
 @maps("CTCGreedyDecoder")

@@ -1,10 +1,10 @@
 """The diagonals and bands of matrices."""
 
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, positions, reshaped, size_of
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 
 def _diagonal_numbers(g: Emitter, rows: Value, columns: Value) -> Value:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters import formulas
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import ARITHMETIC, PART_DTYPES, Complex, partwise
 from workers.converters.tensorflow.operands import along, is_float
 from workers.converters.tensorflow.shapes import zeros_like
 from workers.converters.tensorflow.windows import is_channels_last
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 SAME_NAME = (
     *("Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Ceil"),
@@ -55,7 +55,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "SelectV2": where,
     "Square": lambda g, x: g.same_as(x * x, "square", x),
     "Xdivy": lambda g, x, y: _unless_zero(g, x, x / y),
-    "Xlog1py": lambda g, x, y: _unless_zero(g, x, x * formulas.log1p(g, y)),
+    "Xlog1py": lambda g, x, y: _unless_zero(g, x, x * composites.log1p(g, y)),
     "Xlogy": lambda g, x, y: _unless_zero(g, x, x * g.Log(y)),
 }
 
@@ -154,12 +154,12 @@ def squared_difference(g: Emitter, x: Value, y: Value) -> Value:
 
 @maps("Expm1")
 def expm1(g: Emitter, x: Value) -> Value:
-    return g.same_as(formulas.expm1(g, x), "expm1", x)
+    return g.same_as(composites.expm1(g, x), "expm1", x)
 
 
 @maps("Log1p")
 def log1p(g: Emitter, x: Value) -> Value:
-    return g.same_as(formulas.log1p(g, x), "log1p", x)
+    return g.same_as(composites.log1p(g, x), "log1p", x)
 
 
 @maps("Mod", "TruncateMod")
@@ -169,7 +169,7 @@ def truncate_mod(g: Emitter, x: Value, y: Value) -> Value:
 
 @maps("FloorMod")
 def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
-    remainder = formulas.floor_mod(g, x, y)
+    remainder = composites.floor_mod(g, x, y)
     return g.same_as(remainder, "mod", x, y) if is_float(x) else remainder
 
 

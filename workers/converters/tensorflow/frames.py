@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workers.converters.refusals import damaged
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of, tensor_name, upstream
+from workers.graph.refusals import damaged
 
 
 @dataclass

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.convolution import convolution, depthwise_convolution
 from workers.converters.tensorflow.elementwise import bias_add
@@ -13,6 +12,7 @@ from workers.converters.tensorflow.normalization import batch_norm
 from workers.converters.tensorflow.products import matmul
 from workers.converters.tensorflow.resizing import resize_bilinear
 from workers.converters.tensorflow.slicing import mirror_pad
+from workers.graph.builder import Emitter, Value
 
 ACTIVATIONS: dict[str, Callable[[Emitter, Value], Value]] = {
     "Elu": lambda g, x: g.Elu(x),

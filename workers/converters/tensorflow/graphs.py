@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from workers.converters.cutting import Cycle, needed
-from workers.converters.refusals import bad_file, damaged
-from workers.converters.registry import registry
 from workers.converters.tensorflow.attributes import value_of
 from workers.converters.tensorflow.dependencies import with_dependencies
 from workers.converters.tensorflow.frames import fold_frames
 from workers.converters.tensorflow.nodes import CALLS, RETURN, Graph, Node, tensor_name
+from workers.graph.dead_code import Cycle, needed
+from workers.graph.refusals import bad_file, damaged
+from workers.registry import registry
 
 MAX_OUTPUTS = 20_000
 RECURSION = "which is not supported; export a model without one"

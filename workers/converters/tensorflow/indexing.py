@@ -2,10 +2,7 @@
 
 from functools import partial
 
-from ops.definitions.onnx import unsupported
-from workers.converters import formulas
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import partwise
 from workers.converters.tensorflow.operands import (
@@ -18,6 +15,9 @@ from workers.converters.tensorflow.operands import (
     transposed,
 )
 from workers.converters.tensorflow.shapes import broadcast_to, fill
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 SCATTERS = {"Update": "none", "Add": "add", "Min": "min", "Max": "max"}
 
@@ -99,7 +99,7 @@ def unique(g: Emitter, x: Value, *, out_idx: str = "int32") -> list[Value]:
 
 @maps("UnravelIndex")
 def unravel_index(g: Emitter, indices: Value, sizes: Value) -> Value:
-    strides = formulas.cumprod(g, sizes, 0, True, True)
+    strides = composites.cumprod(g, sizes, 0, True, True)
     return g.Mod(indices / along(g, strides, 0, indices.rank + 1), along(g, sizes, 0, indices.rank + 1))
 
 

@@ -6,12 +6,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
-from workers.converters.source import Dims
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, known_sizes, malformed, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, pack, zeros_like
+from workers.graph.builder import Emitter, Value
+from workers.graph.types import Dims
 
 MAX_LENGTH = 100_000
 

@@ -1,6 +1,6 @@
 """The fields of TensorFlow's protobuf messages that inference needs."""
 
-from workers.converters.protobufs import Enum, declare
+from workers.converters.common.protobufs import Enum, declare
 
 # In the order of their numbers. Each has a twin for references to variables, 100 further on.
 DATA_TYPES = (

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from workers.converters.cutting import needed
-from workers.converters.source import SourceModel, SourceNode
+from workers.converters.common.source import SourceModel
+from workers.graph.dead_code import needed
+from workers.graph.origins import SourceNode
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # The last node of a function. No node of TensorFlow's has a bracket in its name.

@@ -1,9 +1,9 @@
 """Batch and local response normalization, and contrast."""
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import along
 from workers.converters.tensorflow.windows import channels_first, in_format, is_channels_last
+from workers.graph.builder import Emitter, Value
 
 
 @maps("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

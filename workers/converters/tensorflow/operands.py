@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.emitter import OPEN, Emitter, Value
-from workers.converters.source import Dims
+from workers.graph.builder import OPEN, Emitter, Value
+from workers.graph.types import Dims
 
 # A number, or a tensor that holds one.
 Size = int | Value

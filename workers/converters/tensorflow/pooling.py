@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import FAR, along, ints, is_float, positions, reshaped, sizes_of, sliced
 from workers.converters.tensorflow.windows import (
@@ -17,6 +16,7 @@ from workers.converters.tensorflow.windows import (
     spatial_pads,
     spatial_steps,
 )
+from workers.graph.builder import Emitter, Value
 
 
 def pool(

@@ -1,8 +1,8 @@
 """Matrix products."""
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import moved
+from workers.graph.builder import Emitter, Value
 
 
 @maps("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignores=["Ta", "Tb", "grad_x", "grad_y"])

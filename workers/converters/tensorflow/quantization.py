@@ -4,11 +4,11 @@ import numpy as np
 
 from opforge.errors import invalid
 from opforge.specs import ConvertOptions, Preprocess
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.nodes import Graph, producers_of
 from workers.converters.tensorflow.operands import along, axis_of, ints
+from workers.graph.builder import Emitter, Value
 
 # The starts of the node types that pass quantised integers on.
 MOVERS = ("Bitcast", "Concat", "Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Strided", "Transpose")

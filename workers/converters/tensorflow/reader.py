@@ -10,10 +10,7 @@ from google.protobuf.message import DecodeError
 
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
-from workers.converters.cutting import Cycle
-from workers.converters.refusals import bad_file, damaged, not_understood
-from workers.converters.registry import registry
-from workers.converters.source import SourceTensor
+from workers.converters.common.uploads import Uploads
 from workers.converters.tensorflow.graphs import read_graph
 from workers.converters.tensorflow.inlining import without_calls
 from workers.converters.tensorflow.messages import MESSAGES
@@ -22,7 +19,10 @@ from workers.converters.tensorflow.quantization import check_quantized_inputs
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
 from workers.converters.tensorflow.tables import INITIALIZERS, TABLES, with_filled_tables
 from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
-from workers.converters.uploads import Uploads
+from workers.graph.dead_code import Cycle
+from workers.graph.refusals import bad_file, damaged, not_understood
+from workers.graph.types import SourceTensor
+from workers.registry import registry
 
 TEXT_START = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*"
 TEXT_GRAPH = TEXT_START + rb"(node|library|versions)\s*[:{]"

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.control import require_few_passes
 from workers.converters.tensorflow.operands import ints, malformed
 from workers.converters.tensorflow.shapes import pack, zeros_like
+from workers.graph.builder import Emitter, Value
 
 
 def _lstm_step(

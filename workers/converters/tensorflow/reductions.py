@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from ops.definitions.onnx import unsupported
-from workers.converters import formulas
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import (
     axis_of,
@@ -17,6 +15,8 @@ from workers.converters.tensorflow.operands import (
     sliced,
     vector,
 )
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
 
 # Called with the tensor, its axes and whether to keep them.
 Reducer = Callable[[Emitter, Value, Sequence[int], bool], Value]
@@ -85,7 +85,7 @@ def cumsum(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, revers
 @maps("Cumprod")
 def cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     along = axis_of(axis, x.rank)
-    products = formulas.cumprod(g, x, along, exclusive, reverse)
+    products = composites.cumprod(g, x, along, exclusive, reverse)
     return g.same_as(products, "cumprod", x, axis=along, exclusive=exclusive, reverse=reverse)
 
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ops import reproducible
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library import reproducible
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, malformed
 from workers.converters.tensorflow.windows import channels_first, in_format
+from workers.graph.builder import Emitter, Value
 
 # TensorFlow looks its bicubic weights up in a table of so many steps.
 BICUBIC_STEPS = 1024

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import (
     entry,
@@ -16,6 +15,7 @@ from workers.converters.tensorflow.operands import (
     vector,
 )
 from workers.converters.tensorflow.windows import channels_first, in_format
+from workers.graph.builder import Emitter, Value
 
 
 def _resize(g: Emitter, x: Value, size: Value, **attrs: str) -> Value:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from opforge.specs import ConvertOptions
-from workers.converters.refusals import bad_file, damaged
+from workers.converters.common.uploads import Uploads
 from workers.converters.tensorflow.checkpoint import key_of, read_variables
 from workers.converters.tensorflow.nodes import CALLS, Graph, Node, origin_of, producers_of, upstream
-from workers.converters.uploads import Uploads
+from workers.graph.refusals import bad_file, damaged
 
 DEFAULT_SIGNATURE = "serving_default"
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.indexing import gather, scatter
 from workers.converters.tensorflow.operands import along, is_float, positions, reshaped, scalar, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, ones_like
+from workers.graph.builder import Emitter, Value
 
 REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 # What a segment's sum is divided by, from the number of its rows.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import Complex, partwise
 from workers.converters.tensorflow.operands import (
@@ -20,6 +19,7 @@ from workers.converters.tensorflow.operands import (
     transposed,
     vector,
 )
+from workers.graph.builder import Emitter, Value
 
 
 @maps("Shape", "VariableShape")

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import partwise
 from workers.converters.tensorflow.operands import (
@@ -22,6 +21,7 @@ from workers.converters.tensorflow.operands import (
     sliced,
     vector,
 )
+from workers.graph.builder import Emitter, Value
 
 
 @dataclass(frozen=True)

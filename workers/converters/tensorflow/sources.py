@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
-from workers.converters.source import SourceNode
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import PART_DTYPES, Complex
+from workers.graph.builder import Emitter, Value
+from workers.graph.origins import SourceNode
 
 VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_devices"]
 

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from ops import reproducible
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library import reproducible
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import Complex, conjugate, power_of, product
 from workers.converters.tensorflow.elementwise import atan2
 from workers.converters.tensorflow.operands import ints, malformed, moved, positions, size_of, sliced
 from workers.converters.tensorflow.shapes import broadcast_to
+from workers.graph.builder import Emitter, Value
 
 MAX_TRANSFORM_LENGTH = 4096
 LEAST_BAND_ENERGY = 1e-12

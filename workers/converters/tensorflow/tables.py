@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.nodes import Node, origin_of, producers_of, shared_name
 from workers.converters.tensorflow.operands import malformed, scalar
+from workers.graph.builder import Emitter, Value
 
 TABLES = ("HashTable", "HashTableV2")
 FROM_TENSORS = ("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")

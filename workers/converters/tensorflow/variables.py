@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from opforge.specs import ConvertOptions
-from workers.converters.cutting import needed
-from workers.converters.refusals import bad_file
 from workers.converters.tensorflow.nodes import WRITES, Graph, Node, origin_of, producers_of, shared_name
+from workers.graph.dead_code import needed
+from workers.graph.refusals import bad_file
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 FREEZE = "freeze the graph, or export a SavedModel and zip its folder"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow.operands import malformed, moved
+from workers.graph.builder import Emitter, Value
 
 
 def is_channels_last(data_format: str) -> bool:

@@ -5,6 +5,6 @@ A mapping's keywords are the fields of its op's options, and `output_dtype`, whi
 
 from functools import partial
 
-from workers.converters.registry import registry
+from workers.registry import registry
 
 maps = partial(registry.maps, "tflite")

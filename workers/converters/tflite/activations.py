@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow.normalization import local_response_norm
 from workers.converters.tensorflow.operands import is_float
 from workers.converters.tflite import maps
+from workers.graph.builder import Emitter, Value
 
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 SMALLEST_NORM = 1e-6

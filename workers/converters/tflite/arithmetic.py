@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from opforge.plugin import DTYPES
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import elementwise, products, reductions
 from workers.converters.tensorflow.complex_numbers import ARITHMETIC, PART_DTYPES, Complex
 from workers.converters.tensorflow.operands import is_float, malformed, moved
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, UNSCALED, Scales
+from workers.graph.builder import Emitter, Value
 
 
 def binary(op_type: str, g: Emitter, x: Any, y: Any, *, fused_activation_function: str = "NONE") -> Value | Complex:

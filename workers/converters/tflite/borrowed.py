@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from workers.converters.registry import registry
 from workers.converters.tensorflow import (  # noqa: F401  They register the mappings.
     blocks,
     diagonals,
@@ -17,6 +16,7 @@ from workers.converters.tensorflow import (  # noqa: F401  They register the map
     slicing,
     spectra,
 )
+from workers.registry import registry
 
 # TFLite spells these in capitals, with "_" between the words.
 SAME_NAME = """

@@ -3,12 +3,12 @@
 from typing import Any
 
 from opforge.errors import InputError
-from workers.converters.choices import where
-from workers.converters.emitter import Value
-from workers.converters.source import SourceModel
+from workers.converters.common.source import SourceModel
+from workers.converters.common.translation import Translator
 from workers.converters.tensorflow.operands import scalar
 from workers.converters.tflite import maps
-from workers.converters.translation import Translator
+from workers.graph.builder import Value
+from workers.graph.choices import where
 
 MAX_PASSES = 4096
 # Loops within loops, and subgraphs that call others twice, grow far faster than their file.

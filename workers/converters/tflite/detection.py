@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters.detections import Detections, multiclass_nms
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
+from workers.converters.common.detections import Detections, multiclass_nms
 from workers.converters.tflite import maps
+from workers.graph.builder import Emitter, Value
 
 # Hints that TensorFlow's exporter leaves for the converter.
 CONVERTER_HINTS = ("_output_quantized", "_support_output_type_float_in_quantized_op")

@@ -6,14 +6,14 @@ from typing import Any
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
-from workers.converters.registry import registry
-from workers.converters.source import SourceNode
+from workers.converters.common.translation import Translator
 from workers.converters.tensorflow.attributes import value_of
 from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.reader import IGNORED_ATTRS
 from workers.converters.tflite import maps
 from workers.converters.tflite.flatbuffer import DECODING_ERRORS
-from workers.converters.translation import Translator
+from workers.graph.origins import SourceNode
+from workers.registry import registry
 
 PREFIX = "Flex"
 

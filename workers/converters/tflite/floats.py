@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from workers.converters.source import SourceModel, SourceNode
+from workers.converters.common.source import SourceModel
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, Scales
 from workers.converters.tflite.recurrent import LSTM_STATES, IntegerStates
+from workers.graph.origins import SourceNode
 
 # These take the integers as they are, and LiteRT's kernels never look at their scales.
 ON_INTEGERS = {

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow import indexing, shapes, slicing
 from workers.converters.tensorflow.operands import along, axis_of, entry, positions, size_of, vector
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import Scales
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 
 @maps("RESHAPE")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow.operands import transposed
 from workers.converters.tflite import maps
 from workers.converters.tflite.flatbuffer import Fields, Malformed
 from workers.converters.tflite.weights import dtype_of
+from workers.graph.builder import Emitter, Value
 
 ACTIVATION_DTYPES = ("int8", "uint8", "int16")
 BIAS_DTYPES = ("int32", "int64")

@@ -9,16 +9,18 @@ import numpy as np
 
 from opforge.plugin import Format
 from opforge.specs import ConvertOptions
-from workers.converters.refusals import bad_file, damaged
-from workers.converters.registry import registry
-from workers.converters.source import SourceModel, SourceNode, SourceTensor
+from workers.converters.common.source import SourceModel
+from workers.converters.common.uploads import Uploads
 from workers.converters.tflite.flatbuffer import Fields, Malformed, TooLarge, decode, flexible_map
 from workers.converters.tflite.flex import flex_node
 from workers.converters.tflite.floats import on_floats
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, quantization_of
 from workers.converters.tflite.schema import MODEL, OPERATORS
 from workers.converters.tflite.weights import Buffers, dtype_of
-from workers.converters.uploads import Uploads
+from workers.graph.origins import SourceNode
+from workers.graph.refusals import bad_file, damaged
+from workers.graph.types import SourceTensor
+from workers.registry import registry
 
 IDENTIFIER, SCHEMA_VERSION = b"TFL3", 3
 ABSENT = -1

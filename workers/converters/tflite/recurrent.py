@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import activate
 from workers.converters.tflite.quantization import Quantization, dequantize, quantize
+from workers.graph.builder import Emitter, Value
 
 MAX_STEPS = 4096
 LAYER_NORM_EPSILON = 1e-8

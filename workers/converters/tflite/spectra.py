@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.tensorflow.complex_numbers import Complex
 from workers.converters.tensorflow.operands import ints
 from workers.converters.tensorflow.spectra import real_transform_2d
 from workers.converters.tflite import maps
+from workers.graph.builder import Emitter, Value
 
 
 @maps("RFFT2D")

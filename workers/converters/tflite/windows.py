@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.tensorflow.convolution import convolve, deconvolve
 from workers.converters.tensorflow.operands import Size, entry, malformed, size_of
 from workers.converters.tensorflow.pooling import pool
@@ -15,6 +14,7 @@ from workers.converters.tensorflow.windows import channels_first, in_format
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import UNSCALED, Scales
+from workers.graph.builder import Emitter, Value
 
 # The axes of the filters, in ONNX's order.
 FILTER_2D, DEPTHWISE, TRANSPOSED, FILTER_3D = (0, 3, 1, 2), (3, 0, 1, 2), (3, 0, 1, 2), (4, 3, 0, 1, 2)

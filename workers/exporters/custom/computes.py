@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opforge.graph import Tensor
-from ops.custom.program import Axis, Compute, Expr, expr, points
+from ops.dsl.traced import Axis, Compute, Expr, expr, points
 from workers.exporters.custom.primitives import checked_index, primitive, reduction, strided
 from workers.exporters.custom.script import Operand, Script
 

@@ -13,16 +13,16 @@ import onnx
 
 from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
-from workers.converters.custom.probes import Probes, probe, tensors_at
-from workers.converters.custom.uses import Use, check_output_count
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model
-from workers.converters.rewriting import Rewriter
-from workers.converters.saving import save_apart
-from workers.converters.source import SourceTensor
-from workers.exporters.custom.programs import lower
 from workers.exporters.custom.script import Script, inexpressible, replay
 from workers.exporters.custom.sizes import Sizes, needs_sizes
+from workers.exporters.custom.traces import lower
+from workers.graph.builder import Emitter, Value
+from workers.graph.custom.probes import Probes, probe, tensors_at
+from workers.graph.custom.uses import Use, check_output_count
+from workers.graph.model import Model
+from workers.graph.rewriting import Rewriter
+from workers.graph.saving import save_apart
+from workers.graph.types import SourceTensor
 from workers.verification.comparison import compare
 from workers.verification.oracles import onnxruntime_run
 from workers.verification.samples import sample

@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from workers.converters import formulas
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
 from workers.exporters.custom.script import inexpressible
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 SAME = {name: name.title() for name in (*TRIGONOMETRY, "exp", "log", "sqrt", "sigmoid", "erf", "floor", "ceil", "abs")}
@@ -71,7 +71,7 @@ def _dividing(function: Callable[[Emitter, Value, Value], Value]) -> Callable[..
 
 
 def _floor_divide(g: Emitter, x: Value, y: Value) -> Value:
-    quotient = (x - formulas.floor_mod(g, x, y)) / y
+    quotient = (x - composites.floor_mod(g, x, y)) / y
     return g.Where(g.Equal(y, 0), x / y, g.Round(quotient)) if _is_float(x) else quotient
 
 
@@ -97,16 +97,16 @@ def _two_to_the(count: Value) -> int:
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
-    "atan2": formulas.atan2,
-    "expm1": formulas.expm1,
+    "atan2": composites.atan2,
+    "expm1": composites.expm1,
     "floor_divide": _dividing(_floor_divide),
     "fmod": _dividing(lambda g, x, y: g.Mod(x, y, fmod=1)),
     # OpenVINO's own say that NaN is greater.
     "greater": lambda g, x, y: g.Less(y, x),
     "greater_equal": lambda g, x, y: g.LessOrEqual(y, x),
     "left_shift": lambda g, x, count: x * _two_to_the(count),
-    "log1p": formulas.log1p,
-    "mod": _dividing(formulas.floor_mod),
+    "log1p": composites.log1p,
+    "mod": _dividing(composites.floor_mod),
     "not_equal": lambda g, x, y: g.Not(g.Equal(x, y)),
     "power": _power,
     "right_shift": lambda g, x, count: _floor_divide(g, x, g.constant(_two_to_the(count), x.dtype)),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
+from workers.graph.builder import Emitter, Value
 
 # The number of one of a script's values, or a constant.
 Operand = int | np.ndarray

@@ -10,8 +10,8 @@ from itertools import combinations, product
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
-from workers.converters.formulas import floor_mod
+from workers.graph.builder import Emitter, Value
+from workers.graph.composites import floor_mod
 
 MAX_DIVISOR = 16
 MAX_VARYING_ELEMENTS = 64

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ops.definitions.onnx.windows import slides_over
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, attributes, every_node
-from workers.converters.rewriting import Rewriter
+from ops.library.onnx.windows import slides_over
 from workers.exporters.openvino_forms.resizing import ignored_attribute, resize_by_tables
 from workers.exporters.recurrence import as_loops, is_beyond_openvino, is_recurrent
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import Model, attributes, every_node
+from workers.graph.rewriting import Rewriter
 
 
 def with_accurate_ops(model: Model) -> Model:

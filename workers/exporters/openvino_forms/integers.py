@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, attributes
-from workers.converters.rewriting import Rewriter
 from workers.exporters.openvino_forms.ranges import MAX_IN_FLOAT32, Range, Ranges, is_integer
 from workers.exporters.openvino_forms.uses import Uses
 from workers.exporters.openvino_forms.widths import Checks, lacks, refuse_wide_integers
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import Model, attributes
+from workers.graph.rewriting import Rewriter
 
 Form = Callable[..., Value]
 

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from workers.converters.emitter import Value
-from workers.converters.model import attributes, subgraphs
-from workers.converters.rewriting import Rewriter
-from workers.converters.saving import MAX_SMALL_WEIGHT
 from workers.exporters.openvino_forms.uses import MOVED, Uses
+from workers.graph.builder import Value
+from workers.graph.model import attributes, subgraphs
+from workers.graph.rewriting import Rewriter
+from workers.graph.saving import MAX_SMALL_WEIGHT
 
 # A size times a larger factor than this is no longer taken for a size.
 MAX_FACTOR = 2**16

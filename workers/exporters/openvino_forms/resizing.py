@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ops.definitions.onnx.resize import ROUNDINGS, _coordinates, _filter, _sizes_and_scales
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import attributes
+from ops.library.onnx.resize import ROUNDINGS, _coordinates, _filter, _sizes_and_scales
 from workers.exporters.openvino_forms.widths import lacks
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import attributes
 
 
 def ignored_attribute(node: onnx.NodeProto) -> str | None:

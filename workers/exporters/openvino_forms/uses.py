@@ -2,7 +2,7 @@
 
 import onnx
 
-from workers.converters.model import Model, attributes, dtype_name, every_node, subgraphs
+from workers.graph.model import Model, attributes, dtype_name, every_node, subgraphs
 
 _INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 # The positions of the operands that are indices or sizes.

@@ -12,10 +12,6 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError, invalid
-from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model
-from workers.converters.rewriting import Rewriter
-from workers.converters.source import SourceTensor
 from workers.exporters.openvino_forms.ranges import MAX_FACTOR, MULTIPLYING, Range, Ranges, is_integer
 from workers.exporters.openvino_forms.uses import (
     INDICES,
@@ -26,6 +22,10 @@ from workers.exporters.openvino_forms.uses import (
     cast_to,
     keeps_low_bits,
 )
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import Model
+from workers.graph.rewriting import Rewriter
+from workers.graph.types import SourceTensor
 
 WIDE_DTYPES = {"int64", "uint64"}
 HASHING = {"BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mod"}

@@ -1,9 +1,9 @@
 """Activations that have attributes."""
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Number, along, axis_of, chosen, scalar
 from workers.converters.paddle.spellings import Version, maps
+from workers.graph.builder import Emitter, Value
 
 
 @maps("relu6")

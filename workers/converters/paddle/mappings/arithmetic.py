@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from opforge.plugin import FLOATS
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
-from workers.converters.formulas import atan2, floor_mod
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Number, is_constant, promoted, scalar
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
+from workers.graph.composites import atan2, floor_mod
 
 Binary = Callable[[Emitter, Value, Value], Value]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import Integers, integer
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 
 @dataclass(frozen=True)

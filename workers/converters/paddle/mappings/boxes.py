@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import chosen, positions, size_of, sliced
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 ENCODES = {"encode_center_size": True, "decode_center_size": False}
 

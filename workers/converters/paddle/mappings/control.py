@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import either
-from workers.converters.emitter import Value
+from ops.library.onnx import unsupported
+from workers.converters.common.source import SourceModel
+from workers.converters.common.translation import DEAD, Translator
 from workers.converters.paddle.operands import is_constant
 from workers.converters.paddle.spellings import maps
-from workers.converters.source import SourceModel
-from workers.converters.translation import DEAD, Translator
+from workers.graph.builder import Value
+from workers.graph.choices import either
 
 MAX_PASSES, MAX_UNROLLED_NODES = 4096, 200_000
 # What Paddle 2 fills a variable with when only one side of a branch sets it.

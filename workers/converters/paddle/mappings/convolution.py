@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from opforge.errors import InputError
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import Integers, channels_first, in_format, integers, size_of
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import explicit_pads, is_same_on_open_sizes, window_pads
+from workers.graph.builder import Emitter, Value
 
 
 def _kernel(weights: Value) -> list[int]:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import (
     Integers,
     Number,
@@ -17,6 +16,7 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 SHAPE = "ShapeTensor|ShapeTensorList*"
 VALUE_LISTS = ("bool_values", "fp16_values", "fp32_values", "fp64_values", "int32_values", "int64_values")

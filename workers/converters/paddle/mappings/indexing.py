@@ -1,10 +1,10 @@
 """Reading and writing at indices."""
 
-from ops.definitions.onnx import unsupported
-from workers.converters.choices import where
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Integers, along, axis_of, chosen, integer, positions, size_of
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
+from workers.graph.choices import where
 
 SCATTERS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 # How an embedding is trained and spread over servers.

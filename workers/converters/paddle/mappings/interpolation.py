@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import (
     along,
     channels_first,
@@ -14,7 +13,8 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import Version, maps
-from workers.converters.source import SourceNode
+from workers.graph.builder import Emitter, Value
+from workers.graph.origins import SourceNode
 
 MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 INTERPOLATIONS = " ".join(f"{method}_interp" for method in MODES)

@@ -1,8 +1,8 @@
 """Matrix products."""
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 TRANSPOSES = {
     "trans_x": "transpose_x",

@@ -1,8 +1,8 @@
 """Ops that scale a tensor by its statistics."""
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import along, axis_of, channels_first, in_format
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 
 def _or_filled(g: Emitter, operand: Value | None, number: float, x: Value, shape: Value) -> Value:

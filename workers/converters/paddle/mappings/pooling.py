@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import (
     Integers,
     channels_first,
@@ -19,6 +18,7 @@ from workers.converters.paddle.operands import (
 )
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import Pads, is_same_on_open_sizes, window_pads
+from workers.graph.builder import Emitter, Value
 
 OP_TYPES = {"max": "MaxPool", "avg": "AveragePool"}
 

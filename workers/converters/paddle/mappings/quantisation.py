@@ -1,10 +1,10 @@
 """The ops that PaddleSlim leaves in a quantised model. They compute in floats, and a scale is the largest size."""
 
-from ops.definitions.onnx import unsupported
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.mappings.unary import round_away_from_zero
 from workers.converters.paddle.operands import along, is_constant
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 
 def _top(bit_length: int) -> int:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import chosen, sliced
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 
 @dataclass(frozen=True)

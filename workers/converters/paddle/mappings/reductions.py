@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from ops.definitions.onnx import unsupported
-from workers.converters import formulas
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, promoted, vector
 from workers.converters.paddle.spellings import maps
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
 
 REDUCTIONS = {
     ("sum", "reduce_sum"): "ReduceSum",
@@ -129,7 +129,7 @@ def cumulative_sum(
 
 @maps("cumprod")
 def cumulative_product(g: Emitter, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
-    return formulas.cumprod(g, x, dim, exclusive, reverse)
+    return composites.cumprod(g, x, dim, exclusive, reverse)
 
 
 @maps("searchsorted", inputs="SortedSequence Values")

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from ops.definitions.onnx import unsupported
-from workers.converters.detections import VACANT, Detections, best_overall, suppress
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
+from workers.converters.common.detections import VACANT, Detections, best_overall, suppress
 from workers.converters.paddle.mappings.boxes import decoded, halves
 from workers.converters.paddle.mappings.suppression import check_fixed_threshold, counts_of
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.overlaps import survivors
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 # A proposal is at most this many times the size of its anchor.
 MAX_STRETCH = math.log(1000 / 16)

@@ -4,7 +4,6 @@ from functools import reduce
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.mappings.unary import round_away_from_zero
 from workers.converters.paddle.operands import (
     Integers,
@@ -18,6 +17,7 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import Version, maps
+from workers.graph.builder import Emitter, Value
 
 
 @maps("grid_sample", "grid_sampler", inputs="X Grid", outputs="Output")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import (
     END,
     Integers,
@@ -21,6 +20,7 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import maps
+from workers.graph.builder import Emitter, Value
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"}
 

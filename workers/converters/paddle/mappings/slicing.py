@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.mappings.arrays import TensorArray, sliced_array
 from workers.converters.paddle.mappings.creation import listed_values
 from workers.converters.paddle.operands import END, Integers, axis_of, integers, positions, size_of, vector
 from workers.converters.paddle.spellings import Version, maps
+from workers.graph.builder import Emitter, Value
 
 BOUNDS = "StartsTensor|StartsTensorList* EndsTensor|EndsTensorList*"
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ops.definitions.onnx import unsupported
-from workers.converters.detections import VACANT, Detections, best_overall, best_per_class, suppress
-from workers.converters.emitter import Emitter, Value
+from ops.library.onnx import unsupported
+from workers.converters.common.detections import VACANT, Detections, best_overall, best_per_class, suppress
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.overlaps import overlap, survivors
 from workers.converters.paddle.spellings import maps
-from workers.converters.source import SourceNode
+from workers.graph.builder import Emitter, Value
+from workers.graph.origins import SourceNode
 
 
 def check_fixed_threshold(threshold: float, eta: float) -> None:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 
 from opforge.plugin import FLOATS
-from workers.converters import formulas
-from workers.converters.emitter import Emitter, Value
 from workers.converters.paddle.operands import checked_dtype
 from workers.converters.paddle.spellings import Version, maps
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
 
 IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh"
 IN_ONNX += " Softsign Sqrt Tan Tanh"
@@ -44,8 +44,8 @@ UNARY: dict[tuple[str, str | None], Callable[[Emitter, Value], Value]] = {
     ("square", None): lambda g, x: x * x,
     ("log2", None): lambda g, x: g.Log(_real(g, x)) / math.log(2),
     ("log10", None): lambda g, x: g.Log(_real(g, x)) / math.log(10),
-    ("log1p", None): _own("log1p", formulas.log1p),
-    ("expm1", None): _own("expm1", formulas.expm1),
+    ("log1p", None): _own("log1p", composites.log1p),
+    ("expm1", None): _own("expm1", composites.expm1),
     ("trunc", None): lambda g, x: g.Sign(x) * g.Floor(g.Abs(x)) if x.dtype in FLOATS else x,
     ("silu", None): lambda g, x: x * g.Sigmoid(x),
     ("logsigmoid", None): lambda g, x: -g.Softplus(-x),

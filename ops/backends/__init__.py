@@ -1,0 +1,1 @@
+"""The built-in devices: their kernels, schedules and code generators."""

@@ -1,0 +1,101 @@
+"""Repeated layers, bands and passes of a loop differ only in their tensors, so their code is generated once."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opforge.graph import Step, Tensor
+from ops.backends.cpu.schedules.packing import Packed
+from ops.ir.expressions import Access, Term, loads
+from ops.ir.indices import Axis
+from ops.ir.nests import Nest
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._firsts: dict[Hashable, tuple[_Form, list[Step]]] = {}
+        self._by_content: dict[Hashable, Tensor] = {}
+        self._shared: dict[Tensor, Tensor] = {}
+        self._packings: dict[tuple[Packed, Tensor], Tensor] = {}
+
+    def steps(self, nests: Sequence[Nest], schedule: Hashable, generate: Callable[[], list[Step]]) -> list[Step]:
+        """The steps that run these nests. They are generated only for the first nests of a form."""
+        form = _Form(nests)
+        key = (schedule, form.key)
+        if key not in self._firsts:
+            self._firsts[key] = form, generate()
+        first, steps = self._firsts[key]
+
+        sources = dict(zip(first.origins, form.origins, strict=True))
+        moves = {
+            old: (self._share(new), (form.origins[new] - first.origins[old]) * np.dtype(new.dtype).itemsize)
+            for old, new in sources.items()
+        }
+        for buffer in (buffer for step in steps for buffer in step.buffers if buffer not in moves):
+            # The schedule's own: packed weights, or room for partial results.
+            own = self._repacked(buffer, sources[buffer.source]) if isinstance(buffer, Packed) else replace(buffer)
+            moves[buffer] = (own, 0)
+        return [
+            replace(
+                step,
+                buffers=tuple(moves[each][0] for each in step.buffers),
+                shifts=tuple(moves[each][1] for each in step.buffers),
+            )
+            for step in steps
+        ]
+
+    def _repacked(self, first: Packed, source: Tensor) -> Tensor:
+        key = (first, self._share(source))
+        if key not in self._packings:
+            self._packings[key] = self._first(first.made_of(source))
+        return self._packings[key]
+
+    def _share(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._shared:
+            self._shared[tensor] = self._first(tensor)
+        return self._shared[tensor]
+
+    def _first(self, tensor: Tensor) -> Tensor:
+        """The first constant that had these bytes."""
+        if tensor.value is None:
+            return tensor
+        digest = hashlib.sha256(np.ascontiguousarray(tensor.value).data).digest()
+        return self._by_content.setdefault((tensor.shape, tensor.dtype, digest), tensor)
+
+
+class _Form:
+    """Nests with their axes and buffers numbered, and each buffer's addresses counted from its first, its origin."""
+
+    def __init__(self, nests: Sequence[Nest]) -> None:
+        self.origins: dict[Tensor, int] = {}
+        # A schedule may repack what a reduction reads, from the very place where the first nests read it.
+        reduced = loads(*(nest.source for nest in nests if nest.source))
+        self._fixed = {each.buffer for each in reduced if each.buffer.value is not None}
+        self._numbers: dict[Axis | Tensor | Term, int] = {}
+        self._entries: list[Hashable] = []
+        self.key = (self._of(nests), tuple(self._entries))
+
+    def _of(self, item: Any) -> Hashable:
+        if isinstance(item, Axis | Tensor | Term):
+            if item not in self._numbers:
+                entry = self._of_tensor(item) if isinstance(item, Tensor) else self._of_fields(item)
+                self._numbers[item] = len(self._entries)
+                self._entries.append(entry)
+            return self._numbers[item]
+        if isinstance(item, Access):
+            offset = item.address.offset
+            origin = self.origins.setdefault(item.buffer, 0 if item.buffer in self._fixed else offset)
+            return self._of(item.buffer), self._of(item.address.parts), offset - origin
+        if isinstance(item, list | tuple):
+            return tuple(map(self._of, item))
+        # The repr tells -0.0 from 0.0, and finds NaN again.
+        return self._of_fields(item) if is_dataclass(item) else repr(item)
+
+    def _of_tensor(self, tensor: Tensor) -> Hashable:
+        return tensor.shape, tensor.dtype, tensor.value is None
+
+    def _of_fields(self, item: Any) -> Hashable:
+        return type(item), *(self._of(getattr(item, each.name)) for each in fields(item))

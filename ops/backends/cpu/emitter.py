@@ -1,0 +1,148 @@
+"""Emit a term's value for a vector of points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opforge.errors import InputError
+from ops.backends.cpu.code import Code, Value
+from ops.backends.cpu.maths.conversions import cast, from_storage, to_storage
+from ops.backends.cpu.maths.primitives import PRIMITIVES
+from ops.ir.expressions import Access, Term
+from ops.ir.indices import Axis, Clamped, Index, Quotient
+
+INDEX_OUT_OF_RANGE = 1
+# Up to this many elements for each one wanted, loading them all and shuffling beats loading one by one.
+MAX_SHUFFLED_SPAN = 4
+PREFETCH_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where each lane is: `base` is known at run time, and `offsets`, one or one a lane, when compiling."""
+
+    base: Value | None = None
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros(1, "int64"))
+
+    def shifted(self, by: int | np.ndarray) -> Place:
+        return Place(self.base, self.offsets + by)
+
+
+Places = dict[Axis, Place]
+
+
+class Evaluator:
+    """An axis that has no place is at 0."""
+
+    def __init__(self, code: Code, places: Places, reduced: Value | None = None) -> None:
+        self.code, self.places, self.reduced = code, places, reduced
+        self._values: dict[Term, Value] = {}
+
+    def value(self, node: Term) -> Value:
+        if node not in self._values:
+            self._values[node] = self._compute(node)
+        return self._values[node]
+
+    def store(self, output: Access, node: Term) -> None:
+        if node.op == "to_float16" and node.args[0].dtype == "float32":
+            node = node.args[0]  # Storing rounds it.
+        self.store_value(output, self.value(node))
+
+    def store_value(self, output: Access, value: Value) -> None:
+        memory, place = self.code.memory(output.buffer), self.place(output.address)
+        stored = to_storage(value, output.buffer.dtype).spread(len(place.offsets))
+        gaps = np.flatnonzero(np.diff(place.offsets) != 1) + 1
+        for run in np.split(np.arange(stored.lanes), gaps):
+            memory.store(self._at(place, place.offsets[run[0]]), stored.pick(run.tolist()))
+
+    def prefetch(self, access: Access, bytes_ahead: int = PREFETCH_BYTES, level: int = 1) -> None:
+        """For adjacent lanes of a large buffer. Intel's own prefetchers fall behind on wide vectors."""
+        if access.buffer.nbytes > self.code.target.l1_bytes:
+            memory, place = self.code.memory(access.buffer), self.place(access.address)
+            ahead = bytes_ahead // np.dtype(memory.dtype).itemsize
+            memory.prefetch(self._at(place, place.offsets[0] + ahead), len(place.offsets), level)
+
+    def place(self, index: Index) -> Place:
+        base, offsets = None, np.array([index.offset])
+        for atom, factor in index.parts:
+            if isinstance(atom, Axis):
+                part = self.places.get(atom) or Place(self.code.block_origin.get(atom))
+            else:
+                part = Place(self._atom(atom))
+            offsets = offsets + part.offsets * factor
+            if part.base is not None:
+                scaled = part.base if factor == 1 else part.base * factor
+                base = scaled if base is None else base + scaled
+        return Place(base, offsets)
+
+    def _compute(self, node: Term) -> Value:
+        if node.op == "constant":
+            return self.code.as_value(node.data, node.dtype)
+        if node.op == "index":
+            return self._numbers(self.place(node.data)).cast(node.dtype)
+        if node.op == "load":
+            return from_storage(self._load(node.data), node.data.buffer.dtype)
+        if node.op == "reduced":
+            assert self.reduced is not None
+            return self.reduced
+        operands = [self.value(argument) for argument in node.args]
+        if node.op == "cast":
+            return cast(operands[0], node.dtype)
+        if node.op == "checked_index":
+            return self._held(operands[0], node.args[1].data, checked=True)
+        if node.op not in PRIMITIVES:
+            raise InputError("unsupported_ops", f'the CPU device has no primitive "{node.op}"')
+        return PRIMITIVES[node.op](*operands)
+
+    def _at(self, place: Place, offset: int) -> Value:
+        shift = self.code.as_value(offset, "int64")
+        return shift if place.base is None else place.base + shift if offset else place.base
+
+    def _numbers(self, place: Place) -> Value:
+        if np.ptp(place.offsets) == 0:
+            return self._at(place, place.offsets[0])
+        offsets = self.code.vector(place.offsets.tolist(), "int64")
+        return offsets if place.base is None else place.base + offsets
+
+    def _atom(self, atom: Quotient | Clamped) -> Value:
+        if isinstance(atom, Quotient):
+            # Lifted above 0, the cheaper unsigned division rounds down.
+            lift = max(0, -(atom.dividend.low // atom.divisor))
+            dividend = self._numbers(self.place(atom.dividend).shifted(lift * atom.divisor))
+            most = max(atom.dividend.high + lift * atom.divisor, atom.divisor)
+            return (self.code.unsigned(dividend, most) / atom.divisor).cast("int64") - lift
+        if atom.term.op == "checked_index" and atom.term.args[1].data <= atom.extent:
+            return self.value(atom.term)
+        return self._held(self.value(atom.term).cast("int64"), atom.extent, atom.checked)
+
+    def _held(self, wanted: Value, extent: int, checked: bool) -> Value:
+        clamped = wanted.at_least(0).at_most(extent - 1)
+        if checked:
+            self.code.fail_when((~clamped.equals(wanted)).any(), INDEX_OUT_OF_RANGE)
+        return clamped
+
+    def _load(self, access: Access) -> Value:
+        code, memory, place = self.code, self.code.memory(access.buffer), self.place(access.address)
+        if place.base is not None and place.base.lanes > 1:
+            return memory.load(self._numbers(place))
+
+        def adjacent(first: int, count: int) -> Value:
+            # No kernel writes what it reads this way, so a load can be reused.
+            return code.once((memory, place.base, first, count), lambda: memory.load(self._at(place, first), count))
+
+        distinct, lanes = np.unique(place.offsets, return_inverse=True)
+        span = int(distinct[-1] - distinct[0]) + 1
+        if span == 1:
+            return adjacent(distinct[0], 1)
+        if span == len(distinct):
+            return adjacent(distinct[0], span).pick(lanes.tolist())
+        if span <= MAX_SHUFFLED_SPAN * len(distinct):
+            # Whole registers, the last one moved back to end at the last element wanted.
+            width = min(code.lanes(memory.dtype), span)
+            starts = np.minimum(np.arange(0, span, width), span - width)
+            wanted = place.offsets - distinct[0]
+            parts = [adjacent(distinct[0] + start, width) for start in starts]
+            return code.shuffle(parts, (wanted // width * width + wanted - starts[wanted // width]).tolist())
+        return code.shuffle([adjacent(offset, 1) for offset in distinct], lanes.tolist())

@@ -1,0 +1,26 @@
+"""The CPU's code for each of `ops.library.extern`. It is given the result's array, the operands' and the settings."""
+
+from collections.abc import Callable
+
+from opforge.graph import Tensor
+from ops.backends.cpu.code import Code
+from ops.backends.cpu.extern.arrays import Array
+from ops.backends.cpu.extern.indexing import scatter, true_positions
+from ops.backends.cpu.extern.sorting import first_in_order
+from ops.backends.cpu.extern.suppression import suppress, suppress_pixels
+from ops.ir.stages import Stage
+
+ROUTINES: dict[str, Callable[..., None]] = {
+    "first_in_order": first_in_order,
+    "scatter": scatter,
+    "suppress": suppress,
+    "suppress_pixels": suppress_pixels,
+    "true_positions": true_positions,
+}
+
+
+def emit_routine(code: Code, stage: Stage) -> None:
+    assert stage.routine is not None
+    # An empty stage is never computed, and so has no buffer yet.
+    buffers = (each.buffer or Tensor(each.node, each.shape, each.dtype) for each in (stage, *stage.operands))
+    ROUTINES[stage.routine.name](code, *(Array.of(code, buffer) for buffer in buffers), **stage.routine.settings)

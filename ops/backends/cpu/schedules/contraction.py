@@ -1,0 +1,295 @@
+"""Sums of products as register-blocked outer products: matrix multiplication, and convolution with channels last.
+
+The output's densest axis is the columns. The `right` operand varies along them and is read in panels, a few vectors
+wide. The `left` one is broadcast, a value for each of a few rows, from wherever it lies.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ops.backends.cpu.code import Code, Memory, Value
+from ops.backends.cpu.emitter import Evaluator, Place, Places
+from ops.backends.cpu.maths.arithmetic import add, multiply_add
+from ops.backends.cpu.schedules.loops import (
+    MAX_UNROLLED_WINDOW,
+    ceil_div,
+    lanes_from,
+    padded,
+    places_of,
+    serial,
+    unflatten,
+    window_points,
+)
+from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
+from ops.backends.cpu.schedules.panels import Panel
+from ops.backends.cpu.schedules.products import Product, as_product
+from ops.backends.cpu.schedules.reduction import reduction
+from ops.backends.cpu.schedules.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
+from ops.ir.nests import Nest
+from ops.passes.costs import cost_of
+
+# Longer sums are taken in blocks, which keeps a panel in cache and the rounding error low.
+MAX_DEPTH = 1024
+# Repacking a panel for each group of this many rows costs under 1%.
+ROWS_PER_PACKING = 1024
+MAX_UNROLLED_EPILOGUE = 160
+# Waiting for weights from memory costs little if there are few of them, or if many tiles pass over each.
+MIN_FETCHED_BYTES, MAX_PASSES_THAT_FETCH = 1 << 17, 64
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The slices from `first` up to `end`, of all the rows cut into `total`. It holds `most` at most."""
+
+    first: Value
+    end: Value
+    total: int
+    most: int
+
+
+def contraction(codes: list[Code], nest: Nest, vectors: int | None = None) -> None:
+    product = as_product(nest)
+    if product is None:
+        reduction(codes, nest)
+    else:
+        _Contraction(codes[-1], nest, product, vectors).emit()
+
+
+class _Contraction:
+    def __init__(self, code: Code, nest: Nest, product: Product, vectors: int | None) -> None:
+        self.code, self.nest, self.product = code, nest, product
+        self.dtype = product.right.dtype
+        self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent, vectors)
+        self.outer_rows = math.prod(loop.extent for loop in product.outer_rows)
+        # Blocks are cut from the outermost loop of the sum.
+        steps = product.depth[0].extent
+        self.terms_a_step = nest.depth // steps
+        block_steps = ceil_div(steps, min(steps, ceil_div(nest.depth, MAX_DEPTH)))
+        self.blocks, self.block_depth = ceil_div(steps, block_steps), block_steps * self.terms_a_step
+        self.packed_ahead = self._pack_ahead()
+        self.packs = self.packed_ahead is None and self._packing_pays()
+        self.panel = code.scratch(self.dtype, self.block_depth * self.tiling.panel_lanes) if self.packs else None
+
+    def _pack_ahead(self) -> Memory | None:
+        product = self.product
+        if not is_packable(product.right):
+            return None
+        arrange = partial(self.tiling.in_panels, depth=self.nest.depth, dtype=self.dtype)
+        return self.code.memory(packed(product.right, [*product.batch, *product.depth, product.column], arrange))
+
+    def _packing_pays(self) -> bool:
+        product, tiling = self.product, self.tiling
+        right = product.right
+        dense = right.op == "load" and right.data.address.stride(product.column.axis) == 1
+        if not dense:
+            return True
+        reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code.target, tiling.vectors))
+        stays_near = (
+            self.nest.depth * product.column.extent * np.dtype(self.dtype).itemsize <= self.code.target.l1_bytes
+        )
+        return reads > 1 and (not stays_near or tiling.used_lanes < tiling.lanes)
+
+    def _row_groups(self) -> int:
+        """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
+        rows = self.outer_rows * self.product.row.extent
+        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * np.dtype(self.dtype).itemsize)
+        return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.packs else 64))
+
+    def emit(self) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        batch = [loop.extent for loop in product.batch]
+        groups = self._row_groups()
+        units = math.prod(batch) * groups * tiling.panels
+        # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
+        tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code.target, tiling.vectors))
+        slices = ceil_div(tiles, groups)
+        start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype))
+        with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
+            *counters, group, panel = unflatten(unit, [*batch, groups, tiling.panels])
+            first, last = ((edge - unit * slices).at_least(0).at_most(slices) + group * slices for edge in (start, end))
+            share = _Share(first, last, groups * slices, slices)
+            for first_panel, count, vectors in tiling.panel_kinds():
+                with code.when((panel >= first_panel) & (panel < first_panel + count)):
+                    self._panel(
+                        places_of(product.batch, counters), unit / (groups * tiling.panels), panel, vectors, share
+                    )
+
+    def _panel(self, places: Places, batch_number: Value, panel: Value, vectors: int, share: _Share) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
+        width = vectors * tiling.lanes
+        # Tiles differ by at most one row, so none is too short to keep the multipliers busy.
+        per_row = ceil_div(product.row.extent, rows_per_tile(code.target, vectors))
+        short, tall_count = divmod(product.row.extent, per_row)
+        tiles = self.outer_rows * per_row
+        first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
+        most_tiles = ceil_div(tiles * share.most, share.total)
+        partials = code.scratch(self.dtype, most_tiles * (short + 1) * width) if self.blocks > 1 else None
+
+        with code.loop(self.blocks) as block:
+            top = block * self.block_depth
+            depth = (self.nest.depth - top).at_most(self.block_depth)
+            if self.panel is not None:
+                self._pack(self.panel, places, columns, top, depth)
+
+            in_order = None
+            if self.panel is not None:
+                in_order = Panel(self.panel, code.as_value(0, "int64"), self.block_depth, vectors, tiling.lanes)
+            elif self.packed_ahead is not None:
+                before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
+                start = before * self.nest.depth + top * width
+                in_order = Panel(self.packed_ahead, start, self.block_depth, vectors, tiling.lanes)
+
+            def right(tile: Value, inner: Places, k: Value) -> list[Value]:
+                if in_order is None:
+                    return [self._right_vector(places | inner, column) for column in columns]
+                if self.packed_ahead is not None and most_tiles <= MAX_PASSES_THAT_FETCH and self._is_large():
+                    in_order.fetch_next(k, tile - first_tile, most_tiles)
+                return in_order.row(k)
+
+            with code.loop(end_tile, first_tile) as tile:
+                *counters, step = unflatten(tile, [*(loop.extent for loop in product.outer_rows), per_row])
+                first_row = step * short + step.at_most(tall_count)
+                outer = places | places_of(product.outer_rows, counters)
+                for height, applies in ((short + 1, step < tall_count), (short, step >= tall_count))[not tall_count :]:
+                    with code.when(applies):
+                        with code.when(block.equals(self.blocks - 1)):
+                            self._prefetch_output(outer, first_row, height, columns)
+                        sums = self._tile(outer, first_row, height, vectors, partial(right, tile), top, depth)
+                        finish = partial(self._finish, outer, first_row, columns)
+                        if partials is None:
+                            finish(sums)
+                        else:
+                            self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
+
+    def _is_large(self) -> bool:
+        return self.nest.depth * self.product.column.extent * np.dtype(self.dtype).itemsize > MIN_FETCHED_BYTES
+
+    def _prefetch_output(self, places: Places, first_row: Value, height: int, columns: list[Place]) -> None:
+        """A tile's lines arrive while it is summed."""
+        product, output = self.product, self.nest.output
+        if output.address.stride(product.column.axis) == 1 and output.buffer.nbytes > self.code.target.l2_bytes // 2:
+            with self.code.loop(height) as row:
+                span = lanes_from(columns[0].base, len(columns) * self.tiling.lanes)
+                at = places | {product.row.axis: Place(first_row + row), product.column.axis: span}
+                Evaluator(self.code, at).prefetch(output, 0)
+
+    def _right_vector(self, places: Places, column: Place) -> Value:
+        value = Evaluator(self.code, places | {self.product.column.axis: column}).value(self.product.right)
+        return (
+            padded(value.spread(self.tiling.used_lanes), self.tiling.lanes, 0)
+            if self.tiling.used_lanes < self.tiling.lanes
+            else value.spread(self.tiling.lanes)
+        )
+
+    def _each_depth(self, top: Value, depth: Value, step: Callable[[Places, Value], None]) -> None:
+        """Call `step` in loops over one block of the sum, with the places and the term's number in the block."""
+        first, *rest = self.product.depth
+        rolled, windows = window_points(rest, MAX_UNROLLED_WINDOW)
+        with self.code.loop(depth / self.terms_a_step) as number, serial(self.code, rolled) as inner:
+            k, places = number, inner | {first.axis: Place(top / self.terms_a_step + number)}
+            for loop in rolled:
+                k = k * loop.extent + inner[loop.axis].base  # type: ignore[operator]
+            for offset, window in enumerate(windows):
+                step(places | window, k * len(windows) + offset)
+
+    def _pack(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
+        code, product, lanes = self.code, self.product, self.tiling.lanes
+        width, (*outer, inner) = len(columns) * lanes, product.depth
+        shortest_block = self.nest.depth - (self.blocks - 1) * self.block_depth
+        along_depth = product.right.op == "load" and product.right.data.address.stride(inner.axis) == 1
+        if not along_depth or outer or shortest_block < lanes or self.tiling.used_lanes < lanes:
+
+            def copy(at: Places, k: Value) -> None:
+                for n, column in enumerate(columns):
+                    panel.store(k * width + n * lanes, self._right_vector(places | at, column))
+
+            self._each_depth(top, depth, copy)
+            return
+        assert columns[0].base is not None
+        with code.loop(len(columns)) as n, code.loop((depth + (lanes - 1)) / lanes) as step:
+            k = (step * lanes).at_most(depth - lanes)
+            first = Place((columns[0].base + n * lanes).at_most(product.column.extent - lanes))
+            square = (
+                places | {product.column.axis: first.shifted(lane), inner.axis: lanes_from(top + k, lanes)}
+                for lane in range(lanes)
+            )
+            for lane, row in enumerate(transposed([Evaluator(code, at).value(product.right) for at in square])):
+                panel.store((k + lane) * width + n * lanes, row)
+
+    def _tile(
+        self,
+        places: Places,
+        first_row: Value,
+        height: int,
+        vectors: int,
+        right: Callable[[Places, Value], list[Value]],
+        top: Value,
+        depth: Value,
+    ) -> list[list[Value]]:
+        code, product = self.code, self.product
+        sums = [[code.register(self.dtype, self.tiling.lanes, 0) for _ in range(vectors)] for _ in range(height)]
+
+        def step(inner: Places, k: Value) -> None:
+            factors = right(inner, k)
+            for n, registers in enumerate(sums):
+                left = Evaluator(code, places | inner | {product.row.axis: Place(first_row).shifted(n)}).value(
+                    product.left
+                )
+                for factor, register in zip(factors, registers, strict=True):
+                    register.set(multiply_add(left, factor, register.get()))
+
+        self._each_depth(top, depth, step)
+        return [[register.get() for register in registers] for registers in sums]
+
+    def _carry(
+        self,
+        partials: Memory,
+        start: Value,
+        block: Value,
+        sums: list[list[Value]],
+        finish: Callable[[list[list[Value]]], None],
+    ) -> None:
+        """Add this block to the earlier ones, and finish after the last."""
+        lanes, vectors = self.tiling.lanes, len(sums[0])
+        totals = []
+        for n, value in enumerate(value for row in sums for value in row):
+            totals.append((block > 0).where(add(partials.load(start + n * lanes, lanes), value), value))
+            partials.store(start + n * lanes, totals[-1])
+        with self.code.when(block.equals(self.blocks - 1)):
+            finish([totals[at : at + vectors] for at in range(0, len(totals), vectors)])
+
+    def _finish(self, places: Places, first_row: Value, columns: list[Place], sums: list[list[Value]]) -> None:
+        code, product, lanes = self.code, self.product, self.tiling.lanes
+
+        used = self.tiling.used_lanes
+
+        def finish_row(row: Place, values: list[Value]) -> None:
+            # As one wide vector, the registers' instructions are interleaved, and hide each other's latency.
+            for run in self.tiling.adjacent_runs(len(columns)):
+                joined = code.join([values[n].pick(range(used)) for n in run])
+                at = {product.row.axis: row, product.column.axis: lanes_from(columns[run[0]].base, joined.lanes)}
+                Evaluator(code, places | at, joined).store(self.nest.output, self.nest.value)
+
+        if len(columns) == 1 and used * 2 <= code.lanes(self.dtype):
+            # Narrow rows share a vector.
+            row_of, column_of = np.divmod(np.arange(len(sums) * used), used)
+            at = {product.row.axis: Place(first_row, row_of), product.column.axis: Place(columns[0].base, column_of)}
+            joined = code.join([values[0].pick(range(used)) for values in sums])
+            Evaluator(code, places | at, joined).store(self.nest.output, self.nest.value)
+            return
+        if cost_of(self.nest.value) * len(sums) * len(columns) <= MAX_UNROLLED_EPILOGUE:
+            for n, values in enumerate(sums):
+                finish_row(Place(first_row).shifted(n), values)
+            return
+        # A long epilogue is written once, and reads the tile back row by row.
+        tile = code.scratch(self.dtype, len(sums) * len(columns) * lanes)
+        for n, value in enumerate(value for row in sums for value in row):
+            tile.store(n * lanes, value)
+        with code.loop(len(sums)) as row:
+            values = [tile.load((row * len(columns) + n) * lanes, lanes) for n in range(len(columns))]
+            finish_row(Place(first_row + row), values)

@@ -1,0 +1,173 @@
+"""What the schedules share: threaded grids, vector widths and accumulators."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from ops.backends.cpu.code import Code, Register, Value
+from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.maths.arithmetic import multiply_add
+from ops.backends.cpu.maths.primitives import PRIMITIVES
+from ops.ir.expressions import Term, walk
+from ops.ir.indices import Axis
+from ops.ir.nests import Loop, Nest
+from ops.ir.stages import identity_of
+from ops.passes.costs import cost_of
+
+# Vector instructions that outweigh handing a task to another thread.
+WORK_PER_TASK = 12_000
+# A loop this long divides evenly enough among threads.
+SHAREABLE_EXTENT = 32
+# A branch after every few taps of a window is often mispredicted.
+MAX_UNROLLED_WINDOW = 9
+# Independent accumulators, to hide the latency of one.
+ACCUMULATORS = 4
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`emit` writes a nest into the last of the functions, and may add ones that run after it.
+
+    With `keeps_axes`, the nest has a loop for each axis of the stage, in the order of its shape. Where the stage is cut
+    into bands, their sizes are multiples of `tile`.
+    """
+
+    emit: Callable[[list[Code], Nest], None]
+    channels_last: bool = False
+    keeps_axes: bool = False
+    tile: tuple[int, ...] = ()
+    weight_growth: int = 1
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def worthwhile_tasks(code: Code, *nests: Nest) -> int:
+    if code.block_origin:
+        return 1
+    work = sum(nest.points * (cost_of(nest.value) + 1 + nest.depth * cost_of(nest.source)) for nest in nests)
+    blocks = math.prod(ceil_div(block.extent, block.height) for block in nests[0].blocks)
+    return work * blocks // code.lanes("float32") // WORK_PER_TASK
+
+
+def register_lanes(code: Code, *terms: Term | None) -> int:
+    """The lanes of one register of the widest value."""
+    dtypes = {node.dtype for node in walk(*filter(None, terms)) if node.op not in ("index", "constant")}
+    return min(map(code.lanes, dtypes), default=code.lanes("float32"))
+
+
+def unflatten(number: Value, extents: Sequence[int]) -> list[Value]:
+    """The digits of a mixed-radix number, most significant first."""
+    digits, rest = [], number.code.unsigned(number, math.prod(extents))
+    for extent in reversed(extents[1:]):
+        digits.append((rest % extent).cast("int64"))
+        rest = rest / extent
+    return [rest.cast("int64"), *reversed(digits)] if extents else []
+
+
+@contextmanager
+def grid(code: Code, extents: Sequence[int], tasks: int) -> Iterator[list[Value]]:
+    """Nested loops, of which this task runs its share: of the first long one, or else of all of them as one."""
+    shared = next((at for at, extent in enumerate(extents) if extent >= SHAREABLE_EXTENT), None)
+    start, end = code.share(math.prod(extents) if shared is None else extents[shared], tasks)
+    with ExitStack() as loops:
+        if shared is None:
+            yield unflatten(loops.enter_context(code.loop(end, start)), extents)
+        else:
+            yield [
+                loops.enter_context(code.loop(end, start) if at == shared else code.loop(extent))
+                for at, extent in enumerate(extents)
+            ]
+
+
+def places_of(loops: Sequence[Loop], counters: Sequence[Value]) -> dict[Axis, Place]:
+    return {loop.axis: Place(counter) for loop, counter in zip(loops, counters, strict=False)}
+
+
+@contextmanager
+def serial(code: Code, loops: Sequence[Loop]) -> Iterator[dict[Axis, Place]]:
+    with ExitStack() as stack:
+        yield places_of(loops, [stack.enter_context(code.loop(loop.extent)) for loop in loops])
+
+
+def window_points(loops: Sequence[Loop], most: int) -> tuple[list[Loop], list[dict[Axis, Place]]]:
+    """The outer loops, and each point of the innermost ones, which are written out if they have this many at most."""
+    kept = next(n for n in range(len(loops) + 1) if math.prod(loop.extent for loop in loops[n:]) <= most)
+    points = np.ndindex(*(loop.extent for loop in loops[kept:]))
+    return list(loops[:kept]), [
+        {loop.axis: Place().shifted(at) for loop, at in zip(loops[kept:], point, strict=True)} for point in points
+    ]
+
+
+def strip_width(extent: int, lanes: int, most_vectors: int) -> int:
+    """The lanes to take in one step along a loop. The last step overlaps the one before, so there is no tail."""
+    if extent <= lanes:
+        return extent
+    widths = [lanes << doubling for doubling in range(most_vectors.bit_length()) if lanes << doubling <= extent]
+    step_overhead = lanes // 2
+    return min(widths, key=lambda width: ceil_div(extent, width) * (width + step_overhead))
+
+
+def strip_start(step: Value, width: int, extent: int) -> Value:
+    return step * width if extent % width == 0 else (step * width).at_most(extent - width)
+
+
+def lanes_from(start: Value | None, width: int) -> Place:
+    return Place(start, np.arange(width))
+
+
+def total_dtype(nest: Nest, terms_per_lane: int, limit: int) -> str:
+    assert nest.source is not None
+    long_sum = nest.combine == "add" and nest.source.dtype == "float32" and terms_per_lane > limit
+    return "float64" if long_sum else nest.source.dtype
+
+
+class Accumulator:
+    """A reduction's running result, in one register."""
+
+    def __init__(self, code: Code, combine: str, dtype: str, lanes: int) -> None:
+        self.combine = combine
+        self.register: Register = code.register(dtype, lanes, identity_of(combine, dtype))
+
+    def get(self) -> Value:
+        return self.register.get()
+
+    def take(self, value: Value) -> None:
+        self.register.set(PRIMITIVES[self.combine](value.cast(self.register.dtype), self.get()))
+
+    def take_term(self, evaluator: Evaluator, source: Term) -> None:
+        if self.combine == "add" and source.op == "multiply" and source.dtype == self.register.dtype:
+            self.register.set(multiply_add(*map(evaluator.value, source.args), self.get()))  # type: ignore[call-arg]
+        else:
+            self.take(evaluator.value(source))
+
+
+def fold(value: Value, combine: str, lanes: int = 1) -> Value:
+    """Combine halves until this many lanes are left. The width is a power of two."""
+    while value.lanes > lanes:
+        half = value.lanes // 2
+        value = PRIMITIVES[combine](value.pick(range(half)), value.pick(range(half, value.lanes)))
+    return value
+
+
+def fold_each(vectors: list[Value], combine: str) -> Value:
+    """A vector of each vector's result. Folding them in pairs takes a third of the shuffles."""
+    code, count, lanes = vectors[0].code, len(vectors), vectors[0].lanes
+    for _ in range(lanes.bit_length() - 1):
+        pairs = [[vectors[at], vectors[min(at + 1, len(vectors) - 1)]] for at in range(0, len(vectors), 2)]
+        vectors = [
+            PRIMITIVES[combine](*(code.shuffle(pair, range(odd, 2 * lanes, 2)) for odd in (0, 1))) for pair in pairs
+        ]
+    return code.shuffle(vectors, range(count))
+
+
+def padded(value: Value, lanes: int, fill: float) -> Value:
+    """A vector lengthened to this many lanes."""
+    code = value.code
+    return code.shuffle(
+        [value, code.as_value(fill, value.dtype).spread(value.lanes)], [min(n, value.lanes) for n in range(lanes)]
+    )

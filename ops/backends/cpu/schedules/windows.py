@@ -1,0 +1,86 @@
+"""Reductions in which each lane is an output of its own, such as depthwise convolutions and pools."""
+
+import numpy as np
+
+from ops.backends.cpu.code import Code, Value
+from ops.backends.cpu.emitter import PREFETCH_BYTES, Evaluator, Place, Places
+from ops.backends.cpu.schedules.loops import (
+    ACCUMULATORS,
+    MAX_UNROLLED_WINDOW,
+    Accumulator,
+    ceil_div,
+    grid,
+    lanes_from,
+    places_of,
+    register_lanes,
+    serial,
+    strip_start,
+    strip_width,
+    total_dtype,
+    window_points,
+    worthwhile_tasks,
+)
+from ops.backends.cpu.schedules.packing import with_dense_constants
+from ops.ir.expressions import loads
+from ops.ir.indices import Axis
+from ops.ir.nests import Loop, Nest
+
+# Windows up to this size, such as a 7x7 filter's, are summed in float32 as other runtimes do.
+MAX_WINDOW = 49
+MAX_WINDOWS = 8
+# Registers for the inputs that windows share, and for their weights.
+WINDOW_OPERANDS = 8
+
+
+def across_rows(code: Code, nest: Nest, sums: int | None) -> None:
+    """Each lane is an output of its own."""
+    *outer, rows, row = [Loop(Axis(1), 1)] * max(0, 2 - len(nest.loops)) + nest.loops
+    nest = with_dense_constants(nest, row)
+    assert nest.source is not None and nest.combine is not None
+    lanes = register_lanes(code, nest.source)
+    width = strip_width(row.extent, lanes, 1 if rows.extent >= ACCUMULATORS or code.plain else ACCUMULATORS)
+    height = 1 if code.plain else min(rows.extent, sums or ACCUMULATORS // ceil_div(width, lanes))
+    if not (code.plain or sums) and width <= lanes and len(nest.reduce_loops) > 1:
+        height = _window_height(code, rows.extent, nest.reduce_loops[-1].extent)
+    extents = [*(loop.extent for loop in outer), ceil_div(rows.extent, height), ceil_div(row.extent, width)]
+    rolled, windows = window_points(nest.reduce_loops, 1 if code.plain else MAX_UNROLLED_WINDOW)
+
+    with grid(code, extents, worthwhile_tasks(code, nest)) as counters:
+        top = Place(strip_start(counters[-2], height, rows.extent))
+        columns = lanes_from(strip_start(counters[-1], width, row.extent), width)
+        tile = [places_of(outer, counters) | {rows.axis: top.shifted(n), row.axis: columns} for n in range(height)]
+        totals = [Accumulator(code, nest.combine, total_dtype(nest, nest.depth, MAX_WINDOW), width) for _ in tile]
+        if len(nest.reduce_loops) > 1 and len(nest.loops) > 1 and not code.plain:
+            _prefetch_windows(code, nest, tile[0], height, counters[-1], extents[-1])
+        with serial(code, rolled) as inner:
+            for window in windows:
+                for places, total in zip(tile, totals, strict=True):
+                    total.take_term(Evaluator(code, places | inner | window), nest.source)
+        for places, total in zip(tile, totals, strict=True):
+            evaluator = Evaluator(code, places, total.get().cast(nest.source.dtype))
+            if nest.output.address.stride(row.axis) == 1 and not code.plain:
+                tile_bytes = height * row.extent * np.dtype(nest.output.buffer.dtype).itemsize
+                evaluator.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
+            evaluator.store(nest.output, nest.value)
+
+
+def _prefetch_windows(code: Code, nest: Nest, corner: Places, height: int, strip: Value, strips: int) -> None:
+    """Each strip of a tile takes one vector from many lines, an order that hardware does not foresee. So each fetches
+    its share of a later tile, in the window's last row, which no earlier tile has read."""
+    (*_, rows, row), down = nest.loops, nest.reduce_loops[0]
+    evaluator = Evaluator(code, corner | {row.axis: Place(), down.axis: Place().shifted(down.extent - 1)})
+    for access in loads(*filter(None, [nest.source])):
+        address, pitch = access.address, access.address.stride(rows.axis)
+        is_read_densely = address.is_affine and address.stride(row.axis) == 1 and 0 < pitch <= 2 * row.extent
+        if is_read_densely and access.buffer.nbytes > code.target.l2_bytes // 2:
+            memory, place = code.memory(access.buffer), evaluator.place(address)
+            share = ceil_div(height * pitch, strips)
+            ahead = 2 * max(height * pitch, PREFETCH_BYTES // np.dtype(memory.dtype).itemsize)
+            start = strip * share + (int(place.offsets[0]) + ahead)
+            memory.prefetch(start if place.base is None else start + place.base, share)
+
+
+def _window_height(code: Code, extent: int, taps: int) -> int:
+    """Neighbouring windows share their loads, so more of them are better, unless the last step repeats too many."""
+    heights = range(1, min(extent, MAX_WINDOWS, code.target.vector_registers - WINDOW_OPERANDS) + 1)
+    return min(heights, key=lambda height: ceil_div(extent, height) * (max(height, ACCUMULATORS) + min(taps, 3)))

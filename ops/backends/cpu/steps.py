@@ -1,0 +1,117 @@
+"""Generate the functions of stored stages, and the steps that call them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import tvm_ffi
+
+from opforge.errors import invalid
+from opforge.graph import Step
+from opforge.plugin import Target
+from ops.backends.cpu.code import Code
+from ops.backends.cpu.deduplication import Repeats
+from ops.backends.cpu.extern import emit_routine
+from ops.backends.cpu.objects import object_code
+from ops.backends.cpu.schedules.blocks import in_blocks
+from ops.backends.cpu.schedules.pointwise import pointwise
+from ops.backends.cpu.schedules.reduction import reduction
+from ops.backends.cpu.schedules.scan import scan
+from ops.ir.nests import Nest
+from ops.ir.stages import Stage
+from ops.passes.aliasing import Storage
+from ops.passes.bounds_inference import Box, shape_of_box
+from ops.passes.loop_nests import nests_of
+
+# A concatenation of more pieces takes a step for each. They share one small function, and LLVM is slow on a long one.
+MAX_NESTS_A_STEP = 16
+
+
+class Functions:
+    """Repeated layers share one function, which saves both compile time and instruction cache."""
+
+    def __init__(self, target: Target, prefix: str) -> None:
+        self.scratch_bytes = 0
+        self._target, self._prefix, self._repeats = target, prefix, Repeats()
+        self._by_symbol: dict[str, Any] = {}
+        self._by_hash: dict[int, str] = {}
+
+    def steps(self, root: Stage, reduced: Stage | None, box: Box, storages: Mapping[Stage, Storage]) -> list[Step]:
+        """They compute a box of the root, which finishes the reduction if there is one."""
+        steps = []
+        if root.routine:
+            emit_routine(code := Code(self._target, root.plain), root)
+            steps.append(self._step(code))
+        elif nests := nests_of(root, reduced, box, storages):
+            schedule = reduced and reduced.schedule
+            for group in [nests] if len(nests) <= MAX_NESTS_A_STEP else [[nest] for nest in nests]:
+                generate = partial(self._emit, group, schedule, root.plain)
+                steps += self._repeats.steps(group, (schedule, root.plain), generate)
+        leader, nodes = (reduced or root).kernel, _nodes(root)
+        flops = math.prod(shape_of_box(box)) * _flops_an_element(reduced)
+        return [
+            replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
+            for number, step in enumerate(steps)
+        ]
+
+    def fused_steps(self, group: list[Stage], nests: list[Nest]) -> list[Step]:
+        """One step for the nests of several roots, which share their loop over blocks."""
+
+        def generate() -> list[Step]:
+            in_blocks(code := Code(self._target, plain=False), nests)
+            return [self._step(code)]
+
+        (step,), leader = self._repeats.steps(nests, None, generate), group[0].kernel
+        nodes = tuple(dict.fromkeys(node for root in group for node in _nodes(root)))
+        blocks = math.prod(block.extent / block.height for block in nests[0].blocks)
+        flops = round(blocks * sum(nest.points * nest.depth for nest in nests))
+        return [replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=flops)]
+
+    def _emit(self, nests: list[Nest], schedule: Any, plain: bool) -> list[Step]:
+        codes = [Code(self._target, plain)]
+        for nest in nests:
+            if self._target.pointer_bytes == 4 and nest.depth >= 2**31:
+                problem = f"a reduction has {nest.depth} terms, and {self._target.name} counts to 2**31"
+                raise invalid("tensor_too_large", "target", f"{problem}; use a 64-bit target")
+            if nest.scan:
+                scan(codes[-1], nest)
+            elif nest.combine:
+                (schedule.emit if schedule else reduction)(codes, nest)
+            else:
+                pointwise(codes[-1], nest)
+        return list(map(self._step, codes))
+
+    def _step(self, code: Code) -> Step:
+        self.scratch_bytes = max(self.scratch_bytes, code.scratch_bytes)
+        prefetched = tuple(n for n, memory in enumerate(code.buffers.values()) if memory in code.prefetched)
+        return Step(self._symbol(code.function()), tuple(code.buffers), code.max_tasks, prefetched=prefetched)
+
+    def _symbol(self, function: Any) -> str:
+        digest = tvm_ffi.structural_hash(function)
+        known = self._by_hash.get(digest)
+        if known is None or not tvm_ffi.structural_equal(function, self._by_symbol[known]):
+            known = self._by_hash[digest] = f"{self._prefix}kernel_{len(self._by_symbol)}"
+            self._by_symbol[known] = function
+        return known
+
+    def compile(self) -> bytes:
+        return object_code(self._by_symbol, self._target)
+
+
+def _flops_an_element(reduced: Stage | None) -> int:
+    """One for each term of a reduction, and two if it is a product. What is fused around it does not count."""
+    if reduced is None or reduced.body is None:
+        return 1
+    return math.prod(reduced.reduce_shape) * (1 + (reduced.body.args[1].op == "multiply"))
+
+
+def _nodes(root: Stage) -> tuple[str, ...]:
+    """The graph nodes that a stored stage computes, in order."""
+    stages, pending = {root: None}, [root]
+    while pending:
+        fused = [read.data for read in pending.pop().reads if read.data.buffer is None and read.data not in stages]
+        stages |= dict.fromkeys(fused)
+        pending += fused
+    return tuple(dict.fromkeys(stage.node for stage in reversed(stages) if stage.node))

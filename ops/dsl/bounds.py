@@ -1,0 +1,195 @@
+"""The least and greatest value of an integer expression, where some conditions hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from ops.dsl.traced import COMPARISONS, Expr, negated
+
+Interval = tuple[int, int]
+# How many conditions one proof may combine.
+MAX_FACTS_USED = 2
+OPPOSITES = {"less": "greater_equal", "less_equal": "greater", "equal": "not_equal"}
+OPPOSITES |= {second: first for first, second in OPPOSITES.items()}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`offset + sum(factor * atom)`, where an atom is an axis or anything else that is not linear."""
+
+    factors: dict[Expr, int]
+    offset: int = 0
+
+    def plus(self, other: Linear, times: int = 1) -> Linear:
+        factors = dict(self.factors)
+        for atom, factor in other.factors.items():
+            factors[atom] = factors.get(atom, 0) + factor * times
+        return Linear({atom: factor for atom, factor in factors.items() if factor}, self.offset + other.offset * times)
+
+    def times(self, factor: int) -> Linear:
+        return Linear({}).plus(self, factor)
+
+    def shifted(self, by: int) -> Linear:
+        return Linear(self.factors, self.offset + by)
+
+
+def linear(node: Expr) -> Linear:
+    if node.op == "constant":
+        return Linear({}, int(node.data))
+    if node.op == "cast" and "int" in node.args[0].dtype and np.can_cast(node.args[0].dtype, node.dtype):
+        return linear(node.args[0])
+    if node.dtype == "int64" and node.op in ("add", "subtract", "negative", "multiply"):
+        a, b = [Linear({}), *map(linear, node.args)][-2:]
+        if node.op != "multiply":
+            return a.plus(b, 1 if node.op == "add" else -1)
+        if not a.factors or not b.factors:
+            return a.times(b.offset) if a.factors else b.times(a.offset)
+    return Linear({node: 1})
+
+
+def limits_of(dtype: str) -> Interval:
+    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def conjuncts(condition: Expr, holds: bool = True) -> Iterator[tuple[Expr, bool]]:
+    """Simpler conditions, each with the value that it must then have."""
+    if condition.op == "logical_not":
+        yield from conjuncts(condition.args[0], not holds)
+    elif condition.op == ("logical_and" if holds else "logical_or"):
+        for part in condition.args:
+            yield from conjuncts(part, holds)
+    else:
+        yield condition, holds
+
+
+def _is_of_integers(condition: Expr) -> bool:
+    return condition.op in COMPARISONS and "int" in condition.args[0].dtype
+
+
+def _at_least_zero(op: str, difference: Linear) -> list[Linear]:
+    """The forms that are never negative, where `difference op 0`."""
+    above, below = difference, difference.times(-1)
+    strict = {"greater": [above.shifted(-1)], "less": [below.shifted(-1)]}
+    return (strict | {"greater_equal": [above], "less_equal": [below], "equal": [above, below]}).get(op, [])
+
+
+class Bounds:
+    """`spend` is told of the work done."""
+
+    def __init__(self, conditions: Sequence[Expr], spend: Callable[[float], None]) -> None:
+        self._conditions, self._spend = conditions, spend
+        self._atoms: dict[Expr, Interval] = {}
+        self._facts: list[Linear] = []
+        for part, holds in (each for condition in conditions for each in conjuncts(condition)):
+            spend(part.size / 10)
+            if _is_of_integers(part):
+                self._learn(part.op if holds else OPPOSITES[part.op], _difference(part))
+
+    def _learn(self, op: str, difference: Linear) -> None:
+        if op == "not_equal":
+            low, high = self._of_form(difference)
+            op = "greater" if low == 0 else "less" if high == 0 else op
+        self._facts += _at_least_zero(op, difference)
+        self._atoms.clear()
+
+    def unwrapped(self, node: Expr) -> Interval:
+        """As if the last operations could not overflow."""
+        self._spend(node.size / 20)
+        return self._of_form(linear(node))
+
+    def of(self, node: Expr) -> Interval:
+        (low, high), (least, most) = self.unwrapped(node), limits_of(node.dtype)
+        return (low, high) if least <= low and high <= most else (least, most)
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Its value, if that is always the same."""
+        if condition.op == "constant":
+            return bool(condition.data)
+        if condition.op in ("logical_not", "logical_and", "logical_or"):
+            parts, decisive = [self.decide(part) for part in condition.args], condition.op == "logical_or"
+            if condition.op == "logical_not":
+                return None if parts[0] is None else not parts[0]
+            return decisive if decisive in parts else None if None in parts else not decisive
+        if not _is_of_integers(condition) or condition.reads_data:
+            return None
+        low, high = self._of_form(_difference(condition))
+        signs = {sign for sign, can in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if can}
+        outcomes = {bool(getattr(np, condition.op)(sign, 0)) for sign in signs}
+        return outcomes.pop() if len(outcomes) == 1 else None
+
+    def _of_form(self, form: Linear) -> Interval:
+        return self._least(form, MAX_FACTS_USED), -self._least(form.times(-1), MAX_FACTS_USED)
+
+    def _least(self, form: Linear, facts_left: int) -> int:
+        """Taking away a multiple of a form that is never negative can only lower it."""
+        self._spend(0.1 + len(self._facts) * facts_left / 20)
+        best = form.offset + sum(factor * self._atom(atom)[factor < 0] for atom, factor in form.factors.items())
+        for fact in self._facts if facts_left else ():
+            for atom in (atom for atom, factor in fact.factors.items() if factor * form.factors.get(atom, 0) > 0):
+                mine, theirs = abs(form.factors[atom]), abs(fact.factors[atom])
+                best = max(best, -(-self._least(form.times(theirs).plus(fact, -mine), facts_left - 1) // theirs))
+        return best
+
+    def _atom(self, node: Expr) -> Interval:
+        if node not in self._atoms:
+            # A fact may mention the atom that it is helping to bound.
+            self._atoms[node] = least, most = limits_of(node.dtype)
+            low, high = self.before_wrapping(node) or (least, most)
+            self._atoms[node] = (low, high) if least <= low and high <= most else (least, most)
+        return self._atoms[node]
+
+    def before_wrapping(self, node: Expr) -> Interval | None:
+        """Of an atom."""
+        if node.op == "axis":
+            return 0, node.data.extent - 1
+        if node.op in ("clamp", "checked"):
+            return 0, node.data - 1
+        if node.op == "read" or any(arg.dtype.startswith("float") for arg in node.args):
+            return None
+        if node.op == "where":
+            condition, chosen, other = node.args
+            sides = [(chosen, condition), (other, negated(condition))]
+            ends = [Bounds([*self._conditions, holds], self._spend).of(side) for side, holds in sides]
+            return min(low for low, _ in ends), max(high for _, high in ends)
+        return interval(node.op, *map(self.of, node.args)) if node.args else None
+
+
+def _difference(comparison: Expr) -> Linear:
+    return linear(comparison.args[0]).plus(linear(comparison.args[1]), -1)
+
+
+# These take their extremes at the corners, where the second operand is at least this.
+MONOTONIC: dict[str, tuple[Callable[[int, int], int], float]] = {
+    "add": (lambda a, b: a + b, -math.inf),
+    "subtract": (lambda a, b: a - b, -math.inf),
+    "multiply": (lambda a, b: a * b, -math.inf),
+    "maximum": (max, -math.inf),
+    "minimum": (min, -math.inf),
+    "floor_divide": (lambda a, b: a // b, 1),
+    "left_shift": (lambda a, b: a << min(b, 64), 0),
+    "right_shift": (lambda a, b: a >> b, 0),
+}
+
+
+def interval(op: str, a: Interval, b: Interval = (0, 0)) -> Interval | None:
+    size = max(map(abs, a))
+    if op in MONOTONIC and b[0] >= MONOTONIC[op][1]:
+        corners = [MONOTONIC[op][0](*corner) for corner in product(a, b)]
+        return min(corners), max(corners)
+    if op == "mod" and b[0] > 0:
+        return (a[0] % b[0], a[1] % b[0]) if b[0] == b[1] and a[0] // b[0] == a[1] // b[0] else (0, b[1] - 1)
+    if op == "power" and b[0] >= 0:
+        most = max(size ** min(b[1], 64), 1)
+        return (0 if a[0] >= 0 or b == (2, 2) else -most), most
+    if op == "bitwise_and" and max(a[0], b[0]) >= 0:
+        return 0, min(high for low, high in (a, b) if low >= 0)
+    if op in ("bitwise_or", "bitwise_xor") and min(a[0], b[0]) >= 0:
+        return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+    divisor = max(map(abs, b))
+    others = {"cast": a, "abs": (max(a[0], -a[1], 0), size), "sign": (-1, 1), "floor_divide": (-size, size)}
+    return (others | {"mod": (-divisor, divisor), "fmod": (-divisor, divisor)}).get(op)

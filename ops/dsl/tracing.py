@@ -1,0 +1,84 @@
+"""Run a function on tensors that have shapes and no values, and keep the steps that its results need."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+from opforge.graph import Tensor
+from opforge.plugin import Registry
+from opforge.specs import MAX_INPUTS, Limits
+from ops.dsl.builder import Builder
+from ops.dsl.operands import as_array
+from ops.dsl.refusals import Refusal
+from ops.dsl.scopes import Scope
+from ops.dsl.source import Function
+from ops.dsl.statements import Interpreter
+from ops.dsl.traced import Compute, Program, Step, points, walk
+from ops.dsl.values import Array, describe
+from ops.opsets import DEFAULT_OPSET
+
+# These bound the time to compile, and the last the time to run.
+MAX_PROGRAM_STEPS, MAX_OPERATIONS, MAX_TERMS = 2000, 20_000, 2**40
+
+
+def trace(
+    function: Function,
+    inputs: Sequence[Tensor | None],
+    attrs: Mapping[str, Any],
+    registry: Registry,
+    limits: Limits,
+    opset: int = DEFAULT_OPSET,
+) -> Program:
+    """An optional input that is left out may be None. `opset` is that of the `onnx.*` calls."""
+    function.input_names(len(inputs))
+    keywords, present = function.complete(attrs), [each for each in inputs if each]
+    builder, scope = Builder(registry, limits, present, opset), Scope()
+    try:
+        (interpreter := Interpreter(builder)).block(function.source.tree.body, scope)
+        closure = interpreter.closure(function.node, scope)
+        found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
+        outputs = _outputs(builder, found, function.node)
+        steps = _needed(builder, outputs)
+    except Refusal as refusal:
+        refusal.node = refusal.node or function.node
+        raise function.source.lines.located(refusal) from None
+    fed = tuple(each for each in present if each.value is None)
+    return Program(function.name, fed, steps, outputs, tuple(builder.comparisons))
+
+
+def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...]:
+    values = found if isinstance(found, tuple | list) else [found]
+    b.node = node.body[-1]
+    if not 0 < len(values) <= MAX_INPUTS or not all(isinstance(each, Array | int | float) for each in values):
+        raise Refusal(f"{node.name} gives {describe(found)}; return a tensor, or a tuple of tensors", b.node)
+    outputs: list[Tensor] = []
+    for array in (as_array(b, each) for each in values):
+        if not array.is_whole:
+            raise Refusal("this result varies with an index outside its compute; return the compute's tensor", b.node)
+        tensor = b.tensor_of(array)
+        is_own = tensor not in outputs and any(tensor in step.outputs for step in b.steps)
+        outputs.append(tensor if is_own else b.store(array.axes, array.body).output)
+    return tuple(outputs)
+
+
+def _needed(b: Builder, outputs: Sequence[Tensor]) -> tuple[Step, ...]:
+    wanted, steps, operations = set[Tensor | None](outputs), list[Step](), 0
+    for step, node in reversed(b.steps.items()):
+        if wanted.isdisjoint(step.outputs):
+            continue
+        steps.append(step)
+        wanted.update(step.inputs)
+        try:
+            if isinstance(step, Compute):
+                operations += sum(1 for _ in walk(step.body))
+                b.check_size(step.output.shape, step.output.dtype)
+                if (terms := points(step.axes + step.reduced)) > MAX_TERMS:
+                    raise Refusal(f"this has {terms} terms in all, and the limit is {MAX_TERMS}; use smaller shapes")
+            if len(steps) > MAX_PROGRAM_STEPS or operations > MAX_OPERATIONS:
+                problem = f"the op unrolls to more than {MAX_PROGRAM_STEPS} tensors or {MAX_OPERATIONS} operations"
+                raise Refusal(f"{problem}; use sum(... for r in range(n)) or whole tensors in place of long loops")
+        except Refusal as refusal:
+            refusal.node = node
+            raise
+    return tuple(reversed(steps))

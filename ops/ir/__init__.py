@@ -1,0 +1,1 @@
+"""The representations that passes work on, with their printer and their verifier."""

@@ -1,0 +1,143 @@
+"""Index arithmetic as linear forms with bounds, which shows strides and proves reads to be in range."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ops.ir.expressions import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A loop variable, from 0 up to its extent."""
+
+    extent: int
+
+
+@dataclass(frozen=True)
+class Quotient:
+    dividend: Index
+    divisor: int
+
+
+@dataclass(frozen=True)
+class Clamped:
+    """A value held within `extent`. If `checked`, one outside it makes the run fail."""
+
+    term: Term
+    extent: int
+    checked: bool
+
+
+Atom = Axis | Quotient | Clamped
+
+
+def _bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Quotient):
+        return atom.dividend.low // atom.divisor, atom.dividend.high // atom.divisor
+    return 0, atom.extent - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """`offset + sum(factor * atom)`, known to lie from `low` to `high`."""
+
+    parts: tuple[tuple[Atom, int], ...]
+    offset: int
+    low: int
+    high: int
+
+    @cached_property
+    def _key(self) -> tuple[frozenset[tuple[Atom, int]], int]:
+        return frozenset(self.parts), self.offset
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @classmethod
+    def linear(cls, parts: dict[Atom, int], offset: int = 0) -> Index:
+        kept, low, high = [], 0, 0
+        for atom, factor in parts.items():
+            least, most = sorted(factor * bound for bound in _bounds(atom))
+            if least == most and not (factor and isinstance(atom, Clamped)):
+                offset += least
+            else:
+                kept.append((atom, factor))
+                low, high = low + least, high + most
+        return cls(tuple(kept), offset, offset + low, offset + high)
+
+    @classmethod
+    def of(cls, value: Atom | int) -> Index:
+        return cls.linear({}, value) if isinstance(value, int) else cls.linear({value: 1})
+
+    def within(self, low: int, high: int) -> Index:
+        low, high = max(low, self.low), min(high, self.high)
+        return self if (low, high) == (self.low, self.high) else replace(self, low=low, high=high)
+
+    def __add__(self, other: Index) -> Index:
+        parts = dict(self.parts)
+        for atom, factor in other.parts:
+            parts[atom] = parts.get(atom, 0) + factor
+        return Index.linear(parts, self.offset + other.offset).within(self.low + other.low, self.high + other.high)
+
+    def __mul__(self, scale: int) -> Index:
+        scaled = Index.linear({atom: factor * scale for atom, factor in self.parts}, self.offset * scale)
+        return scaled.within(*sorted((self.low * scale, self.high * scale)))
+
+    def __sub__(self, other: Index) -> Index:
+        return self + other * -1
+
+    def __floordiv__(self, divisor: int) -> Index:
+        low, high = self.low // divisor, self.high // divisor
+        whole = Index.linear({a: f // divisor for a, f in self.parts if f % divisor == 0}, self.offset // divisor)
+        rest = Index.linear({a: f for a, f in self.parts if f % divisor}, self.offset % divisor)
+        for atom, factor in rest.parts:
+            if isinstance(atom, Quotient) and factor == 1:
+                # (x // a + y) // b is (x + a * y) // (a * b): one spelling, so that equal quotients cancel.
+                unnested = atom.dividend + (rest - Index.of(atom)) * atom.divisor
+                return (whole + unnested // (atom.divisor * divisor)).within(low, high)
+        return (whole + Index.of(Quotient(rest, divisor))).within(low, high)
+
+    def __mod__(self, divisor: int) -> Index:
+        # Written with the quotient, the pieces of a reshaped index cancel when an address adds them up again.
+        return (self - self // divisor * divisor).within(0, divisor - 1)
+
+    def stride(self, axis: Axis) -> int:
+        return dict(self.parts).get(axis, 0)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(isinstance(atom, Axis) for atom, _ in self.parts)
+
+    def atoms(self) -> Iterator[Atom]:
+        """Every atom, those inside quotients too."""
+        for atom, _ in self.parts:
+            yield atom
+            if isinstance(atom, Quotient):
+                yield from atom.dividend.atoms()
+
+
+def linear_form(operation: str, a: Index, b: Index) -> Index | None:
+    """The result of a primitive, where it is one."""
+    if operation in ("add", "subtract"):
+        return a + b if operation == "add" else a - b
+    if operation == "multiply" and not (a.parts and b.parts):
+        return a * b.offset if a.parts else b * a.offset
+    if operation in ("floor_divide", "mod") and not b.parts and b.offset > 0:
+        return a // b.offset if operation == "floor_divide" else a % b.offset
+    return None
+
+
+def flat_address(index: list[Index], shape: tuple[int, ...], order: tuple[int, ...]) -> Index:
+    """Where an element lies, when the axes are stored in this order, the last one densest."""
+    address = Index.of(0)
+    for axis in order:
+        address = address * shape[axis] + index[axis]
+    return address

@@ -1,0 +1,55 @@
+"""The loop IR: nests of loops over flat addresses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from ops.ir.expressions import Access, Term
+from ops.ir.indices import Axis
+from ops.ir.stages import Scan
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs an axis, past its own extent when the axes outside it were merged in."""
+
+    axis: Axis
+    extent: int
+
+
+@dataclass(frozen=True)
+class Block:
+    """A loop around several nests. Each step takes `height` rows, from row `first`."""
+
+    first: Axis
+    height: int
+
+    @property
+    def extent(self) -> int:
+        return self.first.extent + self.height - 1
+
+
+@dataclass(frozen=True)
+class Nest:
+    """`output = value` at each point of `loops`, where the `reduced` leaf combines `source` over `reduce_loops`."""
+
+    loops: list[Loop]
+    output: Access
+    value: Term
+    combine: str | None = None
+    reduce_loops: list[Loop] = field(default_factory=list)
+    source: Term | None = None
+    scan: Scan | None = None
+    scan_loop: Loop | None = None
+    blocks: tuple[Block, ...] = ()
+    # Whether its output holds only one block.
+    is_local: bool = False
+
+    @property
+    def points(self) -> int:
+        return math.prod(loop.extent for loop in self.loops)
+
+    @property
+    def depth(self) -> int:
+        return math.prod(loop.extent for loop in self.reduce_loops)

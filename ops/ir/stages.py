@@ -1,0 +1,100 @@
+"""The tensor IR: each stage is a tensor, with an expression for its elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opforge.graph import Tensor
+from opforge.plugin import Kernel
+from ops.ir.expressions import Term, term, walk
+
+
+@dataclass(eq=False)
+class Stage:
+    """One tensor of the program. Without a body or a routine it is an input or a constant, and has its buffer."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    body: Term | None = None
+    node: str = ""
+    kernel: Kernel | None = None
+    # A reduction's axes are numbered after those of the shape.
+    combine: str | None = None
+    reduce_shape: tuple[int, ...] = ()
+    scan: Scan | None = None
+    routine: Routine | None = None
+    operands: tuple[Stage, ...] = ()
+    stored: bool = False
+    pieces: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
+    buffer: Tensor | None = None
+    # The axes from outermost to densest in memory.
+    order: tuple[int, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.order = tuple(range(len(self.shape)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def plain(self) -> bool:
+        return self.kernel is not None and self.kernel.plain
+
+    @property
+    def schedule(self) -> Any:
+        return self.kernel and self.kernel.schedule
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer is not None and self.buffer.value is not None
+
+    @cached_property
+    def reads(self) -> list[Term]:
+        return [node for node in walk(self.body) if node.op == "read"] if self.body else []
+
+
+def working_dtype(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
+
+
+def identity_of(combine: str, dtype: str) -> Any:
+    """What a reduction over nothing gives."""
+    if combine in ("add", "multiply"):
+        return int(combine == "multiply")
+    least, most = (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return most if combine == "minimum" else least
+
+
+def copy_of(source: Stage) -> Stage:
+    axes = [term("axis", "int64", data=axis) for axis in range(len(source.shape))]
+    body = term("read", working_dtype(source.dtype), *axes, data=source)
+    return Stage(source.shape, source.dtype, body, source.node, source.kernel)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Marks a stage as the running `add` or `multiply` of its body along an axis."""
+
+    combine: str
+    axis: int
+    exclusive: bool
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Marks a stage that no formula by index gives. Each device has its own code for the `name`."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+
+def storage_order(stage: Stage) -> list[int]:
+    return [axis for axis in stage.order if stage.shape[axis] != 1]

@@ -1,0 +1,55 @@
+"""Apply a definition to tensors, and choose the kernel that runs the call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from opforge.errors import InputError
+from opforge.graph import Call, Tensor
+from opforge.plugin import Definition
+from opforge.specs import Limits
+from ops.library.computes import constant, dtype_of, placeholder, shape_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Widened(Tensor):
+    """A float32 constant that a device may store as the float16 `source`, which has the same values."""
+
+    source: Tensor
+
+    @classmethod
+    def of(cls, source: Tensor) -> "Widened":
+        return cls(source.name, source.shape, "float32", np.asarray(source.value, "float32"), source=source)
+
+
+def as_te(tensor: Tensor) -> te.Tensor:
+    return placeholder(tensor.shape, tensor.dtype) if tensor.value is None else constant(tensor.value)
+
+
+def run_compute(compute: Callable[..., Any], inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[te.Tensor]:
+    result = compute(*inputs, **attrs)
+    return [result] if isinstance(result, te.Tensor) else list(result)
+
+
+def make_call(
+    name: str, definition: Definition, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], names: Sequence[str]
+) -> Call:
+    """A call whose outputs take these names, and the shapes and dtypes that the definition computes."""
+    results = run_compute(definition.compute, [tensor and as_te(tensor) for tensor in inputs], attrs)
+    if any(names[len(results) :]):
+        raise InputError("unsupported_ops", f"only its first {len(results)} of {len(names)} outputs can be built")
+    outputs = tuple(Tensor(out, shape_of(each), dtype_of(each)) for out, each in zip(names, results, strict=False))
+    return Call(name, definition, tuple(inputs), attrs, outputs)
+
+
+def check_size(tensor: Tensor, field: str, limits: Limits) -> None:
+    if tensor.nbytes > limits.max_tensor_bytes:
+        raise InputError(
+            "tensor_too_large",
+            f"{field}: {tensor.dtype}{list(tensor.shape)} takes {tensor.nbytes} bytes, and the limit is "
+            f"{limits.max_tensor_bytes}; use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES",
+            {"field": field, "limit": limits.max_tensor_bytes},
+        )

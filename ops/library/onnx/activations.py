@@ -1,0 +1,107 @@
+"""ONNX's activations. float16 is computed in float32, and rounded once."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import te, tirx
+
+from ops.library.computes import Expr, dtype_of, elementwise, number, primitive, widen
+from ops.library.onnx import one_of, onnx_op
+from ops.library.onnx.elementwise import clamp
+
+
+def _activation(x: te.Tensor, function: Callable[[Expr], Expr]) -> te.Tensor:
+    return elementwise(lambda value: function(widen(value)).astype(dtype_of(x)), x)
+
+
+def _softplus(value: Expr) -> Expr:
+    return primitive("maximum", value, 0) + primitive(
+        "log1p", primitive("exp", primitive("negative", primitive("abs", value)))
+    )
+
+
+@onnx_op("Relu")
+def relu(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: primitive("maximum", v, 0))
+
+
+@onnx_op("LeakyRelu")
+def leaky_relu(x: te.Tensor, *, alpha: float = 0.01) -> te.Tensor:
+    return _activation(x, lambda v: tirx.Select(v < 0, primitive("multiply", v, alpha), v))
+
+
+@onnx_op("ThresholdedRelu")
+def thresholded_relu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
+    return _activation(x, lambda v: tirx.Select(v > number(alpha, dtype_of(v)), v, number(0, dtype_of(v))))
+
+
+@onnx_op("Shrink")
+def shrink(x: te.Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> te.Tensor:
+    work = np.result_type(dtype_of(x), "float32").name
+
+    def shrunk(value: Expr) -> Expr:
+        v, step = value.astype(work), number(bias, work)
+        lowered = tirx.Select(v > number(lambd, work), v - step, number(0, work))
+        return tirx.Select(v < number(-lambd, work), v + step, lowered)
+
+    return _activation(x, shrunk)
+
+
+@onnx_op("Softsign")
+def softsign(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: v / (primitive("abs", v) + 1))
+
+
+@onnx_op("PRelu")
+def prelu(x: te.Tensor, slope: te.Tensor) -> te.Tensor:
+    return elementwise(lambda v, s: tirx.Select(v < 0, v * s, v), x, slope)
+
+
+@onnx_op("Elu")
+def elu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
+    return selu(x, alpha=alpha, gamma=1)
+
+
+@onnx_op("Selu")
+def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> te.Tensor:
+    return _activation(
+        x,
+        lambda v: primitive(
+            "multiply", tirx.Select(v < 0, primitive("multiply", primitive("expm1", v), alpha), v), gamma
+        ),
+    )
+
+
+@onnx_op("HardSigmoid")
+def hard_sigmoid(x: te.Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> te.Tensor:
+    return _activation(x, lambda v: clamp(primitive("add", primitive("multiply", v, alpha), beta), 0, 1))
+
+
+@onnx_op("HardSwish")
+def hard_swish(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: v * clamp(primitive("multiply", v, 1 / 6) + 0.5, 0, 1))
+
+
+@onnx_op("Softplus")
+def softplus(x: te.Tensor) -> te.Tensor:
+    return _activation(x, _softplus)
+
+
+@onnx_op("Mish")
+def mish(x: te.Tensor) -> te.Tensor:
+    return _activation(x, lambda v: v * primitive("tanh", _softplus(v)))
+
+
+@onnx_op("Gelu")
+def gelu(x: te.Tensor, *, approximate: str = "none") -> te.Tensor:
+    one_of("approximate", approximate, "none", "tanh")
+
+    def step(v: Expr) -> Expr:
+        if approximate == "tanh":
+            return primitive(
+                "tanh", primitive("multiply", v + v * v * v * number(0.044715, dtype_of(v)), math.sqrt(2 / math.pi))
+            )
+        return primitive("erf", primitive("multiply", v, math.sqrt(0.5)))
+
+    return _activation(x, lambda v: v * 0.5 * (step(v) + 1))

@@ -1,0 +1,161 @@
+"""Elementwise ONNX ops that have no twin among our own."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from ops.library.computes import Expr, constant, dtype_of, elementwise, primitive, widen
+from ops.library.elementwise import binary, unary
+from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsupported
+
+OPERANDS_A_STAGE = 16
+
+for op_type in (
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Sigmoid",
+    "Sin",
+    "Sinh",
+    "Tan",
+    "Tanh",
+):
+    onnx_op(op_type)(unary(op_type.lower()))
+for op_type, operation, dtype in (
+    ("Add", "add", None),
+    ("BitwiseAnd", "bitwise_and", None),
+    ("BitwiseOr", "bitwise_or", None),
+    ("BitwiseXor", "bitwise_xor", None),
+    ("Div", "divide", None),
+    ("Greater", "greater", "bool"),
+    ("Less", "less", "bool"),
+    ("LessOrEqual", "less_equal", "bool"),
+    ("Mul", "multiply", None),
+    ("Or", "logical_or", None),
+    ("Xor", "not_equal", None),
+):
+    onnx_op(op_type)(binary(operation, dtype))
+onnx_op("BitwiseNot")(unary("invert"))
+onnx_op("IsNaN")(unary("isnan", "bool"))
+
+
+def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[Expr], Expr]) -> te.Tensor:
+    """From left to right, a few operands to a stage, so that fusion can cut a long chain."""
+
+    def running(*values: Expr) -> Expr:
+        return reduce(partial(primitive, operation), map(widen, values))
+
+    dtype = dtype_of(operands[0])
+    while len(operands) > OPERANDS_A_STAGE:
+        operands = [elementwise(running, *operands[:OPERANDS_A_STAGE]), *operands[OPERANDS_A_STAGE:]]
+    return elementwise(lambda *values: finish(running(*values)).astype(dtype), *operands)
+
+
+def _variadic(operation: str) -> Callable[..., te.Tensor]:
+    return lambda *x: _combined(operation, x, lambda value: value)
+
+
+for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add")):
+    onnx_op(op_type)(_variadic(operation))
+
+
+@onnx_op("Mean")
+def mean(*x: te.Tensor) -> te.Tensor:
+    return _combined("add", x, lambda total: total / len(x))
+
+
+@onnx_op("Mod")
+def mod(x: te.Tensor, y: te.Tensor, *, fmod: int = 0) -> te.Tensor:
+    return binary("fmod" if fmod else "mod")(x, y)
+
+
+@onnx_op("BitShift")
+def bit_shift(x: te.Tensor, y: te.Tensor, *, direction: str) -> te.Tensor:
+    return binary("left_shift" if one_of("direction", direction, "LEFT", "RIGHT") == "LEFT" else "right_shift")(x, y)
+
+
+@onnx_op("Pow")
+def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
+    work = np.result_type(dtype_of(x), dtype_of(y)).name
+    return elementwise(lambda a, b: primitive("power", a.astype(work), b.astype(work)).astype(dtype_of(x)), x, y)
+
+
+@onnx_op("Reciprocal")
+def reciprocal(x: te.Tensor) -> te.Tensor:
+    return elementwise(lambda value: primitive("divide", 1, value), x)
+
+
+@onnx_op("IsInf")
+def is_inf(x: te.Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> te.Tensor:
+    ends = [-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan]
+    return elementwise(lambda v: tirx.any(*(primitive("equal", v, end, dtype="bool") for end in ends)), x)
+
+
+@onnx_op("Where")
+def where(condition: te.Tensor, x: te.Tensor, y: te.Tensor) -> te.Tensor:
+    return elementwise(tirx.Select, condition, x, y)
+
+
+@onnx_op("Identity")
+def identity(x: te.Tensor) -> te.Tensor:
+    return x
+
+
+@onnx_op("Dropout")
+def dropout(x: te.Tensor, ratio: Operand = 0.5, training_mode: Operand = None, *, seed: int = 0) -> list[te.Tensor]:
+    if any(listed(training_mode, "training_mode")) and (ratio is None or any(listed(ratio, "ratio"))):
+        raise unsupported("training mode")
+    return [x, elementwise(lambda _: tirx.const(True, "bool"), x)]
+
+
+def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
+    return elementwise(lambda value: tirx.Cast(dtype, value), x)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats.
+@onnx_op("Cast")
+def cast(x: te.Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
+    return _cast(x, dtype_named(to))
+
+
+@onnx_op("CastLike")
+def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
+    return _cast(x, dtype_of(like))
+
+
+@onnx_op("BitCast")
+def bit_cast(x: te.Tensor, *, to: int) -> te.Tensor:
+    source, dtype = dtype_of(x), dtype_named(to)
+    integers = f"uint{8 * np.dtype(source).itemsize}"
+
+    def reinterpreted(value: Expr) -> Expr:
+        is_float = source.startswith("float")
+        bits = primitive(f"{source}_to_bits", value, dtype=integers) if is_float else value.astype(integers)
+        return primitive(f"{dtype}_from_bits", bits, dtype=dtype) if dtype.startswith("float") else bits.astype(dtype)
+
+    return elementwise(reinterpreted, x)
+
+
+@onnx_op("Clip")
+def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
+    for operation, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            with np.errstate(over="ignore"):
+                x = binary(operation)(
+                    x, bound if isinstance(bound, te.Tensor) else constant(np.array(bound, dtype_of(x)))
+                )
+    return x
+
+
+def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
+    return primitive("minimum", primitive("maximum", value, low), high)

@@ -1,0 +1,158 @@
+"""ONNX's Resize, an axis at a time, from tables of positions and weights that are made when compiling."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import te, tirx
+
+from ops.library.computes import (
+    Expr,
+    Indices,
+    compute,
+    constant,
+    dtype_of,
+    elementwise,
+    normalize_axis,
+    number,
+    reduce_axes,
+    replaced,
+    shape_of,
+    widen,
+)
+from ops.library.onnx import Operand, listed, onnx_op, unsupported
+from ops.library.onnx.movement import take
+
+MAX_UNROLLED_TAPS = 8
+ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _coordinates(mode: str, extent: int, size: int, scale: np.float32, roi: tuple[float, float]) -> np.ndarray:
+    """Where each output lies in the input. In float32, as exporters' runtimes have it, so that ties fall their way."""
+    out = np.arange(size, dtype="float32")
+    centred = (out + 0.5) / scale - 0.5
+    if mode == "half_pixel" or (mode == "pytorch_half_pixel" and size > 1):
+        return centred
+    if mode == "half_pixel_symmetric":
+        return centred + extent / 2 * (1 - size / (scale * extent))
+    if mode in ("align_corners", "pytorch_half_pixel"):
+        return out * (extent - 1) / max(size - 1, 1)
+    if mode in ("asymmetric", "tf_half_pixel_for_nn"):
+        return (out if mode == "asymmetric" else out + 0.5) / scale
+    if mode == "tf_crop_and_resize":
+        start, end = roi
+        steps = out * (end - start) * (extent - 1) / (size - 1) if size > 1 else out + (end - start) * (extent - 1) / 2
+        return start * (extent - 1) + steps
+    raise unsupported(f'the coordinate_transformation_mode "{mode}"')
+
+
+def _filter(
+    at: np.ndarray, extent: int, cubic_a: float | None, stretch: float, exclude_outside: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The taps and their weights, one row a tap."""
+    radius = int(np.ceil((1 if cubic_a is None else 2) * stretch))
+    taps = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
+    d = np.abs(taps - at) / stretch
+    if cubic_a is None:
+        weights = np.maximum(1 - d, 0)
+    else:
+        weights = np.select(
+            [d <= 1, d < 2], [((cubic_a + 2) * d - cubic_a - 3) * d * d + 1, cubic_a * (((d - 5) * d + 8) * d - 4)]
+        )
+    if exclude_outside:
+        weights = weights * ((taps >= 0) & (taps < extent))
+    return taps.clip(0, extent - 1).astype("int64"), weights / weights.sum(0)
+
+
+def _blend(x: te.Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> te.Tensor:
+    positions, factors = constant(taps), constant(weights.astype(np.result_type(dtype_of(x), "float32")))
+
+    def element(i: Indices) -> Expr:
+        def tap(n: Expr) -> Expr:
+            return widen(x(*replaced(i, axis, positions(n, i[axis])))) * factors(n, i[axis])
+
+        if len(taps) <= MAX_UNROLLED_TAPS:
+            return sum(map(tap, range(len(taps))))
+        (n,) = reduce_axes([len(taps)])
+        return te.sum(tap(n.var), axis=n)
+
+    return compute(replaced(shape_of(x), axis, taps.shape[1]), element)
+
+
+def _fill_outside(x: te.Tensor, axis: int, outside: np.ndarray, value: float) -> te.Tensor:
+    mask = constant(outside)
+    return compute(shape_of(x), lambda i: tirx.Select(mask(i[axis]), number(value, dtype_of(x)), x(*i)))
+
+
+def _sizes_and_scales(
+    extents: np.ndarray, scales: list[float], sizes: list[int], policy: str
+) -> tuple[np.ndarray, np.ndarray]:
+    if not sizes:
+        return (extents.astype("float32") * np.array(scales, "float32")).astype("int64"), np.array(scales, "float32")
+    ratios = np.array(sizes, "float32") / extents.astype("float32")
+    if policy == "stretch":
+        return np.array(sizes), ratios
+    ratios[:] = ratios.min() if policy == "not_larger" else ratios.max()
+    return np.floor(ratios * extents + 0.5).astype("int64"), ratios
+
+
+@onnx_op("Resize")
+def resize(
+    x: te.Tensor,
+    roi: Operand = None,
+    scales: Operand = None,
+    sizes: Operand = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    antialias: int = 0,
+    axes: list[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+    opset: int,
+) -> te.Tensor:
+    dtype, transformation = dtype_of(x), coordinate_transformation_mode
+    if opset < 11:
+        roi, scales, transformation = None, roi, "asymmetric"
+    if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and not dtype.startswith("float")):
+        raise unsupported(f'the mode "{mode}" on {dtype}')
+    axes = [normalize_axis(axis, x.ndim, "axes") for axis in axes or range(x.ndim)]
+    crops = transformation == "tf_crop_and_resize"
+    regions = np.reshape(listed(roi, "roi") if crops else [0] * len(axes) + [1] * len(axes), (2, -1)).T.tolist()
+    extents = np.array(shape_of(x))[axes]
+    new_sizes, factors = _sizes_and_scales(
+        extents, listed(scales, "scales"), listed(sizes, "sizes"), keep_aspect_ratio_policy
+    )
+    compute(new_sizes.tolist(), lambda _: number(0, dtype))  # Refuses absurd sizes before any table is made.
+
+    outside = {}
+    for axis, extent, size, scale, region in zip(
+        axes, extents.tolist(), new_sizes.tolist(), factors, regions, strict=True
+    ):
+        if scale == 1 and region == [0, 1]:
+            continue
+        at = _coordinates(transformation, extent, size, scale, region)
+        outside[axis] = (at < 0) | (at > extent - 1)
+        if mode == "nearest":
+            rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
+            x = take(x, axis, ROUNDINGS[rounding](at).clip(0, extent - 1))
+        else:
+            stretch = 1 / min(float(scale), 1) if antialias else 1
+            x = _blend(
+                x, axis, *_filter(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
+            )
+    for axis in outside if crops else ():
+        x = _fill_outside(x, axis, outside[axis], extrapolation_value)
+    return elementwise(lambda value: value.astype(dtype), x)
+
+
+@onnx_op("Upsample")
+def upsample(x: te.Tensor, scales: Operand, *, mode: str = "nearest") -> te.Tensor:
+    return resize(x, scales, mode="linear" if mode == "bilinear" else mode, opset=10)

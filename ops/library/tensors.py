@@ -1,0 +1,144 @@
+"""Whole-tensor computes that ops of several frameworks share."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from opforge.errors import invalid
+from ops.ir.stages import Scan
+from ops.library.computes import (
+    Expr,
+    Indices,
+    broadcast_index,
+    broadcast_shape,
+    choose,
+    compute,
+    dtype_of,
+    normalize_axis,
+    number,
+    reduce_axes,
+    replaced,
+    shape_of,
+    widen,
+)
+
+
+def cast(x: te.Tensor, dtype: str) -> te.Tensor:
+    return x if dtype_of(x) == dtype else compute(shape_of(x), lambda i: x(*i).astype(dtype))
+
+
+def ravel(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+    """An element's number, in row-major order."""
+    return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
+
+
+def unravel(flat: Expr, shape: Sequence[int]) -> Indices:
+    return tuple(flat // max(math.prod(shape[axis + 1 :]), 1) % max(n, 1) for axis, n in enumerate(shape))
+
+
+def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
+    source = shape_of(x)
+    if math.prod(shape) != math.prod(source):
+        raise invalid("bad_shape", "shape", f"{list(source)} cannot be reshaped to {list(shape)}; the sizes differ")
+    return compute(shape, lambda index: x(*unravel(ravel(index, shape), source)))
+
+
+def transpose(x: te.Tensor, order: Sequence[int], stored: bool = False) -> te.Tensor:
+    shape = shape_of(x)
+    return compute([shape[axis] for axis in order], lambda i: x(*(i[at] for at in np.argsort(order))), stored=stored)
+
+
+def tile(x: te.Tensor, multiples: Sequence[int]) -> te.Tensor:
+    shape = shape_of(x)
+    tiled = [extent * count for extent, count in zip(shape, multiples, strict=True)]
+    return compute(tiled, lambda index: x(*(i % max(extent, 1) for i, extent in zip(index, shape, strict=True))))
+
+
+def concat(tensors: Sequence[te.Tensor], axis: int) -> te.Tensor:
+    first = shape_of(tensors[0])
+    axis = normalize_axis(axis, len(first))
+    for position, shape in enumerate(map(shape_of, tensors)):
+        if len(shape) != len(first) or replaced(shape, axis, 0) != replaced(first, axis, 0):
+            problem = f"{list(shape)} does not fit {list(first)}; the shapes may differ only on axis {axis}"
+            raise invalid("bad_shape", f"inputs[{position}].shape", problem)
+    parts = [tensor for tensor in tensors if shape_of(tensor)[axis]] or tensors[:1]
+    *starts, total = accumulate((shape_of(part)[axis] for part in parts), initial=0)
+    return compute(
+        replaced(first, axis, total),
+        lambda i: choose(i[axis], starts, lambda n: parts[n](*replaced(i, axis, i[axis] - starts[n]))),
+        pieces=tuple((part, replaced([0] * len(first), axis, at)) for part, at in zip(parts, starts, strict=True)),
+    )
+
+
+def scan(x: te.Tensor, combine: str, axis: int, exclusive: bool, reverse: bool) -> te.Tensor:
+    running = Scan(combine, normalize_axis(axis, x.ndim), exclusive, reverse)
+    return compute(shape_of(x), lambda i: x(*i), scan=running)
+
+
+_product = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype))
+REDUCERS = {"add": te.sum, "multiply": _product, "maximum": te.max, "minimum": te.min}
+
+
+def reduce(
+    x: te.Tensor, combine: str, axes: Sequence[int], term: Callable[[Expr], Expr] = lambda value: value
+) -> te.Tensor:
+    """Combine `term(x)` over the axes, which stay with size 1. float16 gives float32."""
+    shape = shape_of(x)
+    if dtype_of(x) == "bool":  # TVM has no least or greatest bool.
+        return reduce(compute(shape, lambda i: x(*i).astype("uint8")), combine, axes, term)
+    if not axes:
+        return compute(shape, lambda i: term(widen(x(*i))))
+    inner = dict(zip(axes, reduce_axes([shape[axis] for axis in axes]), strict=True))
+
+    def element(index: Indices) -> Expr:
+        value = x(*(inner.get(axis, i) for axis, i in enumerate(index)))
+        return REDUCERS[combine](term(widen(value)), axis=list(inner.values()))
+
+    return compute([1 if axis in inner else extent for axis, extent in enumerate(shape)], element)
+
+
+def matmul(x: te.Tensor, y: te.Tensor, adj_x: bool = False, adj_y: bool = False) -> te.Tensor:
+    *x_batch, rows, depth = _as_matrix(x, adj_x, 0)
+    *y_batch, y_depth, columns = _as_matrix(y, adj_y, 1)
+    if depth != y_depth:
+        problem = f"{list(shape_of(x))} and {list(shape_of(y))} have the inner sizes {depth} and {y_depth}"
+        raise invalid("bad_shape", "inputs", f"{problem}; make them equal, or transpose one of the two")
+    (k,) = reduce_axes([depth])
+
+    def element(index: Indices) -> Expr:
+        batch, (i, j) = index[:-2], index[-2:]
+        left = x(*broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
+        right = y(*broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
+        return te.sum(left * right, axis=k)
+
+    return compute((*broadcast_shape(x_batch, y_batch), rows, columns), element)
+
+
+def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[int, ...]:
+    shape = shape_of(x)
+    if len(shape) < 2:
+        raise invalid("bad_shape", f"inputs[{position}].shape", f"{list(shape)} is no matrix; give two or more sizes")
+    return (*shape[:-2], shape[-1], shape[-2]) if adjoint else shape
+
+
+def read_padded(x: te.Tensor, index: Indices, fill: float, padded_axes: Sequence[int]) -> Expr:
+    """`x[index]`, or `fill` where the index is outside the tensor on one of these axes."""
+    shape = shape_of(x)
+    inside = [condition for axis in padded_axes for condition in (index[axis] >= 0, index[axis] < shape[axis])]
+    return tirx.if_then_else(tirx.all(*inside), x(*index), number(fill, dtype_of(x))) if inside else x(*index)
+
+
+def pad(x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float = 0, **notes: Any) -> te.Tensor:
+    padded_axes = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
+    if not (padded_axes or notes):
+        return x
+    return compute(
+        [sum(parts) for parts in zip(before, shape_of(x), after, strict=True)],
+        lambda i: read_padded(x, tuple(a - b for a, b in zip(i, before, strict=True)), fill, padded_axes),
+        pieces=((x, tuple(before)),) if min(*before, *after) >= 0 else (),
+        **notes,
+    )

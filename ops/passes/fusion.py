@@ -1,0 +1,108 @@
+"""Decide which stages are stored. The rest are computed inside their readers."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ops.ir.expressions import Term, walk
+from ops.ir.stages import Stage, copy_of, storage_order
+from ops.passes.fusion_budgets import Budgets
+
+
+@dataclass(frozen=True)
+class Use:
+    """How often a stored `root` would evaluate a stage, by the reads in `path` that move or repeat elements."""
+
+    root: Stage
+    path: tuple[Term, ...]
+    count: int
+
+
+def is_aligned(read: Term, reader: Stage) -> bool:
+    """Whether each element of the reader takes the element at its own index."""
+    return (
+        reader.combine is None
+        and read.data.shape == reader.shape
+        and all(
+            n == 1 or (i.op, i.data) == ("axis", axis)
+            for axis, (i, n) in enumerate(zip(read.args, reader.shape, strict=True))
+        )
+    )
+
+
+def separate_outputs(stages: list[Stage], outputs: list[Stage]) -> list[Stage]:
+    """Give each output a row-major stage of its own, by a copy where it has none."""
+    separate: dict[Stage, None] = {}
+    for stage in outputs:
+        reordered = storage_order(stage) != sorted(storage_order(stage))
+        if stage.buffer or stage in separate or reordered:
+            stage.stored |= reordered and not _is_view(stage)
+            stage = copy_of(stage)
+            stages.append(stage)
+        stage.stored = True
+        separate[stage] = None
+    return list(separate)
+
+
+def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]:
+    """The stages to store, in running order, each with the reduction that it finishes, if any."""
+    follows_reduction = set()
+    for stage in stages:
+        if stage.combine or any(read.data in follows_reduction and is_aligned(read, stage) for read in stage.reads):
+            follows_reduction.add(stage)
+
+    uses: defaultdict[Stage, set[Use]] = defaultdict(set)
+    budgets = Budgets()
+    roots: dict[Stage, Stage | None] = {}
+    wanted = set(outputs)
+    for stage in reversed(stages):
+        if not stage.size or not (uses[stage] or stage in wanted):
+            continue
+        wanted.update(stage.operands)
+        mine = uses[stage]
+        if (
+            stage.stored
+            or not _can_inline(stage, mine, roots, stage in follows_reduction)
+            or not budgets.has_room_for(stage)
+        ):
+            roots[stage], mine = None, {Use(stage, (), stage.size)}
+        budgets.place(stage, is_stored=stage in roots)
+        if stage.combine:
+            roots[next(iter(mine)).root] = stage
+        for read in stage.reads:
+            uses[read.data] |= {_through(use, read, stage) for use in mine}
+    return dict(reversed(roots.items()))
+
+
+def _through(use: Use, read: Term, reader: Stage) -> Use:
+    if is_aligned(read, reader):
+        return use
+    count = use.count * math.prod(reader.reduce_shape)
+    if reader.combine is None and reader.body and reader.body.op == "where":
+        # A concatenation or padding takes each element once, though it is larger than what it reads.
+        count = count * min(read.data.size, reader.size) // reader.size
+    return Use(use.root, (*use.path, read), count)
+
+
+def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], follows_reduction: bool) -> bool:
+    if stage.plain or any(use.root.plain for use in uses):
+        return False
+    if _is_view(stage):
+        # Computing an address is free unless it divides within a loop that comes back to the same elements.
+        divides = any(node.op in ("floor_divide", "mod") for node in walk(*stage.reads))
+        return not (divides and any(roots[use.root] and use.count > stage.size for use in uses))
+    if len(uses) > 1:
+        return False
+    (use,) = uses
+    if len(stage.pieces) > 1 and roots[use.root]:
+        # Stored, its pieces are written in place. In a reduction, each term would choose among them.
+        return False
+    if not follows_reduction:
+        return use.count <= stage.size
+    # What follows a reduction belongs in its epilogue, so it does not move into a reader that would pull it away.
+    fits = not use.path and use.root.scan is None and storage_order(use.root) == storage_order(stage)
+    return fits and not (stage.combine and roots[use.root])
+
+
+def _is_view(stage: Stage) -> bool:
+    return stage.combine is None and stage.reads == [stage.body]

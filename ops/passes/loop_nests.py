@@ -1,0 +1,250 @@
+"""Turn a stored stage, with all that is fused into it, into loop nests over flat addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from ops.ir.expressions import Access, Term, indices, literal, loads, term
+from ops.ir.indices import Axis, Clamped, Index, Quotient, flat_address, linear_form
+from ops.ir.nests import Loop, Nest
+from ops.ir.stages import Stage, working_dtype
+from ops.passes.aliasing import Storage
+from ops.passes.bounds_inference import Box, whole
+from ops.passes.scale_folding import with_folded_scales
+
+MAX_PIECES = 4096
+# Each comparison, as `sign * (a - b) + bias < 0`.
+ORDERINGS = {"less": (1, 0), "less_equal": (1, -1), "greater": (-1, 0), "greater_equal": (-1, -1)}
+
+
+@dataclass(frozen=True)
+class _Span:
+    """The part of one dimension that a piece covers: `start` plus a mixed-radix number over `axes`."""
+
+    start: int
+    axes: tuple[Axis, ...]
+
+    def index(self) -> Index:
+        digits = [Index.of(axis) for axis in self.axes]
+        extents = tuple(axis.extent for axis in self.axes)
+        return Index.of(self.start) + flat_address(digits, extents, tuple(range(len(digits))))
+
+
+class _Cut(Exception):
+    """A condition is constant on each side of `at`, so two pieces need no branch."""
+
+    def __init__(self, axis: Axis, at: int) -> None:
+        self.axis, self.at = axis, at
+
+
+def nests_of(
+    root: Stage, reduction: Stage | None, box: Box, storages: Mapping[Stage, Storage], origin: Sequence[Index] = ()
+) -> list[Nest]:
+    """The nests that compute a box of the root, counted from `origin`. A stage not in `storages` has its own buffer."""
+    schedule = reduction and reduction.schedule
+    keeps_axes = bool(schedule and schedule.keeps_axes)
+    pending = [[_Span(r.start, (Axis(len(r)),)) for r in box + whole(reduction.reduce_shape if reduction else ())]]
+    nests: list[Nest] = []
+    while pending:
+        spans = pending.pop()
+        may_reshape = root.scan is None and not keeps_axes
+        may_cut = may_reshape and reduction is None and len(nests) + len(pending) < MAX_PIECES
+        inliner = _Inliner(reduction, {span.axes[0] for span in spans} if may_cut else set(), storages)
+        point = [span.index() + origin[at] if at < len(origin) else span.index() for at, span in enumerate(spans)]
+        try:
+            value = inliner.element(root, point[: len(root.shape)])
+            source = inliner.body(reduction, point) if reduction else None
+        except _Cut as cut:
+            pending += reversed(_cut(spans, cut))
+            continue
+        split = _split(spans, source or value) if may_reshape else None
+        if split:
+            pending.append(split)
+            continue
+        output = inliner.access(root, point[: len(root.shape)])
+        if source and reduction and reduction.combine == "add" and not (root.plain or origin):
+            value = with_folded_scales(value, source)
+        if reduction and keeps_axes:
+            loops, rank = [Loop(span.axes[0], span.axes[0].extent) for span in spans], len(root.shape)
+            nests.append(Nest(loops[:rank], output, value, reduction.combine, loops[rank:], source))
+        elif value.op != "load" or value.data != output:  # Otherwise the piece is in its place already.
+            nests.append(_assemble(root, reduction, spans, output, value, source))
+    return nests
+
+
+def _cut(spans: list[_Span], cut: _Cut) -> list[list[_Span]]:
+    def piece(first: int, end: int) -> list[_Span]:
+        return [
+            _Span(span.start + first * span.index().stride(cut.axis), (Axis(end - first), *span.axes[1:]))
+            if span.axes[0] is cut.axis
+            else span
+            for span in spans
+        ]
+
+    return [piece(0, cut.at), piece(cut.at, cut.axis.extent)]
+
+
+def _split(spans: list[_Span], value: Term) -> list[_Span] | None:
+    """Split an axis where the value divides it, which turns tiling, upsampling and reshaping into strides."""
+    for quotient in (atom for index in indices(value) for atom, _ in index.parts if isinstance(atom, Quotient)):
+        for axis, stride in quotient.dividend.parts:
+            inner, uneven = divmod(quotient.divisor, abs(stride))
+            if not isinstance(axis, Axis) or not any(axis in span.axes for span in spans):
+                continue
+            if not uneven and 1 < inner < axis.extent and axis.extent % inner == 0:
+                halves = {axis: (Axis(axis.extent // inner), Axis(inner))}
+                return [_Span(s.start, tuple(new for old in s.axes for new in halves.get(old, (old,)))) for s in spans]
+    return None
+
+
+def _assemble(
+    root: Stage, reduction: Stage | None, spans: list[_Span], output: Access, value: Term, source: Term | None
+) -> Nest:
+    rank = len(root.shape)
+    forms = [output.address, *indices(value, *([source] if source else []))]
+    if root.scan:
+        (axis,) = spans[root.scan.axis].axes
+        others = [spans[position].axes[0] for position in root.order if position != root.scan.axis]
+        return Nest(_merge(others, forms), output, value, scan=root.scan, scan_loop=Loop(axis, axis.extent))
+    loops = _merge([axis for position in root.order for axis in spans[position].axes], forms)
+    if reduction is None or source is None:
+        return Nest(loops, output, value)
+    # Walk the largest operand in the order that it lies in memory.
+    largest = max(loads(source), key=lambda access: (access.buffer.value is None, access.buffer.size), default=output)
+    inner = sorted((axis for span in spans[rank:] for axis in span.axes), key=lambda a: -reach(largest.address, a))
+    return Nest(loops, output, value, reduction.combine, _merge(inner, forms), source)
+
+
+def reach(address: Index, axis: Axis) -> int:
+    """How far a step along the axis moves an address, also from inside a clamp."""
+    clamps = ((atom, factor) for atom, factor in address.parts if isinstance(atom, Clamped))
+    inside = sum(abs(factor * index.stride(axis)) for atom, factor in clamps for index in indices(atom.term))
+    return abs(address.stride(axis)) + inside
+
+
+def _merge(axes: list[Axis], forms: list[Index]) -> list[Loop]:
+    """Join neighbouring axes where every index runs straight on from one to the next."""
+    loops: list[Loop] = []
+    for axis in (axis for axis in axes if axis.extent > 1):
+        if loops and all(form.stride(loops[-1].axis) == form.stride(axis) * axis.extent for form in forms):
+            loops[-1] = Loop(axis, loops[-1].extent * axis.extent)
+        else:
+            loops.append(Loop(axis, axis.extent))
+    return loops
+
+
+@dataclass
+class _Inliner:
+    reduction: Stage | None
+    cuttable: set[Axis]
+    storages: Mapping[Stage, Storage]
+    elements: dict[tuple[Stage, tuple[Index, ...]], Term] = field(default_factory=dict)
+
+    def element(self, stage: Stage, point: list[Index]) -> Term:
+        """The stage's value at a point, before it is rounded to its dtype."""
+        if stage is self.reduction:
+            return term("reduced", working_dtype(stage.dtype))
+        key = (stage, tuple(point))
+        if key not in self.elements:
+            self.elements[key] = self.body(stage, point)
+        return self.elements[key]
+
+    def access(self, stage: Stage, point: list[Index]) -> Access:
+        storage = self.storages.get(stage) or Storage.own(stage)
+        return Access(storage.buffer, storage.address(point))
+
+    def body(self, stage: Stage, point: list[Index]) -> Term:
+        assert stage.body is not None
+        return _as_term(self._value(stage.body, point, False, {}), stage.body.dtype)
+
+    def _value(
+        self, node: Term, point: list[Index], guarded: bool, seen: dict[tuple[Term, bool], Term | Index]
+    ) -> Term | Index:
+        def operand(position: int, guard: bool = guarded) -> Term | Index:
+            key = (node.args[position], guard)
+            if key not in seen:
+                seen[key] = self._value(key[0], point, guard, seen)
+            return seen[key]
+
+        if node.op == "axis":
+            return point[node.data]
+        if node.op == "constant":
+            return Index.of(node.data) if node.dtype in ("int32", "int64") else node
+        if node.op in ("where", "logical_and", "logical_or"):
+            first = operand(0)
+            if isinstance(first, Term) and first.op == "constant":
+                if node.op == "where":
+                    return operand(1 if first.data else 2)
+                return operand(1) if bool(first.data) == (node.op == "logical_and") else first
+            values = [first, *(operand(at, guarded or node.op == "where") for at in range(1, len(node.args)))]
+        else:
+            values = [operand(position) for position in range(len(node.args))]
+        if node.op == "read":
+            return self._read(node.data, values, guarded)
+        pure = [value for value in values if isinstance(value, Index)]
+        result = self._on_indices(node, pure) if len(pure) == len(values) else None
+        arguments = (_as_term(value, arg.dtype) for value, arg in zip(values, node.args, strict=True))
+        return result or term(node.op, node.dtype, *arguments)
+
+    def _on_indices(self, node: Term, values: list[Index]) -> Term | Index | None:
+        if node.op == "cast":
+            return values[0] if node.dtype == "int64" else None
+        if len(values) != 2:
+            return None
+        a, b = values
+        if node.op in ORDERINGS:
+            sign, bias = ORDERINGS[node.op]
+            holds = self._is_negative((a - b) * sign + Index.of(bias))
+            return None if holds is None else literal(holds, "bool")
+        return linear_form(node.op, a, b)
+
+    def _is_negative(self, index: Index) -> bool | None:
+        if index.high < 0 or index.low >= 0:
+            return index.high < 0
+        if len(index.parts) == 1:
+            axis, stride = index.parts[0]
+            if isinstance(axis, Axis) and axis in self.cuttable:
+                raise _Cut(axis, -(index.offset // stride) if stride > 0 else index.offset // -stride + 1)
+        return None
+
+    def _read(self, stage: Stage, values: list[Term | Index], guarded: bool) -> Term:
+        dtype = working_dtype(stage.dtype)
+        if not stage.size:
+            return literal(0, dtype)
+        point = [_in_range(value, extent, guarded) for value, extent in zip(values, stage.shape, strict=True)]
+        if stage.buffer is None:
+            value = self.element(stage, point)
+            if stage.dtype == "float16" and value.op not in ("load", "to_float16"):
+                value = term("to_float16", dtype, value)
+            checked = (index for index, given in zip(point, values, strict=True) if index is not given and not guarded)
+            return reduce(_still_checking, checked, value)
+        access = self.access(stage, point)
+        if stage.buffer.value is not None and not access.address.parts:
+            return literal(stage.buffer.value.flat[access.address.offset].item(), dtype)
+        return term("load", dtype, data=access)
+
+
+def _as_term(value: Term | Index, dtype: str) -> Term:
+    if isinstance(value, Term):
+        return value
+    return term("index", dtype, data=value) if value.parts else literal(value.offset, dtype)
+
+
+def _in_range(value: Term | Index, extent: int, guarded: bool) -> Index:
+    """No read leaves its tensor: an index is proved to be in range, or clamped."""
+    if isinstance(value, Index) and value.low >= 0 and value.high < extent:
+        return value
+    # Under a condition the clamped read is a discarded one. Elsewhere it means that the caller's data is wrong.
+    return Index.of(Clamped(_as_term(value, "int64"), extent, checked=not guarded))
+
+
+def _still_checking(value: Term, clamped: Index) -> Term:
+    """A wrong index fails the run even where the value does not depend on it, as along a broadcast axis."""
+    ((atom, _),) = clamped.parts
+    if any(atom in index.atoms() for index in indices(value)):
+        return value
+    return term(
+        "where", value.dtype, term("less", "bool", _as_term(clamped, "int64"), literal(0, "int64")), value, value
+    )

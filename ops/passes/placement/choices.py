@@ -1,0 +1,91 @@
+"""Give each call a device and a kernel, and say why."""
+
+from opforge.errors import InputError, invalid
+from opforge.graph import Call, Graph
+from opforge.manifest import Candidate, KernelChoice
+from opforge.plugin import Declined, Kernel, Registry, Target
+from opforge.specs import BuildOptions
+from ops.passes.placement.islands import unprofitable
+from ops.passes.placement.parts import cpu_of
+
+MAX_NODES_IN_MESSAGE = 5
+
+
+def choose_kernels(
+    registry: Registry, graph: Graph, target: Target, options: BuildOptions
+) -> dict[Call, tuple[Kernel, KernelChoice]]:
+    plain_only, accelerator = options.kernels == "reference", registry.accelerator(target)
+    if accelerator is None:
+        return {call: choose_kernel(registry, call, target, plain_only) for call in graph.calls}
+    if reason := target.why_no_compiler():
+        raise invalid("unsupported_target", "target", f"{target.name} cannot be built: {reason}")
+
+    offers = {call: candidates_for(registry, call, target, plain_only) for call in graph.calls}
+    accepted = {call: choice for call, offer in offers.items() if (choice := best_of(call, offer))}
+    left = {call: _why_declined(offer, accelerator.name) for call, offer in offers.items() if call not in accepted}
+    if left and not options.fallback:
+        raise _refusal(left, target)
+    # A graph that the device takes whole was asked for there, however small it is.
+    left |= unprofitable(graph, set(accepted), accelerator) if left else {}
+
+    choices = {}
+    for call in graph.calls:
+        if call in left:
+            kernel, choice = choose_kernel(registry, call, cpu_of(registry, target), plain_only)
+            choice.others += offers[call]
+        else:
+            kernel, choice = registry.kernels[accepted[call].kernel], accepted[call]
+        choice.device, choice.reason = kernel.device, left.get(call, f"{accelerator.name} accepts it")
+        choices[call] = kernel, choice
+    return choices
+
+
+def _why_declined(offer: list[Candidate], device: str) -> str:
+    reasons = dict.fromkeys(each.declined or "" for each in offer)
+    if len(reasons) > 1:
+        reasons.pop(ONLY_REFERENCE, None)
+    return f"{device} declines it: {'; '.join(reasons) or 'it has no kernel for this op'}"
+
+
+def _refusal(declined: dict[Call, str], target: Target) -> InputError:
+    nodes = [
+        {"name": name, "type": op, "code": "unsupported_ops", "reason": reason}
+        for name, op, reason in dict.fromkeys((call.name, call.definition.name, why) for call, why in declined.items())
+    ]
+    listed = "; ".join('"{name}" ({type}): {reason}'.format(**node) for node in nodes[:MAX_NODES_IN_MESSAGE])
+    if len(nodes) > MAX_NODES_IN_MESSAGE:
+        listed += f"; details.nodes has all {len(nodes)}"
+    problem = f"is false, but some nodes need the CPU of {target.name}: {listed}. Leave this key out to run them there"
+    return invalid("unsupported_ops", "fallback", problem, nodes=nodes)
+
+
+ONLY_REFERENCE = "the request asks for the reference kernels"
+
+
+def choose_kernel(registry: Registry, call: Call, target: Target, plain_only: bool) -> tuple[Kernel, KernelChoice]:
+    candidates = candidates_for(registry, call, target, plain_only)
+    if choice := best_of(call, candidates):
+        return registry.kernels[choice.kernel], choice
+    reasons = "; ".join(f"{each.kernel}: {each.declined}" for each in candidates)
+    raise InputError("unsupported_ops", f'no kernel runs "{call.name}" on {target.name} ({reasons})')
+
+
+def candidates_for(registry: Registry, call: Call, target: Target, plain_only: bool) -> list[Candidate]:
+    candidates = []
+    for kernel in registry.kernels_for(call.definition, target.device):
+        forced_out = plain_only and not kernel.plain
+        verdict = Declined(ONLY_REFERENCE) if forced_out else kernel.score(call, target)
+        if isinstance(verdict, Declined):
+            candidates.append(Candidate(kernel=kernel.name, declined=verdict.reason))
+        else:
+            candidates.append(Candidate(kernel=kernel.name, score=verdict))
+    return candidates
+
+
+def best_of(call: Call, candidates: list[Candidate]) -> KernelChoice | None:
+    scores = {each.kernel: each.score for each in candidates if each.score is not None}
+    if not scores:
+        return None
+    best = min(scores, key=lambda name: (-scores[name], name))
+    others = [each for each in candidates if each.kernel != best]
+    return KernelChoice(node=call.name, op=call.definition.name, kernel=best, score=scores[best], others=others)

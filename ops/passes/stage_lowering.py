@@ -1,0 +1,169 @@
+"""Run each call's TE compute, and read the stages that it makes into terms."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import te
+
+from opforge.errors import InputError
+from opforge.graph import Call, Graph, Tensor
+from opforge.plugin import Kernel
+from ops.ir.expressions import Term, literal, term
+from ops.ir.stages import Stage, copy_of, identity_of, working_dtype
+from ops.library.calls import Widened, as_te, run_compute
+from ops.library.computes import PRIMITIVE_PREFIX, Expr, Notes, dtype_of, notes_of, shape_of
+
+OPERATORS = {
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Mod": "fmod",
+    "FloorDiv": "floor_divide",
+    "FloorMod": "mod",
+    "Min": "minimum",
+    "Max": "maximum",
+    "EQ": "equal",
+    "NE": "not_equal",
+    "LT": "less",
+    "LE": "less_equal",
+    "GT": "greater",
+    "GE": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+}
+# TVM's other intrinsics have the names of our primitives.
+INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
+
+
+def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
+    """The stages that compute, producers first, and the stage of each result."""
+    stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
+    stages: list[Stage] = []
+    paddings: dict[Hashable, Stage] = {}
+
+    def find(tensor: Tensor) -> Stage:
+        stored = tensor.source if isinstance(tensor, Widened) else tensor
+        return stage_of.setdefault(tensor, Stage(tensor.shape, stored.dtype, buffer=stored))
+
+    for call in graph.calls:
+        arguments = {tensor: as_te(tensor) for tensor in call.inputs if tensor is not None}
+        known = {arguments[tensor].op: find(tensor) for tensor in arguments}
+        reader = _CallReader(call, kernels[call], known, stages, paddings)
+        inputs = [tensor and arguments[tensor] for tensor in call.inputs]
+        results = run_compute(kernels[call].compute or call.definition.compute, inputs, call.attrs)
+        for tensor, result in zip(call.outputs, results, strict=False):
+            if (shape_of(result), dtype_of(result)) != (tensor.shape, tensor.dtype):
+                raise ValueError(f'the kernel "{kernels[call].name}" gives another shape or dtype than its op')
+            stage_of[tensor] = reader.stage(result)
+    return stages, [find(tensor) for tensor in graph.results]
+
+
+@dataclass
+class _CallReader:
+    call: Call
+    kernel: Kernel
+    known: dict[te.Operation, Stage]
+    stages: list[Stage]
+    paddings: dict[Hashable, Stage]
+
+    def stage(self, tensor: te.Tensor) -> Stage:
+        """Sources first, and without recursion, as one op may be a long chain of stages."""
+        pending = [tensor]
+        while pending:
+            last = pending[-1]
+            if last.op in self.known:
+                pending.pop()
+            elif unread := [each for each in last.op.input_tensors if each.op not in self.known]:
+                pending += reversed(unread)
+            else:
+                self.known[last.op] = self._new_stage(last, notes_of(last))
+        return self.known[tensor.op]
+
+    def _new_stage(self, tensor: te.Tensor, notes: Notes) -> Stage:
+        stage = Stage(shape_of(tensor), dtype_of(tensor), None, self.call.name, self.kernel)
+        if notes.value is not None:
+            stage.buffer = Tensor.constant(self.call.name, notes.value)
+            return stage
+        if notes.routine:
+            stage.routine, stage.stored = notes.routine, True
+            stage.operands = tuple(map(self._row_major, notes.operands))
+            self.stages.append(stage)
+            return stage
+        if not isinstance(tensor.op, te.ComputeOp) or len(tensor.op.body) != 1:
+            raise self._refusal("a stage that is not one te.compute")
+        body, axes = tensor.op.body[0], list(tensor.op.axis)
+        if type(body).__name__ == "Reduce":
+            stage.combine = OPERATORS.get(type(body.combiner.result[0]).__name__)
+            starts_at_zero = all(int(axis.dom.min) == 0 for axis in body.axis)
+            if stage.combine not in ("add", "multiply", "maximum", "minimum") or body.init or not starts_at_zero:
+                raise self._refusal("a reduction other than a sum, product, maximum or minimum from 0")
+            stage.reduce_shape = tuple(int(axis.dom.extent) for axis in body.axis)
+            axes += body.axis
+        numbers = {axis.var.__chandle__(): number for number, axis in enumerate(axes)}
+        if stage.combine is None:
+            stage.body = self._term(body, numbers)
+        else:
+            nothing = literal(identity_of(stage.combine, stage.dtype), working_dtype(stage.dtype))
+            condition, source = self._term(body.condition, numbers), self._term(body.source[0], numbers)
+            stage.body = term("where", nothing.dtype, condition, source, nothing)
+            if 0 in stage.reduce_shape:
+                stage.body, stage.combine, stage.reduce_shape = nothing, None, ()
+        stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
+        stage.pieces = tuple((self.stage(piece), corner) for piece, corner in notes.pieces)
+        stage.order = notes.order or stage.order
+        if stage.stored and stage.pieces:
+            # Convolutions of one tensor share its padding.
+            first = self.paddings.setdefault((stage.shape, stage.order, stage.body, stage.plain), stage)
+            if first is not stage:
+                return first
+        self.stages.append(stage)
+        return stage
+
+    def _row_major(self, tensor: te.Tensor) -> Stage:
+        """The tensor in a buffer. What computes it is fused into the copy."""
+        stage = self.stage(tensor)
+        if (stage.buffer is None and not stage.stored) or stage.dtype != dtype_of(tensor):
+            stage = copy_of(stage)
+            stage.dtype, stage.stored = dtype_of(tensor), True
+            self.stages.append(stage)
+        return stage
+
+    def _term(self, expr: Expr, axes: dict[int, int]) -> Term:
+        kind, dtype = type(expr).__name__, working_dtype(dtype_of(expr))
+
+        def node(op: str, *operands: Expr, data: Any = None) -> Term:
+            return term(op, dtype, *(self._term(operand, axes) for operand in operands), data=data)
+
+        if kind == "Var":
+            return term("axis", dtype, data=axes[expr.__chandle__()])
+        if kind in ("IntImm", "FloatImm"):
+            return literal(bool(expr.value) if dtype == "bool" else expr.value, dtype)
+        if kind in OPERATORS:
+            return node(OPERATORS[kind], expr.a, expr.b)
+        if kind == "Not":
+            return node("logical_not", expr.a)
+        if kind == "Select":
+            return node("where", expr.condition, expr.true_value, expr.false_value)
+        if kind == "Cast" and (dtype_of(expr.value), dtype_of(expr)) == ("float16", "float32"):
+            return self._term(expr.value, axes)  # Its term is float32 already.
+        if kind == "Cast":
+            return node("to_float16" if dtype_of(expr) == "float16" else "cast", expr.value)
+        if kind != "Call":
+            raise self._refusal(f"TVM's {kind}")
+        name, arguments = expr.op.name.rpartition(".")[2], list(expr.args)
+        if name == "tensor_load":
+            return node("read", *arguments[1:], data=self.stage(arguments[0]))
+        if name == "call_pure_extern":
+            name = arguments.pop(0).value.removeprefix(PRIMITIVE_PREFIX)
+        return node(INTRINSICS.get(name, name), *arguments)
+
+    def _refusal(self, what: str) -> InputError:
+        message = f'"{self.call.name}" ({self.call.definition.name}) uses {what}, which the CPU device cannot build'
+        return InputError("unsupported_ops", message)

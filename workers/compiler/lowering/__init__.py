@@ -1,0 +1,1 @@
+"""Lower ONNX to a graph of calls with static shapes."""

@@ -1,0 +1,60 @@
+"""The activations that recurrent and fused nodes name in their attributes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from opforge.errors import InputError
+from opforge.graph import Tensor
+from ops.library.onnx import unsupported
+from workers.compiler.lowering.decompositions.blocks import like, scaled
+from workers.compiler.lowering.nodes import Walk
+
+Activation = Callable[[Tensor], Tensor]
+
+# Each with the defaults of its parameters. None is where runtimes disagree, so the model must say.
+PARAMETERS: dict[str, dict[str, float | None]] = {
+    "Affine": {"alpha": None, "beta": None},
+    "Elu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "LeakyRelu": {"alpha": 0.01},
+    "Relu": {},
+    "ScaledTanh": {"alpha": None, "beta": None},
+    "Sigmoid": {},
+    "Softplus": {},
+    "Softsign": {},
+    "Tanh": {},
+    "ThresholdedRelu": {"alpha": None},
+}
+SPELLINGS = {name.lower(): name for name in PARAMETERS}
+
+
+def named_activations(
+    walk: Walk, names: Sequence[str], alphas: Sequence[float] = (), betas: Sequence[float] = ()
+) -> list[Activation]:
+    """Each takes the next alpha and beta only if it has such a parameter."""
+    given = {"alpha": iter(alphas), "beta": iter(betas)}
+    return [_activation(walk, name, given) for name in names]
+
+
+def _activation(walk: Walk, spelling: str, given: dict[str, Iterator[float]]) -> Activation:
+    name = SPELLINGS.get(spelling.lower())
+    if name is None:
+        raise unsupported(f'the activation "{spelling}"')
+    parameters = {key: next(given[key], default) for key, default in PARAMETERS[name].items()}
+    for key, value in parameters.items():
+        if value is None:
+            raise InputError("bad_attr", f'the activation "{name}" has no default {key}; add "activation_{key}"')
+    if name in COMPOSED:
+        return partial(COMPOSED[name], walk, **parameters)
+    return partial(walk.op, name, **parameters)
+
+
+def _affine(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return walk.op("Add", scaled(walk, x, alpha), like(x, beta))
+
+
+def _scaled_tanh(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return scaled(walk, walk.op("Tanh", scaled(walk, x, beta)), alpha)
+
+
+COMPOSED: dict[str, Callable[..., Tensor]] = {"Affine": _affine, "ScaledTanh": _scaled_tanh}

@@ -1,0 +1,319 @@
+"""Walk an ONNX model into a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
+
+import math
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from opforge.errors import InputError
+from opforge.graph import Call, Graph, Tensor
+from opforge.manifest import RefusedNode
+from opforge.plugin import DTYPES, Registry
+from opforge.specs import Limits
+from ops.ir.dimensions import Formula
+from ops.library.calls import check_size, make_call
+from ops.library.onnx import unsupported
+from ops.library.signatures import parameters
+from ops.plugins import FOLDED_ONNX_OPS
+from ops.requests import DEFAULT_OPSET
+from workers.compiler.lowering.bounded.numbers import Numbers
+from workers.compiler.lowering.bounded.tensors import Bounded, Value, dense
+from workers.compiler.lowering.deciders import deciding_operands, sources_of
+from workers.compiler.lowering.decomposition import expansion_for
+from workers.compiler.lowering.float16 import Float16Promotion
+from workers.compiler.lowering.shape_rules import Site, rule_for
+from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
+from workers.graph.dead_code import needed
+from workers.graph.folding import SHAPE_READERS, fold, infer, is_foldable, is_standard
+from workers.graph.model import Model, OwnOp, attributes, reads
+from workers.graph.node_count import check_node_count
+from workers.graph.refusals import NodesRefused, NotConstant, refused_node
+from workers.graph.types import SourceTensor
+
+Inputs = Sequence[Tensor | None]
+# Tensors by name. An expansion may keep other things there, such as a sequence.
+Scope = MutableMapping[str, Any]
+
+# A constant may be as large as its operands, or all the model's weights, or this. A larger one is computed in each run.
+FOLDED_ELEMENTS = 2**18
+
+
+class Walk:
+    """Expansions build on `op` and `run`."""
+
+    def __init__(self, registry: Registry, limits: Limits, promotes_float16: bool = False) -> None:
+        self.registry, self.limits = registry, limits
+        self.calls: list[Call] = []
+        # The model's node that the calls belong to.
+        self.node_name = ""
+        self.numbers = Numbers(self)
+        self.most_folded: float = FOLDED_ELEMENTS
+        self.left_unfolded = False
+        self.float16 = Float16Promotion(self, promotes_float16)
+        self._serials, self._applied = count(), 0
+
+    def rehearsal(self) -> "Walk":
+        """A walk that folds the same constants, and whose calls are thrown away."""
+        other = Walk(self.registry, self.limits)
+        other.float16, other.most_folded = self.float16.for_walk(other), self.most_folded
+        return other
+
+    def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
+        """An ONNX op of the default opset. An operand may also be an array, a size, or None."""
+        return self.ops(op_type, 1, *operands, **attrs)[0]
+
+    def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
+        inputs = list(map(self._operand, operands))
+        names = ["" if each is None else f"input_{position}" for position, each in enumerate(inputs)]
+        outputs = [f"{self.node_name}#{next(self._serials)}" for _ in range(output_count)]
+        return self.apply(helper.make_node(op_type, names, outputs, **attrs), inputs, {}, DEFAULT_OPSET)
+
+    def _operand(self, operand: Any) -> Any:
+        if isinstance(operand, Formula):
+            return self.numbers.scalar(operand)
+        return self.constant(operand) if isinstance(operand, np.ndarray | np.generic | list | int) else operand
+
+    def constant(self, value: Any) -> Tensor:
+        return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value))
+
+    def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
+        """Add the outputs of a subgraph's or a function's nodes to its scope."""
+        for node in nodes:
+            results = self.apply(node, [scope[name] if name else None for name in node.input], scope, opset)
+            scope.update({name: result for name, result in zip(node.output, results, strict=False) if name})
+
+    def check_node_count(self) -> None:
+        check_node_count(self._applied, self.limits, "once unrolled")
+
+    def apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+        self._applied += 1
+        self.check_node_count()
+        try:
+            return self._apply(node, inputs, scope, opset)
+        except InputError as error:
+            if error.code != "not_constant" or isinstance(error, NotConstant):
+                raise
+            operands = deciding_operands(node, inputs, error.message, opset)
+            raise NotConstant(error.message, sources_of(operands, self.calls)) from None
+
+    def _apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+        if rule := rule_for(node, inputs):
+            infer(node, inputs, opset)
+            result = rule(Site(self, node, opset), *inputs, **attributes(node))
+            return self.numbers.follow(node, inputs, result if isinstance(result, list) else [result], opset)
+        if node.domain == CUSTOM_DOMAIN:
+            with self.float16.turned_off():  # A custom op rounds each result, as NumPy does.
+                return self.lower(node, inputs, scope, opset)
+        return (self.float16 if self.float16.applies_to(node, inputs) else self).lower(node, inputs, scope, opset)
+
+    def lower(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
+        """A node of static shapes, in the dtypes that its inputs have."""
+        if expand := expansion_for(self.registry, node, inputs, opset):
+            return expand(self, node, inputs, scope, opset)
+        return self.numbers.follow(node, inputs, self._static(node, inputs, opset), opset)
+
+    def _static(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
+        if not is_standard(node):
+            raise unsupported("this node type")
+        # This also shows an oversized result before it is made.
+        outputs = list(map(_static, node.output, infer(node, inputs, opset)))
+        for tensor in filter(None, outputs):
+            check_size(tensor, f'tensor "{tensor.name}"', self.limits)
+        has_values = node.op_type in SHAPE_READERS or all(each is None or each.value is not None for each in inputs)
+        if has_values and is_foldable(node) and not self._outgrows(node, inputs, outputs):
+            values = {
+                name: np.broadcast_to(np.False_, each.shape) if each.value is None else each.value
+                for name, each in zip(node.input, inputs, strict=True)
+                if each is not None
+            }
+            results = fold(node, values, opset)
+            return [Tensor.constant(name, results[name]) if name else None for name in node.output]
+        if node.op_type in FOLDED_ONNX_OPS:
+            raise InputError("not_constant", "its inputs must be constants in a native build; give each a value")
+        if not self.registry.knows(f"onnx.{node.op_type}"):
+            raise unsupported("this node type")
+        name, attrs = _own_op(f"onnx.{node.op_type}", inputs, attributes(node))
+        context = {"opset": opset, "output_count": len(node.output)}
+        attrs |= {p.name: context[p.name] for p in parameters(self.registry.definition(name)) if p.name in context}
+        return self.call(name, inputs, attrs, node.output)
+
+    def _outgrows(self, node: onnx.NodeProto, inputs: Inputs, outputs: Inputs) -> bool:
+        """Whether the results would swell the library, and it can compute them."""
+        operands = set(filter(None, inputs))
+        most = max(self.most_folded, sum(each.size for each in operands))
+        can_run = self.registry.knows(f"onnx.{node.op_type}") and all(each.dtype in DTYPES for each in operands)
+        outgrows = can_run and any(each.size > most for each in outputs if each)
+        self.left_unfolded |= outgrows
+        return outgrows
+
+    def call(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
+        """An op of the registry."""
+        _check_dtypes(inputs)
+        call = make_call(self.node_name, self.registry.definition(op), inputs, attrs, names)
+        for tensor in call.outputs:
+            check_size(tensor, f'tensor "{tensor.name}"', self.limits)
+        self.calls.append(call)
+        return list(call.outputs)
+
+
+def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
+    """Refuses, all at once, every node that cannot be built. Behind an open shape, only types are checked."""
+    # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
+    is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
+    walk = Walk(registry, limits, promotes_float16=not is_one_op)
+    walk.most_folded = max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))
+    try:
+        return _lowered(model, walk)
+    except NodesRefused:
+        if not walk.left_unfolded:
+            raise
+    # A shape may follow from a large constant.
+    walk = Walk(registry, limits, promotes_float16=not is_one_op)
+    walk.most_folded = math.inf
+    return _lowered(model, walk)
+
+
+def _lowered(model: Model, walk: Walk) -> Graph:
+    registry, limits = walk.registry, walk.limits
+    refused = {(node.name, node.type): node for node in model.refused}
+    scope: dict[str, Any] = {name: _weight(walk, name, array) for name, array in model.weights.items()}
+    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _static(name, described))}
+    for name in model.inputs.keys() & scope.keys():
+        check_size(scope[name], f'input "{name}"', limits)
+    # Tensors that would be constants, were their shapes known.
+    fixed = set(model.weights)
+    producers = {name: node for node in model.nodes for name in node.output}
+    for node in _native_nodes(model, producers):
+        walk.node_name, node_type = model.origin(node)
+        own = model.own_ops.get(node.output[0]) if node.output else None
+        if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
+            fixed.update(node.output)
+        try:
+            if not all(name in scope for name in (own.inputs if own else reads(node))):
+                if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
+                    raise unsupported("this node type")
+            elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
+                walk.run(_nodes_still_needed(node, producers, scope), scope, model.opsets[""])
+            elif own:
+                scope[node.output[0]] = _call_own(walk, own, [scope[name] for name in own.inputs], node.output[0])
+            else:
+                walk.run([node], scope, model.opsets[""])
+        except MemoryError:
+            raise
+        except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
+            walk.check_node_count()  # That is no one node's fault.
+            refused.setdefault((walk.node_name, node_type), _refusal(walk.node_name, node_type, node, scope, error))
+            # Go on from what the file says of its outputs, to find the faults behind it too.
+            stated = (_static(name, model.tensors.get(name, SourceTensor())) for name in node.output)
+            scope |= {tensor.name: tensor for tensor in stated if tensor and tensor.name not in fixed}
+    if refused:
+        raise NodesRefused(list(refused.values()))
+    outputs = [_as_output(name, scope[name], walk) for name in model.outputs if name in scope]
+    graph = Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
+    return _without_dead_calls(graph)
+
+
+def _unrepeated(array: np.ndarray) -> np.ndarray:
+    """A reader gives a constant that its file states as one value and a shape as a view with strides of 0."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
+def _weight(walk: Walk, name: str, array: np.ndarray) -> Tensor:
+    if array.size <= walk.most_folded or array.dtype.name not in DTYPES:
+        return Tensor.constant(name, array)
+    walk.node_name = name
+    return walk.op("Expand", _unrepeated(array), list(array.shape))
+
+
+def _call_own(walk: Walk, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
+    if not (walk.float16.is_on and any(each.dtype == "float16" for each in inputs)):
+        return walk.call(own.op, inputs, own.attrs, [name])[0]
+    return walk.float16.narrowed(walk.call(own.op, list(map(walk.float16.widened, inputs)), own.attrs, [name])[0])
+
+
+def _without_dead_calls(graph: Graph) -> Graph:
+    live, calls = set[Tensor | None](graph.results), []
+    for call in reversed(graph.calls):
+        if not live.isdisjoint(call.outputs):
+            live.update(call.inputs)
+            calls.append(call)
+    return replace(graph, calls=tuple(reversed(calls)))
+
+
+def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Without the standard nodes that our own ops stand in for."""
+    if not model.own_ops or model.refused:
+        return model.nodes
+
+    def reads_of(node: onnx.NodeProto) -> Sequence[str]:
+        return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
+
+    return needed(model.outputs, producers, reads_of)[0]
+
+
+def _nodes_still_needed(
+    last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
+) -> list[onnx.NodeProto]:
+    """The standard nodes that one of our own ops would have stood in for."""
+    return needed(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
+
+
+def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
+    has_definition = is_standard(node) and registry.knows(f"onnx.{node.op_type}")
+    return has_definition or expansion_for(registry, node, None, opset) is not None
+
+
+def _as_output(name: str, result: Any, walk: Walk) -> Tensor:
+    if not isinstance(result, Value):
+        raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
+    walk.node_name = name
+    if isinstance(result, Bounded):
+        real_shape = walk.numbers.vector(result.sizes)
+        (tensor,) = walk.call("onnx.Identity", [dense(walk, result)], {}, [name])
+        walk.calls[-1] = replace(walk.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
+        return walk.calls[-1].outputs[0]
+    _check_dtypes([result])
+    return result if result.name == name else walk.call("onnx.Identity", [result], {}, [name])[0]
+
+
+def _static(name: str, tensor: SourceTensor) -> Tensor | None:
+    if tensor.dtype not in DTYPES or tensor.shape is None or None in tensor.shape:
+        return None
+    return Tensor(name, tuple(size or 0 for size in tensor.shape), tensor.dtype)
+
+
+def _check_dtypes(tensors: Inputs) -> None:
+    for tensor in tensors:
+        if tensor and tensor.dtype not in DTYPES:
+            raise unsupported(f'the dtype {tensor.dtype} of "{tensor.name}"')
+
+
+def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Where a node means one of our own ops, it becomes that op and so gets its kernels."""
+    if name == "onnx.Concat":
+        return "caffe.concat", attrs
+    if name == "onnx.Mod":
+        return "truncatemod" if attrs.get("fmod") else "mod", {}
+    if len(sources) == 2 and sources[0] and sources[1] and sources[0].dtype == sources[1].dtype:
+        if name == "onnx.MatMul" and min(len(sources[0].shape), len(sources[1].shape)) >= 2:
+            return "batch_matmul", {"adj_x": False, "adj_y": False}
+        return {"onnx.Max": "maximum", "onnx.Min": "minimum", "onnx.Pow": "pow"}.get(name, name), attrs
+    return name, attrs
+
+
+def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
+    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
+    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
+    refusal = refused_node(name, node_type, error)
+    if (
+        refusal.code != "unsupported_ops"
+        or not isinstance(error, InputError)
+        or node.op_type != node_type.rpartition(".")[2]
+    ):
+        refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
+    return refusal

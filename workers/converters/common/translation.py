@@ -1,0 +1,203 @@
+"""Run a framework's nodes through their mappings, and collect every node that does not convert."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from onnx import helper
+
+from opforge.errors import InputError
+from opforge.plugin import DTYPES, NodeMapping, Registry
+from opforge.specs import ConvertOptions
+from ops.library.onnx import unsupported
+from ops.library.signatures import keywords_of
+from ops.requests import DEFAULT_OPSET
+from workers.converters.common.if_conversion import Speculator
+from workers.converters.common.source import SourceModel
+from workers.converters.common.subgraph_extraction import cut, nodes_between
+from workers.graph.builder import Value
+from workers.graph.dataflow import Dataflow, FlowNode, Origin
+from workers.graph.model import Model
+from workers.graph.origins import SourceNode
+from workers.graph.refusals import NotConstant, Refusal, refused_node
+from workers.graph.types import SourceTensor
+
+
+class Dead:
+    """The output of a branch that is not taken. Nodes that read it do not run, unless their mapping `takes_dead`."""
+
+
+DEAD = Dead()
+
+
+class Translator(Speculator):
+    """The `g` of a mapping.
+
+    A mapping gives a Value or a list of them. It is also given its `node` and `output_count` if it names them.
+    """
+
+    def __init__(self, format_name: str, registry: Registry) -> None:
+        super().__init__()
+        self.format, self.registry = registry.formats[format_name], registry
+        self.refused: dict[Origin, Refusal] = {}
+        # For each node of the main graph, the nodes that ran for it: itself, and those of its branches and bodies.
+        self.members: dict[SourceNode, set[Origin]] = {}
+        self._outermost: SourceNode | None = None
+        self.unmapped: list[SourceNode] = []
+        # The passes of a loop share its weights. Holding the graph keeps its id its own.
+        self._weights: dict[tuple[int, str], tuple[SourceModel, Value]] = {}
+
+    def cast(self, x: Value, dtype: str | None) -> Value:
+        """The frameworks and ONNX do not agree on what overflows to in the narrowest types."""
+        if dtype not in (None, x.dtype, "bfloat16", *DTYPES):
+            raise unsupported(f"a cast to {dtype}")
+        return super().cast(x, dtype)
+
+    def inline(self, body: SourceModel, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a function, a branch or one pass of a loop."""
+        given = {body.resolve(name): value for name, value in zip(body.inputs, inputs, strict=True)}
+        tensors = self.run(body, nodes_between(body, (), body.outputs)[0], given)
+        return [self.read(body, tensors, body.resolve(name)) for name in body.outputs]
+
+    def run(self, source: SourceModel, nodes: Sequence[SourceNode], given: Mapping[str, Any]) -> dict[str, Any]:
+        tensors, outer, outermost = dict(given), self.origin, self._outermost
+        for node in nodes:
+            self.origin, self._outermost = (node.name, node.type), outermost or node
+            self.members.setdefault(self._outermost, set()).add(self.origin)
+            guards = [(tensors[name], side) for name, side in node.guards if isinstance(tensors.get(name), Value)]
+            with self.only_if(*guards):
+                results = self._results(node, {name: self.read(source, tensors, name) for name in node.reads()})
+            tensors |= {name: each for name, each in zip(node.outputs, results, strict=False) if name not in given}
+        self.origin, self._outermost = outer, outermost
+        return tensors
+
+    def read(self, source: SourceModel, tensors: dict[str, Any], name: str) -> Any:
+        if name not in tensors and name in source.weights:
+            if (id(source), name) not in self._weights:
+                self._weights[id(source), name] = source, self.constant(source.weights[name], name=name)
+            tensors[name] = self._weights[id(source), name][1]
+        if isinstance(tensors[name], _Missing):
+            self._refuse(tensors[name].node, unsupported(f'its output "{name}"'))
+            tensors[name] = self.tensor(SourceTensor())
+        return tensors[name]
+
+    def _results(self, node: SourceNode, operands: dict[str, Any]) -> list[Any]:
+        mapping = self.registry.mappings.get((self.format.name, node.type))
+        if any(each is DEAD for each in operands.values()) and not (mapping and mapping.takes_dead):
+            return [DEAD] * len(node.outputs)
+        is_blind = any(isinstance(each, Value) and each.dtype is None for each in operands.values())
+        try:
+            if mapping is None:
+                self.unmapped.append(node)
+                raise unsupported("this node type")
+            result = self.apply(mapping, node, operands)
+            results = list(result) if isinstance(result, list | tuple) else [result]
+            results += [None] * (len(node.outputs) - len(results))
+            return [_Missing(node) if each is None else each for each in results]
+        except MemoryError:
+            raise
+        except Exception as error:  # A node can fail in any way, in ONNX or NumPy.
+            # Behind a refused node nothing is known, so only an outright refusal means anything.
+            if not is_blind or (isinstance(error, InputError) and error.code == "unsupported_ops"):
+                self._refuse(node, _with_operands(error, operands.values()))
+            return [self.tensor(SourceTensor()) for _ in node.outputs]
+
+    def apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
+        named, takes_any = keywords_of(mapping)
+        slots = {
+            slot: operands.get(names) if isinstance(names, str) else [operands.get(name) for name in names]
+            for slot, names in node.slots.items()
+        }
+        ignored = (self.format.ignores | mapping.ignores) - named
+        keywords = {name: value for name, value in (node.attrs | slots).items() if name not in ignored}
+        if not takes_any and (unknown := sorted(keywords.keys() - named)):
+            raise unsupported(f'the {"input" if unknown[0] in slots else "attribute"} "{unknown[0]}"')
+        context = {"node": node, "output_count": len(node.outputs)}
+        keywords |= {name: value for name, value in context.items() if name in named}
+        return mapping.function(self, *(operands.get(name) for name in node.inputs), **keywords)
+
+    def _refuse(self, node: SourceNode, error: Exception) -> None:
+        self.refused.setdefault((node.name, node.type), refused_node(node.name, node.type, error))
+
+
+def _with_operands(error: Exception, operands: Iterable[Any]) -> Exception:
+    """A branch or a loop does not say which of its operands had to be constants. Flags and counters are not floats."""
+    if not isinstance(error, InputError) or error.code != "not_constant" or isinstance(error, NotConstant):
+        return error
+    varying = [each for each in operands if isinstance(each, Value) and each.value is None]
+    counters = [each for each in varying if "float" not in str(each.dtype)]
+    return NotConstant(error.message, (each.name for each in counters or varying))
+
+
+class _Missing:
+    """An output that its mapping does not give, which matters only if something reads it."""
+
+    def __init__(self, node: SourceNode) -> None:
+        self.node = node
+
+
+def translate(source: SourceModel, format_name: str, options: ConvertOptions, registry: Registry) -> Model:
+    def inferred(names: Sequence[str]) -> dict[str, SourceTensor]:
+        own = {*map(source.resolve, source.inputs)}
+        entries = [entry for entry in options.inputs if source.resolve(entry.name) in own]
+        with suppress(InputError):
+            upstream = options.model_copy(update={"inputs": entries, "outputs": list(names)})
+            found = translate(replace(source, outputs=[]), format_name, upstream, registry)
+            return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
+        return {}
+
+    part, g = cut(source, options, inferred), Translator(format_name, registry)
+    inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
+    given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
+    tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
+
+    names = {value.name: name for name, value in inputs.items()}
+    model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins, unmapped=g.unmapped)
+    model.source_types, model.fixed = Counter(node.type for node in part.nodes), part.fixed
+    for name in part.outputs:
+        value = g.read(source, tensors, source.resolve_output(name))
+        if not isinstance(value, Value):
+            problem = f'"{name}" is no tensor, or lies in a branch that is never taken; ask for other outputs'
+            raise InputError("unknown_tensor", f"options.outputs: {problem}", {"field": "options.outputs"})
+        if names.get(value.name) != name and (value.name in names or value.value is not None):
+            copy = g.tensor(SourceTensor(value.dtype, value.shape), name)
+            g.nodes.append(helper.make_node("Identity", [value.name], [copy.name], copy.name))
+            value = copy
+        # A layer that works in place may leave an output with an input's name.
+        names.setdefault(value.name, f"{name}_output" if name in inputs else name)
+        model.outputs.append(names[value.name])
+        stated = source.tensors.get(source.resolve_output(name), SourceTensor())
+        model.tensors[names[value.name]] = replace(stated, dtype=value.dtype, shape=value.shape)
+    # Inner tensors keep their names too, so that the export can be cut as its source is.
+    taken = {*names.values(), *g.values}
+    for name, value in tensors.items():
+        if isinstance(value, Value) and value.name not in names and name and name not in taken:
+            names[value.name] = name
+    _finish(model, g, names)
+    flow = [FlowNode(g.members[node], list(node.reads()), node.outputs) for node in part.nodes]
+    model.flow = Dataflow(
+        flow, {name: source.resolve(name) for name in inputs}, [*map(source.resolve_output, part.outputs)]
+    )
+    model.missing = source.missing_for(part.nodes) if source.missing_for else None
+    return model
+
+
+def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
+    """Keep the nodes and constants that the outputs need, under their final names."""
+
+    def named(old: Sequence[str]) -> list[str]:
+        return [names.get(name, name) for name in old]
+
+    for node in g.nodes:
+        node.input[:], node.output[:] = named(node.input), named(node.output)
+    for name, own in g.own_ops.items():
+        model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
+    values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
+    model.tensors = {name: SourceTensor(each.dtype, each.shape) for name, each in values.items()} | model.tensors
+    for refusal in g.refused.values():
+        refusal.operands = named(refusal.operands)
+    model.nodes, model.refused = g.nodes, list(g.refused.values())
+    model.weights = {name: each.value for name, each in values.items() if each.value is not None}
+    model.prune()

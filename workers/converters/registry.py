@@ -1,5 +1,0 @@
-"""The registry that the built-in formats add to. `workers.converters.builtin` gives it complete."""
-
-from opforge.plugin import Registry
-
-registry = Registry()

@@ -1,0 +1,104 @@
+"""A whole program as a script."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from opforge.graph import Tensor
+from ops.dsl.traced import Apply, Compute, Program, Reshape
+from ops.library.elementwise import BINARY, UNARY
+from ops.requests import DEFAULT_OPSET
+from workers.converters.caffe import elementwise, movement, resampling, statistics
+from workers.converters.paddle.mappings import boxes
+from workers.converters.tensorflow import products, reductions
+from workers.exporters.custom.computes import Lowering
+from workers.exporters.custom.primitives import primitive
+from workers.exporters.custom.script import Operand, Script, inexpressible
+from workers.graph import composites
+from workers.graph.builder import Emitter, Value
+from workers.graph.model import attributes
+
+
+def _upsample(g: Emitter, x: Value, *, scale: int, data_format: str) -> Value:
+    if data_format == "channels_first":
+        return resampling.upsample(g, x, scale=scale)
+    return g.Transpose(resampling.upsample(g, g.Transpose(x, perm=[0, 3, 1, 2]), scale=scale), perm=[0, 2, 3, 1])
+
+
+def _spatial_transformer(g: Emitter, x: Value, theta: Value, *, output_h: int, output_w: int) -> Value:
+    return resampling.spatial_transformer(g, x, theta, output_H=output_h, output_W=output_w)
+
+
+def _box_coder(g: Emitter, priors: Value, targets: Value, variances: Value | None = None, **attrs: Any) -> Value:
+    return boxes.box_coder(g, priors, variances, targets, **attrs)
+
+
+# The registered ops that are no primitives, by the mappings of the frameworks that they come from.
+REGISTERED: dict[str, Callable[..., Value]] = {
+    "batch_matmul": products.batch_matmul,
+    "caffe.concat": movement.concat,
+    "caffe.exp": elementwise.exp,
+    "caffe.log": elementwise.log,
+    "caffe.power": elementwise.power,
+    "caffe.reduction": statistics.reduction,
+    "caffe.spatial_transformer": _spatial_transformer,
+    "caffe.tile": movement.tile,
+    "caffe.upsample": _upsample,
+    "cumprod": composites.cumprod,
+    "cumsum": lambda g, x, axis: g.CumSum(x, np.int64(axis)),
+    "l2_loss": reductions.l2_loss,
+    "paddle.box_coder": _box_coder,
+    "tile": lambda g, x, multiples: g.Tile(x, multiples),
+}
+
+
+def lower(program: Program) -> Script:
+    script = Script(len(program.inputs))
+    numbers = {tensor: number for number, tensor in enumerate(program.inputs)}
+
+    def operand_of(tensor: Tensor) -> Operand:
+        return numbers[tensor] if tensor.value is None else tensor.value
+
+    for step in program.steps:
+        results: Any
+        if isinstance(step, Compute):
+            results = [Lowering(script, step, operand_of).result()]
+        elif isinstance(step, Reshape):
+            is_empty = 0 in step.output.shape
+            results = [
+                script.add("Reshape", operand_of(step.source), list(step.output.shape), allowzero=is_empty or None)
+            ]
+        elif isinstance(step, Apply):
+            results = [_add_registered(script, step, list(map(operand_of, step.inputs)))]
+        else:
+            operands = [operand_of(tensor) if tensor else None for tensor in step.inputs]
+            attrs = {"op_type": _in_default_opset(step.node, step.opset), "count": len(step.outputs)}
+            results = script.add_several(_standard, len(step.outputs), operands, attrs | attributes(step.node))
+        numbers |= dict(zip(step.outputs, results, strict=True))
+    script.outputs = [operand_of(tensor) for tensor in program.outputs]
+    return script
+
+
+def _add_registered(script: Script, step: Apply, operands: list[Operand]) -> int:
+    name = step.definition.name
+    if name in REGISTERED:
+        return script.add(REGISTERED[name], *operands, **step.attrs)
+    if name not in UNARY | BINARY:
+        raise inexpressible(f"ONNX has no form of the op {name}, which it calls")
+    return script.add(primitive, *operands, name=(UNARY | BINARY)[name][0], dtype=step.outputs[0].dtype)
+
+
+def _in_default_opset(node: onnx.NodeProto, opset: int) -> str:
+    if opset != DEFAULT_OPSET:
+        raise inexpressible(
+            f"it calls onnx.{node.op_type} of opset {opset}, and only opset {DEFAULT_OPSET} is exported"
+        )
+    return node.op_type
+
+
+def _standard(g: Emitter, /, *operands: Value | None, op_type: str, count: int, **attrs: Any) -> list[Value]:
+    arrays = {name: numpy_helper.to_array(each) for name, each in attrs.items() if isinstance(each, onnx.TensorProto)}
+    return g.ops(op_type, count, *operands, **attrs | arrays)

@@ -1,0 +1,1 @@
+"""The ONNX model that every format becomes, and the passes on it."""

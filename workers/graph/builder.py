@@ -1,0 +1,261 @@
+"""What a mapping writes ONNX with: `g.Conv(x, w, pads=[1, 1, 1, 1])` adds a node and gives its output.
+
+Types and shapes are inferred node by node, and what depends only on constants is computed on the spot.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from opforge.errors import InputError
+from ops.requests import DEFAULT_OPSET
+from workers.graph.folding import MAX_SHAPE_OPERAND, fold, infer, is_foldable
+from workers.graph.model import OwnOp, dtype_name, element_type
+from workers.graph.refusals import NotConstant
+from workers.graph.types import Dims, SourceTensor
+
+# A result of up to this many elements is folded even if its operands are smaller.
+MAX_GROWN_CONSTANT = 2**16
+# These only move elements, so the known sizes in a partly open shape stay known.
+MOVERS = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
+OPEN = -(2**31) + 7
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor of the ONNX graph. Behind a node that was refused, even its dtype is unknown."""
+
+    g: Emitter = field(repr=False)
+    name: str
+    dtype: str | None = None
+    shape: Dims | None = None
+    value: np.ndarray | None = field(default=None, repr=False)
+    # For a shape that is partly known: its sizes, with OPEN for the others.
+    sizes: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def dims(self) -> Dims:
+        if self.shape is None:
+            raise InputError("open_shape", 'the rank of its input is unknown; give the model\'s shapes in "inputs"')
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    def dim(self, axis: int) -> int:
+        """A size that the mapping cannot do without."""
+        size = self.dims[axis]
+        if size is None:
+            raise InputError(
+                "open_shape", f'dimension {axis} of its input is open; give the model\'s shapes in "inputs"'
+            )
+        return size
+
+    def known(self, role: str) -> np.ndarray:
+        """The value of an operand that must be a constant."""
+        if self.value is None:
+            raise NotConstant(f'"{role}" must be a constant', [self.name])
+        return self.value
+
+    def __add__(self, other: Any) -> Value:
+        return self.g.op("Add", self, other)
+
+    def __radd__(self, other: Any) -> Value:
+        return self.g.op("Add", other, self)
+
+    def __sub__(self, other: Any) -> Value:
+        return self.g.op("Sub", self, other)
+
+    def __rsub__(self, other: Any) -> Value:
+        return self.g.op("Sub", other, self)
+
+    def __mul__(self, other: Any) -> Value:
+        return self.g.op("Mul", self, other)
+
+    def __rmul__(self, other: Any) -> Value:
+        return self.g.op("Mul", other, self)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self.g.op("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self.g.op("Div", other, self)
+
+    def __neg__(self) -> Value:
+        return self.g.op("Neg", self)
+
+    # So that `array * value` comes to `__rmul__`.
+    __array_ufunc__ = None
+
+
+class Emitter:
+    """Writes ONNX of the default opset.
+
+    An operand may be a Value, None, an array, or plain numbers, which take the dtype that the op wants there.
+    An attribute that is None is left out.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.values: dict[str, Value] = {}
+        self.own_ops: dict[str, OwnOp] = {}
+        self.origins: dict[str, tuple[str, str]] = {}
+        # The name and type of the source's node that is being mapped.
+        self.origin = ("input", "input")
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return partial(self.op, op_type)
+
+    def tensor(self, described: SourceTensor, name: str | None = None) -> Value:
+        """A tensor that no node makes yet. The number makes its name unique."""
+        unique = f"{name or self.origin[0]}#{len(self.values)}"
+        return self.values.setdefault(unique, Value(self, unique, described.dtype, described.shape))
+
+    def constant(self, value: Any, dtype: str | None = None, name: str | None = None) -> Value:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+        result = self.tensor(SourceTensor(array.dtype.name, array.shape), name)
+        result.value = array
+        return result
+
+    def cast(self, x: Value, dtype: str | None) -> Value:
+        if dtype is None:
+            return self.tensor(SourceTensor())
+        return x if x.dtype == dtype else self.op("Cast", x, to=element_type(dtype))
+
+    def same_as(self, result: Value, op: str, *inputs: Value, **attrs: Any) -> Value:
+        """Say that `result` is this op of `/compile`, whose kernels a native build then uses. Give every attr."""
+        if result.value is None and result not in inputs:
+            self.own_ops[result.name] = OwnOp(op, tuple(each.name for each in inputs), attrs)
+        return result
+
+    def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Value:
+        return self.ops(op_type, 1, *operands, **attrs)[0]
+
+    def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
+        """As `op`, for a node with several outputs."""
+        outputs = [self.tensor(SourceTensor()) for _ in range(output_count)]
+        if any(isinstance(each, Value) and each.dtype is None for each in operands):
+            return outputs
+        schema = onnx.defs.get_schema(op_type, DEFAULT_OPSET)
+        inputs = self._operands(schema, operands)
+        names = [each.name if each else "" for each in inputs]
+        node = helper.make_node(op_type, names, [each.name for each in outputs], outputs[0].name)
+        node.attribute.extend(_attribute(schema, name, value) for name, value in attrs.items() if value is not None)
+        for output, inferred in zip(outputs, infer(node, inputs, DEFAULT_OPSET), strict=True):
+            output.dtype, output.shape = inferred.dtype, inferred.shape
+        if not self._fold(node, [each for each in inputs if each], outputs):
+            self._follow_sizes(node, [each for each in inputs if each], outputs)
+        if any(output.value is None for output in outputs):
+            self.nodes.append(node)
+            self.origins[node.name] = self.origin
+        return outputs
+
+    def _operands(self, schema: onnx.defs.OpSchema, operands: Sequence[Any]) -> list[Value | None]:
+        formals = [schema.inputs[min(at, len(schema.inputs) - 1)] for at in range(len(operands))]
+        bound = {f.type_str: each.dtype for f, each in zip(formals, operands, strict=True) if isinstance(each, Value)}
+        inputs: list[Value | None] = []
+        for formal, operand in zip(formals, operands, strict=True):
+            if operand is not None and not isinstance(operand, Value):
+                operand = self.constant(operand, bound.get(formal.type_str) or _plain_dtype(formal, operand))
+            inputs.append(operand)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs
+
+    def _fold(self, node: onnx.NodeProto, inputs: list[Value], outputs: list[Value]) -> bool:
+        values = {each.name: each.value for each in inputs if each.value is not None}
+        # Quantised weights stay small, and in the form that other runtimes look for.
+        if len(values) < len({*inputs}) or not is_foldable(node) or node.op_type == "DequantizeLinear":
+            return False
+        most = max(MAX_GROWN_CONSTANT, sum(each.size for each in values.values()))
+        if any(math.prod(size or 1 for size in output.shape or ()) > most for output in outputs):
+            return False
+        for output, array in zip(outputs, fold(node, values, DEFAULT_OPSET).values(), strict=True):
+            _settle(output, array.astype(output.dtype or array.dtype, copy=False))
+        return True
+
+    def _follow_sizes(self, node: onnx.NodeProto, inputs: list[Value], outputs: list[Value]) -> None:
+        """Carry what is known of an open shape through the arithmetic on it, and into the shapes that it decides."""
+        if node.op_type in ("Reshape", "Expand", "ConstantOfShape"):
+            _shape_from_sizes(node.op_type, inputs[-1], outputs[0])
+        if node.op_type == "Size" and inputs[0].shape is not None and None not in inputs[0].shape:
+            _settle(outputs[0], np.array(math.prod(map(inputs[0].dim, range(inputs[0].rank))), "int64"))
+        if node.op_type == "Shape" and inputs[0].shape is not None:
+            span = {each.name: each.i for each in node.attribute}
+            dims = inputs[0].shape[span.get("start") : span.get("end")]
+            results = [np.array([OPEN if size is None else size for size in dims], "int64")]
+        elif node.op_type in MOVERS and all(each.dtype in ("int32", "int64") for each in inputs + outputs):
+            moved = inputs if node.op_type == "Concat" else inputs[:1]
+            values = {each.name: _sizes(each) if each in moved else each.value for each in inputs}
+            known = {name: value for name, value in values.items() if value is not None}
+            if len(known) < len(values):
+                return
+            results = list(fold(node, known, DEFAULT_OPSET).values())
+        else:
+            return
+        for output, sizes in zip(outputs, results, strict=True):
+            output.sizes = sizes
+        if not any((sizes == OPEN).any() for sizes in results):
+            for output, sizes in zip(outputs, results, strict=True):
+                _settle(output, sizes)
+
+
+def _settle(output: Value, array: np.ndarray) -> None:
+    output.value, output.shape, output.dtype = array, array.shape, array.dtype.name
+
+
+def _sizes(operand: Value) -> np.ndarray | None:
+    if operand.value is not None or operand.sizes is not None:
+        return operand.sizes if operand.value is None else operand.value
+    if operand.shape is None or None in operand.shape:
+        return None
+    shape = [operand.dim(axis) for axis in range(operand.rank)]
+    return np.full(shape, OPEN, operand.dtype) if math.prod(shape) <= MAX_SHAPE_OPERAND else None
+
+
+def _shape_from_sizes(op_type: str, shape: Value, output: Value) -> None:
+    sizes = _sizes(shape)
+    if sizes is not None and shape.value is None and (output.shape is None or len(output.shape) == sizes.size):
+        # For Reshape 0 and -1, and for Expand 1, stand for sizes of the input.
+        least = 2 if op_type == "Expand" else 1
+        if op_type != "Expand" or output.shape is not None:
+            inferred = output.shape or [None] * sizes.size
+            output.shape = tuple(n if n >= least else old for n, old in zip(sizes.tolist(), inferred, strict=True))
+
+
+def _plain_dtype(formal: Any, operand: Any) -> str | None:
+    if len(formal.types) == 1:
+        return dtype_name(getattr(onnx.TensorProto, next(iter(formal.types))[len("tensor(") : -1].upper()))
+    if isinstance(operand, np.ndarray | np.generic):
+        return None
+    return (
+        "float32"
+        if np.size(operand) and np.asarray(operand).dtype.kind == "f"
+        else None
+        if np.size(operand)
+        else "int64"
+    )
+
+
+def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+    formal: Any = schema.attributes[name]
+    kind = formal.type.value
+    if kind == onnx.AttributeProto.TENSOR:
+        value = numpy_helper.from_array(np.asarray(value))
+    elif kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
+        value = np.asarray(value, "float64").tolist()
+    elif kind in (onnx.AttributeProto.INT, onnx.AttributeProto.INTS):
+        value = np.asarray(value, "int64").tolist()
+    return helper.make_attribute(name, value, attr_type=kind)

@@ -1,0 +1,1 @@
+"""The nodes that stand for users' functions in a model."""

@@ -1,0 +1,47 @@
+"""Whether a function may be given its inputs with their axes in another order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opforge.errors import InputError
+from opforge.graph import Tensor
+from ops.dsl.traced import Compute, Expr, Program, position
+from workers.graph.builder import Value
+from workers.graph.custom.probes import PRIMES
+from workers.graph.custom.uses import Use
+
+
+def is_elementwise(use: Use, operands: Sequence[Value], order: Sequence[int]) -> bool:
+    """It does the same to each element of inputs of one shape, also when they are transposed back from `order`."""
+    if len({each.shape for each in operands}) > 1 or any(each.value is not None for each in operands):
+        return False
+    shape = [PRIMES[axis % len(PRIMES)] if size is None else size for axis, size in enumerate(operands[0].dims)]
+    shapes = tuple(shape), tuple(shape[order.index(axis)] for axis in range(len(order)))
+    try:
+        first, second = (_formula(use.program([Tensor("", each, x.dtype or "") for x in operands])) for each in shapes)
+    except InputError:
+        return False
+    return first is not None and first == second
+
+
+def _formula(program: Program) -> list[Any] | None:
+    """What it does to one element, with no trace of the shape. None if that is not all it does."""
+    numbers: dict[Tensor | Expr, int] = {tensor: number for number, tensor in enumerate(program.inputs)}
+    lines: list[Any] = []
+
+    def add(node: Expr, index: tuple[Expr, ...]) -> int:
+        if node.op == "read":
+            return numbers[node.data] if node.args == index else numbers[node]
+        if node not in numbers and node.op != "axis":
+            lines.append((node.op, node.dtype, repr(node.data), [add(each, index) for each in node.args]))
+            numbers[node] = -len(lines)
+        return numbers[node]
+
+    try:
+        for step in program.steps:
+            if not isinstance(step, Compute) or step.combine or step.output.shape != program.inputs[0].shape:
+                return None
+            numbers[step.output] = add(step.body, tuple(map(position, step.axes)))
+    except KeyError:  # It uses an index, a table, or an element from another place.
+        return None
+    return [*lines, [numbers[tensor] for tensor in program.outputs]]

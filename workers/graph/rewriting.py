@@ -1,0 +1,152 @@
+"""Replace some of a model's nodes. A rule is written as a mapping is, and what it emits has the default opset."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.compose
+import onnx.inliner
+from onnx import helper, numpy_helper
+
+from opforge.plugin import DTYPES
+from workers.graph.builder import Emitter, Value
+from workers.graph.folding import fold, infer, is_foldable, is_standard
+from workers.graph.model import Model, attributes, constant_of, every_node, rename, subgraphs, value_info
+from workers.graph.refusals import refused_node
+from workers.graph.saving import annotated, types_in
+from workers.graph.types import SourceTensor
+
+Step = Callable[[onnx.NodeProto], Sequence[onnx.NodeProto]]
+
+
+class Rewriter(Emitter):
+    """The model that it is given stays as it is."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.graph, self.refused = model, annotated(model), list(model.refused)
+        self._numbers = count()
+        self._learn(self.graph)
+        for name, array in model.weights.items():
+            self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
+
+    def rewrite(self, step: Step, before: Sequence[onnx.NodeProto] = ()) -> Model:
+        """Put what `step` gives in place of each node, after those `before`. A node that it raises on is refused."""
+        nodes = [*before, *self._rewritten(self.graph, step)]
+        made = {name for node in nodes for name in node.output}
+        weights = {name: v.value for name, v in self.values.items() if v.value is not None and name not in made}
+        origins = {**self.model.origins, **self.origins}
+        model = replace(self.model, nodes=nodes, weights=weights, origins=origins, refused=self.refused)
+        model.prune()
+        return model
+
+    def tensor(self, described: SourceTensor, name: str | None = None) -> Value:
+        unique = self._unique(name or self.origin[0])
+        return self.values.setdefault(unique, Value(self, unique, described.dtype, described.shape))
+
+    def operands(self, node: onnx.NodeProto) -> list[Any]:
+        return [self.values.setdefault(name, Value(self, name)) if name else None for name in node.input]
+
+    def apply(self, rule: Callable[..., Any], node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """The nodes that the rule emits for this one's inputs and attributes, which make its outputs."""
+        operands = self.operands(node)
+        if any(each and each.dtype is None for each in operands):
+            raise ValueError("the types of its inputs are unknown")
+        self.nodes = []
+        result = rule(self, *operands, **attributes(node))
+        made, names = {name for each in self.nodes for name in each.output}, {}
+        for name, value in zip(node.output, result if isinstance(result, list) else [result], strict=False):
+            if name and value.name in made and value.name not in names:
+                names[value.name] = name
+            elif name:
+                self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+        rename(self.nodes, names)
+        self.values |= {name: replace(self.values[old], name=name) for old, name in names.items()}
+        return self.nodes
+
+    def typed(self, nodes: list[onnx.NodeProto], opset: int) -> list[onnx.NodeProto]:
+        """Learn the types of their outputs, which inference on the whole graph loses behind a node it does not know."""
+        for node in nodes:
+            outputs = [self.values.setdefault(name, Value(self, name)) for name in node.output]
+            operands = self.operands(node)
+            if all(each.shape is not None for each in outputs) or subgraphs(node) or not is_standard(node):
+                continue
+            if all(each is None or each.dtype in DTYPES for each in operands):
+                for output, inferred in zip(outputs, infer(node, operands, opset), strict=True):
+                    known = inferred.completed_by(SourceTensor(output.dtype, output.shape))
+                    output.dtype, output.shape = known.dtype, known.shape
+        return nodes
+
+    def function_body(self, node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto] | None:
+        """The nodes that ONNX defines an op by, if it does, in the same opset."""
+        ports = {each.name: SourceTensor(each.dtype, each.shape) for each in self.operands(node) if each}
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        graph = helper.make_graph([node], "body", [value_info(*port) for port in ports.items()], outputs)
+        alone = onnx.shape_inference.infer_shapes(
+            helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+        )
+        inlined = onnx.inliner.inline_selected_functions(alone, [("", node.op_type)], inline_schema_functions=True)
+        if any(each.op_type == node.op_type for each in inlined.graph.node):
+            return None
+        prefix = self.tensor(SourceTensor()).name + "/"
+        body = onnx.compose.add_prefix_graph(onnx.shape_inference.infer_shapes(inlined).graph, prefix)
+        self._learn(body)
+        rename(body.node, {prefix + name: name for name in (*node.input, *node.output) if name})
+        for each in every_node(body.node):
+            each.name = self.tensor(SourceTensor()).name
+            self.origins[each.name] = self.origin
+        return [each for each in body.node if set(each.output) & set(node.output) or not self._settle(each, opset)]
+
+    def _settle(self, node: onnx.NodeProto, opset: int) -> bool:
+        """Fold a node if it can be. Bodies work out their axes, which older opsets need as attributes."""
+        operands = [each for each in self.operands(node) if each]
+        known = {each.name: each.value for each in operands if each.value is not None}
+        if node.op_type in ("Shape", "Size") and operands[0].shape is not None and None not in operands[0].shape:
+            known = {operands[0].name: np.broadcast_to(np.float32(0), operands[0].shape)}
+        if not is_foldable(node) or any(each.name not in known for each in operands):
+            return False
+        for name, array in fold(node, known, opset).items():
+            self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
+        return True
+
+    def _rewritten(self, graph: onnx.GraphProto, step: Step) -> list[onnx.NodeProto]:
+        nodes: list[onnx.NodeProto] = []
+        for node in graph.node:
+            self.enter_subgraphs(node, step)
+            self.origin = self.model.origin(node)
+            try:
+                nodes += step(node)
+            except MemoryError:
+                raise
+            except Exception as error:  # A malformed node can fail in any way, in ONNX or NumPy.
+                self.refused.append(refused_node(*self.origin, error))
+        return nodes
+
+    def enter_subgraphs(self, node: onnx.NodeProto, step: Step) -> None:
+        for graph in subgraphs(node):
+            self._learn(graph)
+            nodes = self._rewritten(graph, step)
+            del graph.node[:], graph.value_info[:]
+            graph.node.extend(nodes)
+
+    def _learn(self, graph: onnx.GraphProto) -> None:
+        types = dict.fromkeys(_outputs(graph.node), SourceTensor()) | types_in(graph)
+        for name, inferred in types.items():
+            known = inferred.completed_by(self.model.tensors.get(name, SourceTensor()))
+            self.values[name] = Value(self, name, known.dtype, known.shape)
+        constants = [(node.output[0], constant_of(node)) for node in graph.node if node.output]
+        if graph is not self.graph:
+            constants += [(tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer]
+        self.values |= {name: Value(self, name, a.dtype.name, a.shape, a) for name, a in constants if a is not None}
+
+    def _unique(self, stem: str) -> str:
+        """A node takes its output's name, and keeps it when that output is renamed."""
+        names = (f"{stem}#{number}" for number in self._numbers)
+        return next(name for name in names if name not in self.values and name not in self.model.origins)
+
+
+def _outputs(nodes: Iterable[onnx.NodeProto]) -> list[str]:
+    return [name for node in nodes for name in node.output if name]

@@ -1,0 +1,45 @@
+"""Describe an artifact."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from opforge.manifest import Manifest, Port, Verification
+from opforge.specs import BuildOptions
+from workers.graph.model import Model
+from workers.graph.types import SourceTensor
+from workers.toolchain import toolchain
+
+
+def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
+    return Manifest(
+        name=options.name or "",
+        to=getattr(options, "to", "native"),
+        verification=Verification(status="not_run"),
+        request=options.model_dump(mode="json", exclude_none=True),
+        toolchain=toolchain(),
+        **fields,
+    )
+
+
+def described_model(source: Model, options: BuildOptions, /, **fields: Any) -> Manifest:
+    outputs = {name: source.tensors.get(name, SourceTensor()) for name in source.outputs}
+    return new_manifest(options, inputs=_ports(source.inputs), outputs=_ports(outputs), **fields)
+
+
+def _ports(tensors: Mapping[str, SourceTensor]) -> list[Port]:
+    return [
+        Port(
+            name=name,
+            shape=None if each.shape is None else list(each.shape),
+            dtype=each.dtype or "unknown",
+            scale=each.scale,
+            zero_point=each.zero_point,
+        )
+        for name, each in tensors.items()
+    ]
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / "manifest.json").write_bytes(manifest.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
