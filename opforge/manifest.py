@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 class Port(BaseModel):
     name: str
-    # In an exported model, null is an open dimension, and an unknown rank has no shape.
+    # In an exported model, null is a dynamic dimension, and an unknown rank has no shape.
     shape: list[int | None] | None = None
     dtype: str
     # True where the data decides an output's size, and `shape` is the largest that it can have.
@@ -34,7 +34,7 @@ class Report(BaseModel):
     # By kind of output.
     converts: dict[str, bool]
     nodes: list[RefusedNode]
-    # Faults that are no one node's, such as an open shape, by kind of output.
+    # Faults that are no one node's, such as a dynamic shape, by kind of output.
     problems: dict[str, str]
     node_types: dict[str, int]
 

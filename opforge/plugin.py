@@ -13,7 +13,7 @@ from opforge.accelerators import accelerator_target as accelerator_target
 from opforge.accelerators import paired
 from opforge.errors import invalid, nearest
 from opforge.graph import Call, Graph, Program
-from opforge.steps import Step, StepRegistry, Transform
+from opforge.steps import PipelineStep, StepRegistry, Transform
 from opforge.targets import Target as Target
 
 FLOATS = ("float16", "float32", "float64")
@@ -120,7 +120,7 @@ class Registry(StepRegistry):
     _op_names: dict[str, Definition] = field(default_factory=dict)
 
     def add(
-        self, *entries: Definition | Kernel | Device | Accelerator | Format | NodeMapping | Step | Transform
+        self, *entries: Definition | Kernel | Device | Accelerator | Format | NodeMapping | PipelineStep | Transform
     ) -> None:
         for entry in entries:
             if isinstance(entry, Definition):
@@ -133,7 +133,7 @@ class Registry(StepRegistry):
                 _claim(self.formats, "format", entry.name, entry)
             elif isinstance(entry, NodeMapping):
                 _claim(self.mappings, "mapping", (entry.format, entry.node_type), entry)
-            elif isinstance(entry, Step):
+            elif isinstance(entry, PipelineStep):
                 _claim(self.steps, "step", entry.name, entry)
             elif isinstance(entry, Transform):
                 _claim(self.transforms, "transform", (entry.name, entry.step), entry)

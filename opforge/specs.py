@@ -109,7 +109,7 @@ class Preprocess(Spec):
 
 class ModelInput(Spec):
     name: str
-    shape: OpenShape | None = Field(None, description="In the model's own layout. Null or -1 is an open dimension.")
+    shape: OpenShape | None = Field(None, description="In the model's own layout. Null or -1 is a dynamic dimension.")
     dtype: str | None = None
     preprocess: Preprocess | None = None
     value: Any = Field(None, description="Nested lists. Makes this a constant, and not an input of the artifact.")

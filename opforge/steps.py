@@ -72,7 +72,7 @@ class Model(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PipelineStep:
     """A model step or a connector returns a mapping with the keys in `writes`. An output returns a picture.
 
     Behind a step that `makes` crops, by writing a list of them, a step is called for `each` crop, and its values are
@@ -106,7 +106,7 @@ class Transform:
 class StepRegistry(ABC):
     """The part of a `Registry` that pipelines use."""
 
-    steps: dict[str, Step] = field(default_factory=dict, kw_only=True)
+    steps: dict[str, PipelineStep] = field(default_factory=dict, kw_only=True)
     # By name and step.
     transforms: dict[tuple[str, str], Transform] = field(default_factory=dict, kw_only=True)
 
@@ -117,7 +117,7 @@ class StepRegistry(ABC):
         self, name: str, *, kind: Kind, writes: Iterable[str] = (), crops: Crops = "each"
     ) -> Callable[[Function], Function]:
         """Register the decorated function as a step. Its docstring is the step's summary."""
-        return self._adding(lambda function: Step(name, kind, function, tuple(writes), crops))
+        return self._adding(lambda function: PipelineStep(name, kind, function, tuple(writes), crops))
 
     def preprocess(self, name: str, *, step: str = "") -> Callable[[Function], Function]:
         return self._adding(lambda function: Transform(name, "PreProcess", function, (), step))
@@ -129,7 +129,9 @@ class StepRegistry(ABC):
         general_first = sorted(self.transforms.values(), key=lambda each: each.step)
         return {each.name: each for each in general_first if each.part == part and each.step in ("", step)}
 
-    def _adding(self, entry_for: Callable[[Callable[..., Any]], Step | Transform]) -> Callable[[Function], Function]:
+    def _adding(
+        self, entry_for: Callable[[Callable[..., Any]], PipelineStep | Transform]
+    ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             self.add(entry_for(function))
             return function

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opforge.plugin import Registry
-from opforge.steps import Step
+from opforge.steps import PipelineStep
 
 
 def _parameters(function: Callable[..., Any], are_settings: bool) -> list[inspect.Parameter]:
@@ -17,7 +17,7 @@ def settings_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return _parameters(function, are_settings=True)
 
 
-def reads_of(step: Step) -> dict[str, bool]:
+def reads_of(step: PipelineStep) -> dict[str, bool]:
     """Whether each key is required."""
     own = _parameters(step.function, are_settings=False)[step.kind == "model" :]
     return {each.name: each.default is each.empty for each in own}

@@ -23,7 +23,7 @@ from opforge.specs import (
 )
 from ops.dsl.attrs import NON_FINITE, as_json
 from ops.dsl.source import parse
-from ops.dsl.traced import Program
+from ops.dsl.traced import TracedFunction
 from ops.dsl.tracing import trace
 from ops.formats import formats_named_by, model_stem
 from ops.library.calls import check_size, make_call
@@ -225,7 +225,7 @@ def _tensor(name: str, entry: OpInput, field: str, limits: Limits) -> Tensor:
     return Tensor(name, shape, entry.dtype, value)
 
 
-def op_program(spec: OpSpec, registry: Registry, limits: Limits) -> Program:
+def traced_op(spec: OpSpec, registry: Registry, limits: Limits) -> TracedFunction:
     """What a canonical spec with a source means. With an opset, it runs ONNX's own code."""
     assert spec.source is not None
     function = parse(spec.source).op
@@ -237,8 +237,8 @@ def op_program(spec: OpSpec, registry: Registry, limits: Limits) -> Program:
 def op_graph(spec: OpSpec, registry: Registry, limits: Limits) -> Graph:
     """The graph that a canonical spec with no opset means. A source's has only its ports: a worker makes its calls."""
     if spec.source is not None:
-        program = op_program(spec, registry, limits)
-        return Graph(program.inputs, (), program.outputs)
+        traced = traced_op(spec, registry, limits)
+        return Graph(traced.inputs, (), traced.outputs)
     definition = registry.definition(spec.op)
     declared = input_names(definition)
     repeats = declared[-1].endswith("...")

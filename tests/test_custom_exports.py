@@ -100,7 +100,7 @@ def attention(q, k, v):
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-OPEN = [
+DYNAMIC = [
     ("return x - x.mean(axis=1, keepdims=True)", ["N,M"], lambda x: x - x.mean(1, keepdims=True)),
     ("assert 0 < len(x) < 10**9 and x.shape == y.shape; return x - y if x.size else x", ["N,M", "N,M"], np.subtract),
     ("return x.reshape(-1, 2)[::-1]", ["N,M,4"], lambda x: x.reshape(-1, 2)[::-1]),
@@ -112,12 +112,14 @@ OPEN = [
 
 @pytest.mark.parametrize("to", ["onnx", "openvino"])
 def test_open_dimensions_stay_open(forge, to):
-    files = model_of(*((body, [(shape.split(","), "float32") for shape in shapes]) for body, shapes, _ in OPEN))
+    files = model_of(*((body, [(shape.split(","), "float32") for shape in shapes]) for body, shapes, _ in DYNAMIC))
     built = forge.files(files, to=to, verify=False)
     for sizes in ({"N": 1, "M": 1, "L": 3}, {"N": 3, "M": 7, "L": 2}):
-        inputs = [[values([int(sizes.get(n, n)) for n in each.split(",")]) for each in shapes] for _, shapes, _ in OPEN]
+        inputs = [
+            [values([int(sizes.get(n, n)) for n in each.split(",")]) for each in shapes] for _, shapes, _ in DYNAMIC
+        ]
         for got, arrays, (body, _, want) in zip(
-            built(*(a for each in inputs for a in each)), inputs, OPEN, strict=True
+            built(*(a for each in inputs for a in each)), inputs, DYNAMIC, strict=True
         ):
             np.testing.assert_allclose(got, want(*arrays), 1e-4, 1e-5, err_msg=body, strict=True)
 
@@ -125,12 +127,12 @@ def test_open_dimensions_stay_open(forge, to):
 @pytest.mark.parametrize(
     ("body", "shape", "code", "words"),
     [
-        ("return x if len(x) < 5000 else -x", "N", "open_shape", "branches on an open size at line 3"),
-        ("return -x if len(x) == 4 * 8 else x + 1", "N", "open_shape", "branches on an open size"),
-        ("return -x if 200 < len(x) < 210 else x + 1", "N", "open_shape", "branches on an open size"),
-        ("return -x if len(x) % (10 * 100) else x + 1", "N", "open_shape", "branches on an open size"),
-        ("return x * (1 + (x.shape == (7 * 7,)))", "N", "open_shape", "branches on an open size"),
-        ("return x / (len(x) - 1) if len(x) > 1 else x", "N", "open_shape", "branches on an open size"),
+        ("return x if len(x) < 5000 else -x", "N", "open_shape", "branches on a dynamic size at line 3"),
+        ("return -x if len(x) == 4 * 8 else x + 1", "N", "open_shape", "branches on a dynamic size"),
+        ("return -x if 200 < len(x) < 210 else x + 1", "N", "open_shape", "branches on a dynamic size"),
+        ("return -x if len(x) % (10 * 100) else x + 1", "N", "open_shape", "branches on a dynamic size"),
+        ("return x * (1 + (x.shape == (7 * 7,)))", "N", "open_shape", "branches on a dynamic size"),
+        ("return x / (len(x) - 1) if len(x) > 1 else x", "N", "open_shape", "branches on a dynamic size"),
         ("return x * max(len(x), 2)", "N", "open_shape", "other steps for the size 1"),
         ("return x[:, :, :, :4096] + 1", "N,C,H,W", "open_shape", "cannot leave its input's sizes open"),
         ("return x * min(len(x), 300)", "N", "open_shape", "no plain sum, product or quotient"),

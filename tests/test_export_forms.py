@@ -111,7 +111,7 @@ def test_openvino_resizes_with_the_attributes_that_it_lacks(forge):
     built = forge.model(model, to="openvino", inputs=[{"name": "x", "shape": [None, 2, 12, 10]}])
     for got, want in zip(built(x), run_onnxruntime(model, x), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-5)
-    with pytest.raises(InputError, match='OpenVINO has no "antialias" for integers or open sizes'):
+    with pytest.raises(InputError, match='OpenVINO has no "antialias" for integers or dynamic sizes'):
         forge.model(model, to="openvino")
 
 

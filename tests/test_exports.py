@@ -163,7 +163,7 @@ def test_a_check_looks_only_inside_the_cut_and_says_what_else_is_missing(forge):
     assert ([node.name for node in report.nodes], report.node_types) == (["noise"], {"RandomUniformLike": 1})
     report = forge.model(classifier(), to="check").manifest.report
     assert (report.converts, report.nodes) == ({"native": False, "onnx": True, "openvino": True}, [])
-    assert "open dimension" in report.problems["native"]
+    assert "dynamic dimension" in report.problems["native"]
     assert all(forge.model(classifier(), to="check", inputs=IMAGE).manifest.report.converts.values())
 
 

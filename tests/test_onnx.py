@@ -203,7 +203,7 @@ def test_every_node_that_cannot_be_compiled_is_listed_at_once(forge):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({}, r'"image" has the open dimensions 0, 2, 3; give its shape, for example "inputs": \[{"name": "image"'),
+        ({}, r'"image" has the dynamic dimensions 0, 2, 3; give its shape, for example "inputs": \[{"name": "image"'),
         (
             {"inputs": [{"name": "imge", "shape": [1]}]},
             r'options\.inputs\[0\]: .* no tensor "imge"; did you mean image',

@@ -12,7 +12,7 @@ from tests.test_onnx import assert_matches, classifier
 from workers.graph.model import Model
 from workers.graph.ports import with_ports
 from workers.graph.saving import skeleton
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 MEAN, STD = [104, 117, 123], [58, 57.5, 57]
 CAMERA = {"dtype": "uint8", "layout": "NHWC", "reverse_channels": True, "mean": MEAN, "std": STD}
@@ -51,11 +51,11 @@ def test_preprocessing_finds_the_channels(forge, port, steps, given, seen):
 
 
 def test_preprocessing_quantises_for_a_quantised_input():
-    port = SourceTensor("int8", (2, 5, 8, 3), 0.02, -10)
+    port = TensorType("int8", (2, 5, 8, 3), 0.02, -10)
     source = Model({"x": port}, [], ["x"], {}, {"": 21}, {"x": port})
     options = ConvertOptions.model_validate({"inputs": [{"name": "x", "preprocess": CAMERA}]})
     model = with_ports(source, options, replace(load_registry().formats["onnx"], channels_last=True))
-    assert model.inputs["x"] == SourceTensor("uint8", (2, 5, 8, 3))
+    assert model.inputs["x"] == TensorType("uint8", (2, 5, 8, 3))
     want = np.clip(np.rint(NORMALISED.transpose(0, 2, 3, 1) / np.float32(0.02)) - 10, -128, 127)
     np.testing.assert_array_equal(run_onnxruntime(skeleton(model), PIXELS)[0], want)
 

@@ -123,7 +123,7 @@ def test_an_unknown_rank_names_every_input_that_has_one(forge, to, first):
 def test_every_open_input_is_named_in_the_models_own_layout(forge):
     files = onnx_files("g (float[N,3,H,W] x, float[2] fixed, float[2,batch,8] h) => (y, z) { y = Neg(x) z = Neg(h) }")
     error = refusal_of(forge, files, inputs=[{"name": "x", "preprocess": {"layout": "NHWC"}}])
-    assert 'input "x" has the open dimensions 0, 2, 3, and input "h" has the open dimension 1' in error.message
+    assert 'input "x" has the dynamic dimensions 0, 2, 3, and input "h" has the dynamic dimension 1' in error.message
     assert example_in(error.message) == [{"name": "x", "shape": [1, 3, 224, 224]}, {"name": "h", "shape": [2, 1, 8]}]
 
 

@@ -148,7 +148,7 @@ def test_a_zero_scale_does_not_hide_infinity(forge):
         (301, 203, 2, {}, "dot_matmul"),
         (9, 9001, 1, {}, "dot_matmul"),
         (3, 130, 77, {"adj_y": True}, "dot_matmul"),
-        (3, 203, 5001, {}, "streaming_matmul"),
+        (3, 203, 5001, {}, "gemv_matmul"),
     ],
     ids=str,
 )

@@ -8,7 +8,7 @@ from tests.building import parse_model, run_onnxruntime, values
 from workers.graph.model import Model
 from workers.graph.saving import skeleton
 from workers.graph.transposes import without_transpose_pairs
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # Nodes from `a` to `b`, which are both channels-last; the weights; the Transposes that must stay.
 ROWS = [
@@ -29,7 +29,7 @@ def test_transposes_cancel_across(nodes, weights, left):
     around = f"a = Transpose<perm=[0,2,3,1]>(x) {nodes} t = Transpose<perm=[0,3,1,2]>(b) y = GlobalAveragePool(t)"
     proto = parse_model(f"g (float[2,4,5,6] x) => (y, t) {{ {around} }}", **weights)
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
-    model = Model({"x": SourceTensor("float32", (2, 4, 5, 6))}, list(proto.graph.node), ["y", "t"], arrays, {"": 21})
+    model = Model({"x": TensorType("float32", (2, 4, 5, 6))}, list(proto.graph.node), ["y", "t"], arrays, {"": 21})
     result, x = without_transpose_pairs(model), values((2, 4, 5, 6))
     assert [node.op_type for node in result.nodes].count("Transpose") == left
     for got, want in zip(run_onnxruntime(skeleton(result), x), run_onnxruntime(proto, x), strict=True):

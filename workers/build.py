@@ -14,11 +14,11 @@ from opforge.manifest import Manifest, Verification
 from opforge.plugin import Format, Registry
 from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.plugins import host_target, load_registry
-from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, op_program
+from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
 from workers.compiler.bundle import link_bundle, write_bundle_sources
 from workers.compiler.lowering.custom_ops import graph_of, output_names
-from workers.compiler.lowering.nodes import Walk, to_graph
+from workers.compiler.lowering.nodes import Lowering, to_graph
 from workers.converters.common.source import ReadOptions
 from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
@@ -36,7 +36,7 @@ from workers.graph.ports import require_static_inputs, with_ports
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
 from workers.timing import stage
-from workers.verification.custom_ops import verify_program
+from workers.verification.custom_ops import verify_custom_op
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.uploaded import Sample, take_sample
@@ -64,10 +64,10 @@ class Builder:
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
         flushes = self.registry.target(spec.target).flushes_denormals
         if spec.source is not None:
-            program = op_program(spec, self.registry, self.limits)
-            graph = graph_of(program, Walk(self.registry, self.limits))
+            traced = traced_op(spec, self.registry, self.limits)
+            graph = graph_of(traced, Lowering(self.registry, self.limits))
             artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch, self.zig_cache), scratch)
-            verify = partial(verify_program, program, output_names(program), flushes=flushes)
+            verify = partial(verify_custom_op, traced, output_names(traced), flushes=flushes)
             return _verified(artifact, verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
             model, make = single_op_model(spec, self.limits), partial(self._native, spec)

@@ -7,7 +7,7 @@ from typing import Any
 from opforge.manifest import Manifest, Port, Verification
 from opforge.specs import BuildOptions
 from workers.graph.model import Model
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.toolchain import toolchain
 
 
@@ -23,11 +23,11 @@ def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
 
 
 def described_model(source: Model, options: BuildOptions, /, **fields: Any) -> Manifest:
-    outputs = {name: source.tensors.get(name, SourceTensor()) for name in source.outputs}
+    outputs = {name: source.tensors.get(name, TensorType()) for name in source.outputs}
     return new_manifest(options, inputs=_ports(source.inputs), outputs=_ports(outputs), **fields)
 
 
-def _ports(tensors: Mapping[str, SourceTensor]) -> list[Port]:
+def _ports(tensors: Mapping[str, TensorType]) -> list[Port]:
     return [
         Port(
             name=name,

@@ -51,7 +51,7 @@ class BatchItem(Record):
 
 
 class Check(Report):
-    """An open dimension of a port is None."""
+    """A dynamic dimension of a port is None."""
 
     inputs: list[Port]
     outputs: list[Port]

@@ -9,16 +9,16 @@ from opforge.client.texts import parse_json, read_json, read_text
 from opforge.errors import InputError, invalid
 
 Request = dict[str, Any]
-OPEN_SIZES = ("?", "-1")
+DYNAMIC_SIZES = ("?", "-1")
 
 
 def parse_shape(text: str, flag: str) -> list[int | None]:
     """As 1x3x224x224, 1,3,224,224 or [1, 3, 224, 224]. A scalar's is []."""
     inside = text.strip().strip("[]()").strip().removesuffix(",")
     sizes = [size.strip() for size in re.split("[x,]", inside)] if inside else []
-    if not text.strip() or not all(size in OPEN_SIZES or re.fullmatch("[0-9]{1,19}", size) for size in sizes):
+    if not text.strip() or not all(size in DYNAMIC_SIZES or re.fullmatch("[0-9]{1,19}", size) for size in sizes):
         raise invalid("bad_shape", flag, f'"{text}" is no shape; write it as 1x3x224x224, or [] for a scalar')
-    return [None if size in OPEN_SIZES else int(size) for size in sizes]
+    return [None if size in DYNAMIC_SIZES else int(size) for size in sizes]
 
 
 def _typed_shape(text: str) -> Request:

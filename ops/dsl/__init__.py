@@ -8,7 +8,8 @@
   request's attrs with `complete`, and says what `GET /ops` lists with `describe`.
 - `tracing.trace(function, inputs, attrs, registry, limits)` runs a function on `opforge.graph.Tensor`s, of which those
   with a `value` are constants. It gives a `Program`, which program.py describes.
-- `native.add_calls(program, inputs, walk, names)` appends the calls that compute it to a `Walk`, and gives its outputs.
+- `native.add_calls(program, inputs, lowering, names)` appends the calls that compute it to a `Lowering`, and gives its
+  outputs.
 - `oracle.evaluate(program, arrays)` gives its outputs by NumPy, from an array for each of `program.inputs`.
   `oracle.estimate` gives each with the distance that rounding may put a right result from it.
 

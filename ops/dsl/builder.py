@@ -1,4 +1,4 @@
-"""The program under construction, the conditions that hold at this point of it, and the limits on both."""
+"""The traced function under construction, the conditions that hold at this point of it, and the limits on both."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ops.dsl.traced import (
     Comparison,
     Compute,
     Expr,
-    Step,
+    Operation,
     constant,
     expr,
     in_order,
@@ -46,7 +46,7 @@ class Builder:
         self.float_dtype = max((each.dtype for each in inputs if "float" in each.dtype), default="float32")
         self.input_sizes = {size for each in inputs for size in each.shape} or {1}
         # Each with the part of the source that made it.
-        self.steps: dict[Step, ast.AST | None] = {}
+        self.operations: dict[Operation, ast.AST | None] = {}
         self.node: ast.AST | None = None
         self.guards: list[Expr] = []
         # Reductions over the indices of generators, by their results.
@@ -54,9 +54,9 @@ class Builder:
         self.comparisons: list[Comparison] = []
         self._spent, self._deadline = 0.0, time.thread_time() + MAX_CPU_SECONDS
 
-    def spend(self, steps: float) -> None:
-        self._spent += steps
-        if self._spent > MAX_STEPS or (steps >= 1 and time.thread_time() > self._deadline):
+    def spend(self, work: float) -> None:
+        self._spent += work
+        if self._spent > MAX_STEPS or (work >= 1 and time.thread_time() > self._deadline):
             fix = "use whole tensors, compute, or sum(... for r in range(n)) in place of long loops and lists"
             raise Refusal(f"interpreting the source takes more than {MAX_STEPS} steps; {fix}")
 
@@ -89,17 +89,17 @@ class Builder:
             raise Refusal(f"{problem}; use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES", code="tensor_too_large")
 
     def tensor(self, shape: Sequence[int], dtype: str) -> Tensor:
-        return Tensor(f"t{len(self.steps)}", tuple(shape), dtype)
+        return Tensor(f"t{len(self.operations)}", tuple(shape), dtype)
 
-    def add(self, step: Step) -> None:
+    def add(self, operation: Operation) -> None:
         self.spend(5)
-        self.steps[step] = self.node
+        self.operations[operation] = self.node
 
     def store(
         self, axes: tuple[Axis, ...], body: Expr, combine: str | None = None, reduced: tuple[Axis, ...] = ()
     ) -> Compute:
-        self.add(step := Compute(self.tensor(shape_over(axes), body.dtype), axes, body, combine, reduced))
-        return step
+        self.add(operation := Compute(self.tensor(shape_over(axes), body.dtype), axes, body, combine, reduced))
+        return operation
 
     def hoist(self, body: Expr, combine: str | None = None, reduced: tuple[Axis, ...] = ()) -> Expr:
         """The same element, or its reduction, read from a tensor over the axes that it varies with."""
@@ -107,10 +107,10 @@ class Builder:
         is_nested = inner and inner.combine == combine and body.args == tuple(map(position, inner.axes))
         if inner and is_nested and points(body.axes & set(reduced)) == points(reduced):
             body, reduced = inner.body, reduced + inner.reduced
-        step = self.store(in_order(body.axes - set(reduced)), body, combine, reduced)
+        operation = self.store(in_order(body.axes - set(reduced)), body, combine, reduced)
         if combine:
-            self.hoisted[step.output] = step
-        return read(step.output, *map(position, step.axes))
+            self.hoisted[operation.output] = operation
+        return read(operation.output, *map(position, operation.axes))
 
     def bounded(self, body: Expr) -> Expr:
         self.spend(1)

@@ -1,4 +1,4 @@
-"""The steps that no registered op stands for, as TE computes."""
+"""The operations that no registered op stands for, as TE computes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from tvm import te, tirx
 
 from opforge.graph import Tensor
 from opforge.plugin import DTYPES, Definition
-from ops.dsl.traced import COMPARISONS, Axis, Compute, Expr, points, position, walk
+from ops.dsl.traced import COMPARISONS, Axis, Compute, Expr, points, position, subexpressions
 from ops.library import tensors
 from ops.library.computes import compute, number, primitive, reduce_axes
 
@@ -67,17 +67,19 @@ def _extreme(op: str, a: Any, b: Any) -> Any:
     return tirx.Select(tirx.LT(a, b), *((a, b) if op == "minimum" else (b, a)))
 
 
-def _compute(*operands: te.Tensor, step: Compute) -> te.Tensor:
-    inner = reduce_axes([axis.extent for axis in step.reduced])
+def _compute(*operands: te.Tensor, operation: Compute) -> te.Tensor:
+    inner = reduce_axes([axis.extent for axis in operation.reduced])
 
     def element(index: Sequence[Any]) -> Any:
-        axes = dict(zip(step.axes + step.reduced, [*index, *(each.var for each in inner)], strict=True))
-        writer = _Writer(dict(zip(step.inputs, operands, strict=True)), axes)
+        axes = dict(zip(operation.axes + operation.reduced, [*index, *(each.var for each in inner)], strict=True))
+        writer = _Writer(dict(zip(operation.inputs, operands, strict=True)), axes)
         # Storing rounds an element, and a contraction's products are never rounded.
-        body = (writer.value if step.combine and not is_contraction(step) else writer.unrounded)(step.body)
-        return tensors.REDUCERS[step.combine](body, axis=inner) if step.combine else body
+        body = (writer.value if operation.combine and not is_contraction(operation) else writer.unrounded)(
+            operation.body
+        )
+        return tensors.REDUCERS[operation.combine](body, axis=inner) if operation.combine else body
 
-    return compute(step.output.shape, element, stored=step.stored)
+    return compute(operation.output.shape, element, stored=operation.stored)
 
 
 def _reshape(x: te.Tensor, *, shape: Sequence[int]) -> te.Tensor:
@@ -90,36 +92,40 @@ PAIRS = Definition("compute.pairs", _compute, dtypes=DTYPES)
 RESHAPE = Definition("reshape", _reshape, dtypes=DTYPES)
 
 
-def is_contraction(step: Compute) -> bool:
+def is_contraction(operation: Compute) -> bool:
     """A sum of products, each factor of which is used for several results."""
-    if step.combine != "add" or step.body.op != "multiply":
+    if operation.combine != "add" or operation.body.op != "multiply":
         return False
-    left, right = (factor.axes for factor in step.body.args)
-    return bool((left ^ right) & set(step.axes)) and bool(left & right & set(step.reduced))
+    left, right = (factor.axes for factor in operation.body.args)
+    return bool((left ^ right) & set(operation.axes)) and bool(left & right & set(operation.reduced))
 
 
-def _is_over_pairs_of_rows(step: Compute) -> bool:
+def _is_over_pairs_of_rows(operation: Compute) -> bool:
     """A sum along rows that several results share, such as the distances between two sets of points."""
-    if step.combine != "add" or len(step.reduced) != 1:
+    if operation.combine != "add" or len(operation.reduced) != 1:
         return False
-    reads = [node for node in walk(step.body) if node.op == "read" and step.reduced[0] in node.axes]
-    is_shared = all(points(node.axes) < points(step.body.axes) for node in reads)
-    return bool(reads) and is_shared and all(node.args[-1] is position(step.reduced[0]) for node in reads)
+    reads = [node for node in subexpressions(operation.body) if node.op == "read" and operation.reduced[0] in node.axes]
+    is_shared = all(points(node.axes) < points(operation.body.axes) for node in reads)
+    return bool(reads) and is_shared and all(node.args[-1] is position(operation.reduced[0]) for node in reads)
 
 
-def definition_of(step: Compute) -> Definition:
-    return CONTRACTION if is_contraction(step) else PAIRS if _is_over_pairs_of_rows(step) else COMPUTE
+def definition_of(operation: Compute) -> Definition:
+    return CONTRACTION if is_contraction(operation) else PAIRS if _is_over_pairs_of_rows(operation) else COMPUTE
 
 
-def as_matmul(step: Compute) -> tuple[list[Tensor], dict[str, bool]] | None:
+def as_matmul(operation: Compute) -> tuple[list[Tensor], dict[str, bool]] | None:
     """The operands and attrs of `batch_matmul`, if a contraction is just that."""
-    if len(step.axes) < 2 or len(step.reduced) != 1 or any(n.extent > 1 and n not in step.body.axes for n in step.axes):
+    if (
+        len(operation.axes) < 2
+        or len(operation.reduced) != 1
+        or any(n.extent > 1 and n not in operation.body.axes for n in operation.axes)
+    ):
         return None
-    *batch, row, column = map(position, step.axes)
-    depth = position(step.reduced[0])
+    *batch, row, column = map(position, operation.axes)
+    depth = position(operation.reduced[0])
 
     def is_adjoint(factor: Expr, matrix: tuple[Expr, ...]) -> bool | None:
-        if factor.op != "read" or not 2 <= len(factor.args) <= len(step.axes):
+        if factor.op != "read" or not 2 <= len(factor.args) <= len(operation.axes):
             return None
         extents = [index.data.extent if index.op == "axis" else 1 for index in factor.args]
         outer = zip(factor.args[:-2], batch[len(batch) + 2 - len(factor.args) :], strict=True)
@@ -127,8 +133,8 @@ def as_matmul(step: Compute) -> tuple[list[Tensor], dict[str, bool]] | None:
             return None
         return {matrix[::-1]: True, matrix: False}.get(factor.args[-2:])
 
-    for x, y in (step.body.args, step.body.args[::-1]):
+    for x, y in (operation.body.args, operation.body.args[::-1]):
         adj_x, adj_y = is_adjoint(x, (row, depth)), is_adjoint(y, (depth, column))
-        if adj_x is not None and adj_y is not None and max(len(x.args), len(y.args)) == len(step.axes):
+        if adj_x is not None and adj_y is not None and max(len(x.args), len(y.args)) == len(operation.axes):
             return [x.data, y.data], {"adj_x": adj_x, "adj_y": adj_y}
     return None

@@ -1,6 +1,6 @@
 """How far rounding may put a right result from the oracle's value.
 
-The oracle works in the op's own dtypes, so correctly rounded arithmetic on exact values has no slack at all. Slack
+The oracle works in the op's own dtypes, so correctly rounded arithmetic on exact values has no error at all. Error
 starts at sums and at functions such as `exp`, and grows as a running error bound. It is infinite where nothing can be
 said: at a tie, a pole or the edge of a domain. That of an integer or a bool is 0 or infinite.
 """
@@ -24,18 +24,18 @@ GENTLE = {"add", "subtract", "negative", "abs", "maximum", "minimum", "sin", "co
 
 @dataclass(frozen=True)
 class Estimate:
-    """The `slack` broadcasts to the values."""
+    """The `error_bound` broadcasts to the values."""
 
     values: np.ndarray
-    slack: np.ndarray = field(default_factory=lambda: NONE)
+    error_bound: np.ndarray = field(default_factory=lambda: NONE)
 
     def __post_init__(self) -> None:
-        if not np.any(self.slack):
-            object.__setattr__(self, "slack", NONE)
+        if not np.any(self.error_bound):
+            object.__setattr__(self, "error_bound", NONE)
 
     @property
     def is_exact(self) -> bool:
-        return self.slack is NONE
+        return self.error_bound is NONE
 
     @property
     def wide(self) -> np.ndarray:
@@ -43,18 +43,18 @@ class Estimate:
 
     def may_be_zero(self) -> np.ndarray:
         """Where its sign is in doubt."""
-        return np.asarray((np.abs(self.wide) <= self.slack) & (self.slack > 0))
+        return np.asarray((np.abs(self.wide) <= self.error_bound) & (self.error_bound > 0))
 
     def flushed(self) -> "Estimate":
         """On a CPU that may take a float32 denormal for zero."""
         if self.values.dtype != "float32":
             return self
         size = np.abs(self.wide)
-        may_be_denormal = (size - self.slack < FLOAT32_TINY) & (size + self.slack > 0)
-        return Estimate(self.values, self.slack + FLOAT32_TINY * may_be_denormal)
+        may_be_denormal = (size - self.error_bound < FLOAT32_TINY) & (size + self.error_bound > 0)
+        return Estimate(self.values, self.error_bound + FLOAT32_TINY * may_be_denormal)
 
     def ends(self) -> list[np.ndarray]:
-        return [self.wide] if self.is_exact else [self.wide - self.slack, self.wide + self.slack]
+        return [self.wide] if self.is_exact else [self.wide - self.error_bound, self.wide + self.error_bound]
 
 
 def unknown_where(doubt: np.ndarray) -> np.ndarray:
@@ -70,18 +70,20 @@ def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def rounded(values: np.ndarray, spread: np.ndarray, ulps: float | np.ndarray) -> np.ndarray:
-    """The slack of floats that may be `spread` off before they are rounded, within this many steps."""
+    """The error bound of floats that may be `spread` off before they are rounded, within this many steps."""
     info, size = np.finfo(values.dtype), np.abs(values, dtype="float64")
-    slack = spread + ulps * (float(info.eps) * (size + spread) + float(info.smallest_subnormal))
-    if (size + slack < float(info.max)).all():
-        return np.asarray(slack)
+    error_bound = spread + ulps * (float(info.eps) * (size + spread) + float(info.smallest_subnormal))
+    if (size + error_bound < float(info.max)).all():
+        return np.asarray(error_bound)
     # A value that is not finite stays so, unless it is in doubt already. One near the limit may overflow.
     return np.where(
-        np.isfinite(size), np.where(size + slack < float(info.max), slack, np.inf), unknown_where(~(spread < np.inf))
+        np.isfinite(size),
+        np.where(size + error_bound < float(info.max), error_bound, np.inf),
+        unknown_where(~(spread < np.inf)),
     )
 
 
-def slack_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray) -> np.ndarray:
+def error_bound_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray) -> np.ndarray:
     """Of a primitive, a cast or a `where`."""
     is_float = values.dtype.kind == "f"
     own = (1 if values.dtype == "float16" else FUNCTION_ULPS) * (is_float and node.op in INEXACT)
@@ -89,7 +91,7 @@ def slack_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray) -> np
         return rounded(values, NONE, own) if own else NONE
     if node.op == "where":
         return _of_choice(*operands, is_float=is_float)
-    total = reduce(np.add, (operand.slack for operand in operands))
+    total = reduce(np.add, (operand.error_bound for operand in operands))
     if not is_float:
         return unknown_where(_may_differ(node, operands, total))
     spread = (
@@ -98,8 +100,8 @@ def slack_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray) -> np
         else np.where(_may_jump(node.op, operands) | (total == np.inf), np.inf, _at_corners(node.op, operands))
     )
     is_rounded = node.op not in ROUNDINGS | {"negative", "abs", "maximum", "minimum", "sign"}
-    slack = rounded(values, spread, own + 2 * is_rounded * (total > 0))
-    return np.where(_may_not_overflow(node, operands, values, spread), np.inf, slack)
+    error_bound = rounded(values, spread, own + 2 * is_rounded * (total > 0))
+    return np.where(_may_not_overflow(node, operands, values, spread), np.inf, error_bound)
 
 
 def _may_not_overflow(node: Expr, operands: Sequence[Estimate], values: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -110,18 +112,18 @@ def _may_not_overflow(node: Expr, operands: Sequence[Estimate], values: np.ndarr
 
 
 def _of_choice(condition: Estimate, chosen: Estimate, other: Estimate, *, is_float: bool) -> np.ndarray:
-    slack = np.where(condition.values, chosen.slack, other.slack)
+    error_bound = np.where(condition.values, chosen.error_bound, other.error_bound)
     if condition.is_exact:
-        return slack
+        return error_bound
     gap = distance(chosen.values, other.values) if is_float else unknown_where(chosen.values != other.values)
-    return np.where(condition.slack > 0, gap + chosen.slack + other.slack, slack)
+    return np.where(condition.error_bound > 0, gap + chosen.error_bound + other.error_bound, error_bound)
 
 
 def _may_differ(node: Expr, operands: Sequence[Estimate], total: np.ndarray) -> np.ndarray:
     """Of an integer or a bool."""
     first, last = operands[0], operands[-1]
     if node.op in ("logical_and", "logical_or"):
-        decides = [(each.values == (node.op == "logical_or")) & (each.slack == 0) for each in operands]
+        decides = [(each.values == (node.op == "logical_or")) & (each.error_bound == 0) for each in operands]
         return np.asarray((total > 0) & ~decides[0] & ~decides[1])
     if first.values.dtype.kind != "f":
         return total > 0
@@ -139,7 +141,7 @@ def _may_differ(node: Expr, operands: Sequence[Estimate], total: np.ndarray) -> 
 def _at_corners(op: str, operands: Sequence[Estimate]) -> np.ndarray:
     if op == "multiply":
         a, b = operands
-        spread = np.abs(a.wide) * b.slack + (np.abs(b.wide) + b.slack) * a.slack
+        spread = np.abs(a.wide) * b.error_bound + (np.abs(b.wide) + b.error_bound) * a.error_bound
         if np.isfinite(spread).all():
             return np.asarray(spread)
         return np.where(np.isfinite(spread), spread, unknown_where(a.may_be_zero() | b.may_be_zero()))
@@ -156,8 +158,10 @@ def _may_jump(op: str, operands: Sequence[Estimate]) -> np.ndarray:
         quotients = [np.floor(a / b) for a, b in product(first.ends(), last.ends())]
         return last.may_be_zero() | (reduce(np.maximum, quotients) > reduce(np.minimum, quotients))
     if op == "tan":
-        return np.asarray(np.abs(np.cos(first.wide)) <= first.slack)
+        return np.asarray(np.abs(np.cos(first.wide)) <= first.error_bound)
     if op in ("power", "atan2"):
         # A negative base has only whole powers.
-        return first.may_be_zero() & (last.wide <= last.slack) | (op == "power") & (first.wide < 0) & (last.slack > 0)
+        return first.may_be_zero() & (last.wide <= last.error_bound) | (op == "power") & (first.wide < 0) & (
+            last.error_bound > 0
+        )
     return last.may_be_zero() if op == "divide" else np.zeros((), bool)

@@ -1,4 +1,4 @@
-"""Rearrange a program for speed: what a loop would compute again and again is computed once, before it."""
+"""Rearrange a traced function for speed: what a loop would compute again and again is computed once, before it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from ops.dsl.traced import (
     Axis,
     Compute,
     Expr,
-    Program,
-    Step,
+    Operation,
+    TracedFunction,
     constant,
     expr,
     in_order,
@@ -27,8 +27,8 @@ from ops.dsl.traced import (
     read,
     rewrite,
     shape_over,
+    subexpressions,
     substitute,
-    walk,
 )
 
 # In simple vector instructions.
@@ -42,46 +42,56 @@ MAX_FUSED_DEPTH = 2 * MAX_DEPTH
 BENDS = {"clamp", "maximum", "minimum", "where", "mod", "abs"}
 
 
-def prepared(program: Program) -> list[Step]:
-    steps: list[Step] = []
-    for step in _with_whole_terms(program):
-        steps += _hoisted(_unrolled(step)) if isinstance(step, Compute) and step.output.size else [step]
-    return _within_depth(steps)
+def prepared(traced: TracedFunction) -> list[Operation]:
+    operations: list[Operation] = []
+    for operation in _with_whole_terms(traced):
+        operations += (
+            _hoisted(_unrolled(operation)) if isinstance(operation, Compute) and operation.output.size else [operation]
+        )
+    return _within_depth(operations)
 
 
-def _with_whole_terms(program: Program) -> list[Step]:
+def _with_whole_terms(traced: TracedFunction) -> list[Operation]:
     """A reduction takes in the tensors that only it reads, so that `(a[:, None] * b).sum(-1)` is seen as a product."""
-    readers = Counter([*program.outputs, *(tensor for step in program.steps for tensor in set(step.inputs))])
-    steps: dict[Tensor, Step] = {}
-    for step in program.steps:
-        while isinstance(step, Compute) and step.combine and (pair := next(_sole_terms(step, steps, readers), None)):
+    readers = Counter(
+        [*traced.outputs, *(tensor for operation in traced.operations for tensor in set(operation.inputs))]
+    )
+    operations: dict[Tensor, Operation] = {}
+    for operation in traced.operations:
+        while (
+            isinstance(operation, Compute)
+            and operation.combine
+            and (pair := next(_sole_terms(operation, operations, readers), None))
+        ):
             node, inner = pair
             body = substitute(inner.body, dict(zip(inner.axes, node.args, strict=True)))
-            step = replace(step, body=rewrite(step.body, {node: body}.get))
-            del steps[inner.output]
-        steps[step.outputs[0]] = step
-    return list(steps.values())
+            operation = replace(operation, body=rewrite(operation.body, {node: body}.get))
+            del operations[inner.output]
+        operations[operation.outputs[0]] = operation
+    return list(operations.values())
 
 
 def _sole_terms(
-    step: Compute, steps: dict[Tensor, Step], readers: Counter[Tensor | None]
+    operation: Compute, operations: dict[Tensor, Operation], readers: Counter[Tensor | None]
 ) -> Iterator[tuple[Expr, Compute]]:
-    reads = [node for node in walk(step.body) if node.op == "read"]
+    reads = [node for node in subexpressions(operation.body) if node.op == "read"]
     for node in reads:
-        inner = steps.get(node.data)
+        inner = operations.get(node.data)
         if not isinstance(inner, Compute) or inner.combine or readers[node.data] > 1 or node.dtype == "float16":
             continue
-        is_small = step.body.depth + inner.body.depth <= MAX_DEPTH and step.body.size * inner.body.size <= MAX_SIZE
+        is_small = (
+            operation.body.depth + inner.body.depth <= MAX_DEPTH and operation.body.size * inner.body.size <= MAX_SIZE
+        )
         is_once = sum(each.data is node.data for each in reads) == 1 and node.data.size == points(
-            step.axes + step.reduced
+            operation.axes + operation.reduced
         ) == points(node.axes)
-        if is_small and is_once and not any(each.op == "checked" for each in walk(inner.body, node)):
+        if is_small and is_once and not any(each.op == "checked" for each in subexpressions(inner.body, node)):
             yield node, inner
 
 
 def _is_index(node: Expr) -> bool:
     return node.dtype in ("int64", "bool") and all(
-        each.dtype in ("int64", "bool") and each.op != "read" for each in walk(node)
+        each.dtype in ("int64", "bool") and each.op != "read" for each in subexpressions(node)
     )
 
 
@@ -92,36 +102,48 @@ def _bends(node: Expr, reduced: tuple[Axis, ...]) -> bool:
         and not each.axes.isdisjoint(reduced)
         and len(each.axes) > 1
         and _is_index(each)
-        for each in walk(node)
+        for each in subexpressions(node)
     )
 
 
-def _unrolled(step: Compute) -> Compute:
+def _unrolled(operation: Compute) -> Compute:
     """Without its reduction, a small stencil's loops can be cut at the edges."""
-    is_small = points(step.reduced) <= MAX_UNROLLED_WINDOW and step.body.size * points(step.reduced) <= MAX_SIZE
-    if not (step.combine and is_small and step.body.dtype != "float16" and _bends(step.body, step.reduced)):
-        return step
-    places = product(*(map(constant, range(axis.extent)) for axis in step.reduced))
-    terms = (substitute(step.body, dict(zip(step.reduced, place, strict=True))) for place in places)
-    return Compute(step.output, step.axes, reduce(lambda a, b: expr(str(step.combine), a.dtype, a, b), terms))
+    is_small = (
+        points(operation.reduced) <= MAX_UNROLLED_WINDOW and operation.body.size * points(operation.reduced) <= MAX_SIZE
+    )
+    if not (
+        operation.combine
+        and is_small
+        and operation.body.dtype != "float16"
+        and _bends(operation.body, operation.reduced)
+    ):
+        return operation
+    places = product(*(map(constant, range(axis.extent)) for axis in operation.reduced))
+    terms = (substitute(operation.body, dict(zip(operation.reduced, place, strict=True))) for place in places)
+    return Compute(
+        operation.output, operation.axes, reduce(lambda a, b: expr(str(operation.combine), a.dtype, a, b), terms)
+    )
 
 
 def _cost(node: Expr) -> int:
     return sum(
         COSTS.get(each.op, 2 if each.dtype == "float64" else 1)
-        for each in walk(node)
+        for each in subexpressions(node)
         if each.args and each.op != "read" and not _is_index(each)
     )
 
 
-def _hoisted(step: Compute) -> list[Compute]:
+def _hoisted(operation: Compute) -> list[Compute]:
     before: list[Compute] = []
-    total, factors = points(step.axes + step.reduced), step.body.args if is_contraction(step) else ()
+    total, factors = (
+        points(operation.axes + operation.reduced),
+        operation.body.args if is_contraction(operation) else (),
+    )
 
     def replacement(node: Expr) -> Expr | None:
         if not node.args:
             return node
-        if _bends(node, step.reduced) and not (node.dtype == "int64" and _is_index(node)):
+        if _bends(node, operation.reduced) and not (node.dtype == "int64" and _is_index(node)):
             body, index = _over_windows(node)
         elif (node in factors and node.op != "read") or _cost(node) >= WORTH_A_TENSOR:
             body, index = node, {axis: position(axis) for axis in in_order(node.axes)}
@@ -135,13 +157,16 @@ def _hoisted(step: Compute) -> list[Compute]:
         ):
             table = np.broadcast_to(values_of(body, grid_over(axes)), shape_over(axes))
             return read(Tensor.constant("table", table.copy()), *index.values())
-        if 2 * points(axes) > total or points(axes) > max(each.size for each in (step.output, *step.inputs)) * 4:
+        if (
+            2 * points(axes) > total
+            or points(axes) > max(each.size for each in (operation.output, *operation.inputs)) * 4
+        ):
             return None
         before.extend(_hoisted(Compute(Tensor("hoisted", shape_over(axes), body.dtype), axes, body, stored=True)))
         return read(before[-1].output, *index.values())
 
-    body = rewrite(step.body, replacement)
-    return [*before, replace(step, body=body)]
+    body = rewrite(operation.body, replacement)
+    return [*before, replace(operation, body=body)]
 
 
 def _over_windows(root: Expr) -> tuple[Expr, dict[Axis, Expr]]:
@@ -165,13 +190,13 @@ def _over_windows(root: Expr) -> tuple[Expr, dict[Axis, Expr]]:
     return body, {axis: index.get(axis) or position(axis) for axis in in_order(body.axes)}
 
 
-def _within_depth(steps: list[Step]) -> list[Step]:
+def _within_depth(operations: list[Operation]) -> list[Operation]:
     depths: dict[Tensor | None, int] = {}
-    for at, step in enumerate(steps):
-        depth = max((depths.get(each, 0) for each in step.inputs), default=0) + (
-            step.body.depth if isinstance(step, Compute) else 0
+    for at, operation in enumerate(operations):
+        depth = max((depths.get(each, 0) for each in operation.inputs), default=0) + (
+            operation.body.depth if isinstance(operation, Compute) else 0
         )
-        if isinstance(step, Compute) and (step.stored or depth > MAX_FUSED_DEPTH):
-            steps[at], depth = replace(step, stored=True), 0
-        depths |= dict.fromkeys(step.outputs, depth)
-    return steps
+        if isinstance(operation, Compute) and (operation.stored or depth > MAX_FUSED_DEPTH):
+            operations[at], depth = replace(operation, stored=True), 0
+        depths |= dict.fromkeys(operation.outputs, depth)
+    return operations

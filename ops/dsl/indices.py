@@ -8,7 +8,7 @@ from ops.dsl.bounds import conjuncts
 from ops.dsl.builder import Builder
 from ops.dsl.primitives import Grid, grid_over, values_of
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import Expr, constant, expr, in_order, points, walk
+from ops.dsl.traced import Expr, constant, expr, in_order, points, subexpressions
 
 # What intervals cannot prove is tried at every point, if there are no more than this.
 MAX_POINTS_TRIED = 2**21
@@ -26,7 +26,7 @@ class Reach:
 
 
 def tried(b: Builder, value: Expr, grid: Grid) -> np.ndarray:
-    b.spend(sum(1 + points(node.axes) / VALUES_A_STEP for node in walk(value)))
+    b.spend(sum(1 + points(node.axes) / VALUES_A_STEP for node in subexpressions(value)))
     return values_of(value, grid)
 
 
@@ -80,7 +80,7 @@ def in_range(b: Builder, index: Expr, extent: int, dimension: int, wraps: bool =
         if b.guards:
             wanted = expr("where", "int64", b.all_of(b.guards), wanted, constant(0))
         return b.bounded(expr("checked", "int64", wanted, data=extent))
-    if wraps and low >= -extent and high < extent and any(node.op == "read" for node in walk(index)):
+    if wraps and low >= -extent and high < extent and any(node.op == "read" for node in subexpressions(index)):
         return expr("clamp", "int64", either, data=extent)
     raise Refusal(_problem(Reach(low, high) if index.reads_data else found, index, extent, dimension), code="bad_index")
 

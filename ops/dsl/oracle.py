@@ -1,4 +1,4 @@
-"""Evaluate a program with NumPy. Nothing here uses TVM, or any of the rewriting that a native build does."""
+"""Evaluate a traced function with NumPy. Nothing here uses TVM, or any of the rewriting that a native build does."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,11 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.dsl import primitives
-from ops.dsl.error_bounds import NONE, Estimate, distance, slack_of, unknown_where
+from ops.dsl.error_bounds import NONE, Estimate, distance, error_bound_of, unknown_where
 from ops.dsl.oracle_ops import estimate_op
 from ops.dsl.oracle_sums import Total, contract
 from ops.dsl.primitives import Grid, gather, grid_over
-from ops.dsl.traced import Axis, Compute, Expr, Program, Reshape, Step, points, walk
+from ops.dsl.traced import Axis, Compute, Expr, Operation, Reshape, TracedFunction, points, subexpressions
 
 # Of a block of points that is evaluated at once, and of an operand of a matrix product.
 BLOCK_POINTS, MATRIX_POINTS = 2**16, 2**22
@@ -23,12 +23,12 @@ BLOCK_POINTS, MATRIX_POINTS = 2**16, 2**22
 class Evaluation:
     """`may_fail` says that an index in doubt might be out of range, so that a right library may fail its run.
 
-    Of a step that is more than `most_work`, only evenly spread blocks are evaluated. The rest has infinite slack.
-    With `flushes`, a float32 denormal may as well be zero.
+    Of an operation that is more than `most_work`, only evenly spread blocks are evaluated. The rest has an infinite
+    error bound. With `flushes`, a float32 denormal may as well be zero.
     """
 
     tensors: dict[Tensor, Estimate]
-    with_slack: bool = True
+    with_bounds: bool = True
     most_work: float = math.inf
     flushes: bool = False
     may_fail: bool = False
@@ -40,70 +40,75 @@ class Evaluation:
     def of(self, tensor: Tensor) -> Estimate:
         return self.tensors[tensor] if tensor.value is None else Estimate(tensor.value)
 
-    def step(self, step: Step) -> list[Estimate]:
-        if isinstance(step, Compute):
-            found = self._compute(step)
+    def operation(self, operation: Operation) -> list[Estimate]:
+        if isinstance(operation, Compute):
+            found = self._compute(operation)
             if (
-                step.combine in ("maximum", "minimum")
-                and step.body.op == "read"
-                and not self.of(step.body.data).is_exact
+                operation.combine in ("maximum", "minimum")
+                and operation.body.op == "read"
+                and not self.of(operation.body.data).is_exact
             ):
-                self._clear_wins[step.body.data, step.output] = self._contenders(step, found) == 1
+                self._clear_wins[operation.body.data, operation.output] = self._contenders(operation, found) == 1
             return [found]
-        if isinstance(step, Reshape):
-            source, shape = self.of(step.source), step.output.shape
-            slack = NONE if source.is_exact else np.broadcast_to(source.slack, source.values.shape).reshape(shape)
-            return [Estimate(source.values.reshape(shape), slack)]
-        return estimate_op(step, [self.of(each) if each else None for each in step.inputs], self.with_slack)
+        if isinstance(operation, Reshape):
+            source, shape = self.of(operation.source), operation.output.shape
+            error_bound = (
+                NONE if source.is_exact else np.broadcast_to(source.error_bound, source.values.shape).reshape(shape)
+            )
+            return [Estimate(source.values.reshape(shape), error_bound)]
+        return estimate_op(operation, [self.of(each) if each else None for each in operation.inputs], self.with_bounds)
 
-    def _compute(self, step: Compute) -> Estimate:
-        every, rank = step.axes + step.reduced, len(step.axes)
-        factors = step.body.args if _is_product(step) else ()
-        groups = [frozenset(step.axes), *(each.axes for each in factors)] if factors else [frozenset(every)]
-        values, slack = np.zeros(step.output.shape, step.output.dtype), NONE
+    def _compute(self, operation: Compute) -> Estimate:
+        every, rank = operation.axes + operation.reduced, len(operation.axes)
+        factors = operation.body.args if _is_product(operation) else ()
+        groups = [frozenset(operation.axes), *(each.axes for each in factors)] if factors else [frozenset(every)]
+        values, error_bound = np.zeros(operation.output.shape, operation.output.dtype), NONE
         sizes = _block_sizes(every, groups, MATRIX_POINTS if factors else BLOCK_POINTS)
-        blocks = list(_blocks(step.axes, sizes))
-        if (count := int(len(blocks) * min(1, self.most_work / (_work(step) + 1))) + 2) < len(blocks):
-            blocks, slack = (
+        blocks = list(_blocks(operation.axes, sizes))
+        if (count := int(len(blocks) * min(1, self.most_work / (_work(operation) + 1))) + 2) < len(blocks):
+            blocks, error_bound = (
                 [blocks[n * (len(blocks) - 1) // (count - 1)] for n in range(count)],
                 np.full(values.shape, np.inf),
             )
             self.is_partial = True
-            self.may_fail |= any(node.op == "checked" for node in walk(step.body))
+            self.may_fail |= any(node.op == "checked" for node in subexpressions(operation.body))
         for outer in blocks:
-            if step.combine:
-                total = Total(step, is_product=bool(factors))
-                for inner in _blocks(step.reduced, sizes):
+            if operation.combine:
+                total = Total(operation, is_product=bool(factors))
+                for inner in _blocks(operation.reduced, sizes):
                     grid, shape = grid_over(every, outer + inner), tuple(map(len, outer + inner))
-                    terms = self._terms(factors or [step.body], grid)
+                    terms = self._terms(factors or [operation.body], grid)
                     if factors:
                         total.take_sums(*contract(terms[0], terms[1], shape, rank))
                     else:
                         total.take(terms[0], shape, rank)
                 found = total.result()
             else:
-                (found,) = self._terms([step.body], grid_over(every, outer))
+                (found,) = self._terms([operation.body], grid_over(every, outer))
             block = _slices(outer)
             values[block] = found.values
-            if self.with_slack and not (found.is_exact and slack is NONE):
-                slack = np.zeros(step.output.shape) if slack is NONE else slack
-                slack[block] = found.slack
-        return Estimate(values, slack)
+            if self.with_bounds and not (found.is_exact and error_bound is NONE):
+                error_bound = np.zeros(operation.output.shape) if error_bound is NONE else error_bound
+                error_bound[block] = found.error_bound
+        return Estimate(values, error_bound)
 
-    def _contenders(self, step: Compute, extreme: Estimate) -> np.ndarray:
+    def _contenders(self, operation: Compute, extreme: Estimate) -> np.ndarray:
         """How many terms are within rounding of their extreme."""
-        every, rank = step.axes + step.reduced, len(step.axes)
-        counts, slack = np.zeros(step.output.shape, int), np.broadcast_to(extreme.slack, step.output.shape)
+        every, rank = operation.axes + operation.reduced, len(operation.axes)
+        counts, error_bound = (
+            np.zeros(operation.output.shape, int),
+            np.broadcast_to(extreme.error_bound, operation.output.shape),
+        )
         for spans in _blocks(every, _block_sizes(every, [frozenset(every)], BLOCK_POINTS)):
-            (terms,), block = self._terms([step.body], grid_over(every, spans)), _slices(spans[:rank])
-            spread = (*block, *[None] * len(step.reduced))
-            is_near = ~(distance(terms.values, extreme.values[spread]) > terms.slack + slack[spread])
+            (terms,), block = self._terms([operation.body], grid_over(every, spans)), _slices(spans[:rank])
+            spread = (*block, *[None] * len(operation.reduced))
+            is_near = ~(distance(terms.values, extreme.values[spread]) > terms.error_bound + error_bound[spread])
             counts[block] += np.broadcast_to(is_near, tuple(map(len, spans))).sum(tuple(range(rank, len(every))))
         return counts
 
     def _terms(self, roots: Sequence[Expr], grid: Grid) -> list[Estimate]:
         known: dict[Expr, Estimate] = {}
-        for node in sorted(walk(*roots), key=lambda node: node.depth):
+        for node in sorted(subexpressions(*roots), key=lambda node: node.depth):
             found = self._node(node, [known[arg] for arg in node.args], grid)
             known[node] = found.flushed() if self.flushes else found
             pair = tuple(arg.data for arg in node.args if arg.op == "read")
@@ -111,7 +116,7 @@ class Evaluation:
                 # As in argmax. The winner equals itself, however it was rounded.
                 is_clear = gather(self._clear_wins[pair], [known[index].values for index in node.args[1].args])
                 known[node] = Estimate(
-                    known[node].values, np.where(known[node].values & is_clear, 0, known[node].slack)
+                    known[node].values, np.where(known[node].values & is_clear, 0, known[node].error_bound)
                 )
         return [known[root] for root in roots]
 
@@ -119,18 +124,20 @@ class Evaluation:
         arrays = [operand.values for operand in operands]
         if node.op == "read":
             source = self.of(node.data)
-            slack = NONE if source.is_exact else gather(np.broadcast_to(source.slack, node.data.shape), arrays)
-            doubts = (unknown_where(index.slack > 0) for index in operands if not index.is_exact)
-            return Estimate(gather(source.values, arrays), sum(doubts, slack))
+            error_bound = (
+                NONE if source.is_exact else gather(np.broadcast_to(source.error_bound, node.data.shape), arrays)
+            )
+            doubts = (unknown_where(index.error_bound > 0) for index in operands if not index.is_exact)
+            return Estimate(gather(source.values, arrays), sum(doubts, error_bound))
         self.may_fail |= node.op == "checked" and not operands[0].is_exact
         values = primitives.apply(node, arrays, grid, {})
-        return Estimate(values, slack_of(node, operands, values) if self.with_slack else NONE)
+        return Estimate(values, error_bound_of(node, operands, values) if self.with_bounds else NONE)
 
 
-def _is_product(step: Compute) -> bool:
+def _is_product(operation: Compute) -> bool:
     """Whether a matrix product saves evaluating each of its terms."""
-    is_sum_of_products = (step.combine, step.body.op) == ("add", "multiply")
-    return is_sum_of_products and all(points(each.axes) < points(step.body.axes) for each in step.body.args)
+    is_sum_of_products = (operation.combine, operation.body.op) == ("add", "multiply")
+    return is_sum_of_products and all(points(each.axes) < points(operation.body.axes) for each in operation.body.args)
 
 
 def _block_sizes(axes: Sequence[Axis], groups: Sequence[frozenset[Axis]], most: int) -> dict[Axis, int]:
@@ -152,50 +159,57 @@ def _slices(spans: Sequence[range]) -> tuple[slice, ...]:
     return tuple(slice(span.start, span.stop) for span in spans)
 
 
-def _work(step: Compute) -> float:
-    terms, nodes = points(step.axes + step.reduced), list(walk(step.body))
-    if _is_product(step):
-        terms, nodes = terms // (100 if "float" in step.body.dtype else 1), nodes[1:]
+def _work(operation: Compute) -> float:
+    terms, nodes = points(operation.axes + operation.reduced), list(subexpressions(operation.body))
+    if _is_product(operation):
+        terms, nodes = terms // (100 if "float" in operation.body.dtype else 1), nodes[1:]
     return terms + sum(points(node.axes) * (8 if node.op in primitives.INEXACT else 1) for node in nodes)
 
 
-def work(program: Program) -> float:
+def work(traced: TracedFunction) -> float:
     """Roughly, how many simple values an evaluation takes. A term of a float matrix product counts for little."""
-    return sum(_work(step) for step in program.steps if isinstance(step, Compute))
+    return sum(_work(operation) for operation in traced.operations if isinstance(operation, Compute))
 
 
-def is_reproducible(program: Program) -> bool:
+def is_reproducible(traced: TracedFunction) -> bool:
     """Whether its evaluation gives the same bits on every CPU."""
 
-    def depends_on_cpu(step: Step) -> bool:
-        if isinstance(step, Compute):
-            floats = [node for node in walk(step.body) if "float" in node.dtype]
-            return any(node.op in primitives.INEXACT for node in floats) or (step.body in floats and _is_product(step))
-        return not isinstance(step, Reshape) and any("float" in each.dtype for each in step.outputs)
+    def depends_on_cpu(operation: Operation) -> bool:
+        if isinstance(operation, Compute):
+            floats = [node for node in subexpressions(operation.body) if "float" in node.dtype]
+            return any(node.op in primitives.INEXACT for node in floats) or (
+                operation.body in floats and _is_product(operation)
+            )
+        return not isinstance(operation, Reshape) and any("float" in each.dtype for each in operation.outputs)
 
-    return not any(map(depends_on_cpu, program.steps))
+    return not any(map(depends_on_cpu, traced.operations))
 
 
 @np.errstate(all="ignore")
 def estimate(
-    program: Program,
+    traced: TracedFunction,
     arrays: Sequence[np.ndarray],
-    with_slack: bool = True,
+    with_bounds: bool = True,
     most_work: float = math.inf,
     flushes: bool = False,
 ) -> Evaluation:
     """Raises `primitives.OutOfRange` where a library would fail its run, and `oracle_ops.NoOracle`."""
-    inputs = {tensor: Estimate(array) for tensor, array in zip(program.inputs, arrays, strict=True)}
-    state = Evaluation(inputs, with_slack, most_work, flushes)
-    last_use = {tensor: step for step in program.steps for tensor in step.inputs if tensor not in program.outputs}
-    for step in program.steps:
-        results = (each.flushed() if flushes else each for each in state.step(step))
-        state.tensors.update(zip(step.outputs, results, strict=True))
-        for tensor in (tensor for tensor in step.inputs if tensor and last_use.get(tensor) is step):
+    inputs = {tensor: Estimate(array) for tensor, array in zip(traced.inputs, arrays, strict=True)}
+    state = Evaluation(inputs, with_bounds, most_work, flushes)
+    last_use = {
+        tensor: operation
+        for operation in traced.operations
+        for tensor in operation.inputs
+        if tensor not in traced.outputs
+    }
+    for operation in traced.operations:
+        results = (each.flushed() if flushes else each for each in state.operation(operation))
+        state.tensors.update(zip(operation.outputs, results, strict=True))
+        for tensor in (tensor for tensor in operation.inputs if tensor and last_use.get(tensor) is operation):
             state.tensors.pop(tensor, None)
-    state.outputs = list(map(state.of, program.outputs))
+    state.outputs = list(map(state.of, traced.outputs))
     return state
 
 
-def evaluate(program: Program, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return [each.values for each in estimate(program, arrays, with_slack=False).outputs]
+def evaluate(traced: TracedFunction, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [each.values for each in estimate(traced, arrays, with_bounds=False).outputs]

@@ -15,7 +15,7 @@ from ops.dsl.traced import Apply, OnnxNode
 
 # Of a value and of the largest value, as for a model of one node.
 ONNX_TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-6}
-# Draws of inputs that are moved by their slack, each tried in both directions.
+# Draws of inputs that are moved by their error bound, each tried in both directions.
 DRAWS = 4
 Run = Callable[[Sequence[Any]], list[np.ndarray]]
 
@@ -24,35 +24,39 @@ class NoOracle(Exception):
     """Nothing here can run this op."""
 
 
-def estimate_op(step: Apply | OnnxNode, inputs: Sequence[Estimate | None], with_slack: bool) -> list[Estimate]:
-    run = partial(_reference, step) if isinstance(step, Apply) else _onnx_run(step)
+def estimate_op(operation: Apply | OnnxNode, inputs: Sequence[Estimate | None], with_bounds: bool) -> list[Estimate]:
+    run = partial(_reference, operation) if isinstance(operation, Apply) else _onnx_run(operation)
     arrays = [each and each.values for each in inputs]
     results = run(arrays)
-    if not with_slack:
+    if not with_bounds:
         return list(map(Estimate, results))
     estimates = []
     for values, spread in zip(results, _spreads(run, inputs, results), strict=True):
         if values.dtype.kind != "f":
-            slack = unknown_where(spread > 0)
-        elif isinstance(step, OnnxNode):
+            error_bound = unknown_where(spread > 0)
+        elif isinstance(operation, OnnxNode):
             size, share = np.abs(values, dtype="float64"), ONNX_TOLERANCES[values.dtype.name]
             finite = np.where(np.isfinite(size), size, 0)
-            slack = rounded(values, spread + share * (finite + finite.max(initial=0)), 2)
+            error_bound = rounded(values, spread + share * (finite + finite.max(initial=0)), 2)
         else:
-            slack = rounded(values, spread + _cancellation(step, arrays), step.definition.ulps + 2 * (spread > 0))
-        estimates.append(Estimate(values, slack))
+            error_bound = rounded(
+                values, spread + _cancellation(operation, arrays), operation.definition.ulps + 2 * (spread > 0)
+            )
+        estimates.append(Estimate(values, error_bound))
     return estimates
 
 
-def _cancellation(step: Apply, arrays: Sequence[Any]) -> np.ndarray:
-    if step.definition.magnitude is None:
+def _cancellation(operation: Apply, arrays: Sequence[Any]) -> np.ndarray:
+    if operation.definition.magnitude is None:
         return NONE
-    share = max(step.definition.ulps * float(np.finfo(np.result_type(step.outputs[0].dtype, "float32")).eps), 1e-11)
-    return share * np.nan_to_num(step.definition.magnitude(*arrays, **step.attrs), nan=0)
+    share = max(
+        operation.definition.ulps * float(np.finfo(np.result_type(operation.outputs[0].dtype, "float32")).eps), 1e-11
+    )
+    return share * np.nan_to_num(operation.definition.magnitude(*arrays, **operation.attrs), nan=0)
 
 
 def _spreads(run: Run, inputs: Sequence[Estimate | None], results: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """What an op makes of its inputs' slack is found by trying."""
+    """What an op makes of its inputs' error bound is found by trying."""
     if all(each is None or each.is_exact for each in inputs):
         return [NONE] * len(results)
     random, tries = np.random.default_rng(0), []
@@ -71,19 +75,25 @@ def _moved(operand: Estimate, sign: Any) -> np.ndarray:
     if operand.is_exact:
         return values
     if values.dtype.kind == "f":
-        return np.asarray(values + 2 * sign * operand.slack).astype(values.dtype)
+        return np.asarray(values + 2 * sign * operand.error_bound).astype(values.dtype)
     return np.where(
-        operand.slack > 0, ~values if values.dtype == bool else values + np.array(sign).astype(values.dtype), values
+        operand.error_bound > 0,
+        ~values if values.dtype == bool else values + np.array(sign).astype(values.dtype),
+        values,
     )
 
 
-def _reference(step: Apply, arrays: Sequence[Any]) -> list[np.ndarray]:
-    assert step.definition.reference is not None
-    (output,) = step.outputs
-    return [np.asarray(step.definition.reference(*arrays, **step.attrs)).astype(output.dtype).reshape(output.shape)]
+def _reference(operation: Apply, arrays: Sequence[Any]) -> list[np.ndarray]:
+    assert operation.definition.reference is not None
+    (output,) = operation.outputs
+    return [
+        np.asarray(operation.definition.reference(*arrays, **operation.attrs))
+        .astype(output.dtype)
+        .reshape(output.shape)
+    ]
 
 
-def _onnx_run(step: OnnxNode) -> Run:
+def _onnx_run(operation: OnnxNode) -> Run:
     def ports(names: Sequence[str], tensors: Sequence[Any]) -> list[onnx.ValueInfoProto]:
         present = ((name, each) for name, each in zip(names, tensors, strict=True) if each)
         return [
@@ -92,9 +102,12 @@ def _onnx_run(step: OnnxNode) -> Run:
         ]
 
     graph = helper.make_graph(
-        [step.node], "op", ports(step.node.input, step.inputs), ports(step.node.output, step.outputs)
+        [operation.node],
+        "op",
+        ports(operation.node.input, operation.inputs),
+        ports(operation.node.output, operation.outputs),
     )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", step.opset)])
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", operation.opset)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     # Neither library has a base class for its errors.
@@ -104,14 +117,16 @@ def _onnx_run(step: OnnxNode) -> Run:
         try:
             session = onnx.reference.ReferenceEvaluator(model)
         except Exception as error:
-            raise NoOracle(f"no oracle runs onnx.{step.node.op_type} ({str(error)[:200]})") from None
+            raise NoOracle(f"no oracle runs onnx.{operation.node.op_type} ({str(error)[:200]})") from None
 
     def run(arrays: Sequence[Any]) -> list[np.ndarray]:
-        feeds = {name: np.array(each, order="C") for name, each in zip(step.node.input, arrays, strict=True) if name}
+        feeds = {
+            name: np.array(each, order="C") for name, each in zip(operation.node.input, arrays, strict=True) if name
+        }
         try:
-            found = zip(session.run(None, feeds), step.outputs, strict=True)
+            found = zip(session.run(None, feeds), operation.outputs, strict=True)
             return [np.asarray(each).astype(tensor.dtype).reshape(tensor.shape) for each, tensor in found]
         except Exception as error:
-            raise OutOfRange(f"onnx.{step.node.op_type} refuses the data: {str(error)[:200]}") from None
+            raise OutOfRange(f"onnx.{operation.node.op_type} refuses the data: {str(error)[:200]}") from None
 
     return run

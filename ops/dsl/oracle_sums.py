@@ -1,4 +1,4 @@
-"""The oracle's reductions. Floats are combined in float64, and their slack allows for any order of the terms."""
+"""The oracle's reductions. Floats are combined in float64, and their error bound allows for any order of the terms."""
 
 import math
 
@@ -22,9 +22,9 @@ def contract(left: Estimate, right: Estimate, shape: tuple[int, ...], rank: int)
 def _carried(left: Estimate, right: Estimate, shape: tuple[int, ...], rank: int) -> list[np.ndarray]:
     total = np.zeros(())
     if not left.is_exact:
-        total = total + _product(left.slack, np.abs(right.wide) + right.slack, shape, rank)
+        total = total + _product(left.error_bound, np.abs(right.wide) + right.error_bound, shape, rank)
     if not right.is_exact:
-        total = total + _product(np.abs(left.wide), right.slack, shape, rank)
+        total = total + _product(np.abs(left.wide), right.error_bound, shape, rank)
     return [np.nan_to_num(total, nan=np.inf, posinf=np.inf)]
 
 
@@ -47,9 +47,13 @@ def _product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], rank: 
 class Total:
     """One block of a reduction's result, taken in parts."""
 
-    def __init__(self, step: Compute, is_product: bool) -> None:
-        self.combine, self.dtype, self.terms = str(step.combine), np.dtype(step.output.dtype), points(step.reduced)
-        self.run = LONGEST_RUN_OF_PRODUCTS if is_product or step.body.op == "multiply" else LONGEST_RUN
+    def __init__(self, operation: Compute, is_product: bool) -> None:
+        self.combine, self.dtype, self.terms = (
+            str(operation.combine),
+            np.dtype(operation.output.dtype),
+            points(operation.reduced),
+        )
+        self.run = LONGEST_RUN_OF_PRODUCTS if is_product or operation.body.op == "multiply" else LONGEST_RUN
         self.parts: list[np.ndarray] = []
 
     def take(self, terms: Estimate, shape: tuple[int, ...], rank: int) -> None:
@@ -61,18 +65,18 @@ class Total:
         if self.dtype.kind != "f" or self.combine in ("maximum", "minimum"):
             found = [
                 reduced(self.combine, terms.values),
-                terms.slack if terms.is_exact else reduced("maximum", terms.slack),
+                terms.error_bound if terms.is_exact else reduced("maximum", terms.error_bound),
             ]
         elif self.combine == "add":
-            carried = terms.slack if terms.is_exact else reduced("add", terms.slack)
+            carried = terms.error_bound if terms.is_exact else reduced("add", terms.error_bound)
             found = [reduced("add", wide := terms.wide), carried, reduced("add", np.abs(wide))]
         else:
-            largest = np.abs(terms.wide) + terms.slack
+            largest = np.abs(terms.wide) + terms.error_bound
             found = [reduced("multiply", each) for each in (terms.wide, largest, np.maximum(largest, 1))]
         self.take_sums(*found)
 
     def take_sums(self, *found: np.ndarray) -> None:
-        """The values, their slack, and for a float sum their sizes. For a float product, two bounds on its size."""
+        """The values, their error bound, and a float sum's sizes or two bounds on a float product's size."""
         is_arithmetic = self.dtype.kind == "f" and self.combine in ("add", "multiply")
         ways = [self.combine, *[self.combine if is_arithmetic else "maximum"] * 2]
         joined = (getattr(np, how)(old, new) for how, old, new in zip(ways, self.parts, found, strict=False))
@@ -96,8 +100,10 @@ class Total:
             # In some order, a part of the product may overflow or underflow.
             own = carried * (1 + (self.terms + 2) * eps) - np.abs(exact) + rest[0] * self.terms * least
             spread = np.where(rest[0] < most, own, np.inf)
-        slack = rounded(values, spread, 1)
+        error_bound = rounded(values, spread, 1)
         return Estimate(
             values,
-            np.where(np.isinf(values) & (np.abs(exact) * 0.99 - spread < np.finfo(self.dtype).max), np.inf, slack),
+            np.where(
+                np.isinf(values) & (np.abs(exact) * 0.99 - spread < np.finfo(self.dtype).max), np.inf, error_bound
+            ),
         )

@@ -93,11 +93,11 @@ def _problem_with(node: ast.AST) -> str | None:
             return "an attribute cannot be set; give the value a name of its own"
         case ast.arguments(kwarg=ast.arg() as rest):
             raise Refusal(f"**{rest.arg[:100]} is not allowed; name each attr after a *", rest)
-        case ast.FunctionDef(args=taken) | ast.Lambda(args=taken) if _repeats(
+        case ast.FunctionDef(args=taken) | ast.Lambda(args=taken) if _deduplicator(
             each.arg for each in ast.iter_child_nodes(taken) if isinstance(each, ast.arg)
         ):
             return "two parameters have one name; rename one"
-        case ast.Call(keywords=keywords) if _repeats(each.arg for each in keywords):
+        case ast.Call(keywords=keywords) if _deduplicator(each.arg for each in keywords):
             return "an argument is given twice; give it once"
         case ast.NamedExpr():
             return ":= is not allowed; assign on a line of its own, or in a helper function"
@@ -106,7 +106,7 @@ def _problem_with(node: ast.AST) -> str | None:
     return _REFUSED.get(type(node))
 
 
-def _repeats(names: Iterable[str | None]) -> bool:
+def _deduplicator(names: Iterable[str | None]) -> bool:
     return len(listed := list(names)) > len(set(listed))
 
 

@@ -1,4 +1,4 @@
-"""What a traced function is: a list of steps with static shapes, free of Python and of any backend.
+"""What a traced function is: a list of operations with static shapes, free of Python and of any backend.
 
 Every expression has a value at every point of its axes, so both sides of a `where` may be evaluated. Nothing is
 promoted or broadcast implicitly: the operands of a primitive have one dtype.
@@ -85,7 +85,7 @@ class Compute:
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(dict.fromkeys(node.data for node in walk(self.body) if node.op == "read"))
+        return tuple(dict.fromkeys(node.data for node in subexpressions(self.body) if node.op == "read"))
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -128,12 +128,12 @@ class OnnxNode:
     opset: int
 
 
-Step = Compute | Reshape | Apply | OnnxNode
+Operation = Compute | Reshape | Apply | OnnxNode
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One of plain numbers that the source made while it was traced. Its result leaves no step."""
+    """One of plain numbers that the source made while it was traced. Its result leaves no operation."""
 
     node: ast.AST | None
     symbol: str
@@ -142,15 +142,15 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Program:
-    """`inputs` are the tensors that were traced, less the constants. A tensor with a `value` comes from no step.
+class TracedFunction:
+    """`inputs` are the tensors that were traced, less the constants. A tensor with a `value` comes from no operation.
 
-    Each output comes from a step, and no two are the same tensor.
+    Each output comes from an operation, and no two are the same tensor.
     """
 
     name: str
     inputs: tuple[Tensor, ...]
-    steps: tuple[Step, ...]
+    operations: tuple[Operation, ...]
     outputs: tuple[Tensor, ...]
     # Less those that only decide whether the source refuses its inputs.
     comparisons: tuple[Comparison, ...] = ()
@@ -204,7 +204,7 @@ def in_order(axes: frozenset[Axis]) -> tuple[Axis, ...]:
     return tuple(sorted(axes, key=lambda axis: axis.serial))
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
+def subexpressions(*roots: Expr) -> Iterator[Expr]:
     """Each node under the roots, once."""
     seen, pending = set(), list(reversed(roots))
     while pending:

@@ -1,4 +1,4 @@
-"""Run a function on tensors that have shapes and no values, and keep the steps that its results need."""
+"""Run a function on tensors that have shapes and no values, and keep the operations that its results need."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -14,12 +14,12 @@ from ops.dsl.refusals import Refusal
 from ops.dsl.scopes import Scope
 from ops.dsl.source import Function
 from ops.dsl.statements import Interpreter
-from ops.dsl.traced import Compute, Program, Step, points, walk
+from ops.dsl.traced import Compute, Operation, TracedFunction, points, subexpressions
 from ops.dsl.values import Array, describe
 from ops.opsets import DEFAULT_OPSET
 
 # These bound the time to compile, and the last the time to run.
-MAX_PROGRAM_STEPS, MAX_OPERATIONS, MAX_TERMS = 2000, 20_000, 2**40
+MAX_TRACED_OPERATIONS, MAX_OPERATIONS, MAX_TERMS = 2000, 20_000, 2**40
 
 
 def trace(
@@ -29,7 +29,7 @@ def trace(
     registry: Registry,
     limits: Limits,
     opset: int = DEFAULT_OPSET,
-) -> Program:
+) -> TracedFunction:
     """An optional input that is left out may be None. `opset` is that of the `onnx.*` calls."""
     function.input_names(len(inputs))
     keywords, present = function.complete(attrs), [each for each in inputs if each]
@@ -39,12 +39,12 @@ def trace(
         closure = interpreter.closure(function.node, scope)
         found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
         outputs = _outputs(builder, found, function.node)
-        steps = _needed(builder, outputs)
+        operations = _live_operations(builder, outputs)
     except Refusal as refusal:
         refusal.node = refusal.node or function.node
         raise function.source.lines.located(refusal) from None
     fed = tuple(each for each in present if each.value is None)
-    return Program(function.name, fed, steps, outputs, tuple(builder.comparisons))
+    return TracedFunction(function.name, fed, operations, outputs, tuple(builder.comparisons))
 
 
 def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...]:
@@ -57,28 +57,28 @@ def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...
         if not array.is_whole:
             raise Refusal("this result varies with an index outside its compute; return the compute's tensor", b.node)
         tensor = b.tensor_of(array)
-        is_own = tensor not in outputs and any(tensor in step.outputs for step in b.steps)
+        is_own = tensor not in outputs and any(tensor in operation.outputs for operation in b.operations)
         outputs.append(tensor if is_own else b.store(array.axes, array.body).output)
     return tuple(outputs)
 
 
-def _needed(b: Builder, outputs: Sequence[Tensor]) -> tuple[Step, ...]:
-    wanted, steps, operations = set[Tensor | None](outputs), list[Step](), 0
-    for step, node in reversed(b.steps.items()):
-        if wanted.isdisjoint(step.outputs):
+def _live_operations(b: Builder, outputs: Sequence[Tensor]) -> tuple[Operation, ...]:
+    wanted, operations, primitives = set[Tensor | None](outputs), list[Operation](), 0
+    for operation, node in reversed(b.operations.items()):
+        if wanted.isdisjoint(operation.outputs):
             continue
-        steps.append(step)
-        wanted.update(step.inputs)
+        operations.append(operation)
+        wanted.update(operation.inputs)
         try:
-            if isinstance(step, Compute):
-                operations += sum(1 for _ in walk(step.body))
-                b.check_size(step.output.shape, step.output.dtype)
-                if (terms := points(step.axes + step.reduced)) > MAX_TERMS:
+            if isinstance(operation, Compute):
+                primitives += sum(1 for _ in subexpressions(operation.body))
+                b.check_size(operation.output.shape, operation.output.dtype)
+                if (terms := points(operation.axes + operation.reduced)) > MAX_TERMS:
                     raise Refusal(f"this has {terms} terms in all, and the limit is {MAX_TERMS}; use smaller shapes")
-            if len(steps) > MAX_PROGRAM_STEPS or operations > MAX_OPERATIONS:
-                problem = f"the op unrolls to more than {MAX_PROGRAM_STEPS} tensors or {MAX_OPERATIONS} operations"
+            if len(operations) > MAX_TRACED_OPERATIONS or primitives > MAX_OPERATIONS:
+                problem = f"the op unrolls to more than {MAX_TRACED_OPERATIONS} tensors or {MAX_OPERATIONS} operations"
                 raise Refusal(f"{problem}; use sum(... for r in range(n)) or whole tensors in place of long loops")
         except Refusal as refusal:
             refusal.node = node
             raise
-    return tuple(reversed(steps))
+    return tuple(reversed(operations))

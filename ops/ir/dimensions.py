@@ -1,6 +1,7 @@
-"""Integers that are known only at run time, as formulas with bounds.
+"""Integers that are known only at run time, as symbolic dimensions with bounds.
 
-Equal formulas compare equal, and one that can have only one value is a plain int. So `n + (100 - n)` is a static size.
+Equal expressions compare equal, and one that can have only one value is a plain int. So `n + (100 - n)` is a static
+size.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ ELEMENT = "Element"
 
 
 @dataclass(frozen=True, eq=False)
-class Unknown:
+class Symbol:
     """An ONNX op on sizes, or the `ELEMENT` of a tensor at a flat position."""
 
     op: str
@@ -28,142 +29,147 @@ class Unknown:
 
 
 @dataclass(frozen=True)
-class Formula:
+class SymbolicDim:
     """`offset + sum(factor * unknown)`."""
 
-    terms: Mapping[Unknown, int]
+    terms: Mapping[Symbol, int]
     offset: int
 
     def __hash__(self) -> int:
         return hash((frozenset(self.terms.items()), self.offset))
 
-    def __add__(self, other: Size) -> Size:
-        if not isinstance(other, Formula):
-            return Formula(self.terms, self.offset + other)
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, SymbolicDim):
+            return SymbolicDim(self.terms, self.offset + other)
         terms = {each: self.terms.get(each, 0) + other.terms.get(each, 0) for each in (*self.terms, *other.terms)}
         return _linear(terms, self.offset + other.offset)
 
-    def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, Formula):
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, SymbolicDim):
             return _linear({each: factor * other for each, factor in self.terms.items()}, self.offset * other)
         corners = [a * b for a, b in product(bounds(self), bounds(other))]
-        return _unknown("Mul", (self, other), min(corners), max(corners))
+        return _symbol("Mul", (self, other), min(corners), max(corners))
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Size:
+    def __neg__(self) -> Dim:
         return self * -1
 
-    def __sub__(self, other: Size) -> Size:
+    def __sub__(self, other: Dim) -> Dim:
         return self + -other
 
-    def __rsub__(self, other: Size) -> Size:
+    def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
 
-Size = int | Formula
+Dim = int | SymbolicDim
 
-_interned: WeakValueDictionary[tuple[Any, ...], Unknown] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[Any, ...], Symbol] = WeakValueDictionary()
 
 
-def _linear(terms: Mapping[Unknown, int], offset: int) -> Size:
+def _linear(terms: Mapping[Symbol, int], offset: int) -> Dim:
     kept = {each: factor for each, factor in terms.items() if factor}
-    return Formula(kept, offset) if kept else offset
+    return SymbolicDim(kept, offset) if kept else offset
 
 
-def _unknown(op: str, operands: tuple[Any, ...], low: int, high: int) -> Size:
+def _symbol(op: str, operands: tuple[Any, ...], low: int, high: int) -> Dim:
     if low == high:
         return low
-    return Formula({_interned.setdefault((op, operands, low, high), Unknown(op, operands, low, high)): 1}, 0)
+    return SymbolicDim({_interned.setdefault((op, operands, low, high), Symbol(op, operands, low, high)): 1}, 0)
 
 
-def element(tensor: Tensor, position: int, low: int, high: int) -> Size:
-    return _unknown(ELEMENT, (tensor, position), low, high)
+def element(tensor: Tensor, position: int, low: int, high: int) -> Dim:
+    return _symbol(ELEMENT, (tensor, position), low, high)
 
 
-def bounds(size: Size) -> tuple[int, int]:
-    if not isinstance(size, Formula):
+def bounds(size: Dim) -> tuple[int, int]:
+    if not isinstance(size, SymbolicDim):
         return size, size
     ends = [sorted((factor * each.low, factor * each.high)) for each, factor in size.terms.items()]
     return size.offset + sum(low for low, _ in ends), size.offset + sum(high for _, high in ends)
 
 
-def least(size: Size) -> int:
+def least(size: Dim) -> int:
     return bounds(size)[0]
 
 
-def most(size: Size) -> int:
+def most(size: Dim) -> int:
     return bounds(size)[1]
 
 
-def total(sizes: Iterable[Size]) -> Size:
+def total(sizes: Iterable[Dim]) -> Dim:
     """Their product. The ints come last, so that they stay a factor that can cancel."""
     return math.prod(sorted(sizes, key=lambda size: isinstance(size, int)))
 
 
-def _is_minimum_with(size: Size, other: Size) -> bool:
-    if not isinstance(size, Formula):
+def _is_minimum_with(size: Dim, other: Dim) -> bool:
+    if not isinstance(size, SymbolicDim):
         return False
     first = next(iter(size.terms))
-    return size == Formula({first: 1}, 0) and first.op == "Min" and other in first.operands
+    return size == SymbolicDim({first: 1}, 0) and first.op == "Min" and other in first.operands
 
 
-def _never_exceeds(a: Size, b: Size) -> bool:
+def _never_exceeds(a: Dim, b: Dim) -> bool:
     return most(a - b) <= 0 or _is_minimum_with(a, b)
 
 
-def minimum(a: Size, b: Size) -> Size:
+def minimum(a: Dim, b: Dim) -> Dim:
     if _never_exceeds(a, b):
         return a
-    return b if _never_exceeds(b, a) else _unknown("Min", (a, b), min(least(a), least(b)), min(most(a), most(b)))
+    return b if _never_exceeds(b, a) else _symbol("Min", (a, b), min(least(a), least(b)), min(most(a), most(b)))
 
 
-def maximum(a: Size, b: Size) -> Size:
+def maximum(a: Dim, b: Dim) -> Dim:
     if _never_exceeds(a, b):
         return b
-    return a if _never_exceeds(b, a) else _unknown("Max", (a, b), max(least(a), least(b)), max(most(a), most(b)))
+    return a if _never_exceeds(b, a) else _symbol("Max", (a, b), max(least(a), least(b)), max(most(a), most(b)))
 
 
-def clamped(size: Size, low: Size, high: Size) -> Size:
+def clamped(size: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(size, low), high)
 
 
-def less(a: Size, b: Size) -> Size:
+def less(a: Dim, b: Dim) -> Dim:
     """1 or 0, as every truth here is."""
-    return 0 if _never_exceeds(b, a) else _unknown("Less", (a, b), int(most(a - b) < 0), 1)
+    return 0 if _never_exceeds(b, a) else _symbol("Less", (a, b), int(most(a - b) < 0), 1)
 
 
-def at_most(a: Size, b: Size) -> Size:
+def at_most(a: Dim, b: Dim) -> Dim:
     return 1 - less(b, a)
 
 
-def equal(a: Size, b: Size) -> Size:
+def equal(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
-    return _unknown("Equal", (a, b), int(low == high == 0), int(low <= 0 <= high))
+    return _symbol("Equal", (a, b), int(low == high == 0), int(low <= 0 <= high))
 
 
-def select(condition: Size, chosen: Size, other: Size) -> Size:
-    if not isinstance(condition, Formula) or chosen == other:
+def select(condition: Dim, chosen: Dim, other: Dim) -> Dim:
+    if not isinstance(condition, SymbolicDim) or chosen == other:
         return chosen if condition else other
     low, high = min(least(chosen), least(other)), max(most(chosen), most(other))
-    return _unknown("Where", (condition, chosen, other), low, high)
+    return _symbol("Where", (condition, chosen, other), low, high)
 
 
-def divided(a: Size, b: Size) -> Size:
+def divided(a: Dim, b: Dim) -> Dim:
     """Truncated. A zero divisor gives 0."""
-    if isinstance(a, Formula) and isinstance(b, int) and b and not any(n % b for n in (a.offset, *a.terms.values())):
+    if (
+        isinstance(a, SymbolicDim)
+        and isinstance(b, int)
+        and b
+        and not any(n % b for n in (a.offset, *a.terms.values()))
+    ):
         return _linear({each: factor // b for each, factor in a.terms.items()}, a.offset // b)
     low, high = bounds(b)
     divisors = {low, high} | {each for each in (-1, 0, 1) if low <= each <= high}
     corners = [_truncated(dividend, divisor) for dividend, divisor in product(bounds(a), divisors)]
-    return _unknown("Div", (a, b), min(corners), max(corners))
+    return _symbol("Div", (a, b), min(corners), max(corners))
 
 
 def _truncated(a: int, b: int) -> int:
     return b and abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-def steps_within(distance: Size, step: int) -> Size:
+def steps_within(distance: Dim, step: int) -> Dim:
     """How many values a range has, given its end less its start."""
     forward = maximum(distance if step > 0 else -distance, 0)
     return divided(forward + abs(step) - 1, abs(step))

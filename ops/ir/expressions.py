@@ -1,4 +1,4 @@
-"""Scalar expressions. Equal terms are one object, so a value that is used twice is computed once."""
+"""Scalar expressions. Equal expressions are one object, so a value that is used twice is computed once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ops.ir.indices import Axis, Clamped, Index, Quotient
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Expr:
     """A primitive on `args`, or a leaf.
 
     In a stage's body the leaves are `axis` (its number), `read` (a stage, at the indices in `args`) and `constant`.
@@ -22,7 +22,7 @@ class Term:
 
     op: str
     dtype: str
-    args: tuple[Term, ...]
+    args: tuple[Expr, ...]
     data: Any
 
 
@@ -32,25 +32,25 @@ class Access:
     address: Index
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
 
-def term(op: str, dtype: str, *args: Term, data: Any = None) -> Term:
+def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
     # The repr tells -0.0 from 0.0, and finds NaN again.
     key = (op, dtype, args, repr(data) if op == "constant" else data)
-    return _interned.setdefault(key, Term(op, dtype, args, data))
+    return _interned.setdefault(key, Expr(op, dtype, args, data))
 
 
-def literal(value: float, dtype: str) -> Term:
-    return term("constant", dtype, data=value)
+def literal(value: float, dtype: str) -> Expr:
+    return expr("constant", dtype, data=value)
 
 
-def own_index(node: Term) -> Index | None:
+def own_index(node: Expr) -> Index | None:
     return node.data if node.op == "index" else node.data.address if node.op == "load" else None
 
 
-def walk(*roots: Term) -> Iterator[Term]:
-    """Each term under the roots once, those inside addresses too."""
+def subexpressions(*roots: Expr) -> Iterator[Expr]:
+    """Each expression under the roots once, those inside addresses too."""
     seen, pending = set(), list(roots)
     while pending:
         node = pending.pop()
@@ -59,29 +59,29 @@ def walk(*roots: Term) -> Iterator[Term]:
             yield node
             pending += node.args
             if index := own_index(node):
-                pending += (atom.term for atom in index.atoms() if isinstance(atom, Clamped))
+                pending += (atom.expr for atom in index.atoms() if isinstance(atom, Clamped))
 
 
-def rewritten(root: Term, replacement: Callable[[Term], Term | None]) -> Term:
-    """With each term that has a replacement swapped for it, leaves first. Addresses stay as they are."""
+def rewritten(root: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
+    """With each expression that has a replacement swapped for it, leaves first. Addresses stay as they are."""
 
     @cache
-    def visit(node: Term) -> Term:
-        rebuilt = term(node.op, node.dtype, *map(visit, node.args), data=node.data)
+    def visit(node: Expr) -> Expr:
+        rebuilt = expr(node.op, node.dtype, *map(visit, node.args), data=node.data)
         return replacement(rebuilt) or rebuilt
 
     return visit(root)
 
 
-def loads(*roots: Term) -> list[Access]:
-    return [node.data for node in walk(*roots) if node.op == "load"]
+def loads(*roots: Expr) -> list[Access]:
+    return [node.data for node in subexpressions(*roots) if node.op == "load"]
 
 
-def indices(*roots: Term) -> list[Index]:
-    """Every linear form that the terms evaluate."""
-    outer = [index for node in walk(*roots) if (index := own_index(node))]
+def indices(*roots: Expr) -> list[Index]:
+    """Every linear form that the expressions evaluate."""
+    outer = [index for node in subexpressions(*roots) if (index := own_index(node))]
     return outer + [atom.dividend for index in outer for atom in index.atoms() if isinstance(atom, Quotient)]
 
 
-def varies_with(root: Term, axis: Axis) -> bool:
+def varies_with(root: Expr, axis: Axis) -> bool:
     return any(index.stride(axis) for index in indices(root))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ops.ir.expressions import Term
+    from ops.ir.expressions import Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Quotient:
 class Clamped:
     """A value held within `extent`. If `checked`, one outside it makes the run fail."""
 
-    term: Term
+    expr: Expr
     extent: int
     checked: bool
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from ops.ir.expressions import Access, Term
+from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis
 from ops.ir.stages import Scan
 
@@ -36,10 +36,10 @@ class Nest:
 
     loops: list[Loop]
     output: Access
-    value: Term
+    value: Expr
     combine: str | None = None
     reduce_loops: list[Loop] = field(default_factory=list)
-    source: Term | None = None
+    source: Expr | None = None
     scan: Scan | None = None
     scan_loop: Loop | None = None
     blocks: tuple[Block, ...] = ()

@@ -12,23 +12,23 @@ import numpy as np
 
 from opforge.graph import Tensor
 from opforge.plugin import Kernel
-from ops.ir.expressions import Term, term, walk
+from ops.ir.expressions import Expr, expr, subexpressions
 
 
 @dataclass(eq=False)
 class Stage:
-    """One tensor of the program. Without a body or a routine it is an input or a constant, and has its buffer."""
+    """One tensor. Without a body or an extern kernel it is an input or a constant, and has its buffer."""
 
     shape: tuple[int, ...]
     dtype: str
-    body: Term | None = None
+    body: Expr | None = None
     node: str = ""
     kernel: Kernel | None = None
     # A reduction's axes are numbered after those of the shape.
     combine: str | None = None
     reduce_shape: tuple[int, ...] = ()
     scan: Scan | None = None
-    routine: Routine | None = None
+    extern: ExternKernel | None = None
     operands: tuple[Stage, ...] = ()
     stored: bool = False
     pieces: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
@@ -56,8 +56,8 @@ class Stage:
         return self.buffer is not None and self.buffer.value is not None
 
     @cached_property
-    def reads(self) -> list[Term]:
-        return [node for node in walk(self.body) if node.op == "read"] if self.body else []
+    def reads(self) -> list[Expr]:
+        return [node for node in subexpressions(self.body) if node.op == "read"] if self.body else []
 
 
 def working_dtype(dtype: str) -> str:
@@ -73,8 +73,8 @@ def identity_of(combine: str, dtype: str) -> Any:
 
 
 def copy_of(source: Stage) -> Stage:
-    axes = [term("axis", "int64", data=axis) for axis in range(len(source.shape))]
-    body = term("read", working_dtype(source.dtype), *axes, data=source)
+    axes = [expr("axis", "int64", data=axis) for axis in range(len(source.shape))]
+    body = expr("read", working_dtype(source.dtype), *axes, data=source)
     return Stage(source.shape, source.dtype, body, source.node, source.kernel)
 
 
@@ -89,7 +89,7 @@ class Scan:
 
 
 @dataclass(frozen=True, eq=False)
-class Routine:
+class ExternKernel:
     """Marks a stage that no formula by index gives. Each device has its own code for the `name`."""
 
     name: str

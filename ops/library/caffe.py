@@ -12,7 +12,7 @@ from opforge.errors import invalid
 from opforge.plugin import DTYPES
 from ops.library import reproducible, tensors
 from ops.library.computes import (
-    Expr,
+    PrimExpr,
     compute,
     dtype_of,
     elementwise,
@@ -36,8 +36,8 @@ def concat(*x: te.Tensor, axis: int = 1) -> te.Tensor:
     return tensors.concat(x, axis)
 
 
-def _of_affine(x: te.Tensor, scale: float, shift: float, function: Callable[[Expr], Expr]) -> te.Tensor:
-    def element(value: Expr) -> Expr:
+def _of_affine(x: te.Tensor, scale: float, shift: float, function: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
+    def element(value: PrimExpr) -> PrimExpr:
         return function(primitive("add", primitive("multiply", widen(value), scale), shift)).astype(dtype_of(x))
 
     return elementwise(element, x)
@@ -113,7 +113,7 @@ def reduction(
     term = {"ASUM": lambda value: primitive("abs", value), "SUMSQ": lambda value: value * value}
     total = tensors.reduce(x, "add", range(axis, len(shape)), term.get(operation, lambda value: value))
 
-    def finish(value: Expr) -> Expr:
+    def finish(value: PrimExpr) -> PrimExpr:
         if operation == "MEAN":
             value = primitive("divide", value, math.prod(shape[axis:]))
         return primitive("multiply", value, coeff).astype(dtype_of(x))

@@ -13,10 +13,10 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import InputError, invalid
-from ops.ir.stages import Routine, Scan
+from ops.ir.stages import ExternKernel, Scan
 
-Expr = Any
-Indices = tuple[Expr, ...]
+PrimExpr = Any
+Indices = tuple[PrimExpr, ...]
 
 PRIMITIVE_PREFIX = "opforge."
 # Far above any size limit, and low enough that index arithmetic stays within int64.
@@ -32,7 +32,7 @@ class Notes:
 
     value: np.ndarray | None = None
     scan: Scan | None = None
-    routine: Routine | None = None
+    extern: ExternKernel | None = None
     operands: tuple[te.Tensor, ...] = ()
     stored: bool = False
     pieces: tuple[tuple[te.Tensor, tuple[int, ...]], ...] = ()
@@ -43,7 +43,7 @@ def shape_of(tensor: te.Tensor) -> tuple[int, ...]:
     return tuple(int(extent) for extent in tensor.shape)
 
 
-def dtype_of(value: te.Tensor | Expr) -> str:
+def dtype_of(value: te.Tensor | PrimExpr) -> str:
     return str((value.dtype if isinstance(value, te.Tensor) else value.ty).dtype)
 
 
@@ -51,7 +51,7 @@ def notes_of(tensor: te.Tensor) -> Notes:
     return tensor.op.attrs.get("opforge") or Notes()
 
 
-def _extents(shape: Sequence[int]) -> list[Expr]:
+def _extents(shape: Sequence[int]) -> list[PrimExpr]:
     if any(extent < 0 for extent in shape):
         raise InputError("bad_shape", f"the result would have the shape {list(shape)}; check the shapes and attrs")
     if math.prod(max(int(extent), 1) for extent in shape) > MAX_ELEMENTS:
@@ -63,7 +63,7 @@ def placeholder(shape: Sequence[int], dtype: str) -> te.Tensor:
     return te.placeholder(_extents(shape), dtype)
 
 
-def compute(shape: Sequence[int], element: Callable[[Indices], Expr], **notes: Any) -> te.Tensor:
+def compute(shape: Sequence[int], element: Callable[[Indices], PrimExpr], **notes: Any) -> te.Tensor:
     return te.compute(_extents(shape), lambda *index: element(index), attrs={"opforge": Notes(**notes)})
 
 
@@ -71,8 +71,8 @@ def constant(value: np.ndarray) -> te.Tensor:
     return compute(value.shape, lambda _: tirx.const(0, value.dtype.name), value=value)
 
 
-def routine(name: str, shape: Sequence[int], dtype: str, *operands: te.Tensor, **settings: Any) -> te.Tensor:
-    return compute(shape, lambda _: tirx.const(0, dtype), routine=Routine(name, settings), operands=operands)
+def extern(name: str, shape: Sequence[int], dtype: str, *operands: te.Tensor, **settings: Any) -> te.Tensor:
+    return compute(shape, lambda _: tirx.const(0, dtype), extern=ExternKernel(name, settings), operands=operands)
 
 
 def value_of(tensor: te.Tensor, role: str) -> np.ndarray:
@@ -87,20 +87,20 @@ def reduce_axes(extents: Sequence[int]) -> list[tirx.IterVar]:
     return [te.reduce_axis((tirx.IntImm("int64", 0), extent)) for extent in _extents(extents)]
 
 
-def primitive(name: str, *operands: Expr, dtype: str | None = None) -> Expr:
+def primitive(name: str, *operands: PrimExpr, dtype: str | None = None) -> PrimExpr:
     """An operation under its NumPy name. Python numbers take the dtype of the other operands."""
     known = next(dtype_of(operand) for operand in operands if not isinstance(operand, int | float))
     arguments = [number(each, known) if isinstance(each, int | float) else each for each in operands]
     return tirx.call_pure_extern(dtype or known, PRIMITIVE_PREFIX + name, *arguments)
 
 
-def number(value: float, dtype: str) -> Expr:
+def number(value: float, dtype: str) -> PrimExpr:
     """A literal. One past the dtype's range becomes infinite, where TVM would refuse it."""
     with np.errstate(over="ignore"):
         return tirx.const(np.array(value).astype(dtype).item(), dtype)
 
 
-def widen(value: Expr) -> Expr:
+def widen(value: PrimExpr) -> PrimExpr:
     """float16 as float32, so that the literals beside it keep their digits."""
     return value.astype("float32") if dtype_of(value) == "float16" else value
 
@@ -123,7 +123,7 @@ def broadcast_index(shape: Sequence[int], index: Indices) -> Indices:
     return tuple(0 if extent == 1 else i for extent, i in zip(shape, index[len(index) - len(shape) :], strict=True))
 
 
-def elementwise(function: Callable[..., Expr], *tensors: te.Tensor) -> te.Tensor:
+def elementwise(function: Callable[..., PrimExpr], *tensors: te.Tensor) -> te.Tensor:
     shape = broadcast_shape(*map(shape_of, tensors))
     return compute(shape, lambda i: function(*(tensor(*broadcast_index(shape_of(tensor), i)) for tensor in tensors)))
 
@@ -139,10 +139,10 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
     return (*items[:position], item, *items[position + 1 :])
 
 
-def choose(position: Expr, starts: Sequence[int], option: Callable[[int], Expr]) -> Expr:
+def choose(position: PrimExpr, starts: Sequence[int], option: Callable[[int], PrimExpr]) -> PrimExpr:
     """`option(n)` for the last n whose start is at or before `position`, as a balanced tree of conditions."""
 
-    def among(first: int, end: int) -> Expr:
+    def among(first: int, end: int) -> PrimExpr:
         middle = (first + end) // 2
         if middle == first:
             return option(first)

@@ -2,7 +2,7 @@
 
 from tvm import te
 
-from ops.library.computes import dtype_of, routine, shape_of
+from ops.library.computes import dtype_of, extern, shape_of
 
 
 def first_in_order(keys: te.Tensor, count: int, descending: bool) -> te.Tensor:
@@ -10,12 +10,12 @@ def first_in_order(keys: te.Tensor, count: int, descending: bool) -> te.Tensor:
 
     Later parts break ties, and then positions do. NaN is greater than any number.
     """
-    return routine("first_in_order", (shape_of(keys)[0], count), "int64", keys, descending=descending)
+    return extern("first_in_order", (shape_of(keys)[0], count), "int64", keys, descending=descending)
 
 
 def true_positions(mask: te.Tensor) -> te.Tensor:
     """Where a vector is true, in order, and then zeros."""
-    return routine("true_positions", shape_of(mask), "int64", mask)
+    return extern("true_positions", shape_of(mask), "int64", mask)
 
 
 def scatter(rows: te.Tensor, targets: te.Tensor, updates: te.Tensor, combine: str | None) -> te.Tensor:
@@ -23,7 +23,7 @@ def scatter(rows: te.Tensor, targets: te.Tensor, updates: te.Tensor, combine: st
 
     `combine` names a primitive; None replaces the row. A target outside the matrix fails the run.
     """
-    return routine("scatter", shape_of(rows), dtype_of(rows), rows, targets, updates, combine=combine)
+    return extern("scatter", shape_of(rows), dtype_of(rows), rows, targets, updates, combine=combine)
 
 
 def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: te.Tensor, room: int) -> te.Tensor:
@@ -32,7 +32,7 @@ def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: t
     `corners` is [images, boxes, 4], the low corner and then the high one. A box goes if its score is NaN, or its
     intersection over union with a kept one is above `overlap`. A class keeps at most `limit` boxes, and has `room`.
     """
-    return routine("suppress", (*shape_of(scores)[:2], room), "int64", corners, scores, overlap, limit)
+    return extern("suppress", (*shape_of(scores)[:2], room), "int64", corners, scores, overlap, limit)
 
 
 def suppress_pixels(corners: te.Tensor, takes_part: te.Tensor, overlap: te.Tensor, limit: int) -> te.Tensor:
@@ -40,4 +40,4 @@ def suppress_pixels(corners: te.Tensor, takes_part: te.Tensor, overlap: te.Tenso
 
     `corners` is [rows, boxes, 4] and `takes_part` is [rows, boxes]. Boxes that do not touch do not overlap at all.
     """
-    return routine("suppress_pixels", shape_of(takes_part), "bool", corners, takes_part, overlap, limit=limit)
+    return extern("suppress_pixels", shape_of(takes_part), "bool", corners, takes_part, overlap, limit=limit)

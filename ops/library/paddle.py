@@ -9,8 +9,8 @@ from tvm import te
 from opforge.errors import invalid
 from ops.library import extern, tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     choose,
     compute,
     dtype_of,
@@ -89,13 +89,13 @@ def box_coder(
         raise invalid("bad_attr", "attrs.variance", "give four numbers here or a prior_box_var input, and not both")
     pixel = int(not box_normalized)
 
-    def part(index: Indices, k: int) -> Expr:
+    def part(index: Indices, k: int) -> PrimExpr:
         row, column, _ = index
         prior, side = (row if axis == 1 and not encodes else column), k % 2
         size = primitive("add", widen(prior_box(prior, side + 2)) - widen(prior_box(prior, side)), pixel)
         centre = widen(prior_box(prior, side)) + size / 2
 
-        def scale(at: int) -> Expr:
+        def scale(at: int) -> PrimExpr:
             if prior_box_var is not None:
                 return widen(prior_box_var(prior, at))
             return number(variance[at] if variance else 1, dtype_of(size))

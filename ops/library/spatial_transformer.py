@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library.computes import Expr, Indices, compute, dtype_of, number, primitive, shape_of, widen
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, number, primitive, shape_of, widen
 from ops.registry import registry
 
 
@@ -31,7 +31,7 @@ def _magnitude(x: np.ndarray, theta: np.ndarray, **attrs: int) -> np.ndarray:
     return np.abs(x).max(axis=(2, 3), keepdims=True, initial=0)
 
 
-def _linspace(position: Expr, count: int) -> Expr:
+def _linspace(position: PrimExpr, count: int) -> PrimExpr:
     """`np.linspace(-1, 1, count)[position]`, to the last bit."""
     if count <= 1:
         return number(-1, "float64")
@@ -57,19 +57,19 @@ def spatial_transformer(
         return compute(result_shape, lambda _: number(0, dtype_of(x)))
     work = "float64" if dtype_of(x) == "float64" else "float32"
 
-    def pixel(index: Indices, first: int, extent: int) -> Expr:
+    def pixel(index: Indices, first: int, extent: int) -> PrimExpr:
         n, i, j = index
         a, b, c = (theta(n, first + k).astype("float64") for k in range(3))
         return (a * _linspace(j, grid[2]) + b * _linspace(i, grid[1]) + c + 1) * extent * 0.5
 
-    def corner(index: Indices) -> Expr:
+    def corner(index: Indices) -> PrimExpr:
         """The top left neighbour's place in its image, or -1 outside."""
         column, row = pixel(index, 0, width), pixel(index, 3, height)
         inside = tirx.all(column >= 0, column < width - 1, row >= 0, row < height - 1)
         place = primitive("floor", row) * width + primitive("floor", column)
         return tirx.Select(inside, place, number(-1, "float64")).astype("int32" if height * width < 2**31 else "int64")
 
-    def fraction(position: Expr) -> Expr:
+    def fraction(position: PrimExpr) -> PrimExpr:
         return (position - primitive("floor", position)).astype(work)
 
     corners = compute(grid, corner)
@@ -77,7 +77,7 @@ def spatial_transformer(
     downward = compute(grid, lambda index: fraction(pixel(index, 3, height)))
     planes = compute((batch, channels, height * width), lambda i: x(i[0], i[1], i[2] // width, i[2] % width))
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         n, c, i, j = index
         place, right, down = corners(n, i, j), rightward(n, i, j), downward(n, i, j)
         top, bottom = (

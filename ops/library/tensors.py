@@ -11,8 +11,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.ir.stages import Scan
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     broadcast_index,
     broadcast_shape,
     choose,
@@ -31,12 +31,12 @@ def cast(x: te.Tensor, dtype: str) -> te.Tensor:
     return x if dtype_of(x) == dtype else compute(shape_of(x), lambda i: x(*i).astype(dtype))
 
 
-def ravel(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+def ravel(index: Sequence[PrimExpr], shape: Sequence[int]) -> PrimExpr:
     """An element's number, in row-major order."""
     return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
 
 
-def unravel(flat: Expr, shape: Sequence[int]) -> Indices:
+def unravel(flat: PrimExpr, shape: Sequence[int]) -> Indices:
     return tuple(flat // max(math.prod(shape[axis + 1 :]), 1) % max(n, 1) for axis, n in enumerate(shape))
 
 
@@ -84,7 +84,7 @@ REDUCERS = {"add": te.sum, "multiply": _product, "maximum": te.max, "minimum": t
 
 
 def reduce(
-    x: te.Tensor, combine: str, axes: Sequence[int], term: Callable[[Expr], Expr] = lambda value: value
+    x: te.Tensor, combine: str, axes: Sequence[int], term: Callable[[PrimExpr], PrimExpr] = lambda value: value
 ) -> te.Tensor:
     """Combine `term(x)` over the axes, which stay with size 1. float16 gives float32."""
     shape = shape_of(x)
@@ -94,7 +94,7 @@ def reduce(
         return compute(shape, lambda i: term(widen(x(*i))))
     inner = dict(zip(axes, reduce_axes([shape[axis] for axis in axes]), strict=True))
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         value = x(*(inner.get(axis, i) for axis, i in enumerate(index)))
         return REDUCERS[combine](term(widen(value)), axis=list(inner.values()))
 
@@ -109,7 +109,7 @@ def matmul(x: te.Tensor, y: te.Tensor, adj_x: bool = False, adj_y: bool = False)
         raise invalid("bad_shape", "inputs", f"{problem}; make them equal, or transpose one of the two")
     (k,) = reduce_axes([depth])
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         batch, (i, j) = index[:-2], index[-2:]
         left = x(*broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
         right = y(*broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
@@ -125,7 +125,7 @@ def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[int, ...]:
     return (*shape[:-2], shape[-1], shape[-2]) if adjoint else shape
 
 
-def read_padded(x: te.Tensor, index: Indices, fill: float, padded_axes: Sequence[int]) -> Expr:
+def read_padded(x: te.Tensor, index: Indices, fill: float, padded_axes: Sequence[int]) -> PrimExpr:
     """`x[index]`, or `fill` where the index is outside the tensor on one of these axes."""
     shape = shape_of(x)
     inside = [condition for axis in padded_axes for condition in (index[axis] >= 0, index[axis] < shape[axis])]

@@ -1,4 +1,4 @@
-"""Where a stage's elements lie. A piece of a padded or joined tensor is written in place, and never copied."""
+"""Buffer aliasing: a piece of a padded or joined tensor is written in place, and never copied."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -37,10 +37,10 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Lodging:
-    """A stage lies at `corner` of its `host`, which has a buffer of its own."""
+class Alias:
+    """A stage lies at `corner` of its `base`, which has a buffer of its own."""
 
-    host: Stage
+    base: Stage
     corner: Corner
 
 
@@ -48,16 +48,16 @@ def added(first: Corner, second: Corner) -> Corner:
     return tuple(a + b for a, b in zip(first, second, strict=True))
 
 
-def lodge(roots: Iterable[Stage]) -> dict[Stage, Lodging]:
+def choose_aliases(roots: Iterable[Stage]) -> dict[Stage, Alias]:
     """A stage that is a piece of several lies in the last, and is copied to the others."""
-    lodgings: dict[Stage, Lodging] = {}
+    aliases: dict[Stage, Alias] = {}
     for root in reversed(list(roots)):
-        outer = lodgings.get(root) or Lodging(root, (0,) * len(root.shape))
+        outer = aliases.get(root) or Alias(root, (0,) * len(root.shape))
         for piece, corner in () if root.plain else _stored_pieces(root, outer.corner):
             movable = piece.body is not None and not (piece.stored or piece.plain) and piece.dtype == root.dtype
-            if movable and _is_laid_out_alike(piece, outer.host):
-                lodgings.setdefault(piece, Lodging(outer.host, corner))
-    return lodgings
+            if movable and _is_laid_out_alike(piece, outer.base):
+                aliases.setdefault(piece, Alias(outer.base, corner))
+    return aliases
 
 
 def _stored_pieces(stage: Stage, start: Corner) -> Iterator[tuple[Stage, Corner]]:
@@ -68,7 +68,7 @@ def _stored_pieces(stage: Stage, start: Corner) -> Iterator[tuple[Stage, Corner]
             yield piece, added(start, corner)
 
 
-def _is_laid_out_alike(piece: Stage, host: Stage) -> bool:
+def _is_laid_out_alike(piece: Stage, base: Stage) -> bool:
     """With the same densest axis, so that the piece is still written in whole vectors."""
-    mine, theirs = storage_order(piece), storage_order(host)
+    mine, theirs = storage_order(piece), storage_order(base)
     return mine[-1:] == theirs[-1:] and mine == [axis for axis in theirs if axis in mine]

@@ -12,7 +12,7 @@ from tvm import te, tirx
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
 from ops.library import tensors
-from ops.library.computes import Expr, elementwise, number, primitive
+from ops.library.computes import PrimExpr, elementwise, number, primitive
 from ops.library.onnx.reductions import softmax_axes
 
 # Below this, exp rounds to 0 in float32.
@@ -54,7 +54,7 @@ def _is_softmax_of_rows(call: Call, kernel: Kernel) -> bool:
 def _lift(values: te.Tensor, terms: int, **_: Any) -> te.Tensor:
     """The peak's weight: LIFT, or less where the undivided product could overflow."""
 
-    def finite_size(value: Expr) -> Expr:
+    def finite_size(value: PrimExpr) -> PrimExpr:
         size = primitive("abs", value)
         return tirx.Select(primitive("less", size, math.inf, dtype="bool"), size, number(0, "float32"))
 
@@ -63,7 +63,7 @@ def _lift(values: te.Tensor, terms: int, **_: Any) -> te.Tensor:
 
 
 def _weights(scores: te.Tensor, lift: te.Tensor, **_: Any) -> list[te.Tensor]:
-    def weight(score: Expr, peak: Expr, lift: Expr) -> Expr:
+    def weight(score: PrimExpr, peak: PrimExpr, lift: PrimExpr) -> PrimExpr:
         below, zero = score - peak, number(0, "float32")
         is_lost = below < number(LEAST_EXPONENT, "float32")
         root = primitive("exp", primitive("multiply", tirx.Select(is_lost, zero, below), 0.5))

@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from ops.ir.expressions import Term
+from ops.ir.expressions import Expr
 from ops.ir.stages import Stage
 
 # A range along each axis.
@@ -48,7 +48,7 @@ def _clamped(bounds: Bounds, extent: int) -> range:
     return range(first, last + 1)
 
 
-def _bounds(index: Term, ranges: Box) -> Bounds:
+def _bounds(index: Expr, ranges: Box) -> Bounds:
     if index.dtype not in ("int32", "int64"):
         return ANY
     if index.op == "axis":

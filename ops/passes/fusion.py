@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ops.ir.expressions import Term, walk
+from ops.ir.expressions import Expr, subexpressions
 from ops.ir.stages import Stage, copy_of, storage_order
 from ops.passes.fusion_budgets import Budgets
 
@@ -14,11 +14,11 @@ class Use:
     """How often a stored `root` would evaluate a stage, by the reads in `path` that move or repeat elements."""
 
     root: Stage
-    path: tuple[Term, ...]
+    path: tuple[Expr, ...]
     count: int
 
 
-def is_aligned(read: Term, reader: Stage) -> bool:
+def is_aligned(read: Expr, reader: Stage) -> bool:
     """Whether each element of the reader takes the element at its own index."""
     return (
         reader.combine is None
@@ -74,7 +74,7 @@ def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]
     return dict(reversed(roots.items()))
 
 
-def _through(use: Use, read: Term, reader: Stage) -> Use:
+def _through(use: Use, read: Expr, reader: Stage) -> Use:
     if is_aligned(read, reader):
         return use
     count = use.count * math.prod(reader.reduce_shape)
@@ -89,7 +89,7 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
         return False
     if _is_view(stage):
         # Computing an address is free unless it divides within a loop that comes back to the same elements.
-        divides = any(node.op in ("floor_divide", "mod") for node in walk(*stage.reads))
+        divides = any(node.op in ("floor_divide", "mod") for node in subexpressions(*stage.reads))
         return not (divides and any(roots[use.root] and use.count > stage.size for use in uses))
     if len(uses) > 1:
         return False

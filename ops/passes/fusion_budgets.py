@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from ops.ir.expressions import Term, walk
+from ops.ir.expressions import Expr, subexpressions
 from ops.ir.indices import Axis, Index, linear_form
 from ops.ir.stages import Stage
 
@@ -20,7 +20,7 @@ MAX_INDEX_ATOMS = 128
 
 @dataclass(frozen=True)
 class _Site:
-    """The worst place that a stage would be inlined at: below this many stages and terms, and read at this index."""
+    """The worst place to inline a stage at: below this many stages and expressions, and read at this index."""
 
     depth: int
     height: int
@@ -36,7 +36,7 @@ class Budgets:
 
     def __init__(self) -> None:
         self._sites: dict[Stage, _Site] = {}
-        # The stages whose functions a stage would be inlined into, and the terms that each has so far.
+        # The stages whose functions a stage would be inlined into, and the expressions that each has so far.
         self._owners: defaultdict[Stage, set[Stage]] = defaultdict(set)
         self._terms: defaultdict[Stage, int] = defaultdict(int)
 
@@ -71,12 +71,12 @@ def _atom_count(point: tuple[Index, ...]) -> int:
 
 
 def _term_count(stage: Stage) -> int:
-    return sum(1 for _ in walk(stage.body)) if stage.body else 0
+    return sum(1 for _ in subexpressions(stage.body)) if stage.body else 0
 
 
 def _height(stage: Stage) -> int:
     @cache
-    def height(node: Term) -> int:
+    def height(node: Expr) -> int:
         return 1 + max(map(height, node.args), default=0)
 
     return height(stage.body) if stage.body else 0
@@ -87,7 +87,7 @@ def _reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple
     axes = point + _any_point(stage.reduce_shape)
 
     @cache
-    def index_of(node: Term) -> Index | None:
+    def index_of(node: Expr) -> Index | None:
         if node.op in ("axis", "constant") and "int" in node.dtype:
             return axes[node.data] if node.op == "axis" else Index.of(node.data)
         if node.op == "cast":
@@ -97,7 +97,7 @@ def _reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple
         a, b = map(index_of, node.args)
         return a and b and linear_form(node.op, a, b)
 
-    def position(node: Term, extent: int) -> Index:
+    def position(node: Expr, extent: int) -> Index:
         # An index that is no linear form is computed once, and counts as a new variable.
         return (index_of(node) or Index.of(Axis(max(extent, 1)))).within(0, extent - 1)
 

@@ -1,6 +1,6 @@
 """Choose the order of each stage's axes in memory."""
 
-from ops.ir.expressions import Term, walk
+from ops.ir.expressions import Expr, subexpressions
 from ops.ir.stages import Stage
 
 
@@ -15,7 +15,7 @@ def choose_layouts(stages: list[Stage]) -> None:
             stage.order = max(orders)[1] if orders else stage.order
 
 
-def _order_through(read: Term, reader: Stage) -> tuple[int, ...] | None:
+def _order_through(read: Expr, reader: Stage) -> tuple[int, ...] | None:
     """The reader's layout in which it follows its source through memory. A transposition then moves nothing."""
     source, rank = read.data, len(reader.shape)
     if _keeps_axes(read, rank):
@@ -26,10 +26,10 @@ def _order_through(read: Term, reader: Stage) -> tuple[int, ...] | None:
     return None
 
 
-def _keeps_axes(read: Term, rank: int) -> bool:
+def _keeps_axes(read: Expr, rank: int) -> bool:
     return len(read.args) == rank and all(
         leaf.data in (position, *range(rank, leaf.data + 1))
         for position, index in enumerate(read.args)
-        for leaf in walk(index)
+        for leaf in subexpressions(index)
         if leaf.op == "axis"
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from ops.ir.expressions import Access, Term, indices, literal, loads, term
+from ops.ir.expressions import Access, Expr, expr, indices, literal, loads
 from ops.ir.indices import Axis, Clamped, Index, Quotient, flat_address, linear_form
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import Stage, working_dtype
@@ -86,7 +86,7 @@ def _cut(spans: list[_Span], cut: _Cut) -> list[list[_Span]]:
     return [piece(0, cut.at), piece(cut.at, cut.axis.extent)]
 
 
-def _split(spans: list[_Span], value: Term) -> list[_Span] | None:
+def _split(spans: list[_Span], value: Expr) -> list[_Span] | None:
     """Split an axis where the value divides it, which turns tiling, upsampling and reshaping into strides."""
     for quotient in (atom for index in indices(value) for atom, _ in index.parts if isinstance(atom, Quotient)):
         for axis, stride in quotient.dividend.parts:
@@ -100,7 +100,7 @@ def _split(spans: list[_Span], value: Term) -> list[_Span] | None:
 
 
 def _assemble(
-    root: Stage, reduction: Stage | None, spans: list[_Span], output: Access, value: Term, source: Term | None
+    root: Stage, reduction: Stage | None, spans: list[_Span], output: Access, value: Expr, source: Expr | None
 ) -> Nest:
     rank = len(root.shape)
     forms = [output.address, *indices(value, *([source] if source else []))]
@@ -120,7 +120,7 @@ def _assemble(
 def reach(address: Index, axis: Axis) -> int:
     """How far a step along the axis moves an address, also from inside a clamp."""
     clamps = ((atom, factor) for atom, factor in address.parts if isinstance(atom, Clamped))
-    inside = sum(abs(factor * index.stride(axis)) for atom, factor in clamps for index in indices(atom.term))
+    inside = sum(abs(factor * index.stride(axis)) for atom, factor in clamps for index in indices(atom.expr))
     return abs(address.stride(axis)) + inside
 
 
@@ -140,12 +140,12 @@ class _Inliner:
     reduction: Stage | None
     cuttable: set[Axis]
     storages: Mapping[Stage, Storage]
-    elements: dict[tuple[Stage, tuple[Index, ...]], Term] = field(default_factory=dict)
+    elements: dict[tuple[Stage, tuple[Index, ...]], Expr] = field(default_factory=dict)
 
-    def element(self, stage: Stage, point: list[Index]) -> Term:
+    def element(self, stage: Stage, point: list[Index]) -> Expr:
         """The stage's value at a point, before it is rounded to its dtype."""
         if stage is self.reduction:
-            return term("reduced", working_dtype(stage.dtype))
+            return expr("reduced", working_dtype(stage.dtype))
         key = (stage, tuple(point))
         if key not in self.elements:
             self.elements[key] = self.body(stage, point)
@@ -155,14 +155,14 @@ class _Inliner:
         storage = self.storages.get(stage) or Storage.own(stage)
         return Access(storage.buffer, storage.address(point))
 
-    def body(self, stage: Stage, point: list[Index]) -> Term:
+    def body(self, stage: Stage, point: list[Index]) -> Expr:
         assert stage.body is not None
-        return _as_term(self._value(stage.body, point, False, {}), stage.body.dtype)
+        return _as_expr(self._value(stage.body, point, False, {}), stage.body.dtype)
 
     def _value(
-        self, node: Term, point: list[Index], guarded: bool, seen: dict[tuple[Term, bool], Term | Index]
-    ) -> Term | Index:
-        def operand(position: int, guard: bool = guarded) -> Term | Index:
+        self, node: Expr, point: list[Index], guarded: bool, seen: dict[tuple[Expr, bool], Expr | Index]
+    ) -> Expr | Index:
+        def operand(position: int, guard: bool = guarded) -> Expr | Index:
             key = (node.args[position], guard)
             if key not in seen:
                 seen[key] = self._value(key[0], point, guard, seen)
@@ -174,7 +174,7 @@ class _Inliner:
             return Index.of(node.data) if node.dtype in ("int32", "int64") else node
         if node.op in ("where", "logical_and", "logical_or"):
             first = operand(0)
-            if isinstance(first, Term) and first.op == "constant":
+            if isinstance(first, Expr) and first.op == "constant":
                 if node.op == "where":
                     return operand(1 if first.data else 2)
                 return operand(1) if bool(first.data) == (node.op == "logical_and") else first
@@ -185,10 +185,10 @@ class _Inliner:
             return self._read(node.data, values, guarded)
         pure = [value for value in values if isinstance(value, Index)]
         result = self._on_indices(node, pure) if len(pure) == len(values) else None
-        arguments = (_as_term(value, arg.dtype) for value, arg in zip(values, node.args, strict=True))
-        return result or term(node.op, node.dtype, *arguments)
+        arguments = (_as_expr(value, arg.dtype) for value, arg in zip(values, node.args, strict=True))
+        return result or expr(node.op, node.dtype, *arguments)
 
-    def _on_indices(self, node: Term, values: list[Index]) -> Term | Index | None:
+    def _on_indices(self, node: Expr, values: list[Index]) -> Expr | Index | None:
         if node.op == "cast":
             return values[0] if node.dtype == "int64" else None
         if len(values) != 2:
@@ -209,7 +209,7 @@ class _Inliner:
                 raise _Cut(axis, -(index.offset // stride) if stride > 0 else index.offset // -stride + 1)
         return None
 
-    def _read(self, stage: Stage, values: list[Term | Index], guarded: bool) -> Term:
+    def _read(self, stage: Stage, values: list[Expr | Index], guarded: bool) -> Expr:
         dtype = working_dtype(stage.dtype)
         if not stage.size:
             return literal(0, dtype)
@@ -217,34 +217,34 @@ class _Inliner:
         if stage.buffer is None:
             value = self.element(stage, point)
             if stage.dtype == "float16" and value.op not in ("load", "to_float16"):
-                value = term("to_float16", dtype, value)
+                value = expr("to_float16", dtype, value)
             checked = (index for index, given in zip(point, values, strict=True) if index is not given and not guarded)
             return reduce(_still_checking, checked, value)
         access = self.access(stage, point)
         if stage.buffer.value is not None and not access.address.parts:
             return literal(stage.buffer.value.flat[access.address.offset].item(), dtype)
-        return term("load", dtype, data=access)
+        return expr("load", dtype, data=access)
 
 
-def _as_term(value: Term | Index, dtype: str) -> Term:
-    if isinstance(value, Term):
+def _as_expr(value: Expr | Index, dtype: str) -> Expr:
+    if isinstance(value, Expr):
         return value
-    return term("index", dtype, data=value) if value.parts else literal(value.offset, dtype)
+    return expr("index", dtype, data=value) if value.parts else literal(value.offset, dtype)
 
 
-def _in_range(value: Term | Index, extent: int, guarded: bool) -> Index:
+def _in_range(value: Expr | Index, extent: int, guarded: bool) -> Index:
     """No read leaves its tensor: an index is proved to be in range, or clamped."""
     if isinstance(value, Index) and value.low >= 0 and value.high < extent:
         return value
     # Under a condition the clamped read is a discarded one. Elsewhere it means that the caller's data is wrong.
-    return Index.of(Clamped(_as_term(value, "int64"), extent, checked=not guarded))
+    return Index.of(Clamped(_as_expr(value, "int64"), extent, checked=not guarded))
 
 
-def _still_checking(value: Term, clamped: Index) -> Term:
+def _still_checking(value: Expr, clamped: Index) -> Expr:
     """A wrong index fails the run even where the value does not depend on it, as along a broadcast axis."""
     ((atom, _),) = clamped.parts
     if any(atom in index.atoms() for index in indices(value)):
         return value
-    return term(
-        "where", value.dtype, term("less", "bool", _as_term(clamped, "int64"), literal(0, "int64")), value, value
+    return expr(
+        "where", value.dtype, expr("less", "bool", _as_expr(clamped, "int64"), literal(0, "int64")), value, value
     )

@@ -42,7 +42,7 @@ class Rows:
 
     def _is_simple(self, root: Stage) -> bool:
         reduction = self._roots[root]
-        return not (root.plain or root.routine or root.scan or root.pieces or (reduction and reduction.schedule))
+        return not (root.plain or root.extern or root.scan or root.pieces or (reduction and reduction.schedule))
 
     def _reduced_shape(self, root: Stage, box: Box) -> tuple[int, ...] | None:
         """The shape that it reduces, if that has several rows, each dense, a vector or more long and in the cache."""

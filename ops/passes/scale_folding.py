@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opforge.graph import Tensor
-from ops.ir.expressions import Access, Term, literal, term
+from ops.ir.expressions import Access, Expr, expr, literal
 from ops.ir.indices import Index
 
 # Larger constants are no bias or scale, and would be copied.
@@ -20,7 +20,7 @@ ROUND_STEPS = np.float32(256)
 class _Affine:
     """`base * scale + shift`, after this many steps. Scales and shifts are scalars, or are read at `address`."""
 
-    base: Term
+    base: Expr
     scale: np.ndarray
     shift: np.ndarray | None = None
     address: Index | None = None
@@ -35,16 +35,16 @@ def are_round(weights: np.ndarray) -> bool:
         return all(np.array_equal(part * ROUND_STEPS, np.rint(part * ROUND_STEPS)) for part in np.atleast_2d(weights))
 
 
-def with_folded_scales(value: Term, source: Term) -> Term:
+def with_folded_scales(value: Expr, source: Expr) -> Expr:
     """Only what follows from an inexact sum is changed: its last bits depend on the order of its terms anyway."""
     factors = source.args if (source.op, source.dtype) == ("multiply", "float32") else ()
     weights = (factor.data.buffer.value for factor in factors if factor.op == "load")
     if all(each is None or are_round(each) for each in weights):
         return value
-    forms: dict[Term, _Affine | None] = {}
-    folded: dict[Term, Term] = {}
+    forms: dict[Expr, _Affine | None] = {}
+    folded: dict[Expr, Expr] = {}
 
-    def form(node: Term) -> _Affine | None:
+    def form(node: Expr) -> _Affine | None:
         if node not in forms:
             operands = list(map(form, node.args))
             follows_sum = node.op == "reduced" or any(operands)
@@ -53,23 +53,23 @@ def with_folded_scales(value: Term, source: Term) -> Term:
             forms[node] = (_extended(node, operands) or unscaled) if follows_sum else None
         return forms[node]
 
-    def fold(node: Term) -> Term:
+    def fold(node: Expr) -> Expr:
         if node not in folded:
             affine = form(node)
             if affine and (affine.steps > 1 or (affine.steps and node.op == "divide")):
-                folded[node] = _as_term(affine, fold(affine.base))
+                folded[node] = _as_expr(affine, fold(affine.base))
             elif affine and node.op == "maximum" and node.args[1] is literal(0.0, "float32"):
                 # One instruction, where telling the zeros apart takes three. NaN still passes.
                 x, zero = map(fold, node.args)
-                folded[node] = term("where", "float32", term("greater", "bool", zero, x), zero, x)
+                folded[node] = expr("where", "float32", expr("greater", "bool", zero, x), zero, x)
             else:
-                folded[node] = term(node.op, node.dtype, *map(fold, node.args), data=node.data) if affine else node
+                folded[node] = expr(node.op, node.dtype, *map(fold, node.args), data=node.data) if affine else node
         return folded[node]
 
     return fold(value)
 
 
-def _extended(node: Term, operands: list[_Affine | None]) -> _Affine | None:
+def _extended(node: Expr, operands: list[_Affine | None]) -> _Affine | None:
     if node.dtype != "float32" or node.op not in ("add", "subtract", "multiply", "divide"):
         return None
     swapped = operands[0] is None and node.op in ("add", "multiply")
@@ -103,12 +103,12 @@ def _is_ordinary(values: np.ndarray | float) -> bool:
     return bool(np.all((sizes == 0) | ((sizes >= limits.tiny) & (sizes <= limits.max))))
 
 
-def _as_term(affine: _Affine, base: Term) -> Term:
-    def constant(values: np.ndarray) -> Term:
+def _as_expr(affine: _Affine, base: Expr) -> Expr:
+    def constant(values: np.ndarray) -> Expr:
         if not values.ndim or affine.address is None:
             return literal(np.float32(values).item(), "float32")
-        return term("load", "float32", data=Access(Tensor.constant("folded", values.astype("float32")), affine.address))
+        return expr("load", "float32", data=Access(Tensor.constant("folded", values.astype("float32")), affine.address))
 
     if affine.shift is None:
-        return term("multiply", "float32", base, constant(affine.scale))
-    return term("multiply_add", "float32", base, constant(affine.scale), constant(affine.shift))
+        return expr("multiply", "float32", base, constant(affine.scale))
+    return expr("multiply_add", "float32", base, constant(affine.scale), constant(affine.shift))

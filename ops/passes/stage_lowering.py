@@ -1,4 +1,4 @@
-"""Run each call's TE compute, and read the stages that it makes into terms."""
+"""Run each call's TE compute, and read the stages that it makes into expressions."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from tvm import te
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
-from ops.ir.expressions import Term, literal, term
+from ops.ir.expressions import Expr, expr, literal
 from ops.ir.stages import Stage, copy_of, identity_of, working_dtype
 from ops.library.calls import Widened, as_te, run_compute
-from ops.library.computes import PRIMITIVE_PREFIX, Expr, Notes, dtype_of, notes_of, shape_of
+from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of
 
 OPERATORS = {
     "Add": "add",
@@ -42,7 +42,7 @@ OPERATORS = {
 INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
 
 
-def read_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
+def lower_to_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
     """The stages that compute, producers first, and the stage of each result."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
     stages: list[Stage] = []
@@ -91,8 +91,8 @@ class _CallReader:
         if notes.value is not None:
             stage.buffer = Tensor.constant(self.call.name, notes.value)
             return stage
-        if notes.routine:
-            stage.routine, stage.stored = notes.routine, True
+        if notes.extern:
+            stage.extern, stage.stored = notes.extern, True
             stage.operands = tuple(map(self._row_major, notes.operands))
             self.stages.append(stage)
             return stage
@@ -108,11 +108,11 @@ class _CallReader:
             axes += body.axis
         numbers = {axis.var.__chandle__(): number for number, axis in enumerate(axes)}
         if stage.combine is None:
-            stage.body = self._term(body, numbers)
+            stage.body = self._expr(body, numbers)
         else:
             nothing = literal(identity_of(stage.combine, stage.dtype), working_dtype(stage.dtype))
-            condition, source = self._term(body.condition, numbers), self._term(body.source[0], numbers)
-            stage.body = term("where", nothing.dtype, condition, source, nothing)
+            condition, source = self._expr(body.condition, numbers), self._expr(body.source[0], numbers)
+            stage.body = expr("where", nothing.dtype, condition, source, nothing)
             if 0 in stage.reduce_shape:
                 stage.body, stage.combine, stage.reduce_shape = nothing, None, ()
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
@@ -135,29 +135,29 @@ class _CallReader:
             self.stages.append(stage)
         return stage
 
-    def _term(self, expr: Expr, axes: dict[int, int]) -> Term:
-        kind, dtype = type(expr).__name__, working_dtype(dtype_of(expr))
+    def _expr(self, tir: PrimExpr, axes: dict[int, int]) -> Expr:
+        kind, dtype = type(tir).__name__, working_dtype(dtype_of(tir))
 
-        def node(op: str, *operands: Expr, data: Any = None) -> Term:
-            return term(op, dtype, *(self._term(operand, axes) for operand in operands), data=data)
+        def node(op: str, *operands: PrimExpr, data: Any = None) -> Expr:
+            return expr(op, dtype, *(self._expr(operand, axes) for operand in operands), data=data)
 
         if kind == "Var":
-            return term("axis", dtype, data=axes[expr.__chandle__()])
+            return expr("axis", dtype, data=axes[tir.__chandle__()])
         if kind in ("IntImm", "FloatImm"):
-            return literal(bool(expr.value) if dtype == "bool" else expr.value, dtype)
+            return literal(bool(tir.value) if dtype == "bool" else tir.value, dtype)
         if kind in OPERATORS:
-            return node(OPERATORS[kind], expr.a, expr.b)
+            return node(OPERATORS[kind], tir.a, tir.b)
         if kind == "Not":
-            return node("logical_not", expr.a)
+            return node("logical_not", tir.a)
         if kind == "Select":
-            return node("where", expr.condition, expr.true_value, expr.false_value)
-        if kind == "Cast" and (dtype_of(expr.value), dtype_of(expr)) == ("float16", "float32"):
-            return self._term(expr.value, axes)  # Its term is float32 already.
+            return node("where", tir.condition, tir.true_value, tir.false_value)
+        if kind == "Cast" and (dtype_of(tir.value), dtype_of(tir)) == ("float16", "float32"):
+            return self._expr(tir.value, axes)  # Its expression is float32 already.
         if kind == "Cast":
-            return node("to_float16" if dtype_of(expr) == "float16" else "cast", expr.value)
+            return node("to_float16" if dtype_of(tir) == "float16" else "cast", tir.value)
         if kind != "Call":
             raise self._refusal(f"TVM's {kind}")
-        name, arguments = expr.op.name.rpartition(".")[2], list(expr.args)
+        name, arguments = tir.op.name.rpartition(".")[2], list(tir.args)
         if name == "tensor_load":
             return node("read", *arguments[1:], data=self.stage(arguments[0]))
         if name == "call_pure_extern":

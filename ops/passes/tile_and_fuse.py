@@ -1,4 +1,4 @@
-"""Choose runs of stages to compute band by band, so that what lies between them never leaves the cache."""
+"""Tile-and-fuse: choose runs of stages to compute tile by tile, so that what lies between them stays in the cache."""
 
 import math
 from collections import defaultdict
@@ -10,50 +10,50 @@ import numpy as np
 
 from opforge.plugin import Target
 from ops.ir.stages import Stage, storage_order
-from ops.passes.aliasing import Lodging
+from ops.passes.aliasing import Alias
 from ops.passes.bounds_inference import Box, boxes_read, hull, shape_of_box, whole
 from ops.passes.costs import cost_of
 from ops.passes.row_fusion import Rows
 
-MAX_STAGES, MAX_BANDS = 16, 256
+MAX_STAGES, MAX_TILES = 16, 256
 # In vector instructions: for a byte that leaves the second cache and comes back, and for one that is only read.
 SPILL_COST, FETCH_COST = 0.5, 0.15
 STEP_COST = 1500
-# Shares of the second cache: what one band may use, and the sizes at which a tensor starts and ends spilling.
-BAND_SHARE, SPILL_SHARES = 0.6, (0.3, 0.8)
+# Shares of the second cache: what one tile may use, and the sizes at which a tensor starts and ends spilling.
+TILE_SHARE, SPILL_SHARES = 0.6, (0.3, 0.8)
 
 
 @dataclass(frozen=True)
-class Chain:
-    """Only the last stage outlives the chain. The bands are its parts."""
+class TileGroup:
+    """Only the last stage outlives the group. The tiles are its parts."""
 
     stages: tuple[Stage, ...]
-    bands: tuple[Box, ...] = ()
+    tiles: tuple[Box, ...] = ()
 
 
-def choose_chains(
+def choose_tile_groups(
     roots: Mapping[Stage, Stage | None],
     outputs: Sequence[Stage],
-    lodgings: Mapping[Stage, Lodging],
+    aliases: Mapping[Stage, Alias],
     rows: Rows,
     target: Target,
-) -> list[Chain]:
-    """Every root is in one. A chain without bands is one stage, computed whole. No bands split a group of rows."""
-    groups = list(rows.groups(list(roots), {root: whole(root.shape) for root in roots}))
-    firsts, lasts = ({group[end] for group in groups} for end in (0, -1))
-    unspilled = {*lodgings, *(stage for group in groups for stage in rows.local_stages(group))}
-    planner = _Planner(roots, outputs, lodgings, unspilled, target)
-    # For the first n roots: the most that can be gained, and the last chain that does so.
-    best: list[tuple[float, Chain]] = [(0, Chain(()))]
+) -> list[TileGroup]:
+    """Every root is in one. A group without tiles is one stage, computed whole. No tiles split a group of rows."""
+    row_groups = list(rows.groups(list(roots), {root: whole(root.shape) for root in roots}))
+    firsts, lasts = ({row_group[end] for row_group in row_groups} for end in (0, -1))
+    unspilled = {*aliases, *(stage for row_group in row_groups for stage in rows.local_stages(row_group))}
+    planner = _Planner(roots, outputs, aliases, unspilled, target)
+    # For the first n roots: the most that can be gained, and the last group that does so.
+    best: list[tuple[float, TileGroup]] = [(0, TileGroup(()))]
     for end, last in enumerate(roots, 1):
-        banded = planner.chains_ending_at(end - 1) if last in lasts else ()
-        options = [(0.0, Chain((last,))), *((gain, chain) for gain, chain in banded if chain.stages[0] in firsts)]
+        tiled = planner.groups_ending_at(end - 1) if last in lasts else ()
+        options = [(0.0, TileGroup((last,))), *((gain, group) for gain, group in tiled if group.stages[0] in firsts)]
         best.append(max(((best[end - len(c.stages)][0] + gain, c) for gain, c in options), key=lambda each: each[0]))
-    chains, end = [], len(roots)
+    groups, end = [], len(roots)
     while end:
-        chains.append(best[end][1])
-        end -= len(chains[-1].stages)
-    return chains[::-1]
+        groups.append(best[end][1])
+        end -= len(groups[-1].stages)
+    return groups[::-1]
 
 
 def _bytes(stage: Stage, box: Box) -> int:
@@ -65,38 +65,39 @@ class _Planner:
         self,
         roots: Mapping[Stage, Stage | None],
         outputs: Sequence[Stage],
-        lodgings: Mapping[Stage, Lodging],
+        aliases: Mapping[Stage, Alias],
         unspilled: set[Stage],
         target: Target,
     ) -> None:
         self.roots, self.order, self.unspilled, self.target = roots, list(roots), unspilled, target
-        self.guests: defaultdict[Stage, set[Stage]] = defaultdict(set)
-        for guest, lodging in lodgings.items():
-            self.guests[lodging.host].add(guest)
+        self.aliased: defaultdict[Stage, set[Stage]] = defaultdict(set)
+        for piece, alias in aliases.items():
+            self.aliased[alias.base].add(piece)
         self.last_reader: dict[Stage, int] = {}
         for position, root in enumerate(roots):
             self.last_reader |= dict.fromkeys((*root.operands, *boxes_read(root, whole(root.shape))), position)
         self.last_reader |= dict.fromkeys(outputs, len(roots))
 
-    def _takes_bands(self, root: Stage) -> bool:
-        return not (root.routine or root.scan or root.plain)
+    def _can_be_tiled(self, root: Stage) -> bool:
+        return not (root.extern or root.scan or root.plain)
 
-    def _cuts_tiles(self, root: Stage, box: Box) -> bool:
+    def _cuts_register_tiles(self, root: Stage, box: Box) -> bool:
         reduction = self.roots[root]
-        tile = reduction.schedule.tile if reduction and reduction.schedule else ()
+        multiples = reduction.schedule.tile if reduction and reduction.schedule else ()
         return any(
-            len(part) % size and len(part) < extent for part, size, extent in zip(box, tile, root.shape, strict=False)
+            len(part) % size and len(part) < extent
+            for part, size, extent in zip(box, multiples, root.shape, strict=False)
         )
 
-    def chains_ending_at(self, position: int) -> Iterator[tuple[float, Chain]]:
+    def groups_ending_at(self, position: int) -> Iterator[tuple[float, TileGroup]]:
         last, earlier = self.order[position], list[Stage]()
         for stage in self.order[max(0, position - MAX_STAGES + 1) : position][::-1]:
-            if not self._takes_bands(stage) or self.last_reader[stage] > position:
+            if not self._can_be_tiled(stage) or self.last_reader[stage] > position:
                 break
             earlier.append(stage)
-        if self._takes_bands(last) and not last.pieces and any(map(self._spill_cost, earlier)):
-            for bands in _ways_to_cut(last):
-                yield from self._gains([last, *earlier], bands)
+        if self._can_be_tiled(last) and not last.pieces and any(map(self._spill_cost, earlier)):
+            for tiles in _ways_to_cut(last):
+                yield from self._gains([last, *earlier], tiles)
 
     def _spill_cost(self, stage: Stage) -> float:
         size, (least, most) = _bytes(stage, whole(stage.shape)), SPILL_SHARES
@@ -109,33 +110,33 @@ class _Planner:
         terms = math.prod(reduction.reduce_shape) if reduction else 0
         return (terms + min(cost_of(root.body), 4)) * np.dtype(root.dtype).itemsize / self.target.vector_bytes
 
-    def _gains(self, backwards: list[Stage], bands: tuple[Box, ...]) -> Iterator[tuple[float, Chain]]:
-        """Of ever longer chains, judged by a band that has a neighbour on each side."""
-        boxes, awaited = {backwards[0]: bands[len(bands) > 2]}, set[Stage]()
+    def _gains(self, backwards: list[Stage], tiles: tuple[Box, ...]) -> Iterator[tuple[float, TileGroup]]:
+        """Of ever longer groups, judged by a tile that has a neighbour on each side."""
+        boxes, awaited = {backwards[0]: tiles[len(tiles) > 2]}, set[Stage]()
         gain, weights, busiest = 0.0, 0, 0
         for count, stage in enumerate(backwards, 1):
-            if stage not in boxes or self._cuts_tiles(stage, boxes[stage]):
+            if stage not in boxes or self._cuts_register_tiles(stage, boxes[stage]):
                 return
             reads = boxes_read(stage, boxes[stage])
             for source, box in reads.items():
                 boxes[source] = hull(boxes.get(source, box), box)
             constants = sum(_bytes(source, box) for source, box in reads.items() if source.is_constant)
-            if not self.guests[stage]:
+            if not self.aliased[stage]:
                 used = sum(_bytes(source, box) for source, box in reads.items()) + _bytes(stage, boxes[stage])
                 busiest = max(busiest, used - constants)
             reduction = self.roots[stage]
             weights += constants * (reduction.schedule.weight_growth if reduction and reduction.schedule else 1)
-            room = self.target.l2_bytes * BAND_SHARE - busiest
+            room = self.target.l2_bytes * TILE_SHARE - busiest
             if room < 0:
                 return
-            repeated = math.prod(shape_of_box(boxes[stage])) * len(bands) - stage.size
-            gain -= STEP_COST * len(bands)
+            repeated = math.prod(shape_of_box(boxes[stage])) * len(tiles) - stage.size
+            gain -= STEP_COST * len(tiles)
             if count > 1:
                 gain += self._spill_cost(stage) - repeated * self._work(stage)
-                awaited = (awaited | self.guests[stage]) - {stage}
-                refetched = FETCH_COST * weights * (len(bands) - 1) if weights > room else 0
+                awaited = (awaited | self.aliased[stage]) - {stage}
+                refetched = FETCH_COST * weights * (len(tiles) - 1) if weights > room else 0
                 if not awaited:
-                    yield gain - refetched, Chain(tuple(reversed(backwards[:count])), bands)
+                    yield gain - refetched, TileGroup(tuple(reversed(backwards[:count])), tiles)
 
 
 def _ways_to_cut(stage: Stage) -> Iterator[tuple[Box, ...]]:
@@ -145,7 +146,7 @@ def _ways_to_cut(stage: Stage) -> Iterator[tuple[Box, ...]]:
         extent, outer = stage.shape[axis], math.prod(stage.shape[each] for each in axes[:at])
         counts = (count for count in (2, 4, 6, 8, 10, 12, 14, 16, 20, 28, 32, 40, 56, 80, 128) if count < extent)
         for height in sorted({1, *(-(-extent // count) for count in counts)}):
-            if outer * -(-extent // height) <= MAX_BANDS:
+            if outer * -(-extent // height) <= MAX_TILES:
                 steps = dict.fromkeys(axes[:at], 1) | {axis: height}
                 yield tuple(product(*(_parts(n, steps.get(each, n)) for each, n in enumerate(stage.shape))))
 

@@ -1,4 +1,4 @@
-"""What each band of a chain computes, and where it keeps it."""
+"""What each tile of a group computes, and where it keeps it."""
 
 from collections import ChainMap
 from collections.abc import Mapping
@@ -6,38 +6,36 @@ from dataclasses import dataclass
 
 from opforge.graph import Tensor
 from ops.ir.stages import Stage
-from ops.passes.aliasing import Lodging, Storage
+from ops.passes.aliasing import Alias, Storage
 from ops.passes.bounds_inference import Box, boxes_read, hull, shape_of_box
-from ops.passes.tile_and_fuse import Chain
+from ops.passes.tile_and_fuse import TileGroup
 
 
 @dataclass(frozen=True)
-class Band:
+class Tile:
     boxes: dict[Stage, Box]
     storages: ChainMap[Stage, Storage]
 
 
-def bands_of(chain: Chain, lodgings: Mapping[Stage, Lodging], storages: dict[Stage, Storage]) -> list[Band]:
-    """The bands' boxes and buffers have the same shapes, also at the edges, so that they share their code."""
-    *inner, last = chain.stages
-    bands = [Band({last: box}, ChainMap({}, storages)) for box in chain.bands]
-    for stage in reversed(chain.stages):
-        shape = _largest([band.boxes[stage] for band in bands])
-        for boxes in (band.boxes for band in bands):
+def tiles_of(group: TileGroup, aliases: Mapping[Stage, Alias], storages: dict[Stage, Storage]) -> list[Tile]:
+    """The tiles' boxes and buffers have the same shapes, also at the edges, so that they share their code."""
+    *inner, last = group.stages
+    tiles = [Tile({last: box}, ChainMap({}, storages)) for box in group.tiles]
+    for stage in reversed(group.stages):
+        shape = _largest([tile.boxes[stage] for tile in tiles])
+        for boxes in (tile.boxes for tile in tiles):
             if stage is not last:
                 boxes[stage] = _grown(boxes[stage], shape, stage.shape)
             for source, box in boxes_read(stage, boxes[stage]).items():
                 boxes[source] = hull(boxes.get(source, box), box)
-    for host in (stage for stage in inner if stage not in lodgings):
-        corners = {
-            guest: lodgings[guest].corner for guest in inner if guest in lodgings and lodgings[guest].host is host
-        }
-        rooms = [_room(host, corners, band.boxes) for band in bands]
+    for base in (stage for stage in inner if stage not in aliases):
+        corners = {piece: aliases[piece].corner for piece in inner if piece in aliases and aliases[piece].base is base}
+        rooms = [_room(base, corners, tile.boxes) for tile in tiles]
         shape = _largest(rooms)
-        for band, room in zip(bands, rooms, strict=True):
-            storage = Storage(Tensor(host.node, shape, host.dtype), shape, host.order, tuple(-r.start for r in room))
-            band.storages.update({host: storage} | {guest: storage.moved(at) for guest, at in corners.items()})
-    return bands
+        for tile, room in zip(tiles, rooms, strict=True):
+            storage = Storage(Tensor(base.node, shape, base.dtype), shape, base.order, tuple(-r.start for r in room))
+            tile.storages.update({base: storage} | {piece: storage.moved(at) for piece, at in corners.items()})
+    return tiles
 
 
 def _largest(boxes: list[Box]) -> tuple[int, ...]:
@@ -49,8 +47,8 @@ def _grown(box: Box, shape: tuple[int, ...], limits: tuple[int, ...]) -> Box:
     return tuple(range(start, start + size) for start, size in zip(starts, shape, strict=True))
 
 
-def _room(host: Stage, corners: Mapping[Stage, tuple[int, ...]], boxes: Mapping[Stage, Box]) -> Box:
-    room = boxes[host]
-    for guest, corner in corners.items():
-        room = hull(room, tuple(range(r.start + at, r.stop + at) for r, at in zip(boxes[guest], corner, strict=True)))
+def _room(base: Stage, corners: Mapping[Stage, tuple[int, ...]], boxes: Mapping[Stage, Box]) -> Box:
+    room = boxes[base]
+    for piece, corner in corners.items():
+        room = hull(room, tuple(range(r.start + at, r.stop + at) for r, at in zip(boxes[piece], corner, strict=True)))
     return room

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opforge.manifest import Manifest, Port
 
-# For an open dimension after the first. Most image networks take it.
+# For a dynamic dimension after the first. Most image networks take it.
 SOME_SIZE = 224
 
 

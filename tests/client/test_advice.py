@@ -7,9 +7,9 @@ from opforge.commands import requests
 from opforge.commands.output import describe_nodes
 from opforge.commands.spellings import CONVERT, OMG, PROJECT, respelled
 from workers.graph.open_shapes import OpenShapes
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
-OPEN = OpenShapes({"x:0": SourceTensor("float32"), 'it\'s "$h"': SourceTensor("float32", (None, 8))}).message
+DYNAMIC = OpenShapes({"x:0": TensorType("float32"), 'it\'s "$h"': TensorType("float32", (None, 8))}).message
 SHAPES = [{"name": "x:0", "shape": [1, 3, 224, 224]}, {"name": 'it\'s "$h"', "shape": [1, 8]}]
 UNDECIDED = 'give it a value, for example "inputs": [{"name": "on", "value": [true, true]}], or use "to": "onnx"'
 
@@ -19,10 +19,10 @@ def example(message, spellings):
 
 
 def test_shapes_are_spelled_for_each_way_in():
-    words = shlex.split(example(OPEN, CONVERT))
+    words = shlex.split(example(DYNAMIC, CONVERT))
     assert (words[::2], list(map(requests.model_input, words[1::2]))) == (["--input"] * 2, SHAPES)
-    assert shlex.split(example(OPEN, OMG)) == ['--input_shape=x:0:1,3,224,224;it\'s "$h":1,8']
-    assert tomllib.loads(example(OPEN, PROJECT)) == {"inputs": SHAPES}
+    assert shlex.split(example(DYNAMIC, OMG)) == ['--input_shape=x:0:1,3,224,224;it\'s "$h":1,8']
+    assert tomllib.loads(example(DYNAMIC, PROJECT)) == {"inputs": SHAPES}
 
 
 def test_values_are_spelled_for_each_way_in():

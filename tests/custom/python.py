@@ -9,7 +9,7 @@ import numpy as np
 from opforge import OpSpec
 from opforge.specs import Limits
 from ops.plugins import load_registry
-from ops.requests import canonical_op_spec, op_program
+from ops.requests import canonical_op_spec, traced_op
 from tests.building import HOST
 
 
@@ -81,7 +81,7 @@ def ports(*arrays):
 
 def traced(source, inputs, **fields):
     spec = canonical_op_spec(OpSpec(source=source, inputs=inputs, **fields), load_registry(), HOST)
-    return op_program(spec, load_registry(), Limits())
+    return traced_op(spec, load_registry(), Limits())
 
 
 def assert_agrees(got, want):

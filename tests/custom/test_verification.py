@@ -11,7 +11,7 @@ import pytest
 from opforge import OpforgeError, Verify
 from ops.dsl.oracle import evaluate
 from tests.custom.python import traced
-from workers.verification.custom_ops import verify_program
+from workers.verification.custom_ops import verify_custom_op
 from workers.verification.verdict import NotRun
 
 INPUTS = [{"shape": [96, 200]}, {"shape": [200, 96]}, {"shape": [96], "dtype": "int32"}]
@@ -61,7 +61,7 @@ def source_of(*results):
 
 def verified(said, done):
     library = partial(evaluate, traced(source_of(done), INPUTS))
-    return verify_program(traced(source_of(said), INPUTS), ["output"], partial(nullcontext, library), Verify())
+    return verify_custom_op(traced(source_of(said), INPUTS), ["output"], partial(nullcontext, library), Verify())
 
 
 @pytest.mark.parametrize("results", [TOUCHY, [PLAIN]], ids=["touchy", "special values"])
@@ -109,7 +109,7 @@ def test_a_library_that_fails_on_good_indices_fails():
         raise RuntimeError("the data gives an index that is out of range")
 
     with pytest.raises(OpforgeError, match="out of range"):
-        verify_program(traced(source_of("x[k]"), INPUTS), ["output"], partial(nullcontext, library), Verify())
+        verify_custom_op(traced(source_of("x[k]"), INPUTS), ["output"], partial(nullcontext, library), Verify())
 
 
 @pytest.mark.parametrize("kernels", ["tuned", "reference"])

@@ -137,7 +137,7 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
     expect(page.get_by_role("cell", name=MARKUP, exact=True)).to_be_visible()
     page.get_by_label("z", exact=True).uncheck()
     press(page, "Check again")
-    expect(page.locator("#report")).to_contain_text("C library: give the open sizes below")
+    expect(page.locator("#report")).to_contain_text("C library: give the dynamic sizes below")
     press(page, "Convert")
     expect(page.get_by_label("Size 0 of x")).to_be_focused()
     page.get_by_label("Size 0 of x").fill("1")

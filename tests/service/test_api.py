@@ -321,7 +321,7 @@ def test_bad_conversions_are_4xx(server):
     for reply, status, message in (
         (convert(server, whole[:-500]), 422, 'files: "net.onnx" is cut short'),
         (convert(server, b""), 422, "is empty"),
-        (convert(server, whole, inputs=[]), 422, "open dimension 0"),
+        (convert(server, whole, inputs=[]), 422, "dynamic dimension 0"),
         (convert(server, whole, to="pdf"), 422, "options.to: "),
         (convert(server, whole, file=".."), 422, "files: each file needs"),
         (convert(server, bytes(10**7)), 413, "OPFORGE_MAX_UPLOAD_BYTES"),

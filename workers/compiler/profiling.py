@@ -34,7 +34,7 @@ class Profiler:
     def profile(self, program: Program) -> Profile:
         runs = self._runs(program)
         seconds = np.quantile(runs, QUANTILE, 0)
-        # The bands of one layer are one entry.
+        # The tiles of one layer are one entry.
         layers: defaultdict[tuple[str, tuple[str, ...]], list[tuple[Step, float]]] = defaultdict(list)
         for step, spent in zip(program.all_steps, seconds.tolist(), strict=True):
             layers[step.kernel, step.nodes].append((step, spent))

@@ -10,7 +10,7 @@ from ops.library.onnx import unsupported
 from ops.library.onnx.windows import slides_over
 from ops.requests import DEFAULT_OPSET
 from workers.exporters.opsets import convert
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.folding import infer, is_standard
 from workers.graph.model import Model, attributes, every_node, reads, rename, subgraphs
 from workers.graph.rewriting import Rewriter
@@ -93,7 +93,7 @@ def _fits(g: Rewriter, node: onnx.NodeProto, opset: int) -> bool:
     return True
 
 
-def _log_softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
+def _log_softmax(g: GraphBuilder, x: Value, *, axis: int = -1) -> Value:
     """The runtimes add the other classes to 1 before the logarithm, so that a sure class gets 0."""
     rough = g.LogSoftmax(x, axis=axis)
     is_sure = g.Greater(rough, -NEAR_CERTAINTY[str(x.dtype)])
@@ -101,7 +101,7 @@ def _log_softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
     return g.Where(is_sure, others * (-1 - others * (1 / 2 + others / 3)), rough)
 
 
-def _flattening_log_softmax(g: Emitter, x: Value, *, axis: int = 1) -> Value:
+def _flattening_log_softmax(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
     if axis in (-1, len(x.shape or ()) - 1):
         return _log_softmax(g, x)
     return g.Reshape(_log_softmax(g, g.Flatten(x, axis=axis)), g.Shape(x))
@@ -114,11 +114,11 @@ def _crops_into_padding(g: Rewriter, node: onnx.NodeProto) -> bool:
     return pads.value is not None and crops_past_the_end(pads.value, x.shape)
 
 
-def _pad_then_crop(g: Emitter, x: Value, pads: Value, *others: Value | None, **attrs: Any) -> Value:
+def _pad_then_crop(g: GraphBuilder, x: Value, pads: Value, *others: Value | None, **attrs: Any) -> Value:
     return g.Pad(g.Pad(x, g.Max(pads, 0), *others, **attrs), g.Min(pads, 0), *others, **attrs)
 
 
-def _stft_of_rows(g: Emitter, signal: Value, *others: Value | None, **attrs: Any) -> Value:
+def _stft_of_rows(g: GraphBuilder, signal: Value, *others: Value | None, **attrs: Any) -> Value:
     """PyTorch's TorchScript exporter leaves out the last axis of a real signal."""
     return g.STFT(g.Unsqueeze(signal, [2]), *others, **attrs)
 

@@ -11,7 +11,7 @@ from ops.library.onnx import unsupported
 from ops.library.onnx.windows import slides_over
 from workers.exporters.recurrence import has_batch_first, steps_first
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes, is_dilated_and_padded_to_same
 
 
@@ -63,7 +63,7 @@ def restatement_for(node: onnx.NodeProto) -> Callable[..., Any] | None:
 
 
 def _with_explicit_pads(
-    g: Emitter, x: Value, *others: Value, op_type: str, output_count: int, auto_pad: str, **attrs: Any
+    g: GraphBuilder, x: Value, *others: Value, op_type: str, output_count: int, auto_pad: str, **attrs: Any
 ) -> list[Value]:
     sizes = attrs.get("kernel_shape") or [others[0].dim(axis) for axis in range(2, others[0].rank)]
     strides = attrs.get("strides", [1] * len(sizes))
@@ -75,14 +75,14 @@ def _with_explicit_pads(
 
 
 def _hamming_window(
-    g: Emitter, size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, **attrs: Any
+    g: GraphBuilder, size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, **attrs: Any
 ) -> Value:
     """Opset 29 changed its coefficients."""
     return g.Cast(alpha - beta + 2 * beta * g.HannWindow(size, **attrs), to=output_datatype)
 
 
 def _tensor_scatter(
-    g: Emitter, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+    g: GraphBuilder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
     axis %= cache.rank
     places = g.Reshape(g.Range(0, g.Gather(g.Shape(update), axis), 1), [-1] + [1] * (cache.rank - 1 - axis))
@@ -91,12 +91,12 @@ def _tensor_scatter(
     return g.ScatterElements(cache, g.Expand(places, g.Shape(update)), update, axis=axis)
 
 
-def _cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def _cumprod(g: GraphBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return composites.cumprod(g, x, axis.known("axis").item(), bool(exclusive), bool(reverse))
 
 
 def _mean_variance_normalization(
-    g: Emitter, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+    g: GraphBuilder, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
     """Before opset 29 it has no epsilon, and ONNX Runtime's gives NaN where the variance is 0."""
     wide = g.cast(x, "float32") if x.dtype == "float16" else x
@@ -104,22 +104,22 @@ def _mean_variance_normalization(
     return g.cast(centred / (g.Sqrt(g.ReduceMean(centred * centred, list(axes) or None)) + epsilon), x.dtype)
 
 
-def _over_the_last_axes(g: Emitter, x: Value, *, op_type: str, axis: int = 1) -> Value:
+def _over_the_last_axes(g: GraphBuilder, x: Value, *, op_type: str, axis: int = 1) -> Value:
     return g.Reshape(g.op(op_type, g.Flatten(x, axis=axis), axis=-1), g.Shape(x))
 
 
-def _over_one_axis(g: Emitter, x: Value, *, op_type: str, axis: int) -> Value:
+def _over_one_axis(g: GraphBuilder, x: Value, *, op_type: str, axis: int) -> Value:
     swap = list(range(x.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     return g.Transpose(g.op(op_type, g.Transpose(x, perm=swap), axis=-1), perm=swap)
 
 
-def _upsample(g: Emitter, x: Value, scales: Any, *, mode: str = "nearest", rounding: str = "floor") -> Value:
+def _upsample(g: GraphBuilder, x: Value, scales: Any, *, mode: str = "nearest", rounding: str = "floor") -> Value:
     mode = mode.removeprefix("bi")
     return g.Resize(x, None, scales, mode=mode, nearest_mode=rounding, coordinate_transformation_mode="asymmetric")
 
 
-def _first_nearest_resize(g: Emitter, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+def _first_nearest_resize(g: GraphBuilder, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     """It rounds up along the axes that shrink."""
     for rounding, part in (("ceil", g.Min(scales, 1)), ("floor", g.Max(scales, 1))):
         if part.value is None or (part.value != 1).any():
@@ -128,7 +128,7 @@ def _first_nearest_resize(g: Emitter, x: Value, scales: Value, *, mode: str = "n
 
 
 def _group_normalization(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     bias: Value,
@@ -147,7 +147,7 @@ def _group_normalization(
 
 
 def _layer_normalization(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     bias: Value | None = None,

@@ -14,7 +14,7 @@ from workers.graph.model import Model, reads
 from workers.graph.refusals import NodesRefused, refused_node
 from workers.graph.rewriting import Rewriter
 from workers.graph.saving import MAX_SMALL_WEIGHT, save_apart
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # Raises RuntimeError if it cannot load the file.
 Load = Callable[[Path], object]
@@ -48,11 +48,11 @@ def _alone(node: onnx.NodeProto, typed: Rewriter, model: Model) -> Model | None:
         if value and value.value is not None and value.value.size <= MAX_SMALL_WEIGHT:
             weights[name] = value.value
         elif value and value.dtype not in (None, "sequence", "optional", "map"):
-            inputs[name] = SourceTensor(value.dtype, value.shape)
+            inputs[name] = TensorType(value.dtype, value.shape)
         elif is_standard(node):
             return None
         else:
-            inputs[name] = SourceTensor("float32")
+            inputs[name] = TensorType("float32")
     return Model(inputs, [node], list(filter(None, node.output)), weights, {node.domain: 1} | model.opsets)
 
 

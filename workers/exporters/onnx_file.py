@@ -19,7 +19,7 @@ from workers.exporters.quantized import with_unsigned_integers
 from workers.graph.model import Model
 from workers.graph.ports import open_shape
 from workers.graph.saving import annotated, save_apart, save_whole, types_in
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.manifests import described_model
 from workers.verification.oracles import find_oracle, onnxruntime_run
 from workers.verification.verdict import NotRun, Run
@@ -62,25 +62,23 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: f
 
 
 def with_output_types(model: Model) -> Model:
-    """Open dimensions get names, so that a runtime can tell which of them are equal."""
+    """Dynamic dimensions get names, so that a runtime can tell which of them are equal."""
     inputs = {name: _with_symbols(name, tensor) for name, tensor in model.inputs.items()}
-    weights = {name: SourceTensor(array.dtype.name, array.shape) for name, array in model.weights.items()}
+    weights = {name: TensorType(array.dtype.name, array.shape) for name, array in model.weights.items()}
     inferred = types_in(annotated(replace(model, inputs=inputs))) | weights
-    stated = {name: model.tensors.get(name, SourceTensor()) for name in model.outputs}
-    outputs = {name: inferred.get(name, SourceTensor()).completed_by(tensor) for name, tensor in stated.items()}
+    stated = {name: model.tensors.get(name, TensorType()) for name in model.outputs}
+    outputs = {name: inferred.get(name, TensorType()).completed_by(tensor) for name, tensor in stated.items()}
     return replace(model, inputs=inputs, tensors=model.tensors | outputs)
 
 
-def _with_symbols(name: str, tensor: SourceTensor) -> SourceTensor:
+def _with_symbols(name: str, tensor: TensorType) -> TensorType:
     given = dict(enumerate(tensor.symbols))
     symbols = tuple(given.get(axis) or f"{name}_{axis}" for axis in range(len(tensor.shape or ())))
     return replace(tensor, symbols=symbols)
 
 
 def _check_opset(model: Model, scratch: Path) -> None:
-    nothing = Model(
-        {"x": SourceTensor("float32")}, [onnx.helper.make_node("Neg", ["x"], ["y"])], ["y"], {}, model.opsets
-    )
+    nothing = Model({"x": TensorType("float32")}, [onnx.helper.make_node("Neg", ["x"], ["y"])], ["y"], {}, model.opsets)
     try:
         onnxruntime_run(save_apart(nothing, scratch / "twin"))
     except Exception:
@@ -101,7 +99,7 @@ def _with_ranks(model: Model, scratch: Path) -> Model:
     except NotRun:
         problem = f'the rank of the output "{vague[0]}" does not follow from the inputs; give all of their sizes'
         raise invalid("open_shape", "options.inputs", problem) from None
-    found = {name: SourceTensor(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, oracle.outputs, strict=True)}
+    found = {name: TensorType(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, oracle.outputs, strict=True)}
     return replace(
         model, tensors=model.tensors | {name: found[name].completed_by(model.tensors[name]) for name in vague}
     )

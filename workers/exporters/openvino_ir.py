@@ -22,7 +22,7 @@ from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_plain_rounding
 from workers.graph.model import Model
 from workers.graph.saving import save_apart
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.manifests import described_model
 from workers.verification.verdict import Run
 
@@ -53,7 +53,7 @@ def export_openvino(options: ConvertOptions, model: Model, scratch: Path, second
     return Artifact(manifest, lambda: nullcontext(run))
 
 
-def _write_ir(source: Path, path: Path) -> list[SourceTensor]:
+def _write_ir(source: Path, path: Path) -> list[TensorType]:
     """Gives the types of the outputs."""
     converted = openvino.Core().read_model(source)
     _keep_ties_in_order(converted)
@@ -74,7 +74,7 @@ def _runner(path: Path, names: list[str]) -> Run:
     return lambda inputs: list(compiled(dict(zip(names, inputs, strict=True))).to_tuple())
 
 
-def _described(port: Any) -> SourceTensor:
+def _described(port: Any) -> TensorType:
     shape = port.get_partial_shape()
     sizes = tuple(each.get_length() if each.is_static else None for each in shape) if shape.rank.is_static else None
-    return SourceTensor(port.get_element_type().to_dtype().name, sizes)
+    return TensorType(port.get_element_type().to_dtype().name, sizes)

@@ -8,10 +8,10 @@ from copy import deepcopy
 import numpy as np
 import onnx
 
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes
 from workers.graph.rewriting import Rewriter
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 MOVERS = {"Gather", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 SIGN_OFFSET = 128
@@ -49,7 +49,7 @@ def with_unsigned_integers(model: Model) -> Model:
             twin.input[0] = twins[node.input[0]]
         else:
             return [node]
-        twin.output[:] = [g.tensor(SourceTensor("uint8"), name).name for name in node.output]
+        twin.output[:] = [g.tensor(TensorType("uint8"), name).name for name in node.output]
         twin.name = twin.output[0]
         twins.update(zip(node.output, twin.output, strict=True))
         # Whichever of the two nothing reads is pruned.
@@ -58,7 +58,7 @@ def with_unsigned_integers(model: Model) -> Model:
     return g.rewrite(step)
 
 
-def _unsigned(g: Emitter, x: Value) -> Value:
+def _unsigned(g: GraphBuilder, x: Value) -> Value:
     if x.value is not None:
         return g.constant(x.value.view("uint8") ^ np.uint8(SIGN_OFFSET), name=x.name)
     return g.cast(g.cast(x, "int32") + SIGN_OFFSET, "uint8")
@@ -85,14 +85,14 @@ def with_plain_rounding(model: Model) -> Model:
     return g.rewrite(step)
 
 
-def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, **_: object) -> Value:
+def _rounded(g: GraphBuilder, x: Value, scale: Value, zero_point: Value, **_: object) -> Value:
     limits = np.iinfo(str(zero_point.dtype))
     steps = g.Round(_quotient(g, g.cast(x, "float32"), g.Reshape(scale, []), limits.bits))
     steps += g.cast(g.Reshape(zero_point, []), "float32")
     return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
 
 
-def _quotient(g: Emitter, x: Value, scale: Value, bits: int) -> Value:
+def _quotient(g: GraphBuilder, x: Value, scale: Value, bits: int) -> Value:
     """`x / scale` to its last bit, which decides a tie. OpenVINO's Div multiplies by the reciprocal.
 
     This corrects the nearest half by the exact remainder. Veltkamp's split leaves room in `high` for that product.
@@ -105,7 +105,7 @@ def _quotient(g: Emitter, x: Value, scale: Value, bits: int) -> Value:
     return halves / 2 + (x - halves * (high / 2) - halves * ((scale - high) / 2)) / scale
 
 
-def _rounded_to_its_range(g: Emitter, x: Value) -> list[Value]:
+def _rounded_to_its_range(g: GraphBuilder, x: Value) -> list[Value]:
     low, high = g.Min(g.ReduceMin(x, keepdims=0), 0), g.Max(g.ReduceMax(x, keepdims=0), 0)
     rough = (high - low) / 255
     scale = g.Where(g.Equal(low, high), 1, rough + (high - low - 256 * rough + rough) / 255)

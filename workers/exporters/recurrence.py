@@ -10,11 +10,11 @@ import onnx
 from onnx import helper
 
 from workers.compiler.lowering.decompositions.cells import CELLS, directions
-from workers.compiler.lowering.nodes import Walk
-from workers.graph.builder import Emitter, Value
+from workers.compiler.lowering.nodes import Lowering
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes, value_info
 from workers.graph.rewriting import Rewriter
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 OPENVINO_ACTIVATIONS = {b"relu", b"sigmoid", b"tanh"}
 SWAPPED = [1, 0, 2]
@@ -31,7 +31,7 @@ def has_batch_first(node: onnx.NodeProto) -> bool:
     return is_recurrent(node) and bool(attributes(node).get("layout"))
 
 
-def steps_first(g: Emitter, *operands: Value | None, op_type: str, layout: int, **attrs: Any) -> list[Value]:
+def steps_first(g: GraphBuilder, *operands: Value | None, op_type: str, layout: int, **attrs: Any) -> list[Value]:
     inputs = [g.Transpose(x, perm=SWAPPED) if x and at in (0, *INITIAL_STATES) else x for at, x in enumerate(operands)]
     every, *lasts = g.ops(op_type, 1 + CELLS[op_type].states, *inputs, **attrs)
     return [g.Transpose(every, perm=[2, 0, 1, 3]), *(g.Transpose(last, perm=SWAPPED) for last in lasts)]
@@ -50,7 +50,7 @@ def is_beyond_openvino(g: Rewriter, node: onnx.NodeProto) -> bool:
 
 
 def as_loops(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     w: Value,
     r: Value,
@@ -74,7 +74,7 @@ def as_loops(
     weights: Any = (w, r, b, p)
     results = []
     # A cell uses only `op` and `ops`, which an emitter has too.
-    for number, each in enumerate(directions(cast(Walk, g), cell, weights, activations=names, **attrs)):
+    for number, each in enumerate(directions(cast(Lowering, g), cell, weights, activations=names, **attrs)):
         projected = g.MatMul(x, g.Transpose(each.w))
         projected = projected + each.bias if each.bias else projected
         states = [g.Gather(state, number) if state else zeros for state in initials]
@@ -91,7 +91,12 @@ def _ranked(x: Value, rank: int) -> Value:
 
 
 def _direction(
-    g: Emitter, step: Callable[..., Any], projected: Value, states: list[Value], lengths: Value | None, backwards: bool
+    g: GraphBuilder,
+    step: Callable[..., Any],
+    projected: Value,
+    states: list[Value],
+    lengths: Value | None,
+    backwards: bool,
 ) -> list[Value]:
     """As in a native build, states stand still past a sequence's end, and an empty sequence gives zeros."""
     steps, zero = g.Gather(g.Shape(projected), 0), g.constant(0, projected.dtype)
@@ -111,18 +116,18 @@ def _direction(
     return [every, *(g.Where(g.Greater(ends, 0), last, zero) if ends else last for last in lasts)]
 
 
-def _loop(g: Emitter, passes: Value, states: list[Value], one_pass: Callable[..., list[Value]]) -> list[Value]:
+def _loop(g: GraphBuilder, passes: Value, states: list[Value], one_pass: Callable[..., list[Value]]) -> list[Value]:
     """`one_pass` takes its number and the states. It gives the next states, and then what is stacked."""
-    number, going = (g.tensor(SourceTensor(dtype, ())) for dtype in ("int64", "bool"))
-    carried, first = [g.tensor(SourceTensor(each.dtype, each.shape)) for each in states], len(g.nodes)
+    number, going = (g.tensor(TensorType(dtype, ())) for dtype in ("int64", "bool"))
+    carried, first = [g.tensor(TensorType(each.dtype, each.shape)) for each in states], len(g.nodes)
     still_going, *results = map(partial(g.op, "Identity"), [going, *one_pass(number, *carried)])
     takes, gives = (
-        [value_info(each.name, SourceTensor(each.dtype, each.shape)) for each in side]
+        [value_info(each.name, TensorType(each.dtype, each.shape)) for each in side]
         for side in ([number, going, *carried], [still_going, *results])
     )
     body = helper.make_graph(g.nodes[first:], "step", takes, gives)
     shapes = [each.shape for each in states] + [(None, *each.dims) for each in results[len(states) :]]
-    outputs = [g.tensor(SourceTensor(each.dtype, shape)) for each, shape in zip(results, shapes, strict=True)]
+    outputs = [g.tensor(TensorType(each.dtype, shape)) for each, shape in zip(results, shapes, strict=True)]
     inputs = [each.name for each in (passes, g.constant(True), *states)]
     g.nodes[first:] = [helper.make_node("Loop", inputs, [each.name for each in outputs], outputs[0].name, body=body)]
     g.origins[outputs[0].name] = g.origin

@@ -1,13 +1,13 @@
-"""Write nodes out in standard ops for an export, by the expansions of a native build."""
+"""Write nodes out in standard ops for an export, by the decompositions of a native build."""
 
 from typing import Any, cast
 
 import onnx
 
 from ops.requests import DEFAULT_OPSET
-from workers.compiler.lowering.decomposition import expansion_for
-from workers.compiler.lowering.nodes import Walk
-from workers.graph.builder import Emitter, Value
+from workers.compiler.lowering.decomposition import decomposition_for
+from workers.compiler.lowering.nodes import Lowering
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.folding import is_standard
 from workers.graph.rewriting import Rewriter
 from workers.registry import registry
@@ -15,16 +15,16 @@ from workers.registry import registry
 
 def is_fused(node: onnx.NodeProto) -> bool:
     """Whether it is one of ONNX Runtime's own ops, which other runtimes lack or compute otherwise."""
-    return not is_standard(node) and expansion_for(registry, node, None, DEFAULT_OPSET) is not None
+    return not is_standard(node) and decomposition_for(registry, node, None, DEFAULT_OPSET) is not None
 
 
 def expanded(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """In the default opset."""
-    expand = expansion_for(registry, node, None, DEFAULT_OPSET)
+    expand = decomposition_for(registry, node, None, DEFAULT_OPSET)
     assert expand is not None
 
-    def rule(emitter: Emitter, *operands: Value | None, **_: Any) -> list[Any]:
-        # These expansions use only `op`, `ops` and `constant`, which an emitter has too.
-        return expand(cast(Walk, emitter), node, operands, {}, DEFAULT_OPSET)
+    def rule(emitter: GraphBuilder, *operands: Value | None, **_: Any) -> list[Any]:
+        # These decompositions use only `op`, `ops` and `constant`, which an emitter has too.
+        return expand(cast(Lowering, emitter), node, operands, {}, DEFAULT_OPSET)
 
     return g.apply(rule, node)

@@ -20,20 +20,20 @@ from ops.requests import DEFAULT_OPSET
 from workers.graph.folding import MAX_SHAPE_OPERAND, fold, infer, is_foldable
 from workers.graph.model import OwnOp, dtype_name, element_type
 from workers.graph.refusals import NotConstant
-from workers.graph.types import Dims, SourceTensor
+from workers.graph.types import Dims, TensorType
 
 # A result of up to this many elements is folded even if its operands are smaller.
 MAX_GROWN_CONSTANT = 2**16
 # These only move elements, so the known sizes in a partly open shape stay known.
 MOVERS = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
-OPEN = -(2**31) + 7
+DYNAMIC = -(2**31) + 7
 
 
 @dataclass(eq=False)
 class Value:
     """A tensor of the ONNX graph. Behind a node that was refused, even its dtype is unknown."""
 
-    g: Emitter = field(repr=False)
+    g: GraphBuilder = field(repr=False)
     name: str
     dtype: str | None = None
     shape: Dims | None = None
@@ -97,7 +97,7 @@ class Value:
     __array_ufunc__ = None
 
 
-class Emitter:
+class GraphBuilder:
     """Writes ONNX of the default opset.
 
     An operand may be a Value, None, an array, or plain numbers, which take the dtype that the op wants there.
@@ -117,7 +117,7 @@ class Emitter:
             raise AttributeError(op_type)
         return partial(self.op, op_type)
 
-    def tensor(self, described: SourceTensor, name: str | None = None) -> Value:
+    def tensor(self, described: TensorType, name: str | None = None) -> Value:
         """A tensor that no node makes yet. The number makes its name unique."""
         unique = f"{name or self.origin[0]}#{len(self.values)}"
         return self.values.setdefault(unique, Value(self, unique, described.dtype, described.shape))
@@ -125,13 +125,13 @@ class Emitter:
     def constant(self, value: Any, dtype: str | None = None, name: str | None = None) -> Value:
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
-        result = self.tensor(SourceTensor(array.dtype.name, array.shape), name)
+        result = self.tensor(TensorType(array.dtype.name, array.shape), name)
         result.value = array
         return result
 
     def cast(self, x: Value, dtype: str | None) -> Value:
         if dtype is None:
-            return self.tensor(SourceTensor())
+            return self.tensor(TensorType())
         return x if x.dtype == dtype else self.op("Cast", x, to=element_type(dtype))
 
     def same_as(self, result: Value, op: str, *inputs: Value, **attrs: Any) -> Value:
@@ -145,7 +145,7 @@ class Emitter:
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
         """As `op`, for a node with several outputs."""
-        outputs = [self.tensor(SourceTensor()) for _ in range(output_count)]
+        outputs = [self.tensor(TensorType()) for _ in range(output_count)]
         if any(isinstance(each, Value) and each.dtype is None for each in operands):
             return outputs
         schema = onnx.defs.get_schema(op_type, DEFAULT_OPSET)
@@ -187,7 +187,7 @@ class Emitter:
         return True
 
     def _follow_sizes(self, node: onnx.NodeProto, inputs: list[Value], outputs: list[Value]) -> None:
-        """Carry what is known of an open shape through the arithmetic on it, and into the shapes that it decides."""
+        """Carry what is known of a dynamic shape through the arithmetic on it, and into the shapes that it decides."""
         if node.op_type in ("Reshape", "Expand", "ConstantOfShape"):
             _shape_from_sizes(node.op_type, inputs[-1], outputs[0])
         if node.op_type == "Size" and inputs[0].shape is not None and None not in inputs[0].shape:
@@ -195,7 +195,7 @@ class Emitter:
         if node.op_type == "Shape" and inputs[0].shape is not None:
             span = {each.name: each.i for each in node.attribute}
             dims = inputs[0].shape[span.get("start") : span.get("end")]
-            results = [np.array([OPEN if size is None else size for size in dims], "int64")]
+            results = [np.array([DYNAMIC if size is None else size for size in dims], "int64")]
         elif node.op_type in MOVERS and all(each.dtype in ("int32", "int64") for each in inputs + outputs):
             moved = inputs if node.op_type == "Concat" else inputs[:1]
             values = {each.name: _sizes(each) if each in moved else each.value for each in inputs}
@@ -207,7 +207,7 @@ class Emitter:
             return
         for output, sizes in zip(outputs, results, strict=True):
             output.sizes = sizes
-        if not any((sizes == OPEN).any() for sizes in results):
+        if not any((sizes == DYNAMIC).any() for sizes in results):
             for output, sizes in zip(outputs, results, strict=True):
                 _settle(output, sizes)
 
@@ -222,7 +222,7 @@ def _sizes(operand: Value) -> np.ndarray | None:
     if operand.shape is None or None in operand.shape:
         return None
     shape = [operand.dim(axis) for axis in range(operand.rank)]
-    return np.full(shape, OPEN, operand.dtype) if math.prod(shape) <= MAX_SHAPE_OPERAND else None
+    return np.full(shape, DYNAMIC, operand.dtype) if math.prod(shape) <= MAX_SHAPE_OPERAND else None
 
 
 def _shape_from_sizes(op_type: str, shape: Value, output: Value) -> None:

@@ -17,7 +17,7 @@ from workers.graph.model import Model, every_node, reads
 from workers.graph.open_shapes import OpenShapes, is_open
 from workers.graph.refusals import NodesRefused, Refusal, listed, without_advice
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # An input of more elements is the model's data, and no setting that a request would spell out.
 MAX_EXAMPLE_ELEMENTS = 8
@@ -144,7 +144,7 @@ class Diagnosis:
         model, inferred = self.model, types_in(annotated(self.model))
 
         def is_typed(name: str) -> bool:
-            tensor = inferred.get(name, SourceTensor()).completed_by(model.tensors.get(name, SourceTensor()))
+            tensor = inferred.get(name, TensorType()).completed_by(model.tensors.get(name, TensorType()))
             return name in model.weights or (tensor.dtype is not None and tensor.shape is not None)
 
         untyped = {model.origin(node) for node in model.nodes if not all(map(is_typed, reads(node)))}
@@ -155,7 +155,7 @@ def _origin(node: RefusedNode) -> Origin:
     return node.name, node.type
 
 
-def _example_value(port: SourceTensor) -> object:
+def _example_value(port: TensorType) -> object:
     if port.shape is None or is_open(port):
         return None
     shape = [size or 0 for size in port.shape]

@@ -1,17 +1,17 @@
 """A choice that the data makes between tensors."""
 
 from ops.library.onnx import unsupported
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
-def where(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+def where(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     """ONNX Runtime's Where lacks several types."""
     if x.dtype in ("bool", "int8", "int16", "uint16"):
         return g.cast(g.Where(condition, g.cast(x, "int32"), g.cast(y, "int32")), x.dtype)
     return g.Where(condition, x, y)
 
 
-def either(g: Emitter, condition: Value, then: Value, otherwise: Value) -> Value:
+def either(g: GraphBuilder, condition: Value, then: Value, otherwise: Value) -> Value:
     """One of two whole tensors, whose sizes may differ, by a scalar condition."""
     if then.shape == otherwise.shape and None not in then.dims:
         return where(g, condition, then, otherwise)

@@ -3,15 +3,15 @@
 import math
 from functools import reduce
 
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
-def expm1(g: Emitter, x: Value) -> Value:
+def expm1(g: GraphBuilder, x: Value) -> Value:
     """Unlike `exp(x) - 1`, this product does not cancel near 0."""
     return g.Tanh(x * 0.5) * (g.Exp(x) + 1)
 
 
-def log1p(g: Emitter, x: Value) -> Value:
+def log1p(g: GraphBuilder, x: Value) -> Value:
     """Near 0, where `1 + x` loses digits, it is the series of 2 atanh(x / (x + 2))."""
     near_zero = 2 * x / (x + 2)
     square = near_zero * near_zero / 4
@@ -19,12 +19,12 @@ def log1p(g: Emitter, x: Value) -> Value:
     return g.Where(g.Less(g.Abs(x), 0.2), near_zero * series, g.Log(x + 1))
 
 
-def atan2(g: Emitter, y: Value, x: Value) -> Value:
+def atan2(g: GraphBuilder, y: Value, x: Value) -> Value:
     angle = g.Atan(y / g.Where(g.And(g.Equal(x, 0), g.Equal(y, 0)), 1, x))
     return g.Where(g.Less(x, 0), g.Where(g.Less(y, 0), angle - math.pi, angle + math.pi), angle)
 
 
-def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
+def floor_mod(g: GraphBuilder, x: Value, y: Value) -> Value:
     """The remainder with the divisor's sign. For floats, ONNX has only the one with the dividend's."""
     if "float" not in str(x.dtype):
         return g.Mod(x, y)
@@ -32,7 +32,7 @@ def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
     return g.Where(g.Less(remainder * g.Sign(y), 0), remainder + y, remainder)
 
 
-def cumprod(g: Emitter, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+def cumprod(g: GraphBuilder, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     """Each round multiplies by the products twice as far back."""
     size, axis = x.dim(axis), axis % x.rank
 

@@ -17,7 +17,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opforge.plugin import DTYPES
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.folding import SHAPE_READERS, fold, infer, is_foldable, is_standard
 from workers.graph.model import Model, attributes, constant_of, every_node, reads, rename, subgraphs
 from workers.graph.types import Dims
@@ -189,7 +189,7 @@ class _Specializer:
 
 def _in_order(graph: onnx.GraphProto) -> Nodes:
     producers = {name: node for node in graph.node for name in node.output if name}
-    return needed([port.name for port in graph.output], producers, reads)[0]
+    return live_nodes([port.name for port in graph.output], producers, reads)[0]
 
 
 def _size(shape: Dims | None) -> float:

@@ -10,7 +10,7 @@ class Cycle(Exception):
     pass
 
 
-def needed(
+def live_nodes(
     outputs: Sequence[str], producers: Mapping[str, Node], reads: Callable[[Node], Iterable[str]]
 ) -> tuple[list[Node], dict[str, None]]:
     """The nodes behind the outputs, depth first, and the tensors that none of them makes."""

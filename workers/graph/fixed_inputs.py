@@ -9,7 +9,7 @@ import numpy as np
 from opforge.errors import InputError, invalid
 from opforge.specs import ModelInput
 from ops.requests import constant_array
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class FixedInputs:
     orders: Sequence[Sequence[str]] = ()
 
 
-def fixed_value(entry: ModelInput, tensor: SourceTensor, field: str) -> np.ndarray:
+def fixed_value(entry: ModelInput, tensor: TensorType, field: str) -> np.ndarray:
     """`tensor` has the model's dtype, and the shape that the entry gives, or else the model's."""
     subject, dtype = f'input "{entry.name}"', tensor.dtype or "float32"
     if entry.dtype not in (None, dtype):

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from ops.library.reproducible import with_one_nan
 from workers.graph.float_folding import FLOAT_FOLDS, NOT_REPRODUCIBLE
 from workers.graph.model import STANDARD_DOMAINS, attributes, described, value_info
-from workers.graph.types import Dims, SourceTensor
+from workers.graph.types import Dims, TensorType
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # Subgraphs read tensors that their node does not list.
@@ -51,14 +51,14 @@ def is_foldable(node: onnx.NodeProto) -> bool:
     return is_standard(node) and node.op_type not in NEVER_FOLDED and not is_long_einsum
 
 
-def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) -> list[SourceTensor]:
+def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) -> list[TensorType]:
     """Raises where the node breaks ONNX's own rules for attributes, types or shapes."""
     present = {name: each for name, each in zip(node.input, operands, strict=True) if each is not None}
-    types = {name: value_info(name, SourceTensor(each.dtype, each.shape)).type for name, each in present.items()}
+    types = {name: value_info(name, TensorType(each.dtype, each.shape)).type for name, each in present.items()}
     signal = operands[0] if node.op_type == "STFT" else None
     if signal and signal.shape and len(signal.shape) == 2:
         # PyTorch's TorchScript exporter leaves out the last axis of a real signal, and ONNX Runtime takes that.
-        types[node.input[0]] = value_info("", SourceTensor(signal.dtype, (*signal.shape, 1))).type
+        types[node.input[0]] = value_info("", TensorType(signal.dtype, (*signal.shape, 1))).type
     # Pad may have int32 axes, which ONNX's inference reads only as int64.
     axes = node.input[3:] if node.op_type == "Pad" else ()
     values = {
@@ -68,7 +68,7 @@ def infer(node: onnx.NodeProto, operands: Sequence[Operand | None], opset: int) 
     }
     schema, opsets = onnx.defs.get_schema(node.op_type, opset), [helper.make_opsetid("", opset)]
     inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, values, opset_imports=opsets)
-    return [described(inferred[name]) if name in inferred else SourceTensor() for name in node.output]
+    return [described(inferred[name]) if name in inferred else TensorType() for name in node.output]
 
 
 def _slice_within(x: np.ndarray, *bounds: Any) -> Operands:

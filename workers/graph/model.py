@@ -12,10 +12,10 @@ from opforge.errors import InputError
 from opforge.manifest import RefusedNode
 from workers.graph.custom.uses import Use
 from workers.graph.dataflow import Dataflow
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.fixed_inputs import FixedInputs
 from workers.graph.origins import SourceNode
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -34,13 +34,13 @@ class OwnOp:
 class Model:
     """The nodes are in an order that they can run in. `origins` has the source's node name and type for each."""
 
-    inputs: dict[str, SourceTensor]
+    inputs: dict[str, TensorType]
     nodes: list[onnx.NodeProto]
     outputs: list[str]
     weights: dict[str, np.ndarray]
     opsets: dict[str, int]
     # What is known of other tensors, the outputs among them.
-    tensors: dict[str, SourceTensor] = field(default_factory=dict)
+    tensors: dict[str, TensorType] = field(default_factory=dict)
     own_ops: dict[str, OwnOp] = field(default_factory=dict)
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The source's nodes that have no ONNX here. Nothing makes their outputs.
@@ -70,7 +70,7 @@ class Model:
             return [*reads(node), *(name for own in own_ops for name in own.inputs)]
 
         # Behind a refused node, those that lead nowhere are still to be checked.
-        self.nodes, leaves = needed([*self.outputs, *(producers if self.refused else ())], producers, reads_of)
+        self.nodes, leaves = live_nodes([*self.outputs, *(producers if self.refused else ())], producers, reads_of)
         self.weights = {name: self.weights[name] for name in leaves if name in self.weights}
 
 
@@ -84,7 +84,7 @@ def element_type(dtype: str) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def value_info(name: str, tensor: SourceTensor) -> onnx.ValueInfoProto:
+def value_info(name: str, tensor: TensorType) -> onnx.ValueInfoProto:
     if tensor.dtype is None:
         return helper.make_empty_tensor_value_info(name)
     symbols = dict(enumerate(tensor.symbols))
@@ -92,15 +92,15 @@ def value_info(name: str, tensor: SourceTensor) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(tensor.dtype), shape)
 
 
-def described(kind: onnx.TypeProto) -> SourceTensor:
+def described(kind: onnx.TypeProto) -> TensorType:
     if kind.WhichOneof("value") not in (None, "tensor_type"):
-        return SourceTensor(str(kind.WhichOneof("value")).removesuffix("_type"))
+        return TensorType(str(kind.WhichOneof("value")).removesuffix("_type"))
     tensor = kind.tensor_type
     sizes = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim)
     dtype = dtype_name(tensor.elem_type) if tensor.elem_type else None
     # Protobuf gives bytes for broken UTF-8.
     symbols = tuple(d.dim_param if isinstance(d.dim_param, str) else "" for d in tensor.shape.dim)
-    return SourceTensor(dtype, sizes if tensor.HasField("shape") else None, symbols=symbols)
+    return TensorType(dtype, sizes if tensor.HasField("shape") else None, symbols=symbols)
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

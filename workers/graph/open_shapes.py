@@ -7,7 +7,7 @@ from typing import Any
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode
 from workers.graph.refusals import without_advice
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 IMAGE_SIDE, SEQUENCE_LENGTH = 224, 128
 
@@ -16,7 +16,7 @@ class OpenShapes(InputError):
     """`node` is one that cannot do without the sizes, where the kind of output could."""
 
     def __init__(
-        self, inputs: Mapping[str, SourceTensor], channels_last: bool = False, node: RefusedNode | None = None
+        self, inputs: Mapping[str, TensorType], channels_last: bool = False, node: RefusedNode | None = None
     ) -> None:
         faults = ", and ".join(f'input "{name}" has {_fault(tensor)}' for name, tensor in inputs.items())
         details: dict[str, Any] = {"field": "options.inputs", "inputs": list(inputs)}
@@ -28,18 +28,18 @@ class OpenShapes(InputError):
         super().__init__("open_shape", f"options.inputs: {faults}; {advice}{json.dumps(examples)}", details)
 
 
-def is_open(tensor: SourceTensor) -> bool:
+def is_open(tensor: TensorType) -> bool:
     return tensor.shape is None or None in tensor.shape
 
 
-def _fault(tensor: SourceTensor) -> str:
+def _fault(tensor: TensorType) -> str:
     if tensor.shape is None:
         return "no shape, not even a rank"
     axes = [str(axis) for axis, size in enumerate(tensor.shape) if size is None]
-    return f"the open dimension{'s' * (len(axes) > 1)} {', '.join(axes)}"
+    return f"the dynamic dimension{'s' * (len(axes) > 1)} {', '.join(axes)}"
 
 
-def _example(tensor: SourceTensor, channels_last: bool) -> list[int]:
+def _example(tensor: TensorType, channels_last: bool) -> list[int]:
     if tensor.shape is None:
         return [1, IMAGE_SIDE, IMAGE_SIDE, 3] if channels_last else [1, 3, IMAGE_SIDE, IMAGE_SIDE]
     rank, symbols = len(tensor.shape), dict(enumerate(tensor.symbols))

@@ -14,7 +14,7 @@ from opforge.specs import ConvertOptions, Preprocess
 from workers.graph.model import Model, element_type, rename
 from workers.graph.open_shapes import OpenShapes, is_open
 from workers.graph.quantized_ports import state_scales
-from workers.graph.types import Dims, SourceTensor
+from workers.graph.types import Dims, TensorType
 
 # From each layout to the other.
 TRANSPOSES = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 2, 3, 1)}
@@ -47,7 +47,7 @@ def with_ports(source: Model, options: ConvertOptions, kind: Format) -> Model:
     exits = _Exit(irregular)
     for name, output in zip(source.outputs, outputs, strict=True):
         if name in casts or name in inner:
-            stated = source.tensors.get(name, source.inputs.get(name, SourceTensor()))
+            stated = source.tensors.get(name, source.inputs.get(name, TensorType()))
             exits.ends[name] = inner.get(name, name)
             tensors[output] = exits.cast(name, stated, casts.get(name, stated.dtype or ""), "options.output_dtype")
             exits.nodes[-1].output[:] = [output]
@@ -74,7 +74,7 @@ def _output_casts(model: Model, options: ConvertOptions) -> dict[str, str]:
         guesses = ", ".join(nearest(unknown[0], model.outputs) or model.outputs[:5])
         problem = f'there is no output "{unknown[0][:100]}"; did you mean {guesses}?'
         raise invalid("unknown_tensor", "options.output_dtype", problem)
-    return {name: dtype for name, dtype in casts.items() if dtype != model.tensors.get(name, SourceTensor()).dtype}
+    return {name: dtype for name, dtype in casts.items() if dtype != model.tensors.get(name, TensorType()).dtype}
 
 
 class _Edge:
@@ -106,7 +106,7 @@ class _Edge:
 class _Exit(_Edge):
     label = "output_dtype"
 
-    def cast(self, name: str, tensor: SourceTensor, dtype: str, field: str) -> SourceTensor:
+    def cast(self, name: str, tensor: TensorType, dtype: str, field: str) -> TensorType:
         """The artifact's output."""
         if dtype != tensor.dtype:
             self.require_one_scale(name, field)
@@ -129,7 +129,7 @@ class _Exit(_Edge):
 class _Entry(_Edge):
     label = "preprocess"
 
-    def cast(self, name: str, tensor: SourceTensor, dtype: str, field: str) -> SourceTensor:
+    def cast(self, name: str, tensor: TensorType, dtype: str, field: str) -> TensorType:
         """The artifact's input."""
         self.require_one_scale(name, field)
         port = replace(tensor, dtype=dtype)
@@ -146,7 +146,7 @@ class _Entry(_Edge):
         self._quantize(name, replace(tensor, scale=1, zero_point=-shift), field)
         return replace(port, zero_point=(tensor.zero_point or 0) + shift)
 
-    def preprocess(self, name: str, tensor: SourceTensor, steps: Preprocess, kind: Format, field: str) -> SourceTensor:
+    def preprocess(self, name: str, tensor: TensorType, steps: Preprocess, kind: Format, field: str) -> TensorType:
         """The artifact's input."""
         shape, own_dtype = tensor.shape or (), tensor.dtype or "float32"
         normalises = bool(steps.mean or steps.std)
@@ -181,14 +181,14 @@ class _Entry(_Edge):
             self.add(name, "Cast", to=element_type(own_dtype))
         return port
 
-    def _quantize(self, name: str, tensor: SourceTensor, field: str) -> None:
+    def _quantize(self, name: str, tensor: TensorType, field: str) -> None:
         if tensor.dtype not in ("int8", "uint8", "int16", "uint16"):
             problem = f'"{name}" is quantised to {tensor.dtype}; keep its dtype, or cut at a tensor of floats'
             raise invalid("bad_dtype", field, problem)
         self.add(name, "QuantizeLinear", np.array(tensor.scale, "float32"), np.array(tensor.zero_point, tensor.dtype))
 
 
-def _sign_shift(name: str, tensor: SourceTensor, dtype: str, field: str) -> int:
+def _sign_shift(name: str, tensor: TensorType, dtype: str, field: str) -> int:
     """What moves a quantised port's integers into the range of the dtype of their width and the other sign."""
     own = tensor.dtype or "uint8"
     if dtype.removeprefix("u") != own.removeprefix("u") or np.dtype(own).itemsize > 2:
@@ -215,7 +215,7 @@ def _channel_axis(name: str, shape: Dims, steps: Preprocess, kind: Format, field
     return axis
 
 
-def open_shape(name: str, tensor: SourceTensor) -> InputError:
+def open_shape(name: str, tensor: TensorType) -> InputError:
     return OpenShapes({name: tensor})
 
 

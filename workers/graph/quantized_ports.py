@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from workers.graph.model import Model, attributes, constant_of, dtype_name
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # The positions of the inputs that are quantised. Each is followed by its scale and its zero point.
 READS = {"DequantizeLinear": (0,), "QLinearConv": (0, 3), "QLinearMatMul": (0, 3)}
@@ -39,7 +39,7 @@ def state_scales(model: Model) -> set[str]:
         (model.outputs, model.tensors, stated.by_writers),
     ):
         for name in names:
-            port = tensors.get(name, model.inputs.get(name, SourceTensor()))
+            port = tensors.get(name, model.inputs.get(name, TensorType()))
             if port.scale is not None or not (found := find(name)):
                 continue
             first, *others = found

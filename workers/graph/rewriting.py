@@ -12,17 +12,17 @@ import onnx.inliner
 from onnx import helper, numpy_helper
 
 from opforge.plugin import DTYPES
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.folding import fold, infer, is_foldable, is_standard
 from workers.graph.model import Model, attributes, constant_of, every_node, rename, subgraphs, value_info
 from workers.graph.refusals import refused_node
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
-Step = Callable[[onnx.NodeProto], Sequence[onnx.NodeProto]]
+NodeRule = Callable[[onnx.NodeProto], Sequence[onnx.NodeProto]]
 
 
-class Rewriter(Emitter):
+class Rewriter(GraphBuilder):
     """The model that it is given stays as it is."""
 
     def __init__(self, model: Model) -> None:
@@ -33,7 +33,7 @@ class Rewriter(Emitter):
         for name, array in model.weights.items():
             self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
 
-    def rewrite(self, step: Step, before: Sequence[onnx.NodeProto] = ()) -> Model:
+    def rewrite(self, step: NodeRule, before: Sequence[onnx.NodeProto] = ()) -> Model:
         """Put what `step` gives in place of each node, after those `before`. A node that it raises on is refused."""
         nodes = [*before, *self._rewritten(self.graph, step)]
         made = {name for node in nodes for name in node.output}
@@ -43,7 +43,7 @@ class Rewriter(Emitter):
         model.prune()
         return model
 
-    def tensor(self, described: SourceTensor, name: str | None = None) -> Value:
+    def tensor(self, described: TensorType, name: str | None = None) -> Value:
         unique = self._unique(name or self.origin[0])
         return self.values.setdefault(unique, Value(self, unique, described.dtype, described.shape))
 
@@ -76,13 +76,13 @@ class Rewriter(Emitter):
                 continue
             if all(each is None or each.dtype in DTYPES for each in operands):
                 for output, inferred in zip(outputs, infer(node, operands, opset), strict=True):
-                    known = inferred.completed_by(SourceTensor(output.dtype, output.shape))
+                    known = inferred.completed_by(TensorType(output.dtype, output.shape))
                     output.dtype, output.shape = known.dtype, known.shape
         return nodes
 
     def function_body(self, node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto] | None:
         """The nodes that ONNX defines an op by, if it does, in the same opset."""
-        ports = {each.name: SourceTensor(each.dtype, each.shape) for each in self.operands(node) if each}
+        ports = {each.name: TensorType(each.dtype, each.shape) for each in self.operands(node) if each}
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         graph = helper.make_graph([node], "body", [value_info(*port) for port in ports.items()], outputs)
         alone = onnx.shape_inference.infer_shapes(
@@ -91,12 +91,12 @@ class Rewriter(Emitter):
         inlined = onnx.inliner.inline_selected_functions(alone, [("", node.op_type)], inline_schema_functions=True)
         if any(each.op_type == node.op_type for each in inlined.graph.node):
             return None
-        prefix = self.tensor(SourceTensor()).name + "/"
+        prefix = self.tensor(TensorType()).name + "/"
         body = onnx.compose.add_prefix_graph(onnx.shape_inference.infer_shapes(inlined).graph, prefix)
         self._learn(body)
         rename(body.node, {prefix + name: name for name in (*node.input, *node.output) if name})
         for each in every_node(body.node):
-            each.name = self.tensor(SourceTensor()).name
+            each.name = self.tensor(TensorType()).name
             self.origins[each.name] = self.origin
         return [each for each in body.node if set(each.output) & set(node.output) or not self._settle(each, opset)]
 
@@ -112,7 +112,7 @@ class Rewriter(Emitter):
             self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
         return True
 
-    def _rewritten(self, graph: onnx.GraphProto, step: Step) -> list[onnx.NodeProto]:
+    def _rewritten(self, graph: onnx.GraphProto, step: NodeRule) -> list[onnx.NodeProto]:
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             self.enter_subgraphs(node, step)
@@ -125,7 +125,7 @@ class Rewriter(Emitter):
                 self.refused.append(refused_node(*self.origin, error))
         return nodes
 
-    def enter_subgraphs(self, node: onnx.NodeProto, step: Step) -> None:
+    def enter_subgraphs(self, node: onnx.NodeProto, step: NodeRule) -> None:
         for graph in subgraphs(node):
             self._learn(graph)
             nodes = self._rewritten(graph, step)
@@ -133,9 +133,9 @@ class Rewriter(Emitter):
             graph.node.extend(nodes)
 
     def _learn(self, graph: onnx.GraphProto) -> None:
-        types = dict.fromkeys(_outputs(graph.node), SourceTensor()) | types_in(graph)
+        types = dict.fromkeys(_outputs(graph.node), TensorType()) | types_in(graph)
         for name, inferred in types.items():
-            known = inferred.completed_by(self.model.tensors.get(name, SourceTensor()))
+            known = inferred.completed_by(self.model.tensors.get(name, TensorType()))
             self.values[name] = Value(self, name, known.dtype, known.shape)
         constants = [(node.output[0], constant_of(node)) for node in graph.node if node.output]
         if graph is not self.graph:

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from opforge.plugin import DTYPES
 from workers.graph.model import Model, described, element_type, value_info
 from workers.graph.paging import write_array
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 WEIGHTS_FILE = "model.onnx.data"
 # Shape inference reads only the weights that are inside the message.
@@ -41,7 +41,7 @@ def annotated(model: Model) -> onnx.GraphProto:
         return proto.graph
 
 
-def types_in(graph: onnx.GraphProto) -> dict[str, SourceTensor]:
+def types_in(graph: onnx.GraphProto) -> dict[str, TensorType]:
     return {port.name: described(port.type) for port in (*graph.output, *graph.input, *graph.value_info)}
 
 
@@ -98,6 +98,6 @@ def _without_large_weights(model: Model) -> onnx.ModelProto:
     graph.name = "model"
     graph.node.extend(model.nodes)
     graph.input.extend(value_info(name, tensor) for name, tensor in model.inputs.items())
-    graph.output.extend(value_info(name, model.tensors.get(name, SourceTensor())) for name in model.outputs)
+    graph.output.extend(value_info(name, model.tensors.get(name, TensorType())) for name in model.outputs)
     graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in model.weights.items() if name not in large)
     return proto

@@ -15,7 +15,7 @@ from workers.graph.custom.layouts import is_elementwise
 from workers.graph.custom.uses import use_of
 from workers.graph.model import Model, attributes
 from workers.graph.rewriting import Rewriter
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 Order = tuple[int, ...]
 
@@ -139,4 +139,4 @@ class _Sinker(Rewriter):
 
     def _untransposed_tensor(self, like: Value, order: Order) -> str:
         shape = like.shape and tuple(like.shape[axis] for axis in np.argsort(order))
-        return self.tensor(SourceTensor(like.dtype, shape), like.name).name
+        return self.tensor(TensorType(like.dtype, shape), like.name).name

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-# None is an open dimension.
+# None is a dynamic dimension.
 Dims = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class SourceTensor:
+class TensorType:
     """What a file says of a tensor. A quantised one has a scale and a zero point."""
 
     dtype: str | None = None
@@ -17,7 +17,7 @@ class SourceTensor:
     # What the file calls each dimension, or "".
     symbols: tuple[str, ...] = field(default=(), compare=False)
 
-    def completed_by(self, other: "SourceTensor") -> "SourceTensor":
+    def completed_by(self, other: "TensorType") -> "TensorType":
         """With what the other says where this one is silent."""
         shape = other.shape if self.shape is None else self.shape
         if shape is not None and other.shape is not None and len(other.shape) == len(shape):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import Registry
-from opforge.steps import Step, is_image
+from opforge.steps import PipelineStep, is_image
 from ops.pipeline_steps import reads_of
 from workers.pipelines.config import Entry, Wiring
 from workers.pipelines.settings import checked, within
@@ -23,7 +23,7 @@ class Node:
     """A step as a config uses it."""
 
     name: str
-    step: Step
+    step: PipelineStep
     inputs: list[str]
     settings: dict[str, Any]
     # How deep in lists each input lies, and how deep the step is called.

@@ -28,11 +28,11 @@ def compare(got: np.ndarray, expected: Expected) -> Comparison:
     if (got.shape, got.dtype) != (expected.values.shape, expected.values.dtype):
         return Comparison(max(got.size, expected.values.size, 1), 0, 0)
     ours, theirs = got.ravel(), expected.values.ravel()
-    slack = np.broadcast_to(expected.atol, got.shape).reshape(-1)
+    atol = np.broadcast_to(expected.atol, got.shape).reshape(-1)
     wrong, first_wrong, used = 0, 0, 0.0
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
-        shares = _shares_of_tolerance(ours[part], theirs[part], expected.rtol, slack[part])
+        shares = _shares_of_tolerance(ours[part], theirs[part], expected.rtol, atol[part])
         outside = shares > 1
         if not wrong:
             first_wrong = start + int(outside.argmax())

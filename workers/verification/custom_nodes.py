@@ -14,7 +14,7 @@ from opforge.errors import InputError
 from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, use_of
 from workers.graph.model import Model, reads
 from workers.graph.saving import save_apart
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.verification.verdict import Run
 
 
@@ -42,7 +42,7 @@ def in_pieces(model: Model, folder: Path, load: Callable[[Path], Run]) -> Run:
         inputs = [name for name in read if name not in model.weights]
         outputs = [name for node in nodes for name in node.output if last_reads.get(name, 0) > number]
         if outputs and number not in loaded:
-            ports = {name: SourceTensor(known[name].dtype.name, (None,) * known[name].ndim) for name in inputs}
+            ports = {name: TensorType(known[name].dtype.name, (None,) * known[name].ndim) for name in inputs}
             weights = {name: model.weights[name] for name in read if name in model.weights}
             piece = replace(model, inputs=ports, nodes=nodes, outputs=outputs, weights=weights, tensors={})
             loaded[number] = load(save_apart(piece, folder / f"piece-{number}"))

@@ -13,27 +13,29 @@ from ops.dsl.error_bounds import Estimate
 from ops.dsl.oracle import Evaluation, estimate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
-from ops.dsl.traced import Compute, OnnxNode, Program, walk
+from ops.dsl.traced import Compute, OnnxNode, TracedFunction, subexpressions
 from workers.verification.comparison import Expected
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check
 
-# In values that the oracle computes. No more samples are drawn after about a second's worth. A step of more than a few
-# seconds' worth is checked in part, unless that decides nothing. Past some minutes' worth, that is all that is tried.
+# In values that the oracle computes. No more samples are drawn after about a second's worth. An operation of more than
+# a few seconds' worth is checked in part, unless that decides nothing. Past some minutes' worth, that is all that is
+# tried.
 USUAL_WORK, STEP_WORK, MAX_WORK = 2**26, 2**28, 2**34
-# A value tells a right build from a wrong one if its slack is less than this share of the output's usual size, or of 1.
-TELLING_SLACK = 0.1
+# A value tells a right build from a wrong one if its error bound is less than this share of the output's usual size, or
+# of 1.
+TELLING_BOUND = 0.1
 # How far `wide` samples spread, to reach branches such as `x > 20`.
 WIDE = 16
 
 
-def verify_program(
-    program: Program, names: Sequence[str], start: Start, options: Verify, flushes: bool = False
+def verify_custom_op(
+    traced: TracedFunction, names: Sequence[str], start: Start, options: Verify, flushes: bool = False
 ) -> Verification:
     """`names` are those of the outputs. `flushes` says that the target may take a float32 denormal for zero."""
-    used, untold, cost = dict[str, float](), set(names), work(program)
+    used, untold, cost = dict[str, float](), set(names), work(traced)
     with start() as run:
-        for kind, arrays, found in _evaluations(program, cost, flushes):
+        for kind, arrays, found in _evaluations(traced, cost, flushes):
             case = Case(kind, "numpy", arrays, dict(zip(names, map(_expected, found.outputs), strict=True)))
             try:
                 used[kind] = check(partial(_where_decided, run, found.outputs), case, options)
@@ -47,27 +49,32 @@ def verify_program(
     if untold and cost > MAX_WORK:
         raise NotRun("NumPy would take too long over it; verify the same source at smaller shapes")
     if not used:
-        raise NotRun("every drawn input gives an index that is out of range")
+        raise NotRun("every random input gives an index that is out of range")
     if untold:
-        raise NotRun(f'drawn inputs decide nothing of "{min(untold)}", as rounding alone could change it that much')
+        raise NotRun(f'random inputs decide nothing of "{min(untold)}", as rounding alone could change it that much')
     worst = round(max(used.values()), 4)
     return Verification(status="passed", oracle="numpy", covers="source", samples=list(used), tolerance_used=worst)
 
 
-def _evaluations(program: Program, cost: float, flushes: bool) -> Iterator[tuple[str, list[np.ndarray], Evaluation]]:
+def _evaluations(
+    traced: TracedFunction, cost: float, flushes: bool
+) -> Iterator[tuple[str, list[np.ndarray], Evaluation]]:
     """For each kind of sample, the first draw whose indices are all in range."""
-    random, computes = np.random.default_rng(0), [step for step in program.steps if isinstance(step, Compute)]
+    random, computes = (
+        np.random.default_rng(0),
+        [operation for operation in traced.operations if isinstance(operation, Compute)],
+    )
     # What a reduction or another op makes of huge values depends on its order.
-    is_plain = len(computes) == len(program.steps) and not any(step.combine for step in computes)
+    is_plain = len(computes) == len(traced.operations) and not any(operation.combine for operation in computes)
     rounds = [("signed", float(STEP_WORK))] * (cost > STEP_WORK)
     rounds += [
         (kind, math.inf) for kind in ("signed", "positive", "wide", "unit", *["special"] * is_plain) if cost <= MAX_WORK
     ]
     for kind, most_work in rounds:
-        for ranges in _integer_ranges(program, kind):
-            arrays = [_draw(tensor, kind, random, each) for tensor, each in zip(program.inputs, ranges, strict=True)]
+        for ranges in _integer_ranges(traced, kind):
+            arrays = [_draw(tensor, kind, random, each) for tensor, each in zip(traced.inputs, ranges, strict=True)]
             try:
-                found = estimate(program, arrays, most_work=most_work, flushes=flushes)
+                found = estimate(traced, arrays, most_work=most_work, flushes=flushes)
                 yield f"{kind}, in part" if found.is_partial else kind, arrays, found
                 break
             except OutOfRange:
@@ -84,13 +91,13 @@ def _draw(tensor: Tensor, kind: str, random: np.random.Generator, integers: tupl
     return np.asarray(drawn * WIDE).astype(tensor.dtype) if kind == "wide" and "float" in tensor.dtype else drawn
 
 
-def _integer_ranges(program: Program, kind: str) -> Iterator[list[tuple[int, int] | None]]:
+def _integer_ranges(traced: TracedFunction, kind: str) -> Iterator[list[tuple[int, int] | None]]:
     """An input that indices are made from takes ever narrower ranges. None asks for the dtype's special values."""
     usual = {"signed": (-100, 100), "positive": (1, 9), "wide": (-30_000, 30_000), "unit": (0, 3)}.get(kind)
-    extents, tried = _indexed_extents(program), list[list[tuple[int, int] | None]]()
+    extents, tried = _indexed_extents(traced), list[list[tuple[int, int] | None]]()
     for shrink in (0, 1, 2, 8, 2**62) if extents else (0,):
         ranges = []
-        for tensor in program.inputs:
+        for tensor in traced.inputs:
             extent = extents.get(tensor)
             if not extent:
                 ranges.append(usual)
@@ -102,40 +109,40 @@ def _integer_ranges(program: Program, kind: str) -> Iterator[list[tuple[int, int
             tried.append(ranges)
             yield ranges
     if extents:
-        yield [(1, 1) if tensor in extents else usual for tensor in program.inputs]
+        yield [(1, 1) if tensor in extents else usual for tensor in traced.inputs]
 
 
-def _indexed_extents(program: Program) -> dict[Tensor, int]:
+def _indexed_extents(traced: TracedFunction) -> dict[Tensor, int]:
     """For each tensor that an index is made from, the least size that it indexes."""
     extents: dict[Tensor, int] = {}
 
     def limit(tensors: Sequence[Tensor | None], extent: int) -> None:
         extents.update({each: min(extent, extents.get(each, extent)) for each in tensors if each})
 
-    for step in reversed(program.steps):
-        for extent in (extents[each] for each in step.outputs if each in extents):
-            limit(step.inputs, extent)
-        if isinstance(step, OnnxNode) and step.inputs and step.inputs[0]:
+    for operation in reversed(traced.operations):
+        for extent in (extents[each] for each in operation.outputs if each in extents):
+            limit(operation.inputs, extent)
+        if isinstance(operation, OnnxNode) and operation.inputs and operation.inputs[0]:
             limit(
-                [each for each in step.inputs[1:] if each and each.dtype in ("int32", "int64")],
-                min(step.inputs[0].shape, default=1),
+                [each for each in operation.inputs[1:] if each and each.dtype in ("int32", "int64")],
+                min(operation.inputs[0].shape, default=1),
             )
-        for node in walk(step.body) if isinstance(step, Compute) else ():
+        for node in subexpressions(operation.body) if isinstance(operation, Compute) else ():
             if node.op == "checked":
-                limit([each.data for each in walk(node) if each.op == "read"], node.data)
+                limit([each.data for each in subexpressions(node) if each.op == "read"], node.data)
     return extents
 
 
 def _expected(found: Estimate) -> Expected:
     # Any tolerance at all lets a zero have either sign.
     is_float = found.values.dtype.kind == "f"
-    return Expected(found.values, 1e-300 * is_float, np.where(found.slack < np.inf, found.slack, 0))
+    return Expected(found.values, 1e-300 * is_float, np.where(found.error_bound < np.inf, found.error_bound, 0))
 
 
 def _where_decided(run: Run, expected: Sequence[Estimate], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The results, with the oracle's own value wherever any value could be right."""
     return [
-        np.where(want.slack < np.inf, got, want.values)
+        np.where(want.error_bound < np.inf, got, want.values)
         if (got.shape, got.dtype) == (want.values.shape, want.values.dtype)
         else got
         for got, want in zip(run(inputs), expected, strict=True)
@@ -146,4 +153,4 @@ def _where_decided(run: Run, expected: Sequence[Estimate], inputs: Sequence[np.n
 def _tells(found: Estimate) -> bool:
     sizes = np.abs(found.wide[np.isfinite(found.wide)])
     usual = max(float(sizes.mean()) if sizes.size else 0, 1)
-    return not found.values.size or bool(np.any(found.slack <= TELLING_SLACK * usual))
+    return not found.values.size or bool(np.any(found.error_bound <= TELLING_BOUND * usual))

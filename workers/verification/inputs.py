@@ -11,13 +11,13 @@ import onnx
 
 from workers.graph.model import Model, attributes, constant_of, dependents, every_node, reads
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.verification.dataflow import MOVERS
 from workers.verification.samples import pattern, sample
 
-# Tried in turn for open dimensions, other than a batch or an image's channels.
-OPEN_SIZES = (64, 32, 224, 320, 48, 128, 256, 8, 1)
-MAX_OPEN_ELEMENTS = 2**22
+# Tried in turn for dynamic dimensions, other than a batch or an image's channels.
+DYNAMIC_SIZES = (64, 32, 224, 320, 48, 128, 256, 8, 1)
+MAX_DYNAMIC_ELEMENTS = 2**22
 # For integers whose use does not show their range. The first that the oracle accepts is used.
 INTEGER_RANGES: tuple[tuple[int, int], ...] = ((1, 9), (0, 1), (0, 0))
 # A mask is multiplied by a number of at least this size, to shut positions out of a softmax.
@@ -82,25 +82,25 @@ def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> np.nda
     return np.asarray(np.arange(length) < lengths.clip(1)).reshape(shape)
 
 
-def is_open(model: Model) -> bool:
+def is_dynamic(model: Model) -> bool:
     return any(each.shape is None or None in each.shape for each in model.inputs.values())
 
 
 def recipes(model: Model, like: Sequence[np.ndarray]) -> Iterator[Recipe]:
-    """In the order to try them in. Open sizes are first as `like` has them."""
+    """In the order to try them in. Dynamic sizes are first as `like` has them."""
     dtypes, uses = [each.dtype or "" for each in model.inputs.values()], _Uses(model)
     found = [uses.domain(name, dtype) for name, dtype in zip(model.inputs, dtypes, strict=True)]
     ranges = INTEGER_RANGES if any("int" in dtype for dtype in dtypes) else INTEGER_RANGES[:1]
     domains = dict.fromkeys([tuple(found), (Domain(),) * len(found)])
     candidates = [[array.shape for array in like]] if like else []
-    for size, batch in product(OPEN_SIZES, (2, 1)):
+    for size, batch in product(DYNAMIC_SIZES, (2, 1)):
         shapes = [_filled(each, size, batch) for each in model.inputs.values()]
-        if shapes not in candidates and (sum(map(math.prod, shapes)) <= MAX_OPEN_ELEMENTS or not is_open(model)):
+        if shapes not in candidates and (sum(map(math.prod, shapes)) <= MAX_DYNAMIC_ELEMENTS or not is_dynamic(model)):
             candidates.append(shapes)
     return (Recipe(shapes, dtypes, list(each), ints) for shapes, each, ints in product(candidates, domains, ranges))
 
 
-def _filled(tensor: SourceTensor, size: int, batch: int) -> tuple[int, ...]:
+def _filled(tensor: TensorType, size: int, batch: int) -> tuple[int, ...]:
     shape = (None,) * 4 if tensor.shape is None else tensor.shape
     guesses = {0: batch, 1: 3} if len(shape) == 4 and shape[3] not in (1, 3, 4) else {0: batch}
     return tuple(guesses.get(axis, size) if known is None else known for axis, known in enumerate(shape))
@@ -173,7 +173,7 @@ class _Uses:
         return None
 
     def _size(self, name: str, axis: int) -> int | None:
-        shape = self.constants[name].shape if name in self.constants else self.types.get(name, SourceTensor()).shape
+        shape = self.constants[name].shape if name in self.constants else self.types.get(name, TensorType()).shape
         return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
 
     def _other(self, node: onnx.NodeProto, position: int) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from workers.graph.saving import annotated, save_apart, types_in
 from workers.graph.types import Dims
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
-from workers.verification.inputs import Recipe, is_open, recipes
+from workers.verification.inputs import Recipe, is_dynamic, recipes
 from workers.verification.verdict import NotRun, Run
 
 
@@ -81,7 +81,7 @@ def _has_pad_past_the_end(model: Model) -> bool:
 
 
 def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), names: Iterable[str] = ORACLES) -> Oracle:
-    """An implementation, and inputs that it runs on. Open sizes are first tried as `like` has them."""
+    """An implementation, and inputs that it runs on. Dynamic sizes are first tried as `like` has them."""
     failures = []
     if any(map(is_dilated_and_padded_to_same, every_node(model.nodes))) or _has_pad_past_the_end(model):
         names = [name for name in names if name != "onnxruntime"]
@@ -98,6 +98,6 @@ def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), nam
                 return Oracle(name, run, recipe, inputs, run(inputs))
             except RuntimeError as error:
                 failures.append(f"{name}: {str(error)[:300]}")
-        if is_open(model):
-            raise NotRun('no sizes were found for the open dimensions; send a sample.npz, or give them in "inputs"')
+        if is_dynamic(model):
+            raise NotRun('no sizes were found for the dynamic dimensions; send a sample.npz, or give them in "inputs"')
     raise NotRun(f"no oracle runs this model ({'; '.join(dict.fromkeys(failures[:1] + failures[-1:]))})")

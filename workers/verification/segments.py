@@ -16,7 +16,7 @@ from onnx import helper
 from opforge.plugin import DTYPES
 from workers.graph.model import Model, attributes, reads, rename, subgraphs
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.verification.comparison import Expected
 from workers.verification.dataflow import LAYERS, QUANTISERS, SATURATIONS, is_discontinuous, is_network, traits_behind
 from workers.verification.noise import judge_with_noise
@@ -31,7 +31,7 @@ GIVEN = "{}#given"
 def inner_tensors(model: Model) -> dict[str, str]:
     """The dtype of each tensor that depends on the inputs' values and could be an output, in running order."""
     types, varying = types_in(annotated(model)), traits_behind(model)
-    dtypes = {name: types.get(name, SourceTensor()).dtype for node in model.nodes for name in node.output}
+    dtypes = {name: types.get(name, TensorType()).dtype for node in model.nodes for name in node.output}
     return {name: dtype for name, dtype in dtypes.items() if name in varying and dtype and dtype in DTYPES}
 
 
@@ -68,7 +68,7 @@ class Segments:
         self.probe = replace(model, outputs=[*model.outputs, *(name for name in cuts if name not in model.outputs)])
         nodes = [each for node in model.nodes for each in _reading_given(node, cuts)]
         self.quantisers = [node for node in nodes if node.op_type == "QuantizeLinear" and node.output[0] in cuts]
-        inputs = model.inputs | {GIVEN.format(name): SourceTensor(dtype) for name, dtype in cuts.items()}
+        inputs = model.inputs | {GIVEN.format(name): TensorType(dtype) for name, dtype in cuts.items()}
         operands = (name for node in self.quantisers for name in node.input[:2])
         extra = [name for name in operands if name not in inputs and name not in model.weights]
         outputs = list(dict.fromkeys([*self.probe.outputs, *extra]))

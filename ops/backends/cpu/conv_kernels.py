@@ -17,7 +17,7 @@ from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.winograd.plans import TILE_SHAPES, Layer, best_plan
 from ops.backends.cpu.winograd.schedule import winograd
 from ops.backends.cpu.winograd.transforms import TAPS
-from ops.library.computes import Expr, Indices, compute, constant, dtype_of, number, reduce_axes, shape_of, value_of
+from ops.library.computes import Indices, PrimExpr, compute, constant, dtype_of, number, reduce_axes, shape_of, value_of
 from ops.library.onnx.convolutions import padded_image, transposed_cuts, with_bias
 from ops.passes.scale_folding import are_round
 from ops.registry import registry
@@ -113,7 +113,7 @@ def _by_phases(x: te.Tensor, w: te.Tensor, b: te.Tensor | None = None, **attrs: 
     image, phased = padded_image(x, before, after) if any(before + after) else x, constant(filters)
     channel, *taps = reduce_axes([channels, *reaches])
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         source, tap_index, exists = [], [], [tirx.const(True, "bool")]
         for at, cut, stride, size, tap, margin in zip(index[2:], cuts, strides, sizes, taps, before, strict=True):
             source.append((at + cut) // stride - tap.var + margin)

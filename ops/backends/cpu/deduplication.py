@@ -1,4 +1,4 @@
-"""Repeated layers, bands and passes of a loop differ only in their tensors, so their code is generated once."""
+"""Kernel deduplication: layers, tiles and passes of a loop that differ only in their tensors share their code."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
@@ -9,12 +9,12 @@ import numpy as np
 
 from opforge.graph import Step, Tensor
 from ops.backends.cpu.schedules.packing import Packed
-from ops.ir.expressions import Access, Term, loads
+from ops.ir.expressions import Access, Expr, loads
 from ops.ir.indices import Axis
 from ops.ir.nests import Nest
 
 
-class Repeats:
+class Deduplicator:
     def __init__(self) -> None:
         self._firsts: dict[Hashable, tuple[_Form, list[Step]]] = {}
         self._by_content: dict[Hashable, Tensor] = {}
@@ -74,12 +74,12 @@ class _Form:
         # A schedule may repack what a reduction reads, from the very place where the first nests read it.
         reduced = loads(*(nest.source for nest in nests if nest.source))
         self._fixed = {each.buffer for each in reduced if each.buffer.value is not None}
-        self._numbers: dict[Axis | Tensor | Term, int] = {}
+        self._numbers: dict[Axis | Tensor | Expr, int] = {}
         self._entries: list[Hashable] = []
         self.key = (self._of(nests), tuple(self._entries))
 
     def _of(self, item: Any) -> Hashable:
-        if isinstance(item, Axis | Tensor | Term):
+        if isinstance(item, Axis | Tensor | Expr):
             if item not in self._numbers:
                 entry = self._of_tensor(item) if isinstance(item, Tensor) else self._of_fields(item)
                 self._numbers[item] = len(self._entries)

@@ -8,20 +8,20 @@ from opforge.plugin import Device, Kernel, Target
 from ops.backends.cpu.steps import Functions
 from ops.backends.cpu.targets import TARGETS
 from ops.ir.stages import Stage
-from ops.passes.aliasing import Storage, lodge
+from ops.passes.aliasing import Storage, choose_aliases
 from ops.passes.attention import with_fused_attention
 from ops.passes.bounds_inference import Box, whole
 from ops.passes.fusion import fuse, separate_outputs
 from ops.passes.layout import choose_layouts
 from ops.passes.row_fusion import Rows
-from ops.passes.stage_lowering import read_stages
-from ops.passes.tile_and_fuse import choose_chains
-from ops.passes.tile_buffers import bands_of
+from ops.passes.stage_lowering import lower_to_stages
+from ops.passes.tile_and_fuse import choose_tile_groups
+from ops.passes.tile_buffers import tiles_of
 from ops.registry import registry
 
 
 def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: str) -> Program:
-    stages, outputs = read_stages(*with_fused_attention(graph, kernels))
+    stages, outputs = lower_to_stages(*with_fused_attention(graph, kernels))
     choose_layouts(stages)
     outputs = separate_outputs(stages, outputs)
     roots = fuse(stages, outputs)
@@ -34,27 +34,27 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
     for stage in roots:
         stage.buffer = stage.buffer or Tensor(stage.node, stage.shape, stage.dtype)
 
-    lodgings = lodge(roots)
-    storages = {guest: Storage.own(each.host).moved(each.corner) for guest, each in lodgings.items()}
+    aliases = choose_aliases(roots)
+    storages = {piece: Storage.own(each.base).moved(each.corner) for piece, each in aliases.items()}
     functions, steps = Functions(target, prefix), list[Step | Fork]()
-    rows = Rows(roots, [*outputs, *lodgings], target)
+    rows = Rows(roots, [*outputs, *aliases], target)
 
-    def strand(chained: Sequence[Stage], boxes: Mapping[Stage, Box], places: Mapping[Stage, Storage]) -> Iterator[Step]:
-        for group in rows.groups(chained, boxes):
-            if len(group) > 1:
-                yield from functions.fused_steps(group, rows.nests(group, boxes, places))
+    def strand(members: Sequence[Stage], boxes: Mapping[Stage, Box], places: Mapping[Stage, Storage]) -> Iterator[Step]:
+        for row_group in rows.groups(members, boxes):
+            if len(row_group) > 1:
+                yield from functions.fused_steps(row_group, rows.nests(row_group, boxes, places))
             else:
-                yield from functions.steps(group[0], roots[group[0]], boxes[group[0]], places)
+                yield from functions.steps(row_group[0], roots[row_group[0]], boxes[row_group[0]], places)
 
-    chosen = choose_chains(roots, outputs, lodgings, rows, target)
-    for is_banded, chains in groupby(chosen, lambda chain: bool(chain.bands)):
-        if is_banded:
-            for chain in chains:
-                bands = bands_of(chain, lodgings, storages)
-                steps.append(Fork(tuple(tuple(strand(chain.stages, band.boxes, band.storages)) for band in bands)))
+    chosen = choose_tile_groups(roots, outputs, aliases, rows, target)
+    for is_tiled, groups in groupby(chosen, lambda group: bool(group.tiles)):
+        if is_tiled:
+            for group in groups:
+                tiles = tiles_of(group, aliases, storages)
+                steps.append(Fork(tuple(tuple(strand(group.stages, tile.boxes, tile.storages)) for tile in tiles)))
         else:
-            unbanded = [root for chain in chains for root in chain.stages]
-            steps += strand(unbanded, {root: whole(root.shape) for root in unbanded}, storages)
+            untiled = [root for group in groups for root in group.stages]
+            steps += strand(untiled, {root: whole(root.shape) for root in untiled}, storages)
     buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
     return Program((functions.compile(),), tuple(steps), graph.inputs, buffers, functions.scratch_bytes)
 

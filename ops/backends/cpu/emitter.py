@@ -1,4 +1,4 @@
-"""Emit a term's value for a vector of points."""
+"""Emit an expression's value for a vector of points."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from opforge.errors import InputError
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.maths.conversions import cast, from_storage, to_storage
 from ops.backends.cpu.maths.primitives import PRIMITIVES
-from ops.ir.expressions import Access, Term
+from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis, Clamped, Index, Quotient
 
 INDEX_OUT_OF_RANGE = 1
@@ -33,19 +33,19 @@ class Place:
 Places = dict[Axis, Place]
 
 
-class Evaluator:
+class Emitter:
     """An axis that has no place is at 0."""
 
     def __init__(self, code: Code, places: Places, reduced: Value | None = None) -> None:
         self.code, self.places, self.reduced = code, places, reduced
-        self._values: dict[Term, Value] = {}
+        self._values: dict[Expr, Value] = {}
 
-    def value(self, node: Term) -> Value:
+    def value(self, node: Expr) -> Value:
         if node not in self._values:
             self._values[node] = self._compute(node)
         return self._values[node]
 
-    def store(self, output: Access, node: Term) -> None:
+    def store(self, output: Access, node: Expr) -> None:
         if node.op == "to_float16" and node.args[0].dtype == "float32":
             node = node.args[0]  # Storing rounds it.
         self.store_value(output, self.value(node))
@@ -77,7 +77,7 @@ class Evaluator:
                 base = scaled if base is None else base + scaled
         return Place(base, offsets)
 
-    def _compute(self, node: Term) -> Value:
+    def _compute(self, node: Expr) -> Value:
         if node.op == "constant":
             return self.code.as_value(node.data, node.dtype)
         if node.op == "index":
@@ -113,9 +113,9 @@ class Evaluator:
             dividend = self._numbers(self.place(atom.dividend).shifted(lift * atom.divisor))
             most = max(atom.dividend.high + lift * atom.divisor, atom.divisor)
             return (self.code.unsigned(dividend, most) / atom.divisor).cast("int64") - lift
-        if atom.term.op == "checked_index" and atom.term.args[1].data <= atom.extent:
-            return self.value(atom.term)
-        return self._held(self.value(atom.term).cast("int64"), atom.extent, atom.checked)
+        if atom.expr.op == "checked_index" and atom.expr.args[1].data <= atom.extent:
+            return self.value(atom.expr)
+        return self._held(self.value(atom.expr).cast("int64"), atom.extent, atom.checked)
 
     def _held(self, wanted: Value, extent: int, checked: bool) -> Value:
         clamped = wanted.at_least(0).at_most(extent - 1)

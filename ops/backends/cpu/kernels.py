@@ -10,14 +10,14 @@ from opforge.graph import Call
 from opforge.plugin import Declined, Target
 from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.dots import dots
-from ops.backends.cpu.schedules.gemv import streaming
+from ops.backends.cpu.schedules.gemv import gemv
 from ops.backends.cpu.schedules.loops import Schedule
 from ops.ir.stages import working_dtype
 from ops.library import tensors
 from ops.library.computes import shape_of
 from ops.registry import registry
 
-MAX_STREAMED_ROWS = 4
+MAX_GEMV_ROWS = 4
 # Vector instructions to add up the lanes of one dot product.
 FOLD_COST = 4
 # A panel of one vector loads a value for each multiply-add, so its step costs more than that of a dot product.
@@ -81,14 +81,14 @@ def dot_matmul(call: Call, target: Target) -> int | Declined:
     return Declined("the result is wide enough for panels")
 
 
-@registry.kernel("streaming_matmul", device="cpu", ops=["batch_matmul"], schedule=Schedule(streaming))
-def streaming_matmul(call: Call, target: Target) -> int | Declined:
+@registry.kernel("gemv_matmul", device="cpu", ops=["batch_matmul"], schedule=Schedule(gemv))
+def gemv_matmul(call: Call, target: Target) -> int | Declined:
     """A few rows against a right operand that is read once, from end to end."""
     right = call.inputs[1]
     assert right is not None
     rows, columns = call.outputs[0].shape[-2:]
-    if rows > MAX_STREAMED_ROWS:
-        return Declined(f"the result has more than {MAX_STREAMED_ROWS} rows")
+    if rows > MAX_GEMV_ROWS:
+        return Declined(f"the result has more than {MAX_GEMV_ROWS} rows")
     if right.value is not None or call.attrs["adj_y"] or columns < 16 * lanes_of(call, target):
         return Declined("panels already read the right operand in order")
     if right.nbytes <= target.l2_bytes * math.prod(right.shape[:-2]) // 2:

@@ -12,8 +12,8 @@ from opforge.errors import invalid
 from opforge.graph import Step
 from opforge.plugin import Target
 from ops.backends.cpu.code import Code
-from ops.backends.cpu.deduplication import Repeats
-from ops.backends.cpu.extern import emit_routine
+from ops.backends.cpu.deduplication import Deduplicator
+from ops.backends.cpu.extern import emit_extern_kernel
 from ops.backends.cpu.objects import object_code
 from ops.backends.cpu.schedules.blocks import in_blocks
 from ops.backends.cpu.schedules.pointwise import pointwise
@@ -34,21 +34,21 @@ class Functions:
 
     def __init__(self, target: Target, prefix: str) -> None:
         self.scratch_bytes = 0
-        self._target, self._prefix, self._repeats = target, prefix, Repeats()
+        self._target, self._prefix, self._deduplicator = target, prefix, Deduplicator()
         self._by_symbol: dict[str, Any] = {}
         self._by_hash: dict[int, str] = {}
 
     def steps(self, root: Stage, reduced: Stage | None, box: Box, storages: Mapping[Stage, Storage]) -> list[Step]:
         """They compute a box of the root, which finishes the reduction if there is one."""
         steps = []
-        if root.routine:
-            emit_routine(code := Code(self._target, root.plain), root)
+        if root.extern:
+            emit_extern_kernel(code := Code(self._target, root.plain), root)
             steps.append(self._step(code))
         elif nests := nests_of(root, reduced, box, storages):
             schedule = reduced and reduced.schedule
             for group in [nests] if len(nests) <= MAX_NESTS_A_STEP else [[nest] for nest in nests]:
                 generate = partial(self._emit, group, schedule, root.plain)
-                steps += self._repeats.steps(group, (schedule, root.plain), generate)
+                steps += self._deduplicator.steps(group, (schedule, root.plain), generate)
         leader, nodes = (reduced or root).kernel, _nodes(root)
         flops = math.prod(shape_of_box(box)) * _flops_an_element(reduced)
         return [
@@ -63,7 +63,7 @@ class Functions:
             in_blocks(code := Code(self._target, plain=False), nests)
             return [self._step(code)]
 
-        (step,), leader = self._repeats.steps(nests, None, generate), group[0].kernel
+        (step,), leader = self._deduplicator.steps(nests, None, generate), group[0].kernel
         nodes = tuple(dict.fromkeys(node for root in group for node in _nodes(root)))
         blocks = math.prod(block.extent / block.height for block in nests[0].blocks)
         flops = round(blocks * sum(nest.points * nest.depth for nest in nests))

@@ -1,11 +1,11 @@
-"""Print a term's value at one point."""
+"""Print an expression's value at one point."""
 
 from collections.abc import Mapping
 
 from ops.backends.cpu.emitter import INDEX_OUT_OF_RANGE
 from ops.backends.gpu.code import STATUS, Code, literal
 from ops.backends.gpu.primitives import Scalar, apply, cast
-from ops.ir.expressions import Access, Term
+from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Atom, Axis, Clamped, Index, Quotient
 
 # The C expression of each axis. One that has no place is at 0.
@@ -14,15 +14,15 @@ Places = Mapping[Axis, str]
 LITERAL_POWERS = {1: "{0}", 2: "{0} * {0}", -1: "1 / {0}", 0.5: "isinf({0}) ? fabs({0}) : sqrt({0} + 0)"}
 
 
-class Evaluator:
-    """It remembers its variables, so it serves only the block that it is made in. `known` has some terms' text."""
+class Emitter:
+    """It remembers its variables, so it serves only the block that it is made in. `known` has some texts."""
 
-    def __init__(self, code: Code, places: Places, known: Mapping[Term, str] | None = None) -> None:
+    def __init__(self, code: Code, places: Places, known: Mapping[Expr, str] | None = None) -> None:
         self.code, self.places = code, places
         self._values = {node: Scalar(code, text, node.dtype) for node, text in (known or {}).items()}
         self._atoms: dict[Atom, str] = {}
 
-    def value(self, node: Term) -> Scalar:
+    def value(self, node: Expr) -> Scalar:
         if node not in self._values:
             self._values[node] = self._compute(node)
         return self._values[node]
@@ -36,7 +36,7 @@ class Evaluator:
         name, origin = self.code.pointer(access)
         return f"{name}[{self._index(access.address, -origin)}]"
 
-    def _compute(self, node: Term) -> Scalar:
+    def _compute(self, node: Expr) -> Scalar:
         if node.op == "constant":
             return Scalar(self.code, literal(node.data, node.dtype), node.dtype)
         if node.op == "index":
@@ -82,7 +82,7 @@ class Evaluator:
         return self.code.let(dtype, f"({dtype})((u{dtype})({dividend}) / {atom.divisor}) - {lift}")
 
     def _clamped(self, atom: Clamped) -> str:
-        wanted = atom.term
+        wanted = atom.expr
         if wanted.op == "index" and not _is_wide(wanted.data):
             return self._held(self.code.let("int32", self._index(wanted.data)), atom.extent, atom.checked)
         return self._held(cast(self.value(wanted), "int64").text, atom.extent, atom.checked)

@@ -20,7 +20,7 @@ from ops.registry import registry
 
 # So that points and addresses fit 32 bits, with room for a last work-group and for partial sums.
 MAX_ELEMENTS = 2**30
-ROUTINES = {
+EXTERN_KERNELS = {
     "first_in_order": "sorting",
     "scatter": "scattering",
     "suppress": "non-maximum suppression",
@@ -34,8 +34,10 @@ Score = Callable[[Call, Target], int | Declined]
 def _unless_declined(own: int | Score) -> Score:
     def score(call: Call, target: Target) -> int | Declined:
         found = survey(call)
-        if found.routines:
-            return Declined(f"{ROUTINES.get(found.routines[0], found.routines[0])} runs step by step, and suits a CPU")
+        if found.externs:
+            return Declined(
+                f"{EXTERN_KERNELS.get(found.externs[0], found.externs[0])} runs step by step, and suits a CPU"
+            )
         if found.largest > MAX_ELEMENTS:
             return Declined(f"a tensor has more than {MAX_ELEMENTS} elements")
         if found.widest > MAX_BUFFERS:

@@ -14,12 +14,12 @@ from ops.backends.gpu.schedules.tiles import as_product
 from ops.ir.expressions import loads
 from ops.ir.nests import Nest
 from ops.ir.stages import Stage
-from ops.passes.aliasing import Storage, lodge
+from ops.passes.aliasing import Storage, choose_aliases
 from ops.passes.bounds_inference import whole
 from ops.passes.fusion import fuse, separate_outputs
 from ops.passes.layout import choose_layouts
 from ops.passes.loop_nests import nests_of
-from ops.passes.stage_lowering import read_stages
+from ops.passes.stage_lowering import lower_to_stages
 
 MAX_NESTS_A_LAUNCH = 8
 # OpenCL promises 1024 bytes of arguments, and a buffer takes up to 12.
@@ -28,13 +28,13 @@ MAX_BUFFERS = 72
 
 def launches_of(graph: Graph, kernels: Mapping[Call, Kernel], packer: Packer) -> Iterator[Code]:
     """Each output, which a call must compute, is written to its own tensor."""
-    stages, outputs = read_stages(graph, kernels)
+    stages, outputs = lower_to_stages(graph, kernels)
     choose_layouts(stages)
     outputs = separate_outputs(stages, outputs)
     roots, given = _fused(stages, outputs), dict(zip(outputs, graph.outputs, strict=True))
     for root in roots:
         root.buffer = given.get(root) or Tensor(root.node, root.shape, root.dtype)
-    storages = {guest: Storage.own(each.host).moved(each.corner) for guest, each in lodge(roots).items()}
+    storages = {piece: Storage.own(each.base).moved(each.corner) for piece, each in choose_aliases(roots).items()}
 
     waiting: list[Nest] = []
     for root, reduced in roots.items():

@@ -65,5 +65,5 @@ def call_definition(b: Builder, definition: Definition, values: Sequence[Any], a
     except InputError as error:
         raise as_refusal(definition.name, error) from None
     b.check_size(call.outputs[0].shape, call.outputs[0].dtype)
-    b.add(step := Apply((b.tensor(call.outputs[0].shape, call.outputs[0].dtype),), definition, inputs, call.attrs))
-    return Array.of(step.outputs[0])
+    b.add(operation := Apply((b.tensor(call.outputs[0].shape, call.outputs[0].dtype),), definition, inputs, call.attrs))
+    return Array.of(operation.outputs[0])

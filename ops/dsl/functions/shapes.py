@@ -42,8 +42,8 @@ def reshape(b: Builder, x: Any, shape: Any = (), *more: Any) -> Array:
         return b.array(axes, x.at([position(own if own.extent == 1 else next(kept)) for own in x.axes]))
     if x.is_whole and x.body.reads_data:
         source = b.tensor_of(x)
-        b.add(step := Reshape(b.tensor(sizes, x.dtype), source))
-        return Array.of(step.output)
+        b.add(operation := Reshape(b.tensor(sizes, x.dtype), source))
+        return Array.of(operation.output)
 
     def unravelled(index: list[Expr]) -> list[Expr]:
         flat = constant(0)

@@ -12,7 +12,7 @@ from tvm import te
 
 from opforge.errors import InputError, invalid
 from opforge.plugin import DTYPES, Function
-from ops.library.computes import Expr, value_of
+from ops.library.computes import PrimExpr, value_of
 from ops.registry import registry
 
 # An attribute, or a constant input.
@@ -30,7 +30,7 @@ def listed(operand: Operand, role: str) -> list[Any]:
     return [] if operand is None else list(operand) if isinstance(operand, list) else [operand]
 
 
-def scalar(tensor: te.Tensor) -> Expr:
+def scalar(tensor: te.Tensor) -> PrimExpr:
     """The element of a tensor that has one, at any rank."""
     return tensor(*[0] * tensor.ndim)
 

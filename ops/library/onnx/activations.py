@@ -6,16 +6,16 @@ from collections.abc import Callable
 import numpy as np
 from tvm import te, tirx
 
-from ops.library.computes import Expr, dtype_of, elementwise, number, primitive, widen
+from ops.library.computes import PrimExpr, dtype_of, elementwise, number, primitive, widen
 from ops.library.onnx import one_of, onnx_op
 from ops.library.onnx.elementwise import clamp
 
 
-def _activation(x: te.Tensor, function: Callable[[Expr], Expr]) -> te.Tensor:
+def _activation(x: te.Tensor, function: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
     return elementwise(lambda value: function(widen(value)).astype(dtype_of(x)), x)
 
 
-def _softplus(value: Expr) -> Expr:
+def _softplus(value: PrimExpr) -> PrimExpr:
     return primitive("maximum", value, 0) + primitive(
         "log1p", primitive("exp", primitive("negative", primitive("abs", value)))
     )
@@ -40,7 +40,7 @@ def thresholded_relu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
 def shrink(x: te.Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> te.Tensor:
     work = np.result_type(dtype_of(x), "float32").name
 
-    def shrunk(value: Expr) -> Expr:
+    def shrunk(value: PrimExpr) -> PrimExpr:
         v, step = value.astype(work), number(bias, work)
         lowered = tirx.Select(v > number(lambd, work), v - step, number(0, work))
         return tirx.Select(v < number(-lambd, work), v + step, lowered)
@@ -97,7 +97,7 @@ def mish(x: te.Tensor) -> te.Tensor:
 def gelu(x: te.Tensor, *, approximate: str = "none") -> te.Tensor:
     one_of("approximate", approximate, "none", "tanh")
 
-    def step(v: Expr) -> Expr:
+    def step(v: PrimExpr) -> PrimExpr:
         if approximate == "tanh":
             return primitive(
                 "tanh", primitive("multiply", v + v * v * v * number(0.044715, dtype_of(v)), math.sqrt(2 / math.pi))

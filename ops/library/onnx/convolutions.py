@@ -9,8 +9,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     dtype_of,
     elementwise,
@@ -31,13 +31,13 @@ def convolve(
     slides: list[Slide],
     filters: int,
     group: int,
-    weight: Callable[[Expr, Expr, list[Expr]], Expr],
+    weight: Callable[[PrimExpr, PrimExpr, list[PrimExpr]], PrimExpr],
     bias: te.Tensor | None,
 ) -> te.Tensor:
     batch, channels, *_ = shape_of(x)
     channel, *taps = reduce_axes([channels // group, *(slide.size for slide in slides)])
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         source = index[1] // (filters // group) * (channels // group) + channel.var
         value = window_element(x, slides, (index[0], source), index[2:], taps, 0)
         return te.sum(value * weight(index[1], channel.var, [tap.var for tap in taps]), axis=[channel, *taps])
@@ -89,7 +89,7 @@ def padded_image(x: te.Tensor, before: list[int], after: list[int]) -> te.Tensor
     return tensors.pad(x, [0, 0, *before], [0, 0, *after], stored=True, order=channels_last)
 
 
-def _read_spread(x: te.Tensor, leading: Indices, positions: list[Expr], strides: list[int]) -> Expr:
+def _read_spread(x: te.Tensor, leading: Indices, positions: list[PrimExpr], strides: list[int]) -> PrimExpr:
     """An element of `x` as if its last axes were spread out by these strides, with zeros between and around."""
     source = (*leading, *(i // stride for i, stride in zip(positions, strides, strict=True)))
     on_grid = tirx.all(*(i % stride < 1 for i, stride in zip(positions, strides, strict=True)))
@@ -141,11 +141,11 @@ def conv_transpose(
     shape = [*shape_of(x)[:2], *map(sum, zip(extents, overhangs, strict=True))]
     starts = [overhang - cut for overhang, cut in zip(overhangs, cuts, strict=True)]
 
-    def spread(index: Indices) -> Expr:
+    def spread(index: Indices) -> PrimExpr:
         moved = [i - start for i, start in zip(index[2:], starts, strict=True)]
         return _read_spread(x, index[:2], moved, strides)
 
-    def weight(out: Expr, channel: Expr, taps: list[Expr]) -> Expr:
+    def weight(out: PrimExpr, channel: PrimExpr, taps: list[PrimExpr]) -> PrimExpr:
         flipped = (size - 1 - tap for size, tap in zip(sizes, taps, strict=True))
         return w(out // per_group * (channels // group) + channel, out % per_group, *flipped)
 
@@ -162,7 +162,7 @@ def col2im(x: te.Tensor, image_shape: Operand, block_shape: Operand, **window: A
     blocks = tensors.reshape(x, (*planes, *sizes, *(slide.steps for slide in slides)))
     taps = reduce_axes(sizes)
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         moved = [at - slide.position(0, tap.var) for at, slide, tap in zip(i[2:], slides, taps, strict=True)]
         value = _read_spread(blocks, (*i[:2], *(tap.var for tap in taps)), moved, [slide.stride for slide in slides])
         return te.sum(value, axis=taps)

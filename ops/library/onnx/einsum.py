@@ -9,7 +9,7 @@ from functools import reduce
 from tvm import te, tirx
 
 from opforge.errors import InputError, invalid
-from ops.library.computes import Expr, Indices, broadcast_index, broadcast_shape, compute, reduce_axes, shape_of
+from ops.library.computes import Indices, PrimExpr, broadcast_index, broadcast_shape, compute, reduce_axes, shape_of
 from ops.library.onnx import onnx_op
 
 TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -60,7 +60,7 @@ def _contract(operands: Sequence[Labelled], kept: list[str]) -> Labelled:
     summed = [label for label in extents if label not in kept]
     axes = reduce_axes([extents[label] for label in summed])
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         at = dict(zip([*kept, *summed], [*index, *(axis.var for axis in axes)], strict=True))
         factors = (
             each.tensor(*broadcast_index(shape_of(each.tensor), tuple(at[label] for label in each.labels)))

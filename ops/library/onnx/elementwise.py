@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from ops.library.computes import Expr, constant, dtype_of, elementwise, primitive, widen
+from ops.library.computes import PrimExpr, constant, dtype_of, elementwise, primitive, widen
 from ops.library.elementwise import binary, unary
 from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsupported
 
@@ -49,10 +49,10 @@ onnx_op("BitwiseNot")(unary("invert"))
 onnx_op("IsNaN")(unary("isnan", "bool"))
 
 
-def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[Expr], Expr]) -> te.Tensor:
+def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
     """From left to right, a few operands to a stage, so that fusion can cut a long chain."""
 
-    def running(*values: Expr) -> Expr:
+    def running(*values: PrimExpr) -> PrimExpr:
         return reduce(partial(primitive, operation), map(widen, values))
 
     dtype = dtype_of(operands[0])
@@ -138,7 +138,7 @@ def bit_cast(x: te.Tensor, *, to: int) -> te.Tensor:
     source, dtype = dtype_of(x), dtype_named(to)
     integers = f"uint{8 * np.dtype(source).itemsize}"
 
-    def reinterpreted(value: Expr) -> Expr:
+    def reinterpreted(value: PrimExpr) -> PrimExpr:
         is_float = source.startswith("float")
         bits = primitive(f"{source}_to_bits", value, dtype=integers) if is_float else value.astype(integers)
         return primitive(f"{dtype}_from_bits", bits, dtype=dtype) if dtype.startswith("float") else bits.astype(dtype)
@@ -157,5 +157,5 @@ def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
     return x
 
 
-def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
+def clamp(value: PrimExpr, low: PrimExpr, high: PrimExpr) -> PrimExpr:
     return primitive("minimum", primitive("maximum", value, low), high)

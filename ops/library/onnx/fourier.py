@@ -8,8 +8,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import reproducible, tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -43,7 +43,7 @@ def _times(x: te.Tensor, y: te.Tensor | np.ndarray) -> te.Tensor:
     """A complex product. `x` may be real, and `y` lacks its first axis."""
     factors = constant(y.astype(dtype_of(x))) if isinstance(y, np.ndarray) else y
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         *at, part = i
         straight = x(*at, 0) * factors(*at[1:], part)
         if shape_of(x)[-1] == 1:
@@ -113,7 +113,7 @@ def _transform(x: te.Tensor, axis: int, length: int, inverse: bool, onesided: bo
     rotations = _rotations(length, inverse, dtype_of(x))
     step, part = reduce_axes([used, parts])
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         *others, out_part, out_step = i
         value = widen(x(*others[:axis], step.var, *others[axis:], part.var))
         return te.sum(value * rotations(out_part, part.var, step.var * out_step % length), axis=[step, part])

@@ -5,8 +5,8 @@ from tvm import te, tirx
 
 from opforge.errors import invalid
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     dtype_of,
     normalize_axis,
@@ -19,12 +19,12 @@ from ops.library.computes import (
 from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, scalar
 
 
-def _from_either_end(position: Expr, extent: int) -> Expr:
+def _from_either_end(position: PrimExpr, extent: int) -> PrimExpr:
     position = position.astype("int64")
     return tirx.Select(position < 0, position + extent, position)
 
 
-def _equal(a: Expr, b: Expr) -> Expr:
+def _equal(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return primitive("equal", a, b, dtype="bool")
 
 
@@ -42,7 +42,7 @@ def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
     shape, axis = shape_of(x), normalize_axis(axis, x.ndim)
     end, progression = axis + indices.ndim, _progression(notes_of(indices).value, shape[axis])
 
-    def position(i: Indices) -> Expr:
+    def position(i: Indices) -> PrimExpr:
         if progression:
             first, step = progression
             return first + step * i[axis] if step else first
@@ -66,7 +66,7 @@ def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Te
         problem = f"the indices {list(shape_of(indices))} do not fit {list(shape)}"
         raise invalid("bad_shape", "inputs", f"{problem}; check batch_dims and the size of their last axis")
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         row, within = i[: len(outer)], i[len(outer) :]
         chosen = (_from_either_end(indices(*row, n), shape[batch_dims + n]) for n in range(depth))
         return x(*row[:batch_dims], *chosen, *within)
@@ -78,7 +78,7 @@ def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Te
 def one_hot(indices: te.Tensor, depth: Operand, values: te.Tensor, *, axis: int = -1, opset: int) -> te.Tensor:
     shape, axis, classes = shape_of(indices), normalize_axis(axis, indices.ndim + 1), int(listed(depth, "depth")[0])
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         index = indices(*i[:axis], *i[axis + 1 :]).astype("int64")
         hot = _from_either_end(index, classes) if opset >= 11 else index
         return tirx.Select(_equal(hot, i[axis]), values(1), values(0))
@@ -91,7 +91,7 @@ def reverse_sequence(x: te.Tensor, lengths: te.Tensor, *, batch_axis: int = 1, t
     if {batch_axis, time_axis} != {0, 1} or shape_of(lengths) != (shape_of(x)[batch_axis],):
         raise invalid("bad_shape", "inputs", "batch_axis and time_axis must be 0 and 1, with one length a sequence")
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         step, length = i[time_axis], lengths(i[batch_axis])
         return x(*replaced(i, time_axis, tirx.Select(step < length, length - 1 - step, step)))
 
@@ -105,7 +105,7 @@ def tensor_scatter(
     wraps = one_of("mode", mode, "linear", "circular") == "circular"
     axis = normalize_axis(axis, cache.ndim)
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         step = i[axis] if starts is None else i[axis] - starts(i[0])
         step = primitive("mod", step, shape_of(cache)[axis]) if wraps else step
         is_written = tirx.all(step >= 0, step < shape_of(update)[axis])
@@ -116,7 +116,7 @@ def tensor_scatter(
 
 @onnx_op("Trilu")
 def trilu(x: te.Tensor, k: te.Tensor | None = None, *, upper: int = 1) -> te.Tensor:
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         diagonal, limit = i[-1] - i[-2], 0 if k is None else scalar(k)
         return tirx.Select(diagonal >= limit if upper else diagonal <= limit, x(*i), number(0, dtype_of(x)))
 

@@ -3,7 +3,7 @@
 from tvm import te, tirx
 
 from ops.library import tensors
-from ops.library.computes import Expr, Indices, compute, dtype_of, elementwise, number, primitive, shape_of, widen
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.library.onnx import onnx_op, unsupported
 from ops.library.onnx.reductions import arg_max
 
@@ -31,7 +31,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> te.Tensor:
-    def scaled(value: Expr, factor: float) -> Expr:
+    def scaled(value: PrimExpr, factor: float) -> PrimExpr:
         if factor == 1:
             return value
         return primitive(
@@ -54,7 +54,7 @@ def _eliminate_first_column(x: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
     pivot_row = arg_max(compute((*batch, size), lambda i: primitive("abs", x(*i, 0))), axis=-1, keepdims=0)
     top = compute((*batch, size), lambda i: x(*i[:-1], pivot_row(*i[:-1]), i[-1]), stored=True)
 
-    def remainder(i: Indices) -> Expr:
+    def remainder(i: Indices) -> PrimExpr:
         matrix, row, column = i[:-2], i[-2] + 1, i[-1] + 1
         source = tirx.Select(tirx.EQ(row, pivot_row(*matrix)), number(0, "int64"), row)
         pivot = top(*matrix, 0)

@@ -9,8 +9,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     broadcast_index,
     broadcast_shape,
     compute,
@@ -146,7 +146,7 @@ def pad(
         inside = tensors.pad(compute(shape_of(x), lambda _: tirx.const(True, "bool")), before, after)
         zero_padded = tensors.pad(x, before, after)
 
-        def element(index: Indices) -> Expr:
+        def element(index: Indices) -> PrimExpr:
             return tirx.if_then_else(inside(*index), zero_padded(*index), scalar(value))
 
         return compute(shape_of(zero_padded), element)

@@ -7,8 +7,8 @@ from tvm import te, tirx
 
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -79,7 +79,7 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> list[te.Tensor]:
     def running(old: te.Tensor, new: te.Tensor) -> te.Tensor:
-        def mixed(a: Expr, b: Expr) -> Expr:
+        def mixed(a: PrimExpr, b: PrimExpr) -> PrimExpr:
             return primitive("multiply", widen(a), momentum) + primitive("multiply", b, 1 - momentum)
 
         return tensors.cast(elementwise(mixed, old, new), dtype_of(old))
@@ -108,7 +108,7 @@ def _with_statistics(
 
 @onnx_op("LpNormalization")
 def lp_normalization(x: te.Tensor, *, axis: int = -1, p: int = 2) -> te.Tensor:
-    def scaled(value: Expr, norm: Expr) -> Expr:
+    def scaled(value: PrimExpr, norm: PrimExpr) -> PrimExpr:
         return tirx.Select(norm <= 0, norm, widen(value) / norm).astype(dtype_of(x))
 
     return elementwise(scaled, x, lp_norm(x, [normalize_axis(axis, x.ndim)], p))
@@ -118,11 +118,11 @@ def lp_normalization(x: te.Tensor, *, axis: int = -1, p: int = 2) -> te.Tensor:
 def lrn(x: te.Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> te.Tensor:
     (tap,) = reduce_axes([size])
 
-    def energy(i: Indices) -> Expr:
+    def energy(i: Indices) -> PrimExpr:
         neighbour = tensors.read_padded(x, replaced(i, 1, i[1] + tap.var - (size - 1) // 2), 0, [1])
         return te.sum(primitive("square", widen(neighbour)), axis=tap)
 
-    def damped(value: Expr, total: Expr) -> Expr:
+    def damped(value: PrimExpr, total: PrimExpr) -> PrimExpr:
         level = primitive("add", primitive("multiply", total, alpha / size), bias)
         return (value * primitive("power", level, -beta)).astype(dtype_of(x))
 

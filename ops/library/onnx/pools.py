@@ -9,8 +9,8 @@ from tvm import te, tirx
 
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -39,7 +39,7 @@ def _peak_positions(x: te.Tensor, slides: list[Slide], peaks: te.Tensor, column_
     shape, taps = shape_of(x), reduce_axes([slide.size for slide in slides])
     extents, area = shape[2:], math.prod(shape[2:])
 
-    def first_in_plane(i: Indices) -> Expr:
+    def first_in_plane(i: Indices) -> PrimExpr:
         at = [slide.position(step, tap.var) for slide, step, tap in zip(slides, i[2:], taps, strict=True)]
         inside = (tirx.all(position >= 0, position < extent) for position, extent in zip(at, extents, strict=True))
         value = widen(window_element(x, slides, i[:2], i[2:], taps, 0))
@@ -48,7 +48,7 @@ def _peak_positions(x: te.Tensor, slides: list[Slide], peaks: te.Tensor, column_
 
     firsts = compute(shape_of(peaks), first_in_plane)
 
-    def position(i: Indices) -> Expr:
+    def position(i: Indices) -> PrimExpr:
         first = firsts(*i)
         within = tensors.ravel(tensors.unravel(first, extents)[::-1], extents[::-1]) if column_major else first
         return tensors.ravel(i[:2], shape[:2]) * area + within

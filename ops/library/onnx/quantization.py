@@ -10,7 +10,7 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -58,7 +58,7 @@ def _spread(parameter: te.Tensor, x: te.Tensor, axis: int, block_size: int = 0) 
     return compute(shape_of(x), lambda i: parameter(*replaced(i, axis, i[axis] // block_size)))
 
 
-def _saturated(steps: Expr, zero_point: Expr) -> Expr:
+def _saturated(steps: PrimExpr, zero_point: PrimExpr) -> PrimExpr:
     """The nearest value of the zero point's dtype, this many steps from it."""
     limits = np.iinfo(dtype_of(zero_point))
     moved = primitive("rint", steps) + zero_point.astype(dtype_of(steps))
@@ -82,7 +82,7 @@ def quantize_linear(
         zero_point = _zero(dtype_named(output_dtype) if output_dtype else "uint8")
     work = dtype_named(precision) if precision else "float32"
 
-    def quantized(value: Expr, step: Expr, zero: Expr) -> Expr:
+    def quantized(value: PrimExpr, step: PrimExpr, zero: PrimExpr) -> PrimExpr:
         steps = primitive("divide", widen(value.astype(work)), widen(step.astype(work)))
         return _saturated(widen(steps.astype(work)), zero)
 
@@ -101,7 +101,7 @@ def dequantize_linear(
 ) -> te.Tensor:
     dtype = dtype_named(output_dtype) if output_dtype else dtype_of(scale)
 
-    def real(value: Expr, step: Expr, zero: Expr) -> Expr:
+    def real(value: PrimExpr, step: PrimExpr, zero: PrimExpr) -> PrimExpr:
         return ((value.astype("int32") - zero.astype("int32")).astype("float32") * widen(step)).astype(dtype)
 
     parameters = (scale, _zero(dtype_of(x)) if zero_point is None else zero_point)

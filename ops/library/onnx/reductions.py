@@ -7,7 +7,7 @@ from tvm import te, tirx
 
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
+    PrimExpr,
     compute,
     dtype_of,
     elementwise,
@@ -25,7 +25,7 @@ def _count(x: te.Tensor, axes: Sequence[int]) -> int:
     return math.prod(shape_of(x)[axis] for axis in axes)
 
 
-def mean_over(x: te.Tensor, axes: Sequence[int], term: Callable[[Expr], Expr] = lambda v: v) -> te.Tensor:
+def mean_over(x: te.Tensor, axes: Sequence[int], term: Callable[[PrimExpr], PrimExpr] = lambda v: v) -> te.Tensor:
     return elementwise(lambda total: primitive("divide", total, _count(x, axes)), tensors.reduce(x, "add", axes, term))
 
 
@@ -34,11 +34,11 @@ def _of_float(name: str, x: te.Tensor) -> te.Tensor:
     return elementwise(lambda value: primitive(name, value.astype(work)), x)
 
 
-def root(total: Expr, p: int) -> Expr:
+def root(total: PrimExpr, p: int) -> PrimExpr:
     return primitive("power", total, 1 / p)
 
 
-def magnitude(value: Expr, p: int) -> Expr:
+def magnitude(value: PrimExpr, p: int) -> PrimExpr:
     """One term of an Lp norm."""
     return primitive("power", primitive("abs", value), p)
 

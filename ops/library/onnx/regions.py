@@ -13,8 +13,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -42,11 +42,11 @@ class Bins:
     starts: te.Tensor
     sizes: te.Tensor
 
-    def sample(self, region: Expr, bin_number: Expr, sample_number: Expr, samples: Expr) -> Expr:
+    def sample(self, region: PrimExpr, bin_number: PrimExpr, sample_number: PrimExpr, samples: PrimExpr) -> PrimExpr:
         size, dtype = self.sizes(region), dtype_of(self.sizes)
         return self.starts(region) + bin_number.astype(dtype) * size + (sample_number + 0.5) * size / samples
 
-    def weight(self, sample: Expr, pixel: Expr) -> Expr:
+    def weight(self, sample: PrimExpr, pixel: PrimExpr) -> PrimExpr:
         """A sample up to a pixel outside the image moves onto its edge. One further out counts as 0."""
         weight = linear_weight(clamp(sample, 0, self.extent - 1) - pixel)
         return tirx.Select(tirx.all(sample >= -1, sample <= self.extent), weight, number(0, dtype_of(weight)))
@@ -58,7 +58,7 @@ def _check_regions(x: te.Tensor, rois: te.Tensor, columns: int) -> None:
         raise invalid("bad_shape", "inputs", f"{problem}; give [N, C, H, W] and [regions, {columns}]")
 
 
-def _image_numbers(x: te.Tensor, regions: int, wanted: Callable[[Expr], Expr]) -> te.Tensor:
+def _image_numbers(x: te.Tensor, regions: int, wanted: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
     """Looked up in a stage of their own, so that one out of range fails the run."""
     numbers = constant(np.arange(shape_of(x)[0]))
     return compute([regions], lambda i: numbers(wanted(i[0]).astype("int64")), stored=True)
@@ -68,10 +68,10 @@ def _fixed_taps(bins: Bins, samples: int, share: float) -> Taps:
     """Two pixels for each sample."""
     dtype = dtype_of(bins.sizes)
 
-    def sample(i: Indices) -> Expr:
+    def sample(i: Indices) -> PrimExpr:
         return bins.sample(i[1], i[2], (i[0] // 2).astype(dtype), samples)
 
-    def pixel(i: Indices) -> Expr:
+    def pixel(i: Indices) -> PrimExpr:
         return primitive("floor", clamp(sample(i), 0, bins.extent - 1)) + (i[0] % 2).astype(dtype)
 
     shape = (2 * samples, *shape_of(bins.sizes), bins.count)
@@ -85,7 +85,7 @@ def _adaptive_weights(bins: Bins) -> te.Tensor:
     """What each pixel adds to the mean of each bin, which has a sample for each pixel that it spans."""
     dtype, (nearby,) = dtype_of(bins.sizes), reduce_axes([SAMPLES_NEAR_A_PIXEL])
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         region, bin_number, pixel = i[0], i[1], i[2].astype(dtype)
         samples = primitive("ceil", bins.sizes(region))
         distance = pixel - 1 - bins.sample(region, bin_number, number(0, dtype), samples)
@@ -103,7 +103,7 @@ def _over_whole_axes(
     images: te.Tensor,
     tables: list[te.Tensor],
     combine: str,
-    term: Callable[[Expr, Expr], Expr],
+    term: Callable[[PrimExpr, PrimExpr], PrimExpr],
 ) -> te.Tensor:
     """Combine `term(pixel, entry)` down the rows, then along the columns. A table is [regions, bins, pixels]."""
     rows, columns = tables
@@ -142,7 +142,7 @@ def roi_align(
     corners = elementwise(lambda v: primitive("multiply", widen(v), spatial_scale) - (0.5 if centred else 0), rois)
 
     def bins_along(column: int, extent: int, count: int) -> Bins:
-        def size(i: Indices) -> Expr:
+        def size(i: Indices) -> PrimExpr:
             whole = corners(i[0], column + 2) - corners(i[0], column)
             return (whole if centred else primitive("maximum", whole, 1)) / count
 
@@ -165,7 +165,7 @@ def roi_align(
     return tensors.cast(means, dtype_of(x))
 
 
-def _round_half_away(value: Expr) -> Expr:
+def _round_half_away(value: PrimExpr) -> PrimExpr:
     whole = primitive("trunc", value)
     return whole + primitive("trunc", (value - whole) * 2)
 
@@ -177,7 +177,7 @@ def max_roi_pool(x: te.Tensor, rois: te.Tensor, *, pooled_shape: list[int], spat
     regions, dtype = shape_of(rois)[0], dtype_of(corners)
 
     def membership(column: int, extent: int, count: int) -> te.Tensor:
-        def element(i: Indices) -> Expr:
+        def element(i: Indices) -> PrimExpr:
             start, bin_number = corners(i[0], column), i[1].astype(dtype)
             size = primitive("maximum", corners(i[0], column + 2) - start + 1, 1) / count
             pixel = i[2].astype(dtype) - start

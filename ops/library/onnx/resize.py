@@ -6,8 +6,8 @@ import numpy as np
 from tvm import te, tirx
 
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -71,8 +71,8 @@ def _filter(
 def _blend(x: te.Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> te.Tensor:
     positions, factors = constant(taps), constant(weights.astype(np.result_type(dtype_of(x), "float32")))
 
-    def element(i: Indices) -> Expr:
-        def tap(n: Expr) -> Expr:
+    def element(i: Indices) -> PrimExpr:
+        def tap(n: PrimExpr) -> PrimExpr:
             return widen(x(*replaced(i, axis, positions(n, i[axis])))) * factors(n, i[axis])
 
         if len(taps) <= MAX_UNROLLED_TAPS:

@@ -11,8 +11,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     dtype_of,
     elementwise,
@@ -48,7 +48,7 @@ def blend(
     the taps of each axis."""
     axes = reduce_axes([shape_of(each.weights)[0] for each in taps])
 
-    def element(index: Indices) -> Expr:
+    def element(index: Indices) -> PrimExpr:
         plane, points = locate(index)
         chosen = [(each, (axis.var, *point)) for each, axis, point in zip(taps, axes, points, strict=True)]
         pixel = tensors.read_padded(x, (*plane, *(each.positions(*at) for each, at in chosen)), 0, range(2, x.ndim))
@@ -58,11 +58,11 @@ def blend(
     return tensors.cast(compute(shape, element), dtype_of(x))
 
 
-def linear_weight(distance: Expr) -> Expr:
+def linear_weight(distance: PrimExpr) -> PrimExpr:
     return primitive("maximum", 1 - primitive("abs", distance), 0)
 
 
-def _cubic_weight(distance: Expr) -> Expr:
+def _cubic_weight(distance: PrimExpr) -> PrimExpr:
     d = primitive("abs", distance)
     near = (d * (CUBIC_A + 2) - (CUBIC_A + 3)) * d * d + 1
     return tirx.Select(d <= 1, near, (((d - 5) * d + 8) * d - 4) * CUBIC_A)
@@ -75,7 +75,7 @@ def _taps_around(at: te.Tensor, mode: str) -> Taps:
         return Taps(nearest, compute((1, *shape), lambda _: tirx.const(1, dtype)))
     radius, weight = (2, _cubic_weight) if mode == "cubic" else (1, linear_weight)
 
-    def pixel(i: Indices) -> Expr:
+    def pixel(i: Indices) -> PrimExpr:
         return primitive("floor", at(*i[1:])) + (i[0] + 1 - radius).astype(dtype)
 
     return Taps(
@@ -84,7 +84,7 @@ def _taps_around(at: te.Tensor, mode: str) -> Taps:
     )
 
 
-def _reflected(position: Expr, extent: int, align_corners: int) -> Expr:
+def _reflected(position: PrimExpr, extent: int, align_corners: int) -> PrimExpr:
     """The mirrors stand on the outer pixels' centres, or else on their edges."""
     period = max(2 * (extent - 1), 1) if align_corners else 2 * extent
     phase = primitive("mod", position, period)
@@ -105,11 +105,11 @@ def grid_sample(
     def taps_along(axis: int) -> Taps:
         extent = extents[axis]
 
-        def coordinate(i: Indices) -> Expr:
+        def coordinate(i: Indices) -> PrimExpr:
             moved = grid(*i, rank - 1 - axis).astype(np.result_type(dtype_of(x), "float32").name) + 1
             return moved * 0.5 * (extent - 1) if align_corners else (moved * extent - 1) * 0.5
 
-        def padded(position: Expr) -> Expr:
+        def padded(position: PrimExpr) -> PrimExpr:
             if padding_mode == "reflection":
                 return _reflected(position, extent, align_corners)
             return clamp(position, 0, extent - 1) if padding_mode == "border" else position
@@ -129,7 +129,7 @@ def affine_grid(theta: te.Tensor, size: Operand, *, align_corners: int = 0) -> t
         problem = f"theta is {list(shape_of(theta))}; for this size it must be {[batch, rank, rank + 1]}"
         raise invalid("bad_shape", "inputs[0].shape", problem)
 
-    def element(i: Indices) -> Expr:
+    def element(i: Indices) -> PrimExpr:
         total = widen(theta(i[0], i[-1], rank))
         for axis, extent in enumerate(extents):
             doubled = 2 * i[1 + axis] + (0 if align_corners else 1)
@@ -165,7 +165,7 @@ def deform_conv(
     shifts = tensors.reshape(offset, (batch, offset_group, area, rank, *steps))
 
     def taps_along(axis: int) -> Taps:
-        def coordinate(i: Indices) -> Expr:
+        def coordinate(i: Indices) -> PrimExpr:
             tap, shift = tensors.unravel(i[2], sizes)[axis], widen(shifts(*i[:3], axis, *i[3:]))
             return slides[axis].position(i[3 + axis], tap).astype(dtype_of(shift)) + shift
 

@@ -8,7 +8,7 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import extern, tensors
 from ops.library.computes import (
-    Expr,
+    PrimExpr,
     compute,
     dtype_of,
     elementwise,
@@ -24,7 +24,7 @@ COMBINES = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "mi
 ON_BOOLS = {"add": "max", "mul": "min"}
 
 
-def _flat_position(coordinates: Sequence[Expr], shape: Sequence[int]) -> Expr:
+def _flat_position(coordinates: Sequence[PrimExpr], shape: Sequence[int]) -> PrimExpr:
     """Negative coordinates count from the end. -1 if any is outside its axis."""
     position, inside = number(0, "int64"), tirx.const(True, "bool")
     for coordinate, extent in zip((each.astype("int64") for each in coordinates), shape, strict=True):

@@ -11,8 +11,8 @@ from tvm import te, tirx
 from opforge.errors import invalid
 from ops.library import extern, tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
     compute,
     constant,
     dtype_of,
@@ -42,7 +42,7 @@ def _taken(x: te.Tensor, axis: int, positions: te.Tensor) -> te.Tensor:
     return compute(shape, lambda i: x(*replaced(i, axis, positions(i[axis]))))
 
 
-def _is_nan(value: Expr) -> Expr:
+def _is_nan(value: PrimExpr) -> PrimExpr:
     return primitive("isnan", value, dtype="bool")
 
 
@@ -67,7 +67,7 @@ def non_zero(x: te.Tensor) -> list[te.Tensor]:
     positions, count = _compacted(_flat(elementwise(lambda value: tirx.Cast("bool", value), x)))
     extents, strides = constant(shape), constant(shape.prod() // shape.cumprod())
 
-    def coordinate(index: Indices) -> Expr:
+    def coordinate(index: Indices) -> PrimExpr:
         return primitive("fmod", primitive("divide", positions(index[1]), strides(index[0])), extents(index[0]))
 
     return [compute([len(shape), *shape_of(positions)], coordinate), count]
@@ -84,7 +84,7 @@ def compress(x: te.Tensor, condition: te.Tensor, *, axis: int | None = None) -> 
 def _starts_of_runs(rows: te.Tensor) -> te.Tensor:
     """Whether each row of a matrix differs from the one before it."""
 
-    def differs(index: Indices) -> Expr:
+    def differs(index: Indices) -> PrimExpr:
         mine, previous = rows(*index), rows(tirx.Max(index[0] - 1, number(0, "int64")), index[1])
         return tirx.all(
             primitive("not_equal", mine, previous, dtype="bool"), tirx.Not(tirx.all(_is_nan(mine), _is_nan(previous)))
@@ -128,7 +128,7 @@ def unique(x: te.Tensor, *, axis: int | None = None, sorted: int = 1) -> list[te
 
 
 def _corners(boxes: te.Tensor, centred: bool) -> te.Tensor:
-    def corner(index: Indices) -> Expr:
+    def corner(index: Indices) -> PrimExpr:
         a, b = (boxes(*index[:2], index[2] % 2 + offset) for offset in (0, 2))
         if centred:
             half = primitive("multiply", b, 0.5)
@@ -168,7 +168,7 @@ def non_max_suppression(
     chosen = _flat(extern.suppress(_corners(boxes, bool(center_point_box)), scores, *settings, room))
     slots, count = _compacted(elementwise(lambda box: box >= 0, chosen))
 
-    def entry(index: Indices) -> Expr:
+    def entry(index: Indices) -> PrimExpr:
         slot, column = slots(index[0]), index[1]
         group = primitive("divide", slot, room)
         image, label = primitive("divide", group, classes), primitive("fmod", group, classes)

@@ -10,8 +10,8 @@ from tvm import te
 from opforge.errors import invalid
 from ops.library import tensors
 from ops.library.computes import (
-    Expr,
     Indices,
+    PrimExpr,
 )
 from ops.library.onnx import unsupported
 
@@ -84,7 +84,7 @@ def slides_over(
 
 def window_element(
     x: te.Tensor, slides: list[Slide], leading: Indices, steps: Indices, taps: Sequence[Any], fill: float
-) -> Expr:
+) -> PrimExpr:
     positions = (slide.position(step, tap.var) for slide, step, tap in zip(slides, steps, taps, strict=True))
     return tensors.read_padded(
         x, (*leading, *positions), fill, [2 + at for at, slide in enumerate(slides) if slide.leaves_input]

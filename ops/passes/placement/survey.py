@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 from opforge.graph import Call, Graph
 from opforge.plugin import Kernel
-from ops.ir.expressions import walk
+from ops.ir.expressions import subexpressions
 from ops.passes.loop_nests import MAX_PIECES
-from ops.passes.stage_lowering import read_stages
+from ops.passes.stage_lowering import lower_to_stages
 
 AS_DEFINED = Kernel("", "", lambda call, target: 0)
 
@@ -22,7 +22,7 @@ class Survey:
     # The most tensors that one nest must read. A concatenation has a nest for each piece, up to a limit.
     widest: int
     primitives: frozenset[str]
-    routines: tuple[str, ...]
+    externs: tuple[str, ...]
 
 
 _surveys = WeakKeyDictionary[Call, Survey]()
@@ -30,15 +30,15 @@ _surveys = WeakKeyDictionary[Call, Survey]()
 
 def survey(call: Call) -> Survey:
     if call not in _surveys:
-        stages, _ = read_stages(Graph((), (call,), call.outputs), {call: AS_DEFINED})
+        stages, _ = lower_to_stages(Graph((), (call,), call.outputs), {call: AS_DEFINED})
         terms = [math.prod(stage.reduce_shape) for stage in stages]
         uncut = (stage for stage in stages if not 0 < len(stage.pieces) <= MAX_PIECES)
-        nodes = walk(*(stage.body for stage in stages if stage.body))
+        nodes = subexpressions(*(stage.body for stage in stages if stage.body))
         _surveys[call] = Survey(
             sum(stage.size * (2 * count if stage.combine else 1) for stage, count in zip(stages, terms, strict=True)),
             max([0, *terms, *(each.size for each in (*stages, *call.inputs) if each)]),
             max((len({read.data for read in each.reads}) for each in uncut), default=0),
             frozenset(node.op for node in nodes) - {"axis", "constant", "read"},
-            tuple(stage.routine.name for stage in stages if stage.routine),
+            tuple(stage.extern.name for stage in stages if stage.extern),
         )
     return _surveys[call]

@@ -20,8 +20,8 @@ OPEN_SHAPES = re.compile(r'options\.inputs: input .*"shape": \[')
 LINK = Link("Convert", "/dashboard/convert", "build")
 KINDS = {
     "native": ("C library", "With a header and a Python loader. No runtime."),
-    "onnx": ("ONNX", "One file for ONNX Runtime. Open sizes may stay open."),
-    "openvino": ("OpenVINO", "model.xml and model.bin. Open sizes may stay open."),
+    "onnx": ("ONNX", "One file for ONNX Runtime. Dynamic sizes may stay open."),
+    "openvino": ("OpenVINO", "model.xml and model.bin. Dynamic sizes may stay open."),
 }
 
 router = page_router()

@@ -20,7 +20,7 @@ from ops.requests import DEFAULT_OPSET
 from workers.graph.folding import WITH_SUBGRAPHS, infer, is_standard
 
 if TYPE_CHECKING:
-    from workers.compiler.lowering.nodes import Scope, Walk
+    from workers.compiler.lowering.nodes import Lowering, Scope
 
 FLOAT16, FLOAT32 = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 # These hand a tensor on as it is, or look only at its shape or its rounded bits.
@@ -33,15 +33,15 @@ AFTER_ROUNDING |= {"Transpose", "Unsqueeze"}
 
 @dataclass
 class Float16Promotion:
-    walk: Walk
+    lowering: Lowering
     is_on: bool
     # For a float16 tensor: its value in float32, which a node computed or which a Cast makes of it.
     _wide: dict[Tensor, Tensor] = field(default_factory=dict)
     # For the result of the model's own Cast to float16: what it was given, in float32.
     _uncast: dict[Tensor, Tensor] = field(default_factory=dict)
 
-    def for_walk(self, walk: Walk) -> Float16Promotion:
-        return replace(self, walk=walk, _wide=dict(self._wide), _uncast=dict(self._uncast))
+    def for_lowering(self, lowering: Lowering) -> Float16Promotion:
+        return replace(self, lowering=lowering, _wide=dict(self._wide), _uncast=dict(self._uncast))
 
     @contextmanager
     def turned_off(self) -> Iterator[None]:
@@ -61,12 +61,12 @@ class Float16Promotion:
         declared = [each.dtype for each in infer(node, inputs, opset)] if has_schema else [None] * len(node.output)
         if node.op_type in ("Cast", "CastLike"):
             source = self.widened(inputs[0], is_arithmetic=_target(node, inputs) == FLOAT16)
-            results = self.walk.lower(node, [source, *inputs[1:]], scope, opset)
+            results = self.lowering.lower(node, [source, *inputs[1:]], scope, opset)
             if _is_float16(results[0]):
                 self._uncast[results[0]] = self._cast(source, FLOAT32)
             return results
         operands = [self.widened(each, node.op_type not in AFTER_ROUNDING) for each in inputs]
-        results = self.walk.lower(node, operands, scope, opset)
+        results = self.lowering.lower(node, operands, scope, opset)
         pairs = zip(results, declared, strict=False)
         return [self.narrowed(each) if dtype in ("float16", None) else each for each, dtype in pairs]
 
@@ -91,7 +91,7 @@ class Float16Promotion:
     def _cast(self, tensor: Tensor, to: int, name: str = "") -> Tensor:
         node = onnx.helper.make_node("Cast", ["input"], [name or f"{tensor.name}#cast"], to=to)
         is_cast = (tensor.dtype, to) == ("float32", FLOAT32)
-        return tensor if is_cast else self.walk.lower(node, [tensor], {}, DEFAULT_OPSET)[0]
+        return tensor if is_cast else self.lowering.lower(node, [tensor], {}, DEFAULT_OPSET)[0]
 
 
 def _is_float16(tensor: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Walk an ONNX model into a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
+"""Lower ONNX to a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -15,7 +15,7 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.manifest import RefusedNode
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import Limits
-from ops.ir.dimensions import Formula
+from ops.ir.dimensions import SymbolicDim
 from ops.library.calls import check_size, make_call
 from ops.library.onnx import unsupported
 from ops.library.signatures import parameters
@@ -24,27 +24,27 @@ from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.bounded.numbers import Numbers
 from workers.compiler.lowering.bounded.tensors import Bounded, Value, dense
 from workers.compiler.lowering.deciders import deciding_operands, sources_of
-from workers.compiler.lowering.decomposition import expansion_for
+from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.float16 import Float16Promotion
 from workers.compiler.lowering.shape_rules import Site, rule_for
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.folding import SHAPE_READERS, fold, infer, is_foldable, is_standard
 from workers.graph.model import Model, OwnOp, attributes, reads
 from workers.graph.node_count import check_node_count
 from workers.graph.refusals import NodesRefused, NotConstant, refused_node
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 Inputs = Sequence[Tensor | None]
-# Tensors by name. An expansion may keep other things there, such as a sequence.
+# Tensors by name. A decomposition may keep other things there, such as a sequence.
 Scope = MutableMapping[str, Any]
 
 # A constant may be as large as its operands, or all the model's weights, or this. A larger one is computed in each run.
 FOLDED_ELEMENTS = 2**18
 
 
-class Walk:
-    """Expansions build on `op` and `run`."""
+class Lowering:
+    """Decompositions build on `op` and `run`."""
 
     def __init__(self, registry: Registry, limits: Limits, promotes_float16: bool = False) -> None:
         self.registry, self.limits = registry, limits
@@ -57,10 +57,10 @@ class Walk:
         self.float16 = Float16Promotion(self, promotes_float16)
         self._serials, self._applied = count(), 0
 
-    def rehearsal(self) -> "Walk":
-        """A walk that folds the same constants, and whose calls are thrown away."""
-        other = Walk(self.registry, self.limits)
-        other.float16, other.most_folded = self.float16.for_walk(other), self.most_folded
+    def rehearsal(self) -> "Lowering":
+        """A lowering that folds the same constants, and whose calls are thrown away."""
+        other = Lowering(self.registry, self.limits)
+        other.float16, other.most_folded = self.float16.for_lowering(other), self.most_folded
         return other
 
     def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
@@ -74,7 +74,7 @@ class Walk:
         return self.apply(helper.make_node(op_type, names, outputs, **attrs), inputs, {}, DEFAULT_OPSET)
 
     def _operand(self, operand: Any) -> Any:
-        if isinstance(operand, Formula):
+        if isinstance(operand, SymbolicDim):
             return self.numbers.scalar(operand)
         return self.constant(operand) if isinstance(operand, np.ndarray | np.generic | list | int) else operand
 
@@ -113,8 +113,8 @@ class Walk:
 
     def lower(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
         """A node of static shapes, in the dtypes that its inputs have."""
-        if expand := expansion_for(self.registry, node, inputs, opset):
-            return expand(self, node, inputs, scope, opset)
+        if decompose := decomposition_for(self.registry, node, inputs, opset):
+            return decompose(self, node, inputs, scope, opset)
         return self.numbers.follow(node, inputs, self._static(node, inputs, opset), opset)
 
     def _static(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
@@ -162,26 +162,26 @@ class Walk:
 
 
 def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
-    """Refuses, all at once, every node that cannot be built. Behind an open shape, only types are checked."""
+    """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
     # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
     is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
-    walk = Walk(registry, limits, promotes_float16=not is_one_op)
-    walk.most_folded = max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))
+    lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
+    lowering.most_folded = max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))
     try:
-        return _lowered(model, walk)
+        return _lowered(model, lowering)
     except NodesRefused:
-        if not walk.left_unfolded:
+        if not lowering.left_unfolded:
             raise
     # A shape may follow from a large constant.
-    walk = Walk(registry, limits, promotes_float16=not is_one_op)
-    walk.most_folded = math.inf
-    return _lowered(model, walk)
+    lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
+    lowering.most_folded = math.inf
+    return _lowered(model, lowering)
 
 
-def _lowered(model: Model, walk: Walk) -> Graph:
-    registry, limits = walk.registry, walk.limits
+def _lowered(model: Model, lowering: Lowering) -> Graph:
+    registry, limits = lowering.registry, lowering.limits
     refused = {(node.name, node.type): node for node in model.refused}
-    scope: dict[str, Any] = {name: _weight(walk, name, array) for name, array in model.weights.items()}
+    scope: dict[str, Any] = {name: _weight(lowering, name, array) for name, array in model.weights.items()}
     scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _static(name, described))}
     for name in model.inputs.keys() & scope.keys():
         check_size(scope[name], f'input "{name}"', limits)
@@ -189,7 +189,7 @@ def _lowered(model: Model, walk: Walk) -> Graph:
     fixed = set(model.weights)
     producers = {name: node for node in model.nodes for name in node.output}
     for node in _native_nodes(model, producers):
-        walk.node_name, node_type = model.origin(node)
+        lowering.node_name, node_type = model.origin(node)
         own = model.own_ops.get(node.output[0]) if node.output else None
         if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
             fixed.update(node.output)
@@ -198,23 +198,25 @@ def _lowered(model: Model, walk: Walk) -> Graph:
                 if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
                     raise unsupported("this node type")
             elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
-                walk.run(_nodes_still_needed(node, producers, scope), scope, model.opsets[""])
+                lowering.run(_replaced_nodes(node, producers, scope), scope, model.opsets[""])
             elif own:
-                scope[node.output[0]] = _call_own(walk, own, [scope[name] for name in own.inputs], node.output[0])
+                scope[node.output[0]] = _call_own(lowering, own, [scope[name] for name in own.inputs], node.output[0])
             else:
-                walk.run([node], scope, model.opsets[""])
+                lowering.run([node], scope, model.opsets[""])
         except MemoryError:
             raise
         except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
-            walk.check_node_count()  # That is no one node's fault.
-            refused.setdefault((walk.node_name, node_type), _refusal(walk.node_name, node_type, node, scope, error))
+            lowering.check_node_count()  # That is no one node's fault.
+            refused.setdefault(
+                (lowering.node_name, node_type), _refusal(lowering.node_name, node_type, node, scope, error)
+            )
             # Go on from what the file says of its outputs, to find the faults behind it too.
-            stated = (_static(name, model.tensors.get(name, SourceTensor())) for name in node.output)
+            stated = (_static(name, model.tensors.get(name, TensorType())) for name in node.output)
             scope |= {tensor.name: tensor for tensor in stated if tensor and tensor.name not in fixed}
     if refused:
         raise NodesRefused(list(refused.values()))
-    outputs = [_as_output(name, scope[name], walk) for name in model.outputs if name in scope]
-    graph = Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(walk.calls), tuple(outputs))
+    outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
+    graph = Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(lowering.calls), tuple(outputs))
     return _without_dead_calls(graph)
 
 
@@ -223,17 +225,19 @@ def _unrepeated(array: np.ndarray) -> np.ndarray:
     return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
 
 
-def _weight(walk: Walk, name: str, array: np.ndarray) -> Tensor:
-    if array.size <= walk.most_folded or array.dtype.name not in DTYPES:
+def _weight(lowering: Lowering, name: str, array: np.ndarray) -> Tensor:
+    if array.size <= lowering.most_folded or array.dtype.name not in DTYPES:
         return Tensor.constant(name, array)
-    walk.node_name = name
-    return walk.op("Expand", _unrepeated(array), list(array.shape))
+    lowering.node_name = name
+    return lowering.op("Expand", _unrepeated(array), list(array.shape))
 
 
-def _call_own(walk: Walk, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
-    if not (walk.float16.is_on and any(each.dtype == "float16" for each in inputs)):
-        return walk.call(own.op, inputs, own.attrs, [name])[0]
-    return walk.float16.narrowed(walk.call(own.op, list(map(walk.float16.widened, inputs)), own.attrs, [name])[0])
+def _call_own(lowering: Lowering, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
+    if not (lowering.float16.is_on and any(each.dtype == "float16" for each in inputs)):
+        return lowering.call(own.op, inputs, own.attrs, [name])[0]
+    return lowering.float16.narrowed(
+        lowering.call(own.op, list(map(lowering.float16.widened, inputs)), own.attrs, [name])[0]
+    )
 
 
 def _without_dead_calls(graph: Graph) -> Graph:
@@ -253,35 +257,35 @@ def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list
     def reads_of(node: onnx.NodeProto) -> Sequence[str]:
         return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
 
-    return needed(model.outputs, producers, reads_of)[0]
+    return live_nodes(model.outputs, producers, reads_of)[0]
 
 
-def _nodes_still_needed(
+def _replaced_nodes(
     last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
 ) -> list[onnx.NodeProto]:
     """The standard nodes that one of our own ops would have stood in for."""
-    return needed(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
+    return live_nodes(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
 
 
 def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
     has_definition = is_standard(node) and registry.knows(f"onnx.{node.op_type}")
-    return has_definition or expansion_for(registry, node, None, opset) is not None
+    return has_definition or decomposition_for(registry, node, None, opset) is not None
 
 
-def _as_output(name: str, result: Any, walk: Walk) -> Tensor:
+def _as_output(name: str, result: Any, lowering: Lowering) -> Tensor:
     if not isinstance(result, Value):
         raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
-    walk.node_name = name
+    lowering.node_name = name
     if isinstance(result, Bounded):
-        real_shape = walk.numbers.vector(result.sizes)
-        (tensor,) = walk.call("onnx.Identity", [dense(walk, result)], {}, [name])
-        walk.calls[-1] = replace(walk.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
-        return walk.calls[-1].outputs[0]
+        real_shape = lowering.numbers.vector(result.sizes)
+        (tensor,) = lowering.call("onnx.Identity", [dense(lowering, result)], {}, [name])
+        lowering.calls[-1] = replace(lowering.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
+        return lowering.calls[-1].outputs[0]
     _check_dtypes([result])
-    return result if result.name == name else walk.call("onnx.Identity", [result], {}, [name])[0]
+    return result if result.name == name else lowering.call("onnx.Identity", [result], {}, [name])[0]
 
 
-def _static(name: str, tensor: SourceTensor) -> Tensor | None:
+def _static(name: str, tensor: TensorType) -> Tensor | None:
     if tensor.dtype not in DTYPES or tensor.shape is None or None in tensor.shape:
         return None
     return Tensor(name, tuple(size or 0 for size in tensor.shape), tensor.dtype)

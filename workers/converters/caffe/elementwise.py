@@ -21,7 +21,7 @@ from workers.converters.caffe.parameters import (
     same_shape,
     sizes_of,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 BASE_E = -1
 AxisCount = Annotated[int, Field(ge=-1)]
@@ -29,7 +29,7 @@ AxisCount = Annotated[int, Field(ge=-1)]
 
 def _map_to(layer_type: str, op_type: str) -> None:
     @layer(layer_type)
-    def unary(g: Emitter, x: Value) -> Value:
+    def unary(g: GraphBuilder, x: Value) -> Value:
         return g.op(op_type, x)
 
 
@@ -38,47 +38,47 @@ for row in {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "
 
 
 @layer("ReLU")
-def relu(g: Emitter, x: Value, *, negative_slope: float = 0) -> Value:
+def relu(g: GraphBuilder, x: Value, *, negative_slope: float = 0) -> Value:
     return g.LeakyRelu(x, alpha=negative_slope) if negative_slope else g.Relu(x)
 
 
 @layer("ReLU6")
-def relu6(g: Emitter, x: Value, *, negative_slope: float = 0) -> Value:
+def relu6(g: GraphBuilder, x: Value, *, negative_slope: float = 0) -> Value:
     if negative_slope:
         raise unsupported('a "negative_slope" other than 0')
     return g.Clip(x, 0, 6)
 
 
 @layer("PReLU")
-def prelu(g: Emitter, x: Value, *, blobs: Blobs, channel_shared: bool = False) -> Value:
+def prelu(g: GraphBuilder, x: Value, *, blobs: Blobs, channel_shared: bool = False) -> Value:
     (slope,) = blobs.shaped([1 if channel_shared else x.dim(axis_of(x, 1))])
     return g.PRelu(x, along(g, slope, x, 1))
 
 
 @layer("ELU")
-def elu(g: Emitter, x: Value, *, alpha: float = 1) -> Value:
+def elu(g: GraphBuilder, x: Value, *, alpha: float = 1) -> Value:
     return g.Elu(x, alpha=alpha)
 
 
 @layer("Swish")
-def swish(g: Emitter, x: Value, *, beta: float = 1) -> Value:
+def swish(g: GraphBuilder, x: Value, *, beta: float = 1) -> Value:
     return x * g.Sigmoid(_affine(x, beta, 0))
 
 
 @layer("Clip")
-def clip(g: Emitter, x: Value, *, min: float, max: float) -> Value:
+def clip(g: GraphBuilder, x: Value, *, min: float, max: float) -> Value:
     # Where the bounds cross, Caffe gives the lower one and ONNX the upper.
     return g.Clip(x, min, np.maximum(min, max).item())
 
 
 @layer("Threshold")
-def threshold(g: Emitter, x: Value, *, threshold: float = 0) -> Value:
+def threshold(g: GraphBuilder, x: Value, *, threshold: float = 0) -> Value:
     return g.cast(g.Greater(x, threshold), "float32")
 
 
 @layer("Dropout")
 def dropout(
-    g: Emitter, x: Value, *, dropout_ratio: float = 0.5, scale_train: bool = True, phase: Phase = "TEST"
+    g: GraphBuilder, x: Value, *, dropout_ratio: float = 0.5, scale_train: bool = True, phase: Phase = "TEST"
 ) -> Value:
     if phase == "TRAIN":
         raise malformed('with "phase: TRAIN" it drops values at random')
@@ -97,13 +97,13 @@ def _natural_log(base: float) -> float:
 
 
 @layer("Exp", "custom_Exp")
-def exp(g: Emitter, x: Value, *, base: float = BASE_E, scale: float = 1, shift: float = 0) -> Value:
+def exp(g: GraphBuilder, x: Value, *, base: float = BASE_E, scale: float = 1, shift: float = 0) -> Value:
     result = g.Exp(_affine(x, scale * _natural_log(base), shift * _natural_log(base)))
     return g.same_as(result, "caffe.exp", x, base=base, scale=scale, shift=shift)
 
 
 @layer("Log", "custom_Log")
-def log(g: Emitter, x: Value, *, base: float = BASE_E, scale: float = 1, shift: float = 0) -> Value:
+def log(g: GraphBuilder, x: Value, *, base: float = BASE_E, scale: float = 1, shift: float = 0) -> Value:
     if base == 1:
         raise malformed("there is no logarithm to base 1")
     result = _affine(g.Log(_affine(x, scale, shift)), 1 / _natural_log(base), 0)
@@ -111,7 +111,7 @@ def log(g: Emitter, x: Value, *, base: float = BASE_E, scale: float = 1, shift: 
 
 
 @layer("Power", "custom_Power")
-def power(g: Emitter, x: Value, *, power: float = 1, scale: float = 1, shift: float = 0) -> Value:
+def power(g: GraphBuilder, x: Value, *, power: float = 1, scale: float = 1, shift: float = 0) -> Value:
     if power == 1:
         return _affine(x, scale, shift)
     result = g.Pow(_affine(x, scale, shift), np.float32(power))
@@ -120,7 +120,7 @@ def power(g: Emitter, x: Value, *, power: float = 1, scale: float = 1, shift: fl
 
 @layer("Eltwise", ignores=["stable_prod_grad"])
 def eltwise(
-    g: Emitter,
+    g: GraphBuilder,
     first: Value,
     *others: Value,
     operation: Annotated[Literal["PROD", "SUM", "MAX"], numbered("PROD", "SUM", "MAX")] = "SUM",
@@ -137,7 +137,7 @@ def eltwise(
 
 
 @layer("Axpy")
-def axpy(g: Emitter, gate: Value, x: Value, y: Value) -> Value:
+def axpy(g: GraphBuilder, gate: Value, x: Value, y: Value) -> Value:
     """The end of a squeeze-and-excitation block."""
     return along(g, gate, x, 0) * x + y
 
@@ -155,7 +155,7 @@ def _span(x: Value, operand: Value | None, axis: int, num_axes: int) -> tuple[in
 
 @layer("Scale")
 def scale(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     factor: Value | None = None,
     /,
@@ -173,7 +173,7 @@ def scale(
 
 @layer("Bias")
 def bias(
-    g: Emitter, x: Value, term: Value | None = None, /, *, blobs: Blobs, axis: int = 1, num_axes: AxisCount = 1
+    g: GraphBuilder, x: Value, term: Value | None = None, /, *, blobs: Blobs, axis: int = 1, num_axes: AxisCount = 1
 ) -> Value:
     start, end = _span(x, term, axis, num_axes)
     return x + along(g, term or blobs.shaped(sizes_of(x, start, end))[0], x, start)

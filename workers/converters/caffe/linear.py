@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.parameters import Repeated, axis_of, check_made_size, layer, misshapen, sizes_of
 from workers.converters.caffe.windows import Window, per_axis
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 class Filter(Window):
@@ -27,7 +27,7 @@ class Filter(Window):
             raise misshapen(f"its bottom {list(x.dims)} has no spatial axes after axis {self.axis}")
         return count
 
-    def slide(self, g: Emitter, op_type: str, x: Value, weights: Value, bias: Any, group: int) -> Value:
+    def slide(self, g: GraphBuilder, op_type: str, x: Value, weights: Value, bias: Any, group: int) -> Value:
         """The axes before the channels are all one batch."""
         count, axis = self.spatial_count(x), axis_of(x, self.axis)
         kernel, pads = self.kernel(count), self.pads(count)
@@ -43,7 +43,7 @@ class Filter(Window):
         return result if axis == 1 else _with_leading_axes(g, result, x, axis)
 
 
-def _with_leading_axes(g: Emitter, batch: Value, x: Value, count: int) -> Value:
+def _with_leading_axes(g: GraphBuilder, batch: Value, x: Value, count: int) -> Value:
     return g.Reshape(batch, g.Concat(g.Shape(x, end=count), g.Shape(batch, start=1), axis=0))
 
 
@@ -52,7 +52,7 @@ class Convolution(Filter):
     group: PositiveInt = 1
     bias_term: bool = True
 
-    def apply(self, g: Emitter, op_type: str, bottoms: Sequence[Value], blobs: Blobs) -> list[Value]:
+    def apply(self, g: GraphBuilder, op_type: str, bottoms: Sequence[Value], blobs: Blobs) -> list[Value]:
         """Each bottom has a top of its own, and they share the weights."""
         inputs, outputs = self.channels(bottoms[0]), self.num_output
         if inputs % self.group or outputs % self.group:
@@ -65,24 +65,24 @@ class Convolution(Filter):
 
 
 @layer("Convolution")
-def convolution(g: Emitter, x: Value, *others: Value, blobs: Blobs, **fields: Any) -> list[Value]:
+def convolution(g: GraphBuilder, x: Value, *others: Value, blobs: Blobs, **fields: Any) -> list[Value]:
     return Convolution(**fields).apply(g, "Conv", [x, *others], blobs)
 
 
 @layer("Deconvolution")
-def deconvolution(g: Emitter, x: Value, *others: Value, blobs: Blobs, **fields: Any) -> list[Value]:
+def deconvolution(g: GraphBuilder, x: Value, *others: Value, blobs: Blobs, **fields: Any) -> list[Value]:
     return Convolution(**fields).apply(g, "ConvTranspose", [x, *others], blobs)
 
 
 @layer("ConvolutionDepthwise", "DepthwiseConvolution")
-def depthwise(g: Emitter, x: Value, *, blobs: Blobs, **fields: Any) -> list[Value]:
+def depthwise(g: GraphBuilder, x: Value, *, blobs: Blobs, **fields: Any) -> list[Value]:
     parameters = Convolution(**fields)
     parameters.group = parameters.channels(x)
     return parameters.apply(g, "Conv", [x], blobs)
 
 
 @layer("Im2col", ignores=["num_output", "group", "bias_term"])
-def im2col(g: Emitter, x: Value, **fields: Any) -> Value:
+def im2col(g: GraphBuilder, x: Value, **fields: Any) -> Value:
     """A convolution in which each filter picks one place of the window."""
     window = Filter(**fields)
     kernel, channels = window.kernel(window.spatial_count(x)), window.channels(x)
@@ -94,7 +94,7 @@ def im2col(g: Emitter, x: Value, **fields: Any) -> Value:
 
 @layer("InnerProduct")
 def inner_product(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     blobs: Blobs,
@@ -113,7 +113,7 @@ def inner_product(
 
 @layer("Embed")
 def embed(
-    g: Emitter, x: Value, *, blobs: Blobs, num_output: PositiveInt, input_dim: PositiveInt, bias_term: bool = True
+    g: GraphBuilder, x: Value, *, blobs: Blobs, num_output: PositiveInt, input_dim: PositiveInt, bias_term: bool = True
 ) -> Value:
     table, bias = blobs.with_bias([input_dim, num_output], num_output, bias_term)
     rows = g.Gather(table, g.cast(x, "int64"))

@@ -21,17 +21,17 @@ from workers.converters.caffe.parameters import (
     sizes_of,
 )
 from workers.converters.caffe.windows import per_axis
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @layer("Input", "Silence")
-def boundary(g: Emitter, *bottoms: Value) -> list[Value]:
+def boundary(g: GraphBuilder, *bottoms: Value) -> list[Value]:
     """These compute nothing: they tell the reader which blobs are inputs, and which are no outputs."""
     return []
 
 
 @layer("Split")
-def split(g: Emitter, x: Value, *, output_count: int) -> list[Value]:
+def split(g: GraphBuilder, x: Value, *, output_count: int) -> list[Value]:
     return [x] * output_count
 
 
@@ -42,13 +42,13 @@ def _either_axis(x: Value, axis: int | None, old_axis: int | None) -> int:
 
 
 @layer("Concat", "custom_Concat")
-def concat(g: Emitter, x: Value, *others: Value, axis: int | None = None, concat_dim: int | None = None) -> Value:
+def concat(g: GraphBuilder, x: Value, *others: Value, axis: int | None = None, concat_dim: int | None = None) -> Value:
     return g.Concat(x, *others, axis=_either_axis(x, axis, concat_dim))
 
 
 @layer("Slice")
 def slice_(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     output_count: int,
@@ -67,14 +67,14 @@ def slice_(
     return g.ops("Split", output_count, x, lengths, axis=axis)
 
 
-def _replace_axes(g: Emitter, x: Value, start: int, end: int, sizes: list[int]) -> Value:
+def _replace_axes(g: GraphBuilder, x: Value, start: int, end: int, sizes: list[int]) -> Value:
     """0 and -1 mean to ONNX what they mean to Caffe."""
     return g.Reshape(x, g.Concat([0] * start + sizes, g.Shape(x, start=end), axis=0))
 
 
 @layer("Reshape")
 def reshape(
-    g: Emitter, x: Value, *, shape: BlobShape, axis: int = 0, num_axes: Annotated[int, Field(ge=-1)] = -1
+    g: GraphBuilder, x: Value, *, shape: BlobShape, axis: int = 0, num_axes: Annotated[int, Field(ge=-1)] = -1
 ) -> Value:
     # -1 is after the last axis here.
     start = axis if axis >= 0 else x.rank + axis + 1
@@ -88,7 +88,7 @@ def reshape(
 
 
 @layer("Flatten")
-def flatten(g: Emitter, x: Value, *, axis: int = 1, end_axis: int = -1) -> Value:
+def flatten(g: GraphBuilder, x: Value, *, axis: int = 1, end_axis: int = -1) -> Value:
     start, end = axis_of(x, axis), axis_of(x, end_axis) + 1
     if end < start:
         raise malformed('its "end_axis" comes before its "axis"')
@@ -96,7 +96,7 @@ def flatten(g: Emitter, x: Value, *, axis: int = 1, end_axis: int = -1) -> Value
 
 
 @layer("Permute")
-def permute(g: Emitter, x: Value, *, order: Repeated[NonNegativeInt] = ()) -> Value:
+def permute(g: GraphBuilder, x: Value, *, order: Repeated[NonNegativeInt] = ()) -> Value:
     axes = [*order, *(axis for axis in range(x.rank) if axis not in order)]
     if len(axes) != x.rank:
         raise misshapen(f'its "order" {list(order)} is no order of the axes of {list(x.dims)}')
@@ -104,7 +104,7 @@ def permute(g: Emitter, x: Value, *, order: Repeated[NonNegativeInt] = ()) -> Va
 
 
 @layer("Crop")
-def crop(g: Emitter, x: Value, like: Value, *, axis: int = 2, offset: Repeated[NonNegativeInt] = ()) -> Value:
+def crop(g: GraphBuilder, x: Value, like: Value, *, axis: int = 2, offset: Repeated[NonNegativeInt] = ()) -> Value:
     axis = axis_of(x, axis)
     starts = per_axis("offset", offset, x.rank - axis, 0)
     ends = [start + size for start, size in zip(starts, sizes_of(like, axis), strict=False)]
@@ -114,13 +114,13 @@ def crop(g: Emitter, x: Value, like: Value, *, axis: int = 2, offset: Repeated[N
 
 
 @layer("Tile", "custom_Tile")
-def tile(g: Emitter, x: Value, *, tiles: PositiveInt, axis: int = 1) -> Value:
+def tile(g: GraphBuilder, x: Value, *, tiles: PositiveInt, axis: int = 1) -> Value:
     repeats = [tiles if each == axis_of(x, axis) else 1 for each in range(x.rank)]
     return g.same_as(g.Tile(x, repeats), "caffe.tile", x, axis=axis, tiles=tiles)
 
 
 @layer("ShuffleChannel")
-def shuffle_channel(g: Emitter, x: Value, *, group: PositiveInt = 1) -> Value:
+def shuffle_channel(g: GraphBuilder, x: Value, *, group: PositiveInt = 1) -> Value:
     channels = x.dim(axis_of(x, 1))
     if channels % group:
         raise misshapen(f"its {channels} channels do not make {group} groups")
@@ -129,12 +129,12 @@ def shuffle_channel(g: Emitter, x: Value, *, group: PositiveInt = 1) -> Value:
 
 
 @layer("BatchReindex")
-def batch_reindex(g: Emitter, x: Value, indices: Value) -> Value:
+def batch_reindex(g: GraphBuilder, x: Value, indices: Value) -> Value:
     return g.Gather(x, g.cast(indices, "int64"))
 
 
 @layer("Filter")
-def filter_(g: Emitter, x: Value, *others: Value) -> list[Value]:
+def filter_(g: GraphBuilder, x: Value, *others: Value) -> list[Value]:
     """The last bottom has a flag for each item of the batch."""
     *batches, selector = x, *others
     kept = g.Squeeze(g.NonZero(g.Reshape(selector, [-1])), [0])
@@ -142,7 +142,7 @@ def filter_(g: Emitter, x: Value, *others: Value) -> list[Value]:
 
 
 @layer("Parameter")
-def parameter(g: Emitter, *, blobs: Blobs, shape: BlobShape) -> Value:
+def parameter(g: GraphBuilder, *, blobs: Blobs, shape: BlobShape) -> Value:
     return g.constant(blobs.shaped(shape.dim)[0])
 
 
@@ -157,7 +157,7 @@ class Filler(Fields):
 
 @layer("DummyData")
 def dummy_data(
-    g: Emitter,
+    g: GraphBuilder,
     *,
     output_count: int,
     data_filler: Repeated[Filler] = (),

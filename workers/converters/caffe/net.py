@@ -124,7 +124,7 @@ def input_shapes(net: Net, file: str) -> dict[str, Dims | None]:
 
 
 def _shapes_of(names: Sequence[str], shapes: list[Sequence[int]], file: str) -> dict[str, Dims | None]:
-    """One shape may serve every input, and there may be none. Some tools write 0 or -1 for an open dimension."""
+    """One shape may serve every input, and there may be none. Some tools write 0 or -1 for a dynamic dimension."""
     known: list[Dims | None] = [tuple(size if size > 0 else None for size in shape) for shape in shapes]
     if len(known) <= 1:
         known = (known or [None]) * len(names)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, va
 from opforge.errors import InputError
 from opforge.plugin import Function
 from ops.library.onnx import unsupported
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.types import Dims
 from workers.registry import registry
 
@@ -44,7 +44,7 @@ def layer(*types: str, ignores: Iterable[str] = ()) -> Callable[[Function], Func
         validated = validate_call(config=CONFIG)(function)
 
         @wraps(function)
-        def mapping(g: Emitter, *bottoms: Value, **parameters: Any) -> Any:
+        def mapping(g: GraphBuilder, *bottoms: Value, **parameters: Any) -> Any:
             try:
                 return validated(g, *bottoms, **parameters)
             except ValidationError as error:
@@ -107,11 +107,11 @@ def check_made_size(shape: Sequence[int]) -> None:
 
 
 def same_shape(first: Dims, second: Dims) -> bool:
-    """As far as the open dimensions let us tell."""
+    """As far as the dynamic dimensions let us tell."""
     return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
 
 
-def along(g: Emitter, operand: Any, x: Value, axis: int) -> Value:
+def along(g: GraphBuilder, operand: Any, x: Value, axis: int) -> Value:
     """A Value or an array, shaped to broadcast over `x` from `axis` on."""
     value = operand if isinstance(operand, Value) else g.constant(operand)
     missing = x.rank - axis - value.rank

@@ -18,7 +18,7 @@ from workers.converters.caffe.parameters import (
     sizes_of,
 )
 from workers.converters.caffe.windows import Window
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 Method = Annotated[Literal["MAX", "AVE", "STOCHASTIC"], numbered("MAX", "AVE", "STOCHASTIC")]
 Rounding = Annotated[Literal["CEIL", "FLOOR"], numbered("CEIL", "FLOOR")]
@@ -71,7 +71,7 @@ def _attrs(sweeps: list[Sweep]) -> dict[str, list[int]]:
     }
 
 
-def _maximum(g: Emitter, x: Value, sweeps: list[Sweep], with_mask: bool) -> list[Value]:
+def _maximum(g: GraphBuilder, x: Value, sweeps: list[Sweep], with_mask: bool) -> list[Value]:
     results = g.ops("MaxPool", 1 + with_mask, x, **_attrs(sweeps))
     rows, columns = sweeps
     if with_mask:
@@ -84,7 +84,7 @@ def _maximum(g: Emitter, x: Value, sweeps: list[Sweep], with_mask: bool) -> list
     return results
 
 
-def _average(g: Emitter, x: Value, sweeps: list[Sweep]) -> Value:
+def _average(g: GraphBuilder, x: Value, sweeps: list[Sweep]) -> Value:
     if any(each.outside for each in sweeps):
         raise misshapen("its last window lies outside its bottom, so Caffe's average is 0 / 0")
     is_padded = any(each.pad for each in sweeps)
@@ -95,7 +95,7 @@ def _average(g: Emitter, x: Value, sweeps: list[Sweep]) -> Value:
     return result * np.outer(*(each.kernel / each.divisors() for each in sweeps)).astype("float32")
 
 
-def _pooled(g: Emitter, x: Value, method: str, sweeps: list[Sweep], with_mask: bool = False) -> list[Value]:
+def _pooled(g: GraphBuilder, x: Value, method: str, sweeps: list[Sweep], with_mask: bool = False) -> list[Value]:
     if method == "MAX":
         return _maximum(g, x, sweeps, with_mask)
     if method == "AVE":
@@ -109,7 +109,7 @@ def _pooled(g: Emitter, x: Value, method: str, sweeps: list[Sweep], with_mask: b
 
 @layer("Pooling")
 def pooling(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     output_count: int,
@@ -136,7 +136,7 @@ def pooling(
 
 @layer("SPP")
 def spatial_pyramid(
-    g: Emitter, x: Value, *, pyramid_height: Annotated[int, Field(ge=1, le=31)], pool: Method = "MAX"
+    g: GraphBuilder, x: Value, *, pyramid_height: Annotated[int, Field(ge=1, le=31)], pool: Method = "MAX"
 ) -> Value:
     check_images(x)
     levels = []

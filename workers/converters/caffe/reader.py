@@ -17,7 +17,7 @@ from workers.converters.common.source import SourceModel, mapped_types, numbered
 from workers.converters.common.uploads import Uploads
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, listed
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.registry import registry
 
 PROTOTXT = (".prototxt", ".prototxt.txt")
@@ -57,7 +57,7 @@ def read(uploads: Uploads, options: ConvertOptions) -> SourceModel:
     source = _wired(layers, list(shapes), file)
     source.aliases = {**numbered_outputs(source.nodes, source.inputs, options.outputs), **source.aliases}
     names = [*shapes, *(name for node in source.nodes for name in node.outputs)]
-    source.tensors = {name: SourceTensor("float32", shapes.get(name)) for name in names}
+    source.tensors = {name: TensorType("float32", shapes.get(name)) for name in names}
 
     stored = read_caffemodel(uploads.path(weights_file), weights_file) if weights_file else Stored()
     mapped = mapped_types(options, "caffe")

@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from ops.library.onnx import unsupported
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.parameters import layer, malformed, misshapen, same_shape, sizes_of
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 MAX_STEPS = 2048
 
@@ -26,7 +26,7 @@ class Unrolled:
 
 
 def _unrolled(
-    g: Emitter,
+    g: GraphBuilder,
     bottoms: Sequence[Value],
     blobs: Blobs,
     shapes: list[list[int]],
@@ -57,13 +57,19 @@ def _unrolled(
     return Unrolled(steps, states, [g.constant(each) for each in weights])
 
 
-def _stacked(g: Emitter, *steps: Value) -> Value:
+def _stacked(g: GraphBuilder, *steps: Value) -> Value:
     return g.Concat(*(g.Unsqueeze(step, [0]) for step in steps), axis=0)
 
 
 @layer("LSTM", ignores=["debug_info"])
 def lstm(
-    g: Emitter, x: Value, flags: Value, *rest: Value, blobs: Blobs, num_output: PositiveInt, expose_hidden: bool = False
+    g: GraphBuilder,
+    x: Value,
+    flags: Value,
+    *rest: Value,
+    blobs: Blobs,
+    num_output: PositiveInt,
+    expose_hidden: bool = False,
 ) -> list[Value]:
     unrolled = _unrolled(g, [x, flags, *rest], blobs, [[4 * num_output, num_output]], 2, expose_hidden)
     (hidden, cell), (from_hidden,) = unrolled.states, unrolled.weights
@@ -79,7 +85,13 @@ def lstm(
 
 @layer("RNN", ignores=["debug_info"])
 def rnn(
-    g: Emitter, x: Value, flags: Value, *rest: Value, blobs: Blobs, num_output: PositiveInt, expose_hidden: bool = False
+    g: GraphBuilder,
+    x: Value,
+    flags: Value,
+    *rest: Value,
+    blobs: Blobs,
+    num_output: PositiveInt,
+    expose_hidden: bool = False,
 ) -> list[Value]:
     square = [num_output, num_output]
     unrolled = _unrolled(g, [x, flags, *rest], blobs, [square, square, [num_output]], 1, expose_hidden)

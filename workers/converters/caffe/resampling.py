@@ -6,18 +6,18 @@ import numpy as np
 from pydantic import NonNegativeInt, NonPositiveInt, PositiveInt
 
 from workers.converters.caffe.parameters import check_images, check_made_size, layer, malformed, misshapen, sizes_of
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @layer("Upsample")
-def upsample(g: Emitter, x: Value, *, scale: PositiveInt) -> Value:
+def upsample(g: GraphBuilder, x: Value, *, scale: PositiveInt) -> Value:
     """The nearest-neighbour layer of YOLO ports. Forks disagree on its default scale."""
     return custom_upsample(g, x, scale=scale)
 
 
 @layer("custom_Upsample")
 def custom_upsample(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     scale: PositiveInt = 1,
@@ -31,7 +31,7 @@ def custom_upsample(
 
 @layer("Interp")
 def interp(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     like: Value | None = None,
     /,
@@ -60,7 +60,7 @@ def interp(
 
 @layer("ROIPooling")
 def roi_pooling(
-    g: Emitter, x: Value, regions: Value, *, pooled_h: PositiveInt, pooled_w: PositiveInt, spatial_scale: float = 1
+    g: GraphBuilder, x: Value, regions: Value, *, pooled_h: PositiveInt, pooled_w: PositiveInt, spatial_scale: float = 1
 ) -> Value:
     check_images(x)
     return g.MaxRoiPool(x, g.Flatten(regions), pooled_shape=[pooled_h, pooled_w], spatial_scale=spatial_scale)
@@ -68,7 +68,7 @@ def roi_pooling(
 
 @layer("SpatialTransformer")
 def spatial_transformer(
-    g: Emitter, x: Value, theta: Value, *, output_H: NonNegativeInt = 0, output_W: NonNegativeInt = 0
+    g: GraphBuilder, x: Value, theta: Value, *, output_H: NonNegativeInt = 0, output_W: NonNegativeInt = 0
 ) -> Value:
     """The TE samples' layer. Its result jumps to 0 at the image's edge, so the grid is in float64."""
     check_images(x)

@@ -21,7 +21,7 @@ from workers.converters.caffe.parameters import (
     sizes_of,
 )
 from workers.converters.common.detections import VACANT, Detections, multiclass_nms
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 CodeType = Annotated[
     Literal["CORNER", "CENTER_SIZE", "CORNER_SIZE"], numbered("CORNER", "CENTER_SIZE", "CORNER_SIZE", first=1)
@@ -58,7 +58,7 @@ def _pair(field: str, both: float | None, width: float | None, height: float | N
 
 @layer("PriorBox")
 def prior_box(
-    g: Emitter,
+    g: GraphBuilder,
     features: Value,
     image: Value,
     *,
@@ -100,7 +100,7 @@ class Suppression(Fields):
     eta: float = 1
 
 
-def _decoded(g: Emitter, offsets: Value, corners: Value, code_type: str) -> Value:
+def _decoded(g: GraphBuilder, offsets: Value, corners: Value, code_type: str) -> Value:
     if code_type == "CORNER":
         return corners + offsets
     near, far = g.ops("Split", 2, corners, [2, 2], axis=-1)
@@ -114,7 +114,7 @@ def _decoded(g: Emitter, offsets: Value, corners: Value, code_type: str) -> Valu
 
 @layer("DetectionOutput", ignores=["save_output_param", "visualize", "visualize_threshold", "save_file"])
 def detection_output(
-    g: Emitter,
+    g: GraphBuilder,
     offsets: Value,
     confidences: Value,
     priors: Value,
@@ -160,7 +160,7 @@ def detection_output(
     return g.Unsqueeze(_rows(g, found), [0, 1])
 
 
-def _rows(g: Emitter, found: Detections) -> Value:
+def _rows(g: GraphBuilder, found: Detections) -> Value:
     """Where the whole batch has no detection, each image gets one row of -1 after its number."""
     is_empty = g.Equal(g.ReduceSum(found.counts(g), keepdims=0), 0)
     first_slots = np.arange(found.scores.dim(1)) == 0

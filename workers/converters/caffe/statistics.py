@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
 from workers.converters.caffe.parameters import along, axis_of, check_images, layer, malformed, misshapen, numbered
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 Region = Annotated[Literal["ACROSS_CHANNELS", "WITHIN_CHANNEL"], numbered("ACROSS_CHANNELS", "WITHIN_CHANNEL")]
 Operation = Annotated[Literal["SUM", "ASUM", "SUMSQ", "MEAN"], numbered("SUM", "ASUM", "SUMSQ", "MEAN", first=1)]
@@ -17,17 +17,17 @@ REDUCTIONS = {"SUM": "ReduceSum", "ASUM": "ReduceL1", "SUMSQ": "ReduceSumSquare"
 
 
 @layer("Softmax")
-def softmax(g: Emitter, x: Value, *, axis: int = 1) -> Value:
+def softmax(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
     return g.Softmax(x, axis=axis_of(x, axis))
 
 
-def _mean(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
+def _mean(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     return g.ReduceMean(x, list(axes)) if axes else x
 
 
 @layer("BatchNorm", ignores=["moving_average_fraction"])
 def batch_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     blobs: Blobs,
@@ -53,7 +53,7 @@ def batch_norm(
 
 @layer("MVN")
 def mean_variance(
-    g: Emitter, x: Value, *, normalize_variance: bool = True, across_channels: bool = False, eps: float = 1e-9
+    g: GraphBuilder, x: Value, *, normalize_variance: bool = True, across_channels: bool = False, eps: float = 1e-9
 ) -> Value:
     axes = range(1 if across_channels else 2, x.rank)
     centred = x - _mean(g, x, axes)
@@ -62,7 +62,7 @@ def mean_variance(
 
 @layer("LRN")
 def local_response(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     local_size: PositiveInt = 5,
@@ -83,7 +83,13 @@ def local_response(
 
 @layer("Normalize")
 def normalize(
-    g: Emitter, x: Value, *, blobs: Blobs, across_spatial: bool = True, channel_shared: bool = True, eps: float = 1e-10
+    g: GraphBuilder,
+    x: Value,
+    *,
+    blobs: Blobs,
+    across_spatial: bool = True,
+    channel_shared: bool = True,
+    eps: float = 1e-10,
 ) -> Value:
     channels = axis_of(x, 1)
     (factors,) = blobs.shaped([1 if channel_shared else x.dim(channels)])
@@ -92,13 +98,13 @@ def normalize(
 
 
 @layer("Reduction", "custom_Reduction")
-def reduction(g: Emitter, x: Value, *, operation: Operation = "SUM", axis: int = 0, coeff: float = 1) -> Value:
+def reduction(g: GraphBuilder, x: Value, *, operation: Operation = "SUM", axis: int = 0, coeff: float = 1) -> Value:
     total = g.op(REDUCTIONS[operation], x, list(range(axis_of(x, axis), x.rank)), keepdims=0)
     result = total if coeff == 1 else total * coeff
     return g.same_as(result, "caffe.reduction", x, operation=operation, axis=axis, coeff=coeff)
 
 
-def _largest(g: Emitter, x: Value, axis: int, count: int) -> tuple[Value, Value]:
+def _largest(g: GraphBuilder, x: Value, axis: int, count: int) -> tuple[Value, Value]:
     """The values and their places. Of equal values Caffe takes the last first, and ONNX the first."""
     size = x.dim(axis)
     if count > size:
@@ -109,7 +115,7 @@ def _largest(g: Emitter, x: Value, axis: int, count: int) -> tuple[Value, Value]
 
 @layer("ArgMax")
 def arg_max(
-    g: Emitter, x: Value, *, out_max_val: bool = False, top_k: PositiveInt = 1, axis: int | None = None
+    g: GraphBuilder, x: Value, *, out_max_val: bool = False, top_k: PositiveInt = 1, axis: int | None = None
 ) -> Value:
     if axis is not None:
         values, places = _largest(g, x, axis_of(x, axis), top_k)

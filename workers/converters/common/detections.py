@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # The score of a vacant slot. It is finite, since runtimes that lower the precision clamp infinities.
 VACANT = -1e30
@@ -24,18 +24,18 @@ class Detections:
     # With a last axis of 4.
     boxes: Value
 
-    def found(self, g: Emitter) -> Value:
+    def found(self, g: GraphBuilder) -> Value:
         return g.Greater(self.scores, VACANT / 2)
 
-    def counts(self, g: Emitter) -> Value:
+    def counts(self, g: GraphBuilder) -> Value:
         """How many detections each image has, as int32."""
         return g.ReduceSum(g.cast(self.found(g), "int32"), [1], keepdims=0)
 
-    def images(self, g: Emitter) -> Value:
+    def images(self, g: GraphBuilder) -> Value:
         """The number of each slot's image."""
         return g.Expand(g.Unsqueeze(_positions(g, self.scores, 0), [1]), g.Shape(self.scores))
 
-    def rows(self, g: Emitter, *columns: Value) -> Value:
+    def rows(self, g: GraphBuilder, *columns: Value) -> Value:
         """[detections, width], from columns [images, slots] or [images, slots, n] of one dtype."""
         table = g.Concat(*(each if each.rank == 3 else g.Unsqueeze(each, [2]) for each in columns), axis=2)
         taken = g.Squeeze(g.NonZero(g.Reshape(self.found(g), [-1])), [0])
@@ -43,7 +43,7 @@ class Detections:
 
 
 def multiclass_nms(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     *,
@@ -66,7 +66,7 @@ def multiclass_nms(
 
 
 def best_per_class(
-    g: Emitter, boxes: Value, scores: Value, *, score_threshold: float, top_k: int, background: int
+    g: GraphBuilder, boxes: Value, scores: Value, *, score_threshold: float, top_k: int, background: int
 ) -> Detections:
     """Each class's candidates, by falling score and then by index."""
     boxes, scores = g.cast(boxes, "float32"), g.cast(scores, "float32")
@@ -77,7 +77,7 @@ def best_per_class(
     return Detections(g.Where(counts, best, VACANT), g.Expand(labels, g.Shape(indices)), indices, chosen)
 
 
-def suppress(g: Emitter, candidates: Detections, *, iou_threshold: float, max_per_class: int) -> Detections:
+def suppress(g: GraphBuilder, candidates: Detections, *, iou_threshold: float, max_per_class: int) -> Detections:
     """Vacate the slots whose boxes overlap a better one of their class."""
     # Each class of each image is one batch, since it has boxes of its own by now.
     scores = g.Unsqueeze(g.Flatten(candidates.scores, axis=2), [1])
@@ -94,7 +94,7 @@ def suppress(g: Emitter, candidates: Detections, *, iou_threshold: float, max_pe
     return replace(candidates, scores=g.Reshape(kept, g.Shape(candidates.scores)))
 
 
-def best_overall(g: Emitter, candidates: Detections, *, keep_top_k: int, by_label: bool) -> Detections:
+def best_overall(g: GraphBuilder, candidates: Detections, *, keep_top_k: int, by_label: bool) -> Detections:
     """Each image's best across its classes: by label and then score, or else by score with the vacant slots last."""
     scores = g.Flatten(candidates.scores, axis=1)
     count = _at_most(g, keep_top_k, scores, 1)
@@ -110,10 +110,10 @@ def best_overall(g: Emitter, candidates: Detections, *, keep_top_k: int, by_labe
     )
 
 
-def _at_most(g: Emitter, limit: int, x: Value, axis: int) -> Value:
+def _at_most(g: GraphBuilder, limit: int, x: Value, axis: int) -> Value:
     size = g.Shape(x, start=axis, end=axis + 1)
     return size if limit < 0 else g.Min(size, [limit])
 
 
-def _positions(g: Emitter, x: Value, axis: int) -> Value:
+def _positions(g: GraphBuilder, x: Value, axis: int) -> Value:
     return g.Range(0, g.Gather(g.Shape(x), axis), 1)

@@ -12,13 +12,13 @@ from typing import Any
 import onnx
 
 from ops.requests import DEFAULT_OPSET
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # A condition, and the value for which the branch is taken.
 Guard = tuple[Value, bool]
 
 
-class Speculator(Emitter):
+class IfConverter(GraphBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._guards: Sequence[Guard] = ()
@@ -48,7 +48,7 @@ class Speculator(Emitter):
         return super().ops(op_type, output_count, *harmless, **attrs)
 
 
-def _not_empty(g: Emitter, is_taken: Value, x: Value, axes: Sequence[int]) -> Value:
+def _not_empty(g: GraphBuilder, is_taken: Value, x: Value, axes: Sequence[int]) -> Value:
     doubtful = {axis % x.rank for axis in axes if not x.dims[axis]}
     if not doubtful:
         return x
@@ -58,36 +58,36 @@ def _not_empty(g: Emitter, is_taken: Value, x: Value, axes: Sequence[int]) -> Va
     return padded
 
 
-def _gather(g: Emitter, is_taken: Value, x: Value, indices: Value, *, axis: int = 0) -> list[Value]:
+def _gather(g: GraphBuilder, is_taken: Value, x: Value, indices: Value, *, axis: int = 0) -> list[Value]:
     size = x.dims[axis]
     if size and indices.value is not None and ((-size <= indices.value) & (indices.value < size)).all():
         return [x, indices]
     return [_not_empty(g, is_taken, x, [axis]), g.Where(is_taken, indices, 0)]
 
 
-def _gather_nd(g: Emitter, is_taken: Value, x: Value, paths: Value, *, batch_dims: int = 0) -> list[Value]:
+def _gather_nd(g: GraphBuilder, is_taken: Value, x: Value, paths: Value, *, batch_dims: int = 0) -> list[Value]:
     return [_not_empty(g, is_taken, x, range(batch_dims, batch_dims + paths.dim(-1))), g.Where(is_taken, paths, 0)]
 
 
-def _scatter(g: Emitter, is_taken: Value, x: Value, paths: Value, updates: Value, **_: Any) -> list[Value]:
+def _scatter(g: GraphBuilder, is_taken: Value, x: Value, paths: Value, updates: Value, **_: Any) -> list[Value]:
     return [x, g.Where(is_taken, paths, 0), updates]
 
 
-def _divide(g: Emitter, is_taken: Value, x: Value, y: Value, **_: Any) -> list[Value]:
+def _divide(g: GraphBuilder, is_taken: Value, x: Value, y: Value, **_: Any) -> list[Value]:
     if "float" in str(y.dtype) or (y.value is not None and y.value.all()):
         return [x, y]
     return [x, g.cast(g.Where(is_taken, g.cast(y, "int64"), 1), y.dtype)]
 
 
-def _arg_extremum(g: Emitter, is_taken: Value, x: Value, *, axis: int = 0, **_: Any) -> list[Value]:
+def _arg_extremum(g: GraphBuilder, is_taken: Value, x: Value, *, axis: int = 0, **_: Any) -> list[Value]:
     return [_not_empty(g, is_taken, x, [axis])]
 
 
-def _top_k(g: Emitter, is_taken: Value, x: Value, k: Value, *, axis: int = -1, **_: Any) -> list[Value]:
+def _top_k(g: GraphBuilder, is_taken: Value, x: Value, k: Value, *, axis: int = -1, **_: Any) -> list[Value]:
     return [x, g.Min(k, g.Gather(g.Shape(x), [axis]))]
 
 
-def _grow(g: Emitter, is_taken: Value, x: Value, sizes: Value) -> list[Value]:
+def _grow(g: GraphBuilder, is_taken: Value, x: Value, sizes: Value) -> list[Value]:
     return [x, g.Max(sizes, 0)]
 
 

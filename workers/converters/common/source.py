@@ -8,7 +8,7 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.specs import ConvertOptions
 from workers.graph.origins import SourceNode
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 
 class ReadOptions(ConvertOptions):
@@ -44,7 +44,7 @@ class SourceModel:
     inputs: list[str]
     outputs: list[str]
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
-    tensors: Mapping[str, SourceTensor] = field(default_factory=dict)
+    tensors: Mapping[str, TensorType] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     # What an input's name means as an output, where nodes overwrite the input in place.
     output_aliases: Mapping[str, str] = field(default_factory=dict)

@@ -8,14 +8,14 @@ from opforge.errors import invalid, nearest
 from opforge.plugin import DTYPES
 from opforge.specs import ConvertOptions, ModelInput
 from workers.converters.common.source import SourceModel
-from workers.graph.dead_code import Cycle, needed
+from workers.graph.dead_code import Cycle, live_nodes
 from workers.graph.fixed_inputs import FixedInputs, fixed_value
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # What the model's own inputs make of these inner tensors.
-Infer = Callable[[Sequence[str]], Mapping[str, SourceTensor]]
+Infer = Callable[[Sequence[str]], Mapping[str, TensorType]]
 
 
 @contextmanager
@@ -27,10 +27,10 @@ def refusing_cycles(file: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Subgraph:
     """Inputs and outputs go by the names that the user knows. The nodes are in an order that they can run in."""
 
-    inputs: dict[str, SourceTensor]
+    inputs: dict[str, TensorType]
     nodes: list[SourceNode]
     outputs: list[str]
     fixed: FixedInputs
@@ -48,13 +48,13 @@ def nodes_between(
     starts = {*map(source.resolve, given), *map(source.resolve, source.inputs)}
     remaining = {name: node for name, node in producers.items() if name not in starts}
     with refusing_cycles(source.file):
-        nodes, leaves = needed([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
+        nodes, leaves = live_nodes([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
     if dangling := [name for name in leaves if name not in starts and name not in source.weights]:
         raise damaged(source.file, f'is incomplete: nothing in the model makes the tensor "{dangling[0]}"')
     return nodes, set(leaves)
 
 
-def cut(source: SourceModel, options: ConvertOptions, infer: Infer) -> Cut:
+def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer) -> Subgraph:
     _check_names(source, options)
     outputs = options.outputs or source.outputs
     if not outputs:
@@ -86,13 +86,13 @@ def cut(source: SourceModel, options: ConvertOptions, infer: Infer) -> Cut:
     }
     own_order = [entries[tensor].name for tensor in declared | entries if tensor in entries]
     fixed = FixedInputs(values, (list(inputs), own_order))
-    return Cut({name: tensor for name, tensor in inputs.items() if name not in values}, nodes, outputs, fixed)
+    return Subgraph({name: tensor for name, tensor in inputs.items() if name not in values}, nodes, outputs, fixed)
 
 
-def _described(source: SourceModel, name: str) -> SourceTensor:
+def _described(source: SourceModel, name: str) -> TensorType:
     if name in source.weights and name not in source.tensors:
-        return SourceTensor(source.weights[name].dtype.name, source.weights[name].shape)
-    return source.tensors.get(name, SourceTensor())
+        return TensorType(source.weights[name].dtype.name, source.weights[name].shape)
+    return source.tensors.get(name, TensorType())
 
 
 def _check_names(source: SourceModel, options: ConvertOptions) -> None:
@@ -106,7 +106,7 @@ def _check_names(source: SourceModel, options: ConvertOptions) -> None:
                 raise invalid("unknown_tensor", f"options.{side}[{position}]", problem, nearest=guesses)
 
 
-def _input(entry: ModelInput, described: SourceTensor) -> SourceTensor:
+def _input(entry: ModelInput, described: TensorType) -> TensorType:
     field, dtype = "options.inputs", described.dtype or entry.dtype or "float32"
     if dtype not in DTYPES:
         problem = (

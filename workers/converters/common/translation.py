@@ -14,15 +14,15 @@ from opforge.specs import ConvertOptions
 from ops.library.onnx import unsupported
 from ops.library.signatures import keywords_of
 from ops.requests import DEFAULT_OPSET
-from workers.converters.common.if_conversion import Speculator
+from workers.converters.common.if_conversion import IfConverter
 from workers.converters.common.source import SourceModel
-from workers.converters.common.subgraph_extraction import cut, nodes_between
+from workers.converters.common.subgraph_extraction import extract_subgraph, nodes_between
 from workers.graph.builder import Value
 from workers.graph.dataflow import Dataflow, FlowNode, Origin
 from workers.graph.model import Model
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NotConstant, Refusal, refused_node
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 
 class Dead:
@@ -32,7 +32,7 @@ class Dead:
 DEAD = Dead()
 
 
-class Translator(Speculator):
+class Translator(IfConverter):
     """The `g` of a mapping.
 
     A mapping gives a Value or a list of them. It is also given its `node` and `output_count` if it names them.
@@ -80,7 +80,7 @@ class Translator(Speculator):
             tensors[name] = self._weights[id(source), name][1]
         if isinstance(tensors[name], _Missing):
             self._refuse(tensors[name].node, unsupported(f'its output "{name}"'))
-            tensors[name] = self.tensor(SourceTensor())
+            tensors[name] = self.tensor(TensorType())
         return tensors[name]
 
     def _results(self, node: SourceNode, operands: dict[str, Any]) -> list[Any]:
@@ -102,7 +102,7 @@ class Translator(Speculator):
             # Behind a refused node nothing is known, so only an outright refusal means anything.
             if not is_blind or (isinstance(error, InputError) and error.code == "unsupported_ops"):
                 self._refuse(node, _with_operands(error, operands.values()))
-            return [self.tensor(SourceTensor()) for _ in node.outputs]
+            return [self.tensor(TensorType()) for _ in node.outputs]
 
     def apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
         named, takes_any = keywords_of(mapping)
@@ -139,7 +139,7 @@ class _Missing:
 
 
 def translate(source: SourceModel, format_name: str, options: ConvertOptions, registry: Registry) -> Model:
-    def inferred(names: Sequence[str]) -> dict[str, SourceTensor]:
+    def inferred(names: Sequence[str]) -> dict[str, TensorType]:
         own = {*map(source.resolve, source.inputs)}
         entries = [entry for entry in options.inputs if source.resolve(entry.name) in own]
         with suppress(InputError):
@@ -148,7 +148,7 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
             return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
         return {}
 
-    part, g = cut(source, options, inferred), Translator(format_name, registry)
+    part, g = extract_subgraph(source, options, inferred), Translator(format_name, registry)
     inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
     given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
     tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
@@ -162,13 +162,13 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
             problem = f'"{name}" is no tensor, or lies in a branch that is never taken; ask for other outputs'
             raise InputError("unknown_tensor", f"options.outputs: {problem}", {"field": "options.outputs"})
         if names.get(value.name) != name and (value.name in names or value.value is not None):
-            copy = g.tensor(SourceTensor(value.dtype, value.shape), name)
+            copy = g.tensor(TensorType(value.dtype, value.shape), name)
             g.nodes.append(helper.make_node("Identity", [value.name], [copy.name], copy.name))
             value = copy
         # A layer that works in place may leave an output with an input's name.
         names.setdefault(value.name, f"{name}_output" if name in inputs else name)
         model.outputs.append(names[value.name])
-        stated = source.tensors.get(source.resolve_output(name), SourceTensor())
+        stated = source.tensors.get(source.resolve_output(name), TensorType())
         model.tensors[names[value.name]] = replace(stated, dtype=value.dtype, shape=value.shape)
     # Inner tensors keep their names too, so that the export can be cut as its source is.
     taken = {*names.values(), *g.values}
@@ -195,7 +195,7 @@ def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
     for name, own in g.own_ops.items():
         model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
     values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
-    model.tensors = {name: SourceTensor(each.dtype, each.shape) for name, each in values.items()} | model.tensors
+    model.tensors = {name: TensorType(each.dtype, each.shape) for name, each in values.items()} | model.tensors
     for refusal in g.refused.values():
         refusal.operands = named(refusal.operands)
     model.nodes, model.refused = g.nodes, list(g.refused.values())

@@ -18,7 +18,7 @@ from ops.dsl.oracle import is_reproducible
 from ops.library.onnx import unsupported
 from ops.mappings import PADDLE_DIALECTS, Key, at_mapping, names_for
 from workers.compiler.lowering import custom_ops
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.common.translation import Translator
 from workers.converters.custom.binding import bound_attrs, bound_inputs, bound_outputs
@@ -30,7 +30,7 @@ from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count, 
 from workers.graph.model import Model, attributes, every_node
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NodesRefused, refused_node
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 MAX_STUBS, MAX_STUBS_IN_MESSAGE = 20, 2
 
@@ -85,7 +85,7 @@ class Mapper:
         use, inputs = self._use(key, node, g.format, operands)
         results: Sequence[Value]
         if any(each.dtype is None for each in inputs):
-            return [g.tensor(SourceTensor()) for _ in node.outputs]
+            return [g.tensor(TensorType()) for _ in node.outputs]
         if all(each.value is not None for each in inputs):
             results = list(map(g.constant, use.evaluate([each.value for each in inputs], [True] * len(inputs))))
         else:
@@ -112,18 +112,18 @@ class Mapper:
                 proto.CopyFrom(custom_node(len(self.uses) - 1, inputs, node.outputs, f"{node.name}#{len(self.uses)}"))
                 model.origins[proto.name] = node.name, node.type
 
-    def _as_calls(self, walk: Walk, *inputs: Any, use: int, node: onnx.NodeProto) -> list[Tensor]:
+    def _as_calls(self, lowering: Lowering, *inputs: Any, use: int, node: onnx.NodeProto) -> list[Tensor]:
         if not all(isinstance(each, Tensor) for each in inputs):
             raise unsupported("an input that is no tensor")
-        program = self.uses[use].program(inputs)
-        if all(each.value is not None for each in inputs) and is_reproducible(program):
+        traced = self.uses[use].trace(inputs)
+        if all(each.value is not None for each in inputs) and is_reproducible(traced):
             arrays = self.uses[use].evaluate([each.value for each in inputs], [True] * len(inputs))
             check_output_count(self.uses[use], len(arrays), node.output)
-            return list(map(walk.constant, arrays))
-        check_output_count(self.uses[use], len(program.outputs), node.output)
+            return list(map(lowering.constant, arrays))
+        check_output_count(self.uses[use], len(traced.outputs), node.output)
         given = dict(enumerate(node.output))
-        names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(program.outputs))]
-        return list(custom_ops.add_calls(program, [each for each in inputs if each.value is None], walk, names))
+        names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(traced.outputs))]
+        return list(custom_ops.add_calls(traced, [each for each in inputs if each.value is None], lowering, names))
 
     @contextmanager
     def explaining(self, model: Model, kind: Format) -> Iterator[None]:

@@ -15,15 +15,15 @@ from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
 from ops.requests import DEFAULT_OPSET
 from workers.converters.common.source import SourceModel, numbered_outputs
-from workers.converters.common.subgraph_extraction import cut, nodes_between, refusing_cycles
+from workers.converters.common.subgraph_extraction import extract_subgraph, nodes_between, refusing_cycles
 from workers.converters.common.uploads import Uploads
 from workers.converters.onnx.weights import dense_weights, weights_of
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged, listed
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import Dims, SourceTensor
+from workers.graph.types import Dims, TensorType
 from workers.registry import registry
 
 
@@ -145,7 +145,7 @@ def _prepare_nodes(graph: onnx.GraphProto, uploads: Uploads, file: str) -> None:
             _prepare_nodes(inner, uploads, file)
             producers = {name: each for each in inner.node for name in each.output if name}
             with refusing_cycles(file):
-                needed(list(producers), producers, reads)
+                live_nodes(list(producers), producers, reads)
     tensors += (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
     for tensor in filter(onnx.TensorProto.ByteSize, tensors):
         array = weights_of(tensor, uploads, file)
@@ -161,10 +161,10 @@ def _check_constant(node: onnx.NodeProto, file: str) -> None:
 
 
 def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
-    part = cut(source, options, lambda names: _inferred(source, options, names))
+    part = extract_subgraph(source, options, lambda names: _inferred(source, options, names))
     nodes = [node.attrs["proto"] for node in part.nodes]
     values = part.fixed.values
-    starts = part.inputs | {name: SourceTensor(array.dtype.name, array.shape) for name, array in values.items()}
+    starts = part.inputs | {name: TensorType(array.dtype.name, array.shape) for name, array in values.items()}
     for node in nodes:  # A cut may replace some of a node's outputs.
         node.output[:] = [f"{name}#unused" if name in starts else name for name in node.output]
     used = {*part.outputs, *(name for node in part.nodes for name in node.inputs)} - part.inputs.keys()
@@ -183,10 +183,10 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
 
 
 def _require_tensor_outputs(model: Model) -> None:
-    kinds = {name: model.tensors.get(name, SourceTensor()).dtype for name in model.outputs}
+    kinds = {name: model.tensors.get(name, TensorType()).dtype for name in model.outputs}
     if None in kinds.values():
         inferred = types_in(annotated(model))
-        kinds = {name: kind or inferred.get(name, SourceTensor()).dtype for name, kind in kinds.items()}
+        kinds = {name: kind or inferred.get(name, TensorType()).dtype for name, kind in kinds.items()}
     for name in (name for name, kind in kinds.items() if kind in ("sequence", "map", "optional", "sparse_tensor")):
         problem = f'the output "{name}" is no tensor but an ONNX {kinds[name]}, which is not supported'
         operands = [each for node in model.nodes if name in node.output for each in reads(node)]
@@ -198,11 +198,11 @@ def _domains(nodes: Iterable[onnx.NodeProto]) -> set[str]:
     return {node.domain for node in every_node(nodes)}
 
 
-def _without_sizes(tensor: SourceTensor) -> SourceTensor:
-    return SourceTensor(tensor.dtype, tensor.shape and (None,) * len(tensor.shape))
+def _without_sizes(tensor: TensorType) -> TensorType:
+    return TensorType(tensor.dtype, tensor.shape and (None,) * len(tensor.shape))
 
 
-def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, SourceTensor]:
+def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, TensorType]:
     shapes: dict[str, Dims] = {entry.name: np.shape(entry.value) for entry in options.inputs if entry.value is not None}
     shapes |= {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
     inputs = {

@@ -16,7 +16,7 @@ from opforge.specs import MAX_INPUTS, Limits, OpInput, OpSpec
 from ops.requests import attr_tensor, input_tensors
 from workers.graph.model import Model, reads, subgraphs
 from workers.graph.refusals import NodesRefused, Refusal, without_advice
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 HOW_TO_WRITE = {
     AttributeProto.TENSOR: 'a tensor, as {"value": [1], "dtype": "int64"}',
@@ -43,7 +43,7 @@ def single_op_model(spec: OpSpec, limits: Limits) -> Model:
     if not least <= count <= most:
         raise invalid("bad_request", "outputs", f"{spec.op} gives from {least} to {most} outputs, not {count}")
     node.output.extend(f"output_{number}" for number in range(count))
-    inputs = {t.name: SourceTensor(t.dtype, t.shape) for t in tensors if t.value is None}
+    inputs = {t.name: TensorType(t.dtype, t.shape) for t in tensors if t.value is None}
     weights = {t.name: t.value for t in tensors if t.value is not None}
     return Model(inputs, [node], list(node.output), weights, {"": opset})
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opforge.plugin import DTYPES, FLOATS
 from ops.library.onnx import unsupported
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 Number = Value | float
 Integers = Value | Sequence[Value] | Sequence[int] | int
@@ -17,7 +17,7 @@ Choice = TypeVar("Choice")
 END = 2**31 - 1
 
 
-def vector(g: Emitter, operand: Integers) -> Value:
+def vector(g: GraphBuilder, operand: Integers) -> Value:
     """As int64 of rank 1."""
     if isinstance(operand, Value):
         return g.cast(operand if operand.rank == 1 else g.Reshape(operand, [-1]), "int64")
@@ -28,16 +28,16 @@ def vector(g: Emitter, operand: Integers) -> Value:
     return g.constant(operand, "int64")
 
 
-def integers(g: Emitter, operand: Integers, role: str) -> list[int]:
+def integers(g: GraphBuilder, operand: Integers, role: str) -> list[int]:
     return vector(g, operand).known(role).tolist()
 
 
-def integer(g: Emitter, operand: Integers, role: str) -> int:
+def integer(g: GraphBuilder, operand: Integers, role: str) -> int:
     (only,) = integers(g, operand, role)
     return only
 
 
-def scalar(g: Emitter, operand: Number, dtype: str | None) -> Value:
+def scalar(g: GraphBuilder, operand: Number, dtype: str | None) -> Value:
     if isinstance(operand, Value):
         return g.cast(operand if operand.rank == 0 else g.Reshape(operand, []), dtype)
     return g.constant(operand, dtype)
@@ -64,42 +64,42 @@ def axis_of(x: Value, axis: int) -> int:
     return range(max(x.rank, 1))[axis]
 
 
-def size_of(g: Emitter, x: Value, axis: int) -> Value:
+def size_of(g: GraphBuilder, x: Value, axis: int) -> Value:
     return g.Gather(g.Shape(x), axis)
 
 
-def positions(g: Emitter, count: Value | int, dtype: str | None = "int64") -> Value:
+def positions(g: GraphBuilder, count: Value | int, dtype: str | None = "int64") -> Value:
     return g.cast(g.Range(0, count, 1), dtype)
 
 
-def owners(g: Emitter, counts: Value, total: Value) -> Value:
+def owners(g: GraphBuilder, counts: Value, total: Value) -> Value:
     """The group of each of `total` rows, where the groups have these counts of rows, one after another."""
     ends = g.Unsqueeze(g.CumSum(g.cast(counts, "int64"), 0), [1])
     return g.ReduceSum(g.cast(g.GreaterOrEqual(positions(g, total), ends), "int64"), [0], keepdims=0)
 
 
-def along(g: Emitter, values: Value, axis: int, rank: int) -> Value:
+def along(g: GraphBuilder, values: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis of a tensor."""
     return g.Reshape(values, [-1] + [1] * (rank - axis - 1))
 
 
-def channels_first(g: Emitter, x: Value, data_format: str) -> Value:
+def channels_first(g: GraphBuilder, x: Value, data_format: str) -> Value:
     is_moved = data_format.endswith("C") and x.rank > 2
     return g.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)]) if is_moved else x
 
 
-def in_format(g: Emitter, x: Value, data_format: str) -> Value:
+def in_format(g: GraphBuilder, x: Value, data_format: str) -> Value:
     """Undoes `channels_first`."""
     is_moved = data_format.endswith("C") and x.rank > 2
     return g.Transpose(x, perm=[0, *range(2, x.rank), 1]) if is_moved else x
 
 
-def promoted(g: Emitter, *operands: Value) -> list[Value]:
+def promoted(g: GraphBuilder, *operands: Value) -> list[Value]:
     """In one dtype: the widest float among them, or else the widest integer."""
     dtypes = [str(each.dtype) for each in operands]
     dtype = np.result_type(*([each for each in dtypes if each in FLOATS] or dtypes)).name
     return [g.cast(each, dtype) for each in operands]
 
 
-def sliced(g: Emitter, x: Value, axis: int, start: Integers, end: Integers = END, step: int = 1) -> Value:
+def sliced(g: GraphBuilder, x: Value, axis: int, start: Integers, end: Integers = END, step: int = 1) -> Value:
     return g.Slice(x, vector(g, start), vector(g, end), [axis], [step])

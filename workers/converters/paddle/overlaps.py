@@ -7,33 +7,33 @@ from onnx import helper, numpy_helper
 
 from workers.converters.common.detections import VACANT, Detections, suppress
 from workers.converters.paddle.operands import positions, size_of
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import value_info
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # What a box of no area grows by, of its coordinate and at least: enough to share an area with those that it touches.
 GROWTH, LEAST_GROWTH = 2.0**-23, 1e-12
 
 
-def survivors(g: Emitter, candidates: Detections, *, threshold: float, limit: int, pixels: bool) -> Detections:
+def survivors(g: GraphBuilder, candidates: Detections, *, threshold: float, limit: int, pixels: bool) -> Detections:
     """Vacate the slots whose boxes overlap a better one of their class. In `pixels` the far corner is part of a box."""
     return (_in_pixels if pixels else _in_fractions)(g, candidates, threshold, limit)
 
 
-def _corners(g: Emitter, boxes: Value) -> list[Value]:
+def _corners(g: GraphBuilder, boxes: Value) -> list[Value]:
     return g.ops("Split", 2, boxes, [2, 2], axis=-1)
 
 
-def _thickness(g: Emitter, near: Value, far: Value) -> Value:
+def _thickness(g: GraphBuilder, near: Value, far: Value) -> Value:
     """The shorter side."""
     return g.Min(*(g.Gather(far, side, axis=-1) - g.Gather(near, side, axis=-1) for side in (0, 1)))
 
 
-def _only(g: Emitter, candidates: Detections, wanted: Value) -> Detections:
+def _only(g: GraphBuilder, candidates: Detections, wanted: Value) -> Detections:
     return replace(candidates, scores=g.Where(wanted, candidates.scores, VACANT))
 
 
-def _in_fractions(g: Emitter, candidates: Detections, threshold: float, limit: int) -> Detections:
+def _in_fractions(g: GraphBuilder, candidates: Detections, threshold: float, limit: int) -> Detections:
     """Two boxes of no area that touch overlap by 0 / 0, which suppresses. They have a limit of their own."""
     near, far = _corners(g, candidates.boxes)
     is_flat = g.Equal(_thickness(g, near, far), 0)
@@ -43,7 +43,7 @@ def _in_fractions(g: Emitter, candidates: Detections, threshold: float, limit: i
     return replace(candidates, scores=g.Max(flat.scores, others.scores))
 
 
-def _in_pixels(g: Emitter, candidates: Detections, threshold: float, limit: int) -> Detections:
+def _in_pixels(g: GraphBuilder, candidates: Detections, threshold: float, limit: int) -> Detections:
     """Boxes less than a pixel apart share a sliver once they have their last pixel, and in Paddle nothing.
 
     A sliver passes the threshold only between two boxes that are thinner than its inverse. So a class in which the
@@ -65,16 +65,16 @@ def _in_pixels(g: Emitter, candidates: Detections, threshold: float, limit: int)
     return _only(g, candidates, kept)
 
 
-def _any(g: Emitter, flags: Value) -> Value:
+def _any(g: GraphBuilder, flags: Value) -> Value:
     return g.Greater(g.ReduceSum(g.cast(flags, "int32"), keepdims=0), 0)
 
 
-def _one_by_one(g: Emitter, boxes: Value, waiting: Value, threshold: float, limit: int) -> Value:
+def _one_by_one(g: GraphBuilder, boxes: Value, waiting: Value, threshold: float, limit: int) -> Value:
     passes = size_of(g, waiting, 2) if limit < 0 else g.constant(limit, "int64")
     if passes.value is not None and waiting.dims[2] is not None:
         passes = g.Min(passes, waiting.dims[2])
     state = [boxes, waiting, g.And(waiting, False)]
-    body = _one_pass(g.tensor(SourceTensor()).name, state, threshold)
+    body = _one_pass(g.tensor(TensorType()).name, state, threshold)
     results = g.ops("Loop", len(state), passes, _any(g, waiting), *state, body=body)
     for result, before in zip(results, state, strict=True):
         result.dtype, result.shape = before.dtype, before.shape
@@ -83,10 +83,10 @@ def _one_by_one(g: Emitter, boxes: Value, waiting: Value, threshold: float, limi
 
 def _one_pass(name: str, state: list[Value], threshold: float) -> onnx.GraphProto:
     """Keep each class's first box that still waits, and drop those that it overlaps."""
-    g = Emitter()
+    g = GraphBuilder()
     g.origin = (name, "")
-    ports = [g.tensor(SourceTensor(dtype, ())) for dtype in ("int64", "bool")]
-    boxes, waiting, kept = (g.tensor(SourceTensor(each.dtype, each.shape)) for each in state)
+    ports = [g.tensor(TensorType(dtype, ())) for dtype in ("int64", "bool")]
+    boxes, waiting, kept = (g.tensor(TensorType(each.dtype, each.shape)) for each in state)
     count = size_of(g, waiting, 2)
     slots = positions(g, count)
     first = g.ReduceMin(g.Where(waiting, slots, count), [2])
@@ -99,13 +99,13 @@ def _one_pass(name: str, state: list[Value], threshold: float) -> onnx.GraphProt
     known = {each.name: each.value for each in g.values.values() if each.value is not None}
     constants = [numpy_helper.from_array(array, each) for each, array in known.items() if each in read]
     inputs, outputs = (
-        [value_info(each.name, SourceTensor(each.dtype, each.shape)) for each in side]
+        [value_info(each.name, TensorType(each.dtype, each.shape)) for each in side]
         for side in ([*ports, boxes, waiting, kept], results)
     )
     return helper.make_graph(g.nodes, name, inputs, outputs, constants)
 
 
-def overlap(g: Emitter, boxes: Value, others: Value, pixel: int) -> Value:
+def overlap(g: GraphBuilder, boxes: Value, others: Value, pixel: int) -> Value:
     """Intersection over union of boxes that broadcast. It is NaN for two of no area that touch."""
 
     def product(sides: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from workers.converters.paddle.program import Op, Program, stated
+from workers.converters.paddle.program import Op, PaddleProgram, stated
 from workers.converters.paddle.schema import (
     ATTRIBUTE_FIELDS,
     DENSE_TENSOR,
@@ -29,7 +29,7 @@ NOTED_RANGE = re.compile(r"(out|\w+\d)_threshold")
 Slots = dict[str, list[str]]
 
 
-def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> Program:
+def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> PaddleProgram:
     try:
         reader = _Reader(ProgramDesc.FromString(data), spellings)
         reader.program.ops = reader.block(0)
@@ -48,7 +48,7 @@ class _Reader:
         # Each is read once, so that blocks cannot form a cycle.
         self.unread = dict(enumerate(desc.blocks))
         self.version = divmod(desc.version.version // 1000, 1000)
-        self.program = Program()
+        self.program = PaddleProgram()
         self.feeds: dict[int, str] = {}
         self.fetches: dict[int, str] = {}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.converters.paddle.program import COPY, Op, Program, stated
+from workers.converters.paddle.program import COPY, Op, PaddleProgram, stated
 from workers.converters.paddle.spellings import PIR_PREFIX, Spelling, Version
 from workers.graph.refusals import damaged, not_understood
 
@@ -31,7 +31,7 @@ Json = dict[str, Any]
 Operand = str | list[str]
 
 
-def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> Program:
+def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> PaddleProgram:
     try:
         saved = json.loads(data.decode("utf-8-sig"), parse_int=lambda digits: int(np.int64(digits)))
         main = saved["program"]["regions"][0]
@@ -49,7 +49,7 @@ def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> P
 
 class _Reader:
     def __init__(self, spellings: Mapping[str, Spelling], version: Version) -> None:
-        self.program, self.spellings, self.version = Program(), spellings, version
+        self.program, self.spellings, self.version = PaddleProgram(), spellings, version
         # The number 0 is an operand that is left out.
         self.values: dict[int, Operand] = {0: ""}
         self.fetches: dict[int, str] = {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.converters.common.source import SourceModel
 from workers.graph.origins import SourceNode
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # The type of an op that gives its inputs other names.
 COPY = "copy"
@@ -21,20 +21,20 @@ class Op(SourceNode):
 
 
 @dataclass
-class Program:
+class PaddleProgram:
     ops: list[Op] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     # The variables that the weights file holds.
     parameters: set[str] = field(default_factory=set)
-    tensors: dict[str, SourceTensor] = field(default_factory=dict)
+    tensors: dict[str, TensorType] = field(default_factory=dict)
 
 
-def stated(dtype: str | None, dims: Iterable[int]) -> SourceTensor:
-    return SourceTensor(dtype, tuple(size if size >= 0 else None for size in dims))
+def stated(dtype: str | None, dims: Iterable[int]) -> TensorType:
+    return TensorType(dtype, tuple(size if size >= 0 else None for size in dims))
 
 
-def source_model(file: str, program: Program, weights: dict[str, np.ndarray]) -> SourceModel:
+def source_model(file: str, program: PaddleProgram, weights: dict[str, np.ndarray]) -> SourceModel:
     """A variable's name means its last value, unless it is an input or a weight."""
     given = {*program.inputs, *weights}
     scope = Scope(file, given)

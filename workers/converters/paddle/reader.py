@@ -8,7 +8,7 @@ from opforge.specs import ConvertOptions
 from workers.converters.common.source import SourceModel, mapped_types
 from workers.converters.common.uploads import Uploads
 from workers.converters.paddle import pdmodel, pir
-from workers.converters.paddle.program import Program, source_model
+from workers.converters.paddle.program import PaddleProgram, source_model
 from workers.converters.paddle.spellings import SPELLINGS
 from workers.converters.paddle.weights import read_combined, read_separate
 from workers.graph.refusals import bad_file, damaged
@@ -65,7 +65,7 @@ def _called(uploads: Uploads, name: str) -> list[str]:
     return [each for each in uploads.paths if posixpath.basename(each) == name]
 
 
-def _check_ports(file: str, program: Program) -> None:
+def _check_ports(file: str, program: PaddleProgram) -> None:
     if not program.ops:
         raise damaged(file, "holds no ops")
     if not program.outputs:

@@ -9,18 +9,18 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from workers.converters.common.uploads import Uploads
-from workers.converters.paddle.program import Program
+from workers.converters.paddle.program import PaddleProgram
 from workers.converters.paddle.schema import DTYPES, TensorDesc
 from workers.graph.refusals import bad_file, damaged
 
 ONE_EXPORT = "send the model and the weights of one export"
 
 
-def read_combined(uploads: Uploads, file: str, program: Program) -> dict[str, np.ndarray]:
+def read_combined(uploads: Uploads, file: str, program: PaddleProgram) -> dict[str, np.ndarray]:
     return _read(uploads, file, sorted(program.parameters), program)
 
 
-def read_separate(uploads: Uploads, model_file: str, program: Program) -> dict[str, np.ndarray]:
+def read_separate(uploads: Uploads, model_file: str, program: PaddleProgram) -> dict[str, np.ndarray]:
     weights: dict[str, np.ndarray] = {}
     for name in sorted(program.parameters):
         file = posixpath.join(posixpath.dirname(model_file), name)
@@ -31,7 +31,7 @@ def read_separate(uploads: Uploads, model_file: str, program: Program) -> dict[s
     return weights
 
 
-def _read(uploads: Uploads, file: str, names: list[str], program: Program) -> dict[str, np.ndarray]:
+def _read(uploads: Uploads, file: str, names: list[str], program: PaddleProgram) -> dict[str, np.ndarray]:
     data = uploads.path(file).read_bytes()
     stream = io.BytesIO(data)
     weights: dict[str, np.ndarray] = {}
@@ -70,9 +70,9 @@ def _unpack(layout: str, stream: io.BytesIO) -> tuple[int, ...]:
     return struct.unpack(layout, stream.read(struct.calcsize(layout)))
 
 
-def _check_shape(file: str, name: str, array: np.ndarray, program: Program) -> None:
+def _check_shape(file: str, name: str, array: np.ndarray, program: PaddleProgram) -> None:
     wanted = program.tensors[name].shape if name in program.tensors else None
-    # Counters and states may be stated as scalars, or with open sizes.
+    # Counters and states may be stated as scalars, or with dynamic sizes.
     if wanted and None not in wanted and wanted != array.shape and (wanted, array.shape) != ((1,), ()):
         problem = f'has the shape {list(array.shape)} where the model\'s "{name}" is {list(wanted)}'
         raise bad_file(file, f"{problem}; {ONE_EXPORT}")

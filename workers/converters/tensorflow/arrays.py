@@ -14,7 +14,7 @@ from workers.converters.tensorflow.lists import (
     unwritten,
 )
 from workers.converters.tensorflow.operands import ints
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.types import Dims
 
 ARRAY_ATTRS = ["clear_after_read", "identical_element_shapes", "tensor_array_name"]
@@ -22,43 +22,43 @@ ARRAY_ATTRS = ["clear_after_read", "identical_element_shapes", "tensor_array_nam
 
 @maps("TensorArrayV3", ignores=ARRAY_ATTRS)
 def array(
-    g: Emitter, size: Value, *, dtype: str, element_shape: Dims | None = None, dynamic_size: bool = False
+    g: GraphBuilder, size: Value, *, dtype: str, element_shape: Dims | None = None, dynamic_size: bool = False
 ) -> list[TensorList]:
     return [TensorList(unwritten(*ints(size, "size")), dtype, element_shape, dynamic_size)] * 2
 
 
 @maps("TensorArrayReadV3", ignores=["dtype"])
-def array_read(g: Emitter, handle: TensorList, index: Value, flow: TensorList) -> Value:
+def array_read(g: GraphBuilder, handle: TensorList, index: Value, flow: TensorList) -> Value:
     return item_of(g, flow, index)
 
 
 @maps("TensorArrayWriteV3")
-def array_write(g: Emitter, handle: TensorList, index: Value, item: Value, flow: TensorList) -> TensorList:
+def array_write(g: GraphBuilder, handle: TensorList, index: Value, item: Value, flow: TensorList) -> TensorList:
     return flow.written(ints(index, "index"), [item])
 
 
 @maps("TensorArrayScatterV3")
-def array_scatter(g: Emitter, handle: TensorList, indices: Value, x: Value, flow: TensorList) -> TensorList:
+def array_scatter(g: GraphBuilder, handle: TensorList, indices: Value, x: Value, flow: TensorList) -> TensorList:
     return scatter(g, flow, x, indices)
 
 
 @maps("TensorArrayGatherV3", ignores=["dtype"])
 def array_gather(
-    g: Emitter, handle: TensorList, indices: Value, flow: TensorList, *, element_shape: Dims | None = None
+    g: GraphBuilder, handle: TensorList, indices: Value, flow: TensorList, *, element_shape: Dims | None = None
 ) -> Value:
     return shaped(flow, element_shape).read(g, ints(indices, "indices"))
 
 
 @maps("TensorArraySizeV3")
-def array_size(g: Emitter, handle: TensorList, flow: TensorList) -> Value:
+def array_size(g: GraphBuilder, handle: TensorList, flow: TensorList) -> Value:
     return length_of(g, flow)
 
 
 @maps("TensorArraySplitV3")
-def array_split(g: Emitter, handle: TensorList, x: Value, lengths: Value, flow: TensorList) -> TensorList:
+def array_split(g: GraphBuilder, handle: TensorList, x: Value, lengths: Value, flow: TensorList) -> TensorList:
     return replace(flow, elements=split(g, x, None, lengths).elements)
 
 
 @maps("TensorArrayConcatV3", ignores=["dtype", "element_shape_except0"])
-def array_concat(g: Emitter, handle: TensorList, flow: TensorList) -> list[Value]:
+def array_concat(g: GraphBuilder, handle: TensorList, flow: TensorList) -> list[Value]:
     return concat(g, flow)

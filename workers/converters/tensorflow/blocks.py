@@ -6,21 +6,21 @@ from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, reshaped, size_of, sizes_of, sliced
 from workers.converters.tensorflow.slicing import pad
 from workers.converters.tensorflow.windows import channels_first, in_format
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("DepthToSpace")
-def depth_to_space(g: Emitter, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
+def depth_to_space(g: GraphBuilder, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
     return in_format(g, g.DepthToSpace(channels_first(g, x, data_format), blocksize=block_size), data_format)
 
 
 @maps("SpaceToDepth")
-def space_to_depth(g: Emitter, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
+def space_to_depth(g: GraphBuilder, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
     return in_format(g, g.SpaceToDepth(channels_first(g, x, data_format), blocksize=block_size), data_format)
 
 
 @maps("SpaceToBatchND")
-def space_to_batch(g: Emitter, x: Value, block_shape: Value, paddings: Value) -> Value:
+def space_to_batch(g: GraphBuilder, x: Value, block_shape: Value, paddings: Value) -> Value:
     blocks = ints(block_shape, "block_shape")
     count, others = len(blocks), x.rank - len(blocks) - 1
     batch, *sizes = sizes_of(g, x)
@@ -34,7 +34,7 @@ def space_to_batch(g: Emitter, x: Value, block_shape: Value, paddings: Value) ->
 
 
 @maps("BatchToSpaceND")
-def batch_to_space(g: Emitter, x: Value, block_shape: Value, crops: Value) -> Value:
+def batch_to_space(g: GraphBuilder, x: Value, block_shape: Value, crops: Value) -> Value:
     blocks = ints(block_shape, "block_shape")
     count = len(blocks)
     stacked, *sizes = sizes_of(g, x)
@@ -49,10 +49,10 @@ def batch_to_space(g: Emitter, x: Value, block_shape: Value, crops: Value) -> Va
 
 
 @maps("SpaceToBatch")
-def space_to_batch_2d(g: Emitter, x: Value, paddings: Value, *, block_size: int) -> Value:
+def space_to_batch_2d(g: GraphBuilder, x: Value, paddings: Value, *, block_size: int) -> Value:
     return space_to_batch(g, x, g.constant([block_size] * 2), paddings)
 
 
 @maps("BatchToSpace")
-def batch_to_space_2d(g: Emitter, x: Value, crops: Value, *, block_size: int) -> Value:
+def batch_to_space_2d(g: GraphBuilder, x: Value, crops: Value, *, block_size: int) -> Value:
     return batch_to_space(g, x, g.constant([block_size] * 2), crops)

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
 from ops.library.onnx import unsupported
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 Linear = TypeVar("Linear", bound=Callable[..., Any])
 PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
@@ -28,7 +28,7 @@ def partwise(mapping: Linear) -> Linear:
     """For a mapping that only moves or adds elements, and so treats the two parts alike."""
 
     @wraps(mapping)
-    def on_parts(g: Emitter, *operands: Any, **attrs: Any) -> Any:
+    def on_parts(g: GraphBuilder, *operands: Any, **attrs: Any) -> Any:
         if not any(isinstance(each, Complex) for each in operands):
             return mapping(g, *operands, **attrs)
         real, imag = (
@@ -44,7 +44,7 @@ def power_of(x: Complex) -> Value:
     return x.real * x.real + x.imag * x.imag
 
 
-def conjugate(g: Emitter, x: Complex) -> Complex:
+def conjugate(g: GraphBuilder, x: Complex) -> Complex:
     return Complex(x.real, -x.imag)
 
 
@@ -55,7 +55,7 @@ def product(multiply: Callable[[Any, Any], Value], x: Any, y: Any) -> Complex:
     )
 
 
-def _divide(g: Emitter, x: Complex, y: Complex) -> Complex:
+def _divide(g: GraphBuilder, x: Complex, y: Complex) -> Complex:
     """Scaled first, so that the divisor's power neither overflows nor vanishes."""
     scale = g.Max(g.Abs(y.real), g.Abs(y.imag))
     unit = Complex(y.real / scale, -y.imag / scale)
@@ -63,7 +63,7 @@ def _divide(g: Emitter, x: Complex, y: Complex) -> Complex:
     return Complex(scaled.real / divisor, scaled.imag / divisor)
 
 
-def _exp(g: Emitter, x: Complex) -> Complex:
+def _exp(g: GraphBuilder, x: Complex) -> Complex:
     size = g.Exp(x.real)
     return Complex(size * g.Cos(x.imag), size * g.Sin(x.imag))
 

@@ -13,9 +13,9 @@ from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import TensorList
 from workers.converters.tensorflow.nodes import CALLS, Graph, origin_of, producers_of
 from workers.converters.tensorflow.operands import scalar
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import either
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 MAX_PASSES = 10_000
 MAX_UNROLLED_TENSORS = 1_000_000
@@ -27,12 +27,12 @@ def call(g: Translator, *inputs: Any, f: Graph) -> list[Any]:
 
 
 @maps("ToBool")
-def _truth(g: Emitter, condition: Value) -> Value:
+def _truth(g: GraphBuilder, condition: Value) -> Value:
     """A scalar is true if it is not 0, and any other tensor if it is not empty."""
     return g.cast(g.Size(condition) if condition.shape else condition, "bool")
 
 
-def _select(g: Emitter, condition: Value, then: Any, otherwise: Any) -> Any:
+def _select(g: GraphBuilder, condition: Value, then: Any, otherwise: Any) -> Any:
     if condition.value is not None:
         return then if condition.value else otherwise
     if then is otherwise:
@@ -42,7 +42,7 @@ def _select(g: Emitter, condition: Value, then: Any, otherwise: Any) -> Any:
     return either(g, condition, then, otherwise)
 
 
-def _select_list(g: Emitter, condition: Value, then: TensorList, otherwise: TensorList) -> TensorList:
+def _select_list(g: GraphBuilder, condition: Value, then: TensorList, otherwise: TensorList) -> TensorList:
     if len(then.elements) != len(otherwise.elements):
         raise unsupported("a list of tensors whose length depends on the data")
     elements = []
@@ -54,14 +54,14 @@ def _select_list(g: Emitter, condition: Value, then: TensorList, otherwise: Tens
 
 
 @maps("Switch", "RefSwitch")
-def switch(g: Emitter, x: Any, predicate: Value) -> list[Any]:
+def switch(g: GraphBuilder, x: Any, predicate: Value) -> list[Any]:
     if predicate.value is None:
         return [x, x]
     return [DEAD, x] if predicate.value else [x, DEAD]
 
 
 @maps("Merge", takes_dead=True)
-def merge(g: Emitter, *inputs: Any, predicate: Any = None, true_input: int = 1) -> list[Any]:
+def merge(g: GraphBuilder, *inputs: Any, predicate: Any = None, true_input: int = 1) -> list[Any]:
     """The reader finds the predicate that tells the two inputs apart."""
     live = [position for position, each in enumerate(inputs) if each is not DEAD]
     if not live or predicate is DEAD:
@@ -157,9 +157,9 @@ def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
             state = step.run(state)
         # One pass shows which of the body's nodes are refused.
         if g.refused:
-            return [g.tensor(SourceTensor()) for _ in inputs]
+            return [g.tensor(TensorType()) for _ in inputs]
         if not bounds:
-            problem = "how often it loops depends on the data or on an open size"
+            problem = "how often it loops depends on the data or on a dynamic size"
             raise InputError("not_constant", f'{problem}; give the shapes in "inputs", or export it with a fixed limit')
         # Once the data has ended the loop its results stay, while its counters run on to the bound.
         results = [_select(g, is_running, new, old) for new, old in zip(state, results, strict=True)]
@@ -167,7 +167,7 @@ def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
     return results
 
 
-def require_few_passes(g: Emitter, passes: int) -> None:
+def require_few_passes(g: GraphBuilder, passes: int) -> None:
     if passes > MAX_PASSES or len(g.values) > MAX_UNROLLED_TENSORS:
         problem = f"it unrolls to over {MAX_PASSES} passes or {MAX_UNROLLED_TENSORS} tensors"
         raise InputError("too_large", f'{problem}; give a shorter sequence in "inputs"')

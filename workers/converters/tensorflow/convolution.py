@@ -16,7 +16,7 @@ from workers.converters.tensorflow.windows import (
     spatial_pads,
     spatial_steps,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def _kernel(weights: Value) -> list[int]:
@@ -30,7 +30,7 @@ def _groups(channels: int | None, per_group: int) -> int:
 
 
 def convolve(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -49,7 +49,7 @@ def convolve(
 
 
 def deconvolve(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -82,14 +82,14 @@ def deconvolve(
     return spread(pads=pads, output_padding=(-excess.value).clip(min=0))
 
 
-def _onnx_weights(g: Emitter, filters: Value) -> Value:
+def _onnx_weights(g: GraphBuilder, filters: Value) -> Value:
     """From [*kernel, in, out]."""
     return g.Transpose(filters, perm=[filters.rank - 1, filters.rank - 2, *range(filters.rank - 2)])
 
 
 @maps("Conv2D", "Conv3D", ignores=["use_cudnn_on_gpu"])
 def convolution(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     filters: Value,
     *,
@@ -115,7 +115,7 @@ def convolution(
 
 @maps("Conv", ignores=["groups"])
 def any_convolution(
-    g: Emitter, x: Value, filters: Value, *, data_format: str = "CHANNELS_LAST", batch_dims: int = 1, **attrs: Any
+    g: GraphBuilder, x: Value, filters: Value, *, data_format: str = "CHANNELS_LAST", batch_dims: int = 1, **attrs: Any
 ) -> Value:
     """The groups follow from the shapes."""
     if batch_dims != 1:
@@ -125,7 +125,7 @@ def any_convolution(
 
 @maps("DepthwiseConv2dNative")
 def depthwise_convolution(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     filters: Value,
     *,
@@ -150,7 +150,7 @@ def depthwise_convolution(
 
 @maps("Conv2DBackpropInput", "Conv3DBackpropInputV2", ignores=["use_cudnn_on_gpu"])
 def transposed_convolution(
-    g: Emitter,
+    g: GraphBuilder,
     shape: Value,
     filters: Value,
     x: Value,
@@ -182,5 +182,5 @@ def transposed_convolution(
 
 
 @maps("DepthwiseConv2dNativeBackpropInput")
-def transposed_depthwise_convolution(g: Emitter, shape: Value, filters: Value, x: Value, **attrs: Any) -> Value:
+def transposed_depthwise_convolution(g: GraphBuilder, shape: Value, filters: Value, x: Value, **attrs: Any) -> Value:
     return transposed_convolution(g, shape, g.Reshape(filters, [filters.dim(0), filters.dim(1), 1, -1]), x, **attrs)

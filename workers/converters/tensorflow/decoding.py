@@ -2,12 +2,12 @@
 
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import positions, size_of, sliced, vector
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("CTCGreedyDecoder")
 def greedy_ctc(
-    g: Emitter, scores: Value, lengths: Value, *, merge_repeated: bool = False, blank_index: int = -1
+    g: GraphBuilder, scores: Value, lengths: Value, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> list[Value]:
     """From [steps, batch, classes] to a sparse tensor's indices, values and shape, and each path's cost."""
     scores = g.Transpose(scores, perm=[1, 0, 2])

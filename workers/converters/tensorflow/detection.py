@@ -8,11 +8,11 @@ from workers.converters.common import detections
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.control import require_few_passes
 from workers.converters.tensorflow.operands import FAR, positions, size_of, vector
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def _selected(
-    g: Emitter, boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value | None
+    g: GraphBuilder, boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value | None
 ) -> Value:
     overlap = g.cast(iou_threshold, "float32")
     if overlap.value is not None:
@@ -29,7 +29,7 @@ def _selected(
     return g.cast(g.Gather(triples, 2, axis=1), "int32")
 
 
-def _padded(g: Emitter, x: Value, axis: int, size: Value) -> Value:
+def _padded(g: GraphBuilder, x: Value, axis: int, size: Value) -> Value:
     """With zeros at the end of the axis, up to the size."""
     missing = vector(g, [size]) - size_of(g, x, axis)
     result = g.Pad(x, vector(g, [0] * (x.rank + axis) + [missing] + [0] * (x.rank - axis - 1)))
@@ -39,13 +39,13 @@ def _padded(g: Emitter, x: Value, axis: int, size: Value) -> Value:
 
 
 @maps("NonMaxSuppression")
-def suppress_v1(g: Emitter, boxes: Value, scores: Value, limit: Value, *, iou_threshold: float = 0.5) -> Value:
+def suppress_v1(g: GraphBuilder, boxes: Value, scores: Value, limit: Value, *, iou_threshold: float = 0.5) -> Value:
     return _selected(g, boxes, scores, limit, g.constant(iou_threshold, "float32"), None)
 
 
 @maps("NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", ignores=["T_threshold"])
 def suppress(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     limit: Value,
@@ -58,7 +58,9 @@ def suppress(
     return [_padded(g, indices, 0, limit) if pad_to_max_output_size else indices, g.cast(g.Size(indices), "int32")]
 
 
-def _soft_suppression(g: Emitter, boxes: Value, scores: Value, limit: Value, least: Value, sigma: float) -> list[Value]:
+def _soft_suppression(
+    g: GraphBuilder, boxes: Value, scores: Value, limit: Value, least: Value, sigma: float
+) -> list[Value]:
     """Each pass takes the best box, and lowers the others' scores by their overlap with it, however large that is."""
     passes = min(limit.known("max_output_size").item(), scores.dims[0] or FAR)
     require_few_passes(g, passes)
@@ -85,7 +87,7 @@ def _soft_suppression(g: Emitter, boxes: Value, scores: Value, limit: Value, lea
 
 @maps("NonMaxSuppressionV5")
 def suppress_with_scores(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     limit: Value,
@@ -105,7 +107,7 @@ def suppress_with_scores(
 
 @maps("CombinedNonMaxSuppression")
 def suppress_by_class(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     limit_per_class: Value,

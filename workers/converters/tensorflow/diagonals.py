@@ -3,17 +3,17 @@
 from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, positions, reshaped, size_of
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 
-def _diagonal_numbers(g: Emitter, rows: Value, columns: Value) -> Value:
+def _diagonal_numbers(g: GraphBuilder, rows: Value, columns: Value) -> Value:
     """0 on the main diagonal, and positive above it."""
     return positions(g, columns) - g.Unsqueeze(positions(g, rows), [1])
 
 
 @maps("MatrixBandPart", ignores=["Tindex"])
-def band_part(g: Emitter, x: Value, lower: Value, upper: Value) -> Value:
+def band_part(g: GraphBuilder, x: Value, lower: Value, upper: Value) -> Value:
     diagonals = _diagonal_numbers(g, size_of(g, x, -2), size_of(g, x, -1))
 
     def is_within(distances: Value, count: Value) -> Value:
@@ -29,7 +29,7 @@ def _require_main_diagonal(k: Value | None) -> None:
 
 @maps("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", ignores=["align"])
 def diagonal_matrix(
-    g: Emitter,
+    g: GraphBuilder,
     diagonal: Value,
     k: Value | None = None,
     rows: Value | None = None,
@@ -45,7 +45,7 @@ def diagonal_matrix(
 
 
 @maps("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", ignores=["align"])
-def set_diagonal(g: Emitter, x: Value, diagonal: Value, k: Value | None = None) -> Value:
+def set_diagonal(g: GraphBuilder, x: Value, diagonal: Value, k: Value | None = None) -> Value:
     _require_main_diagonal(k)
     rows, columns = size_of(g, x, -2), size_of(g, x, -1)
     by_column = g.Gather(diagonal, g.Min(positions(g, columns), rows - 1), axis=-1)
@@ -53,7 +53,7 @@ def set_diagonal(g: Emitter, x: Value, diagonal: Value, k: Value | None = None) 
 
 
 @maps("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", ignores=["align"])
-def diagonal_of(g: Emitter, x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
+def diagonal_of(g: GraphBuilder, x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
     _require_main_diagonal(k)
     rows, columns = size_of(g, x, -2), size_of(g, x, -1)
     flat = reshaped(g, x, [g.Shape(x, end=-2), rows * columns])
@@ -61,11 +61,11 @@ def diagonal_of(g: Emitter, x: Value, k: Value | None = None, padding: Value | N
 
 
 @maps("Diag")
-def diagonal_tensor(g: Emitter, x: Value) -> Value:
+def diagonal_tensor(g: GraphBuilder, x: Value) -> Value:
     return reshaped(g, diagonal_matrix(g, g.Reshape(x, [-1])), [g.Shape(x), g.Shape(x)])
 
 
 @maps("DiagPart")
-def diagonal_of_tensor(g: Emitter, x: Value) -> Value:
+def diagonal_of_tensor(g: GraphBuilder, x: Value) -> Value:
     shape = g.Shape(x, end=x.rank // 2)
     return reshaped(g, diagonal_of(g, reshaped(g, x, [g.ReduceProd(shape)] * 2)), [shape])

@@ -14,7 +14,7 @@ from workers.converters.tensorflow.operands import along, is_float
 from workers.converters.tensorflow.shapes import zeros_like
 from workers.converters.tensorflow.windows import is_channels_last
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 SAME_NAME = (
@@ -40,7 +40,7 @@ ONNX_NAMES = {name: name for name in SAME_NAME} | {
 }
 
 
-def _unless_zero(g: Emitter, operand: Value, result: Value) -> Value:
+def _unless_zero(g: GraphBuilder, operand: Value, result: Value) -> Value:
     return g.Where(g.Equal(operand, 0), 0, result)
 
 
@@ -60,7 +60,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _renamed(op_type: str, g: Emitter, *operands: Value | Complex) -> Value | Complex:
+def _renamed(op_type: str, g: GraphBuilder, *operands: Value | Complex) -> Value | Complex:
     if op_type in ARITHMETIC and all(isinstance(each, Complex) for each in operands):
         return ARITHMETIC[op_type](g, *operands)
     return g.op(op_type, *operands)
@@ -73,12 +73,12 @@ for node_type, formula in FORMULAS.items():
 
 
 @maps("AddN")
-def add_all(g: Emitter, *terms: Value) -> Value:
+def add_all(g: GraphBuilder, *terms: Value) -> Value:
     return reduce(Value.__add__, terms)
 
 
 @maps("Cast")
-def cast(g: Emitter, x: Any, *, DstT: str, Truncate: bool = False) -> Value | Complex:
+def cast(g: GraphBuilder, x: Any, *, DstT: str, Truncate: bool = False) -> Value | Complex:
     if DstT in PART_DTYPES:
         parts = x if isinstance(x, Complex) else Complex(x, zeros_like(g, x))
         return partwise(cast)(g, parts, DstT=PART_DTYPES[DstT], Truncate=Truncate)
@@ -91,21 +91,21 @@ def cast(g: Emitter, x: Any, *, DstT: str, Truncate: bool = False) -> Value | Co
 
 
 @maps("Equal", ignores=["incompatible_shape_error"])
-def equal(g: Emitter, x: Value, y: Value) -> Value:
+def equal(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.Equal(x, y)
 
 
 @maps("NotEqual", ignores=["incompatible_shape_error"])
-def not_equal(g: Emitter, x: Value, y: Value) -> Value:
+def not_equal(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.Not(g.Equal(x, y))
 
 
 @maps("ApproximateEqual")
-def approximately_equal(g: Emitter, x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
+def approximately_equal(g: GraphBuilder, x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
     return g.Less(g.Abs(x - y), tolerance)
 
 
-def _power_of_two(g: Emitter, shift: Value) -> Value:
+def _power_of_two(g: GraphBuilder, shift: Value) -> Value:
     """TensorFlow clamps a shift to the type's bits."""
     bits = np.iinfo(str(shift.dtype)).bits
     if bits == 64 and (shift.value is None or shift.value.max(initial=0) > 62):
@@ -115,77 +115,77 @@ def _power_of_two(g: Emitter, shift: Value) -> Value:
 
 
 @maps("LeftShift")
-def shift_left(g: Emitter, x: Value, shift: Value) -> Value:
+def shift_left(g: GraphBuilder, x: Value, shift: Value) -> Value:
     """ONNX shifts only unsigned numbers."""
     return x * g.cast(_power_of_two(g, shift), x.dtype)
 
 
 @maps("RightShift")
-def shift_right(g: Emitter, x: Value, shift: Value) -> Value:
+def shift_right(g: GraphBuilder, x: Value, shift: Value) -> Value:
     return g.cast(floor_divide(g, g.cast(x, "int64"), _power_of_two(g, shift)), x.dtype)
 
 
 @maps("Select")
-def select(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+def select(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions picks whole rows."""
     return where(g, along(g, condition, 0, x.rank) if condition.rank == 1 else condition, x, y)
 
 
 @maps("BiasAdd", "BiasAddV1")
-def bias_add(g: Emitter, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+def bias_add(g: GraphBuilder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     return x + (bias if is_channels_last(data_format) else along(g, bias, 1, x.rank))
 
 
 @maps("LeakyRelu")
-def leaky_relu(g: Emitter, x: Value, *, alpha: float = 0.2) -> Value:
+def leaky_relu(g: GraphBuilder, x: Value, *, alpha: float = 0.2) -> Value:
     return g.LeakyRelu(x, alpha=alpha)
 
 
 @maps("Round", "Rint")
-def round_(g: Emitter, x: Value) -> Value:
+def round_(g: GraphBuilder, x: Value) -> Value:
     return g.Round(x) if is_float(x) else x
 
 
 @maps("SquaredDifference")
-def squared_difference(g: Emitter, x: Value, y: Value) -> Value:
+def squared_difference(g: GraphBuilder, x: Value, y: Value) -> Value:
     difference = x - y
     return g.same_as(difference * difference, "squared_difference", x, y)
 
 
 @maps("Expm1")
-def expm1(g: Emitter, x: Value) -> Value:
+def expm1(g: GraphBuilder, x: Value) -> Value:
     return g.same_as(composites.expm1(g, x), "expm1", x)
 
 
 @maps("Log1p")
-def log1p(g: Emitter, x: Value) -> Value:
+def log1p(g: GraphBuilder, x: Value) -> Value:
     return g.same_as(composites.log1p(g, x), "log1p", x)
 
 
 @maps("Mod", "TruncateMod")
-def truncate_mod(g: Emitter, x: Value, y: Value) -> Value:
+def truncate_mod(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.Mod(x, y, fmod=1)
 
 
 @maps("FloorMod")
-def floor_mod(g: Emitter, x: Value, y: Value) -> Value:
+def floor_mod(g: GraphBuilder, x: Value, y: Value) -> Value:
     remainder = composites.floor_mod(g, x, y)
     return g.same_as(remainder, "mod", x, y) if is_float(x) else remainder
 
 
 @maps("FloorDiv")
-def floor_divide(g: Emitter, x: Value, y: Value) -> Value:
+def floor_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.Floor(x / y) if is_float(x) else (x - g.Mod(x, y)) / y
 
 
 @maps("TruncateDiv")
-def truncate_divide(g: Emitter, x: Value, y: Value) -> Value:
+def truncate_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     quotient = x / y
     return g.Where(g.Less(quotient, 0), g.Ceil(quotient), g.Floor(quotient)) if is_float(x) else quotient
 
 
 @maps("Atan2")
-def atan2(g: Emitter, y: Value, x: Value) -> Value:
+def atan2(g: GraphBuilder, y: Value, x: Value) -> Value:
     def is_negative(operand: Value) -> Value:
         # The reciprocal tells -0 from 0.
         return g.Less(operand + g.Reciprocal(operand), 0)
@@ -197,7 +197,7 @@ def atan2(g: Emitter, y: Value, x: Value) -> Value:
 
 
 @maps("Bucketize")
-def bucketize(g: Emitter, x: Value, *, boundaries: list[float]) -> Value:
+def bucketize(g: GraphBuilder, x: Value, *, boundaries: list[float]) -> Value:
     edges = np.array(boundaries, "float32")
     is_past = g.GreaterOrEqual(g.Unsqueeze(x if is_float(x) else g.cast(x, "float32"), [-1]), edges)
     return g.ReduceSum(g.cast(is_past, "int32"), [-1], keepdims=0)

@@ -12,9 +12,9 @@ from workers.converters.tensorflow.normalization import batch_norm
 from workers.converters.tensorflow.products import matmul
 from workers.converters.tensorflow.resizing import resize_bilinear
 from workers.converters.tensorflow.slicing import mirror_pad
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
-ACTIVATIONS: dict[str, Callable[[Emitter, Value], Value]] = {
+ACTIVATIONS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
     "Elu": lambda g, x: g.Elu(x),
     "GeluApproximate": lambda g, x: g.Gelu(x, approximate="tanh"),
     "GeluExact": lambda g, x: g.Gelu(x),
@@ -28,7 +28,7 @@ IGNORED_ATTRS = ["num_args", "num_host_args", "TArgs", "use_cudnn_on_gpu"]
 
 def with_epilogue(
     product: Callable[..., Value],
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     *arguments: Value,
@@ -66,14 +66,14 @@ maps("_FusedMatMul", ignores=IGNORED_ATTRS)(partial(with_epilogue, matmul))
 
 @maps("FusedPadConv2D")
 def pad_and_convolve(
-    g: Emitter, x: Value, paddings: Value, filters: Value, *, mode: str, strides: Sequence[int], padding: str
+    g: GraphBuilder, x: Value, paddings: Value, filters: Value, *, mode: str, strides: Sequence[int], padding: str
 ) -> Value:
     return convolution(g, mirror_pad(g, x, paddings, mode=mode), filters, strides=strides, padding=padding)
 
 
 @maps("FusedResizeAndPadConv2D")
 def resize_pad_and_convolve(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     size: Value,
     paddings: Value,

@@ -7,7 +7,7 @@ from workers.converters.tensorflow.attributes import value_of
 from workers.converters.tensorflow.dependencies import with_dependencies
 from workers.converters.tensorflow.frames import fold_frames
 from workers.converters.tensorflow.nodes import CALLS, RETURN, Graph, Node, tensor_name
-from workers.graph.dead_code import Cycle, needed
+from workers.graph.dead_code import Cycle, live_nodes
 from workers.graph.refusals import bad_file, damaged
 from workers.registry import registry
 
@@ -76,7 +76,7 @@ def _functions_in_order(file: str, graph_def: Any) -> list[Any]:
                 yield from (each.name.decode() for each in ([attr.func] if attr.HasField("func") else attr.list.func))
 
     try:
-        functions, missing = needed(list(called(graph_def.node)), library, lambda proto: called(proto.node_def))
+        functions, missing = live_nodes(list(called(graph_def.node)), library, lambda proto: called(proto.node_def))
     except Cycle as cycle:
         raise bad_file(file, f'has a cycle: the function "{cycle}" calls itself, {RECURSION}') from None
     if missing:

@@ -10,7 +10,7 @@ from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, known_sizes, malformed, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, pack, zeros_like
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.types import Dims
 
 MAX_LENGTH = 100_000
@@ -25,7 +25,7 @@ class TensorList:
     element_shape: Dims | None = None
     grows: bool = False
 
-    def blank(self, g: Emitter, like: Value | None = None) -> Value:
+    def blank(self, g: GraphBuilder, like: Value | None = None) -> Value:
         like = like or next(filter(None, self.elements), None)
         if like:
             return zeros_like(g, like)
@@ -33,7 +33,7 @@ class TensorList:
             raise InputError("open_shape", "it reads an element that was never written, and whose shape is open")
         return fill(g, g.constant(self.element_shape, "int64"), g.constant(0, self.dtype))
 
-    def read(self, g: Emitter, indices: Sequence[int]) -> Value:
+    def read(self, g: GraphBuilder, indices: Sequence[int]) -> Value:
         if not all(0 <= index < len(self.elements) for index in indices):
             raise malformed(f"it reads past the end of a list of {len(self.elements)}")
         if not indices:
@@ -57,7 +57,7 @@ def unwritten(length: int) -> tuple[None, ...]:
     return (None,) * length
 
 
-def _rows(g: Emitter, x: Value) -> list[Value]:
+def _rows(g: GraphBuilder, x: Value) -> list[Value]:
     return [g.Gather(x, index) for index, _ in enumerate(unwritten(x.dim(0)))]
 
 
@@ -70,7 +70,7 @@ def shaped(tensors: TensorList, element_shape: Dims | None) -> TensorList:
     return tensors if element_shape is None or None in element_shape else replace(tensors, element_shape=element_shape)
 
 
-def item_of(g: Emitter, tensors: TensorList, index: Value) -> Value:
+def item_of(g: GraphBuilder, tensors: TensorList, index: Value) -> Value:
     if index.value is None:
         return g.Gather(tensors.read(g, range(len(tensors.elements))), index)
     (position,) = ints(index, "index")
@@ -80,83 +80,85 @@ def item_of(g: Emitter, tensors: TensorList, index: Value) -> Value:
 
 
 @maps("TensorListReserve")
-def reserve(g: Emitter, element_shape: Value, length: Value, *, element_dtype: str) -> TensorList:
+def reserve(g: GraphBuilder, element_shape: Value, length: Value, *, element_dtype: str) -> TensorList:
     return TensorList(unwritten(*ints(length, "num_elements")), element_dtype, _dims(element_shape))
 
 
 @maps("EmptyTensorList")
-def empty(g: Emitter, element_shape: Value, max_length: Value, *, element_dtype: str) -> TensorList:
+def empty(g: GraphBuilder, element_shape: Value, max_length: Value, *, element_dtype: str) -> TensorList:
     return TensorList((), element_dtype, _dims(element_shape))
 
 
 @maps("TensorListFromTensor", ignores=["element_dtype"])
-def from_tensor(g: Emitter, x: Value, element_shape: Value) -> TensorList:
+def from_tensor(g: GraphBuilder, x: Value, element_shape: Value) -> TensorList:
     return TensorList(tuple(_rows(g, x)), x.dtype, x.dims[1:])
 
 
 @maps("TensorListGetItem", ignores=["element_dtype"])
-def get_item(g: Emitter, tensors: TensorList, index: Value, element_shape: Value) -> Value:
+def get_item(g: GraphBuilder, tensors: TensorList, index: Value, element_shape: Value) -> Value:
     return item_of(g, shaped(tensors, _dims(element_shape)), index)
 
 
 @maps("TensorListSetItem", ignores=["element_dtype"])
 def set_item(
-    g: Emitter, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
+    g: GraphBuilder, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
     return tensors.written(ints(index, "index"), [item], resize_if_index_out_of_bounds)
 
 
 @maps("TensorListPushBack", ignores=["element_dtype"])
-def push(g: Emitter, tensors: TensorList, item: Value) -> TensorList:
+def push(g: GraphBuilder, tensors: TensorList, item: Value) -> TensorList:
     return tensors.written([len(tensors.elements)], [item], grows=True)
 
 
 @maps("TensorListPopBack", ignores=["element_dtype"])
-def pop(g: Emitter, tensors: TensorList, element_shape: Value) -> list[Any]:
+def pop(g: GraphBuilder, tensors: TensorList, element_shape: Value) -> list[Any]:
     last = get_item(g, tensors, g.constant(len(tensors.elements) - 1), element_shape)
     return [replace(tensors, elements=tensors.elements[:-1]), last]
 
 
 @maps("TensorListResize")
-def resize(g: Emitter, tensors: TensorList, size: Value) -> TensorList:
+def resize(g: GraphBuilder, tensors: TensorList, size: Value) -> TensorList:
     (length,) = ints(size, "size")
     return replace(tensors, elements=(tensors.elements + unwritten(length))[:length])
 
 
 @maps("TensorListScatterIntoExistingList", ignores=["element_dtype"])
-def scatter(g: Emitter, tensors: TensorList, x: Value, indices: Value) -> TensorList:
+def scatter(g: GraphBuilder, tensors: TensorList, x: Value, indices: Value) -> TensorList:
     return tensors.written(ints(indices, "indices"), _rows(g, x), grows=True)
 
 
 @maps("TensorListLength")
-def length_of(g: Emitter, tensors: TensorList) -> Value:
+def length_of(g: GraphBuilder, tensors: TensorList) -> Value:
     return g.constant(len(tensors.elements), "int32")
 
 
 @maps("TensorListStack", ignores=["element_dtype", "num_elements"])
-def stack(g: Emitter, tensors: TensorList, element_shape: Value) -> Value:
+def stack(g: GraphBuilder, tensors: TensorList, element_shape: Value) -> Value:
     return shaped(tensors, _dims(element_shape)).read(g, range(len(tensors.elements)))
 
 
 @maps("TensorListGather", ignores=["element_dtype"])
-def gather(g: Emitter, tensors: TensorList, indices: Value, element_shape: Value) -> Value:
+def gather(g: GraphBuilder, tensors: TensorList, indices: Value, element_shape: Value) -> Value:
     return shaped(tensors, _dims(element_shape)).read(g, ints(indices, "indices"))
 
 
 @maps("TensorListScatter", "TensorListScatterV2", ignores=["element_dtype"])
-def scatter_new(g: Emitter, x: Value, indices: Value, element_shape: Value, length: Value | None = None) -> TensorList:
+def scatter_new(
+    g: GraphBuilder, x: Value, indices: Value, element_shape: Value, length: Value | None = None
+) -> TensorList:
     elements = unwritten(*ints(length, "num_elements")) if length else ()
     return scatter(g, TensorList(elements, x.dtype, x.dims[1:]), x, indices)
 
 
 @maps("TensorListSplit", ignores=["element_dtype"])
-def split(g: Emitter, x: Value, element_shape: Value | None, lengths: Value) -> TensorList:
+def split(g: GraphBuilder, x: Value, element_shape: Value | None, lengths: Value) -> TensorList:
     ends = list(accumulate(ints(lengths, "lengths"), initial=0))
     return TensorList(tuple(sliced(g, x, [start], [end], [0]) for start, end in pairwise(ends)), x.dtype)
 
 
 @maps("TensorListConcatV2", ignores=["element_dtype"])
-def concat(g: Emitter, tensors: TensorList, *shapes: Value) -> list[Value]:
+def concat(g: GraphBuilder, tensors: TensorList, *shapes: Value) -> list[Value]:
     parts = [each for each in tensors.elements if each]
     if not parts or len(parts) < len(tensors.elements):
         raise unsupported("joining a list that is empty, or not wholly written")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from workers.converters.common.source import SourceModel
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.origins import SourceNode
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -59,7 +59,7 @@ def producers_of(nodes: Iterable[Node]) -> dict[str, Node]:
 
 def upstream(names: Sequence[str], producers: Mapping[str, Node]) -> list[Node]:
     """The nodes that TensorFlow runs for these tensors, in order."""
-    return needed(names, producers, Node.waits_for)[0]
+    return live_nodes(names, producers, Node.waits_for)[0]
 
 
 def origin_of(name: str, producers: Mapping[str, Node]) -> str:

@@ -3,12 +3,12 @@
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import along
 from workers.converters.tensorflow.windows import channels_first, in_format, is_channels_last
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     offset: Value,
@@ -46,7 +46,7 @@ def batch_norm(
 
 @maps("BatchNormWithGlobalNormalization")
 def global_batch_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     mean: Value,
     variance: Value,
@@ -61,14 +61,14 @@ def global_batch_norm(
 
 
 @maps("AdjustContrastv2")
-def adjust_contrast(g: Emitter, images: Value, factor: Value) -> Value:
+def adjust_contrast(g: GraphBuilder, images: Value, factor: Value) -> Value:
     mean = g.ReduceMean(images, [-3, -2])
     return (images - mean) * g.cast(factor, images.dtype) + mean
 
 
 @maps("LRN")
 def local_response_norm(
-    g: Emitter, x: Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+    g: GraphBuilder, x: Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Value:
     """ONNX divides alpha by the window's size, and TensorFlow does not."""
     size = 2 * depth_radius + 1

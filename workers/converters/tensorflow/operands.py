@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opforge.errors import InputError
-from workers.graph.builder import OPEN, Emitter, Value
+from workers.graph.builder import DYNAMIC, GraphBuilder, Value
 from workers.graph.types import Dims
 
 # A number, or a tensor that holds one.
@@ -34,12 +34,12 @@ def axis_of(axis: Size, rank: int) -> int:
     return number % rank
 
 
-def size_of(g: Emitter, x: Value, axis: int) -> Value:
+def size_of(g: GraphBuilder, x: Value, axis: int) -> Value:
     axis = axis_of(axis, x.rank)
     return g.Shape(x, start=axis, end=axis + 1)
 
 
-def sizes_of(g: Emitter, x: Value) -> list[Value]:
+def sizes_of(g: GraphBuilder, x: Value) -> list[Value]:
     return [size_of(g, x, axis) for axis in range(x.rank)]
 
 
@@ -48,19 +48,19 @@ def known_sizes(shape: Value) -> Dims:
     sizes = shape.sizes if shape.value is None else shape.value
     if sizes is None:
         return (None,) * shape.dim(0)
-    return tuple(None if size == OPEN else size for size in sizes.tolist())
+    return tuple(None if size == DYNAMIC else size for size in sizes.tolist())
 
 
-def entry(g: Emitter, numbers: Value, position: int) -> Size:
+def entry(g: GraphBuilder, numbers: Value, position: int) -> Size:
     size = known_sizes(numbers)[position]
     return g.Gather(g.cast(numbers, "int64"), [position]) if size is None else size
 
 
-def scalar(g: Emitter, x: Value) -> Value:
+def scalar(g: GraphBuilder, x: Value) -> Value:
     return x if x.shape == () else g.Reshape(x, [])
 
 
-def vector(g: Emitter, parts: Sequence[Size]) -> Value:
+def vector(g: GraphBuilder, parts: Sequence[Size]) -> Value:
     """Numbers, scalars and vectors, joined as int64."""
     if not any(isinstance(part, Value) for part in parts):
         return g.constant(parts, "int64")
@@ -69,29 +69,29 @@ def vector(g: Emitter, parts: Sequence[Size]) -> Value:
     return vectors[0] if len(vectors) == 1 else g.Concat(*vectors, axis=0)
 
 
-def reshaped(g: Emitter, x: Value, parts: Sequence[Size]) -> Value:
+def reshaped(g: GraphBuilder, x: Value, parts: Sequence[Size]) -> Value:
     shape = vector(g, parts)
     may_have_zero = shape.value is None or not shape.value.all()
     return g.Reshape(x, shape, allowzero=1 if may_have_zero else None)
 
 
-def transposed(g: Emitter, x: Value, order: Sequence[int]) -> Value:
+def transposed(g: GraphBuilder, x: Value, order: Sequence[int]) -> Value:
     return x if list(order) == sorted(order) else g.Transpose(x, perm=order)
 
 
-def moved(g: Emitter, x: Value, axis: int, to: int) -> Value:
+def moved(g: GraphBuilder, x: Value, axis: int, to: int) -> Value:
     order = list(range(x.rank))
     order.insert(to % x.rank, order.pop(axis))
     return transposed(g, x, order)
 
 
-def along(g: Emitter, values: Value, axis: int, rank: int) -> Value:
+def along(g: GraphBuilder, values: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis of a tensor."""
     later_axes = rank - 1 - axis % rank
     return g.Reshape(values, [-1] + [1] * later_axes) if later_axes else values
 
 
-def positions(g: Emitter, count: Value) -> Value:
+def positions(g: GraphBuilder, count: Value) -> Value:
     return g.Range(np.int64(0), scalar(g, g.cast(count, "int64")), np.int64(1))
 
 
@@ -104,7 +104,7 @@ def keeping_sizes(result: Value, x: Value, changed_axes: Sequence[int]) -> Value
 
 
 def sliced(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     starts: Sequence[Size],
     ends: Sequence[Size],

@@ -16,11 +16,11 @@ from workers.converters.tensorflow.windows import (
     spatial_pads,
     spatial_steps,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def pool(
-    g: Emitter,
+    g: GraphBuilder,
     op_type: str,
     x: Value,
     ksize: Sequence[int],
@@ -40,7 +40,7 @@ def pool(
 
 @maps("MaxPool", "MaxPool3D")
 def max_pool(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     ksize: Sequence[int],
@@ -57,14 +57,14 @@ def max_pool(
 
 @maps("MaxPoolV2")
 def max_pool_v2(
-    g: Emitter, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
+    g: GraphBuilder, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
 ) -> Value:
     return pool(g, "MaxPool", x, ints(ksize, "ksize"), ints(strides, "strides"), padding, data_format)
 
 
 @maps("MaxPoolWithArgmax")
 def max_pool_with_places(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     ksize: Sequence[int],
@@ -87,13 +87,19 @@ def max_pool_with_places(
 
 @maps("AvgPool", "AvgPool3D")
 def average_pool(
-    g: Emitter, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
+    g: GraphBuilder, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
 ) -> Value:
     return pool(g, "AveragePool", x, ksize, strides, padding, data_format)
 
 
 def _taps(
-    g: Emitter, x: Value, kernel: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str, fill: float
+    g: GraphBuilder,
+    x: Value,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    rates: Sequence[int],
+    padding: str,
+    fill: float,
 ) -> list[Value]:
     """For each place in the window, row by row, what all the windows have there."""
     steps, dilations = spatial_steps(strides, "NHWC", "strides"), spatial_steps(rates, "NHWC", "rates")
@@ -109,14 +115,14 @@ def _taps(
 
 @maps("ExtractImagePatches")
 def image_patches(
-    g: Emitter, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
+    g: GraphBuilder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:
     return g.Concat(*_taps(g, x, spatial_steps(ksizes, "NHWC", "ksizes"), strides, rates, padding, 0), axis=3)
 
 
 @maps("Dilation2D")
 def dilation(
-    g: Emitter, x: Value, filters: Value, *, strides: Sequence[int], rates: Sequence[int], padding: str
+    g: GraphBuilder, x: Value, filters: Value, *, strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:
     taps = _taps(g, x, [filters.dim(0), filters.dim(1)], strides, rates, padding, -np.inf)
     heights = g.Reshape(filters, [len(taps), -1])

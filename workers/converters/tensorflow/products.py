@@ -2,12 +2,12 @@
 
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import moved
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignores=["Ta", "Tb", "grad_x", "grad_y"])
 def batch_matmul(
-    g: Emitter, x: Value, y: Value, *, adj_x: bool = False, adj_y: bool = False, Tout: str | None = None
+    g: GraphBuilder, x: Value, y: Value, *, adj_x: bool = False, adj_y: bool = False, Tout: str | None = None
 ) -> Value:
     x, y = g.cast(x, Tout or x.dtype), g.cast(y, Tout or y.dtype)
     left, right = moved(g, x, -1, -2) if adj_x else x, moved(g, y, -1, -2) if adj_y else y
@@ -19,12 +19,12 @@ def batch_matmul(
 
 
 @maps("MatMul", ignores=["grad_a", "grad_b"])
-def matmul(g: Emitter, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+def matmul(g: GraphBuilder, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     return batch_matmul(g, a, b, adj_x=transpose_a, adj_y=transpose_b)
 
 
 @maps("Einsum")
-def einsum(g: Emitter, *operands: Value, equation: str) -> Value:
+def einsum(g: GraphBuilder, *operands: Value, equation: str) -> Value:
     """To ONNX, every ellipsis must stand for as many axes."""
     terms = equation.partition("->")[0].split(",")
     spans = [x.rank - len(term) + 3 if "..." in term else None for term, x in zip(terms, operands, strict=True)]

@@ -8,24 +8,24 @@ from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.nodes import Graph, producers_of
 from workers.converters.tensorflow.operands import along, axis_of, ints
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # The starts of the node types that pass quantised integers on.
 MOVERS = ("Bitcast", "Concat", "Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Strided", "Transpose")
 
 
-def _round_up_ties(g: Emitter, x: Value) -> Value:
+def _round_up_ties(g: GraphBuilder, x: Value) -> Value:
     return g.Floor(x + 0.5)
 
 
-def _per_channel(g: Emitter, x: Value, axis: int, *ranges: Value) -> list[Value]:
+def _per_channel(g: GraphBuilder, x: Value, axis: int, *ranges: Value) -> list[Value]:
     """To these ops the axis -1 means none."""
     return [each if axis == -1 else along(g, each, axis, x.rank) for each in ranges]
 
 
 @maps("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quantize(
-    g: Emitter, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+    g: GraphBuilder, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
     """The range is moved so that 0 is one of its steps. An empty range gives zeros."""
     first, last = int(narrow_range), 2**num_bits - 1
@@ -39,7 +39,7 @@ def fake_quantize(
 
 @maps("FakeQuantWithMinMaxArgs")
 def fake_quantize_fixed(
-    g: Emitter, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+    g: GraphBuilder, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
     low, high = g.constant(min, x.dtype), g.constant(max, x.dtype)
     return fake_quantize(g, x, low, high, num_bits=num_bits, narrow_range=narrow_range)
@@ -47,7 +47,7 @@ def fake_quantize_fixed(
 
 @maps("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
 def quantize_and_dequantize(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     low: Value,
     high: Value,
@@ -77,7 +77,7 @@ def quantize_and_dequantize(
 
 @maps("QuantizeAndDequantizeV3")
 def quantize_and_dequantize_v3(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     low: Value,
     high: Value,
@@ -103,7 +103,7 @@ def quantize_and_dequantize_v3(
 
 @maps("Dequantize")
 def dequantize(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     low: Value,
     high: Value,

@@ -21,7 +21,7 @@ from workers.converters.tensorflow.tables import INITIALIZERS, TABLES, with_fill
 from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
 from workers.graph.dead_code import Cycle
 from workers.graph.refusals import bad_file, damaged, not_understood
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.registry import registry
 
 TEXT_START = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*"
@@ -100,10 +100,10 @@ def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
     if not nodes:
         raise damaged(file, "is cut short or no TensorFlow graph: it holds no nodes")
     outputs, nodes = _loose_ends(nodes), with_filled_tables(without_calls(nodes))
-    tensors: dict[str, SourceTensor] = {}
+    tensors: dict[str, TensorType] = {}
     for node in nodes:
         stated = node.attrs.get("_output_shapes", [])
-        tensors |= {name: SourceTensor(None, shape) for name, shape in zip(node.outputs, stated, strict=False)}
+        tensors |= {name: TensorType(None, shape) for name, shape in zip(node.outputs, stated, strict=False)}
         if node.type.startswith("Placeholder"):
             shape = node.attrs.get("shape")
             is_legacy = shape == () and node.type == "Placeholder"
@@ -111,7 +111,7 @@ def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
                 shape = None
             if not isinstance(shape, tuple | None):
                 raise damaged(file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
-            tensors[node.name] = SourceTensor(str(node.attrs["dtype"]), shape)
+            tensors[node.name] = TensorType(str(node.attrs["dtype"]), shape)
     # Freezing a function leaves placeholders where its loops and branches took variables.
     inputs = [
         node.name for node in nodes if node.type == "Placeholder" and "unused_control_flow_input" not in node.name

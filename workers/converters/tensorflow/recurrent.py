@@ -6,11 +6,16 @@ from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.control import require_few_passes
 from workers.converters.tensorflow.operands import ints, malformed
 from workers.converters.tensorflow.shapes import pack, zeros_like
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def _lstm_step(
-    g: Emitter, gates: dict[str, Value], cell: Value, peepholes: list[Value] | None, forget_bias: float, clip: float
+    g: GraphBuilder,
+    gates: dict[str, Value],
+    cell: Value,
+    peepholes: list[Value] | None,
+    forget_bias: float,
+    clip: float,
 ) -> list[Value]:
     """The gates come before their activations. The results are in the order of the op's outputs."""
 
@@ -26,13 +31,13 @@ def _lstm_step(
     return [admit, cell, keep, emit, candidate, squashed, squashed * emit]
 
 
-def _gates(g: Emitter, logits: Value, order: str) -> dict[str, Value]:
+def _gates(g: GraphBuilder, logits: Value, order: str) -> dict[str, Value]:
     return dict(zip(order, g.ops("Split", len(order), logits, axis=1, num_outputs=len(order)), strict=True))
 
 
 @maps("LSTMBlockCell")
 def lstm_cell(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     cell: Value,
     hidden: Value,
@@ -48,7 +53,7 @@ def lstm_cell(
 
 def block_lstm(
     gate_order: str,
-    g: Emitter,
+    g: GraphBuilder,
     length: Value,
     x: Value,
     cell: Value,
@@ -80,7 +85,7 @@ maps("BlockLSTMV2")(partial(block_lstm, "ifco", forget_bias=0.0, cell_clip=0.0))
 
 @maps("GRUBlockCell")
 def gru_cell(
-    g: Emitter, x: Value, hidden: Value, gate_matrix: Value, matrix: Value, gate_bias: Value, bias: Value
+    g: GraphBuilder, x: Value, hidden: Value, gate_matrix: Value, matrix: Value, gate_bias: Value, bias: Value
 ) -> list[Value]:
     reset, update = _gates(g, g.Sigmoid(g.MatMul(g.Concat(x, hidden, axis=1), gate_matrix) + gate_bias), "ru").values()
     candidate = g.Tanh(g.MatMul(g.Concat(x, hidden * reset, axis=1), matrix) + bias)

@@ -16,13 +16,13 @@ from workers.converters.tensorflow.operands import (
     vector,
 )
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # Called with the tensor, its axes and whether to keep them.
-Reducer = Callable[[Emitter, Value, Sequence[int], bool], Value]
+Reducer = Callable[[GraphBuilder, Value, Sequence[int], bool], Value]
 
 
-def _reduced(op_type: str, g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+def _reduced(op_type: str, g: GraphBuilder, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
     # To ONNX, no axes would mean all of them.
     return g.op(op_type, x, axes, keepdims=keep_dims) if axes else x
 
@@ -30,7 +30,7 @@ def _reduced(op_type: str, g: Emitter, x: Value, axes: Sequence[int], keep_dims:
 _sum = partial(_reduced, "ReduceSum")
 
 
-def _mean(g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+def _mean(g: GraphBuilder, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
     """The mean of nothing is NaN, which ONNX does not promise."""
     if is_float(x) and all(x.dims[axis] for axis in axes):
         return _reduced("ReduceMean", g, x, axes, keep_dims)
@@ -39,7 +39,7 @@ def _mean(g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
     return g.cast(_sum(g, g.cast(x, wide), axes, keep_dims) / g.cast(count, wide), x.dtype)
 
 
-def _norm(g: Emitter, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+def _norm(g: GraphBuilder, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
     if not is_float(x):
         raise unsupported("the norm of integers")
     return g.Sqrt(_sum(g, x * x, axes, keep_dims))
@@ -54,7 +54,7 @@ REDUCERS: dict[str, Reducer] = {
 }
 
 
-def reduction(reducer: Reducer, g: Emitter, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+def reduction(reducer: Reducer, g: GraphBuilder, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     return reducer(g, x, sorted({axis_of(axis, x.rank) for axis in ints(axes, "reduction_indices")}), keep_dims)
 
 
@@ -62,7 +62,7 @@ for node_type, reducer in REDUCERS.items():
     maps(node_type)(partial(reduction, reducer))
 
 
-def arg_extremum(op_type: str, g: Emitter, x: Value, axis: Value, *, output_type: str = "int64") -> Value:
+def arg_extremum(op_type: str, g: GraphBuilder, x: Value, axis: Value, *, output_type: str = "int64") -> Value:
     numbers = g.cast(x, "int32") if x.dtype == "bool" else x
     return g.cast(g.op(op_type, numbers, axis=axis_of(axis, x.rank), keepdims=0), output_type)
 
@@ -72,25 +72,25 @@ for node_type in ("ArgMax", "ArgMin"):
 
 
 @maps("L2Loss")
-def l2_loss(g: Emitter, x: Value) -> Value:
+def l2_loss(g: GraphBuilder, x: Value) -> Value:
     wide = g.cast(x, "float32") if x.dtype == "float16" else x
     return g.same_as(g.cast(g.ReduceSum(wide * wide, keepdims=0) / 2, x.dtype), "l2_loss", x)
 
 
 @maps("Cumsum")
-def cumsum(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumsum(g: GraphBuilder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     return g.CumSum(x, axis, exclusive=exclusive, reverse=reverse)
 
 
 @maps("Cumprod")
-def cumprod(g: Emitter, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumprod(g: GraphBuilder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     along = axis_of(axis, x.rank)
     products = composites.cumprod(g, x, along, exclusive, reverse)
     return g.same_as(products, "cumprod", x, axis=along, exclusive=exclusive, reverse=reverse)
 
 
 @maps("TopKV2", ignores=["sorted", "Tk"])
-def top_k(g: Emitter, x: Value, k: Value, *, index_type: str = "int32") -> list[Value]:
+def top_k(g: GraphBuilder, x: Value, k: Value, *, index_type: str = "int32") -> list[Value]:
     """Sorted is one of the orders that `sorted=False` allows."""
     if k.value == 0:
         none = sliced(g, x, [0], [0], [x.rank - 1])
@@ -101,12 +101,12 @@ def top_k(g: Emitter, x: Value, k: Value, *, index_type: str = "int32") -> list[
 
 
 @maps("TopK", ignores=["sorted"])
-def top_k_fixed(g: Emitter, x: Value, *, k: int) -> list[Value]:
+def top_k_fixed(g: GraphBuilder, x: Value, *, k: int) -> list[Value]:
     return top_k(g, x, g.constant(k))
 
 
 @maps("InTopKV2")
-def in_top_k(g: Emitter, scores: Value, targets: Value, k: Value) -> Value:
+def in_top_k(g: GraphBuilder, scores: Value, targets: Value, k: Value) -> Value:
     """All the classes that tie for the last place are in."""
     own = g.GatherElements(scores, g.Unsqueeze(targets, [1]), axis=1)
     return g.Less(g.ReduceSum(g.cast(g.Greater(scores, own), k.dtype), [1], keepdims=0), k)

@@ -10,7 +10,7 @@ from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, malformed
 from workers.converters.tensorflow.windows import channels_first, in_format
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # TensorFlow looks its bicubic weights up in a table of so many steps.
 BICUBIC_STEPS = 1024
@@ -45,7 +45,7 @@ KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _resampled(g: Emitter, x: Value, size: Value, weights: Callable[[int, int, int], np.ndarray]) -> Value:
+def _resampled(g: GraphBuilder, x: Value, size: Value, weights: Callable[[int, int, int], np.ndarray]) -> Value:
     """`weights` is given 0 for the rows or 1 for the columns, the old size and the new."""
     sizes = list(zip((x.dim(1), x.dim(2)), ints(size, "size"), strict=True))
     if np.min(sizes) < 1:
@@ -75,7 +75,7 @@ def _clamped(weights: np.ndarray, margin: int, old: int) -> np.ndarray:
 
 @maps("ResizeBicubic")
 def resize_bicubic(
-    g: Emitter, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+    g: GraphBuilder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     def weights(_: int, old: int, new: int) -> np.ndarray:
         centre = 0.5 * half_pixel_centers
@@ -89,7 +89,7 @@ def resize_bicubic(
 
 
 @maps("ResizeArea")
-def resize_area(g: Emitter, x: Value, size: Value, *, align_corners: bool = False) -> Value:
+def resize_area(g: GraphBuilder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
     def weights(_: int, old: int, new: int) -> np.ndarray:
         scale = _scale(old, new, align_corners)
         edges, pixels = np.arange(new + 1, dtype="float32")[:, None] * scale, np.arange(2 * old)
@@ -101,7 +101,7 @@ def resize_area(g: Emitter, x: Value, size: Value, *, align_corners: bool = Fals
 
 @maps("ScaleAndTranslate")
 def scale_and_translate(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     size: Value,
     scale: Value,

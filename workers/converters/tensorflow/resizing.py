@@ -15,10 +15,10 @@ from workers.converters.tensorflow.operands import (
     vector,
 )
 from workers.converters.tensorflow.windows import channels_first, in_format
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
-def _resize(g: Emitter, x: Value, size: Value, **attrs: str) -> Value:
+def _resize(g: GraphBuilder, x: Value, size: Value, **attrs: str) -> Value:
     planes = channels_first(g, x)
     size = size if size.shape == (2,) else g.Reshape(size, [2])
     result = g.Resize(planes, None, None, vector(g, [g.Shape(planes, end=2), size]), **attrs)
@@ -30,13 +30,13 @@ def _resize(g: Emitter, x: Value, size: Value, **attrs: str) -> Value:
 
 @maps("ResizeBilinear")
 def resize_bilinear(
-    g: Emitter, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+    g: GraphBuilder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     coordinates = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     return _resize(g, g.cast(x, "float32"), size, mode="linear", coordinate_transformation_mode=coordinates)
 
 
-def _nearest_pixels(g: Emitter, old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
+def _nearest_pixels(g: GraphBuilder, old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
     pixels = g.cast(positions(g, new), "float32")
     before, after = g.cast(old, "float32"), g.cast(new, "float32")
     if align_corners:
@@ -54,7 +54,7 @@ def _only_repeats(pixels: Value, size: int | None) -> bool:
 
 @maps("ResizeNearestNeighbor")
 def resize_nearest(
-    g: Emitter, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+    g: GraphBuilder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     """At a fractional scale ONNX's Resize rounds otherwise, and would now and then pick the pixel next door."""
     rows, columns = (
@@ -68,7 +68,7 @@ def resize_nearest(
     return g.Gather(g.Gather(x, rows, axis=1), columns, axis=2)
 
 
-def _crop_places(g: Emitter, boxes: Value, side: int, last: Value, count: int) -> Value:
+def _crop_places(g: GraphBuilder, boxes: Value, side: int, last: Value, count: int) -> Value:
     """[boxes, count] coordinates along one axis of the image, whose last pixel is `last`."""
     low, high = g.Gather(boxes, [side], axis=1), g.Gather(boxes, [side + 2], axis=1)
     if count == 1:
@@ -78,7 +78,7 @@ def _crop_places(g: Emitter, boxes: Value, side: int, last: Value, count: int) -
 
 @maps("CropAndResize")
 def crop_and_resize(
-    g: Emitter,
+    g: GraphBuilder,
     image: Value,
     boxes: Value,
     box_index: Value,

@@ -9,18 +9,18 @@ from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.indexing import gather, scatter
 from workers.converters.tensorflow.operands import along, is_float, positions, reshaped, scalar, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, ones_like
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 # What a segment's sum is divided by, from the number of its rows.
-DIVISORS: dict[str, Callable[[Emitter, Value], Value] | None] = {
+DIVISORS: dict[str, Callable[[GraphBuilder, Value], Value] | None] = {
     "Sum": None,
     "Mean": lambda g, count: count,
     "SqrtN": lambda g, count: g.Sqrt(count),
 }
 
 
-def by_segment(reduction: str, g: Emitter, x: Value, segments: Value, count: Value) -> Value:
+def by_segment(reduction: str, g: GraphBuilder, x: Value, segments: Value, count: Value) -> Value:
     """A negative segment is dropped: it goes to one more row."""
     limits = np.finfo(str(x.dtype)) if is_float(x) else np.iinfo(str(x.dtype))
     neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
@@ -30,11 +30,11 @@ def by_segment(reduction: str, g: Emitter, x: Value, segments: Value, count: Val
     return sliced(g, scatter(reduction, g, start, rows, x), [0], [-1], [0])
 
 
-def _count_for(g: Emitter, numbers: Value) -> Value:
+def _count_for(g: GraphBuilder, numbers: Value) -> Value:
     return g.ReduceMax(vector(g, [-1, numbers]), keepdims=0) + 1
 
 
-def segment_totals(kind: str, g: Emitter, x: Value, segments: Value) -> Value:
+def segment_totals(kind: str, g: GraphBuilder, x: Value, segments: Value) -> Value:
     count = _count_for(g, segments)
     totals = by_segment("add", g, x, segments, count)
     if divisor := DIVISORS[kind]:
@@ -43,14 +43,14 @@ def segment_totals(kind: str, g: Emitter, x: Value, segments: Value) -> Value:
     return totals
 
 
-def sorted_segments(reduction: str, g: Emitter, x: Value, segments: Value) -> Value:
+def sorted_segments(reduction: str, g: GraphBuilder, x: Value, segments: Value) -> Value:
     """The largest or least of an empty segment is 0."""
     count = _count_for(g, segments)
     sizes = along(g, by_segment("add", g, ones_like(g, segments), segments, count), 0, x.rank)
     return g.Where(g.Equal(sizes, 0), int(reduction == "mul"), by_segment(reduction, g, x, segments, count))
 
 
-def gathered_totals(kind: str, g: Emitter, x: Value, indices: Value, segments: Value) -> Value:
+def gathered_totals(kind: str, g: GraphBuilder, x: Value, indices: Value, segments: Value) -> Value:
     return segment_totals(kind, g, gather(g, x, indices), segments)
 
 
@@ -65,7 +65,7 @@ for kind in DIVISORS:
 
 
 @maps("DenseBincount")
-def count_values(g: Emitter, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+def count_values(g: GraphBuilder, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
     """Of each row, for a matrix. No weights means that each is 1, and a value of `size` or more is dropped."""
     size, x = scalar(g, g.cast(size, "int64")), g.cast(x, "int64")
     rows = size_of(g, x, 0) if x.rank == 2 else g.constant([1])
@@ -78,23 +78,23 @@ def count_values(g: Emitter, x: Value, size: Value, weights: Value, *, binary_ou
 
 
 @maps("Bincount")
-def count_all_values(g: Emitter, x: Value, size: Value, weights: Value) -> Value:
+def count_all_values(g: GraphBuilder, x: Value, size: Value, weights: Value) -> Value:
     return count_values(g, g.Reshape(x, [-1]), size, g.Reshape(weights, [-1]))
 
 
-def _as_rows(g: Emitter, x: Value, numbers: Value) -> Value:
+def _as_rows(g: GraphBuilder, x: Value, numbers: Value) -> Value:
     """With one row for each of the numbers."""
     return x if numbers.rank == 1 else reshaped(g, x, [g.Size(numbers), g.Shape(x, start=numbers.rank)])
 
 
 @maps("DynamicPartition")
-def partition(g: Emitter, x: Value, parts: Value, *, num_partitions: int) -> list[Value]:
+def partition(g: GraphBuilder, x: Value, parts: Value, *, num_partitions: int) -> list[Value]:
     rows, parts = _as_rows(g, x, parts), g.Reshape(parts, [-1])
     return [g.Gather(rows, g.Squeeze(g.NonZero(g.Equal(parts, part)), [0])) for part in range(num_partitions)]
 
 
 @maps("DynamicStitch", "ParallelDynamicStitch")
-def stitch(g: Emitter, *operands: Value) -> Value:
+def stitch(g: GraphBuilder, *operands: Value) -> Value:
     """Where two rows go to one place, the later one stays."""
     indices, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     places = vector(g, [g.Reshape(each, [-1]) for each in indices])

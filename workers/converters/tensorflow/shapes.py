@@ -19,26 +19,26 @@ from workers.converters.tensorflow.operands import (
     transposed,
     vector,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("Shape", "VariableShape")
-def shape(g: Emitter, x: Value | Complex, *, out_type: str = "int32") -> Value:
+def shape(g: GraphBuilder, x: Value | Complex, *, out_type: str = "int32") -> Value:
     return g.cast(g.Shape(x.real if isinstance(x, Complex) else x), out_type)
 
 
 @maps("ShapeN")
-def shapes(g: Emitter, *tensors: Value, out_type: str = "int32") -> list[Value]:
+def shapes(g: GraphBuilder, *tensors: Value, out_type: str = "int32") -> list[Value]:
     return [shape(g, x, out_type=out_type) for x in tensors]
 
 
 @maps("Size")
-def size(g: Emitter, x: Value, *, out_type: str = "int32") -> Value:
+def size(g: GraphBuilder, x: Value, *, out_type: str = "int32") -> Value:
     return g.cast(g.Size(x), out_type)
 
 
 @maps("Rank")
-def rank(g: Emitter, x: Value) -> Value:
+def rank(g: GraphBuilder, x: Value) -> Value:
     return g.constant(x.rank, "int32")
 
 
@@ -48,7 +48,7 @@ def _element_count(x: Value) -> int | None:
 
 @maps("Reshape")
 @partwise
-def reshape(g: Emitter, x: Value, shape: Value) -> Value:
+def reshape(g: GraphBuilder, x: Value, shape: Value) -> Value:
     result = reshaped(g, x, [shape])
     before, after = _element_count(x), _element_count(result)
     if before is not None and after is not None and before != after:
@@ -59,13 +59,13 @@ def reshape(g: Emitter, x: Value, shape: Value) -> Value:
 
 @maps("ExpandDims")
 @partwise
-def expand_dims(g: Emitter, x: Value, axis: Value) -> Value:
+def expand_dims(g: GraphBuilder, x: Value, axis: Value) -> Value:
     return g.Unsqueeze(x, ints(axis, "axis"))
 
 
 @maps("Squeeze")
 @partwise
-def squeeze(g: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
+def squeeze(g: GraphBuilder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     if squeeze_dims:
         return g.Squeeze(x, sorted({axis_of(axis, x.rank) for axis in squeeze_dims}))
     axes = [axis for axis in range(x.rank) if x.dim(axis) == 1]
@@ -74,33 +74,33 @@ def squeeze(g: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 @maps("Transpose")
 @partwise
-def transpose(g: Emitter, x: Value, perm: Value) -> Value:
+def transpose(g: GraphBuilder, x: Value, perm: Value) -> Value:
     order = ints(perm, "perm")
     return transposed(g, x, [axis_of(axis, len(order)) for axis in order])
 
 
 @maps("ConcatV2")
 @partwise
-def concat(g: Emitter, *operands: Value) -> Value:
+def concat(g: GraphBuilder, *operands: Value) -> Value:
     *parts, axis = operands
     return g.Concat(*parts, axis=axis_of(axis, parts[0].rank))
 
 
 @maps("Concat")
-def concat_axis_first(g: Emitter, axis: Value, *parts: Value) -> Value:
+def concat_axis_first(g: GraphBuilder, axis: Value, *parts: Value) -> Value:
     return concat(g, *parts, axis)
 
 
 @maps("Pack")
 @partwise
-def pack(g: Emitter, *parts: Value, axis: int = 0) -> Value:
+def pack(g: GraphBuilder, *parts: Value, axis: int = 0) -> Value:
     layers = [g.Unsqueeze(part, [axis]) for part in parts]
     return g.Concat(*layers, axis=axis) if len(layers) > 1 else layers[0]
 
 
 @maps("Tile")
 @partwise
-def tile(g: Emitter, x: Value, multiples: Value) -> Value:
+def tile(g: GraphBuilder, x: Value, multiples: Value) -> Value:
     repeats = known_sizes(multiples)
     if all(count == 1 for count in repeats):
         return x
@@ -109,7 +109,7 @@ def tile(g: Emitter, x: Value, multiples: Value) -> Value:
 
 
 @maps("BroadcastTo")
-def broadcast_to(g: Emitter, x: Value, shape: Value) -> Value:
+def broadcast_to(g: GraphBuilder, x: Value, shape: Value) -> Value:
     sizes = vector(g, [shape])
     result = g.Expand(x, sizes)
     if result.value is None and sizes.shape not in (None, (None,)):
@@ -118,44 +118,44 @@ def broadcast_to(g: Emitter, x: Value, shape: Value) -> Value:
 
 
 @maps("Fill")
-def fill(g: Emitter, shape: Value, value: Value) -> Value:
+def fill(g: GraphBuilder, shape: Value, value: Value) -> Value:
     return broadcast_to(g, scalar(g, value), shape)
 
 
 @maps("ZerosLike")
-def zeros_like(g: Emitter, x: Value) -> Value:
+def zeros_like(g: GraphBuilder, x: Value) -> Value:
     return fill(g, g.Shape(x), g.constant(0, x.dtype))
 
 
 @maps("OnesLike")
-def ones_like(g: Emitter, x: Value) -> Value:
+def ones_like(g: GraphBuilder, x: Value) -> Value:
     return fill(g, g.Shape(x), g.constant(1, x.dtype))
 
 
 @maps("BroadcastArgs")
-def broadcast_shapes(g: Emitter, first: Value, second: Value) -> Value:
+def broadcast_shapes(g: GraphBuilder, first: Value, second: Value) -> Value:
     length = max(first.dim(0), second.dim(0))
     first, second = (g.Pad(each, [length - each.dim(0), 0], 1) for each in (first, second))
     return g.Where(g.Equal(first, 1), second, first)
 
 
 @maps("Range")
-def range_(g: Emitter, start: Value, limit: Value, delta: Value) -> Value:
+def range_(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
     return g.Range(scalar(g, start), scalar(g, limit), scalar(g, delta))
 
 
 @maps("LinSpace")
-def linspace(g: Emitter, start: Value, stop: Value, count: Value) -> Value:
+def linspace(g: GraphBuilder, start: Value, stop: Value, count: Value) -> Value:
     step = (stop - start) / g.cast(g.Max(count - 1, 1), start.dtype)
     return start + step * g.cast(positions(g, count), start.dtype)
 
 
 @maps("InvertPermutation")
-def invert_permutation(g: Emitter, order: Value) -> Value:
+def invert_permutation(g: GraphBuilder, order: Value) -> Value:
     return g.constant(np.argsort(order.known("x")), order.dtype)
 
 
 @maps("ListDiff")
-def list_difference(g: Emitter, x: Value, y: Value, *, out_idx: str = "int32") -> list[Value]:
+def list_difference(g: GraphBuilder, x: Value, y: Value, *, out_idx: str = "int32") -> list[Value]:
     kept = np.flatnonzero(~np.isin(x.known("x"), y.known("y")))
     return [g.constant(x.known("x")[kept]), g.constant(kept, out_idx)]

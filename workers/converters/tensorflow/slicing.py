@@ -21,7 +21,7 @@ from workers.converters.tensorflow.operands import (
     sliced,
     vector,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _span(x: Value, axis: int, start: Size | None, end: Size | None, step: int) 
     return Span(axis, first if start is None else start, last if end is None else end, step)
 
 
-def _cut(g: Emitter, x: Value, spans: list[Span | None]) -> Value:
+def _cut(g: GraphBuilder, x: Value, spans: list[Span | None]) -> Value:
     cuts = [span for span in spans if span]
     starts, ends = [span.start for span in cuts], [span.end for span in cuts]
     return sliced(g, x, starts, ends, [span.axis for span in cuts], [span.step for span in cuts])
@@ -55,7 +55,7 @@ def _cut(g: Emitter, x: Value, spans: list[Span | None]) -> Value:
 @maps("StridedSlice")
 @partwise
 def strided_slice(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     begin: Value,
     end: Value,
@@ -96,7 +96,9 @@ def strided_slice(
 
 
 @maps("TensorStridedSliceUpdate")
-def update_slice(g: Emitter, x: Value, begin: Value, end: Value, strides: Value, value: Value, **masks: int) -> Value:
+def update_slice(
+    g: GraphBuilder, x: Value, begin: Value, end: Value, strides: Value, value: Value, **masks: int
+) -> Value:
     numbers = reshaped(g, positions(g, g.Size(x)), [g.Shape(x)])
     places = strided_slice(g, numbers, begin, end, strides, **masks)
     updates = g.Reshape(g.Expand(value, g.Shape(places)), [-1])
@@ -105,7 +107,7 @@ def update_slice(g: Emitter, x: Value, begin: Value, end: Value, strides: Value,
 
 @maps("Slice")
 @partwise
-def slice_(g: Emitter, x: Value, begin: Value, size: Value) -> Value:
+def slice_(g: GraphBuilder, x: Value, begin: Value, size: Value) -> Value:
     spans = []
     for axis in range(x.rank):
         start, count = entry(g, begin, axis), entry(g, size, axis)
@@ -119,7 +121,7 @@ def slice_(g: Emitter, x: Value, begin: Value, size: Value) -> Value:
 
 @maps("Split")
 @partwise
-def split(g: Emitter, axis: Value, x: Value, *, num_split: int) -> list[Value]:
+def split(g: GraphBuilder, axis: Value, x: Value, *, num_split: int) -> list[Value]:
     position = axis_of(axis, x.rank)
     if (x.dims[position] or 0) % num_split:
         raise malformed(f"it splits {x.dims[position]} entries into {num_split} equal parts")
@@ -128,7 +130,7 @@ def split(g: Emitter, axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 @maps("SplitV")
 @partwise
-def split_by_sizes(g: Emitter, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
+def split_by_sizes(g: GraphBuilder, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
     position, sizes = axis_of(axis, x.rank), g.cast(sizes, "int64")
     if sizes.value is None or -1 in sizes.value:
         rest = size_of(g, x, position) - g.ReduceSum(g.Max(sizes, 0))
@@ -138,7 +140,7 @@ def split_by_sizes(g: Emitter, x: Value, sizes: Value, axis: Value, *, num_split
 
 @maps("Unpack")
 @partwise
-def unpack(g: Emitter, x: Value, *, num: int, axis: int = 0) -> list[Value]:
+def unpack(g: GraphBuilder, x: Value, *, num: int, axis: int = 0) -> list[Value]:
     if x.dims[axis] not in (None, num):
         raise malformed(f"it unpacks {x.dims[axis]} entries into {num}")
     return [g.Gather(x, index, axis=axis) for index in range(num)]
@@ -146,13 +148,13 @@ def unpack(g: Emitter, x: Value, *, num: int, axis: int = 0) -> list[Value]:
 
 @maps("ReverseV2")
 @partwise
-def reverse(g: Emitter, x: Value, axis: Value) -> Value:
+def reverse(g: GraphBuilder, x: Value, axis: Value) -> Value:
     return _cut(g, x, [_span(x, axis_of(each, x.rank), None, None, -1) for each in ints(axis, "axis")])
 
 
 @maps("Roll")
 @partwise
-def roll(g: Emitter, x: Value, shift: Value, axis: Value) -> Value:
+def roll(g: GraphBuilder, x: Value, shift: Value, axis: Value) -> Value:
     for position, each in enumerate(ints(axis, "axis")):
         rolled = axis_of(each, x.rank)
         seam = g.Mod(-vector(g, [entry(g, vector(g, [shift]), position)]), size_of(g, x, rolled))
@@ -163,7 +165,7 @@ def roll(g: Emitter, x: Value, shift: Value, axis: Value) -> Value:
 
 @maps("Pad", "PadV2")
 @partwise
-def pad(g: Emitter, x: Value, paddings: Value, fill: Value | None = None, *, mode: str = "constant") -> Value:
+def pad(g: GraphBuilder, x: Value, paddings: Value, fill: Value | None = None, *, mode: str = "constant") -> Value:
     if x.shape == () or (paddings.value is not None and not paddings.value.any()):
         return x
     starts, ends = (g.Gather(paddings, side, axis=1) for side in (0, 1))
@@ -173,7 +175,7 @@ def pad(g: Emitter, x: Value, paddings: Value, fill: Value | None = None, *, mod
 
 
 @maps("MirrorPad")
-def mirror_pad(g: Emitter, x: Value, paddings: Value, *, mode: str) -> Value:
+def mirror_pad(g: GraphBuilder, x: Value, paddings: Value, *, mode: str) -> Value:
     if mode == "REFLECT":
         return pad(g, x, paddings, mode="reflect")
     if mode != "SYMMETRIC":

@@ -8,7 +8,7 @@ from opforge.errors import InputError
 from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import PART_DTYPES, Complex
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.origins import SourceNode
 
 VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_devices"]
@@ -16,7 +16,7 @@ VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_de
 
 @maps("Const")
 @maps("Variable", "VariableV2", "VarHandleOp", ignores=VARIABLE_ATTRS)
-def constant(g: Emitter, *, value: np.ndarray | None, dtype: str) -> Value | Complex:
+def constant(g: GraphBuilder, *, value: np.ndarray | None, dtype: str) -> Value | Complex:
     if value is None or dtype == "string":
         raise unsupported(f"a constant of the type {dtype}")
     if dtype in PART_DTYPES:
@@ -24,7 +24,7 @@ def constant(g: Emitter, *, value: np.ndarray | None, dtype: str) -> Value | Com
     return _filled(g, value)
 
 
-def _filled(g: Emitter, value: np.ndarray) -> Value:
+def _filled(g: GraphBuilder, value: np.ndarray) -> Value:
     # One value that fills a shape, of whatever size, stays one value.
     if value.size > 1 and not any(value.strides):
         return g.Expand(value[(0,) * value.ndim], list(value.shape))
@@ -32,7 +32,7 @@ def _filled(g: Emitter, value: np.ndarray) -> Value:
 
 
 @maps("Placeholder", ignores=["dtype", "shape"])
-def placeholder(g: Emitter, *, node: SourceNode) -> Value:
+def placeholder(g: GraphBuilder, *, node: SourceNode) -> Value:
     """One that the model's inputs include never gets here."""
     if "unused_control_flow_input" in node.name:
         return g.constant(0, "float32")
@@ -42,28 +42,28 @@ def placeholder(g: Emitter, *, node: SourceNode) -> Value:
 @maps("Identity", "Snapshot", "StopGradient", "DeepCopy", "GuaranteeConst", "RefIdentity")
 @maps("PlaceholderWithDefault", "EnsureShape", "ReadVariableOp", ignores=["dtype", "shape"])
 @maps("CheckNumerics", "CheckNumericsV2", "PreventGradient", ignores=["message"])
-def identity(g: Emitter, x: Any) -> Any:
+def identity(g: GraphBuilder, x: Any) -> Any:
     return x
 
 
 @maps("Print", ignores=["message", "first_n", "summarize"])
-def print_(g: Emitter, x: Any, *printed: Any) -> Any:
+def print_(g: GraphBuilder, x: Any, *printed: Any) -> Any:
     return x
 
 
 @maps("IdentityN")
-def identities(g: Emitter, *values: Any) -> list[Any]:
+def identities(g: GraphBuilder, *values: Any) -> list[Any]:
     return list(values) or [nothing(g)]
 
 
 @maps("OptionalFromValue", "OptionalNone", ignores=["Toutput_types"])
 @maps("Stack", "StackV2", ignores=["elem_type", "stack_name"])
-def saved_for_gradients(g: Emitter, *values: Any) -> Value:
+def saved_for_gradients(g: GraphBuilder, *values: Any) -> Value:
     """A branch or a loop that was built for training carries these along, and only its gradient reads them."""
     return nothing(g)
 
 
 @maps("NoOp")
-def nothing(g: Emitter) -> Value:
+def nothing(g: GraphBuilder) -> Value:
     """Something for the nodes that wait for it to read."""
     return g.constant(False)

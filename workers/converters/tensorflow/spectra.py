@@ -13,7 +13,7 @@ from workers.converters.tensorflow.complex_numbers import Complex, conjugate, po
 from workers.converters.tensorflow.elementwise import atan2
 from workers.converters.tensorflow.operands import ints, malformed, moved, positions, size_of, sliced
 from workers.converters.tensorflow.shapes import broadcast_to
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 MAX_TRANSFORM_LENGTH = 4096
 LEAST_BAND_ENERGY = 1e-12
@@ -28,7 +28,7 @@ def _rotations(length: int, samples: int, bins: int) -> np.ndarray:
     return circle[np.outer(np.arange(samples), np.arange(bins)) % length]
 
 
-def _first(g: Emitter, x: Value, count: int, axis: int = -1) -> Value:
+def _first(g: GraphBuilder, x: Value, count: int, axis: int = -1) -> Value:
     if x.dims[axis] == count:
         return x
     first, axis = sliced(g, x, [0], [count], [axis % x.rank]), axis % x.rank
@@ -39,13 +39,13 @@ def _first(g: Emitter, x: Value, count: int, axis: int = -1) -> Value:
 
 
 @maps("RFFT", ignores=["Treal", "Tcomplex"])
-def real_transform(g: Emitter, x: Value, fft_length: Value) -> Complex:
+def real_transform(g: GraphBuilder, x: Value, fft_length: Value) -> Complex:
     length = ints(fft_length, "fft_length")[-1]
     matrix, x = _rotations(length, length, length // 2 + 1), _first(g, x, length)
     return Complex(g.MatMul(x, matrix.real), g.MatMul(x, matrix.imag))
 
 
-def transform(axes: Sequence[int], is_inverse: bool, g: Emitter, x: Complex) -> Complex:
+def transform(axes: Sequence[int], is_inverse: bool, g: GraphBuilder, x: Complex) -> Complex:
     """Along the last axis, the one before it, or both."""
     for axis in axes:
         if (length := x.real.dim(axis)) != 1:
@@ -61,13 +61,13 @@ for node_type, axes in (("FFT", [-1]), ("FFT2D", [-1, -2])):
 
 
 @maps("RFFT2D", ignores=["Treal", "Tcomplex"])
-def real_transform_2d(g: Emitter, x: Value, fft_length: Value) -> Complex:
+def real_transform_2d(g: GraphBuilder, x: Value, fft_length: Value) -> Complex:
     height, _ = ints(fft_length, "fft_length")
     return transform([-2], False, g, real_transform(g, _first(g, x, height, -2), fft_length))
 
 
 @maps("IRFFT", ignores=["Treal", "Tcomplex"])
-def inverse_real_transform(g: Emitter, x: Complex, fft_length: Value) -> Value:
+def inverse_real_transform(g: GraphBuilder, x: Complex, fft_length: Value) -> Value:
     length = ints(fft_length, "fft_length")[-1]
     bins = length // 2 + 1
     matrix = _rotations(length, bins, length) / length
@@ -77,13 +77,13 @@ def inverse_real_transform(g: Emitter, x: Complex, fft_length: Value) -> Value:
 
 
 @maps("IRFFT2D", ignores=["Treal", "Tcomplex"])
-def inverse_real_transform_2d(g: Emitter, x: Complex, fft_length: Value) -> Value:
+def inverse_real_transform_2d(g: GraphBuilder, x: Complex, fft_length: Value) -> Value:
     height, _ = ints(fft_length, "fft_length")
     rows = Complex(_first(g, x.real, height, -2), _first(g, x.imag, height, -2))
     return inverse_real_transform(g, transform([-2], True, g, rows), fft_length)
 
 
-def _complex(g: Emitter, real: Value, imag: Value) -> Complex:
+def _complex(g: GraphBuilder, real: Value, imag: Value) -> Complex:
     shape = g.Shape(real + imag)
     return Complex(broadcast_to(g, real, shape), broadcast_to(g, imag, shape))
 
@@ -97,7 +97,9 @@ maps("ComplexAbs")(lambda g, x: g.Sqrt(power_of(x)))
 
 
 @maps("AudioSpectrogram")
-def spectrogram(g: Emitter, audio: Value, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Value:
+def spectrogram(
+    g: GraphBuilder, audio: Value, *, window_size: int, stride: int, magnitude_squared: bool = False
+) -> Value:
     """From [samples, channels] to [channels, frames, bins], under a periodic Hann window."""
     if window_size < 2 or stride < 1:
         raise malformed(f"it has a window of {window_size} samples and a stride of {stride}")
@@ -121,7 +123,7 @@ def _mel_bands(bins: int, rate: int, lower: float, upper: float, count: int) -> 
 
 @maps("Mfcc")
 def cepstrum(
-    g: Emitter,
+    g: GraphBuilder,
     power: Value,
     sample_rate: Value,
     *,

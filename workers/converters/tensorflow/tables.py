@@ -11,7 +11,7 @@ from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.nodes import Node, origin_of, producers_of, shared_name
 from workers.converters.tensorflow.operands import malformed, scalar
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 TABLES = ("HashTable", "HashTableV2")
 FROM_TENSORS = ("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
@@ -44,7 +44,9 @@ def with_filled_tables(nodes: Sequence[Node]) -> list[Node]:
 
 
 @maps(*TABLES, ignores=["container", "shared_name", "use_node_name_sharing"])
-def hash_table(g: Emitter, *contents: Value, key_dtype: str, value_dtype: str, is_from_file: bool = False) -> Table:
+def hash_table(
+    g: GraphBuilder, *contents: Value, key_dtype: str, value_dtype: str, is_from_file: bool = False
+) -> Table:
     """`contents` has the keys and then the values of each initializer."""
     if "string" in (key_dtype, value_dtype):
         raise unsupported("a table of strings")
@@ -77,7 +79,7 @@ def _are_same(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 @maps("LookupTableFind", "LookupTableFindV2")
-def find(g: Emitter, table: Table, wanted: Value, default: Value) -> Value:
+def find(g: GraphBuilder, table: Table, wanted: Value, default: Value) -> Value:
     """A binary search for the last key that is not above the wanted one, so time grows slowly with the table."""
     if not table.keys.size:
         return g.Expand(scalar(g, default), g.Shape(wanted))
@@ -91,5 +93,5 @@ def find(g: Emitter, table: Table, wanted: Value, default: Value) -> Value:
 
 
 @maps("LookupTableSize", "LookupTableSizeV2")
-def size(g: Emitter, table: Table) -> Value:
+def size(g: GraphBuilder, table: Table) -> Value:
     return g.constant(table.keys.size, "int64")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opforge.specs import ConvertOptions
 from workers.converters.tensorflow.nodes import WRITES, Graph, Node, origin_of, producers_of, shared_name
-from workers.graph.dead_code import needed
+from workers.graph.dead_code import live_nodes
 from workers.graph.refusals import bad_file
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
@@ -21,7 +21,7 @@ def with_needed_variables(model: Graph, options: ConvertOptions) -> Graph:
     def reads(node: Node) -> Iterable[str]:
         return node.slots.get("after", ()) if _written_by(node, producers) else node.reads()
 
-    read = list(filter(_is_variable, needed(outputs, producers, reads)[0]))
+    read = list(filter(_is_variable, live_nodes(outputs, producers, reads)[0]))
     for variable in read:
         if "value" not in variable.attrs:
             problem = f'is not frozen: it has no value for the variable "{variable.name}"; {FREEZE}'

@@ -5,7 +5,7 @@ from typing import Any
 
 from ops.library.onnx import unsupported
 from workers.converters.tensorflow.operands import malformed, moved
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def is_channels_last(data_format: str) -> bool:
@@ -14,12 +14,12 @@ def is_channels_last(data_format: str) -> bool:
     return data_format.endswith("C")
 
 
-def channels_first(g: Emitter, x: Value, data_format: str = "NHWC") -> Value:
+def channels_first(g: GraphBuilder, x: Value, data_format: str = "NHWC") -> Value:
     """A tensor of this format, as ONNX wants it."""
     return moved(g, x, -1, 1) if is_channels_last(data_format) else x
 
 
-def in_format(g: Emitter, x: Value, data_format: str = "NHWC") -> Value:
+def in_format(g: GraphBuilder, x: Value, data_format: str = "NHWC") -> Value:
     """The inverse of `channels_first`."""
     return moved(g, x, 1, -1) if is_channels_last(data_format) else x
 
@@ -69,7 +69,7 @@ def padding_attrs(
     padding: str,
     explicit_pads: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """`pads`, or `auto_pad` where they depend on an open size."""
+    """`pads`, or `auto_pad` where they depend on a dynamic size."""
     if padding == "EXPLICIT":
         return {"pads": explicit_pads}
     is_open = any(size is None and stride > 1 for size, stride in zip(x.dims[2:], strides, strict=True))

@@ -6,13 +6,13 @@ from ops.library.onnx import unsupported
 from workers.converters.tensorflow.normalization import local_response_norm
 from workers.converters.tensorflow.operands import is_float
 from workers.converters.tflite import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 SMALLEST_NORM = 1e-6
 
 
-def clamp(name: str, g: Emitter, x: Value) -> Value:
+def clamp(name: str, g: GraphBuilder, x: Value) -> Value:
     return g.Relu(x) if name == "RELU" and is_float(x) else g.Clip(x, *CLAMPS[name])
 
 
@@ -20,7 +20,7 @@ for clamp_name in CLAMPS:
     maps(clamp_name)(partial(clamp, clamp_name))
 
 
-def fused(g: Emitter, x: Value, activation: str) -> Value:
+def fused(g: GraphBuilder, x: Value, activation: str) -> Value:
     """The schema also names TANH and SIGN_BIT here, but LiteRT's kernels skip them, so their meaning is in doubt."""
     if activation == "NONE":
         return x
@@ -29,42 +29,44 @@ def fused(g: Emitter, x: Value, activation: str) -> Value:
     return clamp(activation, g, x)
 
 
-def activate(g: Emitter, x: Value, activation: str) -> Value:
+def activate(g: GraphBuilder, x: Value, activation: str) -> Value:
     """In a recurrent cell."""
     return g.Tanh(x) if activation == "TANH" else fused(g, x, activation)
 
 
 @maps("LEAKY_RELU")
-def leaky_relu(g: Emitter, x: Value, *, alpha: float) -> Value:
+def leaky_relu(g: GraphBuilder, x: Value, *, alpha: float) -> Value:
     return g.LeakyRelu(x, alpha=alpha)
 
 
 @maps("PRELU")
-def prelu(g: Emitter, x: Value, slopes: Value) -> Value:
+def prelu(g: GraphBuilder, x: Value, slopes: Value) -> Value:
     # Given a vector, OpenVINO lays it along axis 1 wherever it fits there.
     return g.PRelu(x, g.Unsqueeze(slopes, list(range(x.rank - slopes.rank))) if x.rank > slopes.rank else slopes)
 
 
 @maps("GELU")
-def gelu(g: Emitter, x: Value, *, approximate: bool = False) -> Value:
+def gelu(g: GraphBuilder, x: Value, *, approximate: bool = False) -> Value:
     return g.Gelu(x, approximate="tanh" if approximate else "none")
 
 
 @maps("SOFTMAX")
-def softmax(g: Emitter, x: Value, *, beta: float) -> Value:
+def softmax(g: GraphBuilder, x: Value, *, beta: float) -> Value:
     return g.Softmax(x if beta == 1 else x * beta, axis=-1)
 
 
 @maps("L2_NORMALIZATION")
-def l2_normalization(g: Emitter, x: Value, *, fused_activation_function: str = "NONE") -> Value:
+def l2_normalization(g: GraphBuilder, x: Value, *, fused_activation_function: str = "NONE") -> Value:
     return fused(g, x / g.Max(g.ReduceL2(x, [-1]), SMALLEST_NORM), fused_activation_function)
 
 
 @maps("HARD_SWISH")
-def hard_swish(g: Emitter, x: Value) -> Value:
+def hard_swish(g: GraphBuilder, x: Value) -> Value:
     return g.HardSwish(x)
 
 
 @maps("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(g: Emitter, x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+def local_response_normalization(
+    g: GraphBuilder, x: Value, *, radius: int, bias: float, alpha: float, beta: float
+) -> Value:
     return local_response_norm(g, x, depth_radius=radius, bias=bias, alpha=alpha, beta=beta)

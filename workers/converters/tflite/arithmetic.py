@@ -13,10 +13,12 @@ from workers.converters.tensorflow.operands import is_float, malformed, moved
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, UNSCALED, Scales
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
-def binary(op_type: str, g: Emitter, x: Any, y: Any, *, fused_activation_function: str = "NONE") -> Value | Complex:
+def binary(
+    op_type: str, g: GraphBuilder, x: Any, y: Any, *, fused_activation_function: str = "NONE"
+) -> Value | Complex:
     if isinstance(x, Complex) and isinstance(y, Complex) and fused_activation_function == "NONE":
         return ARITHMETIC[op_type](g, x, y)
     return fused(g, g.op(op_type, x, y), fused_activation_function)
@@ -28,7 +30,7 @@ for op_type in ("Add", "Sub", "Mul", "Div"):
 
 @maps("FULLY_CONNECTED")
 def fully_connected(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -54,7 +56,7 @@ def fully_connected(
 
 @maps("BATCH_MATMUL")
 def batch_matmul(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     y: Value,
     *,
@@ -71,7 +73,7 @@ def batch_matmul(
     return g.MatMul(moved(g, x, -1, -2) if adj_x else x, scales.factor(g, x, y, order))
 
 
-def arg_extremum(op_type: str, g: Emitter, x: Value, axis: Value, *, output_dtype: str) -> Value:
+def arg_extremum(op_type: str, g: GraphBuilder, x: Value, axis: Value, *, output_dtype: str) -> Value:
     return reductions.arg_extremum(op_type, g, x, axis, output_type=output_dtype)
 
 
@@ -80,19 +82,19 @@ maps("ARG_MIN")(partial(arg_extremum, "ArgMin"))
 
 
 @maps("TOPK_V2")
-def top_k(g: Emitter, x: Value, k: Value, *, output_dtype: str) -> list[Value]:
+def top_k(g: GraphBuilder, x: Value, k: Value, *, output_dtype: str) -> list[Value]:
     return reductions.top_k(g, x, k, index_type=output_dtype)
 
 
 @maps("CAST")
-def cast(g: Emitter, x: Value | Complex, *, output_dtype: str) -> Value | Complex:
+def cast(g: GraphBuilder, x: Value | Complex, *, output_dtype: str) -> Value | Complex:
     if output_dtype not in (*DTYPES, *PART_DTYPES):
         raise unsupported(f"a cast to {output_dtype}")
     return elementwise.cast(g, x, DstT=output_dtype)
 
 
 @maps("FAKE_QUANT")
-def fake_quant(g: Emitter, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
+def fake_quant(g: GraphBuilder, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
     """The range is nudged until 0 is one of its steps. Ties round up."""
     if narrow_range:
         raise unsupported('"narrow_range"')

@@ -5,7 +5,7 @@ import numpy as np
 from ops.library.onnx import unsupported
 from workers.converters.common.detections import Detections, multiclass_nms
 from workers.converters.tflite import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # Hints that TensorFlow's exporter leaves for the converter.
 CONVERTER_HINTS = ("_output_quantized", "_support_output_type_float_in_quantized_op")
@@ -13,7 +13,7 @@ CONVERTER_HINTS = ("_output_quantized", "_support_output_type_float_in_quantized
 
 @maps("TFLite_Detection_PostProcess", ignores=CONVERTER_HINTS)
 def detection_postprocess(
-    g: Emitter,
+    g: GraphBuilder,
     encodings: Value,
     scores: Value,
     anchors: Value,
@@ -58,7 +58,7 @@ def detection_postprocess(
 
 @maps("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     max_output_size: Value,
@@ -91,7 +91,7 @@ def _just_below(threshold: float) -> float:
     return float(np.nextafter(np.float32(threshold), -np.inf) if threshold else -np.finfo("float32").tiny)
 
 
-def _decoded(g: Emitter, encodings: Value, anchors: Value, scales: list[float]) -> Value:
+def _decoded(g: GraphBuilder, encodings: Value, anchors: Value, scales: list[float]) -> Value:
     """Corners, from offsets to anchors that are (y, x, height, width). Key points may follow an encoding."""
     shift, growth = g.ops("Split", 2, g.Slice(encodings, [0], [4], [2]) / scales, [2, 2], axis=2)
     anchor_centre, anchor_size = g.ops("Split", 2, anchors, [2, 2], axis=1)
@@ -99,7 +99,7 @@ def _decoded(g: Emitter, encodings: Value, anchors: Value, scales: list[float]) 
     return g.Concat(centre - half, centre + half, axis=2)
 
 
-def _best_classes(g: Emitter, best: Detections, scores: Value, count: int) -> list[Value]:
+def _best_classes(g: GraphBuilder, best: Detections, scores: Value, count: int) -> list[Value]:
     """Boxes, classes and scores, with `count` rows for each box."""
     own_scores = g.GatherND(scores, g.Unsqueeze(best.indices, [2]), batch_dims=1)
     taken = min(count, scores.dim(2))
@@ -109,13 +109,13 @@ def _best_classes(g: Emitter, best: Detections, scores: Value, count: int) -> li
     return [g.Reshape(column, [1, -1, *column.dims[3:]]) for column in columns]
 
 
-def _found(g: Emitter, best: Detections, column: Value) -> Value:
+def _found(g: GraphBuilder, best: Detections, column: Value) -> Value:
     """With zeros in the vacant slots."""
     mask = best.found(g)
     return g.Where(g.Unsqueeze(mask, list(range(2, column.rank))) if column.rank > 2 else mask, column, 0)
 
 
-def _padded(g: Emitter, x: Value, axis: int, size: int) -> Value:
+def _padded(g: GraphBuilder, x: Value, axis: int, size: int) -> Value:
     if x.dims[axis] == size:
         return x
     return g.Pad(x, g.Concat([0], size - g.Shape(x, start=axis, end=axis + 1), axis=0), None, [axis])

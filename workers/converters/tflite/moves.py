@@ -8,12 +8,12 @@ from workers.converters.tensorflow.operands import along, axis_of, entry, positi
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import Scales
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 
 @maps("RESHAPE")
-def reshape(g: Emitter, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
+def reshape(g: GraphBuilder, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
     if shape is None or shape.rank != 1:
         # Early converters wrote a scalar's shape as [0].
         shape = g.constant([] if list(new_shape) == [0] else new_shape, "int64")
@@ -21,39 +21,39 @@ def reshape(g: Emitter, x: Value, shape: Value | None = None, *, new_shape: Sequ
 
 
 @maps("SHAPE")
-def shape(g: Emitter, x: Value, *, output_dtype: str) -> Value:
+def shape(g: GraphBuilder, x: Value, *, output_dtype: str) -> Value:
     return shapes.shape(g, x, out_type=output_dtype)
 
 
 @maps("DENSIFY")
-def densify(g: Emitter, x: Value) -> Value:
+def densify(g: GraphBuilder, x: Value) -> Value:
     """The reader has made it dense."""
     return x
 
 
 @maps("CONCATENATION")
-def concatenation(g: Emitter, *parts: Value, axis: int = 0, fused_activation_function: str = "NONE") -> Value:
+def concatenation(g: GraphBuilder, *parts: Value, axis: int = 0, fused_activation_function: str = "NONE") -> Value:
     return fused(g, g.Concat(*parts, axis=axis_of(axis, parts[0].rank)), fused_activation_function)
 
 
 @maps("UNPACK")
-def unpack(g: Emitter, x: Value, *, axis: int = 0, output_count: int) -> list[Value]:
+def unpack(g: GraphBuilder, x: Value, *, axis: int = 0, output_count: int) -> list[Value]:
     return slicing.unpack(g, x, num=output_count, axis=axis)
 
 
 @maps("SPLIT")
-def split(g: Emitter, axis: Value, x: Value, *, output_count: int) -> list[Value]:
+def split(g: GraphBuilder, axis: Value, x: Value, *, output_count: int) -> list[Value]:
     return slicing.split(g, axis, x, num_split=output_count)
 
 
 @maps("SPLIT_V")
-def split_by_sizes(g: Emitter, x: Value, sizes: Value, axis: Value, *, output_count: int) -> list[Value]:
+def split_by_sizes(g: GraphBuilder, x: Value, sizes: Value, axis: Value, *, output_count: int) -> list[Value]:
     return slicing.split_by_sizes(g, x, sizes, axis, num_split=output_count)
 
 
 @maps("STRIDED_SLICE")
 def strided_slice(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     begin: Value,
     end: Value,
@@ -79,12 +79,12 @@ def strided_slice(
 
 
 @maps("GATHER")
-def gather(g: Emitter, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+def gather(g: GraphBuilder, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     return indexing.gather(g, x, indices, g.constant(axis), batch_dims=batch_dims)
 
 
 @maps("EMBEDDING_LOOKUP")
-def embedding_lookup(g: Emitter, ids: Value, table: Value, *, scales: Scales | None = None) -> Value:
+def embedding_lookup(g: GraphBuilder, ids: Value, table: Value, *, scales: Scales | None = None) -> Value:
     """A quantised table stays small: only the rows that are looked up become floats."""
     rows = g.Gather(table, ids)
     if scales is None or scales.of_weights is None:
@@ -99,12 +99,12 @@ def embedding_lookup(g: Emitter, ids: Value, table: Value, *, scales: Scales | N
 
 
 @maps("UNIQUE")
-def unique(g: Emitter, x: Value, *, output_dtype: str) -> list[Value]:
+def unique(g: GraphBuilder, x: Value, *, output_dtype: str) -> list[Value]:
     return indexing.unique(g, x, out_idx=output_dtype)
 
 
 @maps("DYNAMIC_UPDATE_SLICE")
-def update_slice(g: Emitter, x: Value, update: Value, starts: Value) -> Value:
+def update_slice(g: GraphBuilder, x: Value, update: Value, starts: Value) -> Value:
     """A start is moved as far as it takes for the update to fit."""
     is_inside = g.constant(True)
     for axis in (axis for axis in range(x.rank) if x.dims[axis] is None or x.dims[axis] != update.dims[axis]):

@@ -9,7 +9,7 @@ from workers.converters.tensorflow.operands import transposed
 from workers.converters.tflite import maps
 from workers.converters.tflite.flatbuffer import Fields, Malformed
 from workers.converters.tflite.weights import dtype_of
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 ACTIVATION_DTYPES = ("int8", "uint8", "int16")
 BIAS_DTYPES = ("int32", "int64")
@@ -62,17 +62,17 @@ class Scales:
     of_weights: Quantization | None = None
     of_bias: Quantization | None = None
 
-    def weights(self, g: Emitter, stored: Value, order: Sequence[int] = ()) -> Value:
+    def weights(self, g: GraphBuilder, stored: Value, order: Sequence[int] = ()) -> Value:
         moved = transposed(g, stored, order)
         return _dequantize_linear(g, moved, self.of_weights.transposed(order)) if self.of_weights else moved
 
-    def factor(self, g: Emitter, x: Value, stored: Value, order: Sequence[int] = ()) -> Value:
+    def factor(self, g: GraphBuilder, x: Value, stored: Value, order: Sequence[int] = ()) -> Value:
         """Weights to multiply `x` by. OpenVINO cannot load their product with a constant, such as a first state."""
         if x.value is None or self.of_weights is None:
             return self.weights(g, stored, order)
         return transposed(g, dequantize(g, stored, quantization=self.of_weights), order)
 
-    def bias(self, g: Emitter, stored: Value | None) -> Value | None:
+    def bias(self, g: GraphBuilder, stored: Value | None) -> Value | None:
         if stored is None or self.of_bias is None:
             return stored
         # int16 models have int64 biases, which ONNX has no quantised type for.
@@ -84,12 +84,12 @@ class Scales:
 UNSCALED = Scales()
 
 
-def _dequantize_linear(g: Emitter, x: Value, quantization: Quantization) -> Value:
+def _dequantize_linear(g: GraphBuilder, x: Value, quantization: Quantization) -> Value:
     return g.DequantizeLinear(x, quantization.scale, quantization.zero_point, axis=quantization.axis)
 
 
 @maps("DEQUANTIZE")
-def dequantize(g: Emitter, x: Value, *, quantization: Quantization | None = None) -> Value:
+def dequantize(g: GraphBuilder, x: Value, *, quantization: Quantization | None = None) -> Value:
     if quantization is None:
         return g.cast(x, "float32")
     if x.value is None:
@@ -102,5 +102,5 @@ def dequantize(g: Emitter, x: Value, *, quantization: Quantization | None = None
 
 
 @maps("QUANTIZE")
-def quantize(g: Emitter, x: Value, *, quantization: Quantization) -> Value:
+def quantize(g: GraphBuilder, x: Value, *, quantization: Quantization) -> Value:
     return g.QuantizeLinear(x, quantization.scale, quantization.zero_point, axis=quantization.axis)

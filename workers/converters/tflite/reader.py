@@ -19,7 +19,7 @@ from workers.converters.tflite.schema import MODEL, OPERATORS
 from workers.converters.tflite.weights import Buffers, dtype_of
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.registry import registry
 
 IDENTIFIER, SCHEMA_VERSION = b"TFL3", 3
@@ -119,9 +119,9 @@ class _Subgraph:
         return code, {"custom_options": options} if entries is None and len(options) else entries or {}
 
 
-def _described(tensor: Fields, quantization: Quantization | None) -> SourceTensor:
+def _described(tensor: Fields, quantization: Quantization | None) -> TensorType:
     sizes = tensor["shape_signature"] if len(tensor["shape_signature"]) else tensor["shape"]
-    described = SourceTensor(dtype_of(tensor), tuple(None if size < 0 else size for size in sizes.tolist()))
+    described = TensorType(dtype_of(tensor), tuple(None if size < 0 else size for size in sizes.tolist()))
     # A wide integer is an index or a size, even if it was given a scale.
     if quantization is None or quantization.axis is not None or described.dtype not in ACTIVATION_DTYPES:
         return described

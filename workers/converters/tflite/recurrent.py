@@ -12,7 +12,7 @@ from ops.library.onnx import unsupported
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import activate
 from workers.converters.tflite.quantization import Quantization, dequantize, quantize
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 MAX_STEPS = 4096
 LAYER_NORM_EPSILON = 1e-8
@@ -35,7 +35,7 @@ class IntegerStates:
 
 @maps("UNIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     recurrent_weights: Value,
@@ -57,7 +57,7 @@ def rnn(
 
 @maps("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *operands: Value | None,
     fused_activation_function: str,
@@ -75,7 +75,7 @@ def lstm(
 
 @maps("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *operands: Value | None,
     fused_activation_function: str,
@@ -102,7 +102,9 @@ def _present(operand: Value | None) -> Value | None:
     return None if operand is None or operand.shape == (0,) else operand
 
 
-def _unroll(g: Emitter, x: Value, step: Callable[[Value], Value], time_major: bool, reverse: bool = False) -> Value:
+def _unroll(
+    g: GraphBuilder, x: Value, step: Callable[[Value], Value], time_major: bool, reverse: bool = False
+) -> Value:
     axis, direction = 0 if time_major else 1, -1 if reverse else 1
     if x.dim(axis) > MAX_STEPS:
         raise InputError("too_large", f"its sequence has over {MAX_STEPS} steps; give the model a shorter input")
@@ -121,7 +123,7 @@ class _Cell:
 class _Lstm:
     """One direction, with its state. Without weights of its own, the input gate is one less the forget gate."""
 
-    def __init__(self, g: Emitter, operands: Operands, options: _Cell) -> None:
+    def __init__(self, g: GraphBuilder, operands: Operands, options: _Cell) -> None:
         given: list[Any] = [_present(each) for each in operands]
         self.g, self.options = g, options
         self.weights, recurrent, self.biases = (_by_gate(given[start : start + 4]) for start in (0, 4, 11))

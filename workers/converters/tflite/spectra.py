@@ -6,11 +6,11 @@ from workers.converters.tensorflow.complex_numbers import Complex
 from workers.converters.tensorflow.operands import ints
 from workers.converters.tensorflow.spectra import real_transform_2d
 from workers.converters.tflite import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("RFFT2D")
-def real_transform(g: Emitter, x: Value, fft_length: Value) -> Complex:
+def real_transform(g: GraphBuilder, x: Value, fft_length: Value) -> Complex:
     """Unlike TensorFlow's kernel, LiteRT's pads a short input with zeros."""
     lengths = ints(fft_length, "fft_length")
     if list(x.dims[-2:]) != lengths:
@@ -20,5 +20,5 @@ def real_transform(g: Emitter, x: Value, fft_length: Value) -> Complex:
 
 
 @maps("COMPLEX64_CONSTANT")
-def complex_constant(g: Emitter, *, value: np.ndarray) -> Complex:
+def complex_constant(g: GraphBuilder, *, value: np.ndarray) -> Complex:
     return Complex(g.constant(value.real.copy()), g.constant(value.imag.copy()))

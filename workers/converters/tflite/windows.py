@@ -14,7 +14,7 @@ from workers.converters.tensorflow.windows import channels_first, in_format
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import UNSCALED, Scales
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # The axes of the filters, in ONNX's order.
 FILTER_2D, DEPTHWISE, TRANSPOSED, FILTER_3D = (0, 3, 1, 2), (3, 0, 1, 2), (3, 0, 1, 2), (4, 3, 0, 1, 2)
@@ -30,7 +30,7 @@ def _steps(*steps: int | None) -> list[int]:
 
 def convolution(
     order: Sequence[int],
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     filters: Value,
     bias: Value | None = None,
@@ -65,7 +65,7 @@ maps("CONV_3D")(partial(convolution, FILTER_3D))
 
 @maps("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def transposed_convolution(
-    g: Emitter,
+    g: GraphBuilder,
     shape: Value,
     filters: Value,
     x: Value,
@@ -103,7 +103,9 @@ def _is_same(coarse: int | None, fine: Size, stride: int) -> bool:
 
 
 @maps("Convolution2DTransposeBias")
-def mediapipe_upsampling(g: Emitter, x: Value, filters: Value, bias: Value, *, custom_options: np.ndarray) -> Value:
+def mediapipe_upsampling(
+    g: GraphBuilder, x: Value, filters: Value, bias: Value, *, custom_options: np.ndarray
+) -> Value:
     """MediaPipe's own op. Its options are a C struct, in which 1 is SAME."""
     padding, stride_w, stride_h = struct.unpack_from("<3i", custom_options.tobytes())
     strides = _steps(stride_h, stride_w)
@@ -126,7 +128,7 @@ def mediapipe_upsampling(g: Emitter, x: Value, filters: Value, bias: Value, *, c
 
 def pooling(
     kind: str,
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     padding: str,

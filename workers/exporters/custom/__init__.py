@@ -2,5 +2,6 @@
 
     Program --lower--> Script --replay--> nodes
 
-A program has static shapes. For open dimensions, the scripts of several sizes are replayed as one (sizes.py).
+A traced function has static shapes. For dynamic dimensions, the scripts of several sizes are replayed as one
+(sizes.py).
 """

@@ -23,17 +23,17 @@ def _integer(number: int) -> np.ndarray:
     return np.array(number, "int64")
 
 
-class Lowering:
-    """No choice in here depends on a size, but for whether it is 1: open sizes need one script for all."""
+class ComputeWriter:
+    """No choice in here depends on a size, but for whether it is 1: dynamic sizes need one script for all."""
 
-    def __init__(self, script: Script, step: Compute, operand_of: Callable[[Tensor], Operand]) -> None:
-        self.script, self.step, self.operand_of = script, step, operand_of
+    def __init__(self, script: Script, operation: Compute, operand_of: Callable[[Tensor], Operand]) -> None:
+        self.script, self.operation, self.operand_of = script, operation, operand_of
         self.done: dict[Expr, Laid] = {}
 
     def result(self) -> Operand:
-        step = self.step
-        value = self._product() or self._reduced() if step.combine else self.value(step.body)
-        return self._filled(value, step.axes)
+        operation = self.operation
+        value = self._product() or self._reduced() if operation.combine else self.value(operation.body)
+        return self._filled(value, operation.axes)
 
     def value(self, node: Expr) -> Laid:
         if node not in self.done:
@@ -60,7 +60,7 @@ class Lowering:
 
     def _ordered(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
         present = set(axes)
-        return tuple(axis for axis in (*self.step.axes, *self.step.reduced) if axis in present)
+        return tuple(axis for axis in (*self.operation.axes, *self.operation.reduced) if axis in present)
 
     def _placed(self, value: Laid, axes: Sequence[Axis | None]) -> Operand:
         """With these dimensions, of size 1 where it does not vary."""
@@ -79,15 +79,15 @@ class Lowering:
         return self.script.add("Expand", operand, repeats) if any(n != 1 for n in repeats) else operand
 
     def _reduced(self) -> Laid:
-        body, reduced = self.value(self.step.body), self.step.reduced
+        body, reduced = self.value(self.operation.body), self.operation.reduced
         kept = self._ordered(axis for axis in body.axes if axis not in reduced)
         operand, places = self._filled(body, (*kept, *reduced)), list(range(len(kept), len(kept) + len(reduced)))
-        return Laid(self.script.add(reduction, operand, combine=self.step.combine, axes=places), kept)
+        return Laid(self.script.add(reduction, operand, combine=self.operation.combine, axes=places), kept)
 
     def _product(self) -> Laid | None:
         """A sum of products is a MatMul, which never holds all the products at once."""
-        body, reduced = self.step.body, self._ordered(axis for axis in self.step.reduced if axis.extent != 1)
-        if (self.step.combine, body.op) != ("add", "multiply") or "float" not in body.dtype or not reduced:
+        body, reduced = self.operation.body, self._ordered(axis for axis in self.operation.reduced if axis.extent != 1)
+        if (self.operation.combine, body.op) != ("add", "multiply") or "float" not in body.dtype or not reduced:
             return None
         if not all(factor.axes.issuperset(reduced) for factor in body.args):
             return None
@@ -111,7 +111,7 @@ class Lowering:
         # Each dimension of the operand so far: an axis, or the tensor's own dimension that is still to be indexed.
         layout: list[Axis | int] = list(range(len(index)))
         for dims in _groups(index):
-            first, last_axes = dims[0], self.step.axes[dims[0] - len(index) :][:1]
+            first, last_axes = dims[0], self.operation.axes[dims[0] - len(index) :][:1]
             if len(dims) == 1 and (line := _line(index[first])) and (axis := line[0]) and line[1] > 0:
                 stride, start = line[1:]
                 place = layout.index(first)
@@ -120,7 +120,9 @@ class Lowering:
                 layout[place] = axis
                 continue
             # A batch of one stays where it is.
-            is_lined_up = len(index) - first <= len(self.step.axes) and last_axes[0].extent == tensor.shape[first] == 1
+            is_lined_up = (
+                len(index) - first <= len(self.operation.axes) and last_axes[0].extent == tensor.shape[first] == 1
+            )
             if is_lined_up and index[first].op == "constant":
                 layout[layout.index(first)] = last_axes[0]
                 continue

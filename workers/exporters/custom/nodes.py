@@ -16,29 +16,29 @@ from ops.requests import DEFAULT_OPSET
 from workers.exporters.custom.script import Script, inexpressible, replay
 from workers.exporters.custom.sizes import Sizes, needs_sizes
 from workers.exporters.custom.traces import lower
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.custom.probes import Probes, probe, tensors_at
 from workers.graph.custom.uses import Use, check_output_count
 from workers.graph.model import Model
 from workers.graph.rewriting import Rewriter
 from workers.graph.saving import save_apart
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.verification.comparison import compare
 from workers.verification.oracles import onnxruntime_run
 from workers.verification.samples import sample
 from workers.verification.tolerances import Tolerances
 
 MAX_TRIED_SIZES, MAX_TRIED_ELEMENTS = 12, 2**20
-# Of the other open dimensions, while one is tried.
+# Of the other dynamic dimensions, while one is tried.
 SMALL_SIZE = 6
 
 
 def written_out(g: Rewriter, node: onnx.NodeProto, use: Use) -> list[onnx.NodeProto]:
     """In the default opset."""
 
-    def rule(g: Emitter, *operands: Value, **_: Any) -> list[Value]:
+    def rule(g: GraphBuilder, *operands: Value, **_: Any) -> list[Value]:
         probes = probe(use, operands)
-        scripts = [lower(program) for program in probes.programs.values()]
+        scripts = [lower(traced) for traced in probes.traces.values()]
         check_output_count(use, len(scripts[0].outputs), node.output)
         if not probes.groups and scripts[0].most_bytes > use.limits.max_tensor_bytes:
             raise inexpressible(f"as whole tensors, one step would hold {scripts[0].most_bytes} bytes at once")
@@ -57,10 +57,10 @@ def _outline(script: Script) -> list[Any]:
     return [line.outline for line in script.lines]
 
 
-def _emit(g: Emitter, operands: Sequence[Value], probes: Probes, scripts: Sequence[Script]) -> list[Value]:
-    open_sizes = [g.Gather(g.Shape(operands[at]), axis) for (at, axis), *_ in probes.groups]
+def _emit(g: GraphBuilder, operands: Sequence[Value], probes: Probes, scripts: Sequence[Script]) -> list[Value]:
+    dynamic_sizes = [g.Gather(g.Shape(operands[at]), axis) for (at, axis), *_ in probes.groups]
     inputs = [each for each in operands if each.value is None]
-    results = replay(g, scripts, inputs, Sizes(g, open_sizes, list(probes.programs)).merged)
+    results = replay(g, scripts, inputs, Sizes(g, dynamic_sizes, list(probes.traces)).merged)
     for result, described in zip(results, probes.outputs, strict=True):
         result.shape = described.shape
     return results
@@ -95,10 +95,10 @@ def _check_special_sizes(use: Use, operands: Sequence[Value], probes: Probes, sc
 
 
 def _alone(operands: Sequence[Value], probes: Probes, scripts: Sequence[Script]) -> Model:
-    g = Emitter()
-    copies = [g.tensor(SourceTensor(x.dtype, x.shape)) if x.value is None else g.constant(x.value) for x in operands]
+    g = GraphBuilder()
+    copies = [g.tensor(TensorType(x.dtype, x.shape)) if x.value is None else g.constant(x.value) for x in operands]
     outputs = [g.Identity(each).name for each in _emit(g, copies, probes, scripts)]
-    inputs = {x.name: SourceTensor(x.dtype, x.shape) for x in copies if x.value is None}
+    inputs = {x.name: TensorType(x.dtype, x.shape) for x in copies if x.value is None}
     weights = {name: each.value for name, each in g.values.items() if each.value is not None}
     return Model(inputs, g.nodes, outputs, weights, {"": DEFAULT_OPSET})
 

@@ -1,4 +1,4 @@
-"""The primitives of a program, on whole tensors that broadcast."""
+"""The primitives of a traced function, on whole tensors that broadcast."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.exporters.custom.script import inexpressible
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
@@ -23,7 +23,7 @@ WIDER = dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32") | {
 MAX_WHOLE_EXPONENT = 64
 
 
-def primitive(g: Emitter, *operands: Value, name: str, dtype: str) -> Value:
+def primitive(g: GraphBuilder, *operands: Value, name: str, dtype: str) -> Value:
     if name == "cast":
         return g.cast(operands[0], dtype)
     if name == "where":
@@ -35,22 +35,22 @@ def primitive(g: Emitter, *operands: Value, name: str, dtype: str) -> Value:
     return g.cast(g.op(SAME[name], *operands) if name in SAME else FORMULAS[name](g, *operands), dtype)
 
 
-def reduction(g: Emitter, x: Value, *, combine: str, axes: list[int]) -> Value:
+def reduction(g: GraphBuilder, x: Value, *, combine: str, axes: list[int]) -> Value:
     # A sum or a product has the same bits with a sign as without.
     wide = g.cast(x, "int64") if x.dtype == "uint64" and combine in ("add", "multiply") else _widened(g, x)
     return g.cast(g.op(REDUCTIONS[combine], wide, axes, keepdims=0), x.dtype)
 
 
-def checked_index(g: Emitter, index: Value, size: Value) -> Value:
+def checked_index(g: GraphBuilder, index: Value, size: Value) -> Value:
     """A Gather fails on an index past its end, but would count a negative one from there."""
     return g.Gather(g.Range(np.int64(0), size, np.int64(1)), g.Where(g.Less(index, 0), size, index))
 
 
-def strided(g: Emitter, x: Value, start: Value, count: Value, stride: Value, *, axis: int) -> Value:
+def strided(g: GraphBuilder, x: Value, start: Value, count: Value, stride: Value, *, axis: int) -> Value:
     return g.Slice(x, start, start + count * stride, [axis], stride)
 
 
-def _widened(g: Emitter, x: Value) -> Value:
+def _widened(g: GraphBuilder, x: Value) -> Value:
     return g.cast(x, WIDER.get(x.dtype or "", x.dtype))
 
 
@@ -58,10 +58,10 @@ def _is_float(x: Value) -> bool:
     return "float" in str(x.dtype)
 
 
-def _dividing(function: Callable[[Emitter, Value, Value], Value]) -> Callable[..., Value]:
+def _dividing(function: Callable[[GraphBuilder, Value, Value], Value]) -> Callable[..., Value]:
     """An integer zero divisor gives 0."""
 
-    def guarded(g: Emitter, x: Value, y: Value) -> Value:
+    def guarded(g: GraphBuilder, x: Value, y: Value) -> Value:
         if _is_float(y) or (y.value is not None and y.value.all()):
             return function(g, x, y)
         is_zero = g.Equal(y, 0)
@@ -70,7 +70,7 @@ def _dividing(function: Callable[[Emitter, Value, Value], Value]) -> Callable[..
     return guarded
 
 
-def _floor_divide(g: Emitter, x: Value, y: Value) -> Value:
+def _floor_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     quotient = (x - composites.floor_mod(g, x, y)) / y
     return g.Where(g.Equal(y, 0), x / y, g.Round(quotient)) if _is_float(x) else quotient
 
@@ -81,7 +81,7 @@ def _small_count(operand: Value, role: str) -> int:
     return operand.value.item()
 
 
-def _power(g: Emitter, x: Value, y: Value) -> Value:
+def _power(g: GraphBuilder, x: Value, y: Value) -> Value:
     """Runtimes raise integers through floats."""
     if _is_float(x):
         return g.Pow(x, y)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # The number of one of a script's values, or a constant.
 Operand = int | np.ndarray
@@ -40,7 +40,7 @@ class Script:
     value_count: int
     lines: list[Line] = field(default_factory=list)
     outputs: list[Operand] = field(default_factory=list)
-    # The size of the largest tensor that the program itself would never hold.
+    # The size of the largest tensor that the traced function itself would never hold.
     most_bytes: int = 0
 
     def add(self, op: str | Callable[..., Any], /, *operands: Operand | list[int], **attrs: Any) -> int:
@@ -56,7 +56,7 @@ class Script:
 
 
 def replay(
-    g: Emitter, scripts: Sequence[Script], inputs: Sequence[Value], merged: Callable[[list[np.ndarray]], Value]
+    g: GraphBuilder, scripts: Sequence[Script], inputs: Sequence[Value], merged: Callable[[list[np.ndarray]], Value]
 ) -> list[Value]:
     """Emit scripts that have one outline. `merged` makes one value of what each has for a constant."""
     values = list(inputs)

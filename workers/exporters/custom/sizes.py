@@ -1,4 +1,4 @@
-"""A constant that differs between traces, as the formula of the open sizes that gives it in every one."""
+"""A constant that differs between traces, as the formula of the dynamic sizes that gives it in every one."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from itertools import combinations, product
 import numpy as np
 
 from opforge.errors import InputError
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.composites import floor_mod
 
 MAX_DIVISOR = 16
@@ -26,7 +26,7 @@ def needs_sizes(reason: str) -> InputError:
 
 @dataclass(frozen=True)
 class Count:
-    """The sum, or else the product, of some of the open sizes."""
+    """The sum, or else the product, of some of the dynamic sizes."""
 
     members: tuple[int, ...]
     is_sum: bool = False
@@ -47,9 +47,9 @@ def _counts(size_count: int) -> Iterator[Count]:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The open sizes as scalars of the graph, and what each trace took them to be."""
+    """The dynamic sizes as scalars of the graph, and what each trace took them to be."""
 
-    g: Emitter
+    g: GraphBuilder
     values: Sequence[Value]
     traced: Sequence[Sequence[int]]
 

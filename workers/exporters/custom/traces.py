@@ -1,4 +1,4 @@
-"""A whole program as a script."""
+"""A whole traced function as a script."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,31 +8,31 @@ import onnx
 from onnx import numpy_helper
 
 from opforge.graph import Tensor
-from ops.dsl.traced import Apply, Compute, Program, Reshape
+from ops.dsl.traced import Apply, Compute, Reshape, TracedFunction
 from ops.library.elementwise import BINARY, UNARY
 from ops.requests import DEFAULT_OPSET
 from workers.converters.caffe import elementwise, movement, resampling, statistics
 from workers.converters.paddle.mappings import boxes
 from workers.converters.tensorflow import products, reductions
-from workers.exporters.custom.computes import Lowering
+from workers.exporters.custom.computes import ComputeWriter
 from workers.exporters.custom.primitives import primitive
 from workers.exporters.custom.script import Operand, Script, inexpressible
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes
 
 
-def _upsample(g: Emitter, x: Value, *, scale: int, data_format: str) -> Value:
+def _upsample(g: GraphBuilder, x: Value, *, scale: int, data_format: str) -> Value:
     if data_format == "channels_first":
         return resampling.upsample(g, x, scale=scale)
     return g.Transpose(resampling.upsample(g, g.Transpose(x, perm=[0, 3, 1, 2]), scale=scale), perm=[0, 2, 3, 1])
 
 
-def _spatial_transformer(g: Emitter, x: Value, theta: Value, *, output_h: int, output_w: int) -> Value:
+def _spatial_transformer(g: GraphBuilder, x: Value, theta: Value, *, output_h: int, output_w: int) -> Value:
     return resampling.spatial_transformer(g, x, theta, output_H=output_h, output_W=output_w)
 
 
-def _box_coder(g: Emitter, priors: Value, targets: Value, variances: Value | None = None, **attrs: Any) -> Value:
+def _box_coder(g: GraphBuilder, priors: Value, targets: Value, variances: Value | None = None, **attrs: Any) -> Value:
     return boxes.box_coder(g, priors, variances, targets, **attrs)
 
 
@@ -55,40 +55,44 @@ REGISTERED: dict[str, Callable[..., Value]] = {
 }
 
 
-def lower(program: Program) -> Script:
-    script = Script(len(program.inputs))
-    numbers = {tensor: number for number, tensor in enumerate(program.inputs)}
+def lower(traced: TracedFunction) -> Script:
+    script = Script(len(traced.inputs))
+    numbers = {tensor: number for number, tensor in enumerate(traced.inputs)}
 
     def operand_of(tensor: Tensor) -> Operand:
         return numbers[tensor] if tensor.value is None else tensor.value
 
-    for step in program.steps:
+    for operation in traced.operations:
         results: Any
-        if isinstance(step, Compute):
-            results = [Lowering(script, step, operand_of).result()]
-        elif isinstance(step, Reshape):
-            is_empty = 0 in step.output.shape
+        if isinstance(operation, Compute):
+            results = [ComputeWriter(script, operation, operand_of).result()]
+        elif isinstance(operation, Reshape):
+            is_empty = 0 in operation.output.shape
             results = [
-                script.add("Reshape", operand_of(step.source), list(step.output.shape), allowzero=is_empty or None)
+                script.add(
+                    "Reshape", operand_of(operation.source), list(operation.output.shape), allowzero=is_empty or None
+                )
             ]
-        elif isinstance(step, Apply):
-            results = [_add_registered(script, step, list(map(operand_of, step.inputs)))]
+        elif isinstance(operation, Apply):
+            results = [_add_registered(script, operation, list(map(operand_of, operation.inputs)))]
         else:
-            operands = [operand_of(tensor) if tensor else None for tensor in step.inputs]
-            attrs = {"op_type": _in_default_opset(step.node, step.opset), "count": len(step.outputs)}
-            results = script.add_several(_standard, len(step.outputs), operands, attrs | attributes(step.node))
-        numbers |= dict(zip(step.outputs, results, strict=True))
-    script.outputs = [operand_of(tensor) for tensor in program.outputs]
+            operands = [operand_of(tensor) if tensor else None for tensor in operation.inputs]
+            attrs = {"op_type": _in_default_opset(operation.node, operation.opset), "count": len(operation.outputs)}
+            results = script.add_several(
+                _standard, len(operation.outputs), operands, attrs | attributes(operation.node)
+            )
+        numbers |= dict(zip(operation.outputs, results, strict=True))
+    script.outputs = [operand_of(tensor) for tensor in traced.outputs]
     return script
 
 
-def _add_registered(script: Script, step: Apply, operands: list[Operand]) -> int:
-    name = step.definition.name
+def _add_registered(script: Script, operation: Apply, operands: list[Operand]) -> int:
+    name = operation.definition.name
     if name in REGISTERED:
-        return script.add(REGISTERED[name], *operands, **step.attrs)
+        return script.add(REGISTERED[name], *operands, **operation.attrs)
     if name not in UNARY | BINARY:
         raise inexpressible(f"ONNX has no form of the op {name}, which it calls")
-    return script.add(primitive, *operands, name=(UNARY | BINARY)[name][0], dtype=step.outputs[0].dtype)
+    return script.add(primitive, *operands, name=(UNARY | BINARY)[name][0], dtype=operation.outputs[0].dtype)
 
 
 def _in_default_opset(node: onnx.NodeProto, opset: int) -> str:
@@ -99,6 +103,6 @@ def _in_default_opset(node: onnx.NodeProto, opset: int) -> str:
     return node.op_type
 
 
-def _standard(g: Emitter, /, *operands: Value | None, op_type: str, count: int, **attrs: Any) -> list[Value]:
+def _standard(g: GraphBuilder, /, *operands: Value | None, op_type: str, count: int, **attrs: Any) -> list[Value]:
     arrays = {name: numpy_helper.to_array(each) for name, each in attrs.items() if isinstance(each, onnx.TensorProto)}
     return g.ops(op_type, count, *operands, **attrs | arrays)

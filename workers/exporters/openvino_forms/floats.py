@@ -11,7 +11,7 @@ import onnx
 from ops.library.onnx.windows import slides_over
 from workers.exporters.openvino_forms.resizing import ignored_attribute, resize_by_tables
 from workers.exporters.recurrence import as_loops, is_beyond_openvino, is_recurrent
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes, every_node
 from workers.graph.rewriting import Rewriter
 
@@ -64,7 +64,7 @@ def _rounds_up(node: onnx.NodeProto) -> bool:
     return node.op_type == "MaxPool" and not node.domain and bool(attributes(node).get("ceil_mode"))
 
 
-def _max_pool_rounding_up(g: Emitter, x: Value, *, output_count: int, **attrs: Any) -> list[Value]:
+def _max_pool_rounding_up(g: GraphBuilder, x: Value, *, output_count: int, **attrs: Any) -> list[Value]:
     """OpenVINO's keeps a last window that starts in the padding, which ONNX drops."""
     window = {name: value for name, value in attrs.items() if name not in ("kernel_shape", "storage_order")}
     slides = slides_over([1, 1, *map(x.dim, range(2, x.rank))], attrs["kernel_shape"], **window)
@@ -74,23 +74,23 @@ def _max_pool_rounding_up(g: Emitter, x: Value, *, output_count: int, **attrs: A
     return [g.Slice(each, [0] * len(slides), [s.steps for s in slides], list(axes)) for each in results]
 
 
-def _dropout_of_an_input(g: Emitter, x: Value, *others: Value, output_count: int, **attrs: Any) -> list[Value]:
+def _dropout_of_an_input(g: GraphBuilder, x: Value, *others: Value, output_count: int, **attrs: Any) -> list[Value]:
     """OpenVINO drops the node, and the input would lose its name to the output."""
     return g.ops("Dropout", output_count, g.Identity(x), *others, **attrs)
 
 
-def _keeping_nan(g: Emitter, *operands: Value, op_type: str) -> Value:
+def _keeping_nan(g: GraphBuilder, *operands: Value, op_type: str) -> Value:
     """OpenVINO's Maximum and Minimum give one operand, whichever is NaN."""
     variables = [each for each in operands if each.value is None]
     return reduce(lambda result, each: g.Where(_is_nan(g, each), each, result), variables, g.op(op_type, *operands))
 
 
-def _is_nan(g: Emitter, x: Value) -> Value:
+def _is_nan(g: GraphBuilder, x: Value) -> Value:
     """On AVX2, OpenVINO's IsNaN and IsInf spoil their operand for the nodes that are fused with them."""
     return g.Not(g.Equal(x, x))
 
 
-def _is_infinite(g: Emitter, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def _is_infinite(g: GraphBuilder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if detect_negative and detect_positive:
         return g.Equal(g.Abs(x), math.inf)
     if detect_negative or detect_positive:
@@ -98,28 +98,30 @@ def _is_infinite(g: Emitter, x: Value, *, detect_negative: int = 1, detect_posit
     return g.Less(x, x)
 
 
-def _softplus(g: Emitter, x: Value) -> Value:
+def _softplus(g: GraphBuilder, x: Value) -> Value:
     """OpenVINO's takes log(1 + exp(x)) as written, which loses its digits where exp(x) is small."""
     small = g.Exp(x)
     series = small * (1 - small * (1 / 2 - small * (1 / 3 - small / 4)))
     return g.Where(g.Less(x, -4), series, g.Softplus(x))
 
 
-def _local_response_norm(g: Emitter, x: Value, *, alpha: float = 0.0001, bias: float = 1.0, **attrs: Any) -> Value:
+def _local_response_norm(g: GraphBuilder, x: Value, *, alpha: float = 0.0001, bias: float = 1.0, **attrs: Any) -> Value:
     """OpenVINO's drops the fraction of its bias."""
     if bias.is_integer():
         return g.LRN(x, alpha=alpha, bias=bias, **attrs)
     return g.LRN(x, alpha=alpha / abs(bias), bias=bias / abs(bias), **attrs) * abs(bias) ** -attrs.get("beta", 0.75)
 
 
-def _extreme(g: Emitter, x: Value, axes: Value | None = None, *, op_type: str, infinity: float, **attrs: Any) -> Value:
+def _extreme(
+    g: GraphBuilder, x: Value, axes: Value | None = None, *, op_type: str, infinity: float, **attrs: Any
+) -> Value:
     """OpenVINO's starts from the largest finite number, and so never gives that infinity."""
     others = g.cast(g.Not(g.Equal(x, infinity)), x.dtype)
     return g.Where(g.Greater(g.ReduceMax(others, axes, **attrs), 0), g.op(op_type, x, axes, **attrs), infinity)
 
 
 def _suppression(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     most: Value | None = None,
@@ -134,12 +136,12 @@ def _suppression(
     return g.NonMaxSuppression(boxes, scores, most or [0], above, least_score, **attrs)
 
 
-def _range(g: Emitter, start: Value, limit: Value, delta: Value) -> Value:
+def _range(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
     """OpenVINO's is not empty if it steps away from its limit."""
     return g.Range(start, g.op("Max" if delta.known("delta") > 0 else "Min", start, limit), delta)
 
 
-def _first_occurrences(g: Emitter, x: Value, *, sorted: int, axis: int | None = None) -> Value:
+def _first_occurrences(g: GraphBuilder, x: Value, *, sorted: int, axis: int | None = None) -> Value:
     """OpenVINO's is wrong when it is not sorted."""
     x = x if axis is not None else g.Reshape(x, [-1])
     _, firsts = g.ops("Unique", 2, x, axis=axis)
@@ -147,7 +149,13 @@ def _first_occurrences(g: Emitter, x: Value, *, sorted: int, axis: int | None = 
 
 
 def _fourier_transform(
-    g: Emitter, x: Value, length: Value | None = None, axis: Value | None = None, *, inverse: int = 0, onesided: int = 0
+    g: GraphBuilder,
+    x: Value,
+    length: Value | None = None,
+    axis: Value | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Value:
     """OpenVINO's is right only for a whole, complex transform along axis 1."""
     order, at = list(range(x.rank)), axis.known("axis").item() if axis else -2

@@ -14,7 +14,7 @@ import onnx
 from workers.exporters.openvino_forms.ranges import MAX_IN_FLOAT32, Range, Ranges, is_integer
 from workers.exporters.openvino_forms.uses import Uses
 from workers.exporters.openvino_forms.widths import Checks, lacks, refuse_wide_integers
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes
 from workers.graph.rewriting import Rewriter
 
@@ -97,31 +97,31 @@ def _exact_form(node: onnx.NodeProto, operands: Sequence[Value]) -> Form | None:
     if node.op_type == "ReduceProd" and sum(x.shape[axis] or math.inf for axis in listed) > MAX_UNROLLED_FACTORS:
         return None
 
-    def form(g: Emitter, x: Value, *_: Value, keepdims: int = 1, **__: Any) -> Value:
+    def form(g: GraphBuilder, x: Value, *_: Value, keepdims: int = 1, **__: Any) -> Value:
         kept = REDUCTIONS[node.op_type](g, x, listed)
         return kept if keepdims or not listed else g.Squeeze(kept, listed)
 
     return form
 
 
-def _wrapping_around(g: Emitter, *operands: Value, op_type: str, **attrs: Any) -> Value:
+def _wrapping_around(g: GraphBuilder, *operands: Value, op_type: str, **attrs: Any) -> Value:
     wide = [g.cast(each, "int32") for each in operands]
     result = _shift(g, *wide, **attrs) if op_type == "BitShift" else g.op(op_type, *wide, **attrs)
     return _wrapped(g, result, str(operands[0].dtype))
 
 
-def _wrapped(g: Emitter, x: Value, dtype: str) -> Value:
+def _wrapped(g: GraphBuilder, x: Value, dtype: str) -> Value:
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     x = g.cast(x, "int32")
     return g.cast(g.BitwiseAnd(x - least, most - least) + least if least else g.BitwiseAnd(x, most), dtype)
 
 
-def _small_quotient(g: Emitter, x: Value, y: Value) -> Value:
+def _small_quotient(g: GraphBuilder, x: Value, y: Value) -> Value:
     """Where OpenVINO fuses a division into the node before it, it rounds the quotient to the nearest."""
     return (x - g.Mod(x, y, fmod=1)) / y
 
 
-def _divide(g: Emitter, x: Value, y: Value, *, rounds_down: bool) -> tuple[Value, Value]:
+def _divide(g: GraphBuilder, x: Value, y: Value, *, rounds_down: bool) -> tuple[Value, Value]:
     """The quotient and the remainder. The first division leaves a rest that float32 holds, or that is about `y`."""
     dtype, x, y = x.dtype, g.cast(x, "int32"), g.cast(y, "int32")
     quotient = x / y
@@ -131,7 +131,7 @@ def _divide(g: Emitter, x: Value, y: Value, *, rounds_down: bool) -> tuple[Value
     return g.cast(quotient - step, dtype), g.cast(rest + step * y, dtype)
 
 
-def _shift(g: Emitter, x: Value, bits: Value, *, direction: str) -> Value:
+def _shift(g: GraphBuilder, x: Value, bits: Value, *, direction: str) -> Value:
     """A shift by less than 0, or by all the bits, leaves only the sign."""
     dtype, x, bits = x.dtype, g.cast(x, "int32"), g.cast(bits, "int32")
     bits = g.Where(g.Less(bits, 0), 32, g.Min(bits, 32))
@@ -141,7 +141,7 @@ def _shift(g: Emitter, x: Value, bits: Value, *, direction: str) -> Value:
     return g.cast(g.Where(g.Less(bits, 31), shifted, g.Min(g.Sign(x), 0)), dtype)
 
 
-def _power(g: Emitter, x: Value, exponent: Value) -> Value:
+def _power(g: GraphBuilder, x: Value, exponent: Value) -> Value:
     """By squaring. Past an exponent of 31, only 0 and ±1 do not overflow."""
     exponent = g.cast(exponent, "int32")
     size = g.Abs(exponent)
@@ -154,12 +154,12 @@ def _power(g: Emitter, x: Value, exponent: Value) -> Value:
     return result
 
 
-def _pad(g: Emitter, x: Value, pads: Value, fill: Value, axes: Value | None = None, **attrs: Any) -> Value:
+def _pad(g: GraphBuilder, x: Value, pads: Value, fill: Value, axes: Value | None = None, **attrs: Any) -> Value:
     fill = g.Reshape(fill, [])
     return g.Pad(x - fill, pads, None, axes, **attrs) + fill
 
 
-def _sum(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
+def _sum(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     for axis in axes:
         # The zero is for an axis that is empty.
         padded = x if x.dims[axis] else g.Pad(x, [int(at == axis) for at in range(2 * x.rank)])
@@ -167,18 +167,18 @@ def _sum(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
     return x
 
 
-def _mean(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
+def _mean(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     count = reduce(g.Mul, (g.Gather(g.Shape(x), axis) for axis in axes), g.constant(1, "int64"))
     return _divide(g, _sum(g, x, axes), count, rounds_down=False)[0]
 
 
-def _product(g: Emitter, x: Value, axes: Sequence[int]) -> Value:
+def _product(g: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     for axis in axes:
         x = reduce(g.Mul, [g.Gather(x, [at], axis=axis) for at in range(x.dim(axis))])
     return x
 
 
-def _extreme(g: Emitter, x: Value, axes: Sequence[int], *, op_type: str, loser: int) -> Value:
+def _extreme(g: GraphBuilder, x: Value, axes: Sequence[int], *, op_type: str, loser: int) -> Value:
     """The high 24 bits decide first, and then the low 8."""
     if not axes:
         return x
@@ -188,7 +188,7 @@ def _extreme(g: Emitter, x: Value, axes: Sequence[int], *, op_type: str, loser: 
     return g.cast(g.BitwiseOr(best, low), x.dtype)
 
 
-def _matrix_product(g: Emitter, a: Value, b: Value) -> Value:
+def _matrix_product(g: GraphBuilder, a: Value, b: Value) -> Value:
     if b.rank == 1:
         products, axis = a * b, -1
     else:

@@ -7,7 +7,7 @@ import onnx
 
 from ops.library.onnx.resize import ROUNDINGS, _coordinates, _filter, _sizes_and_scales
 from workers.exporters.openvino_forms.widths import lacks
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes
 
 
@@ -24,7 +24,7 @@ def ignored_attribute(node: onnx.NodeProto) -> str | None:
 
 
 def resize_by_tables(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
@@ -46,7 +46,7 @@ def resize_by_tables(
         raise lacks(f'has no "{ignored}" for a Resize whose size is computed', 'give the model\'s shapes in "inputs"')
     wanted = {axis: n for axis, n in zip(axes, given.value.tolist(), strict=True) if sizes or n != 1}
     if any(x.dims[axis] is None for axis in wanted) or not (mode == "nearest" or "float" in str(x.dtype)):
-        raise lacks(f'has no "{ignored}" for integers or open sizes', 'give the model\'s shapes in "inputs"')
+        raise lacks(f'has no "{ignored}" for integers or dynamic sizes', 'give the model\'s shapes in "inputs"')
     extents, numbers = [x.dim(axis) for axis in wanted], list(wanted.values())
     new_sizes, factors = _sizes_and_scales(
         np.array(extents), [] if sizes else numbers, numbers if sizes else [], keep_aspect_ratio_policy

@@ -22,10 +22,10 @@ from workers.exporters.openvino_forms.uses import (
     cast_to,
     keeps_low_bits,
 )
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model
 from workers.graph.rewriting import Rewriter
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 WIDE_DTYPES = {"int64", "uint64"}
 HASHING = {"BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mod"}
@@ -116,12 +116,12 @@ class Checks:
             return g.apply(lambda g, x, *_, **__: g.cast(g.Clip(g.cast(x, "float32"), -most, most), dtype), node)
         if not is_from_float and node.op_type not in CHECKED:
             return nodes
-        unchecked = g.tensor(SourceTensor(dtype, g.values[name].shape))
+        unchecked = g.tensor(TensorType(dtype, g.values[name].shape))
         nodes = deepcopy(nodes)
         for each in nodes:
             each.output[:] = [unchecked.name if output == name else output for output in each.output]
 
-        def check(g: Emitter, *operands: Value, **attrs: Any) -> Value:
+        def check(g: GraphBuilder, *operands: Value, **attrs: Any) -> Value:
             count = 1 if node.op_type.startswith(("Cast", "CumSum", "Reduce")) else len(operands)
             floats = [g.cast(each, "float32") for each in operands[:count]]
             roughly = floats[0] if is_from_float else g.op(node.op_type, *floats, *operands[count:], **attrs)
@@ -130,7 +130,7 @@ class Checks:
         return [*nodes, *g.apply(check, node)]
 
 
-def _checked(g: Emitter, x: Value, roughly: Value, name: str) -> Value:
+def _checked(g: GraphBuilder, x: Value, roughly: Value, name: str) -> Value:
     """`roughly` is what `x` should be, as a float. The error of a scatter that is out of bounds has its node's name."""
     if x.dtype == "uint64":
         is_lost = g.Or(g.LessOrEqual(roughly, -1), g.GreaterOrEqual(roughly, 2**31))

@@ -5,7 +5,7 @@ from typing import Any
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from ops.dsl.traced import Compute, Expr, Program, position
+from ops.dsl.traced import Compute, Expr, TracedFunction, position
 from workers.graph.builder import Value
 from workers.graph.custom.probes import PRIMES
 from workers.graph.custom.uses import Use
@@ -18,15 +18,15 @@ def is_elementwise(use: Use, operands: Sequence[Value], order: Sequence[int]) ->
     shape = [PRIMES[axis % len(PRIMES)] if size is None else size for axis, size in enumerate(operands[0].dims)]
     shapes = tuple(shape), tuple(shape[order.index(axis)] for axis in range(len(order)))
     try:
-        first, second = (_formula(use.program([Tensor("", each, x.dtype or "") for x in operands])) for each in shapes)
+        first, second = (_formula(use.trace([Tensor("", each, x.dtype or "") for x in operands])) for each in shapes)
     except InputError:
         return False
     return first is not None and first == second
 
 
-def _formula(program: Program) -> list[Any] | None:
+def _formula(traced: TracedFunction) -> list[Any] | None:
     """What it does to one element, with no trace of the shape. None if that is not all it does."""
-    numbers: dict[Tensor | Expr, int] = {tensor: number for number, tensor in enumerate(program.inputs)}
+    numbers: dict[Tensor | Expr, int] = {tensor: number for number, tensor in enumerate(traced.inputs)}
     lines: list[Any] = []
 
     def add(node: Expr, index: tuple[Expr, ...]) -> int:
@@ -38,10 +38,14 @@ def _formula(program: Program) -> list[Any] | None:
         return numbers[node]
 
     try:
-        for step in program.steps:
-            if not isinstance(step, Compute) or step.combine or step.output.shape != program.inputs[0].shape:
+        for operation in traced.operations:
+            if (
+                not isinstance(operation, Compute)
+                or operation.combine
+                or operation.output.shape != traced.inputs[0].shape
+            ):
                 return None
-            numbers[step.output] = add(step.body, tuple(map(position, step.axes)))
+            numbers[operation.output] = add(operation.body, tuple(map(position, operation.axes)))
     except KeyError:  # It uses an index, a table, or an element from another place.
         return None
-    return [*lines, [numbers[tensor] for tensor in program.outputs]]
+    return [*lines, [numbers[tensor] for tensor in traced.outputs]]

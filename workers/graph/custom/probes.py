@@ -1,4 +1,4 @@
-"""A function is traced with static shapes. For open dimensions it is traced at several sizes, to see what follows."""
+"""A function is traced with static shapes. For dynamic ones it is traced at several sizes, to see what follows."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,10 +8,10 @@ from itertools import combinations, product
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.specs import Limits
-from ops.dsl.traced import Comparison, Program
+from ops.dsl.traced import Comparison, TracedFunction
 from workers.graph.builder import Value
 from workers.graph.custom.uses import Use
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 
 # An input's position, and one of its axes.
 Place = tuple[int, int]
@@ -26,17 +26,17 @@ EMPTINESS_TESTS = {("==", 0), ("!=", 0), (">", 0), ("<=", 0), ("<", 1), (">=", 1
 
 @dataclass(frozen=True)
 class Probes:
-    """Each group holds the open dimensions that must be equal. `programs` are by the groups' sizes."""
+    """Each group holds the dynamic dimensions that must be equal. `traces` are by the groups' sizes."""
 
     groups: list[list[Place]]
-    programs: dict[tuple[int, ...], Program]
+    traces: dict[tuple[int, ...], TracedFunction]
 
     @property
-    def outputs(self) -> list[SourceTensor]:
+    def outputs(self) -> list[TensorType]:
         described = []
-        for tensors in zip(*(program.outputs for program in self.programs.values()), strict=True):
+        for tensors in zip(*(traced.outputs for traced in self.traces.values()), strict=True):
             sizes = zip(*(tensor.shape for tensor in tensors), strict=True)
-            described.append(SourceTensor(tensors[0].dtype, tuple(n[0] if len(set(n)) == 1 else None for n in sizes)))
+            described.append(TensorType(tensors[0].dtype, tuple(n[0] if len(set(n)) == 1 else None for n in sizes)))
         return described
 
 
@@ -48,21 +48,21 @@ def tensors_at(operands: Sequence[Value], groups: Sequence[Sequence[Place]], siz
     ]
 
 
-def open_places(operands: Sequence[Value]) -> list[Place]:
+def dynamic_places(operands: Sequence[Value]) -> list[Place]:
     return [(at, axis) for at, x in enumerate(operands) for axis, size in enumerate(x.dims) if size is None]
 
 
-def outputs_of(use: Use, operands: Sequence[Value]) -> list[SourceTensor]:
+def outputs_of(use: Use, operands: Sequence[Value]) -> list[TensorType]:
     return _traces(use, operands).outputs
 
 
 def probe(use: Use, operands: Sequence[Value]) -> Probes:
     """Traces that stand for every size. A branch on one may be taken at sizes that no trace has, so it is refused."""
     probes = _traces(use, operands)
-    for seen in zip(*(program.comparisons for program in probes.programs.values()), strict=False):
-        if _depends_on_sizes(seen, list(probes.programs)):
+    for seen in zip(*(traced.comparisons for traced in probes.traces.values()), strict=False):
+        if _depends_on_sizes(seen, list(probes.traces)):
             line = getattr(seen[0].node, "lineno", use.function.node.lineno)
-            raise _open(f"its function branches on an open size at line {line}, so an export cannot leave that open")
+            raise _open(f"its function branches on a dynamic size at line {line}, so an export cannot leave that open")
     return probes
 
 
@@ -78,22 +78,22 @@ def _depends_on_sizes(seen: Sequence[Comparison], traced: Sequence[Sequence[int]
 
 
 def _traces(use: Use, operands: Sequence[Value]) -> Probes:
-    places = open_places(operands)
+    places = dynamic_places(operands)
     if not places:
-        return Probes([], {(): use.program(tensors_at(operands, [], []))})
+        return Probes([], {(): use.trace(tensors_at(operands, [], []))})
     if len(places) > len(PRIMES):
-        raise _open(f"its inputs have {len(places)} open dimensions")
-    groups, programs = _groups(use, operands, places), {}
+        raise _open(f"its inputs have {len(places)} dynamic dimensions")
+    groups, traces = _groups(use, operands, places), {}
     for sizes in _sizes(len(groups)):
         # It may need an even size, say.
         with suppress(InputError):
-            programs[sizes] = use.program(tensors_at(operands, groups, sizes), UNLIMITED)
-    if len(programs) < LEAST_PROBES:
+            traces[sizes] = use.trace(tensors_at(operands, groups, sizes), UNLIMITED)
+    if len(traces) < LEAST_PROBES:
         raise _open(f"its function needs certain sizes ({use.refusal})")
-    if len({tuple((each.dtype, len(each.shape)) for each in program.outputs) for program in programs.values()}) > 1:
-        raise _open("the ranks or the number of its outputs depend on open sizes")
+    if len({tuple((each.dtype, len(each.shape)) for each in traced.outputs) for traced in traces.values()}) > 1:
+        raise _open("the ranks or the number of its outputs depend on dynamic sizes")
     use.refusal = None
-    return Probes(groups, programs)
+    return Probes(groups, traces)
 
 
 def _open(problem: str) -> InputError:
@@ -112,13 +112,13 @@ def _sizes(count: int) -> list[tuple[int, ...]]:
 
 
 def _groups(use: Use, operands: Sequence[Value], places: list[Place]) -> list[list[Place]]:
-    """A model does not say which open sizes are equal, so each is taken to be free unless the function refuses that."""
+    """A model does not say which dynamic sizes are equal, so each counts as free unless the function refuses that."""
 
     def traces(groups: list[list[Place]]) -> bool:
         try:
             for sizes in _sizes(len(groups))[:2]:
                 for order in {sizes, sizes[::-1]}:
-                    use.program(tensors_at(operands, groups, order), UNLIMITED)
+                    use.trace(tensors_at(operands, groups, order), UNLIMITED)
         except InputError:
             return False
         return True

@@ -16,7 +16,7 @@ from ops.dsl import oracle, tracing
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
 from ops.dsl.source import Function
-from ops.dsl.traced import Program
+from ops.dsl.traced import TracedFunction
 from ops.library.onnx import unsupported
 
 DOMAIN, OP_TYPE = "opforge.custom", "Function"
@@ -36,7 +36,7 @@ class Use:
     dtypes: set[str] = field(default_factory=set)
     refusal: InputError | None = None
 
-    def program(self, inputs: Sequence[Tensor], limits: Limits | None = None) -> Program:
+    def trace(self, inputs: Sequence[Tensor], limits: Limits | None = None) -> TracedFunction:
         for tensor in (tensor for tensor in inputs if tensor.dtype not in DTYPES):
             raise unsupported(f"the dtype {tensor.dtype}")
         # A node may read one tensor twice.
@@ -44,22 +44,20 @@ class Use:
         for position in self.absent:
             given.insert(position, None)
         try:
-            program = tracing.trace(self.function, given, self.attrs, self.registry, limits or self.limits)
+            traced = tracing.trace(self.function, given, self.attrs, self.registry, limits or self.limits)
         except InputError as error:
             self.refusal = error
             raise
-        self.dtypes.update(tensor.dtype for step in program.steps for tensor in step.outputs)
-        return program
+        self.dtypes.update(tensor.dtype for operation in traced.operations for tensor in operation.outputs)
+        return traced
 
     def evaluate(self, arrays: Sequence[np.ndarray], are_constant: Sequence[bool]) -> list[np.ndarray]:
         pairs = list(zip(arrays, are_constant, strict=True))
-        program = self.program(
-            [Tensor("", a.shape, a.dtype.name, a if is_constant else None) for a, is_constant in pairs]
-        )
+        traced = self.trace([Tensor("", a.shape, a.dtype.name, a if is_constant else None) for a, is_constant in pairs])
         try:
-            if oracle.work(program) > MAX_WORK:
+            if oracle.work(traced) > MAX_WORK:
                 raise NoOracle("it would take NumPy too long")
-            return oracle.evaluate(program, [array for array, is_constant in pairs if not is_constant])
+            return oracle.evaluate(traced, [array for array, is_constant in pairs if not is_constant])
         except (OutOfRange, NoOracle) as error:
             raise InputError("bad_value", f"{self.function.name} cannot be evaluated on its inputs: {error}") from None
 

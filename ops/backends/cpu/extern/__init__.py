@@ -10,7 +10,7 @@ from ops.backends.cpu.extern.sorting import first_in_order
 from ops.backends.cpu.extern.suppression import suppress, suppress_pixels
 from ops.ir.stages import Stage
 
-ROUTINES: dict[str, Callable[..., None]] = {
+EXTERN_KERNELS: dict[str, Callable[..., None]] = {
     "first_in_order": first_in_order,
     "scatter": scatter,
     "suppress": suppress,
@@ -19,8 +19,8 @@ ROUTINES: dict[str, Callable[..., None]] = {
 }
 
 
-def emit_routine(code: Code, stage: Stage) -> None:
-    assert stage.routine is not None
+def emit_extern_kernel(code: Code, stage: Stage) -> None:
+    assert stage.extern is not None
     # An empty stage is never computed, and so has no buffer yet.
     buffers = (each.buffer or Tensor(each.node, each.shape, each.dtype) for each in (stage, *stage.operands))
-    ROUTINES[stage.routine.name](code, *(Array.of(code, buffer) for buffer in buffers), **stage.routine.settings)
+    EXTERN_KERNELS[stage.extern.name](code, *(Array.of(code, buffer) for buffer in buffers), **stage.extern.settings)

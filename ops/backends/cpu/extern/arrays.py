@@ -1,4 +1,4 @@
-"""Buffers that a routine reads and writes an element at a time."""
+"""Buffers that an extern kernel reads and writes an element at a time."""
 
 from __future__ import annotations
 

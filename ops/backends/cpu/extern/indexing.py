@@ -1,4 +1,4 @@
-"""Routines that write where the data says."""
+"""Extern kernels that write where the data says."""
 
 from ops.backends.cpu.code import Code
 from ops.backends.cpu.emitter import INDEX_OUT_OF_RANGE

@@ -2,7 +2,7 @@
 
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.maths.primitives import PRIMITIVES
 from ops.backends.cpu.schedules.loops import (
     Accumulator,
@@ -50,7 +50,7 @@ def down_columns(codes: list[Code], nest: Nest, total_dtype: str) -> None:
             places = places_of(outer, counters) | {row.axis: lanes_from(strip_start(strip, width, row.extent), width)}
             top, running = first + block * ROWS_A_BLOCK, Accumulator(code, combine, source.dtype, width)
             with code.loop((top + ROWS_A_BLOCK).at_most(end), top) as step:
-                running.take_term(Evaluator(code, places | {down.axis: Place(step)}), source)
+                running.take_term(Emitter(code, places | {down.axis: Place(step)}), source)
             at = cell(code, counters, part, strip)
             totals.store(at, PRIMITIVES[combine](running.get().cast(total_dtype), totals.load(at, width)))
 
@@ -60,4 +60,4 @@ def down_columns(codes: list[Code], nest: Nest, total_dtype: str) -> None:
         with code.loop(parts) as part:
             total.take(code.memory(partials).load(cell(code, counters, part, strip), width))
         places = places_of(outer, counters) | {row.axis: lanes_from(strip_start(strip, width, row.extent), width)}
-        Evaluator(code, places, total.get().cast(source.dtype)).store(nest.output, nest.value)
+        Emitter(code, places, total.get().cast(source.dtype)).store(nest.output, nest.value)

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from ops.backends.cpu.code import Code, Memory, Value
-from ops.backends.cpu.emitter import Evaluator, Place, Places
+from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.maths.arithmetic import add, multiply_add
 from ops.backends.cpu.schedules.loops import (
     MAX_UNROLLED_WINDOW,
@@ -176,10 +176,10 @@ class _Contraction:
             with self.code.loop(height) as row:
                 span = lanes_from(columns[0].base, len(columns) * self.tiling.lanes)
                 at = places | {product.row.axis: Place(first_row + row), product.column.axis: span}
-                Evaluator(self.code, at).prefetch(output, 0)
+                Emitter(self.code, at).prefetch(output, 0)
 
     def _right_vector(self, places: Places, column: Place) -> Value:
-        value = Evaluator(self.code, places | {self.product.column.axis: column}).value(self.product.right)
+        value = Emitter(self.code, places | {self.product.column.axis: column}).value(self.product.right)
         return (
             padded(value.spread(self.tiling.used_lanes), self.tiling.lanes, 0)
             if self.tiling.used_lanes < self.tiling.lanes
@@ -218,7 +218,7 @@ class _Contraction:
                 places | {product.column.axis: first.shifted(lane), inner.axis: lanes_from(top + k, lanes)}
                 for lane in range(lanes)
             )
-            for lane, row in enumerate(transposed([Evaluator(code, at).value(product.right) for at in square])):
+            for lane, row in enumerate(transposed([Emitter(code, at).value(product.right) for at in square])):
                 panel.store((k + lane) * width + n * lanes, row)
 
     def _tile(
@@ -237,7 +237,7 @@ class _Contraction:
         def step(inner: Places, k: Value) -> None:
             factors = right(inner, k)
             for n, registers in enumerate(sums):
-                left = Evaluator(code, places | inner | {product.row.axis: Place(first_row).shifted(n)}).value(
+                left = Emitter(code, places | inner | {product.row.axis: Place(first_row).shifted(n)}).value(
                     product.left
                 )
                 for factor, register in zip(factors, registers, strict=True):
@@ -273,14 +273,14 @@ class _Contraction:
             for run in self.tiling.adjacent_runs(len(columns)):
                 joined = code.join([values[n].pick(range(used)) for n in run])
                 at = {product.row.axis: row, product.column.axis: lanes_from(columns[run[0]].base, joined.lanes)}
-                Evaluator(code, places | at, joined).store(self.nest.output, self.nest.value)
+                Emitter(code, places | at, joined).store(self.nest.output, self.nest.value)
 
         if len(columns) == 1 and used * 2 <= code.lanes(self.dtype):
             # Narrow rows share a vector.
             row_of, column_of = np.divmod(np.arange(len(sums) * used), used)
             at = {product.row.axis: Place(first_row, row_of), product.column.axis: Place(columns[0].base, column_of)}
             joined = code.join([values[0].pick(range(used)) for values in sums])
-            Evaluator(code, places | at, joined).store(self.nest.output, self.nest.value)
+            Emitter(code, places | at, joined).store(self.nest.output, self.nest.value)
             return
         if cost_of(self.nest.value) * len(sums) * len(columns) <= MAX_UNROLLED_EPILOGUE:
             for n, values in enumerate(sums):

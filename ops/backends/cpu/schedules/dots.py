@@ -3,7 +3,7 @@
 import numpy as np
 
 from ops.backends.cpu.code import Code
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.schedules.loops import Accumulator, ceil_div, fold_each, grid, lanes_from, places_of, strip_start
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.schedules.tiles import product_tasks
@@ -46,7 +46,7 @@ def dots(codes: list[Code], nest: Nest) -> None:
             with code.loop((steps - block * BLOCK_STEPS).at_most(BLOCK_STEPS)) as step:
                 terms = {along.axis: lanes_from((block * BLOCK_STEPS + step) * lanes, lanes)}
                 for at, part in zip(tile, parts, strict=True):
-                    part.take_term(Evaluator(code, at | terms), source)
+                    part.take_term(Emitter(code, at | terms), source)
             for total, part in zip(sums, parts, strict=True):
                 if part is not total:
                     total.take(part.get())
@@ -54,12 +54,10 @@ def dots(codes: list[Code], nest: Nest) -> None:
             is_new = code.vector(range(lanes), "int32") >= lanes - tail
             last = lanes_from(None, lanes).shifted(along.extent - lanes)
             for at, total in zip(tile, sums, strict=True):
-                total.take(is_new.where(Evaluator(code, at | {along.axis: last}).value(source), 0))
+                total.take(is_new.where(Emitter(code, at | {along.axis: last}).value(source), 0))
         row_of, column_of = np.divmod(np.arange(height * width), width)
         whole = {rows.axis: corner[rows.axis].shifted(row_of), row.axis: corner[row.axis].shifted(column_of)}
-        Evaluator(code, places | whole, fold_each([total.get() for total in sums], "add")).store(
-            nest.output, nest.value
-        )
+        Emitter(code, places | whole, fold_each([total.get() for total in sums], "add")).store(nest.output, nest.value)
 
 
 def _tile_shape(code: Code, rows: int, columns: int) -> tuple[int, int]:

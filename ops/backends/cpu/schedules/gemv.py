@@ -1,7 +1,7 @@
-"""A few rows times a large matrix. Memory is the limit, so the matrix is read once, along its rows."""
+"""GEMV: a few rows times a large matrix. Memory is the limit, so the matrix is read once, along its rows."""
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place, Places
+from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.maths.arithmetic import add, multiply_add
 from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, serial, strip_start, worthwhile_tasks
@@ -13,7 +13,7 @@ STREAMS = 4
 VECTORS_PER_STEP = 4
 
 
-def streaming(codes: list[Code], nest: Nest) -> None:
+def gemv(codes: list[Code], nest: Nest) -> None:
     code, product = codes[-1], as_product(nest)
     if (
         product is None
@@ -49,8 +49,8 @@ def streaming(codes: list[Code], nest: Nest) -> None:
             with code.loop(count) as vector:
                 for places, address in cells(vector):
                     part = code.as_value(0, dtype)
-                    for evaluator in (Evaluator(code, places | depth) for depth in depths):
-                        part = multiply_add(evaluator.value(product.left), evaluator.value(product.right), part)
+                    for emitter in (Emitter(code, places | depth) for depth in depths):
+                        part = multiply_add(emitter.value(product.left), emitter.value(product.right), part)
                     sums.store(address, add(sums.load(address, lanes), part))
 
         with code.loop(count * rows.extent) as cell:
@@ -61,4 +61,4 @@ def streaming(codes: list[Code], nest: Nest) -> None:
         take(Place().shifted(steps * STREAMS), tail)
         with code.loop(count) as vector:
             for places, address in cells(vector):
-                Evaluator(code, places, sums.load(address, lanes)).store(nest.output, nest.value)
+                Emitter(code, places, sums.load(address, lanes)).store(nest.output, nest.value)

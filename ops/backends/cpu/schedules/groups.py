@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.maths.arithmetic import multiply_add
 from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.loops import ceil_div, grid, places_of, serial, strip_start
@@ -61,9 +61,9 @@ def _side_by_side(code: Code, nest: Nest, product: Product, window: list[Loop], 
                 factor = weights.load(start + (tap * channel.extent + number) * width, width)
                 at = inner | lanes(first, channel) | {across.axis: Place().shifted(tap)}
                 for places, total in zip(tile, sums, strict=True):
-                    inputs = Evaluator(code, places | at).value(product.left)
+                    inputs = Emitter(code, places | at).value(product.left)
                     mine = inputs.pick((group_of * channel.extent + number).tolist())
                     total.set(multiply_add(mine, factor, total.get()))
             cursor.set(start + across.extent * channel.extent * width)
         for places, total in zip(tile, sums, strict=True):
-            Evaluator(code, places | lanes(first, column), total.get()).store(nest.output, nest.value)
+            Emitter(code, places | lanes(first, column), total.get()).store(nest.output, nest.value)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ops.backends.cpu.code import Code, Register, Value
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.maths.arithmetic import multiply_add
 from ops.backends.cpu.maths.primitives import PRIMITIVES
-from ops.ir.expressions import Term, walk
+from ops.ir.expressions import Expr, subexpressions
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import identity_of
@@ -32,7 +32,7 @@ class Schedule:
     """`emit` writes a nest into the last of the functions, and may add ones that run after it.
 
     With `keeps_axes`, the nest has a loop for each axis of the stage, in the order of its shape. Where the stage is cut
-    into bands, their sizes are multiples of `tile`.
+    into tiles, their sizes are multiples of `tile`.
     """
 
     emit: Callable[[list[Code], Nest], None]
@@ -54,9 +54,9 @@ def worthwhile_tasks(code: Code, *nests: Nest) -> int:
     return work * blocks // code.lanes("float32") // WORK_PER_TASK
 
 
-def register_lanes(code: Code, *terms: Term | None) -> int:
+def register_lanes(code: Code, *terms: Expr | None) -> int:
     """The lanes of one register of the widest value."""
-    dtypes = {node.dtype for node in walk(*filter(None, terms)) if node.op not in ("index", "constant")}
+    dtypes = {node.dtype for node in subexpressions(*filter(None, terms)) if node.op not in ("index", "constant")}
     return min(map(code.lanes, dtypes), default=code.lanes("float32"))
 
 
@@ -139,11 +139,11 @@ class Accumulator:
     def take(self, value: Value) -> None:
         self.register.set(PRIMITIVES[self.combine](value.cast(self.register.dtype), self.get()))
 
-    def take_term(self, evaluator: Evaluator, source: Term) -> None:
+    def take_term(self, emitter: Emitter, source: Expr) -> None:
         if self.combine == "add" and source.op == "multiply" and source.dtype == self.register.dtype:
-            self.register.set(multiply_add(*map(evaluator.value, source.args), self.get()))  # type: ignore[call-arg]
+            self.register.set(multiply_add(*map(emitter.value, source.args), self.get()))  # type: ignore[call-arg]
         else:
-            self.take(evaluator.value(source))
+            self.take(emitter.value(source))
 
 
 def fold(value: Value, combine: str, lanes: int = 1) -> Value:

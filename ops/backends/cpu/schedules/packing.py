@@ -9,7 +9,7 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Value
-from ops.ir.expressions import Access, Term, rewritten, term
+from ops.ir.expressions import Access, Expr, expr, rewritten
 from ops.ir.indices import Index, flat_address
 from ops.ir.nests import Loop, Nest
 
@@ -28,11 +28,11 @@ class Packed(Tensor):
         return self if source is self.source else Tensor.constant(source.name, self.arrange(source.value))
 
 
-def is_packable(node: Term) -> bool:
+def is_packable(node: Expr) -> bool:
     return node.op == "load" and node.data.buffer.value is not None and node.data.address.is_affine
 
 
-def packed(load: Term, loops: Sequence[Loop], arrange: Arrange) -> Packed:
+def packed(load: Expr, loops: Sequence[Loop], arrange: Arrange) -> Packed:
     """`arrange` gets the values of the load over these loops, which include all that it varies with."""
     source, address = load.data.buffer, load.data.address
 
@@ -49,7 +49,7 @@ def with_dense_constants(nest: Nest, row: Loop) -> Nest:
     """Transpose each constant operand of the reduction that is not dense along the row."""
     assert nest.source is not None
 
-    def dense(node: Term) -> Term:
+    def dense(node: Expr) -> Expr:
         if not is_packable(node) or node.data.address.stride(row.axis) in (0, 1):
             return node
         others = (loop for loop in nest.loops + nest.reduce_loops if loop is not row)
@@ -58,7 +58,7 @@ def with_dense_constants(nest: Nest, row: Loop) -> Nest:
         if math.prod(shape) > node.data.buffer.size:
             return node
         address = flat_address([Index.of(loop.axis) for loop in loops], shape, tuple(range(len(loops))))
-        return term("load", node.dtype, data=Access(packed(node, loops, partial(np.array, order="C")), address))
+        return expr("load", node.dtype, data=Access(packed(node, loops, partial(np.array, order="C")), address))
 
     return replace(nest, source=rewritten(nest.source, dense))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.schedules.loops import (
     ceil_div,
     grid,
@@ -14,7 +14,7 @@ from ops.backends.cpu.schedules.loops import (
     strip_width,
     worthwhile_tasks,
 )
-from ops.backends.cpu.schedules.tiled_transpose import find_crossing, in_squares
+from ops.backends.cpu.schedules.tiled_transpose import find_crossing, tiled_transpose
 from ops.ir.expressions import Access, indices, loads
 from ops.ir.nests import Loop, Nest
 from ops.passes.costs import cost_of
@@ -31,11 +31,11 @@ def pointwise(code: Code, nest: Nest) -> None:
     lanes = register_lanes(code, nest.value)
     if code.plain or not nest.loops:
         with grid(code, [loop.extent for loop in nest.loops], tasks) as counters:
-            Evaluator(code, places_of(nest.loops, counters)).store(nest.output, nest.value)
+            Emitter(code, places_of(nest.loops, counters)).store(nest.output, nest.value)
     elif _has_short_rows(nest, lanes):
         _several_rows(code, nest, lanes, tasks)
     elif crossing := find_crossing(nest):
-        in_squares(code, nest, crossing, tasks)
+        tiled_transpose(code, nest, crossing, tasks)
     else:
         _along_rows(code, nest, lanes, tasks)
 
@@ -52,10 +52,10 @@ def _several_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
     with grid(code, [*(loop.extent for loop in outer), ceil_div(rows.extent, count)], tasks) as counters:
         first = strip_start(counters[-1], count, rows.extent)
         places = places_of(outer, counters) | {rows.axis: Place(first, row_of), row.axis: Place(None, column_of)}
-        evaluator = Evaluator(code, places)
+        emitter = Emitter(code, places)
         if nest.output.address.stride(rows.axis) == row.extent:
-            evaluator.prefetch(nest.output)
-        evaluator.store(nest.output, nest.value)
+            emitter.prefetch(nest.output)
+        emitter.store(nest.output, nest.value)
 
 
 def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
@@ -70,19 +70,19 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
         if aligns:
             # A vector that straddles two cache lines costs two accesses, and callers need not align their buffers.
             widest = max(adjacent, key=lambda access: np.dtype(access.buffer.dtype).itemsize)
-            skew = _element_number(Evaluator(code, places), widest) & min(width, code.lanes(widest.buffer.dtype)) - 1
+            skew = _element_number(Emitter(code, places), widest) & min(width, code.lanes(widest.buffer.dtype)) - 1
             start = (counters[-1] * width - skew).at_least(0).at_most(row.extent - width)
         else:
             start = strip_start(counters[-1], width, row.extent)
-        evaluator = Evaluator(code, places | {row.axis: lanes_from(start, width)})
+        emitter = Emitter(code, places | {row.axis: lanes_from(start, width)})
         for access in adjacent:
             is_large = access.buffer.nbytes > code.target.l2_bytes
             if nest.blocks and is_large:
                 # The next block's first pass is too light to hide its own wait.
-                evaluator.prefetch(access, nest.points * np.dtype(access.buffer.dtype).itemsize, level=2)
+                emitter.prefetch(access, nest.points * np.dtype(access.buffer.dtype).itemsize, level=2)
             elif access is nest.output or is_large:
-                evaluator.prefetch(access)
-        evaluator.store(nest.output, nest.value)
+                emitter.prefetch(access)
+        emitter.store(nest.output, nest.value)
 
 
 def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:
@@ -92,7 +92,7 @@ def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:
     return 4 if cost_of(nest.value) <= MAX_UNROLLED_COST else 2
 
 
-def _element_number(evaluator: Evaluator, access: Access) -> Value:
-    place = evaluator.place(access.address)
-    number = evaluator.code.memory(access.buffer).element_number() + int(place.offsets[0])
+def _element_number(emitter: Emitter, access: Access) -> Value:
+    place = emitter.place(access.address)
+    number = emitter.code.memory(access.buffer).element_number() + int(place.offsets[0])
     return number if place.base is None else number + place.base

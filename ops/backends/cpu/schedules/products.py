@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ops.ir.expressions import Term, varies_with
+from ops.ir.expressions import Expr, varies_with
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
 
@@ -11,8 +11,8 @@ from ops.ir.nests import Loop, Nest
 class Product:
     """A nest, read as `output[batch, rows, column] = sum(left[batch, rows, depth] * right[batch, depth, column])`."""
 
-    left: Term
-    right: Term
+    left: Expr
+    right: Expr
     batch: list[Loop]
     outer_rows: list[Loop]
     row: Loop

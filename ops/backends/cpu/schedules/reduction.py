@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place
+from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.schedules.columns import down_columns
 from ops.backends.cpu.schedules.loops import (
     ACCUMULATORS,
@@ -22,7 +22,7 @@ from ops.backends.cpu.schedules.loops import (
     worthwhile_tasks,
 )
 from ops.backends.cpu.schedules.windows import across_rows
-from ops.ir.expressions import Access, loads, term
+from ops.ir.expressions import Access, expr, loads
 from ops.ir.indices import Axis, Index, flat_address
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import identity_of
@@ -76,7 +76,7 @@ def _along_rows(codes: list[Code], nest: Nest) -> None:
         with grid(code, [loop.extent for loop in nest.loops], tasks) as counters:
             places = places_of(nest.loops, counters)
             total = _row_total(code, nest, places, code.as_value(0, "int64"), 1)
-            Evaluator(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
+            Emitter(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
         return
 
     part = Loop(Axis(parts), parts)
@@ -86,15 +86,15 @@ def _along_rows(codes: list[Code], nest: Nest) -> None:
     partials = Access(buffer, flat_address([Index.of(loop.axis) for loop in loops], extents, tuple(range(len(loops)))))
     with grid(code, extents, tasks) as counters:
         places = places_of(loops, counters)
-        Evaluator(code, places).store_value(
+        Emitter(code, places).store_value(
             partials, _row_total(code, nest, places, counters[-1], parts).cast(buffer.dtype)
         )
     codes.append(code := Code(code.target, plain=False))
-    finish = replace(nest, reduce_loops=[part], source=term("load", buffer.dtype, data=partials))
+    finish = replace(nest, reduce_loops=[part], source=expr("load", buffer.dtype, data=partials))
     with grid(code, extents[:-1], 1) as counters:
         places = places_of(nest.loops, counters)
         total = _row_total(code, finish, places, code.as_value(0, "int64"), 1)
-        Evaluator(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
+        Emitter(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
 
 
 def _folding_together(code: Code, nest: Nest, tasks: int) -> None:
@@ -110,7 +110,7 @@ def _folding_together(code: Code, nest: Nest, tasks: int) -> None:
             totals.store(row * count, fold(total, nest.combine, count))
         results = fold_each([totals.load(n * count, count) for n in range(count)], nest.combine)
         at = places | {rows.axis: lanes_from(first, count)}
-        Evaluator(code, at, results.cast(nest.source.dtype)).store(nest.output, nest.value)
+        Emitter(code, at, results.cast(nest.source.dtype)).store(nest.output, nest.value)
 
 
 def _row_total(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, parts: int) -> Value:
@@ -134,7 +134,7 @@ def _row_lanes(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, p
             start = first + block * SHORT_SUM
             running = Accumulator(code, combine, source.dtype, width)
             with code.loop((start + SHORT_SUM).at_most(end), start) as step:
-                running.take_term(Evaluator(code, places | inner | {row.axis: lanes_from(step * width, width)}), source)
+                running.take_term(Emitter(code, places | inner | {row.axis: lanes_from(step * width, width)}), source)
             total.take(fold(running.get(), combine, lanes))
         with code.when(part.equals(0)):
             size = total.register.lanes
@@ -142,7 +142,7 @@ def _row_lanes(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, p
                 # The last vector moves back to end with the row, and drops the lanes that were taken already.
                 repeated = max(0, done + size - row.extent)
                 at = places | inner | {row.axis: lanes_from(None, size).shifted(done - repeated)}
-                last = Evaluator(code, at).value(source).spread(size)
+                last = Emitter(code, at).value(source).spread(size)
                 nothing = code.as_value(identity_of(combine, source.dtype), source.dtype).spread(size)
                 total.take(code.shuffle([last, nothing], [n + size * (n < repeated) for n in range(size)]))
     return total.get()

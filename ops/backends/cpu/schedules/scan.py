@@ -3,7 +3,7 @@
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place, Places
+from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.maths.primitives import PRIMITIVES
 from ops.backends.cpu.schedules.loops import (
     WORK_PER_TASK,
@@ -58,10 +58,10 @@ def _in_registers(code: Code, nest: Nest, outer: list[Loop], across: Loop, rows:
         with code.loop(nest.scan_loop.extent) as step:
             places = places_of(outer, counters) | _position(nest, step)
             for row, total in enumerate(totals):
-                evaluator = Evaluator(code, places | {across.axis: first.shifted(row)})
+                emitter = Emitter(code, places | {across.axis: first.shifted(row)})
                 before = total.get()
-                total.take(evaluator.value(nest.value))
-                evaluator.store_value(nest.output, before if nest.scan.exclusive else total.get())
+                total.take(emitter.value(nest.value))
+                emitter.store_value(nest.output, before if nest.scan.exclusive else total.get())
 
 
 def _row_by_row(code: Code, nest: Nest, outer: list[Loop], across: Loop, width: int) -> None:
@@ -78,9 +78,9 @@ def _row_by_row(code: Code, nest: Nest, outer: list[Loop], across: Loop, width: 
             totals.store(strip * width, code.as_value(identity_of(combine, dtype), dtype).spread(width))
         with code.loop(nest.scan_loop.extent) as step, code.loop(count) as strip:
             columns = lanes_from(strip_start(first + strip, width, across.extent), width)
-            evaluator = Evaluator(code, places | _position(nest, step) | {across.axis: columns})
+            emitter = Emitter(code, places | _position(nest, step) | {across.axis: columns})
             before = totals.load(strip * width, width)
-            after = PRIMITIVES[combine](evaluator.value(nest.value), before)
+            after = PRIMITIVES[combine](emitter.value(nest.value), before)
             totals.store(strip * width, after)
-            evaluator.prefetch(nest.output)
-            evaluator.store_value(nest.output, before if nest.scan.exclusive else after)
+            emitter.prefetch(nest.output)
+            emitter.store_value(nest.output, before if nest.scan.exclusive else after)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import PREFETCH_BYTES, Evaluator, Place, Places
+from ops.backends.cpu.emitter import PREFETCH_BYTES, Emitter, Place, Places
 from ops.backends.cpu.schedules.loops import (
     ACCUMULATORS,
     MAX_UNROLLED_WINDOW,
@@ -55,25 +55,25 @@ def across_rows(code: Code, nest: Nest, sums: int | None) -> None:
         with serial(code, rolled) as inner:
             for window in windows:
                 for places, total in zip(tile, totals, strict=True):
-                    total.take_term(Evaluator(code, places | inner | window), nest.source)
+                    total.take_term(Emitter(code, places | inner | window), nest.source)
         for places, total in zip(tile, totals, strict=True):
-            evaluator = Evaluator(code, places, total.get().cast(nest.source.dtype))
+            emitter = Emitter(code, places, total.get().cast(nest.source.dtype))
             if nest.output.address.stride(row.axis) == 1 and not code.plain:
                 tile_bytes = height * row.extent * np.dtype(nest.output.buffer.dtype).itemsize
-                evaluator.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
-            evaluator.store(nest.output, nest.value)
+                emitter.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
+            emitter.store(nest.output, nest.value)
 
 
 def _prefetch_windows(code: Code, nest: Nest, corner: Places, height: int, strip: Value, strips: int) -> None:
     """Each strip of a tile takes one vector from many lines, an order that hardware does not foresee. So each fetches
     its share of a later tile, in the window's last row, which no earlier tile has read."""
     (*_, rows, row), down = nest.loops, nest.reduce_loops[0]
-    evaluator = Evaluator(code, corner | {row.axis: Place(), down.axis: Place().shifted(down.extent - 1)})
+    emitter = Emitter(code, corner | {row.axis: Place(), down.axis: Place().shifted(down.extent - 1)})
     for access in loads(*filter(None, [nest.source])):
         address, pitch = access.address, access.address.stride(rows.axis)
         is_read_densely = address.is_affine and address.stride(row.axis) == 1 and 0 < pitch <= 2 * row.extent
         if is_read_densely and access.buffer.nbytes > code.target.l2_bytes // 2:
-            memory, place = code.memory(access.buffer), evaluator.place(address)
+            memory, place = code.memory(access.buffer), emitter.place(address)
             share = ceil_div(height * pitch, strips)
             ahead = 2 * max(height * pitch, PREFETCH_BYTES // np.dtype(memory.dtype).itemsize)
             start = strip * share + (int(place.offsets[0]) + ahead)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Evaluator, Place, Places
+from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.maths.bits import fabs
 from ops.backends.cpu.schedules.loops import (
     WORK_PER_TASK,
@@ -106,7 +106,7 @@ class _Winograd:
 
             def column(j: Value) -> list[Value]:
                 at = places | {self.kx.axis: Place((left + j).at_most(self.x.extent + TAPS - 2))}
-                return [Evaluator(code, at | {self.ky.axis: row}).value(self.image).spread(plan.lanes) for row in rows]
+                return [Emitter(code, at | {self.ky.axis: row}).value(self.image).spread(plan.lanes) for row in rows]
 
             self._down_columns(input_transform, column)
             with code.loop(height) as i:
@@ -154,7 +154,7 @@ class _Winograd:
             for offset, value in enumerate(values):
                 with code.when(columns > offset):
                     at = places | {self.y.axis: Place(top + i), self.x.axis: Place(left).shifted(offset)}
-                    Evaluator(code, at, value).store(self.nest.output, self.nest.value)
+                    Emitter(code, at, value).store(self.nest.output, self.nest.value)
         with code.when((~(fabs(total.get()) < math.inf)).any()), code.loop(rows) as i, code.loop(columns) as j:
             self._directly(places | {self.y.axis: Place(top + i), self.x.axis: Place(left + j)})
 
@@ -164,5 +164,5 @@ class _Winograd:
         assert nest.source is not None
         total = Accumulator(self.code, "add", "float32", self.plan.lanes)
         with serial(self.code, nest.reduce_loops[::-1]) as window:
-            total.take_term(Evaluator(self.code, places | window), nest.source)
-        Evaluator(self.code, places, total.get()).store(nest.output, nest.value)
+            total.take_term(Emitter(self.code, places | window), nest.source)
+        Emitter(self.code, places, total.get()).store(nest.output, nest.value)

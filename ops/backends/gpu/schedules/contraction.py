@@ -10,13 +10,13 @@ from contextlib import contextmanager
 
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.gpu.code import Code
-from ops.backends.gpu.emitter import Evaluator, Places
+from ops.backends.gpu.emitter import Emitter, Places
 from ops.backends.gpu.primitives import Scalar, apply
 from ops.backends.gpu.schedules.loops import Packer, in_two_passes, reduced_of, size_of, stride_along, unravel
 from ops.backends.gpu.schedules.reduction import reduction
 from ops.backends.gpu.schedules.runs import VECTOR, Run, outer_loads
 from ops.backends.gpu.schedules.tiles import Product, Tile, best_tiling, terms_a_step
-from ops.ir.expressions import Term
+from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
 
@@ -35,7 +35,7 @@ def contraction(nest: Nest, product: Product, packer: Packer) -> list[Code]:
     places = unravel(code, "group", [*product.batch, share, down, across])
     first_row, first_column = f"{places[down.axis]} * {tile.rows}", f"{places[across.axis]} * {tile.columns}"
 
-    def operand(value: Term, lines: list[Loop], first: str, width: int) -> _Operand:
+    def operand(value: Expr, lines: list[Loop], first: str, width: int) -> _Operand:
         value = packer.pack(value, [*product.batch, *nest.reduce_loops, *lines])
         return _Operand(code, value, lines, nest.reduce_loops, first, width, terms)
 
@@ -68,7 +68,7 @@ class _Operand:
     """`width` lines of a matrix, which are rows of the left one or columns of the right, by the `terms` of one step."""
 
     def __init__(
-        self, code: Code, value: Term, lines: list[Loop], depth: list[Loop], first_line: str, width: int, terms: int
+        self, code: Code, value: Expr, lines: list[Loop], depth: list[Loop], first_line: str, width: int, terms: int
     ) -> None:
         self.code, self.value, self.lines, self.depth = code, value, lines, depth
         self.first_line, self.width, self.terms = first_line, width, terms
@@ -92,7 +92,7 @@ class _Operand:
         code = self.code
         with self._runs(outer, first_term) as (run, slot, line, term), code.loop(run.length, unroll=True) as within:
             loaded = {load: f"{array}[{slot} + {within}]" for load, array in self.held.items()}
-            value = Evaluator(code, run.at(within), loaded).value(self.value)
+            value = Emitter(code, run.at(within), loaded).value(self.value)
             place = (f"{term} + {within}", line) if self.along_terms else (term, f"{line} + {within}")
             code.line(f"{self.at(half, *place)} = {first_term} + {term} < {size_of(self.depth)} ? {value} : 0;")
 
@@ -154,7 +154,7 @@ class _Sums:
         with code.loop(run.length, unroll=True) as within:
             known = {load: f"{array}[{within}]" for load, array in arrays.items()}
             known[reduced_of(nest)] = self._sum(row, f"{column} + {within}").text
-            code.line(f"{results}[{within}] = {Evaluator(code, run.at(within), known).value(nest.value)};")
+            code.line(f"{results}[{within}] = {Emitter(code, run.at(within), known).value(nest.value)};")
         run.store(nest.output, results)
 
     def _sum(self, row: str, column: str) -> Scalar:

@@ -10,9 +10,9 @@ import numpy as np
 from opforge.graph import Tensor
 from ops.backends.cpu.schedules.packing import is_packable, packed
 from ops.backends.gpu.code import Code
-from ops.backends.gpu.emitter import Evaluator, Places
+from ops.backends.gpu.emitter import Emitter, Places
 from ops.backends.gpu.primitives import Scalar
-from ops.ir.expressions import Access, Term, loads, rewritten, term
+from ops.ir.expressions import Access, Expr, expr, loads, rewritten
 from ops.ir.indices import Axis, Index, flat_address
 from ops.ir.nests import Loop, Nest
 from ops.passes.loop_nests import reach
@@ -44,17 +44,17 @@ def unravel(code: Code, number: str, loops: Sequence[Loop]) -> dict[Axis, str]:
     return places
 
 
-def reduced_of(nest: Nest) -> Term:
+def reduced_of(nest: Nest) -> Expr:
     assert nest.source is not None
-    return term("reduced", nest.source.dtype)
+    return expr("reduced", nest.source.dtype)
 
 
 def finish(code: Code, nest: Nest, places: Places, total: Scalar | None = None) -> None:
-    evaluator = Evaluator(code, places, {reduced_of(nest): total.text} if total else None)
-    evaluator.store(nest.output, evaluator.value(nest.value))
+    emitter = Emitter(code, places, {reduced_of(nest): total.text} if total else None)
+    emitter.store(nest.output, emitter.value(nest.value))
 
 
-def stride_along(operand: Term, loops: Sequence[Loop]) -> float:
+def stride_along(operand: Expr, loops: Sequence[Loop]) -> float:
     """How far a step of the last loop moves the operand's largest load. Infinite if it stays."""
     accesses = loads(operand)
     if not (accesses and loops):
@@ -69,10 +69,10 @@ class Packer:
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Tensor] = {}
 
-    def pack(self, operand: Term, order: Sequence[Loop]) -> Term:
+    def pack(self, operand: Expr, order: Sequence[Loop]) -> Expr:
         return rewritten(operand, lambda node: self._load(node, order) if is_packable(node) else None)
 
-    def _load(self, node: Term, order: Sequence[Loop]) -> Term | None:
+    def _load(self, node: Expr, order: Sequence[Loop]) -> Expr | None:
         buffer, address = node.data.buffer, node.data.address
         loops = [loop for loop in order if address.stride(loop.axis)]
         if not loops or address.stride(loops[-1].axis) == 1 or size_of(loops) > buffer.size:
@@ -80,7 +80,7 @@ class Packer:
         key = (buffer, address.offset, *((loop.extent, address.stride(loop.axis)) for loop in loops))
         if key not in self._made:
             self._made[key] = packed(node, loops, partial(np.array, order="C"))
-        return term("load", node.dtype, data=_dense(self._made[key], loops))
+        return expr("load", node.dtype, data=_dense(self._made[key], loops))
 
 
 def _dense(buffer: Tensor, loops: Sequence[Loop]) -> Access:
@@ -95,4 +95,4 @@ def in_two_passes(nest: Nest, share: Loop) -> tuple[Nest, Nest | None]:
     dtype = reduced_of(nest).dtype
     totals = _dense(Tensor("totals", (share.extent, nest.points), dtype), [share, *nest.loops])
     first = replace(nest, output=totals, value=reduced_of(nest))
-    return first, replace(nest, reduce_loops=[share], source=term("load", dtype, data=totals))
+    return first, replace(nest, reduce_loops=[share], source=expr("load", dtype, data=totals))

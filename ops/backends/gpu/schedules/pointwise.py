@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.gpu.code import GROUP_SIZE, Code
-from ops.backends.gpu.emitter import Evaluator, Places
+from ops.backends.gpu.emitter import Emitter, Places
 from ops.backends.gpu.schedules.loops import finish, unravel
 from ops.backends.gpu.schedules.totals import Total
 from ops.ir.nests import Nest
@@ -29,7 +29,7 @@ def _scan(code: Code, nest: Nest, places: Places) -> None:
     total, length = Total(code, nest.scan.combine, nest.value.dtype), nest.scan_loop.extent
     with code.loop(length) as step:
         position = f"{length - 1} - {step}" if nest.scan.reverse else step
-        evaluator = Evaluator(code, {**places, nest.scan_loop.axis: position})
+        emitter = Emitter(code, {**places, nest.scan_loop.axis: position})
         before = total.value.new(total.value.text)
-        total.take(evaluator.value(nest.value))
-        evaluator.store(nest.output, before if nest.scan.exclusive else total.value)
+        total.take(emitter.value(nest.value))
+        emitter.store(nest.output, before if nest.scan.exclusive else total.value)

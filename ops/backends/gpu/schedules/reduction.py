@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.gpu.code import GROUP_SIZE, Code
-from ops.backends.gpu.emitter import Evaluator, Places
+from ops.backends.gpu.emitter import Emitter, Places
 from ops.backends.gpu.schedules.loops import Packer, finish, in_two_passes, next_power_of_two, stride_along, unravel
 from ops.backends.gpu.schedules.totals import Total
 from ops.ir.indices import Axis
@@ -61,7 +61,7 @@ def serial(nest: Nest) -> Code:
             inner = {
                 each.axis: loops.enter_context(code.loop(each.extent, unroll=unroll)) for each in nest.reduce_loops
             }
-            total.take_term(Evaluator(code, places | inner), nest.source)
+            total.take_term(Emitter(code, places | inner), nest.source)
         finish(code, nest, places, total.value)
     return code
 
@@ -90,6 +90,6 @@ def strided_total(code: Code, nest: Nest, locate: Callable[[], Places], first: s
     with code.each_item():
         places, total = locate(), Total(code, nest.combine, nest.source.dtype)
         with code.loop(nest.depth, first, step) as number:
-            total.take_term(Evaluator(code, {**places, **unravel(code, number, nest.reduce_loops)}), nest.source)
+            total.take_term(Emitter(code, {**places, **unravel(code, number, nest.reduce_loops)}), nest.source)
         code.line(f"{kept} = {total.value};")
     return Total(code, nest.combine, nest.source.dtype, kept)

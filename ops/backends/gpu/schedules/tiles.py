@@ -6,7 +6,7 @@ import numpy as np
 
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.gpu.schedules.loops import size_of
-from ops.ir.expressions import Term, varies_with
+from ops.ir.expressions import Expr, varies_with
 from ops.ir.nests import Loop, Nest
 
 # With fewer rows, columns or terms, a tile would be mostly empty.
@@ -25,8 +25,8 @@ class Product:
     A convolution is one too: its rows are pixels, and its `left` reads the image where the window lies.
     """
 
-    left: Term
-    right: Term
+    left: Expr
+    right: Expr
     batch: list[Loop]
     rows: list[Loop]
     columns: list[Loop]

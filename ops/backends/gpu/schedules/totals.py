@@ -1,9 +1,9 @@
 """A work-item's running total, and how a work-group joins those."""
 
 from ops.backends.gpu.code import Code, literal
-from ops.backends.gpu.emitter import Evaluator
+from ops.backends.gpu.emitter import Emitter
 from ops.backends.gpu.primitives import Scalar, apply
-from ops.ir.expressions import Term
+from ops.ir.expressions import Expr
 from ops.ir.stages import identity_of
 
 # Reading this many from local memory takes about as long as the barriers of a binary tree would.
@@ -19,11 +19,11 @@ class Total:
     def take(self, value: Scalar) -> None:
         self._become(self._combine, value)
 
-    def take_term(self, evaluator: Evaluator, source: Term) -> None:
+    def take_term(self, emitter: Emitter, source: Expr) -> None:
         if (self._combine, source.op) == ("add", "multiply"):
-            self._become("multiply_add", *map(evaluator.value, source.args))
+            self._become("multiply_add", *map(emitter.value, source.args))
         else:
-            self.take(evaluator.value(source))
+            self.take(emitter.value(source))
 
     def join(self, lane: str, lanes: int, stride: int) -> None:
         """Lane 0 takes in the other lanes' totals. Their items are `stride` apart. The totals must be `kept`."""

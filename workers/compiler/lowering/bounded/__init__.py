@@ -1,4 +1,4 @@
 """Tensors whose sizes the data decides, such as detections, in a build whose shapes are all static.
 
-Such a tensor is padded on each axis to its largest size, and its real sizes are formulas of what the run computes.
+Such a tensor is padded on each axis to its largest size, and its real sizes are expressions of what the run computes.
 """

@@ -1,4 +1,4 @@
-"""Follow a model's arithmetic on shapes, to learn the formula of each size that it computes."""
+"""Follow a model's arithmetic on shapes, to learn the expression of each size that it computes."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import onnx
 
 from opforge.graph import Tensor
 from ops.ir import dimensions
-from ops.ir.dimensions import ELEMENT, Formula, Size, Unknown
+from ops.ir.dimensions import ELEMENT, Dim, Symbol, SymbolicDim
 from workers.compiler.lowering.bounded.tensors import padded
 from workers.graph.folding import fold, is_standard
 
 if TYPE_CHECKING:
-    from workers.compiler.lowering.nodes import Walk
+    from workers.compiler.lowering.nodes import Lowering
 
 # Enough for the pads of eight axes.
 MAX_FOLLOWED_SIZE = 16
@@ -30,13 +30,13 @@ RANGES = {"bool": (0, 1), "float32": (-(2**24), 2**24), "float64": (-(2**53), 2*
 }
 # These rearrange their first input, and Concat all of its inputs.
 MOVES = {"Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-REDUCTIONS: dict[str, Callable[..., Size]] = {
+REDUCTIONS: dict[str, Callable[..., Dim]] = {
     "ReduceMax": dimensions.maximum,
     "ReduceMin": dimensions.minimum,
     "ReduceProd": operator.mul,
     "ReduceSum": operator.add,
 }
-ARITHMETIC: dict[str, Callable[..., Size]] = {
+ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "Add": operator.add,
     "And": dimensions.minimum,
     "Cast": lambda x: x,
@@ -64,10 +64,10 @@ ARITHMETIC: dict[str, Callable[..., Size]] = {
 class Numbers:
     """The elements of small tensors as sizes, and sizes as tensors."""
 
-    def __init__(self, walk: Walk) -> None:
-        self._walk = walk
+    def __init__(self, g: Lowering) -> None:
+        self._g = g
         self._elements: dict[Tensor, np.ndarray] = {}
-        self._scalars: dict[Formula | Unknown, Tensor] = {}
+        self._scalars: dict[SymbolicDim | Symbol, Tensor] = {}
         # Tensors of any size that hold only 0 and 1, and whose sum is so a count.
         self._flags: set[Any] = set()
 
@@ -77,7 +77,7 @@ class Numbers:
             return None
         if tensor in self._elements:
             return self._elements[tensor]
-        found: list[Size]
+        found: list[Dim]
         if tensor.value is not None:
             if not all(float(each).is_integer() for each in tensor.value.flat):
                 return None
@@ -128,45 +128,45 @@ class Numbers:
         # Outside its dtype's range, a number would wrap or round.
         if not all(low <= dimensions.least(each) and dimensions.most(each) <= high for each in elements.flat):
             return tensor
-        if not any(isinstance(each, Formula) for each in elements.flat):
+        if not any(isinstance(each, SymbolicDim) for each in elements.flat):
             return Tensor.constant(tensor.name, elements.astype(tensor.dtype))
         for position, each in enumerate(elements.flat):
-            if isinstance(each, Formula) and len(each.terms) > MAX_TERMS:
+            if isinstance(each, SymbolicDim) and len(each.terms) > MAX_TERMS:
                 elements.flat[position] = dimensions.element(tensor, position, *dimensions.bounds(each))
         self._elements[tensor] = elements
         return tensor
 
-    def vector(self, numbers: Sequence[Size]) -> Tensor:
-        if not any(isinstance(each, Formula) for each in numbers):
-            return self._walk.constant(np.array(numbers, "int64"))
-        return self._walk.op("Concat", *(self._walk.op("Reshape", each, [1]) for each in numbers), axis=0)
+    def vector(self, numbers: Sequence[Dim]) -> Tensor:
+        if not any(isinstance(each, SymbolicDim) for each in numbers):
+            return self._g.constant(np.array(numbers, "int64"))
+        return self._g.op("Concat", *(self._g.op("Reshape", each, [1]) for each in numbers), axis=0)
 
-    def scalar(self, size: Formula) -> Tensor:
-        pending: list[Formula | Unknown] = [size]
+    def scalar(self, size: SymbolicDim) -> Tensor:
+        pending: list[SymbolicDim | Symbol] = [size]
         while pending:
             last = pending[-1]
-            parts = last.terms if isinstance(last, Formula) else last.operands
-            missing = [each for each in parts if isinstance(each, Formula | Unknown) and each not in self._scalars]
+            parts = last.terms if isinstance(last, SymbolicDim) else last.operands
+            missing = [each for each in parts if isinstance(each, SymbolicDim | Symbol) and each not in self._scalars]
             pending += missing
             if not missing and pending.pop() not in self._scalars:
-                self._scalars[last] = self._sum(last) if isinstance(last, Formula) else self._operation(last)
+                self._scalars[last] = self._sum(last) if isinstance(last, SymbolicDim) else self._operation(last)
         return self._scalars[size]
 
-    def _sum(self, size: Formula) -> Tensor:
-        op = self._walk.op
+    def _sum(self, size: SymbolicDim) -> Tensor:
+        op = self._g.op
         terms = [self._scalars[each] if n == 1 else op("Mul", self._scalars[each], n) for each, n in size.terms.items()]
         tensor = reduce(lambda a, b: op("Add", a, b), [*terms, size.offset] if size.offset else terms)
         return self._learn(tensor, size)  # type: ignore[arg-type]
 
-    def _operation(self, unknown: Unknown) -> Tensor:
-        op, operands = self._walk.op, list(unknown.operands)
-        if unknown.op == "Where":
+    def _operation(self, symbol: Symbol) -> Tensor:
+        op, operands = self._g.op, list(symbol.operands)
+        if symbol.op == "Where":
             operands[0] = op("Cast", operands[0], to=onnx.TensorProto.BOOL)
-        if unknown.op == ELEMENT:
+        if symbol.op == ELEMENT:
             tensor, position = operands
             result = op("Gather", op("Reshape", tensor, [-1]), position) if tensor.shape else tensor
         else:
-            result = op(unknown.op, *operands)
+            result = op(symbol.op, *operands)
         return result if result.dtype == "int64" else op("Cast", result, to=onnx.TensorProto.INT64)
 
 

@@ -1,1 +1,1 @@
-"""The mappings of the format `onnx`, which `expansion.py` calls."""
+"""The mappings of the format `onnx`, which `decomposition.py` calls."""

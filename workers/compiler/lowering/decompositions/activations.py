@@ -7,7 +7,7 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.library.onnx import unsupported
 from workers.compiler.lowering.decompositions.blocks import like, scaled
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -29,14 +29,14 @@ SPELLINGS = {name.lower(): name for name in PARAMETERS}
 
 
 def named_activations(
-    walk: Walk, names: Sequence[str], alphas: Sequence[float] = (), betas: Sequence[float] = ()
+    g: Lowering, names: Sequence[str], alphas: Sequence[float] = (), betas: Sequence[float] = ()
 ) -> list[Activation]:
     """Each takes the next alpha and beta only if it has such a parameter."""
     given = {"alpha": iter(alphas), "beta": iter(betas)}
-    return [_activation(walk, name, given) for name in names]
+    return [_activation(g, name, given) for name in names]
 
 
-def _activation(walk: Walk, spelling: str, given: dict[str, Iterator[float]]) -> Activation:
+def _activation(g: Lowering, spelling: str, given: dict[str, Iterator[float]]) -> Activation:
     name = SPELLINGS.get(spelling.lower())
     if name is None:
         raise unsupported(f'the activation "{spelling}"')
@@ -45,16 +45,16 @@ def _activation(walk: Walk, spelling: str, given: dict[str, Iterator[float]]) ->
         if value is None:
             raise InputError("bad_attr", f'the activation "{name}" has no default {key}; add "activation_{key}"')
     if name in COMPOSED:
-        return partial(COMPOSED[name], walk, **parameters)
-    return partial(walk.op, name, **parameters)
+        return partial(COMPOSED[name], g, **parameters)
+    return partial(g.op, name, **parameters)
 
 
-def _affine(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return walk.op("Add", scaled(walk, x, alpha), like(x, beta))
+def _affine(g: Lowering, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return g.op("Add", scaled(g, x, alpha), like(x, beta))
 
 
-def _scaled_tanh(walk: Walk, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return scaled(walk, walk.op("Tanh", scaled(walk, x, beta)), alpha)
+def _scaled_tanh(g: Lowering, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return scaled(g, g.op("Tanh", scaled(g, x, beta)), alpha)
 
 
 COMPOSED: dict[str, Callable[..., Tensor]] = {"Affine": _affine, "ScaledTanh": _scaled_tanh}

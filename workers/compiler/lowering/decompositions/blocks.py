@@ -1,4 +1,4 @@
-"""Small pieces that several expansions are made of."""
+"""Small pieces that several decompositions are made of."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 from workers.graph.model import element_type
 
 
@@ -15,12 +15,12 @@ def like(x: Tensor, number: float) -> np.ndarray:
     return np.asarray(number, x.dtype)
 
 
-def cast(walk: Walk, x: Tensor, dtype: str) -> Tensor:
-    return x if x.dtype == dtype else walk.op("Cast", x, to=element_type(dtype))
+def cast(g: Lowering, x: Tensor, dtype: str) -> Tensor:
+    return x if x.dtype == dtype else g.op("Cast", x, to=element_type(dtype))
 
 
-def reshape(walk: Walk, x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else walk.op("Reshape", x, np.array(shape, "int64"), allowzero=1)
+def reshape(g: Lowering, x: Tensor, *shape: int) -> Tensor:
+    return x if x.shape == shape else g.op("Reshape", x, np.array(shape, "int64"), allowzero=1)
 
 
 def dims(x: Tensor) -> tuple[int, ...]:
@@ -37,38 +37,38 @@ def size(x: Tensor, axis: int) -> int:
     return x.shape[axis]
 
 
-def extent(walk: Walk, x: Tensor, axis: int) -> Tensor:
+def extent(g: Lowering, x: Tensor, axis: int) -> Tensor:
     """A size as a scalar, which an export may leave open."""
-    return walk.op("Gather", walk.op("Shape", x), np.int64(axis))
+    return g.op("Gather", g.op("Shape", x), np.int64(axis))
 
 
-def places(walk: Walk, x: Tensor, axis: int) -> Tensor:
-    return walk.op("Range", np.int64(0), extent(walk, x, axis), np.int64(1))
+def places(g: Lowering, x: Tensor, axis: int) -> Tensor:
+    return g.op("Range", np.int64(0), extent(g, x, axis), np.int64(1))
 
 
-def plus(walk: Walk, x: Tensor, *others: Tensor | None) -> Tensor:
+def plus(g: Lowering, x: Tensor, *others: Tensor | None) -> Tensor:
     """The sum of those that are present."""
     for other in filter(None, others):
-        x = walk.op("Add", x, other)
+        x = g.op("Add", x, other)
     return x
 
 
-def scaled(walk: Walk, x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else walk.op("Mul", x, like(x, factor))
+def scaled(g: Lowering, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else g.op("Mul", x, like(x, factor))
 
 
-def split(walk: Walk, x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(g: Lowering, x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
     if len(sizes) <= 1:
         return [x] * len(sizes)
-    return walk.ops("Split", len(sizes), x, list(sizes), axis=axis)
+    return g.ops("Split", len(sizes), x, list(sizes), axis=axis)
 
 
-def unstack(walk: Walk, x: Tensor, axis: int = 0) -> list[Tensor]:
-    return [walk.op("Squeeze", part, [axis]) for part in split(walk, x, [1] * size(x, axis), axis)]
+def unstack(g: Lowering, x: Tensor, axis: int = 0) -> list[Tensor]:
+    return [g.op("Squeeze", part, [axis]) for part in split(g, x, [1] * size(x, axis), axis)]
 
 
-def stack(walk: Walk, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return walk.op("Concat", *(walk.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
+def stack(g: Lowering, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return g.op("Concat", *(g.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
 
 
 def expect_shape(x: Tensor | None, role: str, *shape: int) -> None:

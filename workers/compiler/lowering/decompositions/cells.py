@@ -8,13 +8,13 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from workers.compiler.lowering.decompositions.activations import Activation, named_activations
 from workers.compiler.lowering.decompositions.blocks import like, plus, size, split, unstack
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 
 # Whether each of a node's directions runs backwards.
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 # From a step's share of the projected input, and the states, to the next states. The first is the hidden one.
-Step = Callable[..., list[Tensor]]
+Transition = Callable[..., list[Tensor]]
 
 
 class Direction(NamedTuple):
@@ -23,14 +23,14 @@ class Direction(NamedTuple):
     backwards: bool
     w: Tensor
     bias: Tensor | None
-    step: Step
+    step: Transition
 
 
 @dataclass
 class Gates:
     """What one direction's step is made of."""
 
-    walk: Walk
+    g: Lowering
     r: Tensor
     input_bias: Tensor | None
     state_bias: Tensor | None
@@ -44,30 +44,30 @@ class Gates:
 
     @property
     def bias(self) -> Tensor | None:
-        return self.input_bias and plus(self.walk, self.input_bias, self.state_bias)
+        return self.input_bias and plus(self.g, self.input_bias, self.state_bias)
 
     def gate(self, activation: int, x: Tensor) -> Tensor:
         if self.clip is not None:
-            x = self.walk.op("Clip", x, like(x, -self.clip), like(x, self.clip))
+            x = self.g.op("Clip", x, like(x, -self.clip), like(x, self.clip))
         return self.activations[activation](x)
 
 
-def _rnn(d: Gates) -> tuple[Tensor | None, Step]:
-    return d.bias, lambda projected, h: [d.gate(0, d.walk.op("Gemm", h, d.r, projected, transB=1))]
+def _rnn(d: Gates) -> tuple[Tensor | None, Transition]:
+    return d.bias, lambda projected, h: [d.gate(0, d.g.op("Gemm", h, d.r, projected, transB=1))]
 
 
-def _gru(d: Gates, linear_before_reset: int = 0) -> tuple[Tensor | None, Step]:
-    walk, op, sizes = d.walk, d.walk.op, [2 * d.hidden, d.hidden]
-    r_gates, r_candidate = split(walk, d.r, sizes)
+def _gru(d: Gates, linear_before_reset: int = 0) -> tuple[Tensor | None, Transition]:
+    g, op, sizes = d.g, d.g.op, [2 * d.hidden, d.hidden]
+    r_gates, r_candidate = split(g, d.r, sizes)
 
     def step(projected: Tensor, h: Tensor) -> list[Tensor]:
-        x_gates, x_candidate = split(walk, projected, sizes, 1)
+        x_gates, x_candidate = split(g, projected, sizes, 1)
         if linear_before_reset:
-            h_gates, h_candidate = split(walk, op("Gemm", h, d.r, d.state_bias, transB=1), sizes, 1)
-            update, reset = split(walk, d.gate(0, op("Add", x_gates, h_gates)), [d.hidden] * 2, 1)
+            h_gates, h_candidate = split(g, op("Gemm", h, d.r, d.state_bias, transB=1), sizes, 1)
+            update, reset = split(g, d.gate(0, op("Add", x_gates, h_gates)), [d.hidden] * 2, 1)
             candidate = op("Add", x_candidate, op("Mul", reset, h_candidate))
         else:
-            update, reset = split(walk, d.gate(0, op("Gemm", h, r_gates, x_gates, transB=1)), [d.hidden] * 2, 1)
+            update, reset = split(g, d.gate(0, op("Gemm", h, r_gates, x_gates, transB=1)), [d.hidden] * 2, 1)
             candidate = op("Gemm", op("Mul", reset, h), r_candidate, x_candidate, transB=1)
         new = op("Mul", op("Sub", like(h, 1), update), d.gate(1, candidate))
         return [op("Add", new, op("Mul", update, h))]
@@ -75,15 +75,15 @@ def _gru(d: Gates, linear_before_reset: int = 0) -> tuple[Tensor | None, Step]:
     return d.input_bias if linear_before_reset else d.bias, step
 
 
-def _lstm(d: Gates, input_forget: int = 0) -> tuple[Tensor | None, Step]:
-    walk, op = d.walk, d.walk.op
-    p_in, p_out, p_forget = split(walk, d.peepholes, [d.hidden] * 3) if d.peepholes else [None] * 3
+def _lstm(d: Gates, input_forget: int = 0) -> tuple[Tensor | None, Transition]:
+    g, op = d.g, d.g.op
+    p_in, p_out, p_forget = split(g, d.peepholes, [d.hidden] * 3) if d.peepholes else [None] * 3
 
     def gate(total: Tensor, peephole: Tensor | None, c: Tensor) -> Tensor:
-        return d.gate(0, plus(walk, total, peephole and op("Mul", peephole, c)))
+        return d.gate(0, plus(g, total, peephole and op("Mul", peephole, c)))
 
     def step(projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        i, o, f, candidate = split(walk, op("Gemm", h, d.r, projected, transB=1), [d.hidden] * 4, 1)
+        i, o, f, candidate = split(g, op("Gemm", h, d.r, projected, transB=1), [d.hidden] * 4, 1)
         admitted = gate(i, p_in, c)
         kept = op("Sub", like(c, 1), admitted) if input_forget else gate(f, p_forget, c)
         c = op("Add", op("Mul", kept, c), op("Mul", admitted, d.gate(1, candidate)))
@@ -100,7 +100,7 @@ class Cell:
     gates: int
     states: int
     default_activations: tuple[str, ...]
-    prepare: Callable[..., tuple[Tensor | None, Step]]
+    prepare: Callable[..., tuple[Tensor | None, Transition]]
 
 
 CELLS = {
@@ -117,7 +117,7 @@ def direction_count(direction: str) -> int:
 
 
 def directions(
-    walk: Walk,
+    g: Lowering,
     cell: Cell,
     weights: Sequence[Tensor | None],
     *,
@@ -132,12 +132,12 @@ def directions(
     count, each_takes = direction_count(direction), len(cell.default_activations)
     # The default of an RNN's attribute names two, whatever the direction.
     names = activations[:count] if each_takes == 1 and len(activations) == 2 else activations
-    functions = named_activations(walk, names or cell.default_activations * count, activation_alpha, activation_beta)
+    functions = named_activations(g, names or cell.default_activations * count, activation_alpha, activation_beta)
     if len(functions) != count * each_takes:
         raise InputError("bad_attr", f'"activations" has {len(functions)} names, and should have {count * each_takes}')
-    shares, found = [unstack(walk, each) if each else [None] * count for each in weights], []
+    shares, found = [unstack(g, each) if each else [None] * count for each in weights], []
     for number, (backwards, w, r, b, p) in enumerate(zip(DIRECTIONS[direction], *shares, strict=True)):
-        input_bias, state_bias = split(walk, b, [size(r, 0)] * 2) if b else [None, None]
-        gates = Gates(walk, r, input_bias, state_bias, p, functions[number * each_takes :], clip)
+        input_bias, state_bias = split(g, b, [size(r, 0)] * 2) if b else [None, None]
+        gates = Gates(g, r, input_bias, state_bias, p, functions[number * each_takes :], clip)
         found.append(Direction(backwards, w, *cell.prepare(gates, **own)))
     return found

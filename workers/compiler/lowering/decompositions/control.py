@@ -16,7 +16,7 @@ from workers.compiler.lowering.deciders import sources_of
 from workers.compiler.lowering.decompositions.blocks import stack, unstack
 from workers.compiler.lowering.decompositions.limits import MAX_PASSES, check_passes, unrolling
 from workers.compiler.lowering.decompositions.subgraphs import Body, as_flag, failing_unless, only_counting_if, select
-from workers.compiler.lowering.nodes import Scope, Walk
+from workers.compiler.lowering.nodes import Lowering, Scope
 from workers.graph.model import described, reads
 from workers.graph.refusals import NotConstant
 from workers.registry import registry
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @registry.maps("onnx", "If")
 def if_(
-    walk: Walk,
+    g: Lowering,
     condition: Tensor,
     *,
     then_branch: onnx.GraphProto,
@@ -34,24 +34,24 @@ def if_(
     scope: Scope,
     opset: int,
 ) -> list[Any]:
-    flag = as_flag(walk, condition)
+    flag = as_flag(g, condition)
     if flag.value is not None:
-        return Body(walk, then_branch if flag.value else else_branch, scope, opset)()
+        return Body(g, then_branch if flag.value else else_branch, scope, opset)()
     built, misfits = [], list[Exception]()
-    for taken, branch in ((flag, then_branch), (walk.op("Not", flag), else_branch)):
+    for taken, branch in ((flag, then_branch), (g.op("Not", flag), else_branch)):
         try:
-            with only_counting_if(walk, taken):
-                built.append((taken, Body(walk, branch, scope, opset)()))
+            with only_counting_if(g, taken):
+                built.append((taken, Body(g, branch, scope, opset)()))
         except (InputError, InferenceError, IndexError) as error:
             if misfits or not _is_misfit(error):
                 raise
             misfits.append(error)
     if misfits:
         # Any runtime fails in that branch at these shapes, and so does the library.
-        log.info('a run fails if it takes the other branch of "%s": %s', walk.node_name, misfits[0])
+        log.info('a run fails if it takes the other branch of "%s": %s', g.node_name, misfits[0])
         ((taken, results),) = built
-        return [failing_unless(walk, taken, each) for each in results]
-    return [select(walk, flag, *pair) for pair in zip(built[0][1], built[1][1], strict=True)]
+        return [failing_unless(g, taken, each) for each in results]
+    return [select(g, flag, *pair) for pair in zip(built[0][1], built[1][1], strict=True)]
 
 
 def _is_misfit(error: Exception) -> bool:
@@ -63,7 +63,7 @@ def _is_misfit(error: Exception) -> bool:
 
 @registry.maps("onnx", "Loop")
 def loop(
-    walk: Walk,
+    g: Lowering,
     trip_count: Tensor | None = None,
     condition: Tensor | None = None,
     *carried: Any,
@@ -74,37 +74,37 @@ def loop(
     """Where the data may end it early, every pass runs, and those after the end change nothing."""
     if trip_count is not None and trip_count.value is None:
         problem = "its trip count depends on the data, and a native build unrolls it"
-        raise NotConstant(problem, sources_of([trip_count], walk.calls))
+        raise NotConstant(problem, sources_of([trip_count], g.calls))
     most = None if trip_count is None else max(_number(trip_count), 0)
     # Without a condition to start from, the one that the body gives means nothing.
-    state = [condition or walk.constant(True), *carried]
+    state = [condition or g.constant(True), *carried]
     passes, deciders = most, list[str]()
     if condition is not None:
-        rehearsal = Body(walk.rehearsal(), body, scope, opset)
+        rehearsal = Body(g.rehearsal(), body, scope, opset)
         passes, last_condition = _passes(rehearsal, state, most)
-        deciders = sources_of([last_condition], [*walk.calls, *rehearsal.walk.calls])
+        deciders = sources_of([last_condition], [*g.calls, *rehearsal.g.calls])
     # PyTorch gives a while loop the largest trip count there is.
     if passes is None or (deciders and passes > MAX_PASSES):
         problem = f"it has no trip count within {MAX_PASSES} passes, and no condition that ends it whatever the data"
         raise NotConstant(problem, deciders)
 
-    step, rows = Body(walk, body, scope, opset), []
+    step, rows = Body(g, body, scope, opset), []
     with unrolling(passes, len(body.node)):
         for number in range(passes):
-            going = as_flag(walk, state[0]) if condition else None
+            going = as_flag(g, state[0]) if condition else None
             if going is None or going.value is not None:
-                results = step(walk.constant(np.int64(number)), *state)
+                results = step(g.constant(np.int64(number)), *state)
                 state = results[: len(state)]
                 rows.append(results[len(state) :])
                 continue
             if len(body.output) > len(state):
                 raise NotConstant("the data decide when it ends, and so the length of its scan outputs", deciders)
-            with only_counting_if(walk, going):
-                following, *results = step(walk.constant(np.int64(number)), *state)
-            values = (select(walk, going, *pair) for pair in zip(results, state[1:], strict=True))
-            state = [walk.op("And", going, following), *values]
+            with only_counting_if(g, going):
+                following, *results = step(g.constant(np.int64(number)), *state)
+            values = (select(g, going, *pair) for pair in zip(results, state[1:], strict=True))
+            state = [g.op("And", going, following), *values]
     ports = body.output[len(state) :]
-    return [*state[1:], *(_scanned(walk, [row[n] for row in rows], port, 0) for n, port in enumerate(ports))]
+    return [*state[1:], *(_scanned(g, [row[n] for row in rows], port, 0) for n, port in enumerate(ports))]
 
 
 def _number(constant: Tensor) -> int:
@@ -121,7 +121,7 @@ def _passes(body: Body, state: list[Any], most: int | None) -> tuple[int | None,
         if not _number(state[0]):
             break
         check_passes(number + 1, len(body.graph.node))
-        results = body(body.walk.constant(np.int64(number)), *state, outputs=outputs)
+        results = body(body.g.constant(np.int64(number)), *state, outputs=outputs)
         for position, result in zip(positions, results, strict=True):
             state[position] = result
     return number, state[0]
@@ -139,7 +139,7 @@ def _deciding_positions(body: Body) -> list[int]:
 
 @registry.maps("onnx", "Scan")
 def scan(
-    walk: Walk,
+    g: Lowering,
     *inputs: Tensor,
     body: onnx.GraphProto,
     num_scan_inputs: int,
@@ -157,14 +157,14 @@ def scan(
     lengths = {x.shape[axis] for x, axis, _ in sources}
     if len(lengths) > 1:
         raise InputError("bad_shape", f"its scan inputs have the lengths {sorted(lengths)}; make them equal")
-    step, rows = Body(walk, body, scope, opset), []
+    step, rows = Body(g, body, scope, opset), []
     with unrolling(lengths.pop(), len(body.node)):
-        for elements in zip(*(unstack(walk, x, axis)[::order] for x, axis, order in sources), strict=True):
+        for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
             results = step(*state, *elements)
             state = results[: len(state)]
             rows.append(results[len(state) :])
     ports = enumerate(_with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions))
-    return state + [_scanned(walk, [row[n] for row in rows[::order]], port, axis) for n, (port, axis, order) in ports]
+    return state + [_scanned(g, [row[n] for row in rows[::order]], port, axis) for n, (port, axis, order) in ports]
 
 
 def _with_axes(items: Sequence[Any], axes: Sequence[int], directions: Sequence[int]) -> list[tuple[Any, int, int]]:
@@ -174,11 +174,11 @@ def _with_axes(items: Sequence[Any], axes: Sequence[int], directions: Sequence[i
     return list(zip(items, axes or zeros, orders, strict=True))
 
 
-def _scanned(walk: Walk, parts: Sequence[Tensor], port: onnx.ValueInfoProto, axis: int) -> Tensor:
+def _scanned(g: Lowering, parts: Sequence[Tensor], port: onnx.ValueInfoProto, axis: int) -> Tensor:
     if parts:
-        return stack(walk, parts, axis)
+        return stack(g, parts, axis)
     stated = described(port.type)
     if stated.dtype is None or stated.shape is None or None in stated.shape:
         raise InputError("bad_shape", f'it makes no pass, and its subgraph does not state the shape of "{port.name}"')
     shape = np.insert(np.array(stated.shape, "int64"), axis % (len(stated.shape) + 1), 0)
-    return walk.constant(np.zeros(shape, stated.dtype))
+    return g.constant(np.zeros(shape, stated.dtype))

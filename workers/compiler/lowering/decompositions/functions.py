@@ -7,9 +7,9 @@ import onnx
 
 from opforge.graph import Tensor
 from workers.compiler.lowering.decompositions.subgraphs import Body
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 from workers.graph.model import STANDARD_DOMAINS, subgraphs, value_info
-from workers.graph.types import SourceTensor
+from workers.graph.types import TensorType
 from workers.registry import registry
 
 # Only ops whose body passes all of ONNX's own tests of the op.
@@ -39,7 +39,7 @@ OP_TYPES = (
 
 
 @registry.maps("onnx", *OP_TYPES)
-def from_function(walk: Walk, *inputs: Tensor | None, node: onnx.NodeProto, opset: int, **attrs: Any) -> list[Any]:
+def from_function(g: Lowering, *inputs: Tensor | None, node: onnx.NodeProto, opset: int, **attrs: Any) -> list[Any]:
     schema = onnx.defs.get_schema(node.op_type, opset)
     function = _function(schema, node, inputs, opset)
     defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
@@ -49,7 +49,7 @@ def from_function(walk: Walk, *inputs: Tensor | None, node: onnx.NodeProto, opse
     graph = onnx.GraphProto(node=function.node, output=map(onnx.helper.make_empty_tensor_value_info, wanted))
     scope = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
     version = next((each.version for each in function.opset_import if each.domain in STANDARD_DOMAINS), opset)
-    results = iter(Body(walk, graph, scope, version)())
+    results = iter(Body(g, graph, scope, version)())
     return [next(results) if name else None for name in node.output]
 
 
@@ -59,7 +59,7 @@ def _function(schema: Any, node: onnx.NodeProto, inputs: Iterable[Tensor | None]
     version = max((each for each in versions if each <= opset), default=min(versions))
     if not schema.context_dependent_function_opset_versions:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    types = [value_info("", SourceTensor(x.dtype, x.shape) if x else SourceTensor()).type for x in inputs]
+    types = [value_info("", TensorType(x.dtype, x.shape) if x else TensorType()).type for x in inputs]
     serialized = node.SerializeToString(), [each.SerializeToString() for each in types]
     return onnx.FunctionProto.FromString(schema.get_context_dependent_function_with_opset_version(version, *serialized))
 

@@ -10,28 +10,28 @@ from opforge.graph import Tensor
 from ops.library.onnx import unsupported
 from workers.compiler.lowering.decompositions.activations import named_activations
 from workers.compiler.lowering.decompositions.blocks import cast, dims, like, places, plus, scaled
-from workers.compiler.lowering.nodes import Walk
+from workers.compiler.lowering.nodes import Lowering
 from workers.registry import registry
 
 
 @registry.maps("onnx", "com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def gelu(walk: Walk, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return walk.op("Gelu", plus(walk, x, bias))
+def gelu(g: Lowering, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return g.op("Gelu", plus(g, x, bias))
 
 
 @registry.maps("onnx", "com.microsoft.FastGelu")
-def fast_gelu(walk: Walk, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return walk.op("Gelu", plus(walk, x, bias), approximate="tanh")
+def fast_gelu(g: Lowering, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return g.op("Gelu", plus(g, x, bias), approximate="tanh")
 
 
 @registry.maps("onnx", "com.microsoft.QuickGelu")
-def quick_gelu(walk: Walk, x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return walk.op("Mul", x, walk.op("Sigmoid", scaled(walk, x, alpha)))
+def quick_gelu(g: Lowering, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return g.op("Mul", x, g.op("Sigmoid", scaled(g, x, alpha)))
 
 
 @registry.maps("onnx", "com.microsoft.FusedMatMul")
 def fused_matmul(
-    walk: Walk,
+    g: Lowering,
     a: Tensor,
     b: Tensor,
     *,
@@ -41,21 +41,21 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    left, right = _matrices(walk, a, transBatchA, transA), _matrices(walk, b, transBatchB, transB)
-    return scaled(walk, walk.op("MatMul", left, right), alpha)
+    left, right = _matrices(g, a, transBatchA, transA), _matrices(g, b, transBatchB, transB)
+    return scaled(g, g.op("MatMul", left, right), alpha)
 
 
-def _matrices(walk: Walk, x: Tensor, rows_first: int, transposed: int) -> Tensor:
+def _matrices(g: Lowering, x: Tensor, rows_first: int, transposed: int) -> Tensor:
     if not (rows_first or transposed) or len(dims(x)) < 2:
         return x
     *order, columns = range(len(x.shape))
     rows = order.pop(0 if rows_first else -1)
-    return walk.op("Transpose", x, perm=order + ([columns, rows] if transposed else [rows, columns]))
+    return g.op("Transpose", x, perm=order + ([columns, rows] if transposed else [rows, columns]))
 
 
 @registry.maps("onnx", "com.microsoft.FusedGemm")
 def fused_gemm(
-    walk: Walk,
+    g: Lowering,
     *operands: Tensor | None,
     alpha: float = 1.0,
     beta: float = 1.0,
@@ -66,13 +66,13 @@ def fused_gemm(
     activation_beta: float | None = None,
 ) -> Tensor:
     parameters = ([] if each is None else [each] for each in (activation_alpha, activation_beta))
-    (function,) = named_activations(walk, [activation], *parameters)
-    return function(walk.op("Gemm", *operands, alpha=alpha, beta=beta, transA=transA, transB=transB))
+    (function,) = named_activations(g, [activation], *parameters)
+    return function(g.op("Gemm", *operands, alpha=alpha, beta=beta, transA=transA, transB=transB))
 
 
 @registry.maps("onnx", "com.microsoft.FusedConv")
 def fused_conv(
-    walk: Walk,
+    g: Lowering,
     x: Tensor,
     w: Tensor,
     bias: Tensor | None = None,
@@ -82,18 +82,18 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **window: Any,
 ) -> Tensor:
-    y = plus(walk, walk.op("Conv", x, w, bias, **window), residual)
+    y = plus(g, g.op("Conv", x, w, bias, **window), residual)
     if activation is None:
         return y
     if activation == "Clip":
-        return walk.op("Clip", y, *(like(y, bound) for bound in activation_params))
-    (function,) = named_activations(walk, [activation], activation_params[:1], activation_params[1:])
+        return g.op("Clip", y, *(like(y, bound) for bound in activation_params))
+    (function,) = named_activations(g, [activation], activation_params[:1], activation_params[1:])
     return function(y)
 
 
 @registry.maps("onnx", "com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(
-    walk: Walk,
+    g: Lowering,
     a: Tensor,
     b: Tensor,
     a_scale: Tensor,
@@ -102,21 +102,21 @@ def matmul_integer_to_float(
     b_zero_point: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    product = cast(walk, walk.op("MatMulInteger", a, b, a_zero_point, b_zero_point), a_scale.dtype)
-    return plus(walk, walk.op("Mul", product, walk.op("Mul", a_scale, b_scale)), bias)
+    product = cast(g, g.op("MatMulInteger", a, b, a_zero_point, b_zero_point), a_scale.dtype)
+    return plus(g, g.op("Mul", product, g.op("Mul", a_scale, b_scale)), bias)
 
 
 @registry.maps("onnx", "com.microsoft.DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
-    walk: Walk, a: Tensor, b: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
+    g: Lowering, a: Tensor, b: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    quantized, scale, zero_point = walk.ops("DynamicQuantizeLinear", 3, a)
-    return matmul_integer_to_float(walk, quantized, b, scale, b_scale, zero_point, b_zero_point, bias)
+    quantized, scale, zero_point = g.ops("DynamicQuantizeLinear", 3, a)
+    return matmul_integer_to_float(g, quantized, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
 @registry.maps("onnx", "com.microsoft.SkipLayerNormalization")
 def skip_layer_normalization(
-    walk: Walk,
+    g: Lowering,
     x: Tensor,
     skip: Tensor,
     gamma: Tensor,
@@ -126,35 +126,35 @@ def skip_layer_normalization(
     epsilon: float = 1e-12,
 ) -> list[Tensor | None]:
     """The outputs between the result and the sum are for training."""
-    total = plus(walk, x, bias, skip)
-    return [walk.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), None, None, total]
+    total = plus(g, x, bias, skip)
+    return [g.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), None, None, total]
 
 
 @registry.maps("onnx", "com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_simplified_layer_normalization(
-    walk: Walk, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+    g: Lowering, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor | None]:
-    total = plus(walk, x, bias, skip)
-    return [simplified_layer_normalization(walk, total, gamma, epsilon=epsilon), None, None, total]
+    total = plus(g, x, bias, skip)
+    return [simplified_layer_normalization(g, total, gamma, epsilon=epsilon), None, None, total]
 
 
 @registry.maps("onnx", "SimplifiedLayerNormalization")
 def simplified_layer_normalization(
-    walk: Walk, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    g: Lowering, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     """ONNX Runtime puts this one in the standard domain."""
     if stash_type != 1:
         raise unsupported(f'the "stash_type" {stash_type}')
-    wide = cast(walk, x, np.result_type(x.dtype, "float32").name)
-    mean_square = walk.op("ReduceMean", walk.op("Mul", wide, wide), list(range(axis, 0 if axis < 0 else len(dims(x)))))
-    normalized = walk.op("Div", wide, walk.op("Sqrt", walk.op("Add", mean_square, like(wide, epsilon))))
-    return walk.op("Mul", cast(walk, normalized, scale.dtype), scale)
+    wide = cast(g, x, np.result_type(x.dtype, "float32").name)
+    mean_square = g.op("ReduceMean", g.op("Mul", wide, wide), list(range(axis, 0 if axis < 0 else len(dims(x)))))
+    normalized = g.op("Div", wide, g.op("Sqrt", g.op("Add", mean_square, like(wide, epsilon))))
+    return g.op("Mul", cast(g, normalized, scale.dtype), scale)
 
 
 # `mask_index_type` only guides shape inference.
 @registry.maps("onnx", "com.microsoft.EmbedLayerNormalization", ignores=["mask_index_type"])
 def embed_layer_normalization(
-    walk: Walk,
+    g: Lowering,
     input_ids: Tensor,
     segment_ids: Tensor | None,
     words: Tensor,
@@ -169,10 +169,10 @@ def embed_layer_normalization(
 ) -> list[Tensor]:
     if position_ids is None and (dims(input_ids)[1] or 0) > positions.shape[0]:
         raise InputError("bad_shape", f"it has embeddings for {positions.shape[0]} positions; use a shorter input")
-    tables = ((words, input_ids), (positions, position_ids or places(walk, input_ids, 1)), (segments, segment_ids))
-    total = plus(walk, *(walk.op("Gather", table, ids) for table, ids in tables if table))
+    tables = ((words, input_ids), (positions, position_ids or places(g, input_ids, 1)), (segments, segment_ids))
+    total = plus(g, *(g.op("Gather", table, ids) for table, ids in tables if table))
     if mask is None:
-        lengths = walk.op("Expand", np.int32(0), walk.op("Shape", input_ids, end=1))
+        lengths = g.op("Expand", np.int32(0), g.op("Shape", input_ids, end=1))
     else:
-        lengths = walk.op("ReduceSum", cast(walk, walk.op("Equal", mask, like(mask, 1)), "int32"), [1], keepdims=0)
-    return [walk.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]
+        lengths = g.op("ReduceSum", cast(g, g.op("Equal", mask, like(mask, 1)), "int32"), [1], keepdims=0)
+    return [g.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]

@@ -10,7 +10,7 @@ from opforge.graph import Tensor
 from workers.compiler.lowering.decompositions.blocks import reshape, split, stack, unstack
 from workers.compiler.lowering.decompositions.limits import check_passes, unrolling
 from workers.compiler.lowering.decompositions.subgraphs import Body
-from workers.compiler.lowering.nodes import Scope, Walk
+from workers.compiler.lowering.nodes import Lowering, Scope
 from workers.registry import registry
 
 Tensors = tuple[Tensor, ...]
@@ -18,52 +18,52 @@ EMPTY_OPTIONAL = object()
 
 
 @registry.maps("onnx", "Identity")
-def identity(walk: Walk, x: Any) -> Any:
+def identity(g: Lowering, x: Any) -> Any:
     return x
 
 
 @registry.maps("onnx", "Optional", ignores=["type"])
-def optional(walk: Walk, element: Any = None) -> Any:
+def optional(g: Lowering, element: Any = None) -> Any:
     return EMPTY_OPTIONAL if element is None else element
 
 
 @registry.maps("onnx", "OptionalHasElement")
-def optional_has_element(walk: Walk, element: Any = None) -> Tensor:
-    return walk.constant(element not in (None, EMPTY_OPTIONAL))
+def optional_has_element(g: Lowering, element: Any = None) -> Tensor:
+    return g.constant(element not in (None, EMPTY_OPTIONAL))
 
 
 @registry.maps("onnx", "OptionalGetElement")
-def optional_get_element(walk: Walk, element: Any) -> Any:
+def optional_get_element(g: Lowering, element: Any) -> Any:
     if element is EMPTY_OPTIONAL:
         raise InputError("bad_model", "its optional is empty")
     return element
 
 
 @registry.maps("onnx", "SequenceConstruct", "SequenceEmpty", ignores=["dtype"])
-def sequence_construct(walk: Walk, *tensors: Tensor) -> Tensors:
+def sequence_construct(g: Lowering, *tensors: Tensor) -> Tensors:
     return tensors
 
 
 @registry.maps("onnx", "SequenceLength")
-def sequence_length(walk: Walk, sequence: Tensors) -> Tensor:
-    return walk.constant(np.int64(len(sequence)))
+def sequence_length(g: Lowering, sequence: Tensors) -> Tensor:
+    return g.constant(np.int64(len(sequence)))
 
 
 @registry.maps("onnx", "SequenceAt")
-def sequence_at(walk: Walk, sequence: Tensors, position: Tensor) -> Tensor:
+def sequence_at(g: Lowering, sequence: Tensors, position: Tensor) -> Tensor:
     if position.value is None and len({each.shape for each in sequence}) == 1:
-        return walk.op("Gather", stack(walk, sequence), reshape(walk, position))
+        return g.op("Gather", stack(g, sequence), reshape(g, position))
     return sequence[_place(position, sequence, len(sequence) - 1)]
 
 
 @registry.maps("onnx", "SequenceInsert")
-def sequence_insert(walk: Walk, sequence: Tensors, tensor: Tensor, position: Tensor | None = None) -> Tensors:
+def sequence_insert(g: Lowering, sequence: Tensors, tensor: Tensor, position: Tensor | None = None) -> Tensors:
     at = _place(position, sequence, len(sequence))
     return (*sequence[:at], tensor, *sequence[at:])
 
 
 @registry.maps("onnx", "SequenceErase")
-def sequence_erase(walk: Walk, sequence: Tensors, position: Tensor | None = None) -> Tensors:
+def sequence_erase(g: Lowering, sequence: Tensors, position: Tensor | None = None) -> Tensors:
     at = _place(position, sequence, len(sequence) - 1)
     return sequence[:at] + sequence[at + 1 :]
 
@@ -83,15 +83,15 @@ def _known(operand: Tensor, role: str) -> np.ndarray:
 
 
 @registry.maps("onnx", "ConcatFromSequence")
-def concat_from_sequence(walk: Walk, sequence: Tensors, *, axis: int, new_axis: int = 0) -> Tensor:
+def concat_from_sequence(g: Lowering, sequence: Tensors, *, axis: int, new_axis: int = 0) -> Tensor:
     if not sequence:
         raise InputError("bad_shape", "its sequence is empty")
-    return stack(walk, sequence, axis) if new_axis else walk.op("Concat", *sequence, axis=axis)
+    return stack(g, sequence, axis) if new_axis else g.op("Concat", *sequence, axis=axis)
 
 
 @registry.maps("onnx", "SplitToSequence")
 def split_to_sequence(
-    walk: Walk, x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+    g: Lowering, x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Tensors:
     sizes, extent = np.array(1) if lengths is None else _known(lengths, "split"), x.shape[axis]
     if sizes.ndim == 0 and sizes > 0:
@@ -99,14 +99,14 @@ def split_to_sequence(
     if sizes.ndim != 1 or sizes.sum() != extent or (sizes < 0).any():
         raise InputError("bad_shape", f'"split" does not divide an axis of {extent}')
     check_passes(len(sizes))
-    return tuple(unstack(walk, x, axis) if lengths is None and not keepdims else split(walk, x, sizes.tolist(), axis))
+    return tuple(unstack(g, x, axis) if lengths is None and not keepdims else split(g, x, sizes.tolist(), axis))
 
 
 @registry.maps("onnx", "SequenceMap")
 def sequence_map(
-    walk: Walk, sequence: Tensors, *others: Any, body: onnx.GraphProto, scope: Scope, opset: int
+    g: Lowering, sequence: Tensors, *others: Any, body: onnx.GraphProto, scope: Scope, opset: int
 ) -> list[Tensors]:
-    step = Body(walk, body, scope, opset)
+    step = Body(g, body, scope, opset)
     columns = [each if isinstance(each, tuple) else (each,) * len(sequence) for each in others]
     with unrolling(len(sequence), len(body.node)):
         rows = [step(*elements) for elements in zip(sequence, *columns, strict=True)]

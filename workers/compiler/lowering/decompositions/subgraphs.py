@@ -1,4 +1,4 @@
-"""Walk the graphs that nodes hold: branches, loop bodies and function bodies."""
+"""Lower the graphs that nodes hold: branches, loop bodies and function bodies."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ from ops.library.onnx import unsupported
 from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
 from workers.compiler.lowering.deciders import sources_of
 from workers.compiler.lowering.decompositions.blocks import like, reshape
-from workers.compiler.lowering.nodes import Scope, Walk
-from workers.graph.dead_code import needed
+from workers.compiler.lowering.nodes import Lowering, Scope
+from workers.graph.dead_code import live_nodes
 from workers.graph.model import dependents, reads
 from workers.graph.refusals import NotConstant
 
@@ -37,10 +37,10 @@ INDEX_INPUTS = {
 class Body:
     """A subgraph to call. What does not depend on its inputs is built once, however many calls there are."""
 
-    def __init__(self, walk: Walk, graph: onnx.GraphProto, outer: Scope, opset: int) -> None:
+    def __init__(self, g: Lowering, graph: onnx.GraphProto, outer: Scope, opset: int) -> None:
         if graph.sparse_initializer:
             raise unsupported("a sparse weight in a subgraph")
-        self.walk, self.graph, self.opset = walk, graph, opset
+        self.g, self.graph, self.opset = g, graph, opset
         weights = {each.name: Tensor.constant(each.name, numpy_helper.to_array(each)) for each in graph.initializer}
         self.inputs = [port.name for port in graph.input if port.name not in weights]
         self.outputs = [port.name for port in graph.output]
@@ -49,7 +49,7 @@ class Body:
         self._varying = dependents(self.inputs, self.nodes_for(self.outputs))
 
     def nodes_for(self, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-        return needed(outputs, self._producers, lambda node: list(reads(node)))[0]
+        return live_nodes(outputs, self._producers, lambda node: list(reads(node)))[0]
 
     def __call__(self, *inputs: Any, outputs: Sequence[str] | None = None) -> list[Any]:
         if len(inputs) != len(self.inputs):
@@ -65,53 +65,53 @@ class Body:
 
     def _run(self, node: onnx.NodeProto, scope: Scope) -> None:
         try:
-            self.walk.run([node], scope, self.opset)
+            self.g.run([node], scope, self.opset)
         except InputError as error:
             error.message = f'in its node "{node.name or node.output[0]}" ({node.op_type}), {error.message}'
             raise
 
 
-def as_flag(walk: Walk, condition: Tensor) -> Tensor:
+def as_flag(g: Lowering, condition: Tensor) -> Tensor:
     if (condition.size, condition.dtype) != (1, "bool"):
         raise InputError("bad_shape", f"a condition must be one bool, not {condition.dtype}{list(condition.shape)}")
-    return reshape(walk, condition)
+    return reshape(g, condition)
 
 
 @contextmanager
-def only_counting_if(walk: Walk, taken: Tensor) -> Iterator[None]:
+def only_counting_if(g: Lowering, taken: Tensor) -> Iterator[None]:
     """What is built inside always runs, but unless `taken` holds, its indices are 0 and so cannot fail the run."""
-    first = len(walk.calls)
+    first = len(g.calls)
     yield
-    calls, walk.calls[first:] = walk.calls[first:], []
+    calls, g.calls[first:] = g.calls[first:], []
     for call in calls:
         inputs, position = list(call.inputs), INDEX_INPUTS.get(call.definition.name, len(call.inputs))
         indices = inputs[position] if position < len(inputs) else None
         if indices is not None and indices.value is None:
-            inputs[position] = walk.op("Where", taken, indices, like(indices, 0))
-        walk.calls.append(replace(call, inputs=tuple(inputs)))
+            inputs[position] = g.op("Where", taken, indices, like(indices, 0))
+        g.calls.append(replace(call, inputs=tuple(inputs)))
 
 
-def failing_unless(walk: Walk, flag: Tensor, result: Any) -> Any:
+def failing_unless(g: Lowering, flag: Tensor, result: Any) -> Any:
     """The same tensor or sequence, but that reading it fails the run unless the flag holds."""
     if isinstance(result, tuple):
-        return tuple(failing_unless(walk, flag, each) for each in result)
+        return tuple(failing_unless(g, flag, each) for each in result)
     if not isinstance(result, Value):
         return result
     # Gather takes the one row there is, or finds its index out of range.
-    row = walk.op("Where", flag, 0, 1)
-    return bounded(walk, walk.op("Gather", walk.op("Unsqueeze", padded(result), [0]), row), sizes_of(result))
+    row = g.op("Where", flag, 0, 1)
+    return bounded(g, g.op("Gather", g.op("Unsqueeze", padded(result), [0]), row), sizes_of(result))
 
 
-def select(walk: Walk, flag: Tensor, chosen: Any, other: Any) -> Any:
+def select(g: Lowering, flag: Tensor, chosen: Any, other: Any) -> Any:
     """One of two tensors or sequences, by a flag that is known only at run time."""
     if chosen is other:
         return chosen
     if isinstance(chosen, tuple) and isinstance(other, tuple) and len(chosen) == len(other):
-        return tuple(select(walk, flag, *pair) for pair in zip(chosen, other, strict=True))
+        return tuple(select(g, flag, *pair) for pair in zip(chosen, other, strict=True))
     if not (isinstance(chosen, Tensor) and isinstance(other, Tensor) and chosen.shape == other.shape):
         problem = f"the data decide between {_described(chosen)} and {_described(other)}, and native shapes are static"
-        raise NotConstant(problem, sources_of([flag], walk.calls))
-    return walk.op("Where", flag, chosen, other)
+        raise NotConstant(problem, sources_of([flag], g.calls))
+    return g.op("Where", flag, chosen, other)
 
 
 def _described(result: Any) -> str:

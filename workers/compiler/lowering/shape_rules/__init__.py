@@ -14,12 +14,12 @@ import onnx
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.plugin import Function
-from ops.ir.dimensions import Size, most
+from ops.ir.dimensions import Dim, most
 from workers.compiler.lowering.bounded.tensors import Bounded, Value, is_static
 from workers.graph.folding import is_standard
 
 if TYPE_CHECKING:
-    from workers.compiler.lowering.nodes import Walk
+    from workers.compiler.lowering.nodes import Lowering
 
 # A size that may reach this comes straight from an integer input.
 UNBOUNDED = 2**30
@@ -31,19 +31,19 @@ PASSING_ON = {"Loop", "Optional", "OptionalGetElement", "OptionalHasElement", "S
 class Site:
     """The node that a rule is asked to build."""
 
-    walk: Walk
+    g: Lowering
     node: onnx.NodeProto
     opset: int
 
     def run(self, *operands: Tensor | None) -> list[Tensor]:
         """The node itself, on static tensors."""
-        return self.walk.apply(self.node, operands, {}, self.opset)
+        return self.g.apply(self.node, operands, {}, self.opset)
 
-    def numbers(self, operand: Any, role: str) -> list[Size]:
+    def numbers(self, operand: Any, role: str) -> list[Dim]:
         """The whole numbers of an input or an attribute; none if it is absent."""
         if not isinstance(operand, Value):
             return [] if operand is None else operand if isinstance(operand, list) else [operand]
-        elements = self.walk.numbers.elements(operand)
+        elements = self.g.numbers.elements(operand)
         if elements is None:
             raise _not_constant(role)
         return list(elements.flat)
@@ -55,7 +55,7 @@ class Site:
         return numbers
 
 
-def require_bound(sizes: Iterable[Size], role: str) -> None:
+def require_bound(sizes: Iterable[Dim], role: str) -> None:
     if any(not isinstance(size, int) and most(size) >= UNBOUNDED for size in sizes):
         raise _not_constant(role)
 
@@ -65,7 +65,7 @@ def _not_constant(role: str) -> InputError:
     return InputError("not_constant", f'"{role}" {problem}')
 
 
-def cannot_carry(what: str) -> InputError:
+def no_shape_rule(what: str) -> InputError:
     problem = f"the data decides {what}, which a native build cannot carry through this op"
     return InputError("unsupported_ops", f'{problem}; cut the model before it, or use "to": "onnx"')
 
@@ -81,7 +81,7 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def carries(*op_types: str, deciding: Iterable[int] = ()) -> Callable[[Function], Function]:
+def shape_rule(*op_types: str, deciding: Iterable[int] = ()) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(op_types, Rule(function, tuple(deciding))))
         return function
@@ -95,7 +95,7 @@ def rule_for(node: onnx.NodeProto, inputs: Sequence[Any]) -> Callable[..., Any] 
     has_bounded = any(isinstance(each, Bounded) for each in inputs)
     if rule is None:
         if has_bounded and node.op_type not in PASSING_ON:
-            raise cannot_carry("the size of an input")
+            raise no_shape_rule("the size of an input")
         return None
     deciding = (each for position, each in enumerate(inputs) if position in rule.deciding)
     return rule.function if has_bounded or any(each and each.value is None for each in deciding) else None

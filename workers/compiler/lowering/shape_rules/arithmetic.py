@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opforge.graph import Tensor
-from ops.ir.dimensions import Size, total
+from ops.ir.dimensions import Dim, total
 from ops.library.computes import normalize_axis
 from workers.compiler.lowering.bounded.tensors import (
     Bounded,
@@ -21,7 +21,7 @@ from workers.compiler.lowering.bounded.tensors import (
     sizes_of,
 )
 from workers.compiler.lowering.decompositions.blocks import cast
-from workers.compiler.lowering.shape_rules import Site, cannot_carry, carries
+from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
 from workers.compiler.lowering.shape_rules.shapes import broadcast_sizes, stretched
 
 BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
@@ -38,114 +38,114 @@ SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSum ReduceSumSquare"
 def _static(operands: Iterable[Value | None]) -> list[Tensor | None]:
     tensors = list(operands)
     if any(isinstance(each, Bounded) for each in tensors):
-        raise cannot_carry("the size of an input other than the first")
+        raise no_shape_rule("the size of an input other than the first")
     return [None if each is None else padded(each) for each in tensors]
 
 
-@carries(*BROADCASTING.split())
+@shape_rule(*BROADCASTING.split())
 def broadcasting(site: Site, *operands: Value, **_: Any) -> Value:
     sizes = broadcast_sizes(*map(sizes_of, operands))
-    return bounded(site.walk, site.run(*(stretched(site.walk, each, sizes) for each in operands))[0], sizes)
+    return bounded(site.g, site.run(*(stretched(site.g, each, sizes) for each in operands))[0], sizes)
 
 
-@carries(*OF_ONE_TENSOR.split())
+@shape_rule(*OF_ONE_TENSOR.split())
 def of_one_tensor(site: Site, x: Value, *others: Value | None, **_: Any) -> list[Value]:
-    return [bounded(site.walk, each, sizes_of(x)) for each in site.run(padded(x), *_static(others))]
+    return [bounded(site.g, each, sizes_of(x)) for each in site.run(padded(x), *_static(others))]
 
 
-@carries("CastLike")
+@shape_rule("CastLike")
 def cast_like(site: Site, x: Value, like: Value, **_: Any) -> Value:
-    return bounded(site.walk, site.run(padded(x), padded(like))[0], sizes_of(x))
+    return bounded(site.g, site.run(padded(x), padded(like))[0], sizes_of(x))
 
 
 def _by_rows(site: Site, x: Value, others: Iterable[Value | None], leading: int) -> list[Value]:
     own = sizes_of(x)
     if not is_static(own[leading:]):
-        raise cannot_carry("the size of an axis that it works along")
+        raise no_shape_rule("the size of an axis that it works along")
     results = site.run(padded(x), *_static(others))
-    return [bounded(site.walk, each, (*own[:leading], *each.shape[leading:])) for each in results]
+    return [bounded(site.g, each, (*own[:leading], *each.shape[leading:])) for each in results]
 
 
-@carries(*BY_IMAGE.split())
+@shape_rule(*BY_IMAGE.split())
 def by_image(site: Site, x: Value, *others: Value | None, training_mode: int = 0, **_: Any) -> list[Value]:
     return _by_rows(site, x, others, 0 if training_mode else 1)
 
 
-@carries("LayerNormalization", "RMSNormalization")
+@shape_rule("LayerNormalization", "RMSNormalization")
 def layer_normalization(site: Site, x: Value, *others: Value | None, axis: int = -1, **_: Any) -> list[Value]:
     return _by_rows(site, x, others, normalize_axis(axis, len(x.shape)))
 
 
-@carries("LpNormalization")
+@shape_rule("LpNormalization")
 def lp_normalization(site: Site, x: Bounded, *, axis: int = -1, **_: Any) -> Value:
-    return bounded(site.walk, site.run(masked(site.walk, x, 0, [normalize_axis(axis, len(x.sizes))]))[0], x.sizes)
+    return bounded(site.g, site.run(masked(site.g, x, 0, [normalize_axis(axis, len(x.sizes))]))[0], x.sizes)
 
 
-@carries("Softmax", "LogSoftmax", "Hardmax")
+@shape_rule("Softmax", "LogSoftmax", "Hardmax")
 def softmax(site: Site, x: Bounded, *, axis: int | None = None) -> Value:
     first = normalize_axis((-1 if site.opset >= 13 else 1) if axis is None else axis, len(x.sizes))
     axes = [first] if site.opset >= 13 else range(first, len(x.sizes))
-    return bounded(site.walk, site.run(masked(site.walk, x, -np.inf, axes))[0], x.sizes)
+    return bounded(site.g, site.run(masked(site.g, x, -np.inf, axes))[0], x.sizes)
 
 
-@carries("CumSum", "CumProd")
+@shape_rule("CumSum", "CumProd")
 def running_total(site: Site, x: Value, axis: Value, **_: Any) -> Value:
-    source = masked(site.walk, x, int(site.node.op_type == "CumProd"))
-    return bounded(site.walk, site.run(source, *_static([axis]))[0], sizes_of(x))
+    source = masked(site.g, x, int(site.node.op_type == "CumProd"))
+    return bounded(site.g, site.run(source, *_static([axis]))[0], sizes_of(x))
 
 
-def _reduced(sizes: Iterable[Size], axes: Iterable[int], keepdims: int) -> list[Size]:
+def _reduced(sizes: Iterable[Dim], axes: Iterable[int], keepdims: int) -> list[Dim]:
     return [1 if axis in axes else size for axis, size in enumerate(sizes) if keepdims or axis not in axes]
 
 
-@carries(*SUMS.split(), "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd")
+@shape_rule(*SUMS.split(), "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd")
 def reduction(site: Site, x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
-    walk, own, op_type = site.walk, sizes_of(x), site.node.op_type
+    g, own, op_type = site.g, sizes_of(x), site.node.op_type
     chosen = sorted({normalize_axis(axis, len(own), "axes") for axis in site.constants(axes, "axes")})
     chosen = chosen if chosen or noop_with_empty_axes else list(range(len(own)))
     count = total(own[axis] for axis in chosen)
     lowest, highest = extremes(x.dtype)
     neutral = {"ReduceLogSumExp": lowest, "ReduceMax": lowest, "ReduceMin": highest, "ReduceProd": 1}.get(op_type, 0)
-    source = masked(walk, x, neutral, chosen)
+    source = masked(g, x, neutral, chosen)
     if op_type == "ReduceMean" and not isinstance(count, int):
         wide = "float32" if x.dtype == "float16" else x.dtype
-        sums = walk.op("ReduceSum", cast(walk, source, wide), chosen, keepdims=keepdims)
+        sums = g.op("ReduceSum", cast(g, source, wide), chosen, keepdims=keepdims)
         # The mean of nothing is 0, as in ONNX Runtime.
-        result = cast(walk, walk.op("Div", sums, cast(walk, walk.op("Max", count, 1), wide)), x.dtype)
+        result = cast(g, g.op("Div", sums, cast(g, g.op("Max", count, 1), wide)), x.dtype)
     else:
         (result,) = site.run(source, *[axes] * (len(site.node.input) - 1))
-    return bounded(walk, result, _reduced(own, chosen, keepdims))
+    return bounded(g, result, _reduced(own, chosen, keepdims))
 
 
-@carries("ArgMax", "ArgMin")
+@shape_rule("ArgMax", "ArgMin")
 def arg_extreme(site: Site, x: Bounded, *, axis: int = 0, keepdims: int = 1, **_: Any) -> Value:
-    walk, axis = site.walk, normalize_axis(axis, len(x.sizes))
+    g, axis = site.g, normalize_axis(axis, len(x.sizes))
     lowest, highest = extremes(x.dtype)
-    (positions,) = site.run(masked(walk, x, lowest if site.node.op_type == "ArgMax" else highest, [axis]))
+    (positions,) = site.run(masked(g, x, lowest if site.node.op_type == "ArgMax" else highest, [axis]))
     # Padding wins only a tie with every element, when the last one is asked for.
-    return bounded(walk, walk.op("Min", positions, x.sizes[axis] - 1), _reduced(x.sizes, [axis], keepdims))
+    return bounded(g, g.op("Min", positions, x.sizes[axis] - 1), _reduced(x.sizes, [axis], keepdims))
 
 
-@carries("MatMul")
+@shape_rule("MatMul")
 def matmul(site: Site, a: Value, b: Value) -> Value:
-    walk = site.walk
+    g = site.g
     if len(b.shape) == 1:
-        return walk.op("Squeeze", walk.op("MatMul", a, walk.op("Unsqueeze", b, [1])), [-1])
+        return g.op("Squeeze", g.op("MatMul", a, g.op("Unsqueeze", b, [1])), [-1])
     if len(a.shape) == 1:
-        return walk.op("Squeeze", walk.op("MatMul", walk.op("Unsqueeze", a, [0]), b), [-2])
+        return g.op("Squeeze", g.op("MatMul", g.op("Unsqueeze", a, [0]), b), [-2])
     (*a_batch, rows, a_depth), (*b_batch, b_depth, columns) = sizes_of(a), sizes_of(b)
     batch, depth = broadcast_sizes(a_batch, b_batch), agreed([a_depth, b_depth])
 
-    def operand(x: Value, matrix: tuple[Size, Size], depth_axis: int) -> Tensor:
+    def operand(x: Value, matrix: tuple[Dim, Dim], depth_axis: int) -> Tensor:
         sizes = (*sizes_of(x)[:-2], *matrix)
-        summable = masked(walk, bounded(walk, conformed(walk, x, sizes), sizes), 0, [len(sizes) + depth_axis])
-        return stretched(walk, bounded(walk, summable, sizes), (*batch, *matrix))
+        summable = masked(g, bounded(g, conformed(g, x, sizes), sizes), 0, [len(sizes) + depth_axis])
+        return stretched(g, bounded(g, summable, sizes), (*batch, *matrix))
 
     (product,) = site.run(operand(a, (rows, depth), -1), operand(b, (depth, columns), -2))
-    return bounded(walk, product, (*batch, rows, columns))
+    return bounded(g, product, (*batch, rows, columns))
 
 
-@carries("Gemm")
+@shape_rule("Gemm")
 def gemm(
     site: Site,
     a: Value,
@@ -157,9 +157,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    op = site.walk.op
+    op = site.g.op
     if not a.dtype.startswith("float"):
-        raise cannot_carry("a size of integer matrices")
+        raise no_shape_rule("a size of integer matrices")
     product = op("MatMul", op("Transpose", a) if transA else a, op("Transpose", b) if transB else b)
     scaled = op("Mul", product, np.asarray(alpha, a.dtype))
     return op("Add", scaled, op("Mul", c, np.asarray(beta, a.dtype))) if c and beta else scaled

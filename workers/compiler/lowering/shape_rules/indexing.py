@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.graph import Tensor
-from ops.ir.dimensions import Size, at_most, most
+from ops.ir.dimensions import Dim, at_most, most
 from ops.library.computes import normalize_axis, replaced
 from workers.compiler.lowering.bounded.tensors import (
     Value,
@@ -20,97 +20,97 @@ from workers.compiler.lowering.bounded.tensors import (
     sizes_of,
 )
 from workers.compiler.lowering.decompositions.blocks import cast
-from workers.compiler.lowering.nodes import Walk
-from workers.compiler.lowering.shape_rules import Site, cannot_carry, carries
+from workers.compiler.lowering.nodes import Lowering
+from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
 
 # No axis is this long, so the static op fails the run on it.
 OUTSIDE = 2**48
 
 
-def _resolved(walk: Walk, indices: Value, extents: Size | Tensor, padding: Any = 0) -> Tensor:
+def _resolved(g: Lowering, indices: Value, extents: Dim | Tensor, padding: Any = 0) -> Tensor:
     """Counted from the start of axes with these real sizes."""
-    given = cast(walk, padded(indices), "int64")
-    position = walk.op("Where", walk.op("Less", given, 0), walk.op("Add", given, extents), given)
-    inside = walk.op("And", walk.op("GreaterOrEqual", position, 0), walk.op("Less", position, extents))
-    return masked(walk, bounded(walk, walk.op("Where", inside, position, OUTSIDE), sizes_of(indices)), padding)
+    given = cast(g, padded(indices), "int64")
+    position = g.op("Where", g.op("Less", given, 0), g.op("Add", given, extents), given)
+    inside = g.op("And", g.op("GreaterOrEqual", position, 0), g.op("Less", position, extents))
+    return masked(g, bounded(g, g.op("Where", inside, position, OUTSIDE), sizes_of(indices)), padding)
 
 
 def _depth(indices: Value) -> int:
     depth = sizes_of(indices)[-1]
     if not isinstance(depth, int):
-        raise cannot_carry("the length of each index")
+        raise no_shape_rule("the length of each index")
     return depth
 
 
-def _covering(walk: Walk, x: Value, sizes: Sequence[Size], axis: int, extent: int) -> Tensor:
+def _covering(g: Lowering, x: Value, sizes: Sequence[Dim], axis: int, extent: int) -> Tensor:
     """With this extent on the axis, and on each other axis room for the sizes, which the real ones must reach."""
     own = sizes_of(x)
     covers = (at_most(size, have) for at, (size, have) in enumerate(zip(sizes, own, strict=True)) if at != axis)
     shape = list(map(max, room_for(own), room_for(sizes)))
-    return guarded(walk, fitted(walk, padded(x), replaced(shape, axis, extent)), *covers)
+    return guarded(g, fitted(g, padded(x), replaced(shape, axis, extent)), *covers)
 
 
-@carries("Gather")
+@shape_rule("Gather")
 def gather(site: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    walk, own = site.walk, sizes_of(x)
+    g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
-    positions = masked(walk, indices, 0) if is_static([own[axis]]) else _resolved(walk, indices, own[axis])
-    return bounded(walk, site.run(padded(x), positions)[0], (*own[:axis], *sizes_of(indices), *own[axis + 1 :]))
+    positions = masked(g, indices, 0) if is_static([own[axis]]) else _resolved(g, indices, own[axis])
+    return bounded(g, site.run(padded(x), positions)[0], (*own[:axis], *sizes_of(indices), *own[axis + 1 :]))
 
 
-@carries("GatherElements")
+@shape_rule("GatherElements")
 def gather_elements(site: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    walk, own = site.walk, sizes_of(x)
+    g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
-    source = _covering(walk, x, sizes_of(indices), axis, most(own[axis]))
-    return bounded(walk, site.run(source, _resolved(walk, indices, own[axis]))[0], sizes_of(indices))
+    source = _covering(g, x, sizes_of(indices), axis, most(own[axis]))
+    return bounded(g, site.run(source, _resolved(g, indices, own[axis]))[0], sizes_of(indices))
 
 
-@carries("GatherND")
+@shape_rule("GatherND")
 def gather_nd(site: Site, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    walk, own, end = site.walk, sizes_of(x), batch_dims + _depth(indices)
+    g, own, end = site.g, sizes_of(x), batch_dims + _depth(indices)
     batch = [agreed(pair) for pair in zip(own[:batch_dims], sizes_of(indices), strict=False)]
     index_sizes = (*batch, *sizes_of(indices)[batch_dims:])
-    indices = bounded(walk, conformed(walk, indices, index_sizes), index_sizes)
-    positions = _resolved(walk, indices, walk.numbers.vector(own[batch_dims:end]))
-    (result,) = site.run(conformed(walk, x, (*batch, *own[batch_dims:])), positions)
-    return bounded(walk, result, (*index_sizes[:-1], *own[end:]))
+    indices = bounded(g, conformed(g, indices, index_sizes), index_sizes)
+    positions = _resolved(g, indices, g.numbers.vector(own[batch_dims:end]))
+    (result,) = site.run(conformed(g, x, (*batch, *own[batch_dims:])), positions)
+    return bounded(g, result, (*index_sizes[:-1], *own[end:]))
 
 
-@carries("Scatter", "ScatterElements")
+@shape_rule("Scatter", "ScatterElements")
 def scatter_elements(site: Site, x: Value, indices: Value, updates: Value, *, axis: int = 0, **_: Any) -> Value:
     """The padding's updates go to a spare place past the end of the axis, here and in ScatterND."""
-    walk, own = site.walk, sizes_of(x)
+    g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
     spare = most(own[axis])
-    target = _covering(walk, x, sizes_of(indices), axis, spare + 1)
-    positions = _resolved(walk, indices, own[axis], spare)
-    return bounded(walk, site.run(target, positions, conformed(walk, updates, sizes_of(indices)))[0], own)
+    target = _covering(g, x, sizes_of(indices), axis, spare + 1)
+    positions = _resolved(g, indices, own[axis], spare)
+    return bounded(g, site.run(target, positions, conformed(g, updates, sizes_of(indices)))[0], own)
 
 
-@carries("ScatterND")
+@shape_rule("ScatterND")
 def scatter_nd(site: Site, x: Value, indices: Value, updates: Value, **_: Any) -> Value:
-    walk, own, depth = site.walk, sizes_of(x), _depth(indices)
+    g, own, depth = site.g, sizes_of(x), _depth(indices)
     spare = most(own[0])
-    target = fitted(walk, padded(x), replaced(room_for(own), 0, spare + 1))
-    positions = _resolved(walk, indices, walk.numbers.vector(own[:depth]), [spare, *[0] * (depth - 1)])
-    rows = conformed(walk, updates, (*sizes_of(indices)[:-1], *own[depth:]))
-    return bounded(walk, site.run(target, positions, rows)[0], own)
+    target = fitted(g, padded(x), replaced(room_for(own), 0, spare + 1))
+    positions = _resolved(g, indices, g.numbers.vector(own[:depth]), [spare, *[0] * (depth - 1)])
+    rows = conformed(g, updates, (*sizes_of(indices)[:-1], *own[depth:]))
+    return bounded(g, site.run(target, positions, rows)[0], own)
 
 
-@carries("OneHot")
+@shape_rule("OneHot")
 def one_hot(site: Site, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (result,), sizes = site.run(padded(indices), padded(depth), padded(values)), list(sizes_of(indices))
     axis = normalize_axis(axis, len(result.shape))
     sizes.insert(axis, result.shape[axis])
-    return bounded(site.walk, result, sizes)
+    return bounded(site.g, result, sizes)
 
 
-@carries("RoiAlign")
+@shape_rule("RoiAlign")
 def roi_align(site: Site, x: Value, regions: Value, images: Value, **_: Any) -> Value:
     if not isinstance(x, Tensor):
-        raise cannot_carry("the size of the images")
-    walk, count = site.walk, agreed([sizes_of(regions)[0], sizes_of(images)[0]])
+        raise no_shape_rule("the size of the images")
+    g, count = site.g, agreed([sizes_of(regions)[0], sizes_of(images)[0]])
     pairs = ((regions, (count, 4)), (images, (count,)))
-    (result,) = site.run(x, *(masked(walk, bounded(walk, conformed(walk, each, n), n), 0) for each, n in pairs))
-    return bounded(walk, result, (count, *result.shape[1:]))
+    (result,) = site.run(x, *(masked(g, bounded(g, conformed(g, each, n), n), 0) for each, n in pairs))
+    return bounded(g, result, (count, *result.shape[1:]))

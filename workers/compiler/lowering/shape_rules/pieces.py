@@ -7,7 +7,7 @@ import numpy as np
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from ops.ir.dimensions import Size, clamped, equal, less, minimum, most, select, steps_within
+from ops.ir.dimensions import Dim, clamped, equal, less, minimum, most, select, steps_within
 from ops.library.computes import normalize_axis, replaced
 from workers.compiler.lowering.bounded.tensors import (
     Value,
@@ -22,17 +22,17 @@ from workers.compiler.lowering.bounded.tensors import (
     window,
     with_shape,
 )
-from workers.compiler.lowering.shape_rules import Site, cannot_carry, carries
+from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
 from workers.compiler.lowering.shape_rules.shapes import as_sizes
 
 
-def _from_either_end(position: Size, extent: Size) -> Size:
+def _from_either_end(position: Dim, extent: Dim) -> Dim:
     # Far ends are brought near first, so that no sum overflows.
     position = clamped(position, -most(extent) - 1, most(extent))
     return select(less(position, 0), position + extent, position)
 
 
-@carries("Slice", deciding=[1, 2])
+@shape_rule("Slice", deciding=[1, 2])
 def slice_(site: Site, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
     tensor, sizes = padded(x), list(sizes_of(x))
     starts, ends = site.numbers(starts, "starts"), site.numbers(ends, "ends")
@@ -46,66 +46,66 @@ def slice_(site: Site, x: Value, starts: Any, ends: Any, axes: Any = None, steps
         first = clamped(_from_either_end(start, extent), 0, extent - backward)
         last = clamped(_from_either_end(end, extent), -backward, extent - backward)
         sizes[axis] = minimum(steps_within(last - first, step), most(extent))
-        tensor = window(site.walk, tensor, axis, first, step, sizes[axis])
-    return bounded(site.walk, tensor, sizes)
+        tensor = window(site.g, tensor, axis, first, step, sizes[axis])
+    return bounded(site.g, tensor, sizes)
 
 
-@carries("Split", deciding=[1])
+@shape_rule("Split", deciding=[1])
 def split(site: Site, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Value]:
-    walk, own = site.walk, sizes_of(x)
+    g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
     extent, wanted = own[axis], site.numbers(split, "split")
     if is_static([extent, *wanted]):
         parts = site.run(padded(x), *[split] * (len(site.node.input) - 1))
-        return [bounded(walk, part, replaced(own, axis, part.shape[axis])) for part in parts]
+        return [bounded(g, part, replaced(own, axis, part.shape[axis])) for part in parts]
     if not wanted:
-        raise cannot_carry("the size of the axis that is split evenly")
+        raise no_shape_rule("the size of the axis that is split evenly")
     sizes = [clamped(size, 0, most(extent)) for size in wanted]
-    tensor = guarded(walk, padded(x), equal(sum(sizes), extent), *map(equal, sizes, wanted))
+    tensor = guarded(g, padded(x), equal(sum(sizes), extent), *map(equal, sizes, wanted))
     return [
-        bounded(walk, window(walk, tensor, axis, start, 1, size), replaced(own, axis, size))
+        bounded(g, window(g, tensor, axis, start, 1, size), replaced(own, axis, size))
         for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
     ]
 
 
-@carries("Concat")
+@shape_rule("Concat")
 def concat(site: Site, *parts: Value, axis: int) -> Value:
-    walk = site.walk
+    g = site.g
     shared = [agreed(on_axis) for on_axis in zip(*map(sizes_of, parts), strict=True)]
     axis = normalize_axis(axis, len(shared))
     lengths = [sizes_of(part)[axis] for part in parts]
-    tensors = [conformed(walk, part, replaced(shared, axis, n)) for part, n in zip(parts, lengths, strict=True)]
-    joined = walk.op("Concat", *tensors, axis=axis)
+    tensors = [conformed(g, part, replaced(shared, axis, n)) for part, n in zip(parts, lengths, strict=True)]
+    joined = g.op("Concat", *tensors, axis=axis)
     if not is_static(lengths[:-1]):
-        is_real = walk.op("Concat", *(walk.op("Less", counting(length), length) for length in lengths), axis=0)
-        joined = padded(walk.op("Compress", joined, is_real, axis=axis))
-    return bounded(walk, joined, replaced(shared, axis, sum(lengths)))
+        is_real = g.op("Concat", *(g.op("Less", counting(length), length) for length in lengths), axis=0)
+        joined = padded(g.op("Compress", joined, is_real, axis=axis))
+    return bounded(g, joined, replaced(shared, axis, sum(lengths)))
 
 
-@carries("Tile", deciding=[1])
+@shape_rule("Tile", deciding=[1])
 def tile(site: Site, x: Value, repeats: Value) -> Value:
-    walk, sizes = site.walk, list(sizes_of(x))
-    tensor, counts = as_sizes(walk, padded(x), site.numbers(repeats, "repeats"), "repeats")
+    g, sizes = site.g, list(sizes_of(x))
+    tensor, counts = as_sizes(g, padded(x), site.numbers(repeats, "repeats"), "repeats")
     for axis, (extent, count) in enumerate(zip(sizes_of(x), counts, strict=True)):
         if count != 1:
             sizes[axis] = extent * count
-            tensor = walk.op("Gather", tensor, walk.op("Mod", counting(sizes[axis]), extent), axis=axis)
-    return bounded(walk, tensor, sizes)
+            tensor = g.op("Gather", tensor, g.op("Mod", counting(sizes[axis]), extent), axis=axis)
+    return bounded(g, tensor, sizes)
 
 
-@carries("Pad", deciding=[1])
+@shape_rule("Pad", deciding=[1])
 def pad(site: Site, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
     if mode != "constant":
-        raise cannot_carry(f'a size or a width of padding in the mode "{mode}"')
-    walk, own, widths = site.walk, sizes_of(x), site.numbers(pads, "pads")
+        raise no_shape_rule(f'a size or a width of padding in the mode "{mode}"')
+    g, own, widths = site.g, sizes_of(x), site.numbers(pads, "pads")
     chosen = [normalize_axis(axis, len(own)) for axis in site.constants(axes, "axes") or range(len(own))]
     befores, afters = (dict(zip(chosen, half, strict=True)) for half in (widths[: len(chosen)], widths[len(chosen) :]))
     wanted = [befores.get(axis, 0) + size + afters.get(axis, 0) for axis, size in enumerate(own)]
-    tensor, sizes = as_sizes(walk, padded(x), wanted, "pads")
-    fill = with_shape(walk, value, []) if isinstance(value, Tensor) else np.asarray(value or 0, x.dtype)
+    tensor, sizes = as_sizes(g, padded(x), wanted, "pads")
+    fill = with_shape(g, value, []) if isinstance(value, Tensor) else np.asarray(value or 0, x.dtype)
     for axis, before in befores.items():
         if (before, afters[axis]) != (0, 0):
-            source = walk.op("Sub", counting(sizes[axis], len(own) - 1 - axis), before)
-            inside = walk.op("And", walk.op("GreaterOrEqual", source, 0), walk.op("Less", source, own[axis]))
-            tensor = walk.op("Where", inside, window(walk, tensor, axis, -before, 1, sizes[axis]), fill)
-    return bounded(walk, tensor, sizes)
+            source = g.op("Sub", counting(sizes[axis], len(own) - 1 - axis), before)
+            inside = g.op("And", g.op("GreaterOrEqual", source, 0), g.op("Less", source, own[axis]))
+            tensor = g.op("Where", inside, window(g, tensor, axis, -before, 1, sizes[axis]), fill)
+    return bounded(g, tensor, sizes)

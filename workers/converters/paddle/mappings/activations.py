@@ -3,26 +3,26 @@
 from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Number, along, axis_of, chosen, scalar
 from workers.converters.paddle.spellings import Version, maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("relu6")
-def relu6(g: Emitter, x: Value, *, threshold: float = 6) -> Value:
+def relu6(g: GraphBuilder, x: Value, *, threshold: float = 6) -> Value:
     return g.Clip(x, 0, threshold)
 
 
 @maps("hardtanh", "brelu")
-def hard_tanh(g: Emitter, x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
+def hard_tanh(g: GraphBuilder, x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
     return g.Clip(x, t_min, t_max)
 
 
 @maps("leaky_relu", renames={"alpha": "negative_slope"})
-def leaky_relu(g: Emitter, x: Value, *, negative_slope: float = 0.02) -> Value:
+def leaky_relu(g: GraphBuilder, x: Value, *, negative_slope: float = 0.02) -> Value:
     return g.LeakyRelu(x, alpha=negative_slope)
 
 
 @maps("prelu", inputs="X Alpha")
-def prelu(g: Emitter, x: Value, alpha: Value, *, mode: str = "all", data_format: str = "NCHW") -> Value:
+def prelu(g: GraphBuilder, x: Value, alpha: Value, *, mode: str = "all", data_format: str = "NCHW") -> Value:
     channel_axis = x.rank - 1 if data_format.endswith("C") else 1
     slopes = {
         "all": lambda: g.Reshape(alpha, [1] * min(x.rank, 1)),
@@ -35,102 +35,102 @@ def prelu(g: Emitter, x: Value, alpha: Value, *, mode: str = "all", data_format:
 
 
 @maps("elu")
-def elu(g: Emitter, x: Value, *, alpha: float = 1) -> Value:
+def elu(g: GraphBuilder, x: Value, *, alpha: float = 1) -> Value:
     return g.Elu(x, alpha=alpha)
 
 
 @maps("celu")
-def celu(g: Emitter, x: Value, *, alpha: float = 1) -> Value:
+def celu(g: GraphBuilder, x: Value, *, alpha: float = 1) -> Value:
     return g.Where(g.Greater(x, 0), x, (g.Exp(x / alpha) - 1) * alpha)
 
 
 @maps("selu")
-def selu(g: Emitter, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
+def selu(g: GraphBuilder, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
     return g.Selu(x, alpha=alpha, gamma=scale)
 
 
 @maps("gelu")
-def gelu(g: Emitter, x: Value, *, approximate: bool = False) -> Value:
+def gelu(g: GraphBuilder, x: Value, *, approximate: bool = False) -> Value:
     return g.Gelu(x, approximate="tanh" if approximate else "none")
 
 
 @maps("swish")
-def swish(g: Emitter, x: Value, *, beta: float = 1) -> Value:
+def swish(g: GraphBuilder, x: Value, *, beta: float = 1) -> Value:
     return x * g.Sigmoid(x if beta == 1 else x * beta)
 
 
 @maps("swiglu", "")
-def swiglu(g: Emitter, x: Value, y: Value | None = None) -> Value:
+def swiglu(g: GraphBuilder, x: Value, y: Value | None = None) -> Value:
     gate, linear = g.ops("Split", 2, x, axis=-1, num_outputs=2) if y is None else (x, y)
     return swish(g, gate) * linear
 
 
 @maps("hardsigmoid", "hard_sigmoid")
-def hard_sigmoid(g: Emitter, x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
+def hard_sigmoid(g: GraphBuilder, x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
     return g.HardSigmoid(x, alpha=slope, beta=offset)
 
 
 @maps("hardswish", "hard_swish")
-def hard_swish(g: Emitter, x: Value, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Value:
+def hard_swish(g: GraphBuilder, x: Value, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Value:
     if (threshold, scale, offset) == (6, 6, 3):
         return g.HardSwish(x)
     return x * g.Clip(x + offset, 0, threshold) / scale
 
 
 @maps("softplus")
-def softplus(g: Emitter, x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
+def softplus(g: GraphBuilder, x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
     steeper = x if beta == 1 else x * beta
     soft = g.Softplus(steeper)
     return g.Where(g.Greater(steeper, threshold), x, soft if beta == 1 else soft / beta)
 
 
 @maps("mish", renames={"lambda": "threshold"})
-def mish(g: Emitter, x: Value, *, threshold: float = 20) -> Value:
+def mish(g: GraphBuilder, x: Value, *, threshold: float = 20) -> Value:
     # From here on the tanh of either is 1.
     return g.Mish(x) if threshold >= 20 else x * g.Tanh(softplus(g, x, threshold=threshold))
 
 
 @maps("hardshrink", "hard_shrink")
-def hard_shrink(g: Emitter, x: Value, *, threshold: float = 0.5, saved_by: Version) -> Value:
+def hard_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5, saved_by: Version) -> Value:
     if saved_by >= (3, 1):
         return g.Where(g.Less(g.Abs(x), threshold), 0, x)
     return g.Where(g.Greater(g.Abs(x), threshold), x, 0)
 
 
 @maps("softshrink", renames={"lambda": "threshold"})
-def soft_shrink(g: Emitter, x: Value, *, threshold: float = 0.5) -> Value:
+def soft_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
     return x - g.Clip(x, -threshold, threshold)
 
 
 @maps("thresholded_relu")
-def thresholded_relu(g: Emitter, x: Value, *, threshold: float = 1, value: float = 0) -> Value:
+def thresholded_relu(g: GraphBuilder, x: Value, *, threshold: float = 1, value: float = 0) -> Value:
     return g.Where(g.Greater(x, threshold), x, value)
 
 
 @maps("stanh")
-def scaled_tanh(g: Emitter, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
+def scaled_tanh(g: GraphBuilder, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
     return g.Tanh(x * scale_a) * scale_b
 
 
 @maps("logit")
-def logit(g: Emitter, x: Value, *, eps: float = 1e-6) -> Value:
+def logit(g: GraphBuilder, x: Value, *, eps: float = 1e-6) -> Value:
     x = g.Clip(x, eps, 1 - eps) if eps else x
     return g.Log(x / (1 - x))
 
 
 @maps("softmax", ignores=["data_format"])
-def softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
+def softmax(g: GraphBuilder, x: Value, *, axis: int = -1) -> Value:
     return g.Softmax(x, axis=axis)
 
 
 @maps("log_softmax")
-def log_softmax(g: Emitter, x: Value, *, axis: int = -1) -> Value:
+def log_softmax(g: GraphBuilder, x: Value, *, axis: int = -1) -> Value:
     """Paddle's CPU kernel raises what lies over 64 below the largest."""
     return g.LogSoftmax(g.Max(x - g.ReduceMax(x, [axis]), -64), axis=axis)
 
 
 @maps("maxout")
-def maxout(g: Emitter, x: Value, *, groups: int, axis: int = 1) -> Value:
+def maxout(g: GraphBuilder, x: Value, *, groups: int, axis: int = 1) -> Value:
     axis = axis_of(x, axis)
     grouped = g.Reshape(x, g.Concat(g.Shape(x, end=axis), [-1, groups], g.Shape(x, start=axis + 1), axis=0))
     return g.ReduceMax(grouped, [axis + 1], keepdims=0)
@@ -143,7 +143,7 @@ def maxout(g: Emitter, x: Value, *, groups: int, axis: int = 1) -> Value:
     ignores=("seed", "fix_seed"),
 )
 def dropout(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     seed_tensor: Value | None = None,
     p: Number = 0.5,

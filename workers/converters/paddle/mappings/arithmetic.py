@@ -6,19 +6,19 @@ from opforge.plugin import FLOATS
 from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Number, is_constant, promoted, scalar
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 from workers.graph.composites import atan2, floor_mod
 
-Binary = Callable[[Emitter, Value, Value], Value]
+Binary = Callable[[GraphBuilder, Value, Value], Value]
 
 
-def _floor_divide(g: Emitter, x: Value, y: Value) -> Value:
+def _floor_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     quotient = (x - floor_mod(g, x, y)) / y
     return g.Round(quotient) if x.dtype in FLOATS else quotient
 
 
-def _truncating_divide(g: Emitter, x: Value, y: Value) -> Value:
+def _truncating_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     quotient = x / y
     return g.Sign(quotient) * g.Floor(g.Abs(quotient)) if x.dtype in FLOATS else quotient
 
@@ -32,7 +32,7 @@ def _logical(op_type: str) -> Binary:
 
 
 def _ignoring_nan(op_type: str) -> Binary:
-    def binary(g: Emitter, x: Value, y: Value) -> Value:
+    def binary(g: GraphBuilder, x: Value, y: Value) -> Value:
         result = g.op(op_type, x, y)
         return g.Where(g.IsNaN(x), y, g.Where(g.IsNaN(y), x, result)) if x.dtype in FLOATS else result
 
@@ -68,7 +68,7 @@ BINARY: dict[tuple[str, str | None], Binary] = {
 }
 
 
-def _aligned(g: Emitter, x: Value, other: Value, axis: int) -> Value:
+def _aligned(g: GraphBuilder, x: Value, other: Value, axis: int) -> Value:
     """The operand of lower rank starts at `axis` of the other."""
     spare = other.rank - x.rank
     missing = spare - axis if axis >= 0 else -1 - axis
@@ -76,7 +76,7 @@ def _aligned(g: Emitter, x: Value, other: Value, axis: int) -> Value:
 
 
 def _broadcasting(binary: Binary) -> Callable[..., Value]:
-    def mapping(g: Emitter, x: Value, y: Value, *, axis: int = -1) -> Value:
+    def mapping(g: GraphBuilder, x: Value, y: Value, *, axis: int = -1) -> Value:
         if axis != -1:
             x, y = _aligned(g, x, y, axis), _aligned(g, y, x, axis)
         return binary(g, *promoted(g, x, y))
@@ -89,7 +89,7 @@ for names, function in BINARY.items():
 
 
 @maps("scale", inputs="X ScaleTensor")
-def scaled(g: Emitter, x: Value, scale: Number = 1, bias: Number = 0, *, bias_after_scale: bool = True) -> Value:
+def scaled(g: GraphBuilder, x: Value, scale: Number = 1, bias: Number = 0, *, bias_after_scale: bool = True) -> Value:
     factor, shift = scalar(g, scale, x.dtype), scalar(g, bias, x.dtype)
 
     def shifted(value: Value) -> Value:
@@ -101,18 +101,18 @@ def scaled(g: Emitter, x: Value, scale: Number = 1, bias: Number = 0, *, bias_af
 
 
 @maps("increment", inputs="X", renames={"step": "value"})
-def increment(g: Emitter, x: Value, *, value: float = 1) -> Value:
+def increment(g: GraphBuilder, x: Value, *, value: float = 1) -> Value:
     return x + value
 
 
 @maps("pow", inputs="X FactorTensor|factor")
-def power(g: Emitter, x: Value, y: Number = 1) -> Value:
+def power(g: GraphBuilder, x: Value, y: Number = 1) -> Value:
     exponent = scalar(g, y, x.dtype)
     return x * x if is_constant(exponent, 2) else g.Pow(x, exponent)
 
 
 @maps("clip", inputs="X Min Max")
-def clip(g: Emitter, x: Value, min: Number, max: Number) -> Value:
+def clip(g: GraphBuilder, x: Value, min: Number, max: Number) -> Value:
     if x.dtype in FLOATS:
         return g.Clip(x, scalar(g, min, x.dtype), scalar(g, max, x.dtype))
     # A bound that is left out arrives as a float, which may lie outside the integer's range.
@@ -122,27 +122,27 @@ def clip(g: Emitter, x: Value, min: Number, max: Number) -> Value:
 
 
 @maps("add_n", "sum", inputs="X*")
-def add_all(g: Emitter, terms: list[Value]) -> Value:
+def add_all(g: GraphBuilder, terms: list[Value]) -> Value:
     return sum(terms[1:], terms[0])
 
 
 @maps("where", inputs="Condition X Y")
-def where_(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+def where_(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     return where(g, g.cast(condition, "bool"), *promoted(g, x, y))
 
 
 @maps("masked_fill", "")
-def masked_fill(g: Emitter, x: Value, mask: Value, value: Value) -> Value:
+def masked_fill(g: GraphBuilder, x: Value, mask: Value, value: Value) -> Value:
     return where(g, g.cast(mask, "bool"), g.cast(value, x.dtype), x)
 
 
 @maps("lerp", inputs="X Y Weight")
-def lerp(g: Emitter, x: Value, y: Value, weight: Value) -> Value:
+def lerp(g: GraphBuilder, x: Value, y: Value, weight: Value) -> Value:
     return x + weight * (y - x)
 
 
 @maps("atan2", inputs="X1 X2")
-def atan2_(g: Emitter, y: Value, x: Value) -> Value:
+def atan2_(g: GraphBuilder, y: Value, x: Value) -> Value:
     if x.dtype not in FLOATS:
         raise unsupported("an angle of integers")
     return atan2(g, y, x)
@@ -150,7 +150,7 @@ def atan2_(g: Emitter, y: Value, x: Value) -> Value:
 
 @maps("isclose", inputs="Input Other Rtol Atol")
 def is_close(
-    g: Emitter, x: Value, y: Value, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
+    g: GraphBuilder, x: Value, y: Value, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
 ) -> Value:
     bound = scalar(g, atol, x.dtype) + scalar(g, rtol, x.dtype) * g.Abs(y)
     close = g.Or(g.Equal(x, y), g.And(g.LessOrEqual(g.Abs(x - y), bound), g.Not(g.IsInf(y))))

@@ -8,23 +8,23 @@ import numpy as np
 from opforge.errors import InputError
 from workers.converters.paddle.operands import chosen, positions, size_of, sliced
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 ENCODES = {"encode_center_size": True, "decode_center_size": False}
 
 
-def halves(g: Emitter, boxes: Value) -> list[Value]:
+def halves(g: GraphBuilder, boxes: Value) -> list[Value]:
     return g.ops("Split", 2, boxes, [2, 2], axis=-1)
 
 
-def decoded(g: Emitter, priors: Value, codes: Value, pixel: int) -> Value:
+def decoded(g: GraphBuilder, priors: Value, codes: Value, pixel: int) -> Value:
     (near, far), (shift, stretch) = halves(g, priors), halves(g, codes)
     size = far - near + pixel
     middle, half = shift * size + (near + size / 2), g.Exp(stretch) * size / 2
     return g.Concat(middle - half, middle + half - pixel, axis=-1)
 
 
-def _encoded(g: Emitter, priors: Value, boxes: Value, pixel: int) -> Value:
+def _encoded(g: GraphBuilder, priors: Value, boxes: Value, pixel: int) -> Value:
     (near, far), (box_near, box_far) = halves(g, priors), halves(g, g.Unsqueeze(boxes, [1]))
     size = far - near + pixel
     shift = ((box_far + box_near) / 2 - (near + size / 2)) / size
@@ -33,7 +33,7 @@ def _encoded(g: Emitter, priors: Value, boxes: Value, pixel: int) -> Value:
 
 @maps("box_coder", inputs="PriorBox PriorBoxVar TargetBox", outputs="OutputBox")
 def box_coder(
-    g: Emitter,
+    g: GraphBuilder,
     prior_box: Value,
     prior_box_var: Value | None = None,
     target_box: Value | None = None,
@@ -56,18 +56,18 @@ def box_coder(
     return g.same_as(result, "paddle.box_coder", *operands, code_type=code_type, **attrs)
 
 
-def _width_and_height(g: Emitter, x: Value, dtype: str | None) -> Value:
+def _width_and_height(g: GraphBuilder, x: Value, dtype: str | None) -> Value:
     return g.cast(g.Gather(g.Shape(x), [3, 2]), dtype)
 
 
-def _cells(g: Emitter, x: Value) -> Value:
+def _cells(g: GraphBuilder, x: Value) -> Value:
     """The (column, row) of each pixel: [H, W, 2]."""
     rows, columns = (positions(g, size_of(g, x, axis), x.dtype) for axis in (2, 3))
     return g.Reshape(columns, [1, -1, 1]) * [1, 0] + g.Reshape(rows, [-1, 1, 1]) * [0, 1]
 
 
 def _priors(
-    g: Emitter, x: Value, image: Value, edges: np.ndarray, steps: Sequence[float], offset: float, clip: bool
+    g: GraphBuilder, x: Value, image: Value, edges: np.ndarray, steps: Sequence[float], offset: float, clip: bool
 ) -> Value:
     """[H, W, boxes, 4], from each box's edges in pixels from its cell's centre."""
     extent = _width_and_height(g, image, x.dtype)
@@ -76,13 +76,13 @@ def _priors(
     return g.Clip(boxes, 0, 1) if clip else boxes
 
 
-def _with_variances(g: Emitter, boxes: Value, variances: Sequence[float]) -> list[Value]:
+def _with_variances(g: GraphBuilder, boxes: Value, variances: Sequence[float]) -> list[Value]:
     return [boxes, g.Expand(g.constant(variances, boxes.dtype), g.Shape(boxes))]
 
 
 @maps("prior_box", inputs="Input Image", outputs="Boxes Variances")
 def prior_box(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     image: Value,
     *,
@@ -114,7 +114,7 @@ def prior_box(
 
 @maps("yolo_box", inputs="X ImgSize", outputs="Boxes Scores")
 def yolo_box(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     img_size: Value,
     *,

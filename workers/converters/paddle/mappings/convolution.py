@@ -6,7 +6,7 @@ from opforge.errors import InputError
 from workers.converters.paddle.operands import Integers, channels_first, in_format, integers, size_of
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import explicit_pads, is_same_on_open_sizes, window_pads
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def _kernel(weights: Value) -> list[int]:
@@ -15,7 +15,7 @@ def _kernel(weights: Value) -> list[int]:
 
 @maps("conv2d depthwise_conv2d conv3d", inputs="Input Filter", outputs="Output")
 def convolution(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     *,
@@ -39,7 +39,7 @@ def convolution(
 
 @maps("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", inputs="Input Filter", outputs="Output")
 def transposed_convolution(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     output_size: Integers = (),
@@ -76,7 +76,7 @@ def transposed_convolution(
     ignores=["im2col_step"],
 )
 def deformable_convolution(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     offset: Value,
     weights: Value,
@@ -93,20 +93,20 @@ def deformable_convolution(
     return g.DeformConv(x, weights, offset, None, mask, group=groups, offset_group=deformable_groups, **window)
 
 
-def _windows(g: Emitter, size: Value, extent: int, stride: int, dilation: int = 1) -> Value:
+def _windows(g: GraphBuilder, size: Value, extent: int, stride: int, dilation: int = 1) -> Value:
     """The places that windows read: [taps, windows]."""
     return g.Range(0, size - (extent - 1) * dilation, stride) + [[tap * dilation] for tap in range(extent)]
 
 
 @maps("frame")
-def frame(g: Emitter, x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Value:
+def frame(g: GraphBuilder, x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Value:
     places = _windows(g, size_of(g, x, axis), frame_length, hop_length)
     return g.Gather(x, places if axis else g.Transpose(places, perm=[1, 0]), axis=axis)
 
 
 @maps("unfold", outputs="Y")
 def unfold(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     kernel_sizes: Sequence[int],

@@ -16,7 +16,7 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 SHAPE = "ShapeTensor|ShapeTensorList*"
 VALUE_LISTS = ("bool_values", "fp16_values", "fp32_values", "fp64_values", "int32_values", "int64_values")
@@ -30,7 +30,9 @@ def listed_values(lists: dict[str, Sequence[float]]) -> Sequence[float]:
 
 
 @maps("full full_with_tensor", "fill_constant", inputs=f"ValueTensor {SHAPE}")
-def full(g: Emitter, value: Number = 0, shape: Integers = (), *, dtype: str = "float32", str_value: str = "") -> Value:
+def full(
+    g: GraphBuilder, value: Number = 0, shape: Integers = (), *, dtype: str = "float32", str_value: str = ""
+) -> Value:
     """The text has digits that the float attribute lacks."""
     if str_value and dtype != "bool" and not isinstance(value, Value):
         value = int(str_value) if str_value.removeprefix("-").isdecimal() else float(str_value)
@@ -38,18 +40,18 @@ def full(g: Emitter, value: Number = 0, shape: Integers = (), *, dtype: str = "f
 
 
 @maps("empty", inputs=SHAPE)
-def empty(g: Emitter, shape: Integers = (), *, dtype: str = "float32") -> Value:
+def empty(g: GraphBuilder, shape: Integers = (), *, dtype: str = "float32") -> Value:
     return full(g, 0, shape, dtype=dtype)
 
 
 @maps("full_like empty_like", "fill_any_like fill_zeros_like")
-def full_like(g: Emitter, x: Value, value: Number = 0, *, dtype: str | None = None) -> Value:
+def full_like(g: GraphBuilder, x: Value, value: Number = 0, *, dtype: str | None = None) -> Value:
     return g.Expand(scalar(g, value, checked_dtype(dtype) or x.dtype), g.Shape(x))
 
 
 @maps("full_batch_size_like", "fill_constant_batch_size_like", inputs="Input")
 def full_batch(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     shape: list[int],
@@ -65,19 +67,19 @@ def full_batch(
 
 
 @maps("full_int_array", "")
-def full_int_array(g: Emitter, *, value: list[int], dtype: str = "int64") -> Value:
+def full_int_array(g: GraphBuilder, *, value: list[int], dtype: str = "int64") -> Value:
     return g.constant(value, checked_dtype(dtype))
 
 
 @maps("assign_value", inputs="")
 def assign_value(
-    g: Emitter, overwritten: Value | None = None, *, shape: list[int], dtype: str, **lists: Sequence[float]
+    g: GraphBuilder, overwritten: Value | None = None, *, shape: list[int], dtype: str, **lists: Sequence[float]
 ) -> Value:
     return g.constant(np.array(listed_values(lists), checked_dtype(dtype)).reshape(shape))
 
 
 @maps("arange", "range", inputs="Start End Step")
-def arange(g: Emitter, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
+def arange(g: GraphBuilder, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
     dtype = checked_dtype(dtype) or start.dtype
     # With float bounds, the count follows from them even where the result is whole.
     bounds = promoted(g, start, end, step)
@@ -85,7 +87,7 @@ def arange(g: Emitter, start: Value, end: Value, step: Value, *, dtype: str | No
 
 
 @maps("linspace", inputs="Start Stop Num")
-def linspace(g: Emitter, start: Value, stop: Value, number: Value, *, dtype: str = "float32") -> Value:
+def linspace(g: GraphBuilder, start: Value, stop: Value, number: Value, *, dtype: str = "float32") -> Value:
     first, last = (g.cast(scalar(g, each, checked_dtype(dtype)), "float64") for each in (start, stop))
     count = scalar(g, number, "int64")
     steps = positions(g, count, "float64") * (last - first) / g.cast(g.Max(count - 1, 1), "float64")
@@ -93,20 +95,20 @@ def linspace(g: Emitter, start: Value, stop: Value, number: Value, *, dtype: str
 
 
 @maps("eye", inputs="")
-def eye(g: Emitter, num_rows: Number, num_columns: Number = -1, *, dtype: str = "float32") -> Value:
+def eye(g: GraphBuilder, num_rows: Number, num_columns: Number = -1, *, dtype: str = "float32") -> Value:
     rows, columns = scalar(g, num_rows, "int64"), scalar(g, num_columns, "int64")
     columns = g.Where(g.Less(columns, 0), rows, columns)
     return g.cast(g.Equal(g.Unsqueeze(positions(g, rows), [1]), positions(g, columns)), checked_dtype(dtype))
 
 
 @maps("one_hot", "one_hot_v2", inputs="X depth_tensor|depth", ignores=["allow_out_of_range"])
-def one_hot(g: Emitter, x: Value, num_classes: Number, *, dtype: str = "float32") -> Value:
+def one_hot(g: GraphBuilder, x: Value, num_classes: Number, *, dtype: str = "float32") -> Value:
     classes = positions(g, scalar(g, num_classes, "int64"), x.dtype)
     return g.cast(g.Equal(g.Unsqueeze(x, [-1]), classes), checked_dtype(dtype))
 
 
 @maps("sequence_mask", inputs="X MaxLenTensor|maxlen", outputs="Y")
-def sequence_mask(g: Emitter, x: Value, max_len: Number = -1, *, out_dtype: str = "int64") -> Value:
+def sequence_mask(g: GraphBuilder, x: Value, max_len: Number = -1, *, out_dtype: str = "int64") -> Value:
     length = scalar(g, max_len, "int64")
     if length.value is not None and length.value < 0:
         length = g.cast(g.ReduceMax(x, keepdims=0), "int64")
@@ -114,22 +116,22 @@ def sequence_mask(g: Emitter, x: Value, max_len: Number = -1, *, out_dtype: str 
 
 
 @maps("shape", inputs="Input")
-def shape32(g: Emitter, x: Value) -> Value:
+def shape32(g: GraphBuilder, x: Value) -> Value:
     return g.cast(g.Shape(x), "int32")
 
 
 @maps("shape64", "")
-def shape64(g: Emitter, x: Value) -> Value:
+def shape64(g: GraphBuilder, x: Value) -> Value:
     return g.Shape(x)
 
 
 @maps("numel", "size", inputs="Input")
-def element_count(g: Emitter, x: Value) -> Value:
+def element_count(g: GraphBuilder, x: Value) -> Value:
     return g.Size(x)
 
 
 @maps("meshgrid", inputs="X*")
-def meshgrid(g: Emitter, lines: list[Value]) -> list[Value]:
+def meshgrid(g: GraphBuilder, lines: list[Value]) -> list[Value]:
     lines = [g.Reshape(line, [-1]) for line in lines]
     shape = g.Concat(*map(g.Shape, lines), axis=0)
     return [g.Expand(along(g, line, axis, len(lines)), shape) for axis, line in enumerate(lines)]

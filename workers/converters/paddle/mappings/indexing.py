@@ -3,7 +3,7 @@
 from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Integers, along, axis_of, chosen, integer, positions, size_of
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 SCATTERS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
@@ -15,22 +15,22 @@ TABLE_HINTS = """
 
 
 @maps("gather index_select", inputs="X Index Axis|dim", ignores=["overwrite"])
-def gather(g: Emitter, x: Value, index: Value, axis: Integers = 0) -> Value:
+def gather(g: GraphBuilder, x: Value, index: Value, axis: Integers = 0) -> Value:
     return g.Gather(x, g.Reshape(index, [-1]) if index.rank == 2 else index, axis=integer(g, axis, "axis"))
 
 
 @maps("gather_nd", inputs="X Index")
-def gather_nd(g: Emitter, x: Value, index: Value) -> Value:
+def gather_nd(g: GraphBuilder, x: Value, index: Value) -> Value:
     return g.GatherND(x, g.cast(index, "int64"))
 
 
 @maps("index_sample", inputs="X Index")
-def index_sample(g: Emitter, x: Value, index: Value) -> Value:
+def index_sample(g: GraphBuilder, x: Value, index: Value) -> Value:
     return g.GatherElements(x, index, axis=1)
 
 
 @maps("take_along_axis", inputs="Input Index", outputs="Result", renames={"Axis": "axis"})
-def take_along_axis(g: Emitter, x: Value, indices: Value, *, axis: int) -> Value:
+def take_along_axis(g: GraphBuilder, x: Value, indices: Value, *, axis: int) -> Value:
     return g.GatherElements(x, indices, axis=axis)
 
 
@@ -41,7 +41,14 @@ def take_along_axis(g: Emitter, x: Value, indices: Value, *, axis: int) -> Value
     renames={"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"},
 )
 def put_along_axis(
-    g: Emitter, x: Value, indices: Value, values: Value, *, axis: int, reduce: str = "assign", include_self: bool = True
+    g: GraphBuilder,
+    x: Value,
+    indices: Value,
+    values: Value,
+    *,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
 ) -> Value:
     if not include_self and reduce != "assign":
         raise unsupported("a reduction without include_self")
@@ -50,18 +57,18 @@ def put_along_axis(
 
 
 @maps("embedding", "lookup_table_v2", inputs="Ids W", ignores=TABLE_HINTS.split())
-def embedding(g: Emitter, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+def embedding(g: GraphBuilder, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     rows = g.Gather(weight, ids)
     return rows if padding_idx == -1 else g.Where(g.Unsqueeze(g.Equal(ids, padding_idx), [-1]), 0, rows)
 
 
 @maps("", "lookup_table", inputs="Ids W", ignores=TABLE_HINTS.split())
-def embedding_of_column(g: Emitter, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+def embedding_of_column(g: GraphBuilder, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     return embedding(g, g.Squeeze(ids, [-1]), weight, padding_idx=padding_idx)
 
 
 @maps("scatter", inputs="X Ids Updates")
-def scatter(g: Emitter, x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
+def scatter(g: GraphBuilder, x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
     """Without `overwrite`, a row becomes the sum of its updates."""
     rows = g.Reshape(g.cast(index, "int64"), [-1, 1])
     updates = g.Unsqueeze(updates, [0]) if updates.rank < x.rank else updates
@@ -72,19 +79,19 @@ def scatter(g: Emitter, x: Value, index: Value, updates: Value, *, overwrite: bo
 
 
 @maps("scatter_nd_add", inputs="X Index Updates")
-def scatter_nd_add(g: Emitter, x: Value, index: Value, updates: Value) -> Value:
+def scatter_nd_add(g: GraphBuilder, x: Value, index: Value, updates: Value) -> Value:
     return g.ScatterND(x, g.cast(index, "int64"), updates, reduction="add")
 
 
 @maps("index_add", inputs="X Index AddValue")
-def index_add(g: Emitter, x: Value, index: Value, updates: Value, *, axis: int = 0) -> Value:
+def index_add(g: GraphBuilder, x: Value, index: Value, updates: Value, *, axis: int = 0) -> Value:
     axis = axis_of(x, axis)
     places = g.Expand(along(g, index, axis, x.rank), g.Shape(updates))
     return g.ScatterElements(x, places, updates, axis=axis, reduction="add")
 
 
 @maps("index_put", inputs="x indices* value", outputs="out")
-def index_put(g: Emitter, x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
+def index_put(g: GraphBuilder, x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
     value, mask = g.cast(value, x.dtype), indices[0]
     if len(indices) == 1 and mask.dtype == "bool" and set(value.dims) <= {1}:
         mask = g.Unsqueeze(mask, list(range(mask.rank, x.rank))) if mask.rank < x.rank else mask
@@ -101,24 +108,24 @@ def index_put(g: Emitter, x: Value, indices: list[Value], value: Value, *, accum
     return g.ScatterND(x, places, updates, reduction="add" if accumulate else "none")
 
 
-def _true_places(g: Emitter, mask: Value) -> list[Value]:
+def _true_places(g: GraphBuilder, mask: Value) -> list[Value]:
     places = g.NonZero(mask)
     return [g.Gather(places, axis) for axis in range(mask.rank)]
 
 
 @maps("nonzero", "where_index", inputs="Condition")
-def nonzero(g: Emitter, condition: Value) -> Value:
+def nonzero(g: GraphBuilder, condition: Value) -> Value:
     return g.Transpose(g.NonZero(condition), perm=[1, 0])
 
 
 @maps("masked_select", inputs="X Mask", outputs="Y")
-def masked_select(g: Emitter, x: Value, mask: Value) -> Value:
+def masked_select(g: GraphBuilder, x: Value, mask: Value) -> Value:
     x, mask = g.Expand(x, g.Shape(mask)), g.Expand(mask, g.Shape(x))
     return g.Gather(g.Reshape(x, [-1]), g.Squeeze(g.NonZero(g.Reshape(mask, [-1])), [0]))
 
 
 @maps("diagonal", inputs="Input")
-def diagonal(g: Emitter, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def diagonal(g: GraphBuilder, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     axes = [axis_of(x, axis1), axis_of(x, axis2)]
     rows, columns = (size_of(g, x, axis) for axis in axes)
     top, left = max(-offset, 0), max(offset, 0)
@@ -128,7 +135,7 @@ def diagonal(g: Emitter, x: Value, *, offset: int = 0, axis1: int = 0, axis2: in
 
 
 @maps("diag", "diag_v2")
-def diag(g: Emitter, x: Value, *, offset: int = 0, padding_value: float = 0) -> Value:
+def diag(g: GraphBuilder, x: Value, *, offset: int = 0, padding_value: float = 0) -> Value:
     """A matrix's diagonal, or the matrix that has a vector as its own."""
     if x.rank == 2:
         return diagonal(g, x, offset=offset)

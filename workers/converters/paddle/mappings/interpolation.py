@@ -13,7 +13,7 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import Version, maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.origins import SourceNode
 
 MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
@@ -42,7 +42,7 @@ class _Target:
             return None
         return found if all(each in range(1, MAX_PLAIN_FACTOR + 1) for each in found) else None
 
-    def steps(self, g: Emitter, x: Value) -> Value:
+    def steps(self, g: GraphBuilder, x: Value) -> Value:
         """The distance between two results along each axis, in Paddle's own float32 arithmetic."""
         old, new = (g.cast(each, "float32") for each in (g.Shape(x, start=2), self.sizes))
         if self.align_corners:
@@ -55,7 +55,7 @@ class _Target:
             steps = g.Where(keeps_sizes, 1, g.cast(1 / self.factors, "float32"))
         return g.Where(g.Greater(new, 1), steps, 0) if self.starts_when_lone else steps
 
-    def places(self, g: Emitter, x: Value, is_centred: bool) -> dict[int, Value]:
+    def places(self, g: GraphBuilder, x: Value, is_centred: bool) -> dict[int, Value]:
         """Those of the results along each axis, in the input's pixels."""
         steps, found = self.steps(g, x), {}
         for axis in range(2, x.rank):
@@ -64,7 +64,7 @@ class _Target:
         return found
 
 
-def _nearest(g: Emitter, x: Value, target: _Target) -> Value:
+def _nearest(g: GraphBuilder, x: Value, target: _Target) -> Value:
     if not target.align_corners and (whole := target.whole_factors(x)):
         plain = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
         return g.Resize(x, None, [1, 1, *whole], **plain)
@@ -75,7 +75,7 @@ def _nearest(g: Emitter, x: Value, target: _Target) -> Value:
     return x
 
 
-def _linear(g: Emitter, x: Value, target: _Target, is_centred: bool) -> Value:
+def _linear(g: GraphBuilder, x: Value, target: _Target, is_centred: bool) -> Value:
     centred = "pytorch_half_pixel" if target.starts_when_lone else "half_pixel"
     coordinates = "align_corners" if target.align_corners else centred if is_centred else "asymmetric"
     mode = {"mode": "linear", "coordinate_transformation_mode": coordinates}
@@ -91,7 +91,7 @@ def _linear(g: Emitter, x: Value, target: _Target, is_centred: bool) -> Value:
     return x
 
 
-def _blended(g: Emitter, x: Value, axis: int, first: Value, weights: list[Value]) -> Value:
+def _blended(g: GraphBuilder, x: Value, axis: int, first: Value, weights: list[Value]) -> Value:
     """Weighted sums of the pixels from `first` on. The edge repeats."""
     terms = []
     for tap, weight in enumerate(weights):
@@ -100,7 +100,7 @@ def _blended(g: Emitter, x: Value, axis: int, first: Value, weights: list[Value]
     return sum(terms[1:], terms[0])
 
 
-def _cubic(g: Emitter, x: Value, target: _Target) -> Value:
+def _cubic(g: GraphBuilder, x: Value, target: _Target) -> Value:
     """Four taps an axis. Runtimes place a lone result differently, and ONNX Runtime fails on channels that go last."""
     for axis, places in target.places(g, x, is_centred=not target.align_corners).items():
         share = places - g.Floor(places)
@@ -110,7 +110,7 @@ def _cubic(g: Emitter, x: Value, target: _Target) -> Value:
     return x
 
 
-def _scaled_sizes(g: Emitter, x: Value, factors: Value, saved_by: Version) -> Value:
+def _scaled_sizes(g: GraphBuilder, x: Value, factors: Value, saved_by: Version) -> Value:
     """Paddle multiplies in float32 before 3.3. With a factor such as 1.5, that is exact too."""
     is_short = factors.value is not None and not (factors.value * 64 % 1).any()
     dtype = "float64" if saved_by >= (3, 3) and not is_short else "float32"
@@ -124,7 +124,7 @@ def _scaled_sizes(g: Emitter, x: Value, factors: Value, saved_by: Version) -> Va
     inputs="X OutSize SizeTensor* Scale",
 )
 def interpolate(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     out_size: Value | None = None,
     size_tensor: list[Value] | None = None,

@@ -2,7 +2,7 @@
 
 from ops.library.onnx import unsupported
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 TRANSPOSES = {
     "trans_x": "transpose_x",
@@ -12,13 +12,13 @@ TRANSPOSES = {
 }
 
 
-def _transposed(g: Emitter, x: Value, is_asked: bool) -> Value:
+def _transposed(g: GraphBuilder, x: Value, is_asked: bool) -> Value:
     return g.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]) if is_asked and x.rank > 1 else x
 
 
 @maps("matmul bmm", "matmul matmul_v2 bmm", inputs="X Y", renames=TRANSPOSES)
 def matmul(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     y: Value,
     *,
@@ -34,39 +34,39 @@ def matmul(
 
 
 @maps("mv", inputs="X Vec")
-def matrix_by_vector(g: Emitter, x: Value, vec: Value) -> Value:
+def matrix_by_vector(g: GraphBuilder, x: Value, vec: Value) -> Value:
     return g.MatMul(x, vec)
 
 
 @maps("matmul_with_flatten", "mul", inputs="X Y")
-def flattened_matmul(g: Emitter, x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Value:
+def flattened_matmul(g: GraphBuilder, x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Value:
     product = g.MatMul(g.Flatten(x, axis=x_num_col_dims), g.Flatten(y, axis=y_num_col_dims))
     return g.Reshape(product, g.Concat(g.Shape(x, end=x_num_col_dims), g.Shape(y, start=y_num_col_dims), axis=0))
 
 
 @maps("linear_v2", "")
-def linear(g: Emitter, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
+def linear(g: GraphBuilder, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
     return matmul(g, x, weight, transpose_y=transpose_weight) + bias
 
 
 @maps("addmm", inputs="Input X Y", renames={"Alpha": "alpha", "Beta": "beta"})
-def add_product(g: Emitter, addend: Value, x: Value, y: Value, *, alpha: float = 1, beta: float = 1) -> Value:
+def add_product(g: GraphBuilder, addend: Value, x: Value, y: Value, *, alpha: float = 1, beta: float = 1) -> Value:
     return g.Gemm(x, y, addend, alpha=alpha, beta=beta)
 
 
 @maps("bilinear", "bilinear_tensor_product", inputs="X Y Weight Bias")
-def bilinear(g: Emitter, x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
+def bilinear(g: GraphBuilder, x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
     product = g.Transpose(dot(g, g.MatMul(x, weight), y), perm=[1, 0])
     return product + bias if bias else product
 
 
 @maps("dot", inputs="X Y")
-def dot(g: Emitter, x: Value, y: Value) -> Value:
+def dot(g: GraphBuilder, x: Value, y: Value) -> Value:
     return g.ReduceSum(x * y, [-1], keepdims=0)
 
 
 @maps("einsum", inputs="Operands*")
-def einsum(g: Emitter, operands: list[Value], *, equation: str) -> Value:
+def einsum(g: GraphBuilder, operands: list[Value], *, equation: str) -> Value:
     result = g.Einsum(*operands, equation=equation)
     terms, arrow, output = equation.replace(" ", "").partition("->")
     if arrow and "." not in equation:

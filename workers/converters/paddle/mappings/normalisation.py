@@ -2,16 +2,16 @@
 
 from workers.converters.paddle.operands import along, axis_of, channels_first, in_format
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
-def _or_filled(g: Emitter, operand: Value | None, number: float, x: Value, shape: Value) -> Value:
+def _or_filled(g: GraphBuilder, operand: Value | None, number: float, x: Value, shape: Value) -> Value:
     return (
         g.Expand(g.constant(number, x.dtype), shape) if operand is None else g.Reshape(g.cast(operand, x.dtype), shape)
     )
 
 
-def _per_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
+def _per_channel(g: GraphBuilder, x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
     channels = g.Shape(scale) if scale else g.Shape(x, start=1, end=2)
     return _or_filled(g, scale, 1, x, channels), _or_filled(g, bias, 0, x, channels)
 
@@ -23,7 +23,7 @@ def _per_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None) 
     ignores=["momentum", "MomentumTensor"],
 )
 def batch_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     mean: Value,
     variance: Value,
@@ -48,7 +48,7 @@ def batch_norm(
 
 @maps("layer_norm", inputs="X Scale Bias", outputs="Y")
 def layer_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value | None = None,
     bias: Value | None = None,
@@ -64,14 +64,14 @@ def layer_norm(
 
 @maps("instance_norm", inputs="X Scale Bias", outputs="Y", ignores=["momentum"])
 def instance_norm(
-    g: Emitter, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-5
+    g: GraphBuilder, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-5
 ) -> Value:
     return g.InstanceNormalization(x, *_per_channel(g, x, scale, bias), epsilon=epsilon)
 
 
 @maps("group_norm", inputs="X Scale Bias", outputs="Y")
 def group_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value | None = None,
     bias: Value | None = None,
@@ -86,7 +86,9 @@ def group_norm(
 
 
 @maps("affine_channel", inputs="X Scale Bias")
-def affine_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None, *, data_format: str = "") -> Value:
+def affine_channel(
+    g: GraphBuilder, x: Value, scale: Value | None, bias: Value | None, *, data_format: str = ""
+) -> Value:
     axis = x.rank - 1 if data_format == "NHWC" else 1
     x = x * along(g, scale, axis, x.rank) if scale else x
     return x + along(g, bias, axis, x.rank) if bias else x
@@ -94,21 +96,21 @@ def affine_channel(g: Emitter, x: Value, scale: Value | None, bias: Value | None
 
 @maps("rms_norm", "")
 def rms_norm(
-    g: Emitter, x: Value, scale: Value | None = None, *, normalized_shape: list[int], epsilon: float = 1e-5
+    g: GraphBuilder, x: Value, scale: Value | None = None, *, normalized_shape: list[int], epsilon: float = 1e-5
 ) -> Value:
     normal = x / g.Sqrt(g.ReduceMean(x * x, list(range(x.rank - len(normalized_shape), x.rank))) + epsilon)
     return normal * scale if scale else normal
 
 
 @maps("norm", outputs="Out Norm")
-def l2_normalise(g: Emitter, x: Value, *, axis: int = 1, epsilon: float = 1e-10) -> list[Value]:
+def l2_normalise(g: GraphBuilder, x: Value, *, axis: int = 1, epsilon: float = 1e-10) -> list[Value]:
     length = g.Sqrt(g.ReduceSum(x * x, [axis]) + epsilon)
     return [x / length, length]
 
 
 @maps("lrn")
 def local_response_norm(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     *,
     n: int = 5,

@@ -18,7 +18,7 @@ from workers.converters.paddle.operands import (
 )
 from workers.converters.paddle.spellings import maps
 from workers.converters.paddle.windows import Pads, is_same_on_open_sizes, window_pads
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 OP_TYPES = {"max": "MaxPool", "avg": "AveragePool"}
 
@@ -28,7 +28,7 @@ def _overhang(size: int | None, padding: int, extent: int, stride: int) -> int:
     return stride - 1 if size is None else -(size + padding - extent) % stride
 
 
-def _padded(g: Emitter, x: Value, pads: Pads, value: float) -> Value:
+def _padded(g: GraphBuilder, x: Value, pads: Pads, value: float) -> Value:
     return g.Pad(x, [0, 0, *pads[0], 0, 0, *pads[1]], value)
 
 
@@ -37,13 +37,15 @@ def _reaches_outside(kernel: Sequence[int], pads: Pads) -> bool:
     return any(max(sides) >= extent for extent, *sides in zip(kernel, *pads, strict=True))
 
 
-def _maximum(g: Emitter, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads) -> Value:
+def _maximum(g: GraphBuilder, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads) -> Value:
     if _reaches_outside(kernel, pads):
         return g.MaxPool(_padded(g, x, pads, float(np.finfo(str(x.dtype)).min)), kernel_shape=kernel, strides=strides)
     return g.MaxPool(x, kernel_shape=kernel, strides=strides, pads=pads[0] + pads[1])
 
 
-def _average(g: Emitter, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads, exclusive: bool) -> Value:
+def _average(
+    g: GraphBuilder, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads, exclusive: bool
+) -> Value:
     """A divisor that counts padding counts as much after the input as there is before it, and no more."""
     before, after = pads
     counted = list(map(min, before, after))
@@ -52,12 +54,12 @@ def _average(g: Emitter, x: Value, kernel: Sequence[int], strides: Sequence[int]
         before, after, exclusive = [0] * len(kernel), np.subtract(after, counted).tolist(), True
     if _reaches_outside(kernel, (before, after)):
         for axis in range(2, x.rank):
-            x.dim(axis)  # An open size may be all that is wrong.
+            x.dim(axis)  # A dynamic size may be all that is wrong.
         raise unsupported("an average whose window lies wholly in the padding")
     return g.AveragePool(x, kernel_shape=kernel, strides=strides, pads=before + after, count_include_pad=not exclusive)
 
 
-def _adaptive_axis(g: Emitter, x: Value, axis: int, count: int, op_type: str) -> Value:
+def _adaptive_axis(g: GraphBuilder, x: Value, axis: int, count: int, op_type: str) -> Value:
     size, bins = size_of(g, x, axis), positions(g, count)
     starts, ends = bins * size / count, ((bins + 1) * size + (count - 1)) / count
     if op_type == "MaxPool":
@@ -71,7 +73,7 @@ def _adaptive_axis(g: Emitter, x: Value, axis: int, count: int, op_type: str) ->
     return g.Transpose(g.MatMul(g.Transpose(x, perm=swap), shares / g.cast(ends - starts, x.dtype)), perm=swap)
 
 
-def _adaptive(g: Emitter, x: Value, counts: Sequence[int], op_type: str) -> Value:
+def _adaptive(g: GraphBuilder, x: Value, counts: Sequence[int], op_type: str) -> Value:
     if set(counts) == {1}:
         return g.op(f"Global{op_type}", x)
     sizes = x.dims[2:]
@@ -85,7 +87,7 @@ def _adaptive(g: Emitter, x: Value, counts: Sequence[int], op_type: str) -> Valu
 
 @maps("pool2d pool3d", inputs="X ksize")
 def pool(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     kernel_size: Integers,
     *,
@@ -120,7 +122,7 @@ def pool(
 
 @maps("max_pool2d_with_index max_pool3d_with_index", inputs="X ksize", outputs="Out Mask")
 def max_pool_with_index(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     kernel_size: Integers,
     *,
@@ -143,7 +145,7 @@ def max_pool_with_index(
 
 @maps("unpool", inputs="X Indices", renames={"padding": "paddings"}, ignores=["unpooling_type"])
 def unpool(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     indices: Value,
     output_size: Integers = (),

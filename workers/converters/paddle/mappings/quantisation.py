@@ -4,25 +4,25 @@ from ops.library.onnx import unsupported
 from workers.converters.paddle.mappings.unary import round_away_from_zero
 from workers.converters.paddle.operands import along, is_constant
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 def _top(bit_length: int) -> int:
     return int(2 ** (bit_length - 1) - 1)
 
 
-def _spread(g: Emitter, scale: Value, x: Value, axis: int) -> Value:
+def _spread(g: GraphBuilder, scale: Value, x: Value, axis: int) -> Value:
     return g.cast(along(g, scale, axis, x.rank) if axis >= 0 else g.Reshape(scale, []), x.dtype)
 
 
-def _steps(g: Emitter, x: Value, scale: Value, low: int, top: int, round_type: int) -> Value:
+def _steps(g: GraphBuilder, x: Value, scale: Value, low: int, top: int, round_type: int) -> Value:
     inverse = 1 / g.Where(g.LessOrEqual(scale, 1e-30), scale + 1e-6, scale)
     if round_type == 0:
         return g.Clip(g.Round(x * (inverse * top)), low, top)
     return round_away_from_zero(g, g.Min(g.Max(x, -scale), scale) * (inverse * top))
 
 
-def _rounded(g: Emitter, x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
+def _rounded(g: GraphBuilder, x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
     top = _top(bit_length)
     return _steps(g, x, scale, -top - 1, top, round_type) * scale / top
 
@@ -43,7 +43,7 @@ def _linear_top(zero_point: Value | None, bit_length: int, qmin: int | None, qma
 
 @maps("quantize_linear", inputs="X Scale ZeroPoint InAccum InState", outputs="Y", ignores=["moving_rate"])
 def quantise(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -67,7 +67,7 @@ def quantise(
     "dequantize_linear", inputs="X Scale ZeroPoint InAccum InState", outputs="Y", ignores=["moving_rate", "round_type"]
 )
 def dequantise(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -86,7 +86,7 @@ def dequantise(
 
 @maps("fake_quantize_dequantize_moving_average_abs_max", inputs="X InScale InAccum InState", ignores=["moving_rate"])
 def rounded_to_scale(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     in_accum: Value | None = None,
@@ -101,16 +101,18 @@ def rounded_to_scale(
 
 
 @maps("fake_quantize_dequantize_abs_max")
-def rounded_to_largest(g: Emitter, x: Value, *, bit_length: int = 8, round_type: int = 1) -> Value:
+def rounded_to_largest(g: GraphBuilder, x: Value, *, bit_length: int = 8, round_type: int = 1) -> Value:
     return _rounded(g, x, g.ReduceMax(g.Abs(x)), bit_length, round_type)
 
 
 @maps("fake_channel_wise_quantize_dequantize_abs_max")
-def rounded_by_channel(g: Emitter, x: Value, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0) -> Value:
+def rounded_by_channel(
+    g: GraphBuilder, x: Value, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0
+) -> Value:
     others = [axis for axis in range(x.rank) if axis != quant_axis]
     return _rounded(g, x, g.ReduceMax(g.Abs(x), others, noop_with_empty_axes=1), bit_length, round_type)
 
 
 @maps("moving_average_abs_max_scale", inputs="X InAccum InState", ignores=["moving_rate"])
-def observed(g: Emitter, x: Value, in_accum: Value | None = None, in_state: Value | None = None) -> Value:
+def observed(g: GraphBuilder, x: Value, in_accum: Value | None = None, in_state: Value | None = None) -> Value:
     return x

@@ -5,7 +5,7 @@ from typing import Any
 
 from workers.converters.paddle.operands import chosen, sliced
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ CELLS = {
 }
 
 
-def _stacked(g: Emitter, directions: list[Value], cell: Cell, hidden_size: int) -> Value:
+def _stacked(g: GraphBuilder, directions: list[Value], cell: Cell, hidden_size: int) -> Value:
     rows = [gate * hidden_size + row for gate in cell.gates for row in range(hidden_size)]
     return g.Concat(*(g.Unsqueeze(g.Gather(each, rows), [0]) for each in directions), axis=0)
 
@@ -37,7 +37,7 @@ def _stacked(g: Emitter, directions: list[Value], cell: Cell, hidden_size: int) 
     ignores=("dropout_prob", "seed", "input_size"),
 )
 def rnn(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     pre_state: list[Value],
     weight_list: list[Value],

@@ -7,7 +7,7 @@ from ops.library.onnx import unsupported
 from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, promoted, vector
 from workers.converters.paddle.spellings import maps
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 REDUCTIONS = {
     ("sum", "reduce_sum"): "ReduceSum",
@@ -22,14 +22,14 @@ REDUCTIONS = {
 }
 
 
-def _axes(g: Emitter, x: Value, axis: Integers, reduce_all: bool = False) -> list[int] | None:
+def _axes(g: GraphBuilder, x: Value, axis: Integers, reduce_all: bool = False) -> list[int] | None:
     """None is every axis."""
     return None if reduce_all or not x.rank else [axis_of(x, each) for each in integers(g, axis, "axis")] or None
 
 
 def _reduction(op_type: str, is_logical: bool) -> Callable[..., Value]:
     def mapping(
-        g: Emitter,
+        g: GraphBuilder,
         x: Value,
         axis: Integers = (),
         *,
@@ -55,7 +55,13 @@ for names, op_type in REDUCTIONS.items():
 
 @maps("var", "")
 def variance(
-    g: Emitter, x: Value, axis: Integers = (), *, keepdim: bool = False, unbiased: bool = True, correction: float = 1
+    g: GraphBuilder,
+    x: Value,
+    axis: Integers = (),
+    *,
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1,
 ) -> Value:
     axes = _axes(g, x, axis)
     centred = x - g.ReduceMean(x, axes)
@@ -65,14 +71,20 @@ def variance(
 
 @maps("std", "")
 def deviation(
-    g: Emitter, x: Value, axis: Integers = (), *, keepdim: bool = False, unbiased: bool = True, correction: float = 1
+    g: GraphBuilder,
+    x: Value,
+    axis: Integers = (),
+    *,
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1,
 ) -> Value:
     return g.Sqrt(variance(g, x, axis, keepdim=keepdim, unbiased=unbiased, correction=correction))
 
 
 @maps("p_norm", ignores=["epsilon"])
 def p_norm(
-    g: Emitter, x: Value, *, porder: float = 2, axis: int = -1, keepdim: bool = False, asvector: bool = False
+    g: GraphBuilder, x: Value, *, porder: float = 2, axis: int = -1, keepdim: bool = False, asvector: bool = False
 ) -> Value:
     def reduced(op_type: str, terms: Value) -> Value:
         return g.op(op_type, terms, _axes(g, x, axis, asvector), keepdims=keepdim)
@@ -87,18 +99,18 @@ def p_norm(
 
 
 @maps("dist", inputs="X Y")
-def distance(g: Emitter, x: Value, y: Value, *, p: float = 2) -> Value:
+def distance(g: GraphBuilder, x: Value, y: Value, *, p: float = 2) -> Value:
     return p_norm(g, x - y, porder=p, asvector=True)
 
 
 @maps("squared_l2_norm")
-def squared_l2_norm(g: Emitter, x: Value) -> Value:
+def squared_l2_norm(g: GraphBuilder, x: Value) -> Value:
     return g.Reshape(g.ReduceSumSquare(x), [1])
 
 
 def _position_of(op_type: str) -> Callable[..., Value]:
     def mapping(
-        g: Emitter,
+        g: GraphBuilder,
         x: Value,
         axis: Integers = -1,
         *,
@@ -121,31 +133,39 @@ maps("argmin", "arg_min")(_position_of("ArgMin"))
 
 @maps("cumsum")
 def cumulative_sum(
-    g: Emitter, x: Value, axis: Integers = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+    g: GraphBuilder,
+    x: Value,
+    axis: Integers = -1,
+    *,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> Value:
     x, at = (g.Reshape(x, [-1]), 0) if flatten else (x, integer(g, axis, "axis"))
     return g.CumSum(x, at, exclusive=exclusive, reverse=reverse)
 
 
 @maps("cumprod")
-def cumulative_product(g: Emitter, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumulative_product(g: GraphBuilder, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
     return composites.cumprod(g, x, dim, exclusive, reverse)
 
 
 @maps("searchsorted", inputs="SortedSequence Values")
-def search_sorted(g: Emitter, bounds: Value, values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+def search_sorted(
+    g: GraphBuilder, bounds: Value, values: Value, *, out_int32: bool = False, right: bool = False
+) -> Value:
     bounds, values = promoted(g, g.Unsqueeze(bounds, [-2]) if bounds.rank > 1 else bounds, g.Unsqueeze(values, [-1]))
     is_before = g.Not(g.op("Greater" if right else "GreaterOrEqual", bounds, values))
     return g.ReduceSum(g.cast(is_before, "int32" if out_int32 else "int64"), [-1], keepdims=0)
 
 
 @maps("topk", "top_k top_k_v2", inputs="X K", outputs="Out Indices", ignores=["sorted"])
-def top_k(g: Emitter, x: Value, k: Integers = 1, *, axis: int = -1, largest: bool = True) -> list[Value]:
+def top_k(g: GraphBuilder, x: Value, k: Integers = 1, *, axis: int = -1, largest: bool = True) -> list[Value]:
     return g.ops("TopK", 2, x, vector(g, k), axis=axis, largest=largest)
 
 
 @maps("argsort", outputs="Out Indices", ignores=["stable"])
-def argsort(g: Emitter, x: Value, *, axis: int = -1, descending: bool = False) -> list[Value]:
+def argsort(g: GraphBuilder, x: Value, *, axis: int = -1, descending: bool = False) -> list[Value]:
     return top_k(g, x, g.Gather(g.Shape(x), [axis_of(x, axis)]), axis=axis, largest=descending)
 
 
@@ -154,7 +174,9 @@ def argsort(g: Emitter, x: Value, *, axis: int = -1, descending: bool = False) -
     outputs="Out Indices Index Counts",
     ignores=("return_index", "return_inverse", "return_counts"),
 )
-def unique(g: Emitter, x: Value, *, axis: Integers = (), dtype: str = "int64", is_sorted: bool = True) -> list[Value]:
+def unique(
+    g: GraphBuilder, x: Value, *, axis: Integers = (), dtype: str = "int64", is_sorted: bool = True
+) -> list[Value]:
     if not is_sorted:
         raise unsupported("an unsorted result")
     found, *places = g.ops("Unique", 4, x, axis=next(iter(integers(g, axis, "axis")), None))

@@ -10,13 +10,13 @@ from workers.converters.paddle.mappings.suppression import check_fixed_threshold
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.overlaps import survivors
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 # A proposal is at most this many times the size of its anchor.
 MAX_STRETCH = math.log(1000 / 16)
 
 
-def _images(g: Emitter, x: Value, regions: Value, counts: Value | None) -> Value:
+def _images(g: GraphBuilder, x: Value, regions: Value, counts: Value | None) -> Value:
     if counts is not None:
         return owners(g, counts, size_of(g, regions, 0))
     if x.dim(0) != 1:
@@ -26,7 +26,7 @@ def _images(g: Emitter, x: Value, regions: Value, counts: Value | None) -> Value
 
 @maps("roi_align", inputs="X ROIs RoisNum")
 def roi_align(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     boxes: Value,
     boxes_num: Value | None = None,
@@ -51,7 +51,7 @@ def roi_align(
 
 @maps("roi_pool", inputs="X ROIs RoisNum")
 def roi_pool(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     boxes: Value,
     boxes_num: Value | None = None,
@@ -72,7 +72,7 @@ def roi_pool(
     renames={"pre_nms_topN": "pre_nms_top_n", "post_nms_topN": "post_nms_top_n"},
 )
 def proposals(
-    g: Emitter,
+    g: GraphBuilder,
     scores: Value,
     deltas: Value,
     im_shape: Value,
@@ -114,7 +114,7 @@ def proposals(
     return [*rows, counts_of(g, found, im_shape.dims[0])]
 
 
-def _never_empty(g: Emitter, found: Detections) -> Detections:
+def _never_empty(g: GraphBuilder, found: Detections) -> Detections:
     is_filler = g.And(g.Not(found.found(g)), g.Equal(positions(g, size_of(g, found.scores, 1)), 0))
     boxes = g.Where(g.Unsqueeze(is_filler, [2]), 0, found.boxes)
     return replace(found, scores=g.Where(is_filler, 0, found.scores), boxes=boxes)
@@ -122,7 +122,7 @@ def _never_empty(g: Emitter, found: Detections) -> Detections:
 
 @maps("distribute_fpn_proposals", inputs="FpnRois RoisNum", outputs="MultiFpnRois MultiLevelRoIsNum RestoreIndex")
 def by_level(
-    g: Emitter,
+    g: GraphBuilder,
     regions: Value,
     rois_num: Value | None = None,
     *,

@@ -17,12 +17,12 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import Version, maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("grid_sample", "grid_sampler", inputs="X Grid", outputs="Output")
 def grid_sample(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     grid: Value,
     *,
@@ -51,7 +51,7 @@ def grid_sample(
     return g.Where(g.Unsqueeze(is_inside, [1]), sampled, 0)
 
 
-def _pixel_places(g: Emitter, grid: Value, sizes: Value, padding_mode: str, align_corners: bool) -> Value:
+def _pixel_places(g: GraphBuilder, grid: Value, sizes: Value, padding_mode: str, align_corners: bool) -> Value:
     """Each step rounds as Paddle's does, so that a tie is one here too."""
 
     def apart(step: Value) -> Value:
@@ -69,7 +69,7 @@ def _pixel_places(g: Emitter, grid: Value, sizes: Value, padding_mode: str, alig
 
 
 @maps("affine_grid", inputs="Theta OutputShape", outputs="Output")
-def affine_grid(g: Emitter, theta: Value, output_shape: Integers, *, align_corners: bool = True) -> Value:
+def affine_grid(g: GraphBuilder, theta: Value, output_shape: Integers, *, align_corners: bool = True) -> Value:
     rank, shape = theta.dim(1), vector(g, output_shape)
     columns = g.Unsqueeze(theta, list(range(1, rank + 1)))
     grid = g.Gather(columns, rank, axis=-1)
@@ -87,30 +87,30 @@ def affine_grid(g: Emitter, theta: Value, output_shape: Integers, *, align_corne
 
 
 @maps("pixel_shuffle")
-def pixel_shuffle(g: Emitter, x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Value:
+def pixel_shuffle(g: GraphBuilder, x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Value:
     result = g.DepthToSpace(channels_first(g, x, data_format), blocksize=upscale_factor, mode="CRD")
     return in_format(g, result, data_format)
 
 
-def _interleaved(g: Emitter, x: Value, groups: int) -> Value:
+def _interleaved(g: GraphBuilder, x: Value, groups: int) -> Value:
     grouped = g.Reshape(x, g.Concat([0, groups, -1], g.Shape(x, start=2), axis=0))
     return g.Reshape(g.Transpose(grouped, perm=[0, 2, 1, 3, 4]), g.Shape(x))
 
 
 @maps("pixel_unshuffle")
-def pixel_unshuffle(g: Emitter, x: Value, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Value:
+def pixel_unshuffle(g: GraphBuilder, x: Value, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Value:
     stacked = g.SpaceToDepth(channels_first(g, x, data_format), blocksize=downscale_factor)
     return in_format(g, _interleaved(g, stacked, downscale_factor**2), data_format)
 
 
 @maps("channel_shuffle shuffle_channel", renames={"group": "groups"})
-def channel_shuffle(g: Emitter, x: Value, *, groups: int = 1, data_format: str = "NCHW") -> Value:
+def channel_shuffle(g: GraphBuilder, x: Value, *, groups: int = 1, data_format: str = "NCHW") -> Value:
     return in_format(g, _interleaved(g, channels_first(g, x, data_format), groups), data_format)
 
 
 @maps("temporal_shift")
 def temporal_shift(
-    g: Emitter, x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
+    g: GraphBuilder, x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
 ) -> Value:
     """The first channels come from the frame before, and as many more from the frame after."""
     x = channels_first(g, x, data_format)

@@ -20,18 +20,18 @@ from workers.converters.paddle.operands import (
     vector,
 )
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"}
 
 
 @maps("reshape", "reshape reshape2", inputs="X ShapeTensor*|Shape")
-def reshape(g: Emitter, x: Value, shape: Integers) -> Value:
+def reshape(g: GraphBuilder, x: Value, shape: Integers) -> Value:
     return g.Reshape(x, vector(g, shape))
 
 
 @maps("flatten", "flatten_contiguous_range")
-def flatten(g: Emitter, x: Value, *, start_axis: int = 1, stop_axis: int = 1) -> Value:
+def flatten(g: GraphBuilder, x: Value, *, start_axis: int = 1, stop_axis: int = 1) -> Value:
     if not x.rank:
         return g.Reshape(x, [1])
     start, end = axis_of(x, start_axis), axis_of(x, stop_axis) + 1
@@ -40,12 +40,12 @@ def flatten(g: Emitter, x: Value, *, start_axis: int = 1, stop_axis: int = 1) ->
 
 
 @maps("", "flatten flatten2")
-def flatten_to_matrix(g: Emitter, x: Value, *, axis: int = 1) -> Value:
+def flatten_to_matrix(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
     return g.Flatten(x, axis=axis)
 
 
 @maps("squeeze", "squeeze squeeze2", inputs="X axes")
-def squeeze(g: Emitter, x: Value, axis: Integers = ()) -> Value:
+def squeeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
     """Paddle passes over an axis whose size is not 1."""
     named = {axis_of(x, each) for each in integers(g, axis, "axis")}
     axes = [at for at in range(x.rank) if (x.dims[at] in (1, None) and at in named if named else x.dim(at) == 1)]
@@ -53,7 +53,7 @@ def squeeze(g: Emitter, x: Value, axis: Integers = ()) -> Value:
 
 
 @maps("unsqueeze", "unsqueeze unsqueeze2", inputs="X AxesTensorList*|AxesTensor|axes")
-def unsqueeze(g: Emitter, x: Value, axis: Integers = ()) -> Value:
+def unsqueeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
     """Each axis counts in the result of those before it."""
     for each in integers(g, axis, "axis"):
         x = g.Unsqueeze(x, [each])
@@ -61,24 +61,24 @@ def unsqueeze(g: Emitter, x: Value, axis: Integers = ()) -> Value:
 
 
 @maps("transpose", "transpose transpose2", renames={"axis": "perm"}, ignores=["data_format"])
-def transpose(g: Emitter, x: Value, *, perm: Sequence[int]) -> Value:
+def transpose(g: GraphBuilder, x: Value, *, perm: Sequence[int]) -> Value:
     return g.Transpose(x, perm=[axis_of(x, each) for each in perm]) if perm else x
 
 
 @maps("concat", inputs="X* AxisTensor")
-def concat(g: Emitter, parts: list[Value], axis: Integers = 0) -> Value:
+def concat(g: GraphBuilder, parts: list[Value], axis: Integers = 0) -> Value:
     filled = [each for each in parts if each.shape != (0,)] or parts
     return g.Concat(*promoted(g, *filled), axis=integer(g, axis, "axis"))
 
 
 @maps("stack", inputs="X*", outputs="Y")
-def stack(g: Emitter, parts: list[Value], *, axis: int = 0) -> Value:
+def stack(g: GraphBuilder, parts: list[Value], *, axis: int = 0) -> Value:
     return g.Concat(*(g.Unsqueeze(each, [axis]) for each in promoted(g, *parts)), axis=axis)
 
 
 @maps("split", inputs="X SectionsTensorList* AxisTensor")
 def split(
-    g: Emitter, x: Value, sections: Integers = (), axis: Integers = 0, *, num: int = 0, output_count: int
+    g: GraphBuilder, x: Value, sections: Integers = (), axis: Integers = 0, *, num: int = 0, output_count: int
 ) -> list[Value]:
     at = axis_of(x, integer(g, axis, "axis"))
     if num > 0:
@@ -90,18 +90,18 @@ def split(
 
 
 @maps("split_with_num", "")
-def split_evenly(g: Emitter, x: Value, axis: Integers, *, num: int, output_count: int) -> list[Value]:
+def split_evenly(g: GraphBuilder, x: Value, axis: Integers, *, num: int, output_count: int) -> list[Value]:
     return split(g, x, axis=axis, num=num, output_count=output_count)
 
 
 @maps("unstack", outputs="Y", ignores=["num"])
 @maps("unbind")
-def unstack(g: Emitter, x: Value, *, axis: int = 0, output_count: int) -> list[Value]:
+def unstack(g: GraphBuilder, x: Value, *, axis: int = 0, output_count: int) -> list[Value]:
     return [g.Gather(x, at, axis=axis) for at in range(output_count)]
 
 
 @maps("expand", "expand_v2", inputs="X Shape|expand_shapes_tensor*")
-def expand(g: Emitter, x: Value, shape: Integers) -> Value:
+def expand(g: GraphBuilder, x: Value, shape: Integers) -> Value:
     """-1 keeps a size, as 1 does in ONNX."""
     sizes = vector(g, shape)
     return (
@@ -112,12 +112,12 @@ def expand(g: Emitter, x: Value, shape: Integers) -> Value:
 
 
 @maps("expand_as", "expand_as_v2", inputs="X Y|target_tensor")
-def expand_as(g: Emitter, x: Value, y: Value | None = None, *, target_shape: Sequence[int] = ()) -> Value:
+def expand_as(g: GraphBuilder, x: Value, y: Value | None = None, *, target_shape: Sequence[int] = ()) -> Value:
     return g.Expand(x, g.Shape(y)) if y else expand(g, x, target_shape)
 
 
 @maps("broadcast_tensors", inputs="X*")
-def broadcast_all(g: Emitter, tensors: list[Value]) -> list[Value]:
+def broadcast_all(g: GraphBuilder, tensors: list[Value]) -> list[Value]:
     widest = tensors[0]
     for each in tensors[1:]:
         widest = g.Expand(widest, g.Shape(each))
@@ -125,7 +125,7 @@ def broadcast_all(g: Emitter, tensors: list[Value]) -> list[Value]:
 
 
 @maps("tile", "tile expand", inputs="X RepeatTimes|repeat_times_tensor*|ExpandTimes|expand_times_tensor*|expand_times")
-def tile(g: Emitter, x: Value, repeat_times: Integers) -> Value:
+def tile(g: GraphBuilder, x: Value, repeat_times: Integers) -> Value:
     repeats = vector(g, repeat_times)
     spare = x.rank - repeats.dim(0)
     x = g.Unsqueeze(x, list(range(-spare))) if spare < 0 else x
@@ -140,7 +140,7 @@ def tile(g: Emitter, x: Value, repeat_times: Integers) -> Value:
     renames={"dim": "axis"},
     ignores=["output_size"],
 )
-def repeat_interleave(g: Emitter, x: Value, repeats: Value | int, *, axis: int = 0) -> Value:
+def repeat_interleave(g: GraphBuilder, x: Value, repeats: Value | int, *, axis: int = 0) -> Value:
     if isinstance(repeats, int):
         return g.Gather(x, positions(g, size_of(g, x, axis_of(x, axis)) * repeats) / repeats, axis=axis)
     counts = vector(g, repeats)
@@ -148,14 +148,14 @@ def repeat_interleave(g: Emitter, x: Value, repeats: Value | int, *, axis: int =
 
 
 @maps("flip reverse")
-def flip(g: Emitter, x: Value, axis: Integers) -> Value:
+def flip(g: GraphBuilder, x: Value, axis: Integers) -> Value:
     for each in integers(g, axis, "axis"):
         x = sliced(g, x, each, -1, -END, -1)
     return x
 
 
 @maps("roll", inputs="X ShiftsTensor")
-def roll(g: Emitter, x: Value, shifts: Integers, *, axis: Sequence[int] = ()) -> Value:
+def roll(g: GraphBuilder, x: Value, shifts: Integers, *, axis: Sequence[int] = ()) -> Value:
     if not axis:
         return g.Reshape(roll(g, g.Reshape(x, [-1]), shifts, axis=[0]), g.Shape(x))
     rolled = x
@@ -166,7 +166,7 @@ def roll(g: Emitter, x: Value, shifts: Integers, *, axis: Sequence[int] = ()) ->
     return rolled
 
 
-def _padded(g: Emitter, x: Value, pads: Value, axes: Sequence[int], mode: str, value: Number) -> Value:
+def _padded(g: GraphBuilder, x: Value, pads: Value, axes: Sequence[int], mode: str, value: Number) -> Value:
     """`pads` has a pair for each of the axes."""
     if mode == "circular":  # OpenVINO has no such Pad.
         for number, axis in enumerate(axes):
@@ -185,13 +185,19 @@ def _padded(g: Emitter, x: Value, pads: Value, axes: Sequence[int], mode: str, v
 
 
 @maps("pad")
-def pad(g: Emitter, x: Value, pad_value: Number = 0, *, paddings: Sequence[int]) -> Value:
+def pad(g: GraphBuilder, x: Value, pad_value: Number = 0, *, paddings: Sequence[int]) -> Value:
     return _padded(g, x, vector(g, paddings), range(x.rank), "constant", pad_value)
 
 
 @maps("pad3d", "pad3d pad2d", inputs="X Paddings", renames={"value": "pad_value"})
 def pad_image(
-    g: Emitter, x: Value, paddings: Integers, *, mode: str = "constant", pad_value: float = 0, data_format: str = "NCHW"
+    g: GraphBuilder,
+    x: Value,
+    paddings: Integers,
+    *,
+    mode: str = "constant",
+    pad_value: float = 0,
+    data_format: str = "NCHW",
 ) -> Value:
     """pad3d lists the last axis first, and pad2d lists it last."""
     axes = range(1, x.rank - 1) if data_format.endswith("C") else range(2, x.rank)
@@ -199,10 +205,10 @@ def pad_image(
 
 
 @maps("tril", "tril_triu")
-def lower_triangle(g: Emitter, x: Value, *, diagonal: int = 0, lower: bool = True) -> Value:
+def lower_triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0, lower: bool = True) -> Value:
     return g.Trilu(x, diagonal, upper=not lower)
 
 
 @maps("triu", "")
-def upper_triangle(g: Emitter, x: Value, *, diagonal: int = 0) -> Value:
+def upper_triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0) -> Value:
     return g.Trilu(x, diagonal, upper=True)

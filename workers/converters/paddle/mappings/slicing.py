@@ -8,12 +8,12 @@ from workers.converters.paddle.mappings.arrays import TensorArray, sliced_array
 from workers.converters.paddle.mappings.creation import listed_values
 from workers.converters.paddle.operands import END, Integers, axis_of, integers, positions, size_of, vector
 from workers.converters.paddle.spellings import Version, maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 BOUNDS = "StartsTensor|StartsTensorList* EndsTensor|EndsTensorList*"
 
 
-def _slice(g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int]) -> Value:
+def _slice(g: GraphBuilder, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int]) -> Value:
     axes = [axis_of(x, axis) for axis in axes]
     result = g.Slice(x, starts, ends, axes, steps)
     if starts.value is None or ends.value is None:
@@ -21,7 +21,7 @@ def _slice(g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value
     return result
 
 
-def _ends(g: Emitter, starts: Value, ends: Integers, axes: Sequence[int], dropped: Sequence[int]) -> Value:
+def _ends(g: GraphBuilder, starts: Value, ends: Integers, axes: Sequence[int], dropped: Sequence[int]) -> Value:
     """The index -1 is saved as the slice from -1 to 0."""
     ends = vector(g, ends)
     is_last = g.And(g.And(g.Equal(starts, -1), g.Equal(ends, 0)), [axis in dropped for axis in axes])
@@ -29,7 +29,7 @@ def _ends(g: Emitter, starts: Value, ends: Integers, axes: Sequence[int], droppe
 
 
 def _backward_bounds(
-    g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], saved_by: Version
+    g: GraphBuilder, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], saved_by: Version
 ) -> tuple[Value, Value]:
     """Bounds within the axis, on which runtimes agree, or the end -END for a slice that takes in the first element.
 
@@ -46,7 +46,7 @@ def _backward_bounds(
     return g.Where(is_backward, g.Min(g.Max(starts, -sizes), sizes), starts), g.Where(is_backward, within, ends)
 
 
-def _backward_sizes(g: Emitter, x: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
+def _backward_sizes(g: GraphBuilder, x: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
     """The other axes count as endless, so that an open one does not make every bound unknown."""
     sizes = (g.Gather(g.Shape(x), [axis]) if step < 0 else [END] for axis, step in zip(axes, steps, strict=True))
     return g.Concat(*(vector(g, size) for size in sizes), axis=0)
@@ -54,7 +54,7 @@ def _backward_sizes(g: Emitter, x: Value, axes: Sequence[int], steps: Sequence[i
 
 @maps("slice", inputs=f"Input {BOUNDS}", ignores=["infer_flags"])
 def plain_slice(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value | TensorArray,
     starts: Integers,
     ends: Integers,
@@ -69,7 +69,13 @@ def plain_slice(
 
 
 def _read(
-    g: Emitter, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], dropped: Sequence[int]
+    g: GraphBuilder,
+    x: Value,
+    axes: Sequence[int],
+    starts: Value,
+    ends: Value,
+    steps: Sequence[int],
+    dropped: Sequence[int],
 ) -> Value:
     part = _slice(g, x, axes, starts, _ends(g, starts, ends, axes, dropped), steps)
     return g.Squeeze(part, dropped) if dropped else part
@@ -77,7 +83,7 @@ def _read(
 
 @maps("strided_slice", inputs=f"Input {BOUNDS} StridesTensor|StridesTensorList*", ignores=["infer_flags"])
 def strided_slice(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     starts: Integers,
     ends: Integers,
@@ -97,14 +103,14 @@ def strided_slice(
 
 
 @maps("crop", "crop_tensor", inputs="X Shape|ShapeTensor* Offsets|OffsetsTensor*")
-def crop(g: Emitter, x: Value, shape: Integers, offsets: Integers = ()) -> Value:
+def crop(g: GraphBuilder, x: Value, shape: Integers, offsets: Integers = ()) -> Value:
     starts, sizes = vector(g, offsets or [0] * x.rank), vector(g, shape)
     return _slice(g, x, range(x.rank), starts, g.Where(g.Less(sizes, 0), END, starts + sizes), [1] * x.rank)
 
 
 @maps("set_value_with_tensor", "")
 def set_slice(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     source: Value,
     starts: Integers,
@@ -151,7 +157,7 @@ def set_slice(
     ignores=["dtype"],
 )
 def set_slice_to_numbers(
-    g: Emitter,
+    g: GraphBuilder,
     x: Value,
     starts: Integers = (),
     ends: Integers = (),

@@ -7,7 +7,7 @@ from workers.converters.common.detections import VACANT, Detections, best_overal
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.overlaps import overlap, survivors
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.origins import SourceNode
 
 
@@ -16,20 +16,20 @@ def check_fixed_threshold(threshold: float, eta: float) -> None:
         raise unsupported("an overlap threshold that adapts (an eta below 1)")
 
 
-def counts_of(g: Emitter, found: Detections, images: int | None) -> Value:
+def counts_of(g: GraphBuilder, found: Detections, images: int | None) -> Value:
     """Loops run over this, and ONNX's inference loses its size where the number of boxes is open."""
     counts = found.counts(g)
     counts.shape = (images,)
     return counts
 
 
-def _results(g: Emitter, found: Detections, indices: Value, dtype: str | None, images: int | None) -> list[Value]:
+def _results(g: GraphBuilder, found: Detections, indices: Value, dtype: str | None, images: int | None) -> list[Value]:
     """The detections, the index of each one's box, and each image's count."""
     rows = found.rows(g, g.cast(found.labels, "float32"), found.scores, found.boxes)
     return [g.cast(rows, dtype), found.rows(g, g.cast(indices, "int32")), counts_of(g, found, images)]
 
 
-def _reordered(g: Emitter, found: Detections, keys: Value) -> Detections:
+def _reordered(g: GraphBuilder, found: Detections, keys: Value) -> Detections:
     _, slots = g.ops("TopK", 2, keys, g.Shape(keys, start=1), axis=1, largest=0)
     scores, labels, indices = (
         g.GatherElements(each, slots, axis=1) for each in (found.scores, found.labels, found.indices)
@@ -37,7 +37,7 @@ def _reordered(g: Emitter, found: Detections, keys: Value) -> Detections:
     return Detections(scores, labels, indices, g.GatherND(found.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
 
 
-def _by_image(g: Emitter, boxes: Value, scores: Value, counts: Value | None) -> tuple[Value, Value]:
+def _by_image(g: GraphBuilder, boxes: Value, scores: Value, counts: Value | None) -> tuple[Value, Value]:
     """Regions have a box for each class, [M, C, 4]. Each image gets them all, with the others' scores vacant."""
     if counts is None:
         raise unsupported('suppression among regions without "RoisNum"')
@@ -48,7 +48,7 @@ def _by_image(g: Emitter, boxes: Value, scores: Value, counts: Value | None) -> 
     return g.Expand(g.Transpose(boxes, perm=[1, 0, 2]), g.Concat(g.Shape(scores), [4], axis=0)), scores
 
 
-def _or_minus_one(g: Emitter, rows: Value) -> Value:
+def _or_minus_one(g: GraphBuilder, rows: Value) -> Value:
     """The first version of the op gives [[-1]] where it finds nothing."""
     count, padded = g.Shape(rows, end=1), g.Concat(rows, g.constant([[-1] * 6], rows.dtype), axis=0)
     return g.Slice(padded, [0, 0], g.Concat(g.Max(count, 1), g.Min(count, 1) * 5 + 1, axis=0), [0, 1])
@@ -61,7 +61,7 @@ def _or_minus_one(g: Emitter, rows: Value) -> Value:
     outputs="Out Index NmsRoisNum",
 )
 def multiclass(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     rois_num: Value | None = None,
@@ -93,7 +93,7 @@ def multiclass(
 
 @maps("matrix_nms", inputs="BBoxes Scores", outputs="Out Index RoisNum")
 def matrix_nms(
-    g: Emitter,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     *,
@@ -126,7 +126,7 @@ def matrix_nms(
 
 
 @maps("nms", inputs="Boxes", outputs="KeepBoxesIdxs", renames={"iou_threshold": "threshold"})
-def nms(g: Emitter, boxes: Value, *, threshold: float = 1) -> Value:
+def nms(g: GraphBuilder, boxes: Value, *, threshold: float = 1) -> Value:
     """The indices of the survivors among boxes that come best first."""
     indices = g.Unsqueeze(positions(g, size_of(g, boxes, 0)), [0, 1])
     ranked = Detections(-g.cast(indices, "float32"), indices, indices, g.Unsqueeze(g.cast(boxes, "float32"), [0, 1]))

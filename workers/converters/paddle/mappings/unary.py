@@ -7,7 +7,7 @@ from opforge.plugin import FLOATS
 from workers.converters.paddle.operands import checked_dtype
 from workers.converters.paddle.spellings import Version, maps
 from workers.graph import composites
-from workers.graph.builder import Emitter, Value
+from workers.graph.builder import GraphBuilder, Value
 
 IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh"
 IN_ONNX += " Softsign Sqrt Tan Tanh"
@@ -16,12 +16,12 @@ KEEP_INTEGERS = ("Abs", "Relu", "Sign")
 ROUNDING = ("Ceil", "Floor")
 
 
-def _real(g: Emitter, x: Value) -> Value:
+def _real(g: GraphBuilder, x: Value) -> Value:
     return x if x.dtype in FLOATS else g.cast(x, "float32")
 
 
-def _plain(op_type: str) -> Callable[[Emitter, Value], Value]:
-    def mapping(g: Emitter, x: Value) -> Value:
+def _plain(op_type: str) -> Callable[[GraphBuilder, Value], Value]:
+    def mapping(g: GraphBuilder, x: Value) -> Value:
         if op_type in ROUNDING and x.dtype not in FLOATS:
             return x
         return g.op(op_type, x if op_type in KEEP_INTEGERS else _real(g, x))
@@ -29,8 +29,8 @@ def _plain(op_type: str) -> Callable[[Emitter, Value], Value]:
     return mapping
 
 
-def _own(op: str, formula: Callable[[Emitter, Value], Value]) -> Callable[[Emitter, Value], Value]:
-    def mapping(g: Emitter, x: Value) -> Value:
+def _own(op: str, formula: Callable[[GraphBuilder, Value], Value]) -> Callable[[GraphBuilder, Value], Value]:
+    def mapping(g: GraphBuilder, x: Value) -> Value:
         x = _real(g, x)
         return g.same_as(formula(g, x), op, x)
 
@@ -38,7 +38,7 @@ def _own(op: str, formula: Callable[[Emitter, Value], Value]) -> Callable[[Emitt
 
 
 # By the names in Paddle 3 and in a .pdmodel.
-UNARY: dict[tuple[str, str | None], Callable[[Emitter, Value], Value]] = {
+UNARY: dict[tuple[str, str | None], Callable[[GraphBuilder, Value], Value]] = {
     **{(op_type.lower(), None): _plain(op_type) for op_type in IN_ONNX.split()},
     ("rsqrt", None): lambda g, x: g.Reciprocal(g.Sqrt(x)),
     ("square", None): lambda g, x: x * x,
@@ -61,18 +61,18 @@ for names, function in UNARY.items():
 
 
 @maps("cast", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
-def cast(g: Emitter, x: Value, *, dtype: str) -> Value:
+def cast(g: GraphBuilder, x: Value, *, dtype: str) -> Value:
     return g.cast(x, checked_dtype(dtype))
 
 
-def round_away_from_zero(g: Emitter, x: Value) -> Value:
+def round_away_from_zero(g: GraphBuilder, x: Value) -> Value:
     size = g.Abs(x)
     whole = g.Floor(size)
     return g.Sign(x) * g.Where(g.Less(size - whole, 0.5), whole, whole + 1)
 
 
 @maps("round")
-def round_(g: Emitter, x: Value, *, decimals: int = 0, saved_by: Version) -> Value:
+def round_(g: GraphBuilder, x: Value, *, decimals: int = 0, saved_by: Version) -> Value:
     if x.dtype not in FLOATS and decimals >= 0:
         return x
     scaled = x * 10.0**decimals if decimals else x
