@@ -7,13 +7,14 @@ run: install
 	exec $(BIN)/opforge serve
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/production --ignore tests/dashboard --ignore tests/devices
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/e2e
 
 test-production: install
-	$(BIN)/pytest -n 2 --dist loadfile tests/production tests/dashboard
+	$(BIN)/pytest -n 2 --dist loadfile --cluster tests/e2e/production tests/e2e/dashboard \
+		tests/service/test_api.py tests/service/test_operation.py
 
 test-devices: install
-	$(BIN)/pytest -n 2 --dist loadfile tests/devices
+	$(BIN)/pytest -n 2 --dist loadfile tests/e2e/devices
 
 install: .venv/installed
 

@@ -17,7 +17,7 @@ from benchmarks.model_cases import NETWORKS, Network
 from ops.backends.gpu.cuda import own_target
 from ops.plugins import load_registry
 
-TESTS = Path(__file__).parents[1] / "tests" / "devices" / "test_gpu_results.py"
+TESTS = Path(__file__).parents[1] / "tests" / "e2e" / "devices" / "test_gpu_results.py"
 CUDA = "CUDAExecutionProvider"
 # The first has our precision. By default ONNX Runtime rounds the factors of a product to TF32.
 Peers = Mapping[str, Mapping[str, str]]

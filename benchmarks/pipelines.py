@@ -17,7 +17,7 @@ from benchmarks import harness
 from benchmarks.memory import status_bytes
 from benchmarks.model_cases import CORPUS
 from benchmarks.ocr_cases import LINES, Models, encoded, page, run, warm_up
-from tests.service.running import Server, descendants
+from tests.support.running import Server, descendants
 
 # Width, height, lines, and the size of their letters.
 PAGES = ((480, 256, 3, 34), (704, 960, 11, 30))

@@ -1,6 +1,12 @@
 import pytest
 
-from tests.building import Forge
+from tests.support.building import Forge
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cluster", action="store_true", help="serve the API's tests from two APIs on PostgreSQL and Redis"
+    )
 
 
 @pytest.fixture(scope="session")

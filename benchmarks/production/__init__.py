@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.production import chaos, listing, load, streaming
-from tests.production.cluster import Cluster
-from tests.service.servers import PostgreSQL, Redis
+from tests.support.cluster import Cluster
+from tests.support.servers import PostgreSQL, Redis
 
 
 def main() -> None:

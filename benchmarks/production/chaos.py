@@ -15,9 +15,9 @@ import psycopg
 
 from benchmarks import harness
 from benchmarks.production.workload import Request, mixed
-from tests.production.cluster import Cluster
-from tests.service.running import Command, descendants, kill
-from tests.service.servers import PostgreSQL, Redis
+from tests.support.cluster import Cluster
+from tests.support.running import Command, descendants, kill
+from tests.support.servers import PostgreSQL, Redis
 
 JOBS, CLIENTS = 1000, 12
 SECONDS_BETWEEN_FAULTS = 3

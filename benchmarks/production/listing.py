@@ -9,7 +9,7 @@ import psycopg
 from benchmarks import harness
 from benchmarks.production.timing import Connection
 from service.store.models import first_id_at
-from tests.production.cluster import Cluster
+from tests.support.cluster import Cluster
 
 FEW, MANY, MANY_ARTIFACTS = 1000, 1_000_000, 100_000
 TURNS = 40

@@ -14,8 +14,8 @@ from typing import Any
 
 from benchmarks import harness
 from benchmarks.production.timing import Connection
-from tests.production.cluster import Cluster
-from tests.service.running import descendants, exp_of
+from tests.support.cluster import Cluster
+from tests.support.running import descendants, exp_of
 
 TURNS = 3
 BUILDS_A_TURN, BUILDING_CLIENTS = 24, 4

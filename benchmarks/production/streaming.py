@@ -12,7 +12,7 @@ import psycopg
 from benchmarks import harness
 from benchmarks.memory import status_bytes
 from benchmarks.production.timing import Connection
-from tests.production.cluster import Cluster
+from tests.support.cluster import Cluster
 
 FILE_BYTES = 2**30
 _AS_ARTIFACT = """

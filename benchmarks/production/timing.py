@@ -5,7 +5,7 @@ import json
 import time
 from typing import Any
 
-from tests.production.cluster import Cluster
+from tests.support.cluster import Cluster
 
 
 class Connection(http.client.HTTPConnection):

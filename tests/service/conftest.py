@@ -1,16 +1,27 @@
 import pytest
 
 from service.store.database import connect, migrate
-from tests.service.fixtures import postgresql, real_servers, redis  # noqa: F401 - fixtures
-from tests.service.running import PLUGIN, Server
+from tests.support.cluster import Cluster
+from tests.support.fixtures import postgresql, real_servers, redis  # noqa: F401 - fixtures
+from tests.support.running import PLUGIN, Server
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Server(
-        tmp_path_factory.mktemp("home"), workers=2, PYTHONPATH=PLUGIN, OPFORGE_MAX_UPLOAD_BYTES=10**7
-    ) as running:
-        yield running
+def server(request, tmp_path_factory):
+    """With `--cluster`, each request goes to the other of two APIs."""
+    folder, settings = tmp_path_factory.mktemp("home"), {"PYTHONPATH": PLUGIN, "OPFORGE_MAX_UPLOAD_BYTES": 10**7}
+    if not request.config.getoption("cluster"):
+        with Server(folder, workers=2, **settings) as running:
+            yield running
+        return
+    database, broker = (
+        request.getfixturevalue("postgresql").new_database(),
+        request.getfixturevalue("redis").new_broker(),
+    )
+    with Cluster(folder, OPFORGE_DATABASE_URL=database, OPFORGE_BROKER_URL=broker, **settings) as cluster:
+        yield cluster
+    assert not list(cluster.folder.rglob("*.db"))
+    assert not [record for each in cluster.started for record in each.records() if "exc_info" in record]
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

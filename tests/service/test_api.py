@@ -12,30 +12,13 @@ import httpx
 import numpy as np
 import pytest
 
-from opforge.loader import Bundle
 from service.store.database import connect
-from tests.building import HOST, parse_model, values
-from tests.service.running import eventually, exp_of, is_alive
-
-ZIP = {"Accept": "application/zip"}
-
-
-def unpack(content, folder):
-    zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
-    return Bundle(folder)
+from tests.support.building import HOST, parse_model, values
+from tests.support.requests import ZIP, convert, dense, new_token, unpack
+from tests.support.running import eventually, exp_of, is_alive
 
 
-def dense(columns=8):
-    return parse_model("g (float[N,400] x) => (y) { m = MatMul(x, w) y = Relu(m) }", w=(400, columns))
-
-
-def convert(server, content, file="net.onnx", **options):
-    options = {"inputs": [{"name": "x", "shape": [2, 400]}]} | options
-    return server.http.post(
-        "/convert?wait=120", files=[("files", (file, content))], data={"options": json.dumps(options)}
-    )
-
-
+@pytest.mark.skipif("config.option.cluster", reason="it is about the first start on one machine")
 def test_the_printed_curl_line_gives_a_working_bundle(server, tmp_path):
     subprocess.run(re.search("^curl .*", server.log.read_text(), re.M)[0], shell=True, check=True, cwd=tmp_path)
     x = values(1000)
@@ -223,10 +206,6 @@ def test_every_route_but_healthz_needs_a_token(server):
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xff"}):
             reply = stranger.request(method, re.sub("{.*?}", "x", path), headers=headers)
             assert reply.status_code == (200 if path == "/healthz" else 401), path
-
-
-def new_token(server, *scopes, **fields):
-    return server.http.post("/tokens", json={"name": "ci", "scopes": scopes, **fields}).json()
 
 
 def test_scopes(server):

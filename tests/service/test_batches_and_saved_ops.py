@@ -9,17 +9,13 @@ import onnx
 import pytest
 
 from opforge.loader import Bundle
-from tests.building import HOST, run_onnxruntime, values
-from tests.formats import caffe_building as caffe
-from tests.service.running import exp_of
+from tests.support.building import HOST, run_onnxruntime, values
+from tests.support.running import exp_of
+from tests.support.saved_ops import X, batch, convert, scaling
 
 ZIP = {"Accept": "application/zip"}
 TENSOR = {"format": "ND", "shape": [3, 3], "type": "int32"}
 ADD = {"op": "Add", "name": "add", "input_desc": [TENSOR, TENSOR], "output_desc": [TENSOR]}
-
-
-def batch(server, body, wait=120, **arguments):
-    return server.http.post("/compile/batch", json=body, params={"wait": wait}, **arguments)
 
 
 def with_scope(server, scope):
@@ -81,20 +77,6 @@ def test_a_reader_takes_the_hits_of_a_batch(server):
 def test_a_malformed_batch_starts_nothing(server, body, words):
     reply = batch(server, body)
     assert (reply.status_code, words in reply.json()["error"]["message"]) == (422, True), reply.text
-
-
-X = values((1, 4))
-
-
-def scaling(node_type, factor):
-    return f'@maps("caffe", "{node_type}")\ndef scale(x, *, by=1.0):\n    """Scales."""\n    return x * by * {factor}\n'
-
-
-def convert(server, node_type, wait=120, source=None, **options):
-    files = caffe.files(caffe.input_layer("x", X.shape) + caffe.layer("y", node_type, "x", "y"))
-    parts = [("files", each) for each in (files | ({"mine.py": source} if source else {})).items()]
-    form = {"options": json.dumps({"to": "onnx"} | options)}
-    return server.http.post("/convert", params={"wait": wait}, files=parts, data=form).json()
 
 
 def factor_of(server, job):

@@ -10,7 +10,7 @@ from service.store.claims import SHORT
 from service.store.database import connect, migrate
 from service.store.routing import Skills
 from service.upkeep import Upkeep
-from tests.service.storing import add_artifact, write_blob
+from tests.support.storing import add_artifact, write_blob
 
 YEAR = 365 * 86400
 

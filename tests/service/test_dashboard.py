@@ -21,9 +21,9 @@ from service.settings import Settings
 from service.store import history, housekeeping, jobs
 from service.store.database import connect, migrate
 from service.store.models import Artifact, Job, Sample, SignIn, Token
-from tests.service.in_process import serving
-from tests.service.running import exp_of
-from tests.service.storing import add_artifact
+from tests.support.in_process import serving
+from tests.support.running import exp_of
+from tests.support.storing import add_artifact
 
 ADMIN = "a long admin token, with spaces & é"
 MARKUP = '"><img src=x onerror=alert(1)>'

@@ -5,8 +5,8 @@ from sqlalchemy import Engine, event
 
 from service.settings import Settings
 from service.store.database import connect, migrate
-from tests.service.in_process import serving
-from tests.service.running import exp_of
+from tests.support.in_process import serving
+from tests.support.running import exp_of
 
 TOKEN = "an-admin-token-of-twenty-characters"
 # SQLite syncs its write-ahead log at each commit only from this level of `synchronous` up.

@@ -15,10 +15,10 @@ from service.settings import Settings
 from service.store import blobs
 from service.store.models import Blob
 from service.upkeep import Upkeep
-from tests.service.in_process import serving
-from tests.service.running import Client, exp_of
-from tests.service.storing import add_artifact, full_database
-from tests.service.waiting import eventually
+from tests.support.in_process import serving
+from tests.support.running import Client, exp_of
+from tests.support.storing import add_artifact, full_database
+from tests.support.waiting import eventually
 
 TOKEN = "long enough to be an admin token"
 SETTINGS = {"max_files": 3, "max_json_bytes": "2MiB", "max_json_depth": 8, "max_waiting_jobs": 2, "grace_seconds": 0}

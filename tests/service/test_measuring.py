@@ -7,9 +7,9 @@ import sqlite3
 import numpy as np
 import pytest
 
-from tests.building import parse_model, run_onnxruntime, values
-from tests.service.running import exp_of
-from tests.service.test_api import unpack
+from tests.support.building import parse_model, run_onnxruntime, values
+from tests.support.requests import unpack
+from tests.support.running import exp_of
 
 MODEL = parse_model(
     "g (float[24,64] x) => (y) { [dense] m = MatMul(x, w) [relu] r = Relu(m) [softmax] y = Softmax(r) }", w=(64, 96)

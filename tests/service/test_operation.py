@@ -7,9 +7,9 @@ import httpx
 import pytest
 
 from service.store.database import connect
-from tests.service.running import exp_of, kill
-from tests.service.storing import damage
-from tests.service.test_api import ZIP, convert, dense, new_token
+from tests.support.requests import ZIP, convert, dense, new_token
+from tests.support.running import exp_of, kill
+from tests.support.storing import damage
 
 
 def test_counters_have_each_event_once(server):

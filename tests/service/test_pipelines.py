@@ -9,8 +9,9 @@ import pytest
 
 import opforge
 from benchmarks.ocr_cases import run, warm_up
-from tests.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, plain, saved, video
-from tests.service.running import OPFORGE, Server
+from tests.support.pipelines import store
+from tests.support.running import OPFORGE, Server
+from tests.workers.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, plain, saved, video
 
 MAX_SHAPES = 2
 WANT = {"class_ids": [1, 2], "scores": [0.8, 0.4], "label_names": ["green", "blue"]}
@@ -20,11 +21,6 @@ WANT = {"class_ids": [1, 2], "scores": [0.8, 0.4], "label_names": ["green", "blu
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("home"), OPFORGE_MAX_PIPELINE_SHAPES=MAX_SHAPES, OPFORGE_MAX_FRAMES=5) as up:
         yield up
-
-
-def store(http, config=COLOUR_CONFIG, files=COLOUR_FILES):
-    parts = [("files", each) for each in files.items()]
-    return http.post("/pipelines", files=[("config", ("colours.yml", config.encode())), *parts])
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from opforge.targets import Ability
 from service.store import artifacts, claims, jobs, tokens, workers
 from service.store.claims import LONG, SHORT
 from service.store.routing import Skills
-from tests.service.storing import MANIFEST, write_blob
+from tests.support.storing import MANIFEST, write_blob
 
 NATIVE, EMULATED, BUILDS, CANNOT = Ability(True, "native"), Ability(True, "emulated"), Ability(True), Ability(False)
 FLEET = {

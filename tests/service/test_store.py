@@ -17,7 +17,7 @@ from service.store.claims import LONG, SHORT
 from service.store.database import migrate
 from service.store.models import Artifact, Base, Chunk, Job, LogEntry
 from service.store.routing import Skills
-from tests.service.storing import add_artifact, write_blob
+from tests.support.storing import add_artifact, write_blob
 
 
 def count(engine, model):

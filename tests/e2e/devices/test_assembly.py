@@ -1,0 +1,64 @@
+"""The hot loops of each target multiply whole vectors, and keep their values in registers."""
+
+import platform
+
+import capstone
+import lief
+import pytest
+import wasmtime
+
+from ops.plugins import load_registry
+from tests.e2e.devices.assembly import assembly_of, innermost_loops, loops_by_function
+from tests.support.building import parse_model
+
+LAYERS = parse_model(
+    """g (float[96,256] a, float[1,32,28,28] x, float[4096] e) => (matmul, winograd, strided, depthwise, exp, floor) {
+        matmul = MatMul(a, wide) winograd = Conv<pads=[1,1,1,1]>(x, square) strided = Conv<strides=[2,2]>(x, square)
+        depthwise = Conv<group=32>(x, each) exp = Exp(e) floor = Floor(e)
+    }""",
+    wide=(256, 192),
+    square=(32, 32, 3, 3),
+    each=(32, 1, 3, 3),
+)
+PRODUCTS = ("matmul", "winograd", "strided")
+# The fewest multiplications in a product's tile, and the most instructions for each.
+TILES = {"aarch64": (20, 2), "armv7": (10, 3.5), "riscv64": (20, 2), "riscv64-v": (20, 2.5), "wasm32": (8, 13)}
+
+
+@pytest.mark.parametrize("target", TILES)
+def test_hot_loops_are_vectorised_and_do_not_spill(forge, target):
+    built, assembly = assembly_of(lambda: forge.model(LAYERS, target=target, verify=False))
+    by_function, (fewest, most_instructions) = (
+        loops_by_function(assembly, load_registry().target(target).machine),
+        TILES[target],
+    )
+
+    def products(loop):
+        return loop.scalar_arithmetic if target == "riscv64" else loop.vector_products
+
+    for layer in (port.name for port in built.manifest.outputs):
+        loops = [loop for step in built.manifest.steps if layer in step.nodes for loop in by_function[step.symbol]]
+        hot = max(loops, key=lambda loop: products(loop) / (len(loop.lines) if layer in PRODUCTS else 1))
+        listing = "\n".join([layer, *hot.lines])
+        assert not any(loop.calls for loop in (loops if layer == "floor" else [hot])), listing
+        assert target == "riscv64" or not hot.scalar_arithmetic, listing
+        assert products(hot) >= fewest or layer == "floor", listing
+        if layer in PRODUCTS:
+            assert not hot.spills and len(hot.lines) <= most_instructions * products(hot), listing
+        else:
+            assert hot.spills <= len(hot.lines) / 100, listing
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 has the fewest registers")
+def test_an_engine_keeps_the_sums_of_a_webassembly_tile_in_registers(forge):
+    net = parse_model("g (float[96,256] a) => (y) { y = MatMul(a, w) }", w=(256, 192))
+    built = forge.model(net, target="wasm32", verify=False)
+    compiled = wasmtime.Module.from_file(wasmtime.Engine(), built.folder / "net.wasm").serialize()
+    text = lief.ELF.parse(list(compiled)).get_section(".text")
+    reader = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    reader.syntax, reader.skipdata = capstone.CS_OPT_SYNTAX_ATT, True
+    lines = [
+        line for at, _, *words in reader.disasm_lite(bytes(text.content), 0) for line in (f"{at:#x}:", " ".join(words))
+    ]
+    hot = max(innermost_loops(lines, "x86_64"), key=lambda loop: loop.vector_products)
+    assert hot.vector_products >= 8 and not hot.spills, "\n".join(hot.lines)

@@ -1,3 +1,0 @@
-"""Slow tests, on real servers and with faults. `make test-production` runs them."""
-
-from tests.service.fixtures import postgresql, real_servers, redis  # noqa: F401 - fixtures
