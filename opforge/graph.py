@@ -86,10 +86,10 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Fork:
-    """Strands of steps that may run side by side. A buffer that only one strand uses is its thread's own."""
+class ParallelRegion:
+    """Tasks, each a run of steps, that may run side by side. A buffer that only one task uses is its thread's own."""
 
-    strands: tuple[tuple[Step, ...], ...]
+    tasks: tuple[tuple[Step, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -113,16 +113,16 @@ class Program:
     """Object code, and the steps that run it. A buffer that is no input, output or constant lives in the arena."""
 
     objects: tuple[bytes, ...]
-    steps: tuple[Step | Fork, ...]
+    steps: tuple[Step | ParallelRegion, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     scratch_bytes: int
     drivers: tuple[Driver, ...] = ()
 
     @property
-    def forks(self) -> list[Fork]:
-        return [each if isinstance(each, Fork) else Fork(((each,),)) for each in self.steps]
+    def regions(self) -> list[ParallelRegion]:
+        return [each if isinstance(each, ParallelRegion) else ParallelRegion(((each,),)) for each in self.steps]
 
     @property
     def all_steps(self) -> list[Step]:
-        return [step for fork in self.forks for strand in fork.strands for step in strand]
+        return [step for region in self.regions for task in region.tasks for step in task]

@@ -14,7 +14,7 @@ Lives = dict[Tensor, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Arena:
-    """Each thread has a block of its own for the `local` buffers, which live within one strand."""
+    """Each thread has a block of its own for the `local` buffers, which live within one task."""
 
     offsets: dict[Tensor, int]
     local: dict[Tensor, int]
@@ -34,27 +34,27 @@ def aligned(size: int) -> int:
 
 def plan_arena(program: Program) -> Arena:
     elsewhere = {*program.inputs, *program.outputs, *(driver.state for driver in program.drivers)}
-    # For each buffer: the fork, the strand and the step of each use.
+    # For each buffer: the region, the task and the step of each use.
     uses: defaultdict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
-    forks = program.forks
-    for number, fork in enumerate(forks):
-        for strand, steps in enumerate(fork.strands):
+    regions = program.regions
+    for number, region in enumerate(regions):
+        for task, steps in enumerate(region.tasks):
             for position, step in enumerate(steps):
                 for buffer in (each for each in step.buffers if each.value is None and each not in elsewhere):
-                    uses[buffer].append((number, strand, position))
+                    uses[buffer].append((number, task, position))
     # The caller reads these after the run.
     for real_shape in filter(None, (output.real_shape for output in program.outputs)):
-        uses[real_shape].append((len(forks), 0, 0))
+        uses[real_shape].append((len(regions), 0, 0))
 
     shared: Lives = {}
-    by_strand: defaultdict[tuple[int, int], Lives] = defaultdict(dict)
+    by_task: defaultdict[tuple[int, int], Lives] = defaultdict(dict)
     for buffer, places in uses.items():
         first, last = places[0], places[-1]
-        if first[:2] == last[:2] and len(forks[first[0]].strands) > 1:
-            by_strand[first[:2]][buffer] = (first[2], last[2])
+        if first[:2] == last[:2] and len(regions[first[0]].tasks) > 1:
+            by_task[first[:2]][buffer] = (first[2], last[2])
         else:
             shared[buffer] = (first[0], last[0])
-    local = {buffer: offset for lives in by_strand.values() for buffer, offset in _place(lives).items()}
+    local = {buffer: offset for lives in by_task.values() for buffer, offset in _place(lives).items()}
     return Arena(_place(shared), local)
 
 

@@ -74,7 +74,9 @@ def write_bundle_sources(
         outputs=_ports(program.outputs),
         kernels=[choice for _, choice in choices.values()],
         steps=[
-            FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for fork in program.forks for step in fork.strands[0]
+            FusedStep(symbol=step.symbol, nodes=list(step.nodes))
+            for region in program.regions
+            for step in region.tasks[0]
         ],
         profile=profiler.profile(program) if options.profile else None,
         tuning=tuning,

@@ -59,15 +59,15 @@ def write_sources(
     weights_bytes = (work / "weights.bin").stat().st_size
     _require_room(program, arena, weights_bytes, target)
     interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
-    forks = program.forks
+    regions = program.regions
     plan = PLAN.render(
         interface,
         arena_bytes=arena.size,
         scratch_bytes=program.scratch_bytes,
         local_bytes=arena.local_size,
-        max_tasks=max([1, *(tasks for *_, tasks in steps), *(len(fork.strands) for fork in forks)]),
-        first_strands=list(accumulate((len(fork.strands) for fork in forks), initial=0)),
-        first_steps=list(accumulate((len(strand) for fork in forks for strand in fork.strands), initial=0)),
+        max_tasks=max([1, *(most for *_, most in steps), *(len(region.tasks) for region in regions)]),
+        first_tasks=list(accumulate((len(region.tasks) for region in regions), initial=0)),
+        first_steps=list(accumulate((len(task) for region in regions for task in region.tasks), initial=0)),
         timed=timed,
         weights_mark=WEIGHTS_MARK,
         weights_bytes=weights_bytes,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from opforge.graph import Call, Fork, Graph, Program, Step, Tensor
+from opforge.graph import Call, Graph, ParallelRegion, Program, Step, Tensor
 from opforge.plugin import Device, Kernel, Target
 from ops.backends.cpu.steps import Functions
 from ops.backends.cpu.targets import TARGETS
@@ -36,10 +36,10 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
 
     aliases = choose_aliases(roots)
     storages = {piece: Storage.own(each.base).moved(each.corner) for piece, each in aliases.items()}
-    functions, steps = Functions(target, prefix), list[Step | Fork]()
+    functions, steps = Functions(target, prefix), list[Step | ParallelRegion]()
     rows = Rows(roots, [*outputs, *aliases], target)
 
-    def strand(members: Sequence[Stage], boxes: Mapping[Stage, Box], places: Mapping[Stage, Storage]) -> Iterator[Step]:
+    def task(members: Sequence[Stage], boxes: Mapping[Stage, Box], places: Mapping[Stage, Storage]) -> Iterator[Step]:
         for row_group in rows.groups(members, boxes):
             if len(row_group) > 1:
                 yield from functions.fused_steps(row_group, rows.nests(row_group, boxes, places))
@@ -51,10 +51,12 @@ def build(graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: 
         if is_tiled:
             for group in groups:
                 tiles = tiles_of(group, aliases, storages)
-                steps.append(Fork(tuple(tuple(strand(group.stages, tile.boxes, tile.storages)) for tile in tiles)))
+                steps.append(
+                    ParallelRegion(tuple(tuple(task(group.stages, tile.boxes, tile.storages)) for tile in tiles))
+                )
         else:
             untiled = [root for group in groups for root in group.stages]
-            steps += strand(untiled, {root: whole(root.shape) for root in untiled}, storages)
+            steps += task(untiled, {root: whole(root.shape) for root in untiled}, storages)
     buffers = tuple(stage.buffer for stage in outputs[: len(graph.outputs)] if stage.buffer)
     return Program((functions.compile(),), tuple(steps), graph.inputs, buffers, functions.scratch_bytes)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opforge.graph import Call, Fork, Graph, Program, Step, Tensor
+from opforge.graph import Call, Graph, ParallelRegion, Program, Step, Tensor
 from opforge.plugin import Accelerator, Device, Kernel, Registry, Target
 from ops.passes.placement.parts import Part, cpu_of, parts_of, producers
 
@@ -81,8 +81,12 @@ def _with_plain_results(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[G
     return Graph(graph.inputs, tuple(chosen), tuple(plain.get(each, each) for each in graph.results)), chosen
 
 
-def _renamed(work: Step | Fork, names: Mapping[Tensor, Tensor]) -> Step | Fork:
+def _renamed(work: Step | ParallelRegion, names: Mapping[Tensor, Tensor]) -> Step | ParallelRegion:
     def step(each: Step) -> Step:
         return replace(each, buffers=tuple(names.get(buffer, buffer) for buffer in each.buffers))
 
-    return Fork(tuple(tuple(map(step, strand)) for strand in work.strands)) if isinstance(work, Fork) else step(work)
+    return (
+        ParallelRegion(tuple(tuple(map(step, task)) for task in work.tasks))
+        if isinstance(work, ParallelRegion)
+        else step(work)
+    )

@@ -43,9 +43,9 @@ typedef struct {
 
 typedef struct {
     size_t arena_bytes, scratch_bytes, local_bytes;
-    uint32_t fork_count, slot_count, driver_count, output_count, prefetched_count, max_tasks;
-    /* Where each fork's strands and each strand's steps start, and where the last ones end. */
-    const uint32_t *first_strands, *first_steps;
+    uint32_t region_count, slot_count, driver_count, output_count, prefetched_count, max_tasks;
+    /* Where each parallel region's tasks and each task's steps start, and where the last ones end. */
+    const uint32_t *first_tasks, *first_steps;
     const Step *steps;
     const Slot *slots;
     const Driver *drivers;

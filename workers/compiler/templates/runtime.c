@@ -29,9 +29,9 @@ struct Context {
     /* The tasks of the current step that nobody has taken. Whoever is awake takes one, so a late thread delays nothing. */
     _Alignas(ALIGNMENT) atomic_int waiting;
     atomic_int stopping;
-    /* The tasks are parts of this step or, without one, runs of `strands` strands from `first_strand`. */
+    /* The tasks are parts of this step or, without one, batches of `batch` of a region's tasks, from `first_task`. */
     const Step *step;
-    uint32_t first_strand, strands;
+    uint32_t first_task, batch;
     int tasks;
     _Alignas(ALIGNMENT) atomic_int finished;
     atomic_int status, sleepers;
@@ -80,8 +80,8 @@ static void run_task(Context *context, int task, char *scratch) {
         call(context, context->step, scratch, task, context->tasks);
         return;
     }
-    const uint32_t *first = plan.first_steps + context->first_strand + task * context->strands;
-    for (const Step *step = plan.steps + first[0]; step < plan.steps + first[context->strands]; step++) {
+    const uint32_t *first = plan.first_steps + context->first_task + task * context->batch;
+    for (const Step *step = plan.steps + first[0]; step < plan.steps + first[context->batch]; step++) {
         place_locals(context, step, scratch);
         call(context, step, scratch, 0, 1);
     }
@@ -140,12 +140,12 @@ static void run_tasks(Context *context, const Step *step, int tasks) {
     for (unsigned spins = 1; atomic_load(&context->finished) < tasks; spins++) relax(spins);
 }
 
-/* Each thread takes as many whole strands. Those left over run in turn, with each step shared among the threads. */
-static void run_fork(Context *context, uint32_t first, uint32_t end) {
+/* Each thread takes as many whole tasks. Those left over run in turn, with each step shared among the threads. */
+static void run_region(Context *context, uint32_t first, uint32_t end) {
     uint32_t threads = context->threads, each = end - first > 1 ? (end - first) / threads : 0;
     if (each) {
-        context->first_strand = first;
-        context->strands = each;
+        context->first_task = first;
+        context->batch = each;
         run_tasks(context, NULL, threads);
     }
     const Step *last = plan.steps + plan.first_steps[end];
@@ -236,8 +236,8 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
     }
     if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
-    for (size_t index = 0; index < plan.fork_count; index++)
-        run_fork(context, plan.first_strands[index], plan.first_strands[index + 1]);
+    for (size_t index = 0; index < plan.region_count; index++)
+        run_region(context, plan.first_tasks[index], plan.first_tasks[index + 1]);
     int status = atomic_load(&context->status);
     context->has_results = status == OK;
     return status;
