@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from opforge.graph import Call, Graph, Program
+from opforge.graph import Call, Program
 from opforge.targets import Target
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Accelerator:
 
     name: str
     targets: tuple[Target, ...]
-    build: Callable[[Sequence[Graph], Mapping[Call, Kernel], Target, str], Sequence[Program]]
+    build: Callable[[Sequence[Any], Mapping[Call, Kernel], Target, str], Sequence[Program]]
     # Why it cannot work beside this CPU target, if it cannot.
     why_not_beside: Callable[[Target], str | None] = lambda cpu: None
     # The target of this name, for a family with too many to list.
@@ -42,6 +42,9 @@ class Accelerator:
     # What a copied byte, and a trip to the device and back, cost in operations of the CPU.
     byte_cost: float = 4
     trip_cost: float = 200_000
+    # As for a `Device`, and the most buffers that one function of such a module may read.
+    takes_modules: bool = False
+    max_buffers: int | None = None
 
 
 def accelerator_target(name: str, device: str, summary: str, **fields: Any) -> Target:

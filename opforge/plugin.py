@@ -12,7 +12,7 @@ from opforge.accelerators import Access as Access
 from opforge.accelerators import accelerator_target as accelerator_target
 from opforge.accelerators import paired
 from opforge.errors import invalid, nearest
-from opforge.graph import Call, Graph, Program
+from opforge.graph import Call, Program
 from opforge.steps import PipelineStep, StepRegistry, Transform
 from opforge.targets import Target as Target
 
@@ -77,7 +77,9 @@ class Device:
 
     name: str
     targets: tuple[Target, ...]
-    build: Callable[[Graph, Mapping[Call, Kernel], Target, str], Program]
+    build: Callable[[Any, Mapping[Call, Kernel], Target, str], Program]
+    # For the built-in devices: in place of a graph, `build` gets the module that the compiler's passes made of it.
+    takes_modules: bool = False
 
 
 @dataclass(frozen=True, eq=False)

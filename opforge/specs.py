@@ -42,6 +42,10 @@ class Verify(Spec):
     required: StrictBool = Field(False, description="Fail the job if the build cannot be run on the worker.")
 
 
+# They mean something only to a native build.
+NATIVE_KEYS = ("dump", "profile", "tune")
+
+
 class BuildOptions(Spec):
     """The keys that both routes take."""
 
@@ -50,6 +54,7 @@ class BuildOptions(Spec):
     fallback: StrictBool = Field(True, description="Let the CPU take the nodes that the target's device declines.")
     name: str | None = Field(None, description="A C identifier: the prefix of the library's symbols.")
     verify: Verify | StrictBool = True
+    dump: StrictBool = Field(False, description="Add the folder `ir/`, with the program's text after each pass.")
     profile: StrictBool = Field(False, description="Time each kernel on the worker, into the manifest's `profile`.")
     tune: Annotated[float, Field(ge=0, le=MAX_TUNE_SECONDS, strict=True)] = Field(
         0.0, description="Seconds to spend timing other schedules on the worker."

@@ -12,6 +12,7 @@ from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import (
     MAX_RANK,
+    NATIVE_KEYS,
     BuildOptions,
     ConvertOptions,
     Limits,
@@ -109,8 +110,10 @@ def canonical_convert_options(
     shared = _canonical_options(options, registry, host, default_name(model_stem(file_names, kind), "model"))
     # A key that means nothing for this output must not make a cache miss.
     if options.to != "native":
-        for key in (key for key in ("profile", "tune") if getattr(options, key)):
-            raise invalid("bad_request", f"options.{key}", 'only a native build has kernels; use "to": "native"')
+        for key in (key for key in NATIVE_KEYS if getattr(options, key)):
+            raise invalid(
+                "bad_request", f"options.{key}", 'only a native build has kernels and passes; use "to": "native"'
+            )
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}

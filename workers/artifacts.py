@@ -25,8 +25,8 @@ class Artifact:
 def write_zip(folder: Path, path: Path) -> None:
     """With fixed dates and modes, so that equal bundles are equal bytes."""
     with zipfile.ZipFile(path, "w") as archive:
-        for file in sorted(folder.iterdir()):
-            entry = zipfile.ZipInfo(file.name)
+        for file in sorted([*(each for each in folder.iterdir() if each.name != "ir"), *folder.glob("ir/*")]):
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
             entry.external_attr, entry.file_size = 0o100644 << 16, file.stat().st_size
             entry.compress_type = (
                 zipfile.ZIP_DEFLATED if entry.file_size <= MAX_COMPRESSED_BYTES else zipfile.ZIP_STORED

@@ -4,21 +4,23 @@ import logging
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import partial
 from pathlib import Path
 
 import onnx
 
-from opforge.graph import Graph
-from opforge.manifest import Manifest, Verification
+from opforge.errors import invalid
+from opforge.manifest import Manifest, Verification, Winner
 from opforge.plugin import Format, Registry
 from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
-from workers.compiler.bundle import link_bundle, write_bundle_sources
-from workers.compiler.lowering.custom_ops import graph_of, output_names
-from workers.compiler.lowering.nodes import Lowering, to_graph
+from workers.compiler.compilation import Compilation, Source
+from workers.compiler.lowering.custom_ops import output_names
+from workers.compiler.passes import compile_bundle
+from workers.compiler.whole_graph import lowered
 from workers.converters.common.source import ReadOptions
 from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
@@ -32,11 +34,13 @@ from workers.graph.causes import Diagnosis
 from workers.graph.control_flow import specialized
 from workers.graph.model import Model
 from workers.graph.paging import paged, release_memory
-from workers.graph.ports import require_static_inputs, with_ports
+from workers.graph.ports import with_ports
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
 from workers.timing import stage
+from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
+from workers.verification.libraries import emulator_of, guarded_library
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.uploaded import Sample, take_sample
@@ -46,8 +50,6 @@ EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
 RUNTIMES = {"onnx": "ONNX Runtime", "openvino": "OpenVINO"}
 # Of a build's time, for one load or run of an export. A hang is met again in the search for its node.
 RUNTIME_SHARE = 1 / 3
-# Writes the artifact of a model into a scratch folder.
-Make = Callable[[Model, Path], Artifact]
 
 log = logging.getLogger(__name__)
 
@@ -59,25 +61,27 @@ class Builder:
         self.zig_cache, self.limits, self.registry = zig_cache, limits, registry or load_registry()
         seconds = RUNTIME_SHARE * limits.build_timeout_seconds
         self.exporters = {kind: partial(export, seconds=seconds) for kind, export in EXPORTERS.items()}
+        # Those that tuning has found on this CPU. A tuned build adds to them.
+        self.winners: dict[str, Winner] = {}
+        # Whether to verify the IR after each pass, as the tests do.
+        self.verifies_ir = False
 
     @stage("compile")
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
         flushes = self.registry.target(spec.target).flushes_denormals
         if spec.source is not None:
             traced = traced_op(spec, self.registry, self.limits)
-            graph = graph_of(traced, Lowering(self.registry, self.limits))
-            artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch, self.zig_cache), scratch)
             verify = partial(verify_custom_op, traced, output_names(traced), flushes=flushes)
-            return _verified(artifact, verify, spec, scratch)
+            return _verified(self.native(spec, traced, scratch), verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
-            model, make = single_op_model(spec, self.limits), partial(self._native, spec)
-            check = ModelCheck(model, model, True, None, partial(_rebuilt, make, scratch), scratch)
+            model = single_op_model(spec, self.limits)
+            check = ModelCheck(model, model, True, None, partial(self._rebuilt, spec, scratch), scratch)
             with naming_inputs():
-                artifact = make(model, scratch)
+                artifact = self.native(spec, model, scratch)
             return _verified(artifact, check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
-        artifact = self._link(write_bundle_sources(graph, spec, self.registry, scratch, self.zig_cache), scratch)
-        return _verified(artifact, partial(verify_op, graph.calls[0], flushes=flushes), spec, scratch)
+        verify = partial(verify_op, graph.calls[0], flushes=flushes)
+        return _verified(self.native(spec, graph, scratch), verify, spec, scratch)
 
     @stage("compile")
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
@@ -91,7 +95,8 @@ class Builder:
         source.weights = paged(source.weights, scratch)
         release_memory()
         with mapper.explaining(source, kind):
-            builder = Builder(self.zig_cache, self.limits, mapper.registry)
+            builder = copy(self)
+            builder.registry = mapper.registry
             manifest = builder._of_model(options, source, kind, sample, scratch)
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.
@@ -109,41 +114,39 @@ class Builder:
             raise source.missing
 
         sample = sample.without_fixed_inputs([model, source]) if sample and options.verify else sample
-        make = partial(self.make, options, kind)
-        rebuild = partial(_rebuilt, make, scratch)
+        rebuild = partial(self._rebuilt, options, scratch)
         check = ModelCheck(model, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
         with Diagnosis(source, model, options.to, kind.channels_last).raising_root_causes():
-            artifact = make(model, scratch)
+            artifact = self.make(options, model, scratch)
         return _verified(artifact, check.verify, options, scratch)
 
-    def make(self, options: ConvertOptions, kind: Format, model: Model, scratch: Path) -> Artifact:
+    def make(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
         """Not yet verified."""
-        model = without_transpose_pairs(model) if kind.channels_last else model
-        if options.to in self.exporters:
-            return self.exporters[options.to](options, specialized(model), scratch)
-        return self._native(options, model, scratch)
+        if not isinstance(options, ConvertOptions) or options.to not in EXPORTERS:
+            return self.native(options, model, scratch)
+        model = without_transpose_pairs(model) if model.channels_last else model
+        return self.exporters[options.to](options, specialized(model), scratch)
 
-    def _graph(self, model: Model) -> Graph:
-        graph = to_graph(model, self.registry, self.limits)
-        require_static_inputs(model)
-        return graph
+    def native(self, options: BuildOptions, source: Source, scratch: Path) -> Artifact:
+        target = self.registry.target(options.target)
+        if (options.profile or options.tune) and (able := ability(target)).runs != "native":
+            reason = able.reason or f"the worker only emulates {target.name}, and an emulator's timings mean nothing"
+            raise invalid("not_runnable", "tune" if options.tune else "profile", f"{reason}; leave this key out")
+        compilation = Compilation(source, options, self.registry, self.limits, scratch, self.zig_cache, self.winners)
+        compilation.dumps, compilation.verifies = options.dump, self.verifies_ir
+        manifest = compile_bundle(compilation)
+        start = partial(guarded_library, compilation.folder, manifest, target, self.zig_cache)
+        return Artifact(manifest, start, emulator_of(target))
 
-    def _native(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
-        manifest = write_bundle_sources(self._graph(model), options, self.registry, scratch, self.zig_cache)
-        for port in (*manifest.inputs, *manifest.outputs):
-            if tensor := model.inputs.get(port.name) or model.tensors.get(port.name):
-                port.scale, port.zero_point = tensor.scale, tensor.zero_point
-        # The archiver maps all the weights again.
-        release_memory()
-        return self._link(manifest, scratch)
-
-    @stage("link")
-    def _link(self, manifest: Manifest, scratch: Path) -> Artifact:
-        return link_bundle(manifest, self.registry, scratch, self.zig_cache)
+    def _rebuilt(self, options: BuildOptions, scratch: Path, model: Model) -> AbstractContextManager[Run]:
+        plain = options.model_copy(update={"dump": False, "profile": False, "tune": 0.0})
+        return self.make(plain, model, Path(tempfile.mkdtemp(dir=scratch))).start()
 
     def _check(self, source: Model, model: Model, kind: Format, options: ConvertOptions, scratch: Path) -> Manifest:
         exports = {kind: partial(export, options, specialized(model)) for kind, export in self.exporters.items()}
-        found = report(source, model, kind, {"native": lambda _: self._graph(model), **exports}, scratch)
+        found = report(
+            source, model, kind, {"native": lambda _: lowered(model, self.registry, self.limits), **exports}, scratch
+        )
         manifest = described_model(with_output_types(model), options, report=found)
         manifest.verification.reason = "a check builds nothing"
         write_manifest(manifest, scratch / "bundle")
@@ -155,10 +158,6 @@ class Builder:
         with tempfile.TemporaryDirectory() as scratch:
             self.compile(canonical_op_spec(spec, self.registry, host_target(self.registry)), Path(scratch))
         onnx.reference.ReferenceEvaluator(onnx.helper.make_node("Neg", ["x"], ["y"]))
-
-
-def _rebuilt(make: Make, scratch: Path, model: Model) -> AbstractContextManager[Run]:
-    return make(model, Path(tempfile.mkdtemp(dir=scratch))).start()
 
 
 @stage("verify")

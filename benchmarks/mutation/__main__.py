@@ -29,14 +29,14 @@ def read_case(folder: Path, scratch: Path, native: bool) -> tuple[Model, list[np
     ports = [{"name": each["name"], "shape": each["shape"]} for each in case["inputs"]]
     asked = ConvertOptions.model_validate({"inputs": ports, "outputs": [each["name"] for each in case["outputs"]]})
     options = canonical_convert_options(asked, case["files"], registry, host_target(registry))
-    kind, model = read_model(
+    _, model = read_model(
         unpack(folder, case["files"], Path(tempfile.mkdtemp(dir=scratch)), limits), options, registry, limits
     )
     inputs = [np.load(folder / each["file"]) for each in case["inputs"]]
     if not native:
         return model, inputs, partial(stand_in, inputs)
     builder = Builder(scratch / "zig-cache", limits)
-    return model, inputs, lambda graph, folder: builder.make(options, kind, graph, folder).start
+    return model, inputs, lambda graph, folder: builder.make(options, graph, folder).start
 
 
 def main() -> int:

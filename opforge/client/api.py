@@ -22,7 +22,7 @@ from opforge.client.transport import Transport, to_json
 from opforge.client.uploads import Files, Place, Uploads
 from opforge.errors import InputError, OpforgeError
 from opforge.pipelines.client import Pipelines
-from opforge.specs import ConvertOptions, OpSpec
+from opforge.specs import NATIVE_KEYS, ConvertOptions, OpSpec
 
 if TYPE_CHECKING:
     from opforge.loader import Bundle
@@ -65,7 +65,7 @@ class Client(Resources, Pipelines):
     def check(self, files: Files | Uploads, options: Options = None, *, timeout: float | None = None) -> Check:
         """A model's inputs and outputs, and what would not convert."""
         given = options.model_dump(exclude_unset=True) if isinstance(options, ConvertOptions) else dict(options or {})
-        asked = {key: value for key, value in given.items() if key not in ("profile", "tune")} | {"to": "check"}
+        asked = {key: value for key, value in given.items() if key not in NATIVE_KEYS} | {"to": "check"}
         manifest = self.artifact_of(self.convert(files, asked, timeout=timeout)).manifest
         return Check(**manifest["report"], inputs=manifest["inputs"], outputs=manifest["outputs"])
 

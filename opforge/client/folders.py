@@ -16,8 +16,11 @@ from opforge.errors import InputError
 # The files that we wrote in a folder, as `sha256sum` lists them.
 RECORD = ".opforge-sha256"
 MANIFEST = "manifest.json"
-# A bundle is flat, so none of its names has a folder, a drive or a leading dot.
+# With no folder, drive or leading dot.
 FILE_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
+# The dumps of the compiler's passes have the one folder in a bundle.
+DUMPS = "ir"
+MEMBER_NAME = re.compile(f"({DUMPS}/)?{FILE_NAME.pattern}", re.ASCII)
 
 
 def sha256_of(path: Path) -> str:
@@ -52,12 +55,13 @@ def extract(bundle: Path | IO[bytes], folder: Path) -> None:
             names = archive.namelist()
             if MANIFEST not in names:
                 raise zipfile.BadZipFile(f"it has no {MANIFEST} at its root")
-            if odd := [name for name in names if not FILE_NAME.fullmatch(name)]:
+            if odd := [name for name in names if not MEMBER_NAME.fullmatch(name)]:
                 raise zipfile.BadZipFile(f"it holds {odd[0][:100]!r}, which is no plain file name")
             if sum(member.file_size for member in archive.infolist()) > shutil.disk_usage(folder.parent).free:
                 raise InputError("out_of_space", f'the bundle does not fit in "{folder.parent}"; make room there')
             folder.mkdir()
             for name in names:
+                (folder / name).parent.mkdir(exist_ok=True)
                 with archive.open(name) as member, (folder / name).open("wb") as copy:
                     shutil.copyfileobj(member, copy)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -69,7 +73,7 @@ def recorded(folder: Path) -> set[tuple[str, str]]:
     """The names and hashes of what we wrote there."""
     text = (folder / RECORD).read_text("ascii", "replace") if (folder / RECORD).is_file() else ""
     lines = re.findall(r"^([0-9a-f]{64})  (.+)$", text, re.M)
-    return {(name, sha256) for sha256, name in lines if FILE_NAME.fullmatch(name)}
+    return {(name, sha256) for sha256, name in lines if MEMBER_NAME.fullmatch(name)}
 
 
 def _record(folder: Path, files: set[tuple[str, str]]) -> None:
@@ -87,12 +91,16 @@ class Draft:
 
     def __init__(self, files: Path, folder: Path) -> None:
         self._files, self.folder = files, folder
-        self.hashes = {path.name: sha256_of(path) for path in files.iterdir()}
+        self.hashes = {
+            path.relative_to(files).as_posix(): sha256_of(path) for path in files.rglob("*") if path.is_file()
+        }
         self._known = recorded(folder) | set(self.hashes.items())
         self._ours = _unchanged(folder, self._known)
 
     def check(self, force: bool) -> None:
         for path in (self.folder / name for name in sorted(self.hashes.keys() - self._ours)):
+            if path.parent != self.folder and (path.parent.is_symlink() or path.parent.is_file()):
+                raise InputError("in_the_way", f'"{path.parent}" is in the way of a folder; choose another output')
             if path.is_dir():
                 raise InputError("in_the_way", f'the folder "{path}" is in the way; choose another output')
             if not force and (path.exists() or path.is_symlink()):
@@ -109,7 +117,9 @@ class Draft:
         _record(self.folder, self._known)
         for name in (MANIFEST, *self._ours - self.hashes.keys()):
             (self.folder / name).unlink(missing_ok=True)
+        _remove_if_empty(self.folder / DUMPS)
         for name in sorted(self.hashes, key=lambda name: name == MANIFEST):
+            (self.folder / name).parent.mkdir(exist_ok=True)
             (self._files / name).replace(self.folder / name)
         _record(self.folder, set(self.hashes.items()))
 
@@ -129,5 +139,10 @@ def remove_bundle(folder: Path) -> None:
     if (folder / RECORD).is_file():
         for name in (*_unchanged(folder, recorded(folder)), RECORD):
             (folder / name).unlink()
-        with suppress(OSError):
-            folder.rmdir()
+        _remove_if_empty(folder / DUMPS)
+        _remove_if_empty(folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -10,6 +10,7 @@ from typing import Any
 from opforge.client.folders import FILE_NAME
 from opforge.client.texts import read_text
 from opforge.errors import InputError, nearest
+from opforge.specs import NATIVE_KEYS
 
 FILE = "opforge.toml"
 KEYS = ("output", "targets", "defaults", "ops", "models")
@@ -103,7 +104,7 @@ class Project:
             if kind == "native":
                 yield from (Entry(name, target, request | {"target": target}, files) for target in targets)
             elif kind in EXPORTS:
-                shared = {key: value for key, value in request.items() if key not in ("profile", "tune")}
+                shared = {key: value for key, value in request.items() if key not in NATIVE_KEYS}
                 yield Entry(name, kind, shared | {"to": kind}, files)
             else:
                 raise self._fault(f"{field}.to", f'there is no "{kind}"; use native, {" or ".join(EXPORTS)}')

@@ -44,6 +44,10 @@ class Stage:
         return math.prod(self.shape)
 
     @property
+    def name(self) -> str:
+        return self.buffer.name if self.buffer else self.node
+
+    @property
     def plain(self) -> bool:
         return self.kernel is not None and self.kernel.plain
 
@@ -54,6 +58,11 @@ class Stage:
     @property
     def is_constant(self) -> bool:
         return self.buffer is not None and self.buffer.value is not None
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it only moves another's elements."""
+        return self.combine is None and self.reads == [self.body]
 
     @cached_property
     def reads(self) -> list[Expr]:

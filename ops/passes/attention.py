@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tvm import te, tirx
 
-from opforge.graph import Call, Graph, Tensor
+from opforge.graph import Call, Tensor
 from opforge.plugin import Kernel
+from ops.ir.module import Module
 from ops.library import tensors
 from ops.library.computes import PrimExpr, elementwise, number, primitive
 from ops.library.onnx.reductions import softmax_axes
@@ -21,10 +21,11 @@ LEAST_EXPONENT = -150 * math.log(2)
 LIFT = 2.0**40
 
 
-def with_fused_attention(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[Graph, dict[Call, Kernel]]:
+def fuse_attention(module: Module) -> None:
+    graph, kernels = module.graph, dict(module.kernels)
     readers = Counter([*graph.results, *(tensor for call in graph.calls for tensor in call.inputs)])
     softmaxes = {call.outputs[0]: call for call in graph.calls if _is_softmax_of_rows(call, kernels[call])}
-    fused, kernels = dict[Call, tuple[Call, ...]](), dict(kernels)
+    fused = dict[Call, tuple[Call, ...]]()
     for product in graph.calls:
         if (product.definition.name, kernels[product].name) != ("batch_matmul", "packed_matmul"):
             continue
@@ -40,7 +41,8 @@ def with_fused_attention(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[
             kernels[lifting] = replace(kernels[softmax], compute=partial(_lift, terms=weights.shape[-1]))
             kernels[weighing] = replace(kernels[softmax], compute=_weights)
             kernels[averaging] = replace(kernels[product], compute=_weighted_means)
-    return replace(graph, calls=tuple(new for call in graph.calls for new in fused.get(call, (call,)))), kernels
+    module.graph = replace(graph, calls=tuple(new for call in graph.calls for new in fused.get(call, (call,))))
+    module.kernels = kernels
 
 
 def _is_softmax_of_rows(call: Call, kernel: Kernel) -> bool:

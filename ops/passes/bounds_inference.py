@@ -5,23 +5,10 @@ from functools import cache
 
 from ops.ir.expressions import Expr
 from ops.ir.stages import Stage
+from ops.ir.storage import Box, hull, whole
 
-# A range along each axis.
-Box = tuple[range, ...]
 Bounds = tuple[float, float]
 ANY: Bounds = (-math.inf, math.inf)
-
-
-def whole(shape: tuple[int, ...]) -> Box:
-    return tuple(map(range, shape))
-
-
-def shape_of_box(box: Box) -> tuple[int, ...]:
-    return tuple(map(len, box))
-
-
-def hull(first: Box, second: Box) -> Box:
-    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
 
 
 def boxes_read(root: Stage, box: Box) -> dict[Stage, Box]:

@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ops.ir.expressions import Expr, subexpressions
-from ops.ir.stages import Stage, copy_of, storage_order
+from ops.ir.module import Module
+from ops.ir.stages import Stage, storage_order
 from ops.passes.fusion_budgets import Budgets
 
 
@@ -30,22 +32,32 @@ def is_aligned(read: Expr, reader: Stage) -> bool:
     )
 
 
-def separate_outputs(stages: list[Stage], outputs: list[Stage]) -> list[Stage]:
-    """Give each output a row-major stage of its own, by a copy where it has none."""
-    separate: dict[Stage, None] = {}
-    for stage in outputs:
-        reordered = storage_order(stage) != sorted(storage_order(stage))
-        if stage.buffer or stage in separate or reordered:
-            stage.stored |= reordered and not _is_view(stage)
-            stage = copy_of(stage)
-            stages.append(stage)
-        stage.stored = True
-        separate[stage] = None
-    return list(separate)
+def fuse(module: Module) -> None:
+    module.roots = _roots(module.stages, module.outputs)
+    while module.max_buffers and (cuts := _crowding(module.roots, module.max_buffers)):
+        for stage in cuts:
+            stage.stored = True
+        module.roots = _roots(module.stages, module.outputs)
 
 
-def fuse(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]:
-    """The stages to store, in running order, each with the reduction that it finishes, if any."""
+def _crowding(roots: Collection[Stage], max_buffers: int) -> list[Stage]:
+    """The fused stages to store, where a function would read more buffers than this."""
+    # Each piece of a concatenation is a nest of its own.
+    tops = (top for root in roots for top in ([piece for piece, _ in root.pieces if piece not in roots] or [root]))
+    crowded = [top for top in tops if len(_stored_sources(top, roots)) > max_buffers]
+    return [read.data for top in crowded for read in top.reads if read.data.body and not read.data.stored]
+
+
+def _stored_sources(top: Stage, roots: Collection[Stage]) -> set[Stage]:
+    seen, pending = set[Stage](), [top]
+    while pending:
+        new = {read.data for read in pending.pop().reads} - seen
+        seen |= new
+        pending += (stage for stage in new if stage not in roots)
+    return {stage for stage in seen if stage in roots or stage.body is None}
+
+
+def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | None]:
     follows_reduction = set()
     for stage in stages:
         if stage.combine or any(read.data in follows_reduction and is_aligned(read, stage) for read in stage.reads):
@@ -87,7 +99,7 @@ def _through(use: Use, read: Expr, reader: Stage) -> Use:
 def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], follows_reduction: bool) -> bool:
     if stage.plain or any(use.root.plain for use in uses):
         return False
-    if _is_view(stage):
+    if stage.is_view:
         # Computing an address is free unless it divides within a loop that comes back to the same elements.
         divides = any(node.op in ("floor_divide", "mod") for node in subexpressions(*stage.reads))
         return not (divides and any(roots[use.root] and use.count > stage.size for use in uses))
@@ -102,7 +114,3 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
     # What follows a reduction belongs in its epilogue, so it does not move into a reader that would pull it away.
     fits = not use.path and use.root.scan is None and storage_order(use.root) == storage_order(stage)
     return fits and not (stage.combine and roots[use.root])
-
-
-def _is_view(stage: Stage) -> bool:
-    return stage.combine is None and stage.reads == [stage.body]

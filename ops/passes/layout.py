@@ -1,12 +1,13 @@
 """Choose the order of each stage's axes in memory."""
 
 from ops.ir.expressions import Expr, subexpressions
+from ops.ir.module import Module
 from ops.ir.stages import Stage
 
 
-def choose_layouts(stages: list[Stage]) -> None:
+def choose_layouts(module: Module) -> None:
     """A schedule may ask for channels last. Stages that leave axes in place carry that on, so no layer transposes."""
-    for stage in stages:
+    for stage in module.stages:
         rank = len(stage.shape)
         if stage.combine and stage.schedule:
             stage.order = (0, *range(2, rank), 1) if stage.schedule.channels_last else stage.order

@@ -10,9 +10,7 @@ from ops.ir.expressions import Access, Expr, expr, indices, literal, loads
 from ops.ir.indices import Axis, Clamped, Index, Quotient, flat_address, linear_form
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import Stage, working_dtype
-from ops.passes.aliasing import Storage
-from ops.passes.bounds_inference import Box, whole
-from ops.passes.scale_folding import with_folded_scales
+from ops.ir.storage import Box, Storage, whole
 
 MAX_PIECES = 4096
 # Each comparison, as `sign * (a - b) + bias < 0`.
@@ -64,8 +62,6 @@ def nests_of(
             pending.append(split)
             continue
         output = inliner.access(root, point[: len(root.shape)])
-        if source and reduction and reduction.combine == "add" and not (root.plain or origin):
-            value = with_folded_scales(value, source)
         if reduction and keeps_axes:
             loops, rank = [Loop(span.axes[0], span.axes[0].extent) for span in spans], len(root.shape)
             nests.append(Nest(loops[:rank], output, value, reduction.combine, loops[rank:], source))

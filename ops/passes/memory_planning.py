@@ -1,35 +1,14 @@
 """Place a program's intermediate tensors in one block, where those that are never alive together share bytes."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
 from opforge.graph import Program, Tensor
+from ops.ir.storage import Arena, aligned
 
-ALIGNMENT = 64
 # When each buffer is first and last used.
 Lives = dict[Tensor, tuple[int, int]]
-
-
-@dataclass(frozen=True)
-class Arena:
-    """Each thread has a block of its own for the `local` buffers, which live within one task."""
-
-    offsets: dict[Tensor, int]
-    local: dict[Tensor, int]
-
-    @property
-    def size(self) -> int:
-        return _end(self.offsets)
-
-    @property
-    def local_size(self) -> int:
-        return _end(self.local)
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def plan_arena(program: Program) -> Arena:
@@ -56,10 +35,6 @@ def plan_arena(program: Program) -> Arena:
             shared[buffer] = (first[0], last[0])
     local = {buffer: offset for lives in by_task.values() for buffer, offset in _place(lives).items()}
     return Arena(_place(shared), local)
-
-
-def _end(offsets: dict[Tensor, int]) -> int:
-    return max((aligned(offset + buffer.nbytes) for buffer, offset in offsets.items()), default=0)
 
 
 def _place(lives: Lives) -> dict[Tensor, int]:

@@ -7,25 +7,31 @@ from dataclasses import replace
 import numpy as np
 
 from opforge.graph import Tensor
-from opforge.plugin import Target
 from ops.ir.indices import Axis, Index
+from ops.ir.module import Module
 from ops.ir.nests import Block, Nest
 from ops.ir.stages import Stage, storage_order, working_dtype
-from ops.passes.aliasing import Storage
-from ops.passes.bounds_inference import Box, boxes_read, shape_of_box, whole
+from ops.ir.storage import Box, Storage, shape_of_box, whole
+from ops.passes.bounds_inference import boxes_read
 from ops.passes.loop_nests import nests_of
 
 MAX_STAGES = 12
 
 
+def fuse_rows(module: Module) -> None:
+    module.readers = {root: set() for root in module.roots}
+    boxes = {root: whole(root.shape) for root in module.roots}
+    for root, box in boxes.items():
+        for source in (*root.operands, *boxes_read(root, box)):
+            module.readers.get(source, set()).add(root)
+    module.row_groups = [group for group in Rows(module).groups(list(boxes), boxes) if len(group) > 1]
+
+
 class Rows:
-    def __init__(self, roots: Mapping[Stage, Stage | None], kept: Sequence[Stage], target: Target) -> None:
-        """The `kept` stages are stored, whoever reads them."""
-        self._roots, self._kept, self._target = roots, set(kept), target
-        self._readers: dict[Stage, set[Stage]] = {root: set() for root in roots}
-        for root in roots:
-            for source in (*root.operands, *boxes_read(root, whole(root.shape))):
-                self._readers.get(source, set()).add(root)
+    def __init__(self, module: Module) -> None:
+        self._roots, self._readers, self._target = module.roots, module.readers, module.target
+        # These are stored, whoever reads them.
+        self._kept = {*module.outputs, *module.aliases}
 
     def groups(self, stages: Sequence[Stage], boxes: Mapping[Stage, Box]) -> Iterator[list[Stage]]:
         """The stages in order. A group starts with a reduction of rows, and takes in what builds on it."""

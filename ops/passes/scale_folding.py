@@ -10,6 +10,7 @@ import numpy as np
 from opforge.graph import Tensor
 from ops.ir.expressions import Access, Expr, expr, literal
 from ops.ir.indices import Index
+from ops.ir.module import Module
 
 # Larger constants are no bias or scale, and would be copied.
 MAX_VALUES = 1 << 16
@@ -35,7 +36,16 @@ def are_round(weights: np.ndarray) -> bool:
         return all(np.array_equal(part * ROUND_STEPS, np.rint(part * ROUND_STEPS)) for part in np.atleast_2d(weights))
 
 
-def with_folded_scales(value: Expr, source: Expr) -> Expr:
+def fold_scales(module: Module) -> None:
+    for function in module.functions():
+        if len(function.stages) == 1 and not function.stages[0].plain:
+            function.nests = [
+                replace(nest, value=_folded(nest.value, nest.source)) if nest.source and nest.combine == "add" else nest
+                for nest in function.nests
+            ]
+
+
+def _folded(value: Expr, source: Expr) -> Expr:
     """Only what follows from an inexact sum is changed: its last bits depend on the order of its terms anyway."""
     factors = source.args if (source.op, source.dtype) == ("multiply", "float32") else ()
     weights = (factor.data.buffer.value for factor in factors if factor.op == "load")

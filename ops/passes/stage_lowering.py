@@ -12,6 +12,7 @@ from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
 from ops.ir.expressions import Expr, expr, literal
+from ops.ir.module import Module
 from ops.ir.stages import Stage, copy_of, identity_of, working_dtype
 from ops.library.calls import Widened, as_te, run_compute
 from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of
@@ -42,7 +43,11 @@ OPERATORS = {
 INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
 
 
-def lower_to_stages(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
+def lower_to_stages(module: Module) -> None:
+    module.stages, module.outputs = stages_of(module.graph, module.kernels)
+
+
+def stages_of(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
     """The stages that compute, producers first, and the stage of each result."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
     stages: list[Stage] = []

@@ -2,16 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
-from opforge.plugin import Target
+from ops.ir.module import Module, TileGroup
 from ops.ir.stages import Stage, storage_order
-from ops.passes.aliasing import Alias
-from ops.passes.bounds_inference import Box, boxes_read, hull, shape_of_box, whole
+from ops.ir.storage import Box, hull, shape_of_box, whole
+from ops.passes.bounds_inference import boxes_read
 from ops.passes.costs import cost_of
 from ops.passes.row_fusion import Rows
 
@@ -23,37 +22,25 @@ STEP_COST = 1500
 TILE_SHARE, SPILL_SHARES = 0.6, (0.3, 0.8)
 
 
-@dataclass(frozen=True)
-class TileGroup:
-    """Only the last stage outlives the group. The tiles are its parts."""
-
-    stages: tuple[Stage, ...]
-    tiles: tuple[Box, ...] = ()
-
-
-def choose_tile_groups(
-    roots: Mapping[Stage, Stage | None],
-    outputs: Sequence[Stage],
-    aliases: Mapping[Stage, Alias],
-    rows: Rows,
-    target: Target,
-) -> list[TileGroup]:
-    """Every root is in one. A group without tiles is one stage, computed whole. No tiles split a group of rows."""
-    row_groups = list(rows.groups(list(roots), {root: whole(root.shape) for root in roots}))
-    firsts, lasts = ({row_group[end] for row_group in row_groups} for end in (0, -1))
-    unspilled = {*aliases, *(stage for row_group in row_groups for stage in rows.local_stages(row_group))}
-    planner = _Planner(roots, outputs, aliases, unspilled, target)
+def tile_and_fuse(module: Module) -> None:
+    """No group splits one of rows."""
+    roots, planner = module.roots, _Planner(module)
+    cannot_start = {stage for rows in module.row_groups for stage in rows[1:]}
+    cannot_end = {stage for rows in module.row_groups for stage in rows[:-1]}
     # For the first n roots: the most that can be gained, and the last group that does so.
     best: list[tuple[float, TileGroup]] = [(0, TileGroup(()))]
     for end, last in enumerate(roots, 1):
-        tiled = planner.groups_ending_at(end - 1) if last in lasts else ()
-        options = [(0.0, TileGroup((last,))), *((gain, group) for gain, group in tiled if group.stages[0] in firsts)]
+        tiled = () if last in cannot_end else planner.groups_ending_at(end - 1)
+        options = [
+            (0.0, TileGroup((last,))),
+            *((gain, group) for gain, group in tiled if group.stages[0] not in cannot_start),
+        ]
         best.append(max(((best[end - len(c.stages)][0] + gain, c) for gain, c in options), key=lambda each: each[0]))
     groups, end = [], len(roots)
     while end:
         groups.append(best[end][1])
         end -= len(groups[-1].stages)
-    return groups[::-1]
+    module.tile_groups = [group for group in reversed(groups) if group.tiles]
 
 
 def _bytes(stage: Stage, box: Box) -> int:
@@ -61,22 +48,17 @@ def _bytes(stage: Stage, box: Box) -> int:
 
 
 class _Planner:
-    def __init__(
-        self,
-        roots: Mapping[Stage, Stage | None],
-        outputs: Sequence[Stage],
-        aliases: Mapping[Stage, Alias],
-        unspilled: set[Stage],
-        target: Target,
-    ) -> None:
-        self.roots, self.order, self.unspilled, self.target = roots, list(roots), unspilled, target
+    def __init__(self, module: Module) -> None:
+        self.roots, self.order, self.target, rows = module.roots, list(module.roots), module.target, Rows(module)
+        self.unspilled = {*module.aliases, *(stage for each in module.row_groups for stage in rows.local_stages(each))}
         self.aliased: defaultdict[Stage, set[Stage]] = defaultdict(set)
-        for piece, alias in aliases.items():
+        for piece, alias in module.aliases.items():
             self.aliased[alias.base].add(piece)
-        self.last_reader: dict[Stage, int] = {}
-        for position, root in enumerate(roots):
-            self.last_reader |= dict.fromkeys((*root.operands, *boxes_read(root, whole(root.shape))), position)
-        self.last_reader |= dict.fromkeys(outputs, len(roots))
+        positions = {root: position for position, root in enumerate(self.order)}
+        self.last_reader = {
+            root: max(map(positions.__getitem__, each), default=0) for root, each in module.readers.items()
+        }
+        self.last_reader |= dict.fromkeys(module.outputs, len(self.order))
 
     def _can_be_tiled(self, root: Stage) -> bool:
         return not (root.extern or root.scan or root.plain)

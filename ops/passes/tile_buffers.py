@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opforge.graph import Tensor
+from ops.ir.module import TileGroup
 from ops.ir.stages import Stage
-from ops.passes.aliasing import Alias, Storage
-from ops.passes.bounds_inference import Box, boxes_read, hull, shape_of_box
-from ops.passes.tile_and_fuse import TileGroup
+from ops.ir.storage import Alias, Box, Storage, hull, shape_of_box
+from ops.passes.bounds_inference import boxes_read
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,8 @@ def get_bundle(request: Request, caller: Reader, artifact_id: Text) -> Response:
     return bundle_download(request, caller.service, find_artifact(caller, artifact_id))
 
 
-@router.get("/{artifact_id}/files/{name}")
-@router.head("/{artifact_id}/files/{name}", include_in_schema=False)
+@router.get("/{artifact_id}/files/{name:path}")
+@router.head("/{artifact_id}/files/{name:path}", include_in_schema=False)
 def get_file(request: Request, caller: Reader, artifact_id: Text, name: str) -> Response:
     return file_download(request, caller.service, find_artifact(caller, artifact_id), name)
 

@@ -38,7 +38,9 @@ def file_download(request: Request, service: Service, artifact: Row[Any], name: 
         if name not in archive.namelist():
             raise HttpError(404, "not_found", f"the bundle has no such file; it has {', '.join(archive.namelist())}")
         size = archive.getinfo(name).file_size
-        return _download(request, partial(archive.open, name), size, f"{sound.sha256}-{name}", name, {})
+        return _download(
+            request, partial(archive.open, name), size, f"{sound.sha256}-{name}", name.rpartition("/")[2], {}
+        )
 
     return MendingReply(request.state.caller, artifact, reply_with)
 

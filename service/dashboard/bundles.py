@@ -18,6 +18,8 @@ from service.store.blobs import CHUNK_BYTES, Content, open_blob
 
 # The files that are code, with the language to colour them as.
 LANGUAGES = {".h": "c", ".c": "c", ".cl": "c", ".cu": "cuda", ".ptx": None, ".js": "js", ".mjs": "js", ".xml": None}
+# The dumps of the compiler's passes.
+LANGUAGES[".txt"] = None
 MAX_TEXT_BYTES = 2**19
 DISASSEMBLER, DISASSEMBLER_SECONDS = Path(__file__).with_name("disassembler.py"), 60
 

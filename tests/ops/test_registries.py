@@ -78,7 +78,9 @@ def test_a_plugins_op_is_listed_built_and_verified(forge_with):
 def test_a_plugins_device_is_listed_and_builds_its_targets(forge_with):
     cpu = load_registry().devices["cpu"]
     target = replace(load_registry().targets[HOST], name="acme-1", device="acme")
-    forge = forge_with(Device("acme", (target,), cpu.build), Kernel("acme_exp", "acme", lambda *_: 1, ("exp",)))
+    forge = forge_with(
+        Device("acme", (target,), cpu.build, takes_modules=True), Kernel("acme_exp", "acme", lambda *_: 1, ("exp",))
+    )
     assert "acme-1" in [each["name"] for each in describe_targets(forge.builder.registry, HOST)]
     assert forge.op("exp", values(5), target="acme-1").kernels == ["acme_exp"]
     with pytest.raises(InputError, match='no kernel runs "log" on acme-1'):

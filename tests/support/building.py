@@ -48,6 +48,7 @@ class Forge:
     def __init__(self, root, registry=None):
         self.root = root
         self.builder = Builder(root / "zig-cache", Limits(), registry)
+        self.builder.verifies_ir = True
 
     def spec(self, **fields):
         scratch = Path(tempfile.mkdtemp(dir=self.root))

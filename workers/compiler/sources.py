@@ -13,7 +13,7 @@ import numpy as np
 from opforge.errors import invalid
 from opforge.graph import Program, Tensor
 from opforge.plugin import Target
-from ops.passes.memory_planning import Arena, aligned
+from ops.ir.storage import Arena, aligned
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.systems.linux import WEIGHTS_MARK
 from workers.compiler.zig import TEMPLATES

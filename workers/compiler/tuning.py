@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from opforge.graph import Call, Program
 from opforge.manifest import KernelChoice, Tuning, Winner
 from opforge.plugin import Kernel, Registry, Target
+from workers.compiler.compilation import Compilation
 from workers.compiler.profiling import Profiler
 
 # A candidate must beat the rules' choice by more than the noise.
@@ -42,6 +43,11 @@ def layer_key(call: Call, target: Target, kernels: list[Kernel]) -> str:
             (call.definition.name, inputs, sorted(call.attrs.items()), target.name, [k.name for k in kernels])
         ).encode()
     ).hexdigest()
+
+
+def tune_kernels(c: Compilation, build: Callable[[Mapping[Call, Kernel]], Program]) -> None:
+    tuner = Tuner(c.registry, Profiler(c.name, c.target, c.scratch, c.zig_cache), build, c.winners)
+    c.kernels, c.tuning = tuner.tune(c.choices, c.options.tune)
 
 
 @dataclass(frozen=True)

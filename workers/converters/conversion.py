@@ -39,6 +39,7 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     model = cut_model(source, options) if is_onnx else translate(source, kind.name, options, registry)
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
+    model.channels_last = kind.channels_last
     return kind, model
 
 

@@ -51,6 +51,8 @@ class Model:
     # What its custom nodes stand for, and the source's nodes whose type has no mapping.
     uses: Sequence[Use] = ()
     unmapped: Sequence[SourceNode] = ()
+    # Whether its mappings have transposed around each convolution.
+    channels_last: bool = False
     fixed: FixedInputs = field(default_factory=FixedInputs)
     # Of a translated model's source.
     flow: Dataflow | None = None

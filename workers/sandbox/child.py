@@ -51,10 +51,13 @@ class Child:
                 access = self._access_for(request["target"])
         self.confinement.enter(scratch.folder, access)
         timing.seconds.clear()
+        self.builder.winners = scratch.read_winners()
         if kind == "compile":
             self.builder.compile(OpSpec.model_validate(request), scratch.folder)
         else:
             self.builder.convert(ConvertOptions.model_validate(request), scratch.uploads, file_names, scratch.folder)
+        if request.get("tune"):
+            scratch.write_winners(self.builder.winners)
         with timing.stage("pack"):
             write_zip(scratch.bundle, scratch.archive)
 

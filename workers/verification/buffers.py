@@ -8,7 +8,7 @@ import numpy as np
 
 from opforge.loader import ERRORS
 from opforge.manifest import Manifest, Port
-from ops.passes.memory_planning import ALIGNMENT, aligned
+from ops.ir.storage import ALIGNMENT, aligned
 from workers.verification.verdict import Run
 
 POISON = 0x4D

@@ -9,7 +9,7 @@ import numpy as np
 import wasmtime
 
 from opforge.manifest import Manifest
-from ops.passes.memory_planning import ALIGNMENT, aligned
+from ops.ir.storage import ALIGNMENT, aligned
 from workers.verification.buffers import Layout
 from workers.verification.verdict import NotRun, Run
 

@@ -1,7 +1,6 @@
 """Generate the functions of stored stages, and the steps that call them."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ import tvm_ffi
 
 from opforge.errors import invalid
 from opforge.graph import Step
-from opforge.plugin import Target
 from ops.backends.cpu.code import Code
 from ops.backends.cpu.deduplication import Deduplicator
 from ops.backends.cpu.extern import emit_extern_kernel
@@ -19,11 +17,9 @@ from ops.backends.cpu.schedules.blocks import in_blocks
 from ops.backends.cpu.schedules.pointwise import pointwise
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.schedules.scan import scan
+from ops.ir.module import LoopFunction, Module
 from ops.ir.nests import Nest
 from ops.ir.stages import Stage
-from ops.passes.aliasing import Storage
-from ops.passes.bounds_inference import Box, shape_of_box
-from ops.passes.loop_nests import nests_of
 
 # A concatenation of more pieces takes a step for each. They share one small function, and LLVM is slow on a long one.
 MAX_NESTS_A_STEP = 16
@@ -32,31 +28,33 @@ MAX_NESTS_A_STEP = 16
 class Functions:
     """Repeated layers share one function, which saves both compile time and instruction cache."""
 
-    def __init__(self, target: Target, prefix: str) -> None:
-        self.scratch_bytes = 0
-        self._target, self._prefix, self._deduplicator = target, prefix, Deduplicator()
+    def __init__(self, module: Module, prefix: str) -> None:
+        self.scratch_bytes, self._roots = 0, module.roots
+        self._target, self._prefix, self._deduplicator = module.target, prefix, Deduplicator()
         self._by_symbol: dict[str, Any] = {}
         self._by_hash: dict[int, str] = {}
 
-    def steps(self, root: Stage, reduced: Stage | None, box: Box, storages: Mapping[Stage, Storage]) -> list[Step]:
-        """They compute a box of the root, which finishes the reduction if there is one."""
-        steps = []
+    def steps(self, function: LoopFunction) -> list[Step]:
+        if len(function.stages) > 1:
+            return self._row_steps(function.stages, function.nests)
+        (root,), steps = function.stages, []
+        reduced = self._roots[root]
         if root.extern:
             emit_extern_kernel(code := Code(self._target, root.plain), root)
             steps.append(self._step(code))
-        elif nests := nests_of(root, reduced, box, storages):
+        elif nests := function.nests:
             schedule = reduced and reduced.schedule
             for group in [nests] if len(nests) <= MAX_NESTS_A_STEP else [[nest] for nest in nests]:
                 generate = partial(self._emit, group, schedule, root.plain)
                 steps += self._deduplicator.steps(group, (schedule, root.plain), generate)
         leader, nodes = (reduced or root).kernel, _nodes(root)
-        flops = math.prod(shape_of_box(box)) * _flops_an_element(reduced)
+        flops = function.points * _flops_an_element(reduced)
         return [
             replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
             for number, step in enumerate(steps)
         ]
 
-    def fused_steps(self, group: list[Stage], nests: list[Nest]) -> list[Step]:
+    def _row_steps(self, group: list[Stage], nests: list[Nest]) -> list[Step]:
         """One step for the nests of several roots, which share their loop over blocks."""
 
         def generate() -> list[Step]:

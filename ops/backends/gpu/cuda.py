@@ -6,6 +6,7 @@ from functools import partial
 from opforge.plugin import Accelerator, Target, accelerator_target
 from ops.backends.gpu import nvrtc
 from ops.backends.gpu.kernels import kernels_of
+from ops.backends.gpu.lowering import MAX_BUFFERS
 from ops.backends.gpu.machine import DRIVERS, ask_driver
 from ops.backends.gpu.programs import build
 from ops.registry import registry
@@ -62,5 +63,16 @@ def _machine_code(source: str, target: Target) -> bytes:
 
 
 TARGETS = tuple(map(_target, LISTED))
-registry.add(Accelerator("cuda", TARGETS, partial(build, ".cu", _machine_code), _why_not_beside, _named, DRIVERS))
+registry.add(
+    Accelerator(
+        "cuda",
+        TARGETS,
+        partial(build, ".cu", _machine_code),
+        _why_not_beside,
+        _named,
+        DRIVERS,
+        max_buffers=MAX_BUFFERS,
+        takes_modules=True,
+    )
+)
 registry.add(*kernels_of("cuda"))

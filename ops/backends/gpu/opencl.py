@@ -4,6 +4,7 @@ from functools import partial
 
 from opforge.plugin import Accelerator, Target, accelerator_target
 from ops.backends.gpu.kernels import kernels_of
+from ops.backends.gpu.lowering import MAX_BUFFERS
 from ops.backends.gpu.machine import DRIVERS, ask_driver
 from ops.backends.gpu.programs import build
 from ops.registry import registry
@@ -30,5 +31,15 @@ TARGET = accelerator_target(
     flushes_denormals=True,
     caveat="tested on PoCL, which is a driver for CPUs, and on no GPU",
 )
-registry.add(Accelerator("opencl", (TARGET,), partial(build, ".cl", _as_c_string), _why_not_beside, access=DRIVERS))
+registry.add(
+    Accelerator(
+        "opencl",
+        (TARGET,),
+        partial(build, ".cl", _as_c_string),
+        _why_not_beside,
+        access=DRIVERS,
+        max_buffers=MAX_BUFFERS,
+        takes_modules=True,
+    )
+)
 registry.add(*kernels_of("opencl"))

@@ -14,7 +14,7 @@ from ops.backends.gpu.code import STATUS
 from ops.backends.gpu.lowering import launches_of
 from ops.backends.gpu.memory import Blocks
 from ops.backends.gpu.schedules.loops import Packer
-from ops.passes.placement.parts import producers, variables
+from ops.ir.module import Module
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -52,13 +52,13 @@ class Trip:
 def build(
     ending: str,
     encode: Callable[[str, Target], bytes],
-    parts: Sequence[Graph],
+    modules: Sequence[Module],
     kernels: Mapping[Call, Kernel],
     target: Target,
     prefix: str,
 ) -> list[Program]:
     """`encode` turns the kernels' source into what the driver loads. The bundle has it in a file with this ending."""
-    trips, texts = _trips(parts, kernels)
+    (trips, texts), parts = _trips(modules), [module.part for module in modules]
     if not texts:
         # Every result is empty.
         return [Program((), (), part.inputs, part.outputs, 0) for part in parts]
@@ -77,18 +77,15 @@ def build(
     return [program(number, *each) for number, each in enumerate(zip(parts, trips, strict=True))]
 
 
-def _trips(parts: Sequence[Graph], kernels: Mapping[Call, Kernel]) -> tuple[list[Trip], list[tuple[int, str]]]:
+def _trips(modules: Sequence[Module]) -> tuple[list[Trip], list[tuple[int, str]]]:
     """And each distinct kernel's work-group size and text. Layers of one shape share theirs."""
     trips, packer, numbers = [], Packer(), dict[tuple[int, str], int]()
-    last_reader = {tensor: number for number, part in enumerate(parts) for tensor in variables(part.calls)}
-    for number, part in enumerate(parts):
-        kept = (tensor for tensor in producers(part.calls) if last_reader.get(tensor, 0) > number)
-        graph = replace(part, outputs=tuple(dict.fromkeys((*part.outputs, *kept))))
+    for module in modules:
         launches = [
             Launch(numbers.setdefault((code.items, code.text()), len(numbers)), code.groups, code.items, code.arguments)
-            for code in launches_of(graph, kernels, packer)
+            for code in launches_of(module, packer)
         ]
-        used = {buffer for launch in launches for buffer in launch.buffers}
+        part, used = module.part, {buffer for launch in launches for buffer in launch.buffers}
         trips.append(Trip([t for t in part.inputs if t in used], launches, [t for t in part.outputs if t.size]))
     return trips, list(numbers)
 

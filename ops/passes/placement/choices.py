@@ -3,7 +3,7 @@
 from opforge.errors import InputError, invalid
 from opforge.graph import Call, Graph
 from opforge.manifest import Candidate, KernelChoice
-from opforge.plugin import Declined, Kernel, Registry, Target
+from opforge.plugin import Declined, Registry, Target
 from opforge.specs import BuildOptions
 from ops.passes.placement.islands import unprofitable
 from ops.passes.placement.parts import cpu_of
@@ -11,9 +11,7 @@ from ops.passes.placement.parts import cpu_of
 MAX_NODES_IN_MESSAGE = 5
 
 
-def choose_kernels(
-    registry: Registry, graph: Graph, target: Target, options: BuildOptions
-) -> dict[Call, tuple[Kernel, KernelChoice]]:
+def select_kernels(registry: Registry, graph: Graph, target: Target, options: BuildOptions) -> dict[Call, KernelChoice]:
     plain_only, accelerator = options.kernels == "reference", registry.accelerator(target)
     if accelerator is None:
         return {call: choose_kernel(registry, call, target, plain_only) for call in graph.calls}
@@ -31,12 +29,13 @@ def choose_kernels(
     choices = {}
     for call in graph.calls:
         if call in left:
-            kernel, choice = choose_kernel(registry, call, cpu_of(registry, target), plain_only)
+            choice = choose_kernel(registry, call, cpu_of(registry, target), plain_only)
             choice.others += offers[call]
         else:
-            kernel, choice = registry.kernels[accepted[call].kernel], accepted[call]
-        choice.device, choice.reason = kernel.device, left.get(call, f"{accelerator.name} accepts it")
-        choices[call] = kernel, choice
+            choice = accepted[call]
+        choice.device = registry.kernels[choice.kernel].device
+        choice.reason = left.get(call, f"{accelerator.name} accepts it")
+        choices[call] = choice
     return choices
 
 
@@ -62,10 +61,10 @@ def _refusal(declined: dict[Call, str], target: Target) -> InputError:
 ONLY_REFERENCE = "the request asks for the reference kernels"
 
 
-def choose_kernel(registry: Registry, call: Call, target: Target, plain_only: bool) -> tuple[Kernel, KernelChoice]:
+def choose_kernel(registry: Registry, call: Call, target: Target, plain_only: bool) -> KernelChoice:
     candidates = candidates_for(registry, call, target, plain_only)
     if choice := best_of(call, candidates):
-        return registry.kernels[choice.kernel], choice
+        return choice
     reasons = "; ".join(f"{each.kernel}: {each.declined}" for each in candidates)
     raise InputError("unsupported_ops", f'no kernel runs "{call.name}" on {target.name} ({reasons})')
 

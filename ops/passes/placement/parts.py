@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Registry, Target
+from ops.ir.module import Module
 
 
 @dataclass(frozen=True)
 class Part:
     on_device: bool
     graph: Graph
+    # For a device that takes one.
+    module: Module | None = None
 
 
 def cpu_of(registry: Registry, target: Target) -> Target:

@@ -1,30 +1,33 @@
-"""Have each device build its parts, and join their programs."""
+"""Partition a graph among its devices, and join the programs that they build of the parts."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from opforge.graph import Call, Graph, ParallelRegion, Program, Step, Tensor
-from opforge.plugin import Accelerator, Device, Kernel, Registry, Target
-from ops.passes.placement.parts import Part, cpu_of, parts_of, producers
+from opforge.plugin import Device, Kernel, Registry, Target
+from ops.ir.module import Module
+from ops.passes.placement.parts import Part, cpu_of, parts_of, producers, variables
 
 # A step's error code is at the start of its scratch space, which is counted in cache lines.
 MIN_SCRATCH_BYTES = 64
 
 
-def build_program(
-    registry: Registry, graph: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: str
-) -> Program:
+@dataclass(frozen=True)
+class Partition:
+    """`graph` is `whole` as its parts see it. The last part copies the results in `copied`, by their positions."""
+
+    whole: Graph
+    graph: Graph
+    kernels: Mapping[Call, Kernel]
+    parts: list[Part]
+    copied: dict[int, Tensor]
+
+
+def partition_graph(registry: Registry, whole: Graph, kernels: Mapping[Call, Kernel], target: Target) -> Partition:
     device = registry.devices[target.device]
-    if isinstance(device, Accelerator):
-        program = _split_program(registry, device, graph, kernels, target, prefix)
-    else:
-        program = device.build(graph, kernels, target, prefix)
-    return replace(program, scratch_bytes=max(program.scratch_bytes, MIN_SCRATCH_BYTES))
-
-
-def _split_program(
-    registry: Registry, device: Accelerator, whole: Graph, kernels: Mapping[Call, Kernel], target: Target, prefix: str
-) -> Program:
+    if isinstance(device, Device):
+        module = Module(whole, whole, kernels, target) if device.takes_modules else None
+        return Partition(whole, whole, kernels, [Part(False, whole, module)], {})
     graph, kernels = _with_plain_results(whole, kernels)
     parts = parts_of(graph, {call for call in graph.calls if kernels[call].device == device.name})
     # A result is computed in its place, unless it is an input, a constant, or given twice. The CPU copies those.
@@ -35,16 +38,36 @@ def _split_program(
     if copied:
         sources = tuple(dict.fromkeys(tensor for tensor in copied.values() if tensor.value is None))
         parts.append(Part(False, Graph(sources, (), tuple(copied.values()))))
+    last_reader = {t: at for at, part in enumerate(parts) if part.on_device for t in variables(part.graph.calls)}
+    for at, part in enumerate(parts):
+        if not part.on_device:
+            parts[at] = replace(part, module=Module(part.graph, part.graph, kernels, cpu_of(registry, target)))
+        elif device.takes_modules:
+            kept = (tensor for tensor in producers(part.graph.calls) if last_reader.get(tensor, 0) > at)
+            own = replace(part.graph, outputs=tuple(dict.fromkeys((*part.graph.outputs, *kept))))
+            parts[at] = replace(part, module=Module(part.graph, own, kernels, target, device.max_buffers))
+    return Partition(whole, graph, kernels, parts, copied)
 
-    cpu, cpu_target = registry.devices["cpu"], cpu_of(registry, target)
-    assert isinstance(cpu, Device)
-    own = [part.graph for part in parts if part.on_device]
-    built = iter(device.build(own, kernels, target, prefix) if own else ())
-    programs = [
-        next(built) if part.on_device else cpu.build(part.graph, kernels, cpu_target, f"{prefix}cpu{number}_")
-        for number, part in enumerate(parts)
-    ]
 
+def build_program(registry: Registry, partition: Partition, target: Target, prefix: str) -> Program:
+    device, kernels, parts = registry.devices[target.device], partition.kernels, partition.parts
+    if isinstance(device, Device):
+        program = device.build(parts[0].module or parts[0].graph, kernels, target, prefix)
+    else:
+        cpu, cpu_target = registry.devices["cpu"], cpu_of(registry, target)
+        assert isinstance(cpu, Device)
+        own = [part.module or part.graph for part in parts if part.on_device]
+        built = iter(device.build(own, kernels, target, prefix) if own else ())
+        programs = [
+            next(built) if part.on_device else cpu.build(part.module, kernels, cpu_target, f"{prefix}cpu{number}_")
+            for number, part in enumerate(parts)
+        ]
+        program = _joined(partition, programs)
+    return replace(program, scratch_bytes=max(program.scratch_bytes, MIN_SCRATCH_BYTES))
+
+
+def _joined(partition: Partition, programs: list[Program]) -> Program:
+    whole, graph, parts, copied = partition.whole, partition.graph, partition.parts, partition.copied
     results, names = list(graph.outputs), dict[Tensor, Tensor]()
     if copied:
         results = [dict(zip(copied, programs[-1].outputs, strict=True)).get(at, t) for at, t in enumerate(results)]

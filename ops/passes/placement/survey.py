@@ -8,7 +8,7 @@ from opforge.graph import Call, Graph
 from opforge.plugin import Kernel
 from ops.ir.expressions import subexpressions
 from ops.passes.loop_nests import MAX_PIECES
-from ops.passes.stage_lowering import lower_to_stages
+from ops.passes.stage_lowering import stages_of
 
 AS_DEFINED = Kernel("", "", lambda call, target: 0)
 
@@ -30,7 +30,7 @@ _surveys = WeakKeyDictionary[Call, Survey]()
 
 def survey(call: Call) -> Survey:
     if call not in _surveys:
-        stages, _ = lower_to_stages(Graph((), (call,), call.outputs), {call: AS_DEFINED})
+        stages, _ = stages_of(Graph((), (call,), call.outputs), {call: AS_DEFINED})
         terms = [math.prod(stage.reduce_shape) for stage in stages]
         uncut = (stage for stage in stages if not 0 < len(stage.pieces) <= MAX_PIECES)
         nodes = subexpressions(*(stage.body for stage in stages if stage.body))

@@ -38,7 +38,7 @@ def assembly_of(build):
         texts.append(object_code(functions, target, "s").decode())
         return b""
 
-    with mock.patch("ops.backends.cpu.steps.object_code", recording), mock.patch("workers.compiler.bundle.link"):
+    with mock.patch("ops.backends.cpu.steps.object_code", recording), mock.patch("workers.compiler.linker.link"):
         built = build()
     return built, "".join(texts)
 

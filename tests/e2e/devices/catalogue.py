@@ -11,7 +11,6 @@ from opforge.graph import Graph
 from opforge.specs import Limits, Verify
 from ops.requests import canonical_op_spec, op_graph
 from tests.support.building import HOST, parse_model
-from workers.compiler.bundle import link_bundle, write_bundle_sources
 from workers.verification.references import op_cases
 from workers.verification.verdict import check
 
@@ -82,8 +81,7 @@ def build_ops(forge, target, wanted):
     """The graph, its artifact and the artifact's folder."""
     builder, scratch = forge.builder, Path(tempfile.mkdtemp(dir=forge.root))
     spec, graph = graph_of_ops(forge, target, wanted)
-    manifest = write_bundle_sources(graph, spec, builder.registry, scratch, builder.zig_cache)
-    return graph, link_bundle(manifest, builder.registry, scratch, builder.zig_cache), scratch / "bundle"
+    return graph, builder.native(spec, graph, scratch), scratch / "bundle"
 
 
 def check_ops(graph, run, flushes=False):

@@ -15,7 +15,6 @@ from ops.library import tensors
 from ops.library.computes import elementwise, primitive
 from tests.support.building import HOST, assert_identical, ulps
 from tests.support.references import awkward, squared_difference
-from workers.compiler.bundle import link_bundle, write_bundle_sources
 
 
 def _integer_power(x, y):
@@ -86,8 +85,7 @@ def build_primitives(forge, target, dtypes):
     graph = Graph(ports, tuple(calls), tuple(call.outputs[0] for call in calls))
     builder, scratch = forge.builder, Path(tempfile.mkdtemp(dir=forge.root))
     options = BuildOptions(name="primitives", target=f"{HOST}+{target}", fallback=False)
-    manifest = write_bundle_sources(graph, options, builder.registry, scratch, builder.zig_cache)
-    link_bundle(manifest, builder.registry, scratch, builder.zig_cache)
+    builder.native(options, graph, scratch)
     return scratch / "bundle", arrays, wanted
 
 

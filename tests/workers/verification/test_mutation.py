@@ -39,7 +39,7 @@ def test_faults_are_caught_in_real_libraries(forge):
     options = canonical_convert_options(ConvertOptions(), ["net.onnx"], registry, HOST)
 
     def make(model, scratch):
-        return forge.builder.make(options, registry.formats["onnx"], model, scratch).start
+        return forge.builder.make(options, model, scratch).start
 
     found = list(trials(as_read(forge, quantised_classifier(layers=2, gain=0.5)), [BYTES], make, draws=1, seed=1))
     assert (missed(found), len(found) > 3) == ([], True)

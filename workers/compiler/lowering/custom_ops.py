@@ -1,25 +1,15 @@
 """A traced function as calls of definitions, which the devices fuse and schedule as they do any others."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from opforge.errors import InputError
-from opforge.graph import Call, Graph, Tensor
-from opforge.plugin import Registry
+from opforge.graph import Graph, Tensor
 from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
 from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction
 from ops.library.calls import make_call
-
-
-class Lowering(Protocol):
-    """What `workers.compiler.lowering.nodes.Lower` is. Only it can build every ONNX op."""
-
-    registry: Registry
-    calls: list[Call]
-    node_name: str
-
-    def apply(self, node: Any, inputs: Sequence[Any], scope: Any, opset: int) -> list[Any]: ...
+from workers.compiler.lowering.nodes import Lowering
 
 
 def add_calls(

@@ -216,8 +216,7 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     if refused:
         raise NodesRefused(list(refused.values()))
     outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
-    graph = Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(lowering.calls), tuple(outputs))
-    return _without_dead_calls(graph)
+    return Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(lowering.calls), tuple(outputs))
 
 
 def _unrepeated(array: np.ndarray) -> np.ndarray:
@@ -238,15 +237,6 @@ def _call_own(lowering: Lowering, own: OwnOp, inputs: Sequence[Tensor], name: st
     return lowering.float16.narrowed(
         lowering.call(own.op, list(map(lowering.float16.widened, inputs)), own.attrs, [name])[0]
     )
-
-
-def _without_dead_calls(graph: Graph) -> Graph:
-    live, calls = set[Tensor | None](graph.results), []
-    for call in reversed(graph.calls):
-        if not live.isdisjoint(call.outputs):
-            live.update(call.inputs)
-            calls.append(call)
-    return replace(graph, calls=tuple(reversed(calls)))
 
 
 def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:

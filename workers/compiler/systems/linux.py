@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opforge.errors import OpforgeError
-from ops.passes.memory_planning import ALIGNMENT
+from ops.ir.storage import ALIGNMENT
 from workers.compiler.zig import Zig
 
 # TVM adds float16 helpers that we never call. As global symbols they could displace a program's own.

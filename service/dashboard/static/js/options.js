@@ -24,6 +24,7 @@ export function buildOptions(form, isNative = true) {
     ...shared,
     kernels: control(form, "kernels").value || undefined,
     fallback: control(form, "fallback").value ? false : undefined,
+    dump: control(form, "dump").checked || undefined,
     profile: control(form, "profile").checked || undefined,
     tune: valueOf("number", control(form, "tune")),
   }));

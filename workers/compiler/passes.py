@@ -1,0 +1,66 @@
+"""The compiler: every pass from ONNX to linked code, in order. docs/compiler.md follows a model through them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from opforge.graph import Call, Program
+from opforge.manifest import Manifest
+from opforge.plugin import Kernel
+from ops.passes.aliasing import alias_buffers
+from ops.passes.attention import fuse_attention
+from ops.passes.bufferization import bufferize, separate_outputs
+from ops.passes.fusion import fuse
+from ops.passes.layout import choose_layouts
+from ops.passes.loop_functions import lower_to_loops
+from ops.passes.row_fusion import fuse_rows
+from ops.passes.scale_folding import fold_scales
+from ops.passes.stage_lowering import lower_to_stages
+from ops.passes.tile_and_fuse import tile_and_fuse
+from workers.compiler import bundle, whole_graph
+from workers.compiler.compilation import Compilation
+from workers.compiler.forms import FILES, GRAPH, LOOPS, PARTS, PROGRAM, SOURCE, STAGES
+from workers.compiler.pass_manager import Pass, on_modules, run_passes
+from workers.compiler.tuning import tune_kernels
+
+
+def tune(compilation: Compilation) -> None:
+    def build(kernels: Mapping[Call, Kernel]) -> Program:
+        names = [each.name for each in PASSES]
+        trial = replace(compilation, kernels=kernels, dumps=False)
+        run_passes(PASSES[names.index("partition") : names.index("plan-memory")], trial)
+        return trial.program
+
+    tune_kernels(compilation, build)
+
+
+# Each with the form that it leaves, which a dump prints and the verifier checks.
+PASSES = (
+    Pass(SOURCE, whole_graph.cancel_transposes, when=lambda compilation: compilation.is_channels_last),
+    Pass(GRAPH, whole_graph.lower),
+    Pass(GRAPH, whole_graph.eliminate_dead_code),
+    Pass(GRAPH, whole_graph.select_kernels),
+    Pass(GRAPH, tune, when=lambda compilation: bool(compilation.options.tune)),
+    Pass(PARTS, whole_graph.partition),
+    on_modules(PARTS, fuse_attention, only_cpu=True),
+    on_modules(STAGES, lower_to_stages),
+    on_modules(STAGES, choose_layouts),
+    on_modules(STAGES, separate_outputs),
+    on_modules(STAGES, fuse),
+    on_modules(STAGES, bufferize),
+    on_modules(STAGES, alias_buffers),
+    on_modules(STAGES, fuse_rows, only_cpu=True),
+    on_modules(STAGES, tile_and_fuse, only_cpu=True),
+    on_modules(LOOPS, lower_to_loops),
+    on_modules(LOOPS, fold_scales),
+    Pass(PROGRAM, whole_graph.generate_code),
+    Pass(PROGRAM, whole_graph.plan_memory),
+    Pass(FILES, bundle.write_sources),
+    Pass(FILES, bundle.link),
+)
+
+
+def compile_bundle(compilation: Compilation) -> Manifest:
+    """The bundle's files go to its folder."""
+    run_passes(PASSES, compilation)
+    assert compilation.manifest is not None
+    return compilation.manifest

@@ -1,0 +1,63 @@
+"""The passes that see all of a graph, whatever devices share it."""
+
+import logging
+from collections import Counter
+
+from opforge.graph import Graph
+from opforge.plugin import Registry
+from opforge.specs import Limits
+from ops.dsl.traced import TracedFunction
+from ops.passes.dead_code import without_dead_calls
+from ops.passes.memory_planning import plan_arena
+from ops.passes.placement import choices
+from ops.passes.placement.programs import build_program, partition_graph
+from workers.compiler.compilation import Compilation, Source
+from workers.compiler.lowering.custom_ops import graph_of
+from workers.compiler.lowering.nodes import Lowering, to_graph
+from workers.graph.model import Model
+from workers.graph.ports import require_static_inputs
+from workers.graph.transposes import without_transpose_pairs
+
+log = logging.getLogger(__name__)
+
+
+def cancel_transposes(c: Compilation) -> None:
+    assert isinstance(c.source, Model)
+    c.source = without_transpose_pairs(c.source)
+
+
+def lowered(source: Source, registry: Registry, limits: Limits) -> Graph:
+    if isinstance(source, Model):
+        graph = to_graph(source, registry, limits)
+        require_static_inputs(source)
+        return graph
+    return graph_of(source, Lowering(registry, limits)) if isinstance(source, TracedFunction) else source
+
+
+def lower(c: Compilation) -> None:
+    c.graph = lowered(c.source, c.registry, c.limits)
+
+
+def eliminate_dead_code(c: Compilation) -> None:
+    c.graph = without_dead_calls(c.graph)
+
+
+def select_kernels(c: Compilation) -> None:
+    c.choices = choices.select_kernels(c.registry, c.graph, c.target, c.options)
+    c.kernels = {call: c.registry.kernels[choice.kernel] for call, choice in c.choices.items()}
+    counts = Counter(kernel.name for kernel in c.kernels.values())
+    log.info("kernels: %s", ", ".join(f"{kernel} ({count})" for kernel, count in counts.most_common()) or "none")
+
+
+def partition(c: Compilation) -> None:
+    c.partition = partition_graph(c.registry, c.graph, c.kernels, c.target)
+
+
+def generate_code(c: Compilation) -> None:
+    assert c.partition is not None
+    c.program = build_program(c.registry, c.partition, c.target, f"{c.name}_")
+
+
+def plan_memory(c: Compilation) -> None:
+    c.arena = plan_arena(c.program)
+    log.info("generated code for %s: %d steps, %d bytes of arena", c.target.name, len(c.program.steps), c.arena.size)
