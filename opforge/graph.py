@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opforge.dtypes import DType
+
 if TYPE_CHECKING:
     from opforge.plugin import Definition
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Tensor:
     """A dense, row-major tensor. One with a `value` is a constant.
 
@@ -23,9 +25,19 @@ class Tensor:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     value: np.ndarray | None = field(default=None, repr=False)
     real_shape: Tensor | None = None
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: str,
+        value: np.ndarray | None = None,
+        real_shape: Tensor | None = None,
+    ) -> None:
+        vars(self).update(name=name, shape=shape, dtype=DType(dtype), value=value, real_shape=real_shape)
 
     @classmethod
     def constant(cls, name: str, value: np.ndarray) -> Tensor:
@@ -37,7 +49,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.dtype.nbytes(self.size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx.defs
 
+from opforge.dtypes import DType
 from opforge.errors import InputError, invalid
 from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
@@ -193,7 +194,7 @@ def _check_nesting(array: np.ndarray, shape: Sequence[int | None] | None, field:
 
 def constant_array(value: Any, dtype: str, field: str, is_default: bool = False) -> np.ndarray:
     """The numbers of a `value`. An error does not name a dtype that `is_default`."""
-    is_float = dtype.startswith("float")
+    is_float = DType(dtype).is_float
     try:
         items = np.array(value, dtype=object)
         if items.ndim > MAX_RANK or not all(

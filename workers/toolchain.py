@@ -11,7 +11,15 @@ from pathlib import Path
 from ops.plugins import PLUGIN_GROUP
 
 LIBRARIES = ("apache-tvm", "ziglang", "onnx", "openvino", "numpy")
-OWN_MODULES = ("opforge.graph", "opforge.loader", "opforge.manifest", "opforge.plugin", "opforge.targets", "workers")
+OWN_MODULES = (
+    "opforge.dtypes",
+    "opforge.graph",
+    "opforge.loader",
+    "opforge.manifest",
+    "opforge.plugin",
+    "opforge.targets",
+    "workers",
+)
 
 
 def _source_hash(modules: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.dsl.bounds import interval, limits_of
 from ops.dsl.builder import Builder
 from ops.dsl.indices import MAX_POINTS_TRIED, reach, tried
@@ -43,7 +44,7 @@ def apply(b: Builder, op: str, *values: Any) -> Any:
     axes, weak = broadcast_axes(operands), all(map(is_weak, operands))
     dtype = _working_dtype(b, op, operands, weak)
     elements = [element(b, each, dtype, axes) for each in operands]
-    if (op in ROUNDINGS and "float" not in dtype) or (op, dtype) == ("abs", "bool"):
+    if (op in ROUNDINGS and not DType(dtype).is_float) or (op, dtype) == ("abs", "bool"):
         return result(b, axes, elements[0], weak)
     if op == "power" and elements[1] is constant(2, dtype):
         op, elements = "multiply", [elements[0]] * 2
@@ -79,12 +80,12 @@ def _working_dtype(b: Builder, op: str, operands: Sequence[Operand], weak: bool)
     if op in OF_BOOLS:
         return "bool"
     if op in COMPARISONS:
-        if dtype == "float64" and not any("float" in dtype_of(each) for each in operands):
+        if dtype == "float64" and not any(dtype_of(each).is_float for each in operands):
             raise Refusal("uint64 and a signed integer have no common dtype; cast one of them", code="bad_dtype")
         return dtype if all(fits(b, each, dtype) for each in operands) else "int64" if dtype != "uint64" else "float64"
     if weak and dtype == "bool" and not op.startswith("bitwise") and op not in ("maximum", "minimum"):
         dtype = "int64"
-    if op == "power" and "int" in dtype and is_weak(exponent := operands[1]):
+    if op == "power" and DType(dtype).is_integer and is_weak(exponent := operands[1]):
         least = b.bounds().of(cast(exponent.body, "int64"))[0] if isinstance(exponent, Array) else exponent
         if least < 0 and not weak and not isinstance(exponent, Array):
             raise Refusal(f"{dtype} has no negative powers; cast the base to a float", code="bad_dtype")

@@ -10,19 +10,19 @@ from ops.dsl.builder import Builder
 from ops.dsl.functions.shapes import swapaxes, transpose
 from ops.dsl.functions.table import METHODS
 from ops.dsl.refusals import Refusal, suggestion
-from ops.dsl.values import Array, Builtin, DType, Namespace, describe
+from ops.dsl.values import Array, Builtin, DTypeValue, Namespace, describe
 
 OF_TENSORS: dict[str, Callable[[Builder, Array], Any]] = {
     "shape": lambda b, x: x.shape,
     "ndim": lambda b, x: x.ndim,
     "size": lambda b, x: x.size,
-    "dtype": lambda b, x: DType(x.dtype),
+    "dtype": lambda b, x: DTypeValue(x.dtype),
     "T": transpose,
     "mT": lambda b, x: swapaxes(b, x, -1, -2),
 }
 OF_DTYPES: dict[str, Callable[[str], Any]] = {
     "name": str,
-    "type": DType,
+    "type": DTypeValue,
     "kind": lambda name: np.dtype(name).kind,
     "itemsize": lambda name: np.dtype(name).itemsize,
 }
@@ -42,12 +42,12 @@ def attribute(b: Builder, value: Any, name: str) -> Any:
             if name in METHODS:
                 return Builtin(name, partial(_on, value, METHODS[name]))
             known = METHODS.keys() | (OF_TENSORS if isinstance(value, Array) else set[str]())
-        case DType() if name in OF_DTYPES:
+        case DTypeValue() if name in OF_DTYPES:
             return OF_DTYPES[name](str(value))
         case str():
             if name in OF_STRINGS:
                 return Builtin(name, lambda b, *affix: OF_STRINGS[name](str(value), *affix))  # type: ignore[operator]
-            known = set(OF_DTYPES if isinstance(value, DType) else OF_STRINGS)
+            known = set(OF_DTYPES if isinstance(value, DTypeValue) else OF_STRINGS)
         case list():
             known = OF_LISTS
     fix = suggestion(name, known, "see docs/custom-ops.md for those that there are")

@@ -41,7 +41,7 @@ class Linear:
 def linear(node: Expr) -> Linear:
     if node.op == "constant":
         return Linear({}, int(node.data))
-    if node.op == "cast" and "int" in node.args[0].dtype and np.can_cast(node.args[0].dtype, node.dtype):
+    if node.op == "cast" and node.args[0].dtype.is_integer and np.can_cast(node.args[0].dtype, node.dtype):
         return linear(node.args[0])
     if node.dtype == "int64" and node.op in ("add", "subtract", "negative", "multiply"):
         a, b = [Linear({}), *map(linear, node.args)][-2:]
@@ -68,7 +68,7 @@ def conjuncts(condition: Expr, holds: bool = True) -> Iterator[tuple[Expr, bool]
 
 
 def _is_of_integers(condition: Expr) -> bool:
-    return condition.op in COMPARISONS and "int" in condition.args[0].dtype
+    return condition.op in COMPARISONS and condition.args[0].dtype.is_integer
 
 
 def _at_least_zero(op: str, difference: Linear) -> list[Linear]:
@@ -149,7 +149,7 @@ class Bounds:
             return 0, node.data.extent - 1
         if node.op in ("clamp", "checked"):
             return 0, node.data - 1
-        if node.op == "read" or any(arg.dtype.startswith("float") for arg in node.args):
+        if node.op == "read" or any(arg.dtype.is_float for arg in node.args):
             return None
         if node.op == "where":
             condition, chosen, other = node.args

@@ -43,7 +43,7 @@ class Builder:
 
     def __init__(self, registry: Registry, limits: Limits, inputs: Sequence[Tensor], opset: int) -> None:
         self.registry, self.limits, self.opset = registry, limits, opset
-        self.float_dtype = max((each.dtype for each in inputs if "float" in each.dtype), default="float32")
+        self.float_dtype = max((each.dtype for each in inputs if each.dtype.is_float), default="float32")
         self.input_sizes = {size for each in inputs for size in each.shape} or {1}
         # Each with the part of the source that made it.
         self.operations: dict[Operation, ast.AST | None] = {}

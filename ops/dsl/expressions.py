@@ -21,7 +21,7 @@ from ops.dsl.scopes import Closure, Scope, Unusable
 from ops.dsl.sequences import items
 from ops.dsl.subscripts import subscript
 from ops.dsl.traced import negated
-from ops.dsl.values import Array, Builtin, DType, describe, is_number
+from ops.dsl.values import Array, Builtin, DTypeValue, describe, is_number
 
 # A list comprehension that these take is never listed.
 REDUCERS = {"sum", "prod", "max", "min", "any", "all", "mean"}
@@ -169,7 +169,7 @@ class Expressions:
                     raise
             case Builtin():
                 return self.mutations.noting(function.name, values[:1], function.called(self.b, values, keywords))
-            case DType() if len(values) == 1 and not keywords:
+            case DTypeValue() if len(values) == 1 and not keywords:
                 return as_array(self.b, values[0], str(function))
         fix = "index it with [ ]" if isinstance(function, Array | tuple | list) else "call a function"
         raise Refusal(f"{describe(function)} cannot be called like this; {fix}")

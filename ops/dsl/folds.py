@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.dsl.arithmetic import apply
 from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
@@ -21,7 +22,7 @@ def identity(combine: str, dtype: str) -> Any:
     """What changes nothing when it is combined."""
     if combine in ("add", "multiply"):
         return int(combine == "multiply")
-    ends = (-np.inf, np.inf) if "float" in dtype else limits_of(dtype)
+    ends = (-np.inf, np.inf) if DType(dtype).is_float else limits_of(dtype)
     return ends[combine == "minimum"]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.errors import InputError
 from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
@@ -38,7 +39,7 @@ def as_array(b: Builder, value: Any, dtype: str | None = None) -> Array:
     if is_weak(value):
         dtype = dtype or (b.float_dtype if dtype_of(value) == "float64" else dtype_of(value))
     if not isinstance(value, Array):
-        number = value if "float" in str(dtype) else _whole_number(value, dtype)
+        number = value if DType(dtype).is_float else _whole_number(value, dtype)
         return Array((), element(b, number, str(dtype)))
     if dtype in (None, value.dtype):
         return Array(value.axes, value.body) if value.weak else value
@@ -60,7 +61,7 @@ def from_items(b: Builder, items: Sequence[Any], dtype: str | None = None, depth
     ]
     dtype = dtype or (strengthened(b, common_dtype(parts), all(map(is_weak, parts))) if parts else b.float_dtype)
     if all(map(is_number, parts)):
-        numbers = parts if "float" in dtype else [as_array(b, part, dtype).body.data for part in parts]
+        numbers = parts if DType(dtype).is_float else [as_array(b, part, dtype).body.data for part in parts]
         with np.errstate(over="ignore"):
             return b.constant(np.array(numbers, dtype))
     arrays = [as_array(b, part, dtype) for part in parts]
@@ -100,16 +101,16 @@ def common_dtype(values: Sequence[Operand]) -> str:
 
 def _converted(body: Expr, dtype: str) -> Expr:
     """A choice between literals stays one, so it never runs in float64."""
-    if body.op == "constant" and "float" in dtype:
+    if body.op == "constant" and DType(dtype).is_float:
         return constant(body.data, dtype)
-    if body.op == "where" and "constant" in (body.args[1].op, body.args[2].op) and "float" in dtype:
+    if body.op == "where" and "constant" in (body.args[1].op, body.args[2].op) and DType(dtype).is_float:
         return expr("where", dtype, body.args[0], *(_converted(side, dtype) for side in body.args[1:]))
     return cast(body, dtype)
 
 
 def fits(b: Builder, value: Operand, dtype: str) -> bool:
     """NumPy refuses a Python integer that the dtype cannot hold."""
-    if not is_weak(value) or "int" not in dtype or dtype_of(value) != "int64":
+    if not is_weak(value) or not DType(dtype).is_integer or dtype_of(value) != "int64":
         return True
     if isinstance(value, Array) and value.body.reads_data:
         return True

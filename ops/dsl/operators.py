@@ -13,7 +13,7 @@ from ops.dsl.functions.products import matmul
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items
 from ops.dsl.traced import COMPARISONS, negated
-from ops.dsl.values import Array, Builtin, DType, describe, dtype_named, is_number
+from ops.dsl.values import Array, Builtin, DTypeValue, describe, dtype_named, is_number
 
 # Room for a product of two 64-bit numbers.
 MAX_BITS = 128
@@ -54,7 +54,7 @@ def operate(b: Builder, kind: type[ast.AST], *values: Any) -> Any:
         case ast.MatMult, _:
             return matmul(b, *values)
         case ast.Is | ast.IsNot, (first, second):
-            same = first is second or (isinstance(first, DType) and first == second)
+            same = first is second or (isinstance(first, DTypeValue) and first == second)
             return same == (kind is ast.Is)
         case ast.NotIn, _:
             return operate(b, ast.Not, operate(b, ast.In, *values))
@@ -120,7 +120,7 @@ def _equal(b: Builder, first: Any, second: Any) -> Any:
             return len(first) == len(second) and _all_or_any(
                 b, "logical_and", [operate(b, ast.Eq, *pair) for pair in pairs]
             )
-        case (DType(), str() | Builtin()) | (str() | Builtin(), DType()):
+        case (DTypeValue(), str() | Builtin()) | (str() | Builtin(), DTypeValue()):
             return dtype_named(first) == dtype_named(second)
         case str(), str():
             return first == second

@@ -162,7 +162,7 @@ def _slices(spans: Sequence[range]) -> tuple[slice, ...]:
 def _work(operation: Compute) -> float:
     terms, nodes = points(operation.axes + operation.reduced), list(subexpressions(operation.body))
     if _is_product(operation):
-        terms, nodes = terms // (100 if "float" in operation.body.dtype else 1), nodes[1:]
+        terms, nodes = terms // (100 if operation.body.dtype.is_float else 1), nodes[1:]
     return terms + sum(points(node.axes) * (8 if node.op in primitives.INEXACT else 1) for node in nodes)
 
 
@@ -176,11 +176,11 @@ def is_reproducible(traced: TracedFunction) -> bool:
 
     def depends_on_cpu(operation: Operation) -> bool:
         if isinstance(operation, Compute):
-            floats = [node for node in subexpressions(operation.body) if "float" in node.dtype]
+            floats = [node for node in subexpressions(operation.body) if node.dtype.is_float]
             return any(node.op in primitives.INEXACT for node in floats) or (
                 operation.body in floats and _is_product(operation)
             )
-        return not isinstance(operation, Reshape) and any("float" in each.dtype for each in operation.outputs)
+        return not isinstance(operation, Reshape) and any(each.dtype.is_float for each in operation.outputs)
 
     return not any(map(depends_on_cpu, traced.operations))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from ops.dsl.traced import COMPARISONS, OF_BOOLS, OF_FLOATS, OF_INTEGERS, OF_NUMBERS, ROUNDINGS, Axis, Expr
 from ops.library import reproducible
@@ -37,8 +38,8 @@ def grid_over(axes: Sequence[Axis], ranges: Sequence[range] | None = None) -> di
 
 def convert(x: np.ndarray, dtype: str) -> np.ndarray:
     """NumPy leaves a float that an integer cannot hold undefined. Ours saturates at 32 or 64 bits, and NaN gives 0."""
-    if x.dtype.kind == "f" and "int" in dtype:
-        limits = np.iinfo(dtype if np.dtype(dtype).itemsize >= 4 else "int32")
+    if x.dtype.kind == "f" and DType(dtype).is_integer:
+        limits = np.iinfo(dtype if DType(dtype).itemsize >= 4 else "int32")
         x = x.astype(np.result_type(x.dtype, "float32"))
         most = np.nextafter(x.dtype.type(limits.max + 1.0), x.dtype.type(0))
         x = np.nan_to_num(x).clip(limits.min, most).astype(limits.dtype)

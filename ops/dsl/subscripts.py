@@ -72,7 +72,7 @@ def index_array(b: Builder, key: Any) -> Array:
     array = as_array(b, key, "int64" if isinstance(key, tuple | list) and not key else None)
     if array.dtype == "bool" and (array.ndim or not getattr(key, "weak", False)):
         raise Refusal("a mask would give a shape that depends on the data; use where(mask, x, 0), or int(mask)")
-    if "float" in array.dtype and array.body.op not in ROUNDINGS:
+    if array.dtype.is_float and array.body.op not in ROUNDINGS:
         fix = "divide with //, or use int()" if not array.ndim else 'use .astype("int64")'
         raise Refusal(f"an index must be an integer, not {describe(key)}; {fix}", code="bad_index")
     body = cast(array.body, "int64")

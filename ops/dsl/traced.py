@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Definition
 
@@ -57,7 +58,7 @@ class Expr:
     """
 
     op: str
-    dtype: str
+    dtype: DType
     args: tuple[Expr, ...] = field(repr=False)
     data: Any
     # What it varies with.
@@ -167,7 +168,7 @@ def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
     axes = frozenset([data] if op == "axis" else ()).union(*(arg.axes for arg in args))
     reads_data = (op == "read" and data.value is None) or any(arg.reads_data for arg in args)
     depth, size = 1 + max((arg.depth for arg in args), default=0), 1 + sum(arg.size for arg in args)
-    return _interned.setdefault(key, Expr(op, dtype, args, data, axes, reads_data, depth, size))
+    return _interned.setdefault(key, Expr(op, DType(dtype), args, data, axes, reads_data, depth, size))
 
 
 def constant(value: float, dtype: str = "int64") -> Expr:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import DTYPES
 from ops.dsl.primitives import grid_over, values_of
@@ -48,7 +49,7 @@ class Array:
         return math.prod(self.shape)
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.body.dtype
 
     @property
@@ -75,7 +76,7 @@ class Series:
     is_lazy: bool = True
 
 
-class DType(str):
+class DTypeValue(str):
     """Calling one casts."""
 
 

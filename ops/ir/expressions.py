@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from ops.ir.indices import Axis, Clamped, Index, Quotient
 
@@ -21,7 +22,7 @@ class Expr:
     """
 
     op: str
-    dtype: str
+    dtype: DType
     args: tuple[Expr, ...]
     data: Any
 
@@ -38,7 +39,7 @@ _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
     # The repr tells -0.0 from 0.0, and finds NaN again.
     key = (op, dtype, args, repr(data) if op == "constant" else data)
-    return _interned.setdefault(key, Expr(op, dtype, args, data))
+    return _interned.setdefault(key, Expr(op, DType(dtype), args, data))
 
 
 def literal(value: float, dtype: str) -> Expr:

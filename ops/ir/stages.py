@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Kernel
 from ops.ir.expressions import Expr, expr, subexpressions
@@ -20,7 +21,7 @@ class Stage:
     """One tensor. Without a body or an extern kernel it is an input or a constant, and has its buffer."""
 
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     body: Expr | None = None
     node: str = ""
     kernel: Kernel | None = None
@@ -69,21 +70,17 @@ class Stage:
         return [node for node in subexpressions(self.body) if node.op == "read"] if self.body else []
 
 
-def working_dtype(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype
-
-
 def identity_of(combine: str, dtype: str) -> Any:
     """What a reduction over nothing gives."""
     if combine in ("add", "multiply"):
         return int(combine == "multiply")
-    least, most = (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = (-math.inf, math.inf) if DType(dtype).is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return most if combine == "minimum" else least
 
 
 def copy_of(source: Stage) -> Stage:
     axes = [expr("axis", "int64", data=axis) for axis in range(len(source.shape))]
-    body = expr("read", working_dtype(source.dtype), *axes, data=source)
+    body = expr("read", source.dtype.arithmetic, *axes, data=source)
     return Stage(source.shape, source.dtype, body, source.node, source.kernel)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tvm import te
 
+from opforge.dtypes import DType
 from opforge.errors import InputError
 from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
@@ -22,7 +23,7 @@ class Widened(Tensor):
 
     @classmethod
     def of(cls, source: Tensor) -> "Widened":
-        return cls(source.name, source.shape, "float32", np.asarray(source.value, "float32"), source=source)
+        return cls(source.name, source.shape, DType("float32"), np.asarray(source.value, "float32"), source=source)
 
 
 def as_te(tensor: Tensor) -> te.Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from opforge.dtypes import DType
 from opforge.errors import InputError, invalid
 from ops.ir.stages import ExternKernel, Scan
 
@@ -43,8 +44,8 @@ def shape_of(tensor: te.Tensor) -> tuple[int, ...]:
     return tuple(int(extent) for extent in tensor.shape)
 
 
-def dtype_of(value: te.Tensor | PrimExpr) -> str:
-    return str((value.dtype if isinstance(value, te.Tensor) else value.ty).dtype)
+def dtype_of(value: te.Tensor | PrimExpr) -> DType:
+    return DType(str((value.dtype if isinstance(value, te.Tensor) else value.ty).dtype))
 
 
 def notes_of(tensor: te.Tensor) -> Notes:

@@ -88,7 +88,7 @@ def _reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple
 
     @cache
     def index_of(node: Expr) -> Index | None:
-        if node.op in ("axis", "constant") and "int" in node.dtype:
+        if node.op in ("axis", "constant") and node.dtype.is_integer:
             return axes[node.data] if node.op == "axis" else Index.of(node.data)
         if node.op == "cast":
             return index_of(node.args[0])

@@ -9,7 +9,7 @@ from functools import reduce
 from ops.ir.expressions import Access, Expr, expr, indices, literal, loads
 from ops.ir.indices import Axis, Clamped, Index, Quotient, flat_address, linear_form
 from ops.ir.nests import Loop, Nest
-from ops.ir.stages import Stage, working_dtype
+from ops.ir.stages import Stage
 from ops.ir.storage import Box, Storage, whole
 
 MAX_PIECES = 4096
@@ -141,7 +141,7 @@ class _Inliner:
     def element(self, stage: Stage, point: list[Index]) -> Expr:
         """The stage's value at a point, before it is rounded to its dtype."""
         if stage is self.reduction:
-            return expr("reduced", working_dtype(stage.dtype))
+            return expr("reduced", stage.dtype.arithmetic)
         key = (stage, tuple(point))
         if key not in self.elements:
             self.elements[key] = self.body(stage, point)
@@ -206,7 +206,7 @@ class _Inliner:
         return None
 
     def _read(self, stage: Stage, values: list[Expr | Index], guarded: bool) -> Expr:
-        dtype = working_dtype(stage.dtype)
+        dtype = stage.dtype.arithmetic
         if not stage.size:
             return literal(0, dtype)
         point = [_in_range(value, extent, guarded) for value, extent in zip(values, stage.shape, strict=True)]

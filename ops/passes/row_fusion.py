@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from opforge.graph import Tensor
 from ops.ir.indices import Axis, Index
 from ops.ir.module import Module
 from ops.ir.nests import Block, Nest
-from ops.ir.stages import Stage, storage_order, working_dtype
+from ops.ir.stages import Stage, storage_order
 from ops.ir.storage import Box, Storage, shape_of_box, whole
 from ops.passes.bounds_inference import boxes_read
 from ops.passes.loop_nests import nests_of
@@ -59,7 +57,7 @@ class Rows:
         if len(source.shape) != len(root.shape) or source.size != root.size * math.prod(reduction.reduce_shape):
             return None
         along = [axis for axis, extent in enumerate(source.shape) if extent != root.shape[axis]]
-        size = source.size // root.size * np.dtype(working_dtype(source.dtype)).itemsize
+        size = source.size // root.size * source.dtype.arithmetic.itemsize
         is_dense = all(root.shape[axis] == 1 for axis in along) and storage_order(source)[-len(along) :] == along
         fits = self._target.vector_bytes <= size <= self._target.l2_bytes // 4
         return source.shape if is_dense and fits and math.prod(shape_of_box(box)) > 1 else None
@@ -85,7 +83,7 @@ class Rows:
         """The nests of one block of rows."""
         first, reduction = group[0], self._roots[group[0]]
         assert reduction is not None
-        room = self._target.l1_bytes // 2 // (math.prod(reduction.reduce_shape) * np.dtype(reduction.dtype).itemsize)
+        room = self._target.l1_bytes // 2 // (math.prod(reduction.reduce_shape) * reduction.dtype.itemsize)
         heights, origin, blocks = {}, [Index.of(0)] * len(first.shape), list[Block]()
         for axis in reversed(storage_order(first)):
             rows = boxes[first][axis]

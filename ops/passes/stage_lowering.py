@@ -13,7 +13,7 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
 from ops.ir.expressions import Expr, expr, literal
 from ops.ir.module import Module
-from ops.ir.stages import Stage, copy_of, identity_of, working_dtype
+from ops.ir.stages import Stage, copy_of, identity_of
 from ops.library.calls import Widened, as_te, run_compute
 from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of
 
@@ -115,7 +115,7 @@ class _CallReader:
         if stage.combine is None:
             stage.body = self._expr(body, numbers)
         else:
-            nothing = literal(identity_of(stage.combine, stage.dtype), working_dtype(stage.dtype))
+            nothing = literal(identity_of(stage.combine, stage.dtype), stage.dtype.arithmetic)
             condition, source = self._expr(body.condition, numbers), self._expr(body.source[0], numbers)
             stage.body = expr("where", nothing.dtype, condition, source, nothing)
             if 0 in stage.reduce_shape:
@@ -141,7 +141,7 @@ class _CallReader:
         return stage
 
     def _expr(self, tir: PrimExpr, axes: dict[int, int]) -> Expr:
-        kind, dtype = type(tir).__name__, working_dtype(dtype_of(tir))
+        kind, dtype = type(tir).__name__, dtype_of(tir).arithmetic
 
         def node(op: str, *operands: PrimExpr, data: Any = None) -> Expr:
             return expr(op, dtype, *(self._expr(operand, axes) for operand in operands), data=data)

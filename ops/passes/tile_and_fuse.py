@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 
-import numpy as np
-
 from ops.ir.module import Module, TileGroup
 from ops.ir.stages import Stage, storage_order
 from ops.ir.storage import Box, hull, shape_of_box, whole
@@ -44,7 +42,7 @@ def tile_and_fuse(module: Module) -> None:
 
 
 def _bytes(stage: Stage, box: Box) -> int:
-    return math.prod(shape_of_box(box)) * np.dtype(stage.dtype).itemsize
+    return math.prod(shape_of_box(box)) * stage.dtype.itemsize
 
 
 class _Planner:
@@ -90,7 +88,7 @@ class _Planner:
         """Vector instructions for one element."""
         reduction = self.roots[root]
         terms = math.prod(reduction.reduce_shape) if reduction else 0
-        return (terms + min(cost_of(root.body), 4)) * np.dtype(root.dtype).itemsize / self.target.vector_bytes
+        return (terms + min(cost_of(root.body), 4)) * root.dtype.itemsize / self.target.vector_bytes
 
     def _gains(self, backwards: list[Stage], tiles: tuple[Box, ...]) -> Iterator[tuple[float, TileGroup]]:
         """Of ever longer groups, judged by a tile that has a neighbour on each side."""

@@ -55,7 +55,7 @@ class Profiler:
     def _runs(self, program: Program) -> list[np.ndarray]:
         """Each step's seconds in each run. Floats are drawn, and integers are 0, which is an index in any tensor."""
         random = np.random.default_rng(0)
-        inputs = [np.array(random.random(each.shape) * ("float" in each.dtype), each.dtype) for each in program.inputs]
+        inputs = [np.array(random.random(each.shape) * (each.dtype.is_float), each.dtype) for each in program.inputs]
         outputs = [np.empty(each.shape, each.dtype) for each in program.outputs]
         pointers = [(ctypes.c_void_p * len(side))(*(each.ctypes.data for each in side)) for side in (inputs, outputs)]
         library = self._timed_library(program)

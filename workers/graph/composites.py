@@ -3,6 +3,7 @@
 import math
 from functools import reduce
 
+from opforge.dtypes import DType
 from workers.graph.builder import GraphBuilder, Value
 
 
@@ -26,7 +27,7 @@ def atan2(g: GraphBuilder, y: Value, x: Value) -> Value:
 
 def floor_mod(g: GraphBuilder, x: Value, y: Value) -> Value:
     """The remainder with the divisor's sign. For floats, ONNX has only the one with the dividend's."""
-    if "float" not in str(x.dtype):
+    if not DType(x.dtype).is_float:
         return g.Mod(x, y)
     remainder = g.Mod(x, y, fmod=1)
     return g.Where(g.Less(remainder * g.Sign(y), 0), remainder + y, remainder)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.errors import InputError, invalid
 from opforge.specs import ModelInput
 from ops.requests import constant_array
@@ -45,6 +46,6 @@ def fixed_value(entry: ModelInput, tensor: TensorType, field: str) -> np.ndarray
 def _range_of(dtype: str) -> str:
     if dtype == "bool":
         return "true or false"
-    if dtype.startswith("float"):
+    if DType(dtype).is_float:
         return f"numbers within ±{float(np.finfo(dtype).max):.5g}"
     return f"whole numbers from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from opforge.dtypes import DType
 from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import FLOATS, Format
 from opforge.specs import ConvertOptions, Preprocess
@@ -155,7 +156,7 @@ class _Entry(_Edge):
             self.require_one_scale(name, field)
         quantises = tensor.scale is not None and takes_real_values
         working = "float32" if quantises or (normalises and own_dtype == "float16") else own_dtype
-        if normalises and not working.startswith("float"):
+        if normalises and not DType(working).is_float:
             raise invalid("bad_dtype", field, f'input "{name}" is {own_dtype}; leave out "mean" and "std"')
         axis = _channel_axis(name, shape, steps, kind, field)
         port = replace(tensor, dtype=steps.dtype or ("float32" if quantises else own_dtype))
@@ -191,7 +192,7 @@ class _Entry(_Edge):
 def _sign_shift(name: str, tensor: TensorType, dtype: str, field: str) -> int:
     """What moves a quantised port's integers into the range of the dtype of their width and the other sign."""
     own = tensor.dtype or "uint8"
-    if dtype.removeprefix("u") != own.removeprefix("u") or np.dtype(own).itemsize > 2:
+    if dtype.removeprefix("u") != own.removeprefix("u") or DType(own).itemsize > 2:
         problem = f'"{name}" is quantised to {own}, whose values {dtype} cannot hold; ask for float32, or keep {own}'
         raise invalid("bad_dtype", field, problem)
     return int(np.iinfo(dtype).min) - int(np.iinfo(own).min)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.loader import ERRORS
 from opforge.manifest import Manifest, Port
 from ops.ir.storage import ALIGNMENT, aligned
@@ -23,7 +24,7 @@ class Layout:
         self.ranks = [len(_shape(port)) for port in manifest.outputs]
         self.spans, self.size = list[tuple[int, int]](), GUARD_BYTES
         for port in self.ports:
-            itemsize = np.dtype(port.dtype).itemsize
+            itemsize = DType(port.dtype).itemsize
             start = self.size + itemsize
             self.spans.append((start, start + math.prod(_shape(port)) * itemsize))
             self.size = aligned(self.spans[-1][1] + GUARD_BYTES)

@@ -84,11 +84,11 @@ def _evaluations(
 
 
 def _draw(tensor: Tensor, kind: str, random: np.random.Generator, integers: tuple[int, int] | None) -> np.ndarray:
-    if "int" in tensor.dtype and integers:
+    if tensor.dtype.is_integer and integers:
         most = int(np.iinfo(tensor.dtype).max)
         return sample(tensor.shape, tensor.dtype, "signed", random, (min(integers[0], most), min(integers[1], most)))
     drawn = sample(tensor.shape, tensor.dtype, "signed" if kind == "wide" else kind, random, (0, 0))
-    return np.asarray(drawn * WIDE).astype(tensor.dtype) if kind == "wide" and "float" in tensor.dtype else drawn
+    return np.asarray(drawn * WIDE).astype(tensor.dtype) if kind == "wide" and tensor.dtype.is_float else drawn
 
 
 def _integer_ranges(traced: TracedFunction, kind: str) -> Iterator[list[tuple[int, int] | None]]:
@@ -104,7 +104,7 @@ def _integer_ranges(traced: TracedFunction, kind: str) -> Iterator[list[tuple[in
             elif shrink:
                 ranges.append((0, (extent - 1) // shrink))
             else:
-                ranges.append((-extent * (kind == "signed" and "uint" not in tensor.dtype), extent - 1))
+                ranges.append((-extent * (kind == "signed" and tensor.dtype.kind != "uint"), extent - 1))
         if ranges not in tried:
             tried.append(ranges)
             yield ranges

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
+from opforge.dtypes import DType
 from workers.graph.custom.uses import use_of
 from workers.graph.model import Model, attributes, constant_of, dtype_name, every_node, reads
 
@@ -51,7 +52,7 @@ def is_discontinuous(node: onnx.NodeProto) -> bool:
     """Whether a last bit of a float input can change a result by any amount."""
     return any(
         each.op_type in (*QUANTISERS, *RANKINGS, *ROUNDINGS, *THRESHOLDS)
-        or (each.op_type == "Cast" and "float" not in _cast_to(each))
+        or (each.op_type == "Cast" and not DType(_cast_to(each)).is_float)
         for each in every_node([node])
     )
 
@@ -75,7 +76,7 @@ def traits_behind(model: Model) -> dict[str, frozenset[str]]:
 
 
 def _traits(node: onnx.NodeProto, inherited: frozenset[str]) -> Iterator[str]:
-    has_floats = any(trait.startswith("float") for trait in inherited)
+    has_floats = any(DType(trait).is_float for trait in inherited)
     if is_discontinuous(node) and (has_floats or node.op_type in QUANTISERS):
         yield "discontinuous"
     for each in every_node([node]):

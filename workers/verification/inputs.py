@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 import onnx
 
+from opforge.dtypes import DType
 from workers.graph.model import Model, attributes, constant_of, dependents, every_node, reads
 from workers.graph.saving import annotated, types_in
 from workers.graph.types import TensorType
@@ -63,7 +64,7 @@ class Recipe:
         if domain.is_mask:
             return _padding_mask(shape, random).astype(dtype)
         base = kind.removesuffix(" pattern")
-        if base != kind and (domain.is_bytes or "float" in dtype) and 1 < math.prod(shape) <= MAX_PATTERN_ELEMENTS:
+        if base != kind and (domain.is_bytes or DType(dtype).is_float) and 1 < math.prod(shape) <= MAX_PATTERN_ELEMENTS:
             return pattern(shape, dtype, base, random)
         drawn = sample(shape, dtype, base, random, domain.integers or ((0, 255) if domain.is_bytes else self.integers))
         if domain.is_amount and base == "signed":
@@ -90,7 +91,7 @@ def recipes(model: Model, like: Sequence[np.ndarray]) -> Iterator[Recipe]:
     """In the order to try them in. Dynamic sizes are first as `like` has them."""
     dtypes, uses = [each.dtype or "" for each in model.inputs.values()], _Uses(model)
     found = [uses.domain(name, dtype) for name, dtype in zip(model.inputs, dtypes, strict=True)]
-    ranges = INTEGER_RANGES if any("int" in dtype for dtype in dtypes) else INTEGER_RANGES[:1]
+    ranges = INTEGER_RANGES if any(DType(dtype).is_integer for dtype in dtypes) else INTEGER_RANGES[:1]
     domains = dict.fromkeys([tuple(found), (Domain(),) * len(found)])
     candidates = [[array.shape for array in like]] if like else []
     for size, batch in product(DYNAMIC_SIZES, (2, 1)):
@@ -115,11 +116,11 @@ class _Uses:
                 self.readers[name].append((node, position))
             if (array := constant_of(node)) is not None:
                 self.constants[node.output[0]] = array
-        has_integers = any("int" in (each.dtype or "") for each in model.inputs.values())
+        has_integers = any(DType(each.dtype).is_integer for each in model.inputs.values())
         self.types = types_in(annotated(model)) if has_integers else {}
 
     def domain(self, name: str, dtype: str) -> Domain:
-        uses, is_integer = list(self._uses(name)), "int" in dtype
+        uses, is_integer = list(self._uses(name)), DType(dtype).is_integer
         if is_integer and (ranges := [each for use in uses if (each := self._range(*use))]):
             most = min(int(np.iinfo(dtype).max), *(high for _, high in ranges))
             return Domain(integers=(min(most, max(low for low, _ in ranges)), most))
@@ -128,7 +129,7 @@ class _Uses:
         compared = [self._other(*use) for use in uses if is_integer and use[0].op_type == "Equal"]
         choices = sorted({int(n) for each in compared if each is not None for n in each.flat if np.isfinite(n)})
         divides = any(node.op_type in ("BitShift", "Div", "Mod") and position for node, position in uses)
-        is_amount = dtype.startswith("int") and self._is_only_computed_with(name)
+        is_amount = DType(dtype).kind == "int" and self._is_only_computed_with(name)
         return Domain(is_bytes=dtype in ("int8", "uint8") and not divides, choices=tuple(choices), is_amount=is_amount)
 
     def _is_only_computed_with(self, name: str) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opforge.dtypes import DType
+
 # A prime, so that a large sample repeats at a distance that no wrong stride is likely to have.
 POOL_SIZE = 65_537
 # An axis that is no longer is taken for colours or a batch.
@@ -33,7 +35,7 @@ def sample(
         pool = random.random(count) < 0.5
     elif kind == "special":
         pool = random.choice(_special_values(np.dtype(dtype)), count)
-    elif "int" in dtype:
+    elif DType(dtype).is_integer:
         pool = random.integers(*integers, count, endpoint=True)
     elif kind in ("signed", "wide"):
         pool = random.standard_normal(count) * (WIDE if kind == "wide" else 1)
@@ -52,10 +54,10 @@ def pattern(shape: Sequence[int], dtype: str, kind: str, random: np.random.Gener
     for octave in range(max(shape).bit_length()):
         field += 2 ** (octave * slope) * _octave(shape, 2**octave, random)
     field = (field - field.mean()) / (field.std() or 1)
-    if kind == "signed" and "float" in dtype:
+    if kind == "signed" and DType(dtype).is_float:
         return field.astype(dtype)
     unit = (random.uniform(0.3, 0.7) + random.uniform(0.15, 0.4) * field).clip(0, 1)
-    if "int" in dtype:
+    if DType(dtype).is_integer:
         return np.asarray(np.rint(255 * unit) + np.iinfo(dtype).min).astype(dtype)
     return np.asarray(unit * (255 if kind == "pixel" else 1)).astype(dtype)
 

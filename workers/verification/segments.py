@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from opforge.dtypes import DType
 from opforge.plugin import DTYPES
 from workers.graph.model import Model, attributes, reads, rename, subgraphs
 from workers.graph.saving import annotated, types_in
@@ -41,7 +42,7 @@ def discontinuities(model: Model) -> dict[str, str]:
     inner = inner_tensors(model) if nodes else {}
     rounded = {name for node in nodes if node.op_type in QUANTISERS for name in node.output}
     read = {name for node in nodes if node.op_type not in QUANTISERS for name in reads(node)}
-    return {name: dtype for name, dtype in inner.items() if name in rounded or (name in read and "float" in dtype)}
+    return {name: dtype for name, dtype in inner.items() if name in rounded or (name in read and DType(dtype).is_float)}
 
 
 def last_nodes(model: Model, op_types: set[str]) -> list[onnx.NodeProto]:

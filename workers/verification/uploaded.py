@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.specs import Limits
 from workers.converters.common.uploads import Uploads
 from workers.graph.model import Model
@@ -74,7 +75,7 @@ def _brief(array: np.ndarray) -> str:
 
 def holds(dtype: str, array: np.ndarray) -> bool:
     """NumPy's own float64 and int64 stand for the narrower types too."""
-    if dtype.startswith("float"):
+    if DType(dtype).is_float:
         return True
     return array.dtype.kind != "f" and np.array_equal(array.astype(dtype), array)
 

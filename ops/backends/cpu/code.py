@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Target
 from ops.backends.cpu.values import Operand, Value, vector_type
 
 SCRATCH_ALIGNMENT = CACHE_LINE_BYTES = 64
-STORAGE_DTYPES = {"bool": "uint8", "float16": "uint16"}
 
 
 def _shuffle(lanes: tuple[int, ...], *vectors: Any) -> Any:
@@ -33,7 +33,7 @@ class Memory:
 
     code: Code
     buffer: Any
-    dtype: str
+    dtype: DType
     pointer: Any
 
     def _where(self, address: Operand, lanes: int) -> Any:
@@ -51,7 +51,7 @@ class Memory:
     def prefetch(self, address: Value, count: int, level: int = 1) -> None:
         """Start bringing adjacent elements into this level of cache. An address past the end is harmless."""
         self.code.prefetched.add(self)
-        size = np.dtype(self.dtype).itemsize
+        size = self.dtype.itemsize
         start = tirx.reinterpret("uint64", self.pointer) + (address * size).view("uint64").expr
         read, keep, data = (tirx.const(flag, "int32") for flag in (0, 4 - level, 1))
         for offset in range(0, count * size, CACHE_LINE_BYTES):
@@ -62,10 +62,7 @@ class Memory:
 
     def element_number(self) -> Value:
         """The start's address, counted in elements."""
-        return (
-            self.code.bind(tirx.reinterpret("uint64", self.pointer), "uint64").view("int64")
-            / np.dtype(self.dtype).itemsize
-        )
+        return self.code.bind(tirx.reinterpret("uint64", self.pointer), "uint64").view("int64") / self.dtype.itemsize
 
 
 class Register:
@@ -129,12 +126,12 @@ class Code:
         self._scratch = tirx.Var("scratch", _pointer_to("uint8"))
         self._table = _buffer(address, 1 << 20, target.pointer_bytes)
         self.declarations = [tirx.DeclBuffer(self._table, data=self._arguments)]
-        self.task, self.tasks = (Value(self, tirx.Var(name, "int64"), "int64") for name in ("task", "tasks"))
+        self.task, self.tasks = (Value(self, tirx.Var(name, "int64"), DType("int64")) for name in ("task", "tasks"))
         self._status = self.scratch("int32", 1)
 
     def lanes(self, dtype: str) -> int:
         """How many values fill one vector register."""
-        return 1 if self.plain else self.target.vector_bytes // np.dtype(dtype).itemsize
+        return 1 if self.plain else self.target.vector_bytes // DType(dtype).itemsize
 
     def counting_dtype(self, most: float) -> str:
         """For whole numbers up to `most`. A 32-bit CPU would hold an int64 in two registers, and call to divide it."""
@@ -150,7 +147,7 @@ class Code:
         number = np.array(operand).astype(dtype).item()
         key = (dtype, repr(number))
         if key not in self._literals:
-            self._literals[key] = Value(self, tirx.const(number, dtype), dtype, literal=number)
+            self._literals[key] = Value(self, tirx.const(number, dtype), DType(dtype), literal=number)
         return self._literals[key]
 
     def align(self, *operands: Operand, lanes: int = 1) -> list[Value]:
@@ -163,7 +160,7 @@ class Code:
         """Compute a value here. It goes through a register, since TVM analyses each `Bind` and fails on vectors."""
         register = Register(self, dtype, lanes)
         register.assign(expr)
-        return Value(self, register.contents(), dtype, lanes)
+        return Value(self, register.contents(), DType(dtype), lanes)
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Reuse the value made for this key, if it is still in scope."""
@@ -203,27 +200,27 @@ class Code:
 
     def _memory(self, address: Any, dtype: str, size: int) -> Memory:
         # Callers align a buffer to its element size and no more.
-        buffer, pointer = _buffer(dtype, size, np.dtype(dtype).itemsize), tirx.Var("pointer", _pointer_to(dtype))
+        buffer, pointer = _buffer(dtype, size, DType(dtype).itemsize), tirx.Var("pointer", _pointer_to(dtype))
         self.declarations += [
             tirx.Bind(pointer, tirx.reinterpret(pointer.ty, address)),
             tirx.DeclBuffer(buffer, data=pointer),
         ]
-        return Memory(self, buffer, dtype, pointer)
+        return Memory(self, buffer, DType(dtype), pointer)
 
     def memory(self, tensor: Tensor) -> Memory:
         if tensor in self._in_scratch:
             return self._in_scratch[tensor]
         if tensor not in self.buffers:
             address = tirx.Cast("uint64", tirx.BufferLoad(self._table, [len(self.buffers)]))
-            self.buffers[tensor] = self._memory(address, STORAGE_DTYPES.get(tensor.dtype, tensor.dtype), tensor.size)
+            self.buffers[tensor] = self._memory(address, tensor.dtype.storage, tensor.size)
         return self.buffers[tensor]
 
     def keep_in_scratch(self, tensor: Tensor) -> None:
-        self._in_scratch[tensor] = self.scratch(STORAGE_DTYPES.get(tensor.dtype, tensor.dtype), tensor.size)
+        self._in_scratch[tensor] = self.scratch(tensor.dtype.storage, tensor.size)
 
     def scratch(self, dtype: str, size: int) -> Memory:
         address = tirx.reinterpret("uint64", self._scratch) + tirx.const(self.scratch_bytes, "uint64")
-        self.scratch_bytes += -(-size * np.dtype(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        self.scratch_bytes += -(-size * DType(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         return self._memory(address, dtype, size)
 
     @contextmanager
@@ -243,7 +240,7 @@ class Code:
         dtype = self.counting_dtype(0 if isinstance(end, Value) else end)
         count, steps = (self.as_value(end, "int64") - first).cast(dtype).expr, tirx.Var("i", dtype)
         with self._block(lambda body: tirx.For(steps, tirx.IntImm(dtype, 0), count, tirx.ForKind.SERIAL, body)):
-            counter = Value(self, steps, dtype).cast("int64")
+            counter = Value(self, steps, DType(dtype)).cast("int64")
             yield counter if first.literal == 0 else counter + first
 
     @contextmanager

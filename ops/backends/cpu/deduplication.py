@@ -31,7 +31,7 @@ class Deduplicator:
 
         sources = dict(zip(first.origins, form.origins, strict=True))
         moves = {
-            old: (self._share(new), (form.origins[new] - first.origins[old]) * np.dtype(new.dtype).itemsize)
+            old: (self._share(new), (form.origins[new] - first.origins[old]) * new.dtype.itemsize)
             for old, new in sources.items()
         }
         for buffer in (buffer for step in steps for buffer in step.buffers if buffer not in moves):

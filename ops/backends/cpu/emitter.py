@@ -61,7 +61,7 @@ class Emitter:
         """For adjacent lanes of a large buffer. Intel's own prefetchers fall behind on wide vectors."""
         if access.buffer.nbytes > self.code.target.l1_bytes:
             memory, place = self.code.memory(access.buffer), self.place(access.address)
-            ahead = bytes_ahead // np.dtype(memory.dtype).itemsize
+            ahead = bytes_ahead // memory.dtype.itemsize
             memory.prefetch(self._at(place, place.offsets[0] + ahead), len(place.offsets), level)
 
     def place(self, index: Index) -> Place:

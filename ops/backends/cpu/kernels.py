@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
 from tvm import te
 
 from opforge.graph import Call
@@ -12,7 +11,6 @@ from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.dots import dots
 from ops.backends.cpu.schedules.gemv import gemv
 from ops.backends.cpu.schedules.loops import Schedule
-from ops.ir.stages import working_dtype
 from ops.library import tensors
 from ops.library.computes import shape_of
 from ops.registry import registry
@@ -52,7 +50,7 @@ def packed_matmul(call: Call, target: Target) -> int:
 
 
 def lanes_of(call: Call, target: Target) -> int:
-    return target.vector_bytes // np.dtype(working_dtype(call.outputs[0].dtype)).itemsize
+    return target.vector_bytes // call.outputs[0].dtype.arithmetic.itemsize
 
 
 def _matmul_by_rows(x: te.Tensor, y: te.Tensor, *, adj_x: bool, adj_y: bool) -> te.Tensor:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tvm import tirx
 
+from opforge.dtypes import DType
+
 if TYPE_CHECKING:
     from ops.backends.cpu.code import Code
 
@@ -23,14 +25,14 @@ class Value:
 
     code: Code
     expr: Any
-    dtype: str
+    dtype: DType
     lanes: int = 1
     # Its number, if it is a literal.
     literal: Any = None
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return self.dtype.is_float
 
     def _binary(self, node: Any, other: Operand, dtype: str | None = None, swap: bool = False) -> Value:
         operands = self.code.align(self, other)

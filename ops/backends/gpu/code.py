@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from ops.ir.expressions import Access
 
@@ -20,7 +21,7 @@ STORED_AS = {"bool": "uint8", "float16": "uint16"}
 def literal(value: float, dtype: str) -> str:
     if dtype == "bool":
         return "true" if value else "false"
-    if not dtype.startswith("float"):
+    if not DType(dtype).is_float:
         return f"(({dtype}){int(value)})" if abs(value) < 2**31 else f"(({dtype}){int(value) % 2**64}UL)"
     with np.errstate(over="ignore"):
         rounded = np.array(value).astype(dtype)

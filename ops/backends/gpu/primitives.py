@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.backends.gpu.code import Code, literal
 
 LIBRARY = "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p sin sinh sqrt tan tanh".split()  # noqa: SIM905
@@ -25,7 +26,7 @@ class Scalar:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return DType(self.dtype).is_float
 
     def new(self, text: str, dtype: str | None = None) -> "Scalar":
         return Scalar(self.code, self.code.let(dtype or self.dtype, text), dtype or self.dtype)
@@ -143,17 +144,17 @@ def apply(op: str, dtype: str, *operands: Scalar) -> Scalar:
     formula = (OF_FLOATS if first.is_float else OF_INTEGERS)[op]
     if callable(formula):
         return first.new(formula(*operands), dtype)
-    bits = np.dtype(first.dtype).itemsize * 8
+    bits = DType(first.dtype).bits
     return first.new(formula.format(*operands, T=first.dtype, U=_unsigned(first.dtype), W=bits), dtype)
 
 
 def cast(x: Scalar, dtype: str) -> Scalar:
     if dtype == "bool":
         return x.new(f"{x} != 0", dtype)
-    if not x.is_float or dtype.startswith("float"):
+    if not x.is_float or DType(dtype).is_float:
         return x.new(f"({dtype}){x}", dtype)
     # Out of range, C's result is undefined. Narrow types wrap, as on the CPU.
-    wide = dtype if np.dtype(dtype).itemsize >= 4 else "int32"
+    wide = dtype if DType(dtype).itemsize >= 4 else "int32"
     limits = np.iinfo(wide)
     below_max = float(np.nextafter(np.array(limits.max + 1.0, x.dtype), np.array(0, x.dtype)))
     held = f"fmin(fmax({x}, {literal(limits.min, x.dtype)}), {literal(below_max, x.dtype)})"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.dsl import conditions
 from ops.dsl.arithmetic import apply
 from ops.dsl.builder import Builder
@@ -57,7 +58,7 @@ def round_(b: Builder, x: Any, decimals: Any = None) -> Any:
     if isinstance(x, int | float):
         return round(x, digits)
     x = as_array(b, x, "float64" if is_weak(operand(b, x)) else None)
-    if "float" not in x.dtype and digits >= 0:
+    if not x.dtype.is_float and digits >= 0:
         return x
     there, back = ("multiply", "divide") if digits >= 0 else ("divide", "multiply")
     scale = 10.0 ** abs(digits)
@@ -154,7 +155,7 @@ def limits(b: Builder, dtype: Any) -> Namespace:
     if name == "bool":
         raise Refusal("bool has no limits; give a dtype of numbers", code="bad_dtype")
     info, members = (
-        (np.finfo(name), ("min", "max", "eps", "tiny")) if "float" in name else (np.iinfo(name), ("min", "max"))
+        (np.finfo(name), ("min", "max", "eps", "tiny")) if DType(name).is_float else (np.iinfo(name), ("min", "max"))
     )
 
     def member(wanted: str) -> Any:

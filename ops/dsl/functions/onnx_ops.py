@@ -15,7 +15,7 @@ from ops.dsl.functions.registered import attr_value, whole_tensor
 from ops.dsl.operands import as_array, is_weak, operand
 from ops.dsl.refusals import Refusal, suggestion
 from ops.dsl.traced import OnnxNode
-from ops.dsl.values import Array, DType, integer
+from ops.dsl.values import Array, DTypeValue, integer
 from ops.opsets import first_opset_with
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -71,7 +71,7 @@ def _attribute(b: Builder, schema: Schema, name: str, value: Any) -> AttributePr
         fix = suggestion(name, set(schema.attributes), f"use {', '.join(sorted(schema.attributes)) or 'none'}")
         raise Refusal(f'onnx.{schema.name} has no attribute "{name[:100]}"; {fix}', code="bad_attr")
     kind: Any = schema.attributes[name].type
-    if isinstance(value, DType):
+    if isinstance(value, DTypeValue):
         value = int(helper.np_dtype_to_tensor_dtype(np.dtype(str(value))))
     try:
         if kind.value == AttributeProto.TENSOR:

@@ -159,7 +159,7 @@ def item(b: Builder, x: Any) -> Any:
     if array.size != 1 or is_weak(x):
         raise Refusal(f"{describe(x)} is not one element; index it first")
     only = Array((), array.broadcast_at(array.axes))
-    return _python_number(b, only, "float64" if "float" in x.dtype else "int64" if "int" in x.dtype else "bool")
+    return _python_number(b, only, "float64" if x.dtype.is_float else "int64" if x.dtype.is_integer else "bool")
 
 
 @builtin("str", "repr", *ERRORS)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tvm import te
 
+from opforge.dtypes import DType
 from opforge.plugin import NUMBERS, Definition
 from ops.dsl.arithmetic import apply
 from ops.dsl.builder import Builder
@@ -67,7 +68,11 @@ def _total(
 def _python_extreme(combine: str, b: Builder, first: Any, second: Any) -> Any:
     """Python keeps the first of two numbers unless the second beats it, which NaN never does."""
     pair = [operand(b, first), operand(b, second)]
-    if all(map(is_number, pair)) or "float" not in common_dtype(pair) or any(getattr(each, "ndim", 0) for each in pair):
+    if (
+        all(map(is_number, pair))
+        or not DType(common_dtype(pair)).is_float
+        or any(getattr(each, "ndim", 0) for each in pair)
+    ):
         return Reduction(b, combine).joined(pair)
     return where(b, apply(b, "greater" if combine == "maximum" else "less", second, first), second, first)
 
@@ -120,7 +125,7 @@ for _combine in ("maximum", "minimum"):
 
 def _as_floats(b: Builder, x: Any) -> tuple[Array, str]:
     """In the dtype to sum in, with the dtype of the result."""
-    dtype = x.dtype if "float" in (x := as_array(b, x)).dtype else "float64"
+    dtype = x.dtype if (x := as_array(b, x)).dtype.is_float else "float64"
     return as_array(b, x, np.result_type(dtype, "float32").name), dtype
 
 
@@ -191,7 +196,7 @@ def _position_of(combine: str, b: Builder, x: Any, axis: Any = None, *, keepdims
         return reshape(b, _position_of(combine, b, ravel(b, x), 0), [1] * x.ndim if keepdims else [])
     along = axis_number(axis, x.ndim)
     hits = apply(b, "equal", x, _of_tensor(b, combine, x, along, True))
-    hits = apply(b, "logical_or", hits, apply(b, "isnan", x)) if "float" in x.dtype else hits
+    hits = apply(b, "logical_or", hits, apply(b, "isnan", x)) if x.dtype.is_float else hits
     axes = fresh_axes(x.shape)
     return _of_tensor(
         b, "minimum", where(b, hits, Array(axes, position(axes[along])), x.shape[along] - 1), along, keepdims

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from opforge.plugin import DTYPES, Function
-from ops.dsl.values import Builtin, DType
+from ops.dsl.values import Builtin, DTypeValue
 
 BUILTINS: dict[str, Any] = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
-BUILTINS |= {name: DType(name) for name in DTYPES}
+BUILTINS |= {name: DTypeValue(name) for name in DTYPES}
 # Of a tensor. Each is called with the tensor first.
 METHODS: dict[str, Builtin] = {}
 

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 from tvm import te
 
+from opforge.dtypes import DType
 from ops.library.computes import compute, constant, dtype_of, number
 from ops.library.onnx import Operand, listed, onnx_op, scalar
 
@@ -20,7 +21,7 @@ def constant_of_shape(shape: Operand, *, value: TensorProto | None = None) -> te
 def range_(start: te.Tensor, limit: Operand, delta: Operand, *, stash_type: int = 1) -> te.Tensor:
     (first,), (end,), (step,) = listed(start, "start"), listed(limit, "limit"), listed(delta, "delta")
     dtype = dtype_of(start)
-    wide = "float64" if dtype.startswith("float") else "int64"
+    wide = "float64" if DType(dtype).is_float else "int64"
     count = math.ceil((end - first) / step) if wide == "float64" else -((first - end) // step)
     return compute(
         [max(count, 0)], lambda i: (i[0].astype(wide) * number(step, wide) + number(first, wide)).astype(dtype)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from opforge.dtypes import DType
 from ops.library.computes import PrimExpr, constant, dtype_of, elementwise, primitive, widen
 from ops.library.elementwise import binary, unary
 from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsupported
@@ -136,12 +137,12 @@ def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: s
 @onnx_op("BitCast")
 def bit_cast(x: te.Tensor, *, to: int) -> te.Tensor:
     source, dtype = dtype_of(x), dtype_named(to)
-    integers = f"uint{8 * np.dtype(source).itemsize}"
+    integers = f"uint{DType(source).bits}"
 
     def reinterpreted(value: PrimExpr) -> PrimExpr:
-        is_float = source.startswith("float")
+        is_float = DType(source).is_float
         bits = primitive(f"{source}_to_bits", value, dtype=integers) if is_float else value.astype(integers)
-        return primitive(f"{dtype}_from_bits", bits, dtype=dtype) if dtype.startswith("float") else bits.astype(dtype)
+        return primitive(f"{dtype}_from_bits", bits, dtype=dtype) if DType(dtype).is_float else bits.astype(dtype)
 
     return elementwise(reinterpreted, x)
 

@@ -34,9 +34,7 @@ def gemm(
     def scaled(value: PrimExpr, factor: float) -> PrimExpr:
         if factor == 1:
             return value
-        return primitive(
-            "multiply", widen(value) if dtype_of(a).startswith("float") else value.astype("float64"), factor
-        )
+        return primitive("multiply", widen(value) if dtype_of(a).is_float else value.astype("float64"), factor)
 
     if a.ndim == 1:
         row = tensors.matmul(tensors.reshape(a, (1, *shape_of(a))), b, adj_y=bool(transB))

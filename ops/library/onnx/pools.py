@@ -58,7 +58,7 @@ def _peak_positions(x: te.Tensor, slides: list[Slide], peaks: te.Tensor, column_
 
 @onnx_op("MaxPool")
 def max_pool(x: te.Tensor, *, kernel_shape: list[int], storage_order: int = 0, **window: Any) -> list[te.Tensor]:
-    lowest = -math.inf if dtype_of(x).startswith("float") else np.iinfo(dtype_of(x)).min
+    lowest = -math.inf if dtype_of(x).is_float else np.iinfo(dtype_of(x)).min
     slides = slides_over(shape_of(x), kernel_shape, **window)
     peaks = _pool(x, slides, "maximum", lowest)
     return [tensors.cast(peaks, dtype_of(x)), _peak_positions(x, slides, peaks, bool(storage_order))]

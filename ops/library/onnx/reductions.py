@@ -30,7 +30,7 @@ def mean_over(x: te.Tensor, axes: Sequence[int], term: Callable[[PrimExpr], Prim
 
 
 def _of_float(name: str, x: te.Tensor) -> te.Tensor:
-    work = dtype_of(x) if dtype_of(x).startswith("float") else "float64"
+    work = dtype_of(x) if dtype_of(x).is_float else "float64"
     return elementwise(lambda value: primitive(name, value.astype(work)), x)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from tvm import te, tirx
 
+from opforge.dtypes import DType
 from ops.library.computes import (
     Indices,
     PrimExpr,
@@ -121,7 +122,7 @@ def resize(
     dtype, transformation = dtype_of(x), coordinate_transformation_mode
     if opset < 11:
         roi, scales, transformation = None, roi, "asymmetric"
-    if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and not dtype.startswith("float")):
+    if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and not DType(dtype).is_float):
         raise unsupported(f'the mode "{mode}" on {dtype}')
     axes = [normalize_axis(axis, x.ndim, "axes") for axis in axes or range(x.ndim)]
     crops = transformation == "tf_crop_and_resize"

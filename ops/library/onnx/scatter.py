@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
+from opforge.dtypes import DType
 from opforge.errors import invalid
 from ops.library import extern, tensors
 from ops.library.computes import (
@@ -35,7 +36,7 @@ def _flat_position(coordinates: Sequence[PrimExpr], shape: Sequence[int]) -> Pri
 
 def _averaged(rows: te.Tensor, targets: te.Tensor, updates: te.Tensor) -> te.Tensor:
     dtype = dtype_of(rows)
-    wide = "float64" if dtype.startswith("float") else "uint64" if dtype == "uint64" else "int64"
+    wide = "float64" if DType(dtype).is_float else "uint64" if dtype == "uint64" else "int64"
     rows, updates = (elementwise(lambda value: value.astype(wide), each) for each in (rows, updates))
     row_ones, update_ones = (compute([shape_of(each)[0], 1], lambda _: number(1, wide)) for each in (rows, updates))
     counts = extern.scatter(row_ones, targets, update_ones, "add")

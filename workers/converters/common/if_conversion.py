@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from opforge.dtypes import DType
 from ops.requests import DEFAULT_OPSET
 from workers.graph.builder import GraphBuilder, Value
 
@@ -74,7 +75,7 @@ def _scatter(g: GraphBuilder, is_taken: Value, x: Value, paths: Value, updates: 
 
 
 def _divide(g: GraphBuilder, is_taken: Value, x: Value, y: Value, **_: Any) -> list[Value]:
-    if "float" in str(y.dtype) or (y.value is not None and y.value.all()):
+    if DType(y.dtype).is_float or (y.value is not None and y.value.all()):
         return [x, y]
     return [x, g.cast(g.Where(is_taken, g.cast(y, "int64"), 1), y.dtype)]
 

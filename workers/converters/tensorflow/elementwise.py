@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.library.onnx import unsupported
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import ARITHMETIC, PART_DTYPES, Complex, partwise
@@ -85,7 +86,7 @@ def cast(g: GraphBuilder, x: Any, *, DstT: str, Truncate: bool = False) -> Value
     if DstT == "string" or (DstT == "bool" and isinstance(x, Complex)):
         raise unsupported(f"this cast to {DstT}")
     x = x.real if isinstance(x, Complex) else x
-    if Truncate and is_float(x) and "float" in DstT and np.dtype(DstT).itemsize < np.dtype(x.dtype).itemsize:
+    if Truncate and is_float(x) and DType(DstT).is_float and DType(DstT).itemsize < DType(x.dtype).itemsize:
         raise unsupported("a cast between floats that truncates")
     return g.cast(x, DstT)
 

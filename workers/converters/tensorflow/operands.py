@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.errors import InputError
 from workers.graph.builder import DYNAMIC, GraphBuilder, Value
 from workers.graph.types import Dims
@@ -19,7 +20,7 @@ def malformed(problem: str) -> InputError:
 
 
 def is_float(x: Value) -> bool:
-    return "float" in str(x.dtype)
+    return DType(x.dtype).is_float
 
 
 def ints(operand: Value, role: str) -> list[int]:

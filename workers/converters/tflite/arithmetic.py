@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.plugin import DTYPES
 from ops.library.onnx import unsupported
 from workers.converters.tensorflow import elementwise, products, reductions
@@ -65,7 +66,7 @@ def batch_matmul(
     scales: Scales | None = None,
     output_dtype: str,
 ) -> Value:
-    if "float" not in output_dtype and "float" in str(x.dtype) and output_dtype not in ACTIVATION_DTYPES:
+    if not DType(output_dtype).is_float and DType(x.dtype).is_float and output_dtype not in ACTIVATION_DTYPES:
         raise unsupported(f"a quantised product of the type {output_dtype}")
     if scales is None:
         return products.batch_matmul(g, x, y, adj_x=adj_x, adj_y=adj_y, Tout=None if is_float(x) else output_dtype)

@@ -55,7 +55,7 @@ class ComputeWriter:
             return Laid(add("Min", add("Max", *operands, _integer(0)), _integer(node.data - 1)), axes)
         if node.op == "checked":
             return Laid(add(checked_index, *operands, _integer(node.data)), axes)
-        self.script.most_bytes = max(self.script.most_bytes, points(axes) * np.dtype(node.dtype).itemsize)
+        self.script.most_bytes = max(self.script.most_bytes, points(axes) * node.dtype.itemsize)
         return Laid(add(primitive, *operands, name=node.op, dtype=node.dtype), axes)
 
     def _ordered(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
@@ -87,7 +87,7 @@ class ComputeWriter:
     def _product(self) -> Laid | None:
         """A sum of products is a MatMul, which never holds all the products at once."""
         body, reduced = self.operation.body, self._ordered(axis for axis in self.operation.reduced if axis.extent != 1)
-        if (self.operation.combine, body.op) != ("add", "multiply") or "float" not in body.dtype or not reduced:
+        if (self.operation.combine, body.op) != ("add", "multiply") or not body.dtype.is_float or not reduced:
             return None
         if not all(factor.axes.issuperset(reduced) for factor in body.args):
             return None
@@ -137,7 +137,7 @@ class ComputeWriter:
             operand = add("Gather", operand, places.operand, axis=place)
             layout[place : place + 1] = places.axes
         value = Laid(operand, tuple(each for each in layout if isinstance(each, Axis)))
-        self.script.most_bytes = max(self.script.most_bytes, points(value.axes) * np.dtype(tensor.dtype).itemsize)
+        self.script.most_bytes = max(self.script.most_bytes, points(value.axes) * tensor.dtype.itemsize)
         return value
 
 

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from opforge.dtypes import DType
 from workers.exporters.custom.script import inexpressible
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
@@ -55,7 +56,7 @@ def _widened(g: GraphBuilder, x: Value) -> Value:
 
 
 def _is_float(x: Value) -> bool:
-    return "float" in str(x.dtype)
+    return DType(x.dtype).is_float
 
 
 def _dividing(function: Callable[[GraphBuilder, Value, Value], Value]) -> Callable[..., Value]:
@@ -91,7 +92,7 @@ def _power(g: GraphBuilder, x: Value, y: Value) -> Value:
 def _two_to_the(count: Value) -> int:
     """ONNX shifts only unsigned integers, so a shift is a product or a quotient."""
     bits = _small_count(count, "the count of a shift")
-    if bits >= 8 * np.dtype(count.dtype).itemsize - 1:
+    if bits >= DType(count.dtype).bits - 1:
         raise inexpressible(f"it shifts {count.dtype} by {bits} bits")
     return 2**bits
 

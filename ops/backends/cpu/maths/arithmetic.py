@@ -12,7 +12,7 @@ from ops.backends.cpu.maths.bits import fabs, flip_sign, is_nan, libm, rounded, 
 
 def _wrapping(operation: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
     """TVM tells LLVM that wide integers never overflow. At twice the width none does, and LLVM narrows it again."""
-    bits = np.dtype(x.dtype).itemsize * 8
+    bits = x.dtype.bits
     if bits < 32:
         return operation(x, y)
     left, right = (value.view(f"int{bits}").cast(f"int{2 * bits}") for value in (x, y))
@@ -154,7 +154,7 @@ def integer_power(x: Value, y: Value) -> Value:
     code = x.code
     x, y = code.align(x, y)
     result, base, exponent = (code.register(x.dtype, x.lanes, initial) for initial in (1, x, y))
-    with code.loop(np.dtype(x.dtype).itemsize * 8), code.when((~exponent.get().equals(0)).any()):
+    with code.loop(x.dtype.bits), code.when((~exponent.get().equals(0)).any()):
         factor, bits = base.get(), exponent.get()
         result.set(multiply(result.get(), (bits & 1).equals(0).where(1, factor)))
         base.set(square(factor))
@@ -163,7 +163,7 @@ def integer_power(x: Value, y: Value) -> Value:
 
 
 def _shifts_everything_out(count: Value) -> Value:
-    return (count < 0) | (count >= np.dtype(count.dtype).itemsize * 8)
+    return (count < 0) | (count >= count.dtype.bits)
 
 
 def left_shift(x: Value, count: Value) -> Value:
@@ -175,4 +175,4 @@ def left_shift(x: Value, count: Value) -> Value:
 def right_shift(x: Value, count: Value) -> Value:
     """The sign fills the vacated bits, however many they are."""
     everything = _shifts_everything_out(count)
-    return (everything & (x >= 0)).where(0, x >> everything.where(np.dtype(x.dtype).itemsize * 8 - 1, count))
+    return (everything & (x >= 0)).where(0, x >> everything.where(x.dtype.bits - 1, count))

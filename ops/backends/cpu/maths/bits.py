@@ -19,7 +19,7 @@ def fabs(x: Value) -> Value:
 
 
 def flip_sign(x: Value) -> Value:
-    bits = np.dtype(x.dtype).itemsize * 8
+    bits = x.dtype.bits
     return (x.view(f"int{bits}") ^ -(1 << bits - 1)).view(x.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.backends.cpu.code import Value
 from ops.backends.cpu.maths.bits import fabs, is_nan, rounded
 
@@ -9,9 +10,9 @@ from ops.backends.cpu.maths.bits import fabs, is_nan, rounded
 def cast(x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return x if x.dtype == "bool" else ~x.equals(0)
-    if x.is_float and not dtype.startswith("float"):
+    if x.is_float and not DType(dtype).is_float:
         # Out of range, LLVM's result is undefined, and so could be any address. Narrow types wrap, as in C compilers.
-        wide = dtype if np.dtype(dtype).itemsize >= 4 else "int32"
+        wide = dtype if DType(dtype).itemsize >= 4 else "int32"
         limits = np.iinfo(wide)
         below_max = float(np.nextafter(np.array(limits.max + 1.0, x.dtype), np.array(0, x.dtype)))
         return _truncated(is_nan(x).where(0, x.at_least(float(limits.min)).at_most(below_max)), wide).cast(dtype)

@@ -88,15 +88,13 @@ class _Contraction:
         if not dense:
             return True
         reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code.target, tiling.vectors))
-        stays_near = (
-            self.nest.depth * product.column.extent * np.dtype(self.dtype).itemsize <= self.code.target.l1_bytes
-        )
+        stays_near = self.nest.depth * product.column.extent * self.dtype.itemsize <= self.code.target.l1_bytes
         return reads > 1 and (not stays_near or tiling.used_lanes < tiling.lanes)
 
     def _row_groups(self) -> int:
         """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
         rows = self.outer_rows * self.product.row.extent
-        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * np.dtype(self.dtype).itemsize)
+        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * self.dtype.itemsize)
         return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.packs else 64))
 
     def emit(self) -> None:
@@ -167,7 +165,7 @@ class _Contraction:
                             self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
 
     def _is_large(self) -> bool:
-        return self.nest.depth * self.product.column.extent * np.dtype(self.dtype).itemsize > MIN_FETCHED_BYTES
+        return self.nest.depth * self.product.column.extent * self.dtype.itemsize > MIN_FETCHED_BYTES
 
     def _prefetch_output(self, places: Places, first_row: Value, height: int, columns: list[Place]) -> None:
         """A tile's lines arrive while it is summed."""

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import PREFETCH_BYTES
 from ops.backends.cpu.schedules.loops import ceil_div
@@ -24,7 +22,7 @@ class Panel:
         return self.vectors * self.lanes
 
     def row(self, k: Value) -> list[Value]:
-        size, address = np.dtype(self.memory.dtype).itemsize, self.start + k * self.width
+        size, address = self.memory.dtype.itemsize, self.start + k * self.width
         if self.depth * self.width * size > self.memory.code.target.l1_bytes // 2:
             self.memory.prefetch(address + PREFETCH_BYTES // size, self.width)
         return [self.memory.load(address + n * self.lanes, self.lanes) for n in range(self.vectors)]

@@ -69,7 +69,7 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
         places = places_of(outer, counters)
         if aligns:
             # A vector that straddles two cache lines costs two accesses, and callers need not align their buffers.
-            widest = max(adjacent, key=lambda access: np.dtype(access.buffer.dtype).itemsize)
+            widest = max(adjacent, key=lambda access: access.buffer.dtype.itemsize)
             skew = _element_number(Emitter(code, places), widest) & min(width, code.lanes(widest.buffer.dtype)) - 1
             start = (counters[-1] * width - skew).at_least(0).at_most(row.extent - width)
         else:
@@ -79,7 +79,7 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
             is_large = access.buffer.nbytes > code.target.l2_bytes
             if nest.blocks and is_large:
                 # The next block's first pass is too light to hide its own wait.
-                emitter.prefetch(access, nest.points * np.dtype(access.buffer.dtype).itemsize, level=2)
+                emitter.prefetch(access, nest.points * access.buffer.dtype.itemsize, level=2)
             elif access is nest.output or is_large:
                 emitter.prefetch(access)
         emitter.store(nest.output, nest.value)

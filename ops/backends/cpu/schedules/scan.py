@@ -1,7 +1,6 @@
 """Running sums and products. Each is taken in order, so it rounds as NumPy's does; the lanes hold separate scans."""
 
-import numpy as np
-
+from opforge.dtypes import DType
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.maths.primitives import PRIMITIVES
@@ -68,7 +67,7 @@ def _row_by_row(code: Code, nest: Nest, outer: list[Loop], across: Loop, width: 
     """Going down one strip at a time would defeat the prefetchers, so a block of totals waits in the first cache."""
     assert nest.scan is not None and nest.scan_loop is not None
     dtype, combine, strips = nest.value.dtype, nest.scan.combine, ceil_div(across.extent, width)
-    block = min(strips, code.target.l1_bytes // 4 // (width * np.dtype(dtype).itemsize))
+    block = min(strips, code.target.l1_bytes // 4 // (width * DType(dtype).itemsize))
     totals = code.scratch(dtype, block * width)
     start, end = code.share(strips, _tasks(nest, width))
     with serial(code, outer) as places, code.loop((end - start + (block - 1)) / block) as number:

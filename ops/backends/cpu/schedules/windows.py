@@ -1,7 +1,5 @@
 """Reductions in which each lane is an output of its own, such as depthwise convolutions and pools."""
 
-import numpy as np
-
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import PREFETCH_BYTES, Emitter, Place, Places
 from ops.backends.cpu.schedules.loops import (
@@ -59,7 +57,7 @@ def across_rows(code: Code, nest: Nest, sums: int | None) -> None:
         for places, total in zip(tile, totals, strict=True):
             emitter = Emitter(code, places, total.get().cast(nest.source.dtype))
             if nest.output.address.stride(row.axis) == 1 and not code.plain:
-                tile_bytes = height * row.extent * np.dtype(nest.output.buffer.dtype).itemsize
+                tile_bytes = height * row.extent * nest.output.buffer.dtype.itemsize
                 emitter.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
             emitter.store(nest.output, nest.value)
 
@@ -75,7 +73,7 @@ def _prefetch_windows(code: Code, nest: Nest, corner: Places, height: int, strip
         if is_read_densely and access.buffer.nbytes > code.target.l2_bytes // 2:
             memory, place = code.memory(access.buffer), emitter.place(address)
             share = ceil_div(height * pitch, strips)
-            ahead = 2 * max(height * pitch, PREFETCH_BYTES // np.dtype(memory.dtype).itemsize)
+            ahead = 2 * max(height * pitch, PREFETCH_BYTES // memory.dtype.itemsize)
             start = strip * share + (int(place.offsets[0]) + ahead)
             memory.prefetch(start if place.base is None else start + place.base, share)
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.gpu.schedules.loops import size_of
 from ops.ir.expressions import Expr, varies_with
@@ -75,7 +73,7 @@ TILES = (
 
 def terms_a_step(product: Product) -> int:
     """The largest tile then stays within the 32 KiB of local memory that OpenCL promises."""
-    return STEP_BYTES // max(np.dtype(product.left.dtype).itemsize, 4)
+    return STEP_BYTES // max(product.left.dtype.itemsize, 4)
 
 
 def best_tiling(nest: Nest, product: Product) -> tuple[Tile, int]:

@@ -82,7 +82,7 @@ class Numbers:
             if not all(float(each).is_integer() for each in tensor.value.flat):
                 return None
             found = list(map(int, tensor.value.flat))
-        elif tensor.dtype.startswith("float"):
+        elif tensor.dtype.is_float:
             return None
         else:
             found = [dimensions.element(tensor, position, *RANGES[tensor.dtype]) for position in range(tensor.size)]
@@ -119,7 +119,7 @@ class Numbers:
             return [reduce(REDUCTIONS[node.op_type], np.asarray(operands[0]).ravel())]
         # Before opset 11, Clip has its bounds as attributes.
         has_settings = node.attribute and node.op_type != "Cast"
-        if node.op_type not in ARITHMETIC or has_settings or (node.op_type == "Div" and "float" in result.dtype):
+        if node.op_type not in ARITHMETIC or has_settings or (node.op_type == "Div" and result.dtype.is_float):
             return None
         return [np.frompyfunc(ARITHMETIC[node.op_type], len(operands), 1)(*operands)]
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.ir.dimensions import Dim, SymbolicDim, equal, minimum, most, total
@@ -116,7 +117,7 @@ def masked(g: Lowering, x: Value, fill: Any, axes: Iterable[int] | None = None) 
 def extremes(dtype: str) -> tuple[Any, Any]:
     if dtype == "bool":
         return False, True
-    return (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (-math.inf, math.inf) if DType(dtype).is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def window(g: Lowering, x: Tensor, axis: int, start: Dim, step: Dim, size: Dim) -> Tensor:

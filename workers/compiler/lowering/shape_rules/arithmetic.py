@@ -158,7 +158,7 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     op = site.g.op
-    if not a.dtype.startswith("float"):
+    if not a.dtype.is_float:
         raise no_shape_rule("a size of integer matrices")
     product = op("MatMul", op("Transpose", a) if transA else a, op("Transpose", b) if transB else b)
     scaled = op("Mul", product, np.asarray(alpha, a.dtype))

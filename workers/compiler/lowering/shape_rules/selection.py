@@ -86,7 +86,7 @@ def top_k(site: Site, x: Value, k: Any, *, axis: int = -1, largest: int = 1, **_
     axis = normalize_axis(axis, len(own))
     # A tie goes to the earlier element, so padding with the value that sorts last is never chosen.
     lowest, highest = extremes(x.dtype)
-    last = lowest if largest else math.nan if x.dtype.startswith("float") else highest
+    last = lowest if largest else math.nan if x.dtype.is_float else highest
     source = guarded(g, masked(g, x, last, [axis]), at_most(0, wanted), at_most(wanted, own[axis]))
     count = clamped(wanted, 0, most(own[axis]))
     results = g.ops("TopK", 2, source, [most(count)], axis=axis, largest=largest)
