@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opforge.dtypes import DType
-from ops.dsl.bounds import interval, limits_of
+from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
 from ops.dsl.indices import MAX_POINTS_TRIED, reach, tried
 from ops.dsl.operands import Operand, broadcast_axes, common_dtype, dtype_of, element, fits, is_weak, operand
@@ -25,6 +25,7 @@ from ops.dsl.traced import (
     points,
 )
 from ops.dsl.values import Array
+from ops.ir.affine import interval
 
 ON_BOOLS = {"add": "logical_or", "maximum": "logical_or", "bitwise_or": "logical_or", "invert": "logical_not"}
 ON_BOOLS |= dict.fromkeys(("multiply", "minimum", "bitwise_and"), "logical_and") | {"bitwise_xor": "not_equal"}

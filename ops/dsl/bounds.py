@@ -2,54 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from ops.dsl.traced import COMPARISONS, Expr, negated
+from ops.ir.affine import Affine, Interval, interval
 
-Interval = tuple[int, int]
+Linear = Affine[Expr]
 # How many conditions one proof may combine.
 MAX_FACTS_USED = 2
 OPPOSITES = {"less": "greater_equal", "less_equal": "greater", "equal": "not_equal"}
 OPPOSITES |= {second: first for first, second in OPPOSITES.items()}
 
 
-@dataclass(frozen=True)
-class Linear:
-    """`offset + sum(factor * atom)`, where an atom is an axis or anything else that is not linear."""
-
-    factors: dict[Expr, int]
-    offset: int = 0
-
-    def plus(self, other: Linear, times: int = 1) -> Linear:
-        factors = dict(self.factors)
-        for atom, factor in other.factors.items():
-            factors[atom] = factors.get(atom, 0) + factor * times
-        return Linear({atom: factor for atom, factor in factors.items() if factor}, self.offset + other.offset * times)
-
-    def times(self, factor: int) -> Linear:
-        return Linear({}).plus(self, factor)
-
-    def shifted(self, by: int) -> Linear:
-        return Linear(self.factors, self.offset + by)
-
-
 def linear(node: Expr) -> Linear:
     if node.op == "constant":
-        return Linear({}, int(node.data))
+        return Affine((), int(node.data))
     if node.op == "cast" and node.args[0].dtype.is_integer and np.can_cast(node.args[0].dtype, node.dtype):
         return linear(node.args[0])
     if node.dtype == "int64" and node.op in ("add", "subtract", "negative", "multiply"):
-        a, b = [Linear({}), *map(linear, node.args)][-2:]
+        a, b = [Linear((), 0), *map(linear, node.args)][-2:]
         if node.op != "multiply":
             return a.plus(b, 1 if node.op == "add" else -1)
-        if not a.factors or not b.factors:
-            return a.times(b.offset) if a.factors else b.times(a.offset)
-    return Linear({node: 1})
+        if not a.parts or not b.parts:
+            return a.times(b.offset) if a.parts else b.times(a.offset)
+    return Affine(((node, 1),), 0)
 
 
 def limits_of(dtype: str) -> Interval:
@@ -128,10 +106,10 @@ class Bounds:
     def _least(self, form: Linear, facts_left: int) -> int:
         """Taking away a multiple of a form that is never negative can only lower it."""
         self._spend(0.1 + len(self._facts) * facts_left / 20)
-        best = form.offset + sum(factor * self._atom(atom)[factor < 0] for atom, factor in form.factors.items())
+        best = form.least(self._atom)
         for fact in self._facts if facts_left else ():
-            for atom in (atom for atom, factor in fact.factors.items() if factor * form.factors.get(atom, 0) > 0):
-                mine, theirs = abs(form.factors[atom]), abs(fact.factors[atom])
+            for atom in (atom for atom, factor in fact.parts if factor * form.factor(atom) > 0):
+                mine, theirs = abs(form.factor(atom)), abs(fact.factor(atom))
                 best = max(best, -(-self._least(form.times(theirs).plus(fact, -mine), facts_left - 1) // theirs))
         return best
 
@@ -161,35 +139,3 @@ class Bounds:
 
 def _difference(comparison: Expr) -> Linear:
     return linear(comparison.args[0]).plus(linear(comparison.args[1]), -1)
-
-
-# These take their extremes at the corners, where the second operand is at least this.
-MONOTONIC: dict[str, tuple[Callable[[int, int], int], float]] = {
-    "add": (lambda a, b: a + b, -math.inf),
-    "subtract": (lambda a, b: a - b, -math.inf),
-    "multiply": (lambda a, b: a * b, -math.inf),
-    "maximum": (max, -math.inf),
-    "minimum": (min, -math.inf),
-    "floor_divide": (lambda a, b: a // b, 1),
-    "left_shift": (lambda a, b: a << min(b, 64), 0),
-    "right_shift": (lambda a, b: a >> b, 0),
-}
-
-
-def interval(op: str, a: Interval, b: Interval = (0, 0)) -> Interval | None:
-    size = max(map(abs, a))
-    if op in MONOTONIC and b[0] >= MONOTONIC[op][1]:
-        corners = [MONOTONIC[op][0](*corner) for corner in product(a, b)]
-        return min(corners), max(corners)
-    if op == "mod" and b[0] > 0:
-        return (a[0] % b[0], a[1] % b[0]) if b[0] == b[1] and a[0] // b[0] == a[1] // b[0] else (0, b[1] - 1)
-    if op == "power" and b[0] >= 0:
-        most = max(size ** min(b[1], 64), 1)
-        return (0 if a[0] >= 0 or b == (2, 2) else -most), most
-    if op == "bitwise_and" and max(a[0], b[0]) >= 0:
-        return 0, min(high for low, high in (a, b) if low >= 0)
-    if op in ("bitwise_or", "bitwise_xor") and min(a[0], b[0]) >= 0:
-        return 0, (1 << max(a[1], b[1]).bit_length()) - 1
-    divisor = max(map(abs, b))
-    others = {"cast": a, "abs": (max(a[0], -a[1], 0), size), "sign": (-1, 1), "floor_divide": (-size, size)}
-    return (others | {"mod": (-divisor, divisor), "fmod": (-divisor, divisor)}).get(op)

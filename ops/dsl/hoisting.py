@@ -176,13 +176,13 @@ def _over_windows(root: Expr) -> tuple[Expr, dict[Axis, Expr]]:
 
     def replacement(node: Expr) -> Expr | None:
         form = linear(node) if node.dtype == "int64" else None
-        if not form or len(form.factors) < 2 or any(atom.op != "axis" for atom in form.factors):
+        if not form or len(form.parts) < 2 or any(atom.op != "axis" for atom, _ in form.parts):
             return None
-        key = frozenset(form.factors.items())
+        key = frozenset(form.parts)
         if key not in sums:
             spans = [factor * (atom.data.extent - 1) for atom, factor in key]
             low = sum(min(span, 0) for span in spans)
-            axis = Axis(sum(map(abs, spans)) + 1, serial=min(atom.data.serial for atom in form.factors))
+            axis = Axis(sum(map(abs, spans)) + 1, serial=min(atom.data.serial for atom, _ in form.parts))
             sums[key], index[axis] = (axis, low), expr("subtract", "int64", node, constant(low + form.offset))
         return expr("add", "int64", position(sums[key][0]), constant(sums[key][1] + form.offset))
 

@@ -128,7 +128,7 @@ def _moving_slice(b: Builder, key: slice, extent: int, dimension: int) -> tuple[
         index_array(b, default if end is None else end) for end, default in ((key.start, 0), (key.stop, extent))
     )
     length = linear(stop.body).plus(linear(start.body), -1)
-    if length.factors or step <= 0 or start.ndim or stop.ndim:
+    if length.parts or step <= 0 or start.ndim or stop.ndim:
         raise NotStatic("the length of this slice varies; use a generator, as in sum(x[r] for r in range(i))")
     axis = Axis(len(range(0, length.offset, step)))
     moved = stepped(b, start, step, Array((), position(axis), weak=True))

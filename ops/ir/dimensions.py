@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from opforge.graph import Tensor
+from ops.ir.affine import Affine, Interval, interval
 
 ELEMENT = "Element"
 
@@ -27,28 +28,22 @@ class Symbol:
     low: int
     high: int
 
+    def interval(self) -> Interval:
+        return self.low, self.high
 
-@dataclass(frozen=True)
-class SymbolicDim:
-    """`offset + sum(factor * unknown)`."""
 
-    terms: Mapping[Symbol, int]
-    offset: int
-
-    def __hash__(self) -> int:
-        return hash((frozenset(self.terms.items()), self.offset))
+class SymbolicDim(Affine[Symbol]):
+    @classmethod
+    def linear(cls, factors: Mapping[Symbol, int], offset: int = 0) -> Dim:
+        return super().linear(factors, offset) if any(factors.values()) else offset
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, SymbolicDim):
-            return SymbolicDim(self.terms, self.offset + other)
-        terms = {each: self.terms.get(each, 0) + other.terms.get(each, 0) for each in (*self.terms, *other.terms)}
-        return _linear(terms, self.offset + other.offset)
+        return self.plus(other) if isinstance(other, SymbolicDim) else self.shifted(other)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, SymbolicDim):
-            return _linear({each: factor * other for each, factor in self.terms.items()}, self.offset * other)
-        corners = [a * b for a, b in product(bounds(self), bounds(other))]
-        return _symbol("Mul", (self, other), min(corners), max(corners))
+            return self.times(other)
+        return _symbol("Mul", (self, other), *interval("multiply", bounds(self), bounds(other)) or ())
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -67,26 +62,20 @@ Dim = int | SymbolicDim
 _interned: WeakValueDictionary[tuple[Any, ...], Symbol] = WeakValueDictionary()
 
 
-def _linear(terms: Mapping[Symbol, int], offset: int) -> Dim:
-    kept = {each: factor for each, factor in terms.items() if factor}
-    return SymbolicDim(kept, offset) if kept else offset
-
-
 def _symbol(op: str, operands: tuple[Any, ...], low: int, high: int) -> Dim:
     if low == high:
         return low
-    return SymbolicDim({_interned.setdefault((op, operands, low, high), Symbol(op, operands, low, high)): 1}, 0)
+    return SymbolicDim.linear({_interned.setdefault((op, operands, low, high), Symbol(op, operands, low, high)): 1})
 
 
 def element(tensor: Tensor, position: int, low: int, high: int) -> Dim:
     return _symbol(ELEMENT, (tensor, position), low, high)
 
 
-def bounds(size: Dim) -> tuple[int, int]:
+def bounds(size: Dim) -> Interval:
     if not isinstance(size, SymbolicDim):
         return size, size
-    ends = [sorted((factor * each.low, factor * each.high)) for each, factor in size.terms.items()]
-    return size.offset + sum(low for low, _ in ends), size.offset + sum(high for _, high in ends)
+    return size.least(Symbol.interval), size.most(Symbol.interval)
 
 
 def least(size: Dim) -> int:
@@ -105,8 +94,8 @@ def total(sizes: Iterable[Dim]) -> Dim:
 def _is_minimum_with(size: Dim, other: Dim) -> bool:
     if not isinstance(size, SymbolicDim):
         return False
-    first = next(iter(size.terms))
-    return size == SymbolicDim({first: 1}, 0) and first.op == "Min" and other in first.operands
+    first = size.parts[0][0]
+    return size == SymbolicDim.linear({first: 1}) and first.op == "Min" and other in first.operands
 
 
 def _never_exceeds(a: Dim, b: Dim) -> bool:
@@ -152,13 +141,8 @@ def select(condition: Dim, chosen: Dim, other: Dim) -> Dim:
 
 def divided(a: Dim, b: Dim) -> Dim:
     """Truncated. A zero divisor gives 0."""
-    if (
-        isinstance(a, SymbolicDim)
-        and isinstance(b, int)
-        and b
-        and not any(n % b for n in (a.offset, *a.terms.values()))
-    ):
-        return _linear({each: factor // b for each, factor in a.terms.items()}, a.offset // b)
+    if isinstance(a, SymbolicDim) and isinstance(b, int) and b and a.divided(b)[1] == 0:
+        return a.divided(b)[0]
     low, high = bounds(b)
     divisors = {low, high} | {each for each in (-1, 0, 1) if low <= each <= high}
     corners = [_truncated(dividend, divisor) for dividend, divisor in product(bounds(a), divisors)]

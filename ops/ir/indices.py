@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
+
+from ops.ir.affine import Affine, Interval
 
 if TYPE_CHECKING:
     from ops.ir.expressions import Expr
@@ -36,35 +37,23 @@ class Clamped:
 Atom = Axis | Quotient | Clamped
 
 
-def _bounds(atom: Atom) -> tuple[int, int]:
+def _bounds(atom: Atom) -> Interval:
     if isinstance(atom, Quotient):
         return atom.dividend.low // atom.divisor, atom.dividend.high // atom.divisor
     return 0, atom.extent - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Index:
-    """`offset + sum(factor * atom)`, known to lie from `low` to `high`."""
+class Index(Affine[Atom]):
+    """It is known to lie from `low` to `high`. An atom that has only one value is part of the offset."""
 
-    parts: tuple[tuple[Atom, int], ...]
-    offset: int
     low: int
     high: int
 
-    @cached_property
-    def _key(self) -> tuple[frozenset[tuple[Atom, int]], int]:
-        return frozenset(self.parts), self.offset
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
     @classmethod
-    def linear(cls, parts: dict[Atom, int], offset: int = 0) -> Index:
+    def linear(cls, factors: Mapping[Atom, int], offset: int = 0) -> Index:
         kept, low, high = [], 0, 0
-        for atom, factor in parts.items():
+        for atom, factor in factors.items():
             least, most = sorted(factor * bound for bound in _bounds(atom))
             if least == most and not (factor and isinstance(atom, Clamped)):
                 offset += least
@@ -82,22 +71,17 @@ class Index:
         return self if (low, high) == (self.low, self.high) else replace(self, low=low, high=high)
 
     def __add__(self, other: Index) -> Index:
-        parts = dict(self.parts)
-        for atom, factor in other.parts:
-            parts[atom] = parts.get(atom, 0) + factor
-        return Index.linear(parts, self.offset + other.offset).within(self.low + other.low, self.high + other.high)
+        return self.plus(other).within(self.low + other.low, self.high + other.high)
 
     def __mul__(self, scale: int) -> Index:
-        scaled = Index.linear({atom: factor * scale for atom, factor in self.parts}, self.offset * scale)
-        return scaled.within(*sorted((self.low * scale, self.high * scale)))
+        return self.times(scale).within(*sorted((self.low * scale, self.high * scale)))
 
     def __sub__(self, other: Index) -> Index:
         return self + other * -1
 
     def __floordiv__(self, divisor: int) -> Index:
         low, high = self.low // divisor, self.high // divisor
-        whole = Index.linear({a: f // divisor for a, f in self.parts if f % divisor == 0}, self.offset // divisor)
-        rest = Index.linear({a: f for a, f in self.parts if f % divisor}, self.offset % divisor)
+        whole, rest = self.divided(divisor)
         for atom, factor in rest.parts:
             if isinstance(atom, Quotient) and factor == 1:
                 # (x // a + y) // b is (x + a * y) // (a * b): one spelling, so that equal quotients cancel.
@@ -110,7 +94,7 @@ class Index:
         return (self - self // divisor * divisor).within(0, divisor - 1)
 
     def stride(self, axis: Axis) -> int:
-        return dict(self.parts).get(axis, 0)
+        return self.factor(axis)
 
     @property
     def is_affine(self) -> bool:

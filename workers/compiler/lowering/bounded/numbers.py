@@ -131,7 +131,7 @@ class Numbers:
         if not any(isinstance(each, SymbolicDim) for each in elements.flat):
             return Tensor.constant(tensor.name, elements.astype(tensor.dtype))
         for position, each in enumerate(elements.flat):
-            if isinstance(each, SymbolicDim) and len(each.terms) > MAX_TERMS:
+            if isinstance(each, SymbolicDim) and len(each.parts) > MAX_TERMS:
                 elements.flat[position] = dimensions.element(tensor, position, *dimensions.bounds(each))
         self._elements[tensor] = elements
         return tensor
@@ -145,7 +145,7 @@ class Numbers:
         pending: list[SymbolicDim | Symbol] = [size]
         while pending:
             last = pending[-1]
-            parts = last.terms if isinstance(last, SymbolicDim) else last.operands
+            parts = dict(last.parts) if isinstance(last, SymbolicDim) else last.operands
             missing = [each for each in parts if isinstance(each, SymbolicDim | Symbol) and each not in self._scalars]
             pending += missing
             if not missing and pending.pop() not in self._scalars:
@@ -154,7 +154,7 @@ class Numbers:
 
     def _sum(self, size: SymbolicDim) -> Tensor:
         op = self._g.op
-        terms = [self._scalars[each] if n == 1 else op("Mul", self._scalars[each], n) for each, n in size.terms.items()]
+        terms = [self._scalars[each] if n == 1 else op("Mul", self._scalars[each], n) for each, n in size.parts]
         tensor = reduce(lambda a, b: op("Add", a, b), [*terms, size.offset] if size.offset else terms)
         return self._learn(tensor, size)  # type: ignore[arg-type]
 
