@@ -12,20 +12,11 @@ from ops.dsl.indices import MAX_POINTS_TRIED, reach, tried
 from ops.dsl.operands import Operand, broadcast_axes, common_dtype, dtype_of, element, fits, is_weak, operand
 from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import (
-    COMPARISONS,
-    OF_BOOLS,
-    ROUNDINGS,
-    Axis,
-    Expr,
-    cast,
-    constant,
-    expr,
-    in_order,
-    points,
-)
+from ops.dsl.traced import COMPARISONS, OF_BOOLS, ROUNDINGS, cast, constant, in_order, points
 from ops.dsl.values import Array
 from ops.ir.affine import interval
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 
 ON_BOOLS = {"add": "logical_or", "maximum": "logical_or", "bitwise_or": "logical_or", "invert": "logical_not"}
 ON_BOOLS |= dict.fromkeys(("multiply", "minimum", "bitwise_and"), "logical_and") | {"bitwise_xor": "not_equal"}
@@ -81,7 +72,7 @@ def _working_dtype(b: Builder, op: str, operands: Sequence[Operand], weak: bool)
     if op in OF_BOOLS:
         return "bool"
     if op in COMPARISONS:
-        if dtype == "float64" and not any(dtype_of(each).is_float for each in operands):
+        if dtype == "float64" and not any(DType(dtype_of(each)).is_float for each in operands):
             raise Refusal("uint64 and a signed integer have no common dtype; cast one of them", code="bad_dtype")
         return dtype if all(fits(b, each, dtype) for each in operands) else "int64" if dtype != "uint64" else "float64"
     if weak and dtype == "bool" and not op.startswith("bitwise") and op not in ("maximum", "minimum"):

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ops.dsl.traced import COMPARISONS, Expr, negated
+from ops.dsl.traced import COMPARISONS, negated
 from ops.ir.affine import Affine, Interval, interval
+from ops.ir.expressions import Expr
 
 Linear = Affine[Expr]
 # How many conditions one proof may combine.

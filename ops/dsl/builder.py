@@ -15,21 +15,10 @@ from opforge.plugin import Registry
 from opforge.specs import MAX_RANK, Limits
 from ops.dsl.bounds import Bounds
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import (
-    Axis,
-    Comparison,
-    Compute,
-    Expr,
-    Operation,
-    constant,
-    expr,
-    in_order,
-    points,
-    position,
-    read,
-    shape_over,
-)
+from ops.dsl.traced import Comparison, Compute, Operation, constant, in_order, points, position, read, shape_over
 from ops.dsl.values import Array
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 
 MAX_STEPS = 50_000
 # The steps take well under this. It is for work that they undercount.

@@ -8,13 +8,9 @@ from ops.dsl.builder import Builder
 from ops.dsl.operands import broadcast_axes, common_dtype, element, is_weak, operand, strengthened
 from ops.dsl.primitives import values_of
 from ops.dsl.refusals import NotStatic, Refusal
-from ops.dsl.traced import (
-    Expr,
-    constant,
-    expr,
-    negated,
-)
+from ops.dsl.traced import constant, negated
 from ops.dsl.values import Array, Series, describe, is_number
+from ops.ir.expressions import Expr, expr
 
 
 def where(b: Builder, condition: Any, chosen: Any, other: Any) -> Any:

@@ -1,94 +1,86 @@
-"""The operations that no registered op stands for, as TE computes."""
+"""The operations that no registered op stands for, as stages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tvm import te, tirx
+from tvm import te
 
 from opforge.graph import Tensor
 from opforge.plugin import DTYPES, Definition
-from ops.dsl.traced import COMPARISONS, Axis, Compute, Expr, points, position, subexpressions
+from ops.dsl.traced import Compute, points, position, shape_over
+from ops.ir.expressions import Expr, expr, literal, subexpressions
+from ops.ir.indices import Axis
+from ops.ir.stages import Stage
 from ops.library import tensors
-from ops.library.computes import compute, number, primitive, reduce_axes
+from ops.library.calls import StageDefinition
 
-# The devices know these by their nodes, and read them as index arithmetic.
-NODES = {"add": tirx.Add, "subtract": tirx.Sub, "multiply": tirx.Mul, "logical_and": tirx.And, "logical_or": tirx.Or}
+ZERO = literal(0, "int64")
 
 
 class _Writer:
-    """Writes one element."""
+    """Writes one element as a stage has it: with numbered axes, and with float16 carried in float32."""
 
-    def __init__(self, operands: Mapping[Tensor, te.Tensor], axes: Mapping[Axis, Any]) -> None:
-        self.operands, self.axes, self.known = operands, axes, dict[Expr, Any]()
+    def __init__(self, operands: Mapping[Tensor, Stage], axes: Sequence[Axis]) -> None:
+        self.operands, self.axes, self.known = operands, axes, dict[Expr, Expr]()
 
-    def value(self, node: Expr) -> Any:
+    def value(self, node: Expr) -> Expr:
         if node not in self.known:
             found = self.unrounded(node)
-            # Within a stage, float16 is carried in float32. NumPy rounds each result.
+            # NumPy rounds each result.
             is_exact = node.dtype != "float16" or node.op in ("read", "constant", "where", "cast")
-            self.known[node] = found if is_exact else tirx.Cast("float16", found)
+            self.known[node] = found if is_exact else expr("to_float16", found.dtype, found)
         return self.known[node]
 
-    def unrounded(self, node: Expr) -> Any:
-        args = [self.value(arg) for arg in node.args]
+    def unrounded(self, node: Expr) -> Expr:
+        args, dtype = [self.value(arg) for arg in node.args], node.dtype.arithmetic
+        is_index = bool(args) and args[0].dtype == "int64" and not node.reads_data
         match node.op:
-            case "constant":
-                return number(node.data, node.dtype)
             case "axis":
-                return self.axes[node.data]
+                return expr("axis", dtype, data=self.axes.index(node.data))
             case "read":
-                return self.operands[node.data](*args)
-            case "cast":
-                return tirx.Cast(node.dtype, args[0])
-            case "where":
-                return tirx.Select(*args)
+                return expr("read", dtype, *args, data=self.operands[node.data])
+            case "cast" if node.dtype == "float16":
+                return expr("to_float16", dtype, *args)
+            case "cast" if args[0].dtype == dtype:
+                return args[0]
             case "clamp":
-                return _extreme(
-                    "minimum", _extreme("maximum", args[0], number(0, "int64")), number(node.data - 1, "int64")
-                )
+                return _extreme("minimum", _extreme("maximum", args[0], ZERO), literal(node.data - 1, dtype))
             case "checked":
-                return primitive("checked_index", args[0], node.data)
-            case "maximum" | "minimum" if node.dtype == "int64" and not node.reads_data:
+                return expr("checked_index", dtype, args[0], literal(node.data, dtype))
+            case "maximum" | "minimum" if is_index:
                 return _extreme(node.op, *args)
-            case "negative" if node.dtype == "int64":
-                return tirx.Sub(number(0, "int64"), args[0])
-            case "abs" if node.dtype == "int64" and not node.reads_data:
-                return _extreme("maximum", args[0], tirx.Sub(number(0, "int64"), args[0]))
-            case "equal" | "not_equal" if node.args[0].dtype == "int64" and not node.reads_data:
-                same = tirx.And(tirx.LE(*args), tirx.GE(*args))
-                return same if node.op == "equal" else tirx.Or(tirx.LT(*args), tirx.GT(*args))
-        if node.op in NODES:
-            return NODES[node.op](*args)
-        return primitive(node.op, *args, dtype="bool" if node.op in COMPARISONS | {"isnan"} else None)
+            case "negative" if dtype == "int64":
+                return expr("subtract", dtype, ZERO, args[0])
+            case "abs" if is_index:
+                return _extreme("maximum", args[0], expr("subtract", dtype, ZERO, args[0]))
+            case "equal" if is_index:
+                return expr("logical_and", dtype, expr("less_equal", dtype, *args), expr("greater_equal", dtype, *args))
+            case "not_equal" if is_index:
+                return expr("logical_or", dtype, expr("less", dtype, *args), expr("greater", dtype, *args))
+        return expr(node.op, dtype, *args, data=node.data)
 
 
-def _extreme(op: str, a: Any, b: Any) -> Any:
+def _extreme(op: str, a: Expr, b: Expr) -> Expr:
     """As a choice, a device can cut a loop where it changes, and then read adjacent elements on each side."""
-    return tirx.Select(tirx.LT(a, b), *((a, b) if op == "minimum" else (b, a)))
+    return expr("where", a.dtype, expr("less", "bool", a, b), *((a, b) if op == "minimum" else (b, a)))
 
 
-def _compute(*operands: te.Tensor, operation: Compute) -> te.Tensor:
-    inner = reduce_axes([axis.extent for axis in operation.reduced])
-
-    def element(index: Sequence[Any]) -> Any:
-        axes = dict(zip(operation.axes + operation.reduced, [*index, *(each.var for each in inner)], strict=True))
-        writer = _Writer(dict(zip(operation.inputs, operands, strict=True)), axes)
-        # Storing rounds an element, and a contraction's products are never rounded.
-        body = (writer.value if operation.combine and not is_contraction(operation) else writer.unrounded)(
-            operation.body
-        )
-        return tensors.REDUCERS[operation.combine](body, axis=inner) if operation.combine else body
-
-    return compute(operation.output.shape, element, stored=operation.stored)
+def _stage(*operands: Stage, operation: Compute) -> Stage:
+    writer = _Writer(dict(zip(operation.inputs, operands, strict=True)), operation.axes + operation.reduced)
+    # Storing rounds an element, and a contraction's products are never rounded.
+    body = (writer.value if operation.combine and not is_contraction(operation) else writer.unrounded)(operation.body)
+    stage = Stage(operation.output.shape, operation.output.dtype, body, stored=operation.stored)
+    if operation.combine:
+        stage.reduce(operation.combine, shape_over(operation.reduced))
+    return stage
 
 
 def _reshape(x: te.Tensor, *, shape: Sequence[int]) -> te.Tensor:
     return tensors.reshape(x, shape)
 
 
-COMPUTE = Definition("compute", _compute, dtypes=DTYPES)
-CONTRACTION = Definition("compute.contraction", _compute, dtypes=DTYPES)
-PAIRS = Definition("compute.pairs", _compute, dtypes=DTYPES)
+COMPUTE = StageDefinition("compute", _stage, dtypes=DTYPES)
+CONTRACTION = StageDefinition("compute.contraction", _stage, dtypes=DTYPES)
+PAIRS = StageDefinition("compute.pairs", _stage, dtypes=DTYPES)
 RESHAPE = Definition("reshape", _reshape, dtypes=DTYPES)
 
 

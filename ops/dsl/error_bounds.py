@@ -13,7 +13,8 @@ from itertools import product
 import numpy as np
 
 from ops.dsl.primitives import FUNCTIONS, INEXACT
-from ops.dsl.traced import COMPARISONS, ROUNDINGS, Expr
+from ops.dsl.traced import COMPARISONS, ROUNDINGS
+from ops.ir.expressions import Expr
 
 FUNCTION_ULPS = 8
 FLOAT32_TINY = 2.0**-126

@@ -12,8 +12,10 @@ from ops.dsl.arithmetic import apply
 from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
 from ops.dsl.operands import as_array, operand
-from ops.dsl.traced import Axis, Expr, cast, constant, expr, in_order, points
+from ops.dsl.traced import cast, constant, in_order, points
 from ops.dsl.values import Array, is_number
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 
 MAX_FACTORS = 8
 

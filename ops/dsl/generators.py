@@ -14,8 +14,10 @@ from ops.dsl.indices import in_range, reach
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.scopes import Scope
 from ops.dsl.sequences import items, series
-from ops.dsl.traced import Axis, Expr, position
+from ops.dsl.traced import position
 from ops.dsl.values import Array, Series
+from ops.ir.expressions import Expr
+from ops.ir.indices import Axis
 
 if TYPE_CHECKING:
     from ops.dsl.expressions import Expressions

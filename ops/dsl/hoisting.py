@@ -14,22 +14,20 @@ from ops.dsl.builder import MAX_DEPTH, MAX_SIZE
 from ops.dsl.definitions import is_contraction
 from ops.dsl.primitives import INEXACT, grid_over, values_of
 from ops.dsl.traced import (
-    Axis,
     Compute,
-    Expr,
     Operation,
     TracedFunction,
     constant,
-    expr,
     in_order,
     points,
     position,
     read,
     rewrite,
     shape_over,
-    subexpressions,
     substitute,
 )
+from ops.ir.expressions import Expr, expr, subexpressions
+from ops.ir.indices import Axis
 
 # In simple vector instructions.
 COSTS = dict.fromkeys(INEXACT, 20) | dict.fromkeys(("divide", "sqrt", "floor_divide", "mod", "fmod"), 8)

@@ -8,7 +8,8 @@ from ops.dsl.bounds import conjuncts
 from ops.dsl.builder import Builder
 from ops.dsl.primitives import Grid, grid_over, values_of
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import Expr, constant, expr, in_order, points, subexpressions
+from ops.dsl.traced import constant, in_order, points
+from ops.ir.expressions import Expr, expr, subexpressions
 
 # What intervals cannot prove is tried at every point, if there are no more than this.
 MAX_POINTS_TRIED = 2**21

@@ -10,15 +10,10 @@ from opforge.errors import InputError
 from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import (
-    Axis,
-    Expr,
-    cast,
-    constant,
-    expr,
-    position,
-)
+from ops.dsl.traced import cast, constant, position
 from ops.dsl.values import Array, Series, describe, fresh_axes, is_number
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 from ops.library.computes import broadcast_shape
 
 Operand = Array | float

@@ -13,7 +13,9 @@ from ops.dsl.error_bounds import NONE, Estimate, distance, error_bound_of, unkno
 from ops.dsl.oracle_ops import estimate_op
 from ops.dsl.oracle_sums import Total, contract
 from ops.dsl.primitives import Grid, gather, grid_over
-from ops.dsl.traced import Axis, Compute, Expr, Operation, Reshape, TracedFunction, points, subexpressions
+from ops.dsl.traced import Compute, Operation, Reshape, TracedFunction, points
+from ops.ir.expressions import Expr, subexpressions
+from ops.ir.indices import Axis
 
 # Of a block of points that is evaluated at once, and of an operand of a matrix product.
 BLOCK_POINTS, MATRIX_POINTS = 2**16, 2**22

@@ -8,7 +8,9 @@ import numpy as np
 
 from opforge.dtypes import DType
 from opforge.graph import Tensor
-from ops.dsl.traced import COMPARISONS, OF_BOOLS, OF_FLOATS, OF_INTEGERS, OF_NUMBERS, ROUNDINGS, Axis, Expr
+from ops.dsl.traced import COMPARISONS, OF_BOOLS, OF_FLOATS, OF_INTEGERS, OF_NUMBERS, ROUNDINGS
+from ops.ir.expressions import Expr
+from ops.ir.indices import Axis
 from ops.library import reproducible
 from ops.library.elementwise import BINARY
 

@@ -24,8 +24,9 @@ from ops.dsl.operators import as_text, operate
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.scopes import Closure, Scope, Unusable
 from ops.dsl.sequences import series
-from ops.dsl.traced import Expr, negated
+from ops.dsl.traced import negated
 from ops.dsl.values import Array, describe
+from ops.ir.expressions import Expr
 
 MAX_CALL_DEPTH = 24
 Variables = dict[str, Any]

@@ -10,8 +10,10 @@ from ops.dsl.conditions import select
 from ops.dsl.indices import in_range
 from ops.dsl.operands import as_array, broadcast_axes
 from ops.dsl.refusals import NotStatic, Refusal
-from ops.dsl.traced import ROUNDINGS, Axis, Expr, cast, constant, expr, position, read
+from ops.dsl.traced import ROUNDINGS, cast, constant, position, read
 from ops.dsl.values import Array, Series, describe, integer, is_number
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 
 
 def subscript(b: Builder, value: Any, key: Any) -> Any:

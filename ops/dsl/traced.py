@@ -1,25 +1,29 @@
 """What a traced function is: a list of operations with static shapes, free of Python and of any backend.
 
 Every expression has a value at every point of its axes, so both sides of a `where` may be evaluated. Nothing is
-promoted or broadcast implicitly: the operands of a primitive have one dtype.
+promoted or broadcast implicitly: the operands of a primitive have one dtype. A read's indices are int64s from 0, and in
+range. Besides the primitives, there are:
+
+- `clamp`: an index, held from 0 to `data - 1`. It is out of range only where a condition discards the element.
+- `checked`: an index that comes from data. Outside 0 to `data - 1`, the run fails.
+- `cast`, which truncates floats, and `isnan`.
 """
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Definition
+from ops.ir.expressions import Expr, expr, subexpressions
+from ops.ir.indices import Axis
 
 # The primitives, with NumPy's names and meanings. An integer zero divisor gives 0.
 OF_FLOATS = {"exp", "expm1", "log", "log1p", "sqrt", "sigmoid", "erf", "divide", "atan2", "sin", "cos", "tan"}
@@ -30,43 +34,6 @@ OF_NUMBERS |= {"negative", "abs", "sign"}
 OF_INTEGERS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"}
 OF_BOOLS = {"logical_and", "logical_or", "logical_not"}
 COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-
-_serials = count()
-
-
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """An int64 that runs from 0 up to its extent."""
-
-    extent: int
-    name: str = ""
-    serial: int = field(default_factory=_serials.__next__, repr=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Expr:
-    """One element. Equal expressions are one object, so walk them with a memo. `op` is a primitive, or one of:
-
-    - `constant`: the Python number `data`.
-    - `axis`: the value of the `Axis` in `data`.
-    - `read`: the element of the `Tensor` in `data` at the int64 indices in `args`, which are from 0 and in range.
-    - `clamp`: an index, held from 0 to `data - 1`. It is out of range only where a condition discards the element.
-    - `checked`: an index that comes from data. Outside 0 to `data - 1`, the run fails.
-    - `where`: the second argument if the first holds, and else the third.
-    - `cast`: the argument as `dtype`. Floats truncate.
-    - `isnan`.
-    """
-
-    op: str
-    dtype: DType
-    args: tuple[Expr, ...] = field(repr=False)
-    data: Any
-    # What it varies with.
-    axes: frozenset[Axis]
-    reads_data: bool
-    depth: int
-    # Its nodes, if it were written out as a tree.
-    size: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,20 +124,6 @@ class TracedFunction:
     comparisons: tuple[Comparison, ...] = ()
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
-
-
-def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
-    # The repr tells -0.0 from 0.0, and finds NaN again.
-    key = (op, dtype, args, repr(data) if op == "constant" else data)
-    if (known := _interned.get(key)) is not None:
-        return known
-    axes = frozenset([data] if op == "axis" else ()).union(*(arg.axes for arg in args))
-    reads_data = (op == "read" and data.value is None) or any(arg.reads_data for arg in args)
-    depth, size = 1 + max((arg.depth for arg in args), default=0), 1 + sum(arg.size for arg in args)
-    return _interned.setdefault(key, Expr(op, DType(dtype), args, data, axes, reads_data, depth, size))
-
-
 def constant(value: float, dtype: str = "int64") -> Expr:
     with np.errstate(over="ignore"):
         return expr("constant", dtype, data=np.array(value, dtype).item())
@@ -203,17 +156,6 @@ def points(axes: frozenset[Axis] | tuple[Axis, ...]) -> int:
 def in_order(axes: frozenset[Axis]) -> tuple[Axis, ...]:
     """Outer ones first."""
     return tuple(sorted(axes, key=lambda axis: axis.serial))
-
-
-def subexpressions(*roots: Expr) -> Iterator[Expr]:
-    """Each node under the roots, once."""
-    seen, pending = set(), list(reversed(roots))
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            yield node
-            pending += reversed(node.args)
 
 
 def rewrite(root: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:

@@ -14,8 +14,9 @@ from ops.dsl.refusals import Refusal
 from ops.dsl.scopes import Scope
 from ops.dsl.source import Function
 from ops.dsl.statements import Interpreter
-from ops.dsl.traced import Compute, Operation, TracedFunction, points, subexpressions
+from ops.dsl.traced import Compute, Operation, TracedFunction, points
 from ops.dsl.values import Array, describe
+from ops.ir.expressions import subexpressions
 from ops.opsets import DEFAULT_OPSET
 
 # These bound the time to compile, and the last the time to run.

@@ -15,7 +15,9 @@ from opforge.graph import Tensor
 from opforge.plugin import DTYPES
 from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import NotStatic, Refusal
-from ops.dsl.traced import Axis, Expr, position, read, shape_over, substitute
+from ops.dsl.traced import position, read, shape_over, substitute
+from ops.ir.expressions import Expr
+from ops.ir.indices import Axis
 
 MAX_STATIC_ITEMS = 4096
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from ops.ir.expressions import Access, Expr, subexpressions
 from ops.ir.indices import Atom, Axis, Index, Quotient
@@ -20,7 +21,7 @@ class ExpressionPrinter:
     `axes` has the name of each axis. One that has none is at 0.
     """
 
-    def __init__(self, names: Names, axes: Mapping[Axis | int, str], *roots: Expr) -> None:
+    def __init__(self, names: Names, axes: Mapping[Any, str], *roots: Expr) -> None:
         self.names, self.axes, self.lets = names, axes, list[str]()
         self._uses = Counter(argument for node in subexpressions(*roots) for argument in node.args)
         self._bound: dict[Expr, str] = {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,16 +15,36 @@ from ops.ir.indices import Axis, Clamped, Index, Quotient
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """A primitive on `args`, or a leaf.
+    """One element: a primitive on `args`, with NumPy's name and meaning, or a leaf. The leaves depend on the form:
 
-    In a stage's body the leaves are `axis` (its number), `read` (a stage, at the indices in `args`) and `constant`.
-    In a nest they are `index` (an Index), `load` (an Access), `reduced` (the nest's reduction) and `constant`.
+    | in                | `axis` is  | and the others are                                                         |
+    | a traced function | an `Axis`  | `read`: the `Tensor` in `data`, at the indices in `args`                   |
+    | a stage           | its number | `read`: the same of a `Stage`                                              |
+    | a nest            |            | `index`: an `Index`; `load`: an `Access`; `reduced`: the nest's reduction  |
+
+    A `constant` is the Python number in `data`. `where` takes its second argument if the first holds, else the third.
     """
 
     op: str
     dtype: DType
-    args: tuple[Expr, ...]
+    args: tuple[Expr, ...] = field(repr=False)
     data: Any
+    depth: int
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        """What it varies with."""
+        return frozenset([self.data] if self.op == "axis" else ()).union(*(arg.axes for arg in self.args))
+
+    @cached_property
+    def reads_data(self) -> bool:
+        """Whether it reads a tensor that is no constant."""
+        return (self.op == "read" and self.data.value is None) or any(arg.reads_data for arg in self.args)
+
+    @cached_property
+    def size(self) -> int:
+        """Its nodes, if it were written out as a tree."""
+        return 1 + sum(arg.size for arg in self.args)
 
 
 @dataclass(frozen=True)
@@ -39,7 +59,9 @@ _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
     # The repr tells -0.0 from 0.0, and finds NaN again.
     key = (op, dtype, args, repr(data) if op == "constant" else data)
-    return _interned.setdefault(key, Expr(op, DType(dtype), args, data))
+    if (known := _interned.get(key)) is None:
+        known = _interned[key] = Expr(op, DType(dtype), args, data, 1 + max((arg.depth for arg in args), default=0))
+    return known
 
 
 def literal(value: float, dtype: str) -> Expr:

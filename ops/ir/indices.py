@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import TYPE_CHECKING
 
 from ops.ir.affine import Affine, Interval
@@ -14,9 +15,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A loop variable, from 0 up to its extent."""
+    """A loop variable, from 0 up to its extent. One that is made later lies further inside."""
 
     extent: int
+    name: str = field(default="", compare=False)
+    serial: int = field(default_factory=count().__next__, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Kernel
-from ops.ir.expressions import Expr, expr, subexpressions
+from ops.ir.expressions import Expr, expr, literal, subexpressions
 
 
 @dataclass(eq=False)
@@ -39,6 +39,16 @@ class Stage:
 
     def __post_init__(self) -> None:
         self.order = tuple(range(len(self.shape)))
+
+    def reduce(self, combine: str, extents: tuple[int, ...], condition: Expr | None = None) -> None:
+        """Make the body the term of a reduction, where the condition holds."""
+        assert self.body is not None
+        nothing = literal(identity_of(combine, self.dtype), self.dtype.arithmetic)
+        if 0 in extents:
+            self.body = nothing
+        else:
+            self.body = expr("where", nothing.dtype, condition or literal(True, "bool"), self.body, nothing)
+            self.combine, self.reduce_shape = combine, extents
 
     @property
     def size(self) -> int:

@@ -26,6 +26,10 @@ class Widened(Tensor):
         return cls(source.name, source.shape, DType("float32"), np.asarray(source.value, "float32"), source=source)
 
 
+class StageDefinition(Definition):
+    """Its compute takes stages and gives one, in place of TE tensors."""
+
+
 def as_te(tensor: Tensor) -> te.Tensor:
     return placeholder(tensor.shape, tensor.dtype) if tensor.value is None else constant(tensor.value)
 

@@ -75,11 +75,7 @@ def _term_count(stage: Stage) -> int:
 
 
 def _height(stage: Stage) -> int:
-    @cache
-    def height(node: Expr) -> int:
-        return 1 + max(map(height, node.args), default=0)
-
-    return height(stage.body) if stage.body else 0
+    return stage.body.depth if stage.body else 0
 
 
 def _reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple[Index, ...]]]:

@@ -13,8 +13,8 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
 from ops.ir.expressions import Expr, expr, literal
 from ops.ir.module import Module
-from ops.ir.stages import Stage, copy_of, identity_of
-from ops.library.calls import Widened, as_te, run_compute
+from ops.ir.stages import Stage, copy_of
+from ops.library.calls import StageDefinition, Widened, as_te, run_compute
 from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of
 
 OPERATORS = {
@@ -39,6 +39,7 @@ OPERATORS = {
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
 }
+COMBINERS = ("add", "multiply", "maximum", "minimum")
 # TVM's other intrinsics have the names of our primitives.
 INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
 
@@ -58,6 +59,10 @@ def stages_of(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage]
         return stage_of.setdefault(tensor, Stage(tensor.shape, stored.dtype, buffer=stored))
 
     for call in graph.calls:
+        if isinstance(call.definition, StageDefinition):
+            stages.append(stage := call.definition.compute(*map(find, filter(None, call.inputs)), **call.attrs))
+            stage.node, stage.kernel, stage_of[call.outputs[0]] = call.name, kernels[call], stage
+            continue
         arguments = {tensor: as_te(tensor) for tensor in call.inputs if tensor is not None}
         known = {arguments[tensor].op: find(tensor) for tensor in arguments}
         reader = _CallReader(call, kernels[call], known, stages, paddings)
@@ -103,23 +108,17 @@ class _CallReader:
             return stage
         if not isinstance(tensor.op, te.ComputeOp) or len(tensor.op.body) != 1:
             raise self._refusal("a stage that is not one te.compute")
-        body, axes = tensor.op.body[0], list(tensor.op.axis)
-        if type(body).__name__ == "Reduce":
-            stage.combine = OPERATORS.get(type(body.combiner.result[0]).__name__)
-            starts_at_zero = all(int(axis.dom.min) == 0 for axis in body.axis)
-            if stage.combine not in ("add", "multiply", "maximum", "minimum") or body.init or not starts_at_zero:
-                raise self._refusal("a reduction other than a sum, product, maximum or minimum from 0")
-            stage.reduce_shape = tuple(int(axis.dom.extent) for axis in body.axis)
-            axes += body.axis
-        numbers = {axis.var.__chandle__(): number for number, axis in enumerate(axes)}
-        if stage.combine is None:
+        body = tensor.op.body[0]
+        inner = list(body.axis) if type(body).__name__ == "Reduce" else None
+        numbers = {axis.var.__chandle__(): number for number, axis in enumerate([*tensor.op.axis, *(inner or ())])}
+        if inner is None:
             stage.body = self._expr(body, numbers)
         else:
-            nothing = literal(identity_of(stage.combine, stage.dtype), stage.dtype.arithmetic)
-            condition, source = self._expr(body.condition, numbers), self._expr(body.source[0], numbers)
-            stage.body = expr("where", nothing.dtype, condition, source, nothing)
-            if 0 in stage.reduce_shape:
-                stage.body, stage.combine, stage.reduce_shape = nothing, None, ()
+            combine = OPERATORS.get(type(body.combiner.result[0]).__name__)
+            if combine not in COMBINERS or body.init or any(int(axis.dom.min) for axis in inner):
+                raise self._refusal("a reduction other than a sum, product, maximum or minimum from 0")
+            condition, stage.body = self._expr(body.condition, numbers), self._expr(body.source[0], numbers)
+            stage.reduce(combine, tuple(int(axis.dom.extent) for axis in inner), condition)
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
         stage.pieces = tuple((self.stage(piece), corner) for piece, corner in notes.pieces)
         stage.order = notes.order or stage.order

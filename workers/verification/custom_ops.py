@@ -13,7 +13,8 @@ from ops.dsl.error_bounds import Estimate
 from ops.dsl.oracle import Evaluation, estimate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
-from ops.dsl.traced import Compute, OnnxNode, TracedFunction, subexpressions
+from ops.dsl.traced import Compute, OnnxNode, TracedFunction
+from ops.ir.expressions import subexpressions
 from workers.verification.comparison import Expected
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check

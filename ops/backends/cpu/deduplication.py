@@ -98,4 +98,4 @@ class _Form:
         return tensor.shape, tensor.dtype, tensor.value is None
 
     def _of_fields(self, item: Any) -> Hashable:
-        return type(item), *(self._of(getattr(item, each.name)) for each in fields(item))
+        return type(item), *(self._of(getattr(item, each.name)) for each in fields(item) if each.compare)

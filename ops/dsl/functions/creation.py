@@ -12,8 +12,9 @@ from ops.dsl.functions.table import builtin
 from ops.dsl.operands import as_array, from_items
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items
-from ops.dsl.traced import Axis, position
+from ops.dsl.traced import position
 from ops.dsl.values import Array, Series, describe, dtype_named, fresh_axes, integer, integers, static
+from ops.ir.indices import Axis
 
 
 def _or(dtype: Any, default: str | None) -> str | None:

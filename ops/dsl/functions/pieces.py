@@ -13,8 +13,9 @@ from ops.dsl.operands import as_array, choose, common_dtype, element
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items
 from ops.dsl.subscripts import subscript
-from ops.dsl.traced import Expr, constant, expr, position
+from ops.dsl.traced import constant, position
 from ops.dsl.values import Array, axis_number, fresh_axes, integer, integers
+from ops.ir.expressions import Expr, expr
 from ops.library.computes import replaced
 
 

@@ -10,8 +10,9 @@ from ops.dsl.folds import reduce_axes
 from ops.dsl.functions.table import builtin
 from ops.dsl.operands import as_array, broadcast_axes, common_dtype, element
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import Axis, Expr
 from ops.dsl.values import Array, describe
+from ops.ir.expressions import Expr
+from ops.ir.indices import Axis
 
 
 def _sum_of_products(b: Builder, factors: list[Expr], axes: tuple[Axis, ...], reduced: tuple[Axis, ...]) -> Array:

@@ -22,8 +22,9 @@ from ops.dsl.operands import as_array, common_dtype, operand
 from ops.dsl.operators import operate
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import Generator, items
-from ops.dsl.traced import Axis, position
+from ops.dsl.traced import position
 from ops.dsl.values import Array, axis_number, axis_numbers, dtype_named, fresh_axes, is_number
+from ops.ir.indices import Axis
 from ops.library import tensors
 from ops.library.references import widened
 

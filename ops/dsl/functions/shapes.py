@@ -9,8 +9,9 @@ from ops.dsl.functions.table import builtin
 from ops.dsl.operands import as_array, broadcast_axes, operand
 from ops.dsl.refusals import Refusal
 from ops.dsl.subscripts import subscript
-from ops.dsl.traced import Expr, Reshape, constant, expr, position
+from ops.dsl.traced import Reshape, constant, position
 from ops.dsl.values import Array, axis_number, axis_numbers, fresh_axes, integer, integers
+from ops.ir.expressions import Expr, expr
 from ops.library.computes import replaced
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.errors import InputError
-from opforge.graph import Graph, Tensor
+from opforge.graph import Call, Graph, Tensor
 from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
 from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction
@@ -55,6 +55,10 @@ def _results(
             if definition is CONTRACTION and (product := as_matmul(operation)):
                 definition, attrs = lowering.registry.definition("batch_matmul"), product[1]
                 operands = [operands[operation.inputs.index(each)] for each in product[0]]
+            else:
+                made = Tensor(names[0], operation.output.shape, operation.output.dtype)
+                lowering.calls.append(Call(lowering.node_name, definition, tuple(operands), attrs, (made,)))
+                return [made]
     lowering.calls.append(make_call(lowering.node_name, definition, operands, attrs, names))
     return list(lowering.calls[-1].outputs)
 

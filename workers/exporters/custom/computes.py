@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opforge.graph import Tensor
-from ops.dsl.traced import Axis, Compute, Expr, expr, points
+from ops.dsl.traced import Compute, points
+from ops.ir.expressions import Expr, expr
+from ops.ir.indices import Axis
 from workers.exporters.custom.primitives import checked_index, primitive, reduction, strided
 from workers.exporters.custom.script import Operand, Script
 

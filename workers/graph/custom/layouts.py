@@ -5,7 +5,8 @@ from typing import Any
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from ops.dsl.traced import Compute, Expr, TracedFunction, position
+from ops.dsl.traced import Compute, TracedFunction, position
+from ops.ir.expressions import Expr
 from workers.graph.builder import Value
 from workers.graph.custom.probes import PRIMES
 from workers.graph.custom.uses import Use

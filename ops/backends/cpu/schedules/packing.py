@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from opforge.dtypes import DType
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Value
 from ops.ir.expressions import Access, Expr, expr, rewritten
@@ -42,7 +43,7 @@ def packed(load: Expr, loops: Sequence[Loop], arrange: Arrange) -> Packed:
         return arrange(np.lib.stride_tricks.as_strided(flat, [loop.extent for loop in loops], strides))
 
     value = arranged(source.value)
-    return Packed(source.name, value.shape, value.dtype.name, value, source=source, arrange=arranged)
+    return Packed(source.name, value.shape, DType(value.dtype.name), value, source=source, arrange=arranged)
 
 
 def with_dense_constants(nest: Nest, row: Loop) -> Nest:

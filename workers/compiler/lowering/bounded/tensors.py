@@ -31,7 +31,7 @@ class Bounded:
     value = None
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.padded.dtype
 
     @property
