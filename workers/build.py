@@ -18,7 +18,7 @@ from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
 from workers.compiler.compilation import Compilation, Source
-from workers.compiler.lowering.custom_ops import output_names
+from workers.compiler.lowering.custom_ops import output_names, with_custom_nodes
 from workers.compiler.passes import compile_bundle
 from workers.compiler.whole_graph import lowered
 from workers.converters.common.source import ReadOptions
@@ -96,7 +96,7 @@ class Builder:
         release_memory()
         with mapper.explaining(source, kind):
             builder = copy(self)
-            builder.registry = mapper.registry
+            builder.registry = with_custom_nodes(mapper.registry, mapper.uses)
             manifest = builder._of_model(options, source, kind, sample, scratch)
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.

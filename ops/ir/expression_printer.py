@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ops.ir.expressions import Access, Expr, subexpressions
+from ops.ir.expressions import Access, Expr, literal, subexpressions
 from ops.ir.indices import Atom, Axis, Index, Quotient
 from ops.ir.names import Names
 
@@ -41,6 +41,8 @@ class ExpressionPrinter:
         if node.op in INFIX:
             (sign, precedence), (a, b) = INFIX[node.op], node.args
             return f"{self.text(a, precedence)} {sign} {self.text(b, precedence + 1)}", precedence
+        if node.op == "where" and node.args[0] is literal(True, "bool"):
+            return self._text(node.args[1])
         if node.op == "index":
             return self.index(node.data), INFIX["add"][1]
         arguments = ", ".join(map(self.text, node.args))

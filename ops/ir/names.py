@@ -21,6 +21,9 @@ class Names:
             self._counts[stem] += 1
         return self._given[thing]
 
+    def share(self, thing: Hashable, name: str) -> None:
+        self._given[thing] = name
+
 
 def plain(name: str) -> str:
     """Names come from users' files, and must not be able to start a line."""

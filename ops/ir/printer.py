@@ -7,7 +7,7 @@ from opforge.plugin import Kernel
 from ops.ir.expression_printer import ExpressionPrinter
 from ops.ir.indices import Axis
 from ops.ir.module import LoopFunction, Module
-from ops.ir.names import Names, plain, type_text, value_text
+from ops.ir.names import Names, type_text, value_text
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import Stage, storage_order
 from ops.ir.storage import Arena, shape_of_box
@@ -103,7 +103,7 @@ def _nest_lines(names: Names, nest: Nest) -> Iterator[str]:
 def _function_lines(names: Names, function: LoopFunction) -> Iterator[str]:
     first, blocks = function.stages[0], function.nests[0].blocks if function.nests else ()
     rows = "".join(f", b{n} < {block.extent} by {block.height}" for n, block in enumerate(blocks))
-    head = ", ".join(dict.fromkeys(plain(stage.name) for stage in function.stages)) + rows
+    head = ", ".join(names(stage, stage.name) for stage in function.stages) + rows
     if first.extern or function.nests:
         yield f"function {head}:" + (f" extern {first.extern.name}" if first.extern else "")
     for nest in function.nests:
@@ -117,6 +117,8 @@ def _region_lines(tasks: int, first: Iterable[str]) -> Iterable[str]:
 
 def loops_text(module: Module) -> str:
     names, lines = Names(), list[str]()
+    for stage in module.stages:
+        names.share(stage.buffer, names(stage, stage.name))
     for region in module.regions:
         lines += _region_lines(len(region), [line for each in region[0] for line in _function_lines(names, each)])
     return joined(lines)

@@ -1,15 +1,10 @@
 """Small networks, and ways to verify an artifact that has a fault."""
 
 import io
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
-from opforge.specs import ConvertOptions, Limits
 from tests.support.building import parse_model
-from workers.converters.common.uploads import unpack
-from workers.converters.conversion import read_model
 
 
 def npz(**arrays):
@@ -21,14 +16,6 @@ def with_sample(forge, model, inputs, outputs, **options):
     arrays = {f"input_{n}": a for n, a in enumerate(inputs)} | {f"output_{n}": a for n, a in enumerate(outputs)}
     files = {"net.onnx": model.SerializeToString(), "sample.npz": npz(**arrays)}
     return forge.files(files, **options).manifest.verification
-
-
-def as_read(forge, proto):
-    """The model as a build has it."""
-    scratch = Path(tempfile.mkdtemp(dir=forge.root))
-    (scratch / "net.onnx").write_bytes(proto.SerializeToString())
-    uploads = unpack(scratch, ["net.onnx"], scratch, Limits())
-    return read_model(uploads, ConvertOptions(), forge.builder.registry, Limits())[1]
 
 
 def classifier(ending="y = Softmax(logits)", bias=0.0, gain=1.0, **weights):

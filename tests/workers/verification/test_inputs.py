@@ -10,7 +10,8 @@ import pytest
 from opforge import OpforgeError
 from opforge.specs import Verify
 from tests.support.building import parse_model, run_onnxruntime
-from tests.workers.verification.helpers import as_read, detector, quantised_classifier
+from tests.support.passes import as_read
+from tests.workers.verification.helpers import detector, quantised_classifier
 from workers.verification.models import ModelCheck
 from workers.verification.oracles import find_oracle
 

@@ -9,7 +9,8 @@ from benchmarks.mutation.trials import stand_in, trials
 from opforge.specs import ConvertOptions
 from ops.requests import canonical_convert_options
 from tests.support.building import HOST, values
-from tests.workers.verification.helpers import as_read, classifier, detector, quantised_classifier
+from tests.support.passes import as_read
+from tests.workers.verification.helpers import classifier, detector, quantised_classifier
 
 PICTURE = values((1, 3, 12, 12))
 BYTES = np.int8(PICTURE * 30)

@@ -1,51 +1,52 @@
 """A traced function as calls of definitions, which the devices fuse and schedule as they do any others."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
+from opforge.plugin import NodeMapping, Registry
 from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
+from ops.dsl.oracle import is_reproducible
 from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction
 from ops.library.calls import make_call
+from ops.library.onnx import unsupported
 from workers.compiler.lowering.nodes import Lowering
+from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count
 
 
-def add_calls(
-    traced: TracedFunction, inputs: Sequence[Tensor], lowering: Lowering, names: Sequence[str]
-) -> list[Tensor]:
+def add_calls(traced: TracedFunction, inputs: Sequence[Tensor], g: Lowering, names: Sequence[str]) -> list[Tensor]:
     """`inputs` stand for the function's. The calls belong to the current node, and the outputs take these names."""
     actual = dict(zip(traced.inputs, inputs, strict=True))
     named = dict(zip(traced.outputs, names, strict=False))
     for operation in prepared(traced):
         operands = [each and actual.get(each, each) for each in operation.inputs]
-        wanted = [
-            named.get(each) or f"{lowering.node_name}#{len(lowering.calls)}.{n}"
-            for n, each in enumerate(operation.outputs)
-        ]
+        wanted = [named.get(each) or f"{g.node_name}#{len(g.calls)}.{n}" for n, each in enumerate(operation.outputs)]
         for tensor, name, found in zip(
-            operation.outputs, wanted, _results(operation, operands, lowering, wanted), strict=True
+            operation.outputs, wanted, _results(operation, operands, g, wanted), strict=True
         ):
             if not isinstance(found, Tensor) or (found.shape, found.dtype) != (tensor.shape, tensor.dtype):
                 raise InputError(
                     "unsupported_ops", f"{traced.name} calls an op whose shape cannot be built as ONNX infers it"
                 )
             if tensor in named and (found.name != name or found.value is not None):
-                (found,) = _results(Reshape(tensor, tensor), [found], lowering, [name])
+                (found,) = _results(Reshape(tensor, tensor), [found], g, [name])
             actual[tensor] = found
     return [actual[each] for each in traced.outputs]
 
 
-def _results(
-    operation: Operation, operands: Sequence[Tensor | None], lowering: Lowering, names: Sequence[str]
-) -> list[Any]:
+def _results(operation: Operation, operands: Sequence[Tensor | None], g: Lowering, names: Sequence[str]) -> list[Any]:
     match operation:
         case OnnxNode():
             node = type(operation.node)()
             node.CopyFrom(operation.node)
             node.output[:] = names
-            return lowering.apply(node, operands, {}, operation.opset)
+            return g.apply(node, operands, {}, operation.opset)
         case Apply():
             definition, attrs = operation.definition, operation.attrs
         case Reshape():
@@ -53,21 +54,39 @@ def _results(
         case Compute():
             definition, attrs = definition_of(operation), {"operation": operation}
             if definition is CONTRACTION and (product := as_matmul(operation)):
-                definition, attrs = lowering.registry.definition("batch_matmul"), product[1]
+                definition, attrs = g.registry.definition("batch_matmul"), product[1]
                 operands = [operands[operation.inputs.index(each)] for each in product[0]]
             else:
                 made = Tensor(names[0], operation.output.shape, operation.output.dtype)
-                lowering.calls.append(Call(lowering.node_name, definition, tuple(operands), attrs, (made,)))
+                g.calls.append(Call(g.node_name, definition, tuple(operands), attrs, (made,)))
                 return [made]
-    lowering.calls.append(make_call(lowering.node_name, definition, operands, attrs, names))
-    return list(lowering.calls[-1].outputs)
+    g.calls.append(make_call(g.node_name, definition, operands, attrs, names))
+    return list(g.calls[-1].outputs)
 
 
 def output_names(traced: TracedFunction) -> list[str]:
     return ["output"] if len(traced.outputs) == 1 else [f"output_{n}" for n in range(len(traced.outputs))]
 
 
-def graph_of(traced: TracedFunction, lowering: Lowering) -> Graph:
-    lowering.node_name = traced.name
-    outputs = add_calls(traced, traced.inputs, lowering, output_names(traced))
-    return Graph(traced.inputs, tuple(lowering.calls), tuple(outputs))
+def graph_of(traced: TracedFunction, g: Lowering) -> Graph:
+    g.node_name = traced.name
+    outputs = add_calls(traced, traced.inputs, g, output_names(traced))
+    return Graph(traced.inputs, tuple(g.calls), tuple(outputs))
+
+
+def with_custom_nodes(registry: Registry, uses: Sequence[Use]) -> Registry:
+    """One that lowers the nodes which stand for these functions."""
+    mapping = NodeMapping("onnx", f"{DOMAIN}.{OP_TYPE}", partial(_lower_node, uses))
+    return replace(registry, mappings=registry.mappings | {(mapping.format, mapping.node_type): mapping})
+
+
+def _lower_node(uses: Sequence[Use], g: Lowering, *inputs: Any, use: int, node: onnx.NodeProto) -> list[Tensor]:
+    if not all(isinstance(each, Tensor) for each in inputs):
+        raise unsupported("an input that is no tensor")
+    traced = uses[use].trace(inputs)
+    check_output_count(uses[use], len(traced.outputs), node.output)
+    if all(each.value is not None for each in inputs) and is_reproducible(traced):
+        return list(map(g.constant, uses[use].evaluate([each.value for each in inputs], [True] * len(inputs))))
+    given = dict(enumerate(node.output))
+    names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(traced.outputs))]
+    return add_calls(traced, [each for each in inputs if each.value is None], g, names)

@@ -11,14 +11,10 @@ from typing import Any
 import onnx
 
 from opforge.errors import InputError
-from opforge.graph import Tensor
 from opforge.plugin import Format, NodeMapping
 from opforge.specs import Limits
-from ops.dsl.oracle import is_reproducible
 from ops.library.onnx import unsupported
 from ops.mappings import PADDLE_DIALECTS, Key, at_mapping, names_for
-from workers.compiler.lowering import custom_ops
-from workers.compiler.lowering.nodes import Lowering
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.common.translation import Translator
 from workers.converters.custom.binding import bound_attrs, bound_inputs, bound_outputs
@@ -26,7 +22,7 @@ from workers.converters.custom.files import Functions
 from workers.converters.custom.stubs import stub
 from workers.graph.builder import Value
 from workers.graph.custom.probes import outputs_of
-from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count, custom_node
+from workers.graph.custom.uses import DOMAIN, Use, custom_node
 from workers.graph.model import Model, attributes, every_node
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NodesRefused, refused_node
@@ -38,13 +34,13 @@ log = logging.getLogger(__name__)
 
 
 class Mapper:
-    """`registry` has the functions' mappings in it, and the native build of the nodes that they make."""
+    """`registry` has the functions' mappings in it."""
 
     def __init__(self, functions: Functions, limits: Limits) -> None:
         self.functions, self.limits = functions, limits
         self.uses: list[Use] = []
         self.matched: Counter[Key] = Counter()
-        own = [NodeMapping("onnx", f"{DOMAIN}.{OP_TYPE}", self._as_calls)]
+        own = list[NodeMapping]()
         for kind, name in sorted(functions.keys):
             for node_type in (name, *(dialect + name for dialect in PADDLE_DIALECTS)):
                 if kind != "onnx" and (key := functions.key_for(kind, node_type)):
@@ -111,19 +107,6 @@ class Mapper:
                     continue
                 proto.CopyFrom(custom_node(len(self.uses) - 1, inputs, node.outputs, f"{node.name}#{len(self.uses)}"))
                 model.origins[proto.name] = node.name, node.type
-
-    def _as_calls(self, lowering: Lowering, *inputs: Any, use: int, node: onnx.NodeProto) -> list[Tensor]:
-        if not all(isinstance(each, Tensor) for each in inputs):
-            raise unsupported("an input that is no tensor")
-        traced = self.uses[use].trace(inputs)
-        if all(each.value is not None for each in inputs) and is_reproducible(traced):
-            arrays = self.uses[use].evaluate([each.value for each in inputs], [True] * len(inputs))
-            check_output_count(self.uses[use], len(arrays), node.output)
-            return list(map(lowering.constant, arrays))
-        check_output_count(self.uses[use], len(traced.outputs), node.output)
-        given = dict(enumerate(node.output))
-        names = [given.get(at) or f"{node.name}#unused{at}" for at in range(len(traced.outputs))]
-        return list(custom_ops.add_calls(traced, [each for each in inputs if each.value is None], lowering, names))
 
     @contextmanager
     def explaining(self, model: Model, kind: Format) -> Iterator[None]:

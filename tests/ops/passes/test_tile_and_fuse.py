@@ -1,0 +1,31 @@
+"""Layers whose tensors would leave the cache are computed tile by tile."""
+
+import numpy as np
+
+from tests.support.passes import module_after, names
+
+
+def bottleneck(forge, last, side, outputs="y"):
+    text = f"g (float[1,16,{side},{side}] x) => ({outputs}) {{ c = Conv(x, v) r = Relu(c) y = Conv(r, w) }}"
+    return module_after(forge, last, text, v=(128, 16, 1, 1), w=(16, 128, 1, 1))
+
+
+def test_the_tiles_cover_the_last_stage_once(forge):
+    (group,) = bottleneck(forge, "tile-and-fuse", 112).tile_groups
+    counts = np.zeros(group.stages[-1].shape, int)
+    for tile in group.tiles:
+        counts[np.ix_(*tile)] += 1
+    assert (names(group.stages)[:2], counts.min(), counts.max()) == (["r", "y"], 1, 1)
+
+
+def test_a_tile_has_a_buffer_of_its_own_that_fits_the_cache(forge):
+    module = bottleneck(forge, "lower-to-loops", 112)
+    buffers = [task[0].nests[0].output.buffer for task in module.regions[0]]
+    assert len(set(buffers)) == len(buffers) > 1
+    assert max(buffer.nbytes for buffer in buffers) < module.target.l2_bytes
+
+
+def test_small_tensors_and_outputs_are_computed_whole(forge):
+    assert bottleneck(forge, "tile-and-fuse", 8).tile_groups == []
+    groups = bottleneck(forge, "tile-and-fuse", 112, "y, r").tile_groups
+    assert not any(stage.stored for group in groups for stage in group.stages[:-1])
