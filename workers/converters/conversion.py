@@ -2,8 +2,10 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from itertools import count
 
+import onnx
 from onnx import helper
 
 from opforge.errors import InputError, invalid
@@ -13,7 +15,7 @@ from ops.formats import formats_named_by
 from workers.converters.common.translation import translate
 from workers.converters.common.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
 from workers.converters.onnx.reader import OnnxSource, cut_model
-from workers.graph.model import Model, every_node
+from workers.graph.model import Model, every_node, subgraphs
 from workers.graph.node_count import check_node_count
 from workers.graph.refusals import bad_file
 
@@ -54,16 +56,25 @@ def _refuse_keras(uploads: Uploads, registry: Registry) -> None:
 def _name_repeated_outputs(model: Model) -> None:
     """Each port needs a name of its own, so the second `y` is a copy named `y_2`."""
     taken = {*model.inputs, *model.weights, *(name for node in every_node(model.nodes) for name in node.output)}
-    seen = set[str]()
-    for position, name in enumerate(model.outputs):
-        if name in seen:
-            copy = next(each for number in count(2) if (each := f"{name}_{number}") not in taken)
-            taken.add(copy)
-            model.nodes.append(helper.make_node("Identity", [name], [copy], copy))
-            model.outputs[position] = copy
-            if name in model.tensors:
-                model.tensors[copy] = model.tensors[name]
-        seen.add(name)
+
+    def copies(names: list[str]) -> Iterator[tuple[int, onnx.NodeProto]]:
+        seen = set[str]()
+        for position, name in enumerate(names):
+            if name in seen:
+                taken.add(copy := next(each for number in count(2) if (each := f"{name}_{number}") not in taken))
+                yield position, helper.make_node("Identity", [name], [copy], copy)
+            seen.add(name)
+
+    # In a subgraph, ONNX Runtime leaves the second unwritten.
+    for graph in [graph for node in every_node(model.nodes) for graph in subgraphs(node)]:
+        for position, node in copies([port.name for port in graph.output]):
+            graph.node.append(node)
+            graph.output[position].name = node.name
+    for position, node in copies(list(model.outputs)):
+        model.nodes.append(node)
+        model.outputs[position] = node.name
+        if node.input[0] in model.tensors:
+            model.tensors[node.name] = model.tensors[node.input[0]]
 
 
 def _by_signature(uploads: Uploads, name: str, registry: Registry) -> list[Format]:

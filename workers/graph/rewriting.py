@@ -1,6 +1,7 @@
 """Replace some of a model's nodes. A rule is written as a mapping is, and what it emits has the default opset."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -66,6 +67,15 @@ class Rewriter(GraphBuilder):
         rename(self.nodes, names)
         self.values |= {name: replace(self.values[old], name=name) for old, name in names.items()}
         return self.nodes
+
+    def after(self, node: onnx.NodeProto, rule: Callable[[GraphBuilder, Value], Value]) -> list[onnx.NodeProto]:
+        """The node, and then those that the rule emits for its first output, which make that output in its place."""
+        result = self.values[node.output[0]]
+        if result.dtype is None:
+            return [node]
+        twin, before = deepcopy(node), self.tensor(TensorType(result.dtype, result.shape))
+        twin.output[0] = before.name
+        return [twin, *self.apply(rule, helper.make_node("Identity", [before.name], [result.name]))]
 
     def typed(self, nodes: list[onnx.NodeProto], opset: int) -> list[onnx.NodeProto]:
         """Learn the types of their outputs, which inference on the whole graph loses behind a node it does not know."""

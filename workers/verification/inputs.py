@@ -1,6 +1,7 @@
 """Draw inputs that a model can really get: masks of 0 and 1, indices within their tables, and sizes that it accepts."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -107,6 +108,10 @@ def _filled(tensor: TensorType, size: int, batch: int) -> tuple[int, ...]:
     return tuple(guesses.get(axis, size) if known is None else known for axis, known in enumerate(shape))
 
 
+def _is_cast_to_bool(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and attributes(node).get("to") == onnx.TensorProto.BOOL
+
+
 class _Uses:
     def __init__(self, model: Model) -> None:
         self.model, self.constants = model, dict(model.weights)
@@ -124,10 +129,16 @@ class _Uses:
         if is_integer and (ranges := [each for use in uses if (each := self._range(*use))]):
             most = min(int(np.iinfo(dtype).max), *(high for _, high in ranges))
             return Domain(integers=(min(most, max(low for low, _ in ranges)), most))
-        if dtype != "bool" and ("mask" in name.lower() or self._masks(uses, is_integer)):
+        # A picture or a map of scores may be called a mask too.
+        is_named = re.search("masks?(?![a-z])", name.lower()) and (
+            is_integer or len(self.model.inputs[name].shape or ()) < 4
+        )
+        flags = [is_integer and _is_cast_to_bool(node) for node, _ in uses if node.op_type not in MOVERS | {"Shape"}]
+        if dtype != "bool" and (is_named or (flags and all(flags)) or self._shuts_out(uses)):
             return Domain(is_mask=True)
         compared = [self._other(*use) for use in uses if is_integer and use[0].op_type == "Equal"]
         choices = sorted({int(n) for each in compared if each is not None for n in each.flat if np.isfinite(n)})
+        choices = choices or [0] * any(flags)
         divides = any(node.op_type in ("BitShift", "Div", "Mod") and position for node, position in uses)
         is_amount = DType(dtype).kind == "int" and self._is_only_computed_with(name)
         return Domain(is_bytes=dtype in ("int8", "uint8") and not divides, choices=tuple(choices), is_amount=is_amount)
@@ -150,19 +161,14 @@ class _Uses:
                     names += set(node.output) - seen
                     seen.update(node.output)
 
-    def _masks(self, uses: Sequence[tuple[onnx.NodeProto, int]], may_be_cast: bool) -> bool:
-        """Whether it is cast to bool, or becomes `(1 - mask) * -10000`."""
-        for node, position in uses:
-            if node.op_type == "Cast" and may_be_cast and attributes(node).get("to") == onnx.TensorProto.BOOL:
-                return True
-            if node.op_type in ("Add", "Sub") and self._scalar(node, position) == 1:
-                later = list(self._uses(node.output[0]))
-                factors = (self._scalar(*use) for use in later if use[0].op_type == "Mul")
-                if any(factor >= MASKING_FACTOR for factor in factors) or self._masks(
-                    [use for use in later if use[0].op_type == "Cast"], True
-                ):
-                    return True
-        return False
+    def _shuts_out(self, uses: Sequence[tuple[onnx.NodeProto, int]]) -> bool:
+        """Whether it becomes `(1 - mask) * -10000`, or `bool(1 - mask)`."""
+        inverted = (node for node, at in uses if node.op_type in ("Add", "Sub") and self._scalar(node, at) == 1)
+        return any(
+            _is_cast_to_bool(reader) or (reader.op_type == "Mul" and self._scalar(reader, at) >= MASKING_FACTOR)
+            for node in inverted
+            for reader, at in self._uses(node.output[0])
+        )
 
     def _range(self, node: onnx.NodeProto, position: int) -> tuple[int, int] | None:
         if node.op_type in ("Gather", "GatherElements") and position == 1:

@@ -11,10 +11,11 @@ from opforge.manifest import Verification
 from opforge.specs import Verify
 from workers.graph.model import Model
 from workers.graph.refusals import bad_file
+from workers.graph.saving import save_apart
 from workers.verification.noise import Undecided, judge_with_noise
-from workers.verification.oracles import find_oracle
+from workers.verification.oracles import default_onnxruntime_run, find_oracle
 from workers.verification.perturbation import perturbed_runs
-from workers.verification.random_inputs import RandomCheck, Rebuild
+from workers.verification.random_inputs import RandomCheck, Rebuild, Unmoved
 from workers.verification.tolerances import Tolerances
 from workers.verification.uploaded import Sample, holds
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, as_asked, judge, results_of
@@ -60,6 +61,9 @@ class ModelCheck:
             check = RandomCheck(self.model, real, self.rebuild, options, self.scratch)
             used = check.verify(run)
             oracles += [check.oracle.name, "numpy"] if self.model.uses else [check.oracle.name]
+        except Unmoved:
+            self._check_sample(run, options)
+            raise
         except NotRun:
             if self.sample is None:
                 raise
@@ -107,7 +111,8 @@ class ModelCheck:
         wanted = [want.astype(got.dtype) if holds(got.dtype.name, want) else want for want, got in pairs]
         case = replace(case, outputs=tolerances.around(wanted))
 
-        def by_default() -> float:
+        def within_noise(case: Case) -> float:
+            case = replace(case, outputs={n: tolerances.for_results(n, e, results[n]) for n, e in case.outputs.items()})
             with suppress(Mismatch):
                 return judge(results, case)
             with suppress(NotRun, RuntimeError):
@@ -116,4 +121,25 @@ class ModelCheck:
                 return judge_with_noise(results, case, tolerances, oracle.run(inputs), trials)
             return judge(results, case)
 
+        def by_default() -> float:
+            try:
+                return within_noise(case)
+            except Mismatch:
+                if not (self.is_as_uploaded and _is_from_default_session(model, case, folder / "default")):
+                    raise
+            return within_noise(
+                replace(case, outputs=tolerances.around(find_oracle(model, folder, inputs).run(inputs)))
+            )
+
         return as_asked(results, case, options, by_default)
+
+
+def _is_from_default_session(model: Model, sample: Case, folder: Path) -> bool:
+    """By default ONNX Runtime rounds the activations before quantised weights, which is not what the file says."""
+    if not any(node.op_type == "DequantizeLinear" for node in model.nodes):
+        return False
+    try:
+        judge(results_of(default_onnxruntime_run(save_apart(replace(model, tensors={}), folder)), sample), sample)
+    except Exception:  # It has no base class for its errors.
+        return False
+    return True

@@ -18,6 +18,10 @@ FIRST_TRIALS, HOPELESS = 6, 4
 MARGIN, QUANTISED_MARGIN = 4, 2
 # How many of an output's values may have fallen the other way at a tie: a share, or two rows of detections.
 TIPPED_SHARE, TIPPED_COUNT = 0.2, 16
+# Such a value must be within this many tolerances of some trial's. The trials have moved their inputs.
+TIPPED_MARGIN = 8
+# Unless so many trials gave a third value there that they cannot have shown all that are tied.
+MANY_WAYS = 20
 
 
 class Undecided(Mismatch):
@@ -31,45 +35,55 @@ class _Noise:
     name: str
     expected: Expected
     plain: np.ndarray
+    got: np.ndarray
     tolerances: Tolerances
 
     def __post_init__(self) -> None:
         self.moves, self.mean_move = np.zeros(self.expected.values.shape), 0.0
-        self.changes_shape = False
+        self.changes_shape, self.can_tip = False, self.tolerances.has(self.name, "discontinuous")
         self.is_quantised = self.tolerances.is_quantised(self.name, self.plain)
+        self.can_tip &= not self.is_quantised and self.got.shape == self.plain.shape == self.moves.shape
+        # For each value: whether a trial gave ours, the first other one that any gave, and how many gave a third.
+        self.was_given, self.second, self.thirds = np.zeros((), bool), self.plain, np.zeros((), "uint8")
 
     def add(self, trial: np.ndarray) -> None:
         self.changes_shape |= trial.shape != self.plain.shape
         if trial.shape == self.plain.shape == self.moves.shape and trial.size:
             moves = _distances(trial, self.plain)
             self.moves, self.mean_move = np.maximum(self.moves, moves), max(self.mean_move, magnitudes(moves).mean())
+            if self.can_tip:
+                has_tipped, is_first = self._differs(trial, self.plain), ~self._differs(self.second, self.plain)
+                self.second = np.where(is_first, trial, self.second)
+                self.thirds = self.thirds + (has_tipped & self._differs(trial, self.second))
+                self.was_given = self.was_given | (has_tipped & ~self._differs(trial, self.got))
 
-    def allowed(self, got: np.ndarray) -> Expected | None:
-        """The widened tolerance, if `got` meets it."""
-        cap = self.tolerances.noise_cap(self.name, self.expected.values, self.moves > 0)
+    def _differs(self, trial: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return _distances(trial, other) > TIPPED_MARGIN * (self.expected.rtol * magnitudes(trial) + self.expected.atol)
+
+    def allowed(self) -> Expected | None:
+        """The widened tolerance, if our values meet it."""
+        cap, got = self.tolerances.noise_cap(self.name, self.expected.values, self.moves > 0), self.got
         widened = replace(self.expected, atol=self.expected.atol + np.minimum(self._allowance(), cap))
         if wrong := compare(got, widened).wrong:
-            if not self.tolerances.has(self.name, "discontinuous") or self.is_quantised:
-                return None
-            widened = replace(widened, atol=np.where(self.moves > cap, np.inf, widened.atol))
+            widened = replace(widened, atol=np.where(self.was_given | (self.thirds >= MANY_WAYS), np.inf, widened.atol))
             if wrong > max(TIPPED_SHARE * got.size, TIPPED_COUNT) or compare(got, widened).wrong:
                 return None
-        return None if self.is_biased(got) else widened
+        return None if self.is_biased() else widened
 
-    def unexplained(self, got: np.ndarray, slack: float = 1) -> int:
+    def unexplained(self, margin: float = 1) -> int:
         """How many values are further off than the noise, with no cap."""
-        if got.shape != self.moves.shape:
+        if (got := self.got).shape != self.moves.shape:
             return 0 if self.changes_shape else max(got.size, self.moves.size)
         allowance = self._allowance() if got.dtype.kind == "f" or self.is_quantised else np.where(self.moves, np.inf, 0)
-        return compare(got, replace(self.expected, atol=self.expected.atol + slack * allowance)).wrong
+        return compare(got, replace(self.expected, atol=self.expected.atol + margin * allowance)).wrong
 
     def _allowance(self) -> np.ndarray:
         # One flipped rounding reaches any value, so each has the noise of its neighbours.
         return QUANTISED_MARGIN * slice_maxima(magnitudes(self.moves)) if self.is_quantised else MARGIN * self.moves
 
-    def is_biased(self, got: np.ndarray) -> bool:
+    def is_biased(self) -> bool:
         """Whether the values are as a whole further off than noise leaves them, though none stands out."""
-        if not self.is_quantised or not got.size or got.shape != self.moves.shape:
+        if not self.is_quantised or not (got := self.got).size or got.shape != self.moves.shape:
             return False
         usual = self.expected.rtol * magnitudes(self.expected.values) + self.expected.atol
         excess = (magnitudes(_distances(got, self.expected.values)) - usual).clip(0)
@@ -89,21 +103,23 @@ def judge_with_noise(
     except Mismatch as error:
         mismatch = error
     unperturbed = dict(zip(case.outputs, plain, strict=True))
-    noises = {name: _Noise(name, case.outputs[name], unperturbed[name], tolerances) for name in mismatch.wrong}
+    noises = {
+        name: _Noise(name, case.outputs[name], unperturbed[name], results[name], tolerances) for name in mismatch.wrong
+    }
     widened = dict(case.outputs)
     for number, trial in enumerate(islice(trials, MAX_TRIALS), 1):
         for name, values in zip(case.outputs, trial, strict=True):
             if name in noises:
                 noises[name].add(values)
-                if allowed := noises[name].allowed(results[name]):
+                if allowed := noises[name].allowed():
                     widened[name] = allowed
                     del noises[name]
         if not noises:
             return judge(results, replace(case, outputs=widened))
-        left = (2 * each.unexplained(results[name], HOPELESS) > mismatch.wrong[name] for name, each in noises.items())
+        left = (2 * each.unexplained(HOPELESS) > mismatch.wrong[name] for name, each in noises.items())
         if number == FIRST_TRIALS and any(left):
             break
-    if not any(each.unexplained(results[name]) or each.is_biased(results[name]) for name, each in noises.items()):
+    if not any(each.unexplained() or each.is_biased() for each in noises.values()):
         raise Undecided(case, mismatch.problem, mismatch.wrong, **mismatch.details)
     return judge(results, replace(case, outputs=widened))
 

@@ -33,6 +33,13 @@ def onnxruntime_run(path: Path, is_optimized: bool = False) -> Run:
     return _runner(session, [port.name for port in session.get_inputs()])
 
 
+def default_onnxruntime_run(path: Path) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return _runner(session, [port.name for port in session.get_inputs()])
+
+
 def _load_in_onnxruntime(model: Model, folder: Path) -> Run:
     return in_pieces(model, folder, onnxruntime_run) if model.uses else onnxruntime_run(save_apart(model, folder))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from workers.graph.builder import Value
-from workers.graph.model import Model
+from workers.graph.builder import GraphBuilder, Value
+from workers.graph.model import Model, attributes
 from workers.graph.rewriting import Rewriter
 from workers.verification.dataflow import QUANTISERS, RANKINGS, traits_behind
 from workers.verification.oracles import ORACLES
@@ -20,6 +20,8 @@ from workers.verification.samples import POOL_SIZE
 NUDGES = {"float16": 2.0**-10, "float32": 2.0**-17, "float64": 2.0**-40}
 # Smaller constants are settings, such as a Resize's scales.
 MIN_NUDGED_WEIGHT = 9
+# Their results are nudged too, as the errors of two that read one input do not cancel.
+SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 
 
 def perturbed_runs(
@@ -53,7 +55,7 @@ def _nudged(array: np.ndarray, random: np.random.Generator, sign: int) -> np.nda
 
 
 def _dithered(model: Model, random: np.random.Generator, sign: int, dither: float) -> Model:
-    kinds = {*RANKINGS, *(QUANTISERS if dither else ())}
+    kinds = {*SUMS, *RANKINGS, *(QUANTISERS if dither else ())}
     if not any(node.op_type in kinds for node in model.nodes):
         return model
     g, varying = Rewriter(model), traits_behind(model)
@@ -71,14 +73,23 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
             return 0, x + noise(x, dither) * (g.ReduceMax(x) - g.ReduceMin(x)) / 255
         scale = operands[position]
         if x.dtype in NUDGES:
-            return 0, x + noise(x, dither) * g.cast(g.ReduceMin(scale, keepdims=0), x.dtype)
+            if x.shape and scale.shape and len(scale.shape) == 1 and not attributes(node).get("block_size"):
+                steps = g.Reshape(scale, [-1] + [1] * (x.rank - 1 - attributes(node).get("axis", 1) % x.rank))
+            else:
+                steps = g.ReduceMin(scale, keepdims=0)
+            return 0, x + noise(x, dither) * g.cast(steps, x.dtype)
         # An integer layer rounds inside, where only its scale reaches. 128 steps from zero, this is the same.
         return position, scale * (1 + noise(scale, dither / 128))
+
+    def nudged(_: GraphBuilder, x: Value) -> Value:
+        return g.Where(g.Equal(x, g.Round(x)), x, x * (1 + noise(x, NUDGES[str(x.dtype)])))
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         operands = g.operands(node)
         if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
             return [node]
+        if node.op_type in SUMS:
+            return [node] if operands[0].dtype not in NUDGES else g.after(node, nudged)
         g.nodes, twin = [], deepcopy(node)
         position, operand = moved(node, operands)
         twin.input[position] = operand.name

@@ -12,6 +12,7 @@ import numpy as np
 from opforge.errors import InputError, OpforgeError
 from opforge.specs import Verify
 from workers.graph.model import Model
+from workers.verification.comparison import Expected
 from workers.verification.dataflow import has_layers, is_network
 from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import find_oracle
@@ -19,6 +20,7 @@ from workers.verification.perturbation import perturbed_runs
 from workers.verification.search import hides_layers, search, unmoved_outputs
 from workers.verification.segments import Segments, discontinuities, inner_tensors, saturations
 from workers.verification.tolerances import Tolerances
+from workers.verification.undefined import undefined_values
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, as_asked, judge, results_of
 
 # Makes and starts another artifact of the same kind.
@@ -36,6 +38,10 @@ SEARCH_TRIES, SMALL_SEARCH_TRIES = 48, 400
 DITHER = 2.0**-8
 
 log = logging.getLogger(__name__)
+
+
+class Unmoved(NotRun):
+    """Every input gave the same outputs, the sample's too."""
 
 
 class RandomCheck:
@@ -73,14 +79,14 @@ class RandomCheck:
                 used |= self._check(run, probe, case)
                 decided.append(case)
             except Undecided as undecided:
-                doubt = undecided.problem
+                noisy = f"it changes as much with the last bits of the inputs ({undecided.problem})"
+                doubt = noisy if undecided.wrong else undecided.problem
                 log.info("%s inputs decide nothing: %s", case.sample, doubt)
                 # The loop goes on to this one.
                 cases += islice(drawn, 1)
         if not decided:
-            problem = f"it changes as much with the last bits of the inputs ({doubt})"
-            raise NotRun(f"{self.oracle.name} is no oracle for this model: {problem}; send a sample.npz")
-        self._require_an_answer_to_change(decided, cuts)
+            raise NotRun(f"{self.oracle.name} is no oracle for this model: {doubt}; send a sample.npz")
+        self._require_an_answer_to_change(decided)
         return used
 
     def _drawn(self) -> Iterator[Case]:
@@ -134,26 +140,35 @@ class RandomCheck:
                     repeated = self.tolerances.around([inner[name] for name in self.model.outputs])
                     return max(share, judge(results, replace(case, outputs=repeated)))
                 log.info("on %s inputs, the two builds round differently", case.sample)
-            trials = perturbed_runs(self.model, case.oracle, case.inputs, DITHER, self.scratch / "perturbed")
-            return judge_with_noise(results, case, self.tolerances, case.values, trials)
+            return self._judge(results, case)
 
         try:
             return {case.sample: as_asked(results, case, self.options, by_default)} | used
         except Mismatch as mismatch:
-            if self.tolerances.is_network and _is_outside_domain(case):
-                raise Undecided(case, mismatch.problem, mismatch.wrong) from None
-            raise
+            if isinstance(mismatch, Undecided) or not mismatch.wrong:
+                raise
+            if not (undefined := undefined_values(self.model, case, self.scratch / "defined")):
+                raise
+            # What the model does define must still be right, unless even a size depends on the rest.
+            if all(results[name].shape == mask.shape for name, mask in undefined.items()):
+                rest = {name: _excused(case.outputs[name], mask) for name, mask in undefined.items()}
+                self._judge(results, replace(case, outputs={**case.outputs, **rest}))
+            raise Undecided(case, "a NaN, or a cast out of range, leaves its result undefined", {}) from None
 
-    def _require_an_answer_to_change(self, cases: Sequence[Case], cuts: Mapping[str, str]) -> None:
+    def _judge(self, results: Mapping[str, np.ndarray], case: Case) -> float:
+        trials = perturbed_runs(self.model, case.oracle, case.inputs, DITHER, self.scratch / "perturbed")
+        return judge_with_noise(results, case, self.tolerances, case.values, trials)
+
+    def _require_an_answer_to_change(self, cases: Sequence[Case]) -> None:
         first, varying = cases[0].outputs, [name for name in self.model.outputs if name in self.tolerances.behind]
         for case in cases[1:]:
             try:
                 judge({name: case.outputs[name].values for name in first}, cases[0])
             except Mismatch:
                 return
-        if varying and cuts and has_layers(self.model):
-            problem = "its inner tensors are right, but no input was found that changes its outputs"
-            raise NotRun(f"{problem}, so a fixed answer would pass; send a sample.npz with something to find")
+        if varying and has_layers(self.model):
+            problem = "no input was found that changes its outputs, so a fixed answer would pass"
+            raise Unmoved(f"{problem}; send a sample.npz with something to find")
 
     def _with_first_node(self, mismatch: Mismatch) -> Mismatch:
         with suppress(OpforgeError, RuntimeError, NotRun):
@@ -176,7 +191,5 @@ class RandomCheck:
         return None
 
 
-def _is_outside_domain(case: Case) -> bool:
-    """Implementations differ in where a NaN spreads to. Positive inputs give no excuse for one."""
-    has_nan = any(each.dtype.kind == "f" and np.isnan(each).any() for each in case.values)
-    return has_nan and case.sample not in ("positive", "unit")
+def _excused(expected: Expected, mask: np.ndarray) -> Expected:
+    return replace(expected, atol=np.where(mask, np.inf, expected.atol))

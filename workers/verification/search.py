@@ -93,7 +93,11 @@ def search(
 def _kinds(model: Model) -> tuple[str, ...]:
     if any(node.op_type in ("IsInf", "IsNaN") for node in every_node(model.nodes)) and len(model.nodes) == 1:
         return ("special",)
-    return ("pixel pattern", "signed pattern", "unit pattern") if has_layers(model) else ("whole", "signed", "unit")
+    return (
+        ("pixel pattern", "signed pattern", "unit pattern")
+        if has_layers(model)
+        else ("whole", "signed", "unit", "wide")
+    )
 
 
 def _patched(old: np.ndarray, new: np.ndarray, random: np.random.Generator) -> np.ndarray:

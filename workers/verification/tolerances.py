@@ -1,13 +1,14 @@
 """How far a model's outputs may be from the oracle's. It depends on what each output has passed through."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from workers.graph.model import Model
-from workers.verification.comparison import Expected
+from workers.verification.comparison import Expected, compare
 from workers.verification.dataflow import MOVERS, QUANTISERS, constants, traits_behind
-from workers.verification.scales import magnitudes, robust_scale, slice_maxima
+from workers.verification.scales import magnitudes, robust_scales, slice_maxima
 
 # Relative to the value, and to the output's scale.
 NETWORK_TOLERANCES = {"float16": (4e-3, 2e-3), "float32": (1e-3, 1e-4), "float64": (1e-6, 1e-7)}
@@ -17,9 +18,10 @@ LEAST_SLICE_SCALE = 2.0**-8
 # What is left of `1 + erf(x)` or ONNX Runtime's Sigmoid in their tails: a few steps of 2**-24.
 TAIL_ERROR = 2.0**-21
 # The most that measured noise may add, as a share of the largest value that it moves.
-NOISE_CAPS = {"quantised": 2.0**-3, "float16": 2.0**-5, "float32": 2.0**-8, "float64": 2.0**-16}
+NOISE_CAPS = {"quantised": 2.0**-3, "float16": 2.0**-7, "float32": 2.0**-8, "float64": 2.0**-16}
 # Two of LiteRT's own kernels can be 31 steps apart.
 MAX_NOISE_STEPS = 32
+MAX_TIED_SHARE, FEW = 0.5, 8
 
 
 class Tolerances:
@@ -37,13 +39,21 @@ class Tolerances:
             return Expected(values, 0, step)
         dtype, sizes = self._narrowest_float(name, values), magnitudes(values)
         rtol, of_scale = (NETWORK_TOLERANCES if self.is_network else SINGLE_NODE_TOLERANCES)[dtype]
-        scale = np.asarray(robust_scale(sizes))
+        scale = robust_scales(sizes)
         if self.is_network:
             scale = slice_maxima(sizes).clip(LEAST_SLICE_SCALE * scale, scale)
         unit = 1 if self.has(name, "sigmoid") else min(float(sizes.max(initial=0)), 1) * (dtype != "float64")
         return Expected(
             values, rtol, of_scale * scale + (TAIL_ERROR * unit + float(np.finfo(values.dtype).tiny) + step)
         )
+
+    def for_results(self, name: str, expected: Expected, got: np.ndarray) -> Expected:
+        """Without the step that a tie may cost, if more values need it than could be at ties."""
+        step = self.steps.get(name, 0)
+        if not step or got.shape != expected.values.shape:
+            return expected
+        exact = replace(expected, atol=np.maximum(expected.atol - step, 0))
+        return exact if compare(got, exact).wrong > max(MAX_TIED_SHARE * got.size, FEW) else expected
 
     def has(self, name: str, trait: str) -> bool:
         return trait in self.behind.get(name, ())
@@ -63,14 +73,14 @@ class Tolerances:
 
 
 def _steps(model: Model) -> dict[str, float]:
-    """For the tensors that hold a quantiser's results, as integers or real values: how far apart those lie."""
+    """For the tensors that hold a quantiser's results, as integers or real values: the least step between those."""
     steps, known = dict[str, float](), constants(model)
     for node in model.nodes:
         if node.op_type in QUANTISERS:
             # Without the scale that a dynamic one gives second.
             steps |= dict.fromkeys(node.output[::2], 1)
         elif node.op_type == "DequantizeLinear" and node.input[0] in steps and node.input[1] in known:
-            steps[node.output[0]] = steps[node.input[0]] * float(np.abs(known[node.input[1]]).max())
+            steps[node.output[0]] = steps[node.input[0]] * float(np.abs(known[node.input[1]]).min())
         elif node.op_type in MOVERS | {"Cast"} and node.input[0] in steps:
             steps |= dict.fromkeys(node.output if node.op_type == "Split" else node.output[:1], steps[node.input[0]])
     return steps

@@ -81,3 +81,20 @@ def test_a_huge_constant_of_a_small_file_stays_out_of_the_library(forge, name):
 def test_a_shape_may_follow_from_a_huge_constant(forge):
     nodes = "c = ConstantOfShape<value=int64[1] {3}>(size) n = ReduceMax(c) y = Tile(t0, n)"
     check(forge, nodes, values((2,)), size=[2**19])
+
+
+def test_many_grown_constants_share_one_budget(forge):
+    nodes = " ".join(f"c{n} = Range(a{n}, b{n}, one) t{n + 1} = Add(t{n}, c{n})" for n in range(30))
+    ends = {f"{end}{n}": np.float32(n + 2**18 * (end == "b")) for n in range(30) for end in "ab"}
+    built = forge.model(parse_model(f"g (float[1] t0) => (t30) {{ {nodes} }}", one=np.float32(1), **ends))
+    assert (built.folder / built.manifest.library).stat().st_size < 6 * 2**20
+    np.testing.assert_array_equal(built(np.float32([0])), 30 * np.arange(2**18) + sum(range(30)))
+
+
+def test_a_branch_may_list_an_output_twice(forge):
+    branch = "{0} () => (float[3] {0}, float[3] {0}) {{ {0} = {1}(x) }}".format
+    text = f"""g (float[3] x, bool c) => (a, b) {{
+        a, b = If<then_branch = {branch("p", "Neg")}, else_branch = {branch("q", "Abs")}>(c) }}"""
+    np.testing.assert_array_equal(
+        forge.model(parse_model(text))(np.float32([1, -2, 3]), np.array(True)), [[-1, 2, -3]] * 2
+    )

@@ -1,10 +1,17 @@
 """Small networks, and ways to verify an artifact that has a fault."""
 
 import io
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
+from opforge.specs import Verify
 from tests.support.building import parse_model
+from tests.support.passes import as_read
+from workers.verification.models import ModelCheck
+from workers.verification.oracles import find_oracle
 
 
 def npz(**arrays):
@@ -52,3 +59,12 @@ def detector(least):
     sizes = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (5, 8, 3, 3), "b2": (5,)}
     limits = {"most": [5], "overlap": np.float32([0.5]), "least": np.float32([least])}
     return parse_model(text, **sizes, **limits, rows=[1, 5, 36], parts=[4, 1], last=2)
+
+
+def verified(forge, proto, run, sample=None):
+    model, scratch = as_read(forge, proto), Path(mkdtemp(dir=forge.root))
+
+    def rebuild(probe):
+        return nullcontext(find_oracle(probe, Path(mkdtemp(dir=scratch))).run)
+
+    return ModelCheck(model, model, True, sample, rebuild, scratch).verify(lambda: nullcontext(run), Verify())

@@ -1,6 +1,5 @@
 """Verification's inputs are ones that the model can get, and that tell a right build from a wrong one."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -8,12 +7,12 @@ import numpy as np
 import pytest
 
 from opforge import OpforgeError
-from opforge.specs import Verify
 from tests.support.building import parse_model, run_onnxruntime
 from tests.support.passes import as_read
-from tests.workers.verification.helpers import detector, quantised_classifier
-from workers.verification.models import ModelCheck
+from tests.workers.verification.helpers import detector, quantised_classifier, verified
 from workers.verification.oracles import find_oracle
+from workers.verification.random_inputs import Unmoved
+from workers.verification.uploaded import Sample
 
 
 def drawn(forge, text, **weights):
@@ -53,15 +52,6 @@ def test_amounts_take_both_signs_and_counts_do_not(forge):
     assert drawn(forge, "g (int32[6] x) => (y) { y = Abs(x) }")[0].min() < 0
 
 
-def verified(forge, proto, run):
-    model, scratch = as_read(forge, proto), Path(mkdtemp(dir=forge.root))
-
-    def rebuild(probe):
-        return nullcontext(find_oracle(probe, Path(mkdtemp(dir=scratch))).run)
-
-    return ModelCheck(model, model, True, None, rebuild, scratch).verify(lambda: nullcontext(run), Verify())
-
-
 def test_an_input_is_found_that_a_sure_classifier_answers_differently(forge):
     model = quantised_classifier(bias=16)
     assert "searched" in verified(forge, model, lambda inputs: run_onnxruntime(model, *inputs)).samples
@@ -72,3 +62,17 @@ def test_an_input_is_found_that_a_sure_classifier_answers_differently(forge):
 def test_a_detector_that_no_input_sets_off_is_not_called_verified(forge):
     verification = forge.model(detector(least=2), to="onnx").manifest.verification
     assert (verification.status, "a fixed answer would pass" in verification.reason) == ("not_run", True)
+
+
+def test_a_sample_with_the_same_answer_does_not_verify_a_fixed_one(forge):
+    model, x = quantised_classifier(bias=60), np.zeros((1, 3, 12, 12), "int8")
+    answer = run_onnxruntime(model, x)
+    with pytest.raises(Unmoved):
+        verified(forge, model, lambda _: answer, Sample("sample.npz", [x], answer))
+
+
+def test_a_picture_or_a_number_that_only_looks_like_a_mask_is_none(forge):
+    for port in ("float[3,8] masked_image", "float[1,1,8,8] mask_input"):
+        assert len(set(drawn(forge, f"g ({port}) => (y) {{ y = Neg({port.split()[1]}) }}")[0].flat)) > 2
+    (ids,) = drawn(forge, "g (int64[16] ids) => (y) { m = Cast<to=9>(ids) s = Mul(ids, ids) y = Where(m, s, ids) }")
+    assert {0, 1, 5} <= set(ids.flat)

@@ -1,6 +1,7 @@
 """Right outputs pass, and outputs that only look right beside a mask, a coarse step or a tie do not."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from opforge import InputError
@@ -93,3 +94,59 @@ def test_inputs_on_which_rounding_alone_upsets_a_model_verify_nothing(forge):
     text = "g (float[500] x) => (y) { a = Sin(x) b = Exp(a) c = Mul(b, huge) y = Sin(c) }"
     verification = forge.model(parse_model(text, huge=np.float32(1e7))).manifest.verification
     assert (verification.status, "last bits" in verification.reason) == ("not_run", True)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [-1e4 * np.arange(1, 49), -1e9 * (np.arange(48) // 4 + 1), np.repeat([-1e8, -1e9], [4, 44]), np.full(48, -100)],
+    ids=["a ramp", "many sizes", "two sizes", "a small one"],
+)
+def test_masks_of_other_shapes_widen_no_tolerance(forge, mask):
+    model = parse_model("g (float[64] x, float[64] b) => (y) { t = Tanh(x) y = Add(t, b) }")
+    inputs = [values(64), np.float32([0] * 16 + list(mask))]
+    (right,) = run_onnxruntime(model, *inputs)
+    assert passes(forge, model, inputs, [right])
+    assert not passes(forge, model, inputs, [right + np.float32(0.005) * (inputs[1] == 0)])
+
+
+def test_a_tie_excuses_only_what_is_tied(forge):
+    model = parse_model("g (float[10] x) => (i) { t = Exp(x) v, i = TopK(t, k) }", k=[5])
+    x = np.float32([3, 3, 2, 2, 1, 1, 0, 0, 0, -9])
+    assert passes(forge, model, [x], [np.int64([1, 0, 3, 2, 5])])
+    for wrong in ([4, 3, 2, 1, 0], [0, 1, 2, 3, 9], [12345, 1, 2, 3, 4]):
+        assert not passes(forge, model, [x], [np.int64(wrong)])
+
+
+def test_any_of_a_great_many_tied_values_may_be_chosen(forge):
+    model = parse_model("g (float[300] x) => (i) { t = Exp(x) v, i = TopK(t, k) }", k=[3])
+    assert passes(forge, model, [np.full(300, 0.5, "float32")], [np.int64([299, 7, 150])])
+
+
+def test_each_channel_is_judged_in_its_own_steps(forge):
+    text = """g (float[2,100] x) => (y) {
+        t = Mul(x, k) q = QuantizeLinear<axis=0>(t, s, z) y = DequantizeLinear<axis=0>(q, s, z) }"""
+    model = parse_model(text, s=np.float32([1, 1e-3]), z=np.int8([0, 0]), k=np.float32([[30], [0.03]]))
+    x = values((2, 100))
+    x[0, 0] = 0.35
+    (right,) = run_onnxruntime(model, x)
+    assert passes(forge, model, [x], [right + np.pad(np.float32([[1]]), [(0, 1), (0, 99)])])
+    assert not passes(forge, model, [x], [right * np.float32([[1], [-1]])])
+
+
+def test_not_every_value_may_be_a_step_off(forge):
+    model = parse_model("g (float[200] x) => (y) { t = Sigmoid(x) y = QuantizeLinear(t, s) }", s=np.float32(1))
+    assert not passes(forge, model, [x := values(200)], [1 - run_onnxruntime(model, x)[0]])
+
+
+def test_a_sample_from_a_default_session_that_rounds_activations_passes(forge):
+    text = "g (float[4,256] x) => (y) { w = DequantizeLinear<axis=0, block_size=32>(q, s) y = MatMul(x, w) }"
+    model, x = parse_model(text, q=values((256, 64), "int8"), s=np.full((8, 64), 0.01, "float32")), values((4, 256))
+    (sample,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert passes(forge, model, [x], [sample])
+    assert not passes(forge, model, [x], [sample * np.float32(1.01)])
+
+
+def test_the_root_of_what_cancels_passes(forge):
+    text = """g (float[32,64] x) => (y) { t = Transpose(x) p = MatMul(x, t) q = ReduceSumSquare(x, one) r = Transpose(q)
+        s = Add(q, r) u = Add(p, p) d = Sub(s, u) e = Relu(d) y = Sqrt(e) }"""
+    assert forge.model(parse_model(text, one=[1])).manifest.verification.status == "passed"

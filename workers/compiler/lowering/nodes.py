@@ -41,6 +41,8 @@ Scope = MutableMapping[str, Any]
 
 # A constant may be as large as its operands, or all the model's weights, or this. A larger one is computed in each run.
 FOLDED_ELEMENTS = 2**18
+# Together, those that outgrow their operands by more than a small table may be this many times as large.
+GROWN_CONSTANTS, SMALL_TABLE = 4, 2**12
 
 
 class Lowering:
@@ -53,7 +55,7 @@ class Lowering:
         self.node_name = ""
         self.numbers = Numbers(self)
         self.most_folded: float = FOLDED_ELEMENTS
-        self.left_unfolded = False
+        self.left_unfolded, self._grown = False, 0
         self.float16 = Float16Promotion(self, promotes_float16)
         self._serials, self._applied = count(), 0
 
@@ -145,9 +147,13 @@ class Lowering:
     def _outgrows(self, node: onnx.NodeProto, inputs: Inputs, outputs: Inputs) -> bool:
         """Whether the results would swell the library, and it can compute them."""
         operands = set(filter(None, inputs))
-        most = max(self.most_folded, sum(each.size for each in operands))
+        given, made = (sum(each.size for each in side if each) for side in (operands, outputs))
+        grown = self._grown + made * (made > given + SMALL_TABLE)
         can_run = self.registry.knows(f"onnx.{node.op_type}") and all(each.dtype in DTYPES for each in operands)
-        outgrows = can_run and any(each.size > most for each in outputs if each)
+        outgrows = (
+            can_run and grown > self._grown and (made > self.most_folded or grown > GROWN_CONSTANTS * self.most_folded)
+        )
+        self._grown = self._grown if outgrows else grown
         self.left_unfolded |= outgrows
         return outgrows
 
