@@ -48,6 +48,10 @@ BLOCKED = {
         ),
         {"odd": ["y", "z"], "other": ["z"]},
     ),
+    "a rank that a refused node gives": (
+        onnx_files("g (float[4] x) => (y) <int64[N] size> { [odd] size = acme.Odd(x) y = Reshape(x, size) }"),
+        {"odd": ["y"]},
+    ),
     "types that a refused node hides": (
         onnx_files("g (float[4] x) => (y) { [odd] a = acme.Odd(x) b = Gelu(a) c = Softplus(b) y = Mish(c) }"),
         {"odd": ["y"]},
@@ -88,6 +92,17 @@ def test_openvino_does_not_blame_what_follows_a_branch_of_two_ranks(forge):
         [choice] a = If(flag) <then_branch = t () => (r) { r = Squeeze(x) }, else_branch = e () => (r) { r = Neg(x) }>
         b = Relu(a) y = Exp(b) }"""
     assert [node["name"] for node in refusal_of(forge, onnx_files(text), to="openvino").details["nodes"]] == ["choice"]
+
+
+def test_a_branch_on_an_open_size_asks_for_it_and_is_then_inlined(forge):
+    """As PyTorch exports `squeeze(0)`."""
+    text = """g (float[N,4] x) => (y) { size = Shape<end = 1>(x) is_one = Equal(size, one)
+        a = If(is_one) <then_branch = t () => (r) { r = Squeeze(x, zero) }, else_branch = e () => (r) { r = Abs(x) }>
+        y = Neg(a) }"""
+    files = onnx_files(text, one=[1], zero=[0])
+    assert 'give the shapes of "x"' in refusal_of(forge, files, to="openvino").message
+    built = forge.files(files, to="openvino", inputs=[{"name": "x", "shape": [1, 4]}])
+    np.testing.assert_array_equal(built(values((1, 4))), -values(4), strict=True)
 
 
 def test_a_prototxt_is_checked_without_its_weights_but_does_not_convert(forge):

@@ -1,5 +1,8 @@
 """`opforge compile`, `convert` and `check`"""
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,6 +18,7 @@ from opforge.commands.spellings import CONVERT, Spellings, respelled
 from opforge.errors import InputError
 
 commands = typer.Typer()
+LONE_NUMBER = re.compile(r".+=\d+")
 
 Files = Annotated[list[Path], typer.Argument(help="The model's files, or its folder; any sample.npz and @maps files.")]
 Kind = Annotated[Literal["native", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
@@ -78,6 +82,17 @@ def _options(
     return requests.amended(requests.with_values(request, values or ()), {}, settings)
 
 
+@contextmanager
+def _doubting_shapes(inputs: Sequence[str]) -> Iterator[None]:
+    """`--input sr=16000` gives a shape, and may well have meant a value."""
+    try:
+        yield
+    except InputError as error:
+        for text in filter(LONE_NUMBER.fullmatch, inputs if error.code == "bad_shape" else ()):
+            error.message += f"\nhint: --input {text} is a shape; to give that value, write --value {text}"
+        raise
+
+
 @commands.command(rich_help_panel=BUILDING)
 def convert(
     files: Files,
@@ -95,7 +110,7 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Build a library, or an ONNX or OpenVINO file, from a model."""
-    with session(as_json, CONVERT) as client:
+    with session(as_json, CONVERT) as client, _doubting_shapes(inputs or ()):
         asked = _options(options, inputs, values, settings, to=to, outputs=tensors, target=target, name=name)
         saved = save(client, client.convert(files, asked, timeout=timeout), output, force)
     saved.show(as_json)
@@ -107,7 +122,9 @@ def describe_check(found: "opforge.Check", spellings: Spellings) -> list[str]:
     lines = [f"{report['format']}: {sum(counts.values())} nodes of {len(counts)} types"]
     lines += describe_bundle({side: report[side] for side in ("inputs", "outputs")})
     for kind, converts in report["converts"].items():
-        cause = report["problems"].get(kind, "see the nodes below")
+        problem = report["problems"].get(kind)
+        first = next((other for other, same in report["problems"].items() if same == problem), kind)
+        cause = (problem or "see the nodes below") if first == kind else f"as for {first}"
         lines.append(f"{kind}: converts" if converts else f"{kind}: does not convert: {cause}")
     return [respelled(line, spellings) for line in lines + describe_nodes(report["nodes"])]
 

@@ -44,7 +44,8 @@ def files_of(flags: Mapping[str, str]) -> dict[str, Path]:
             if not (path := Path(flags[flag]).expanduser()).is_file():
                 raise invalid("missing_file", f"--{flag}", f'there is no file "{path}"')
             endings = ENDINGS.get(role or "", ("",))
-            files[path.name if path.name.lower().endswith(endings) else path.name + endings[0]] = path
+            is_named = path.name.lower().endswith((*endings, ".zip"))
+            files[path.name if is_named else path.name + endings[0]] = path
     return files
 
 

@@ -2,10 +2,13 @@
 
 import shlex
 import tomllib
+from pathlib import Path
 
+import opforge
 from opforge.commands import requests
 from opforge.commands.output import describe_nodes
 from opforge.commands.spellings import CONVERT, OMG, PROJECT, respelled
+from tests.client.helpers import command, refusal, scripted
 from workers.converters.open_shapes import OpenShapes
 from workers.converters.source import SourceTensor
 
@@ -28,6 +31,16 @@ def test_shapes_are_spelled_for_each_way_in():
 def test_values_are_spelled_for_each_way_in():
     assert example(UNDECIDED, CONVERT) == "--value 'on=[true,true]', or use --to onnx"
     assert example(UNDECIDED, PROJECT) == 'inputs = [{ name = "on", value = [true, true] }], or use to = "onnx"'
+
+
+def test_a_shape_that_may_have_meant_a_value_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(opforge, "Client", lambda **_: scripted(refusal(422, "bad_shape"))[0], raising=False)
+    Path("net.onnx").write_bytes(b"model")
+    lines = command("convert net.onnx -i x=1x8 -i sr=16000", 2).stderr.splitlines()
+    assert lines[-2:] == [
+        "error: bad_shape",
+        "hint: --input sr=16000 is a shape; to give that value, write --value sr=16000",
+    ]
 
 
 def test_nodes_with_one_cause_are_shown_once_with_what_they_block():

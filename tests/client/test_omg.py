@@ -46,6 +46,8 @@ def test_files_go_by_their_flags_and_plugins_by_their_mappings():
     given = {"model": "net.txt", "weight": "w.bin", "framework": "0", "plugin_path": "."}
     assert list(models.files_of(given)) == ["net.txt.prototxt", "w.bin.caffemodel"]
     assert list(models.mappings_of(given)) == ["own.py"]
+    Path("saved.zip").touch()
+    assert list(models.files_of({"model": "saved.zip", "framework": "3"})) == ["saved.zip"]
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,8 @@ def project(server, tmp_path, monkeypatch):
 
 
 def test_the_first_commands_of_the_manual():
-    assert "--input 'x=1,3,224,224'" in command("convert model.onnx", 2).stderr
-    assert "--input 'x=1,3,224,224'" in command("check model.onnx", 1).stdout
+    assert "--input x=1x3x224x224" in command("convert model.onnx", 2).stderr
+    assert "--input x=1x3x224x224" in command("check model.onnx", 1).stdout
     checking, *lines = (
         line.partition("#")[0].removeprefix("opforge ") for line in blocks("cli.md", "sh")[0].splitlines()
     )

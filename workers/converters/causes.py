@@ -105,6 +105,9 @@ class Diagnosis:
         return [name for name in self.model.inputs if name in pending], reads_shapes
 
     def _reason(self, node: RefusedNode, deciders: Sequence[str]) -> str:
+        before = [name for name in self._inputs_before.get(_origin(node), ()) if is_open(self.source.inputs[name])]
+        if node.type == "If" and self.to != "native" and before and not self.source.flow:
+            return f'{node.reason}; static shapes may decide it, so give the shapes of {listed(before)} in "inputs"'
         if node.code not in ("not_constant", "open_shape"):
             return node.reason
         is_native_only = self.to == "native" and _origin(node) not in map(_origin, self.model.refused)
@@ -140,14 +143,15 @@ class Diagnosis:
 
     @cached_property
     def _with_typed_operands(self) -> set[Origin]:
-        """The nodes that were judged on their operands' real dtypes and ranks."""
+        """The nodes that were judged on the real dtypes and ranks of their operands and results."""
         model, inferred = self.model, types_in(annotated(self.model))
 
         def is_typed(name: str) -> bool:
             tensor = inferred.get(name, SourceTensor()).completed_by(model.tensors.get(name, SourceTensor()))
             return name in model.weights or (tensor.dtype is not None and tensor.shape is not None)
 
-        untyped = {model.origin(node) for node in model.nodes if not all(map(is_typed, reads(node)))}
+        tensors = ((node, [*reads(node), *filter(None, node.output)]) for node in model.nodes)
+        untyped = {model.origin(node) for node, names in tensors if not all(map(is_typed, names))}
         return {*map(model.origin, model.nodes)} - untyped - {*map(_origin, model.refused)}
 
 
