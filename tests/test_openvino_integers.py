@@ -74,6 +74,14 @@ def test_shifts_by_any_count(forge, dtype):
     assert_exact(forge.model(model, to="openvino"), model, operands(dtype)[0], counts)
 
 
+def test_large_integers_are_not_fused_into_float32(forge):
+    nodes = """n = Cast<to=3>(a) w = Cast<to=6>(n) p = MatMul(w, small) y0 = Mul(p, large)
+        m = ReduceMin(w) y1 = Add(m, large)
+        r = Mod(w, k) y2 = Min(r, b) d = Abs(b) y3 = Clip(d, k, large) e = Min(b, large) y4 = Relu(e)"""
+    model = model_of("int32", nodes, small=np.ones((20, 3), "int32"), large=np.int32(2**25 + 3), k=np.int32(7))
+    assert_exact(forge.model(model, to="openvino", verify=False), model, *operands("int32"))
+
+
 def test_a_whole_power_keeps_every_digit(forge):
     built = forge.model(parse_model("g (int32[7] x, int32[7] n) => (y) { y = Pow(x, n) }"), to="openvino", verify=False)
     got = built(np.int32([9, -3, 0, 0, -1, 2, -1]), np.int32([9, 19, 0, 64, 1001, -1, -3]))

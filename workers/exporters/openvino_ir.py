@@ -68,8 +68,7 @@ def _keep_ties_in_order(model: openvino.Model) -> None:
 
 
 def _runner(path: Path, names: list[str]) -> Run:
-    core = openvino.Core()
-    compiled = core.compile_model(core.read_model(path), "CPU", EXACT)
+    compiled = openvino.Core().compile_model(path, "CPU", EXACT)
     return lambda inputs: list(compiled(dict(zip(names, inputs, strict=True))).to_tuple())
 
 

@@ -14,6 +14,7 @@ import onnx
 from workers.converters.emitter import Emitter, Value
 from workers.converters.model import Model, attributes
 from workers.converters.rewriting import Rewriter
+from workers.exporters.openvino_forms.fences import IN_FLOAT32, Fences
 from workers.exporters.openvino_forms.ranges import MAX_IN_FLOAT32, Range, Ranges, is_integer
 from workers.exporters.openvino_forms.uses import Uses
 from workers.exporters.openvino_forms.widths import Checks, lacks, refuse_wide_integers
@@ -22,8 +23,6 @@ Form = Callable[..., Value]
 
 NARROW_DTYPES = {"int8", "int16", "uint8", "uint16"}
 OVERFLOWING = {"Abs", "Add", "BitShift", "Div", "Einsum", "Mul", "Neg", "Sub"}
-IN_FLOAT32 = {"ConvInteger", "Div", "Einsum", "Gemm", "MatMul", "MatMulInteger", "Mod", "Relu", "Resize"}
-IN_FLOAT32 |= {f"Reduce{kind}" for kind in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")}
 MAX_UNROLLED_FACTORS = 8
 MAX_PRODUCTS_IN_MEMORY = 2**24
 
@@ -31,7 +30,7 @@ MAX_PRODUCTS_IN_MEMORY = 2**24
 def with_exact_integers(model: Model) -> Model:
     g = Rewriter(model)
     ranges = Ranges(g, Uses(model))
-    checks = Checks(g, ranges)
+    checks, fences = Checks(g, ranges), Fences(g, ranges)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if node.domain or not any(node.output[:1]) or any(x and x.dtype is None for x in g.operands(node)):
@@ -43,8 +42,8 @@ def with_exact_integers(model: Model) -> Model:
                 new for each in g.apply(partial(_wrapping_around, op_type=node.op_type), node) for new in step(each)
             ]
         form = _form_for(g, node, ranges, result)
-        checked = checks.reading_checked_inputs(node)
-        return checks.with_checked_result(node, result, g.apply(form, checked) if form else [checked])
+        before, twin = fences.around(node, checks.reading_checked_inputs(node))
+        return before + checks.with_checked_result(node, result, g.apply(form, twin) if form else [twin])
 
     return g.rewrite(step, before=checks.nodes)
 
@@ -68,6 +67,10 @@ def _form_for(g: Rewriter, node: onnx.NodeProto, ranges: Ranges, result: Range) 
         return _shift if node.op_type == "BitShift" else _power if is_integer(operands[1].dtype) else None
     if node.op_type == "Pad" and any(node.input[2:3]) and ranges[operands[2]].magnitude > MAX_IN_FLOAT32:
         return _pad
+    if node.op_type in ("Clip", "Max", "Min") and result.magnitude > MAX_IN_FLOAT32:
+        limits = [ranges[each].magnitude for each in operands if each and each.value is not None]
+        if node.op_type == "Clip" or max(limits, default=0) > MAX_IN_FLOAT32:
+            return _clip if node.op_type == "Clip" else partial(_select, op_type=node.op_type)
     if node.op_type not in IN_FLOAT32:
         return None
     count = 2 if node.op_type in ("Div", "Mod") else 1
@@ -152,6 +155,16 @@ def _power(g: Emitter, x: Value, exponent: Value) -> Value:
         is_set = g.Gather(g.constant([number >> bit & 1 for number in range(32)], x.dtype), row)
         result, square = result * (is_set * square + (1 - is_set)), square * square
     return result
+
+
+def _select(g: Emitter, *operands: Value, op_type: str) -> Value:
+    """OpenVINO makes a clamp, in float32, of a minimum and a maximum with constants."""
+    return reduce(lambda a, b: g.Where(g.op("Greater" if op_type == "Max" else "Less", a, b), a, b), operands)
+
+
+def _clip(g: Emitter, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = _select(g, x, low, op_type="Max") if low else x
+    return _select(g, x, high, op_type="Min") if high else x
 
 
 def _pad(g: Emitter, x: Value, pads: Value, fill: Value, axes: Value | None = None, **attrs: Any) -> Value:
