@@ -2,14 +2,17 @@
 
 import shlex
 import tomllib
+from pathlib import Path
 
+import opforge
 from opforge.commands import requests
 from opforge.commands.output import describe_nodes
 from opforge.commands.spellings import CONVERT, OMG, PROJECT, respelled
+from tests.opforge.client.helpers import command, refusal, scripted
 from workers.graph.open_shapes import OpenShapes
 from workers.graph.types import TensorType
 
-DYNAMIC = OpenShapes({"x:0": TensorType("float32"), 'it\'s "$h"': TensorType("float32", (None, 8))}).message
+OPEN = OpenShapes({"x:0": TensorType("float32"), 'it\'s "$h"': TensorType("float32", (None, 8))}).message
 SHAPES = [{"name": "x:0", "shape": [1, 3, 224, 224]}, {"name": 'it\'s "$h"', "shape": [1, 8]}]
 UNDECIDED = 'give it a value, for example "inputs": [{"name": "on", "value": [true, true]}], or use "to": "onnx"'
 
@@ -19,15 +22,25 @@ def example(message, spellings):
 
 
 def test_shapes_are_spelled_for_each_way_in():
-    words = shlex.split(example(DYNAMIC, CONVERT))
+    words = shlex.split(example(OPEN, CONVERT))
     assert (words[::2], list(map(requests.model_input, words[1::2]))) == (["--input"] * 2, SHAPES)
-    assert shlex.split(example(DYNAMIC, OMG)) == ['--input_shape=x:0:1,3,224,224;it\'s "$h":1,8']
-    assert tomllib.loads(example(DYNAMIC, PROJECT)) == {"inputs": SHAPES}
+    assert shlex.split(example(OPEN, OMG)) == ['--input_shape=x:0:1,3,224,224;it\'s "$h":1,8']
+    assert tomllib.loads(example(OPEN, PROJECT)) == {"inputs": SHAPES}
 
 
 def test_values_are_spelled_for_each_way_in():
     assert example(UNDECIDED, CONVERT) == "--value 'on=[true,true]', or use --to onnx"
     assert example(UNDECIDED, PROJECT) == 'inputs = [{ name = "on", value = [true, true] }], or use to = "onnx"'
+
+
+def test_a_shape_that_may_have_meant_a_value_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(opforge, "Client", lambda **_: scripted(refusal(422, "bad_shape"))[0], raising=False)
+    Path("net.onnx").write_bytes(b"model")
+    lines = command("convert net.onnx -i x=1x8 -i sr=16000", 2).stderr.splitlines()
+    assert lines[-2:] == [
+        "error: bad_shape",
+        "hint: --input sr=16000 is a shape; to give that value, write --value sr=16000",
+    ]
 
 
 def test_nodes_with_one_cause_are_shown_once_with_what_they_block():
