@@ -56,7 +56,8 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: f
     try:
         onnx.checker.check_model(twin, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise invalid("bad_model", "files", f"the model breaks ONNX's rules: {str(error).strip()[:400]}") from None
+        problem = f'ONNX\'s checker refuses its export ({str(error).strip()[:400]}); use another "to"'
+        raise invalid("unsupported_ops", "files", problem) from None
     manifest = described_model(model, options, model=path.name, opset=opset)
     return Artifact(manifest, lambda: nullcontext(loaded(twin)))
 

@@ -122,6 +122,7 @@ class StepModel:
         self.engine = Engine(self._node.name, manifest, folder / "bundle", bundles)
         given = {each.name: each for each in self._settings.convert.inputs}
         inputs = [given.get(port.name, ModelInput(name=port.name)) for port in manifest.inputs]
+        inputs += [each for each in given.values() if each.value is not None]
         self.recipe = ModelRecipe(files=list(self._files.values()), options=options(inputs=inputs))
 
     @property
