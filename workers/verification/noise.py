@@ -43,8 +43,11 @@ class _Noise:
         self.changes_shape, self.can_tip = False, self.tolerances.has(self.name, "discontinuous")
         self.is_quantised = self.tolerances.is_quantised(self.name, self.plain)
         self.can_tip &= not self.is_quantised and self.got.shape == self.plain.shape == self.moves.shape
-        # For each value: whether a trial gave ours, the first other one that any gave, and how many gave a third.
-        self.was_given, self.second, self.thirds = np.zeros((), bool), self.plain, np.zeros((), "uint8")
+        # For each value: whether a run gave ours, and the expected one.
+        self.sides = (self.got, self.expected.values) if self.can_tip else ()
+        self.were_given = [~self._differs(self.plain, side) for side in self.sides]
+        # And the first other value that a trial gave, and how many gave a third.
+        self.second, self.thirds = self.plain, np.zeros((), "uint8")
 
     def add(self, trial: np.ndarray) -> None:
         self.changes_shape |= trial.shape != self.plain.shape
@@ -55,7 +58,8 @@ class _Noise:
                 has_tipped, is_first = self._differs(trial, self.plain), ~self._differs(self.second, self.plain)
                 self.second = np.where(is_first, trial, self.second)
                 self.thirds = self.thirds + (has_tipped & self._differs(trial, self.second))
-                self.was_given = self.was_given | (has_tipped & ~self._differs(trial, self.got))
+                pairs = zip(self.were_given, self.sides, strict=True)
+                self.were_given = [was_given | ~self._differs(trial, side) for was_given, side in pairs]
 
     def _differs(self, trial: np.ndarray, other: np.ndarray) -> np.ndarray:
         return _distances(trial, other) > TIPPED_MARGIN * (self.expected.rtol * magnitudes(trial) + self.expected.atol)
@@ -65,7 +69,12 @@ class _Noise:
         cap, got = self.tolerances.noise_cap(self.name, self.expected.values, self.moves > 0), self.got
         widened = replace(self.expected, atol=self.expected.atol + np.minimum(self._allowance(), cap))
         if wrong := compare(got, widened).wrong:
-            widened = replace(widened, atol=np.where(self.was_given | (self.thirds >= MANY_WAYS), np.inf, widened.atol))
+            if not self.can_tip:
+                return None
+            is_tied = (np.logical_and(*self.were_given) & self._differs(self.second, self.plain)) | (
+                self.thirds >= MANY_WAYS
+            )
+            widened = replace(widened, atol=np.where(is_tied, np.inf, widened.atol))
             if wrong > max(TIPPED_SHARE * got.size, TIPPED_COUNT) or compare(got, widened).wrong:
                 return None
         return None if self.is_biased() else widened
