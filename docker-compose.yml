@@ -1,4 +1,4 @@
-# docs/deployment.md describes this file. Secrets go in .env, and other OPFORGE_* settings in settings.env.
+# docs/production.md describes this file. Secrets go in .env, and other OPFORGE_* settings in settings.env.
 name: opforge
 
 x-connections: &connections

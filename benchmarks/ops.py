@@ -37,4 +37,5 @@ def main() -> None:
                 cells += [*harness.microseconds(times), f"{ratio:.2f}"]
             harness.print_row(sizes[0].op, *cells)
     mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    print(f"\nGeometric mean {mean:.2f}x; the least is {ratios[worst]:.2f}x, {worst}.")
+    median = statistics.median(ratios.values())
+    print(f"\nMedian {median:.2f}x, geometric mean {mean:.2f}x; the least is {ratios[worst]:.2f}x, {worst}.")

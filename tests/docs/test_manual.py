@@ -13,7 +13,7 @@ from service.settings import Settings
 from tests.support.building import Forge, values
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_node_tables_are_those_of_the_registries():
