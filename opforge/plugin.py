@@ -5,7 +5,7 @@ A plugin is a `Registry` named by an entry point in the group `opforge.plugins`.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from opforge.accelerators import Accelerator as Accelerator
 from opforge.accelerators import Access as Access
@@ -23,6 +23,8 @@ DTYPES = (*NUMBERS, "bool")
 OUTPUT_KINDS = ("native", "onnx", "openvino")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# What in an input can fail a run. An empty axis is one that the op indexes or searches, and a count is along `axis`.
+Hazard = Literal["bad_index", "empty_axis", "excess_count", "negative_size", "zero_divisor"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,9 @@ class Definition:
 
     A result may be `ulps` rounding steps from the reference; 0 asks for the very same value. Where terms can cancel,
     the steps are those of `magnitude`, which is called like the reference.
+
+    An op is `elementwise` if its inputs broadcast, and each element of its one result follows from theirs at the same
+    index. `fails_on` has the hazard of each input, by position, that if-conversion must keep from an untaken branch.
     """
 
     name: str
@@ -45,6 +50,8 @@ class Definition:
     reference: Callable[..., Any] | None = None
     ulps: int = 0
     magnitude: Callable[..., Any] | None = None
+    elementwise: bool = False
+    fails_on: Mapping[int, Hazard] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -198,6 +205,9 @@ class Registry(StepRegistry):
 
     def knows(self, name: str) -> bool:
         return name in self._op_names
+
+    def is_elementwise(self, name: str) -> bool:
+        return self.knows(name) and self._op_names[name].elementwise
 
     def definition(self, name: str) -> Definition:
         """The op that has this name or alias."""

@@ -124,7 +124,7 @@ class Builder:
         """Not yet verified."""
         if not isinstance(options, ConvertOptions) or options.to not in EXPORTERS:
             return self.native(options, model, scratch)
-        model = without_transpose_pairs(model) if model.channels_last else model
+        model = without_transpose_pairs(model, self.registry) if model.channels_last else model
         return self.exporters[options.to](options, specialized(model), scratch)
 
     def native(self, options: BuildOptions, source: Source, scratch: Path) -> Artifact:

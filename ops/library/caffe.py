@@ -63,7 +63,7 @@ def _exp(x: np.ndarray, *, base: float, scale: float, shift: float) -> np.ndarra
     return np.exp(_affine(x, scale, shift)) if base == BASE_E else _pow(base, _affine(x, scale, shift), x)
 
 
-@registry.define("caffe.exp", aliases=("custom_Exp",), reference=_exp, ulps=4)
+@registry.define("caffe.exp", aliases=("custom_Exp",), reference=_exp, ulps=4, elementwise=True)
 def exp(x: te.Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> te.Tensor:
     """`base` to the power `shift + scale * x`; a base of -1 means e"""
     _check_base(base)
@@ -74,7 +74,7 @@ def _log(x: np.ndarray, *, base: float, scale: float, shift: float) -> np.ndarra
     return np.log(_affine(x, scale, shift)) / (1 if base == BASE_E else np.log(base))
 
 
-@registry.define("caffe.log", aliases=("custom_Log",), reference=_log, ulps=6)
+@registry.define("caffe.log", aliases=("custom_Log",), reference=_log, ulps=6, elementwise=True)
 def log(x: te.Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> te.Tensor:
     """The logarithm of `shift + scale * x`; a base of -1 means e"""
     _check_base(base)
@@ -88,7 +88,7 @@ def _power(x: np.ndarray, *, power: float, scale: float, shift: float) -> np.nda
     return _pow(_affine(x, scale, shift), power, x)
 
 
-@registry.define("caffe.power", aliases=("custom_Power",), reference=_power, ulps=4)
+@registry.define("caffe.power", aliases=("custom_Power",), reference=_power, ulps=4, elementwise=True)
 def power(x: te.Tensor, *, power: float = 1.0, scale: float = 1.0, shift: float = 0.0) -> te.Tensor:
     """`shift + scale * x` to a power"""
     return _of_affine(x, scale, shift, lambda t: primitive("power", t, power))

@@ -83,4 +83,4 @@ for make, table in ((unary, UNARY), (binary, BINARY)):
     for name, (operation, reference, dtypes, ulps, summary) in table.items():
         compute = make(operation, "bool" if name in PREDICATES else None)
         aliases = (f"custom_{name}", *([f"onnx.{ONNX_NAMES[name]}"] if name in ONNX_NAMES else []))
-        registry.add(Definition(name, compute, summary, aliases, dtypes, reference, ulps))
+        registry.add(Definition(name, compute, summary, aliases, dtypes, reference, ulps, elementwise=True))

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def cancel_transposes(c: Compilation) -> None:
     assert isinstance(c.source, Model)
-    c.source = without_transpose_pairs(c.source)
+    c.source = without_transpose_pairs(c.source, c.registry)
 
 
 def lowered(source: Source, registry: Registry, limits: Limits) -> Graph:

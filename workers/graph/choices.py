@@ -1,7 +1,17 @@
 """A choice that the data makes between tensors."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from ops.library.onnx import unsupported
 from workers.graph.builder import GraphBuilder, Value
+
+
+def cannot_miss(op: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> bool:
+    """Whether it is a Gather of constant indices in range. Left unguarded in a branch, that may be a mere view."""
+    x, indices = operands[:2]
+    size = op == "onnx.Gather" and indices.value is not None and x.shape and x.shape[attrs.get("axis", 0)]
+    return bool(size and ((-size <= indices.value) & (indices.value < size)).all())
 
 
 def where(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:

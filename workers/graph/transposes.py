@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from opforge.plugin import Registry
 from workers.graph.builder import Value
 from workers.graph.custom.layouts import is_elementwise
 from workers.graph.custom.uses import use_of
@@ -19,12 +20,6 @@ from workers.graph.types import TensorType
 
 Order = tuple[int, ...]
 
-ELEMENTWISE = (
-    "Abs", "Add", "And", "Cast", "Ceil", "Clip", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater",
-    "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Min",
-    "Mish", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign",
-    "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Tanh", "Where",
-)  # fmt: skip
 # By the default of their attribute `axis`.
 ALONG_AN_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1, "QuantizeLinear": 1, "DequantizeLinear": 1}
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
@@ -33,17 +28,18 @@ AXES_INPUTS = {"Slice": 3, "Pad": 3} | dict.fromkeys(REDUCTIONS, 1)
 PER_AXIS_INPUTS = {"Pad": (1,), "Resize": (1, 2, 3)}
 
 
-def without_transpose_pairs(model: Model) -> Model:
+def without_transpose_pairs(model: Model, registry: Registry) -> Model:
     """For a model of the default opset."""
     if model.refused or sum(node.op_type == "Transpose" for node in model.nodes) < 2:
         return model
-    sinker = _Sinker(model)
+    sinker = _Sinker(model, registry)
     return sinker.rewrite(sinker.step)
 
 
 class _Sinker(Rewriter):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, registry: Registry) -> None:
         super().__init__(model)
+        self.registry = registry
         # Each of these tensors is that Transpose of another. Its own node stays only if something still reads it.
         self.views: dict[str, tuple[str, Order]] = {}
         # Where two Transposes cancelled.
@@ -87,7 +83,7 @@ class _Sinker(Rewriter):
     def _move_operands(self, node: onnx.NodeProto, operands: Sequence[Value | None], order: Order) -> bool:
         """Make the node work on what its inputs are Transposes of, if it can."""
         attrs, op_type = attributes(node), node.op_type
-        if op_type in (*ELEMENTWISE, "Concat") or node.domain:
+        if self.registry.is_elementwise(f"onnx.{op_type}") or op_type in ("Clip", "Concat") or node.domain:
             data = operands
         elif op_type in (*ALONG_AN_AXIS, *AXES_INPUTS, *PER_AXIS_INPUTS) and node.input[0] in self.views:
             data = operands[:1]

@@ -26,14 +26,6 @@ from ops.opsets import standard_onnx_ops
 
 MODULES = {"np", "numpy", "math", "torch", "te", "tvm", "topi", "tf", "jnp", "F"}
 STEPS_A_CALL = 200
-# These can be called on one element, inside a compute.
-ELEMENTWISE = {"caffe.exp", "caffe.log", "caffe.power"} | {
-    f"onnx.{op_type}"
-    for op_type in """Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp
-    Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish
-    Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum
-    Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
-}
 
 
 def op_names(registry: Registry) -> set[str]:
@@ -44,9 +36,11 @@ def op_names(registry: Registry) -> set[str]:
 def registered(registry: Registry, name: str) -> Builtin | Namespace | None:
     """An op, or the part of ops' names before a dot."""
     if name in standard_onnx_ops():
-        return Builtin(name, partial(_call, name, partial(call_onnx, name)))
+        return Builtin(name, partial(_call, registry.is_elementwise(name), partial(call_onnx, name)))
     if registry.knows(name) and (definition := registry.definition(name)).reference is not None:
-        return Builtin(name, partial(_call, definition.name, lambda b, *given: call_definition(b, definition, *given)))
+        return Builtin(
+            name, partial(_call, definition.elementwise, lambda b, *given: call_definition(b, definition, *given))
+        )
     members = {each.removeprefix(f"{name}.") for each in op_names(registry) if each.startswith(f"{name}.")}
 
     def member(last: str) -> Any:
@@ -70,10 +64,11 @@ def named(registry: Registry, name: str, own_names: Callable[[], set[str]]) -> A
     raise Refusal(f'"{name[:100]}" is not defined; {fix}')
 
 
-def _call(name: str, call: Callable[..., Any], b: Builder, /, *values: Any, **attrs: Any) -> Any:
+def _call(is_elementwise: bool, call: Callable[..., Any], b: Builder, /, *values: Any, **attrs: Any) -> Any:
+    """An elementwise op can be called on one element, inside a compute."""
     b.spend(STEPS_A_CALL)
     arrays = [value for value in values if isinstance(value, Array)]
-    if name not in ELEMENTWISE or all(array.is_whole for array in arrays):
+    if not is_elementwise or all(array.is_whole for array in arrays):
         return call(b, values, attrs)
     # The op runs once, over all the indices that its operands vary with.
     own = broadcast_axes(arrays)

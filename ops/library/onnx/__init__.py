@@ -19,8 +19,8 @@ from ops.registry import registry
 Operand = Any
 
 
-def onnx_op(op_type: str) -> Callable[[Function], Function]:
-    return registry.define(f"onnx.{op_type}", dtypes=DTYPES)
+def onnx_op(op_type: str, **traits: Any) -> Callable[[Function], Function]:
+    return registry.define(f"onnx.{op_type}", dtypes=DTYPES, **traits)
 
 
 def listed(operand: Operand, role: str) -> list[Any]:

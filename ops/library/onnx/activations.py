@@ -21,22 +21,22 @@ def _softplus(value: PrimExpr) -> PrimExpr:
     )
 
 
-@onnx_op("Relu")
+@onnx_op("Relu", elementwise=True)
 def relu(x: te.Tensor) -> te.Tensor:
     return _activation(x, lambda v: primitive("maximum", v, 0))
 
 
-@onnx_op("LeakyRelu")
+@onnx_op("LeakyRelu", elementwise=True)
 def leaky_relu(x: te.Tensor, *, alpha: float = 0.01) -> te.Tensor:
     return _activation(x, lambda v: tirx.Select(v < 0, primitive("multiply", v, alpha), v))
 
 
-@onnx_op("ThresholdedRelu")
+@onnx_op("ThresholdedRelu", elementwise=True)
 def thresholded_relu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
     return _activation(x, lambda v: tirx.Select(v > number(alpha, dtype_of(v)), v, number(0, dtype_of(v))))
 
 
-@onnx_op("Shrink")
+@onnx_op("Shrink", elementwise=True)
 def shrink(x: te.Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> te.Tensor:
     work = np.result_type(dtype_of(x), "float32").name
 
@@ -48,22 +48,22 @@ def shrink(x: te.Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> te.Tensor:
     return _activation(x, shrunk)
 
 
-@onnx_op("Softsign")
+@onnx_op("Softsign", elementwise=True)
 def softsign(x: te.Tensor) -> te.Tensor:
     return _activation(x, lambda v: v / (primitive("abs", v) + 1))
 
 
-@onnx_op("PRelu")
+@onnx_op("PRelu", elementwise=True)
 def prelu(x: te.Tensor, slope: te.Tensor) -> te.Tensor:
     return elementwise(lambda v, s: tirx.Select(v < 0, v * s, v), x, slope)
 
 
-@onnx_op("Elu")
+@onnx_op("Elu", elementwise=True)
 def elu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
     return selu(x, alpha=alpha, gamma=1)
 
 
-@onnx_op("Selu")
+@onnx_op("Selu", elementwise=True)
 def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> te.Tensor:
     return _activation(
         x,
@@ -73,27 +73,42 @@ def selu(x: te.Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05
     )
 
 
-@onnx_op("HardSigmoid")
+@onnx_op("Celu", elementwise=True)
+def celu(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
+    return _activation(
+        x,
+        lambda v: tirx.Select(
+            v < 0, primitive("multiply", primitive("expm1", primitive("divide", v, alpha)), alpha), v
+        ),
+    )
+
+
+@onnx_op("Swish", elementwise=True)
+def swish(x: te.Tensor, *, alpha: float = 1.0) -> te.Tensor:
+    return _activation(x, lambda v: v * primitive("sigmoid", primitive("multiply", v, alpha)))
+
+
+@onnx_op("HardSigmoid", elementwise=True)
 def hard_sigmoid(x: te.Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> te.Tensor:
     return _activation(x, lambda v: clamp(primitive("add", primitive("multiply", v, alpha), beta), 0, 1))
 
 
-@onnx_op("HardSwish")
+@onnx_op("HardSwish", elementwise=True)
 def hard_swish(x: te.Tensor) -> te.Tensor:
     return _activation(x, lambda v: v * clamp(primitive("multiply", v, 1 / 6) + 0.5, 0, 1))
 
 
-@onnx_op("Softplus")
+@onnx_op("Softplus", elementwise=True)
 def softplus(x: te.Tensor) -> te.Tensor:
     return _activation(x, _softplus)
 
 
-@onnx_op("Mish")
+@onnx_op("Mish", elementwise=True)
 def mish(x: te.Tensor) -> te.Tensor:
     return _activation(x, lambda v: v * primitive("tanh", _softplus(v)))
 
 
-@onnx_op("Gelu")
+@onnx_op("Gelu", elementwise=True)
 def gelu(x: te.Tensor, *, approximate: str = "none") -> te.Tensor:
     one_of("approximate", approximate, "none", "tanh")
 

@@ -31,13 +31,12 @@ for op_type in (
     "Tan",
     "Tanh",
 ):
-    onnx_op(op_type)(unary(op_type.lower()))
+    onnx_op(op_type, elementwise=True)(unary(op_type.lower()))
 for op_type, operation, dtype in (
     ("Add", "add", None),
     ("BitwiseAnd", "bitwise_and", None),
     ("BitwiseOr", "bitwise_or", None),
     ("BitwiseXor", "bitwise_xor", None),
-    ("Div", "divide", None),
     ("Greater", "greater", "bool"),
     ("Less", "less", "bool"),
     ("LessOrEqual", "less_equal", "bool"),
@@ -45,9 +44,10 @@ for op_type, operation, dtype in (
     ("Or", "logical_or", None),
     ("Xor", "not_equal", None),
 ):
-    onnx_op(op_type)(binary(operation, dtype))
-onnx_op("BitwiseNot")(unary("invert"))
-onnx_op("IsNaN")(unary("isnan", "bool"))
+    onnx_op(op_type, elementwise=True)(binary(operation, dtype))
+onnx_op("Div", elementwise=True, fails_on={1: "zero_divisor"})(binary("divide"))
+onnx_op("BitwiseNot", elementwise=True)(unary("invert"))
+onnx_op("IsNaN", elementwise=True)(unary("isnan", "bool"))
 
 
 def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
@@ -67,47 +67,47 @@ def _variadic(operation: str) -> Callable[..., te.Tensor]:
 
 
 for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add")):
-    onnx_op(op_type)(_variadic(operation))
+    onnx_op(op_type, elementwise=True)(_variadic(operation))
 
 
-@onnx_op("Mean")
+@onnx_op("Mean", elementwise=True)
 def mean(*x: te.Tensor) -> te.Tensor:
     return _combined("add", x, lambda total: total / len(x))
 
 
-@onnx_op("Mod")
+@onnx_op("Mod", elementwise=True, fails_on={1: "zero_divisor"})
 def mod(x: te.Tensor, y: te.Tensor, *, fmod: int = 0) -> te.Tensor:
     return binary("fmod" if fmod else "mod")(x, y)
 
 
-@onnx_op("BitShift")
+@onnx_op("BitShift", elementwise=True)
 def bit_shift(x: te.Tensor, y: te.Tensor, *, direction: str) -> te.Tensor:
     return binary("left_shift" if one_of("direction", direction, "LEFT", "RIGHT") == "LEFT" else "right_shift")(x, y)
 
 
-@onnx_op("Pow")
+@onnx_op("Pow", elementwise=True)
 def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
     work = np.result_type(dtype_of(x), dtype_of(y)).name
     return elementwise(lambda a, b: primitive("power", a.astype(work), b.astype(work)).astype(dtype_of(x)), x, y)
 
 
-@onnx_op("Reciprocal")
+@onnx_op("Reciprocal", elementwise=True)
 def reciprocal(x: te.Tensor) -> te.Tensor:
     return elementwise(lambda value: primitive("divide", 1, value), x)
 
 
-@onnx_op("IsInf")
+@onnx_op("IsInf", elementwise=True)
 def is_inf(x: te.Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> te.Tensor:
     ends = [-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan]
     return elementwise(lambda v: tirx.any(*(primitive("equal", v, end, dtype="bool") for end in ends)), x)
 
 
-@onnx_op("Where")
+@onnx_op("Where", elementwise=True)
 def where(condition: te.Tensor, x: te.Tensor, y: te.Tensor) -> te.Tensor:
     return elementwise(tirx.Select, condition, x, y)
 
 
-@onnx_op("Identity")
+@onnx_op("Identity", elementwise=True)
 def identity(x: te.Tensor) -> te.Tensor:
     return x
 
@@ -124,7 +124,7 @@ def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
 
 
 # `saturate` and `round_mode` concern only 8-bit floats.
-@onnx_op("Cast")
+@onnx_op("Cast", elementwise=True)
 def cast(x: te.Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
     return _cast(x, dtype_named(to))
 
@@ -134,7 +134,7 @@ def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: s
     return _cast(x, dtype_of(like))
 
 
-@onnx_op("BitCast")
+@onnx_op("BitCast", elementwise=True)
 def bit_cast(x: te.Tensor, *, to: int) -> te.Tensor:
     source, dtype = dtype_of(x), dtype_named(to)
     integers = f"uint{DType(source).bits}"

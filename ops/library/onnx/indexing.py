@@ -37,7 +37,7 @@ def _progression(known: np.ndarray | None, extent: int) -> tuple[int, int] | Non
     return None if len(steps) > 1 else (int(places[0]), int(steps.sum()))
 
 
-@onnx_op("Gather")
+@onnx_op("Gather", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
     shape, axis = shape_of(x), normalize_axis(axis, x.ndim)
     end, progression = axis + indices.ndim, _progression(notes_of(indices).value, shape[axis])
@@ -53,13 +53,13 @@ def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
     )
 
 
-@onnx_op("GatherElements")
+@onnx_op("GatherElements", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather_elements(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
     axis = normalize_axis(axis, x.ndim)
     return compute(shape_of(indices), lambda i: x(*replaced(i, axis, _from_either_end(indices(*i), shape_of(x)[axis]))))
 
 
-@onnx_op("GatherND")
+@onnx_op("GatherND", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Tensor:
     shape, (*outer, depth) = shape_of(x), shape_of(indices)
     if list(shape[:batch_dims]) != outer[:batch_dims] or batch_dims + depth > x.ndim:
@@ -86,7 +86,7 @@ def one_hot(indices: te.Tensor, depth: Operand, values: te.Tensor, *, axis: int 
     return compute((*shape[:axis], classes, *shape[axis:]), element)
 
 
-@onnx_op("ReverseSequence")
+@onnx_op("ReverseSequence", fails_on={1: "bad_index"})
 def reverse_sequence(x: te.Tensor, lengths: te.Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> te.Tensor:
     if {batch_axis, time_axis} != {0, 1} or shape_of(lengths) != (shape_of(x)[batch_axis],):
         raise invalid("bad_shape", "inputs", "batch_axis and time_axis must be 0 and 1, with one length a sequence")
@@ -98,7 +98,7 @@ def reverse_sequence(x: te.Tensor, lengths: te.Tensor, *, batch_axis: int = 1, t
     return compute(shape_of(x), element)
 
 
-@onnx_op("TensorScatter")
+@onnx_op("TensorScatter", fails_on={2: "bad_index"})
 def tensor_scatter(
     cache: te.Tensor, update: te.Tensor, starts: te.Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> te.Tensor:

@@ -80,12 +80,12 @@ def concat(*x: te.Tensor, axis: int) -> te.Tensor:
     return tensors.concat(x, axis)
 
 
-@onnx_op("Tile")
+@onnx_op("Tile", fails_on={1: "negative_size"})
 def tile(x: te.Tensor, repeats: Operand) -> te.Tensor:
     return tensors.tile(x, listed(repeats, "repeats"))
 
 
-@onnx_op("Expand")
+@onnx_op("Expand", fails_on={1: "negative_size"})
 def expand(x: te.Tensor, shape: Operand) -> te.Tensor:
     return compute(broadcast_shape(shape_of(x), listed(shape, "shape")), lambda i: x(*broadcast_index(shape_of(x), i)))
 

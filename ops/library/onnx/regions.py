@@ -120,7 +120,7 @@ def _over_whole_axes(
     )
 
 
-@onnx_op("RoiAlign")
+@onnx_op("RoiAlign", fails_on={2: "bad_index"})
 def roi_align(
     x: te.Tensor,
     rois: te.Tensor,

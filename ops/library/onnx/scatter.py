@@ -81,8 +81,8 @@ def _require_shape(role: str, tensor: te.Tensor, shape: Sequence[int]) -> None:
         raise invalid("bad_shape", role, f"{list(shape_of(tensor))} does not fit the other inputs; give {list(shape)}")
 
 
-@onnx_op("Scatter")
-@onnx_op("ScatterElements")
+@onnx_op("Scatter", fails_on={1: "bad_index"})
+@onnx_op("ScatterElements", fails_on={1: "bad_index"})
 def scatter_elements(
     data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> te.Tensor:
@@ -92,7 +92,7 @@ def scatter_elements(
     return _scattered(data, data.ndim, targets, updates, reduction)
 
 
-@onnx_op("ScatterND")
+@onnx_op("ScatterND", fails_on={1: "bad_index"})
 def scatter_nd(data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduction: str = "none") -> te.Tensor:
     *leading, depth = shape_of(indices)
     _require_shape("updates", updates, [*leading, *shape_of(data)[depth:]])
@@ -100,7 +100,7 @@ def scatter_nd(data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduc
     return _scattered(data, depth, targets, updates, reduction)
 
 
-@onnx_op("MaxUnpool")
+@onnx_op("MaxUnpool", fails_on={1: "bad_index"})
 def max_unpool(
     x: te.Tensor,
     indices: te.Tensor,

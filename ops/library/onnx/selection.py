@@ -46,7 +46,7 @@ def _is_nan(value: PrimExpr) -> PrimExpr:
     return primitive("isnan", value, dtype="bool")
 
 
-@onnx_op("TopK")
+@onnx_op("TopK", fails_on={1: "excess_count"})
 def top_k(x: te.Tensor, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[te.Tensor]:
     """The results are always sorted, which `sorted` of 0 allows."""
     axis, (count,) = normalize_axis(axis, x.ndim), listed(k, "k")

@@ -97,6 +97,7 @@ onnx.TopK(x, [2])[1]
 onnx.Cast(x, to=int32)
 onnx.LayerNormalization(x, v)
 compute((4,), lambda i: onnx.Relu(x[i, i]))
+compute((4,), lambda i: onnx.Celu(x[i, i]) + caffe.exp(x[i, 0]))
 """
 
 SHAPES = """

@@ -57,6 +57,7 @@ ROWS = {
         {"x": BYTES},
         {"s": np.float32(0.02), "out": np.float32(0.07), "z": np.uint8(117), "wz": np.int8(-3), "w": signed_bytes(6, 2, 3, 3), "d": signed_bytes(4, 1, 3, 3), "by_filter": abs(values(6)) / 100, "no_zeros": np.zeros(6, "int8"), "b": values(6, "int32") * 99, "m": signed_bytes(9, 20), "by_column": signed_bytes(20)},
     ),
+    "celu and swish": (["Celu(x)", "Celu<alpha=0.3>(x)", "Celu<alpha=-2.0>(x)", "Swish(x)", "Swish<alpha=1.7>(x)"], 24, {"x": IMAGE}, {}),
     "indices": (
         ["GatherND(x, i)", "GatherND<batch_dims=1>(x, j)", "OneHot<axis=1>(far, depth, pair)", "OneHot(x, float_depth, pair)", "ReverseSequence(x, lengths)", "ReverseSequence<batch_axis=0, time_axis=1>(x, others)", "Trilu(x, k)", "Trilu<upper=0>(x, k)", "EyeLike<k=1, dtype=1>(i)"],
         21,

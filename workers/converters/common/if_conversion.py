@@ -7,21 +7,30 @@ operands, unless the branch is taken.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from opforge.dtypes import DType
+from opforge.plugin import Hazard, Registry
 from ops.requests import DEFAULT_OPSET
 from workers.graph.builder import GraphBuilder, Value
+from workers.graph.choices import cannot_miss
 
 # A condition, and the value for which the branch is taken.
 Guard = tuple[Value, bool]
 
 
+class _Node(NamedTuple):
+    op_type: str
+    operands: list[Any]
+    attrs: dict[str, Any]
+
+
 class IfConverter(GraphBuilder):
-    def __init__(self) -> None:
+    def __init__(self, registry: Registry) -> None:
         super().__init__()
+        self.registry = registry
         self._guards: Sequence[Guard] = ()
 
     @contextmanager
@@ -39,18 +48,25 @@ class IfConverter(GraphBuilder):
             self._guards = outer
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
-        guards = self._guards
-        if not guards or op_type not in HARMLESS or any(isinstance(x, Value) and not x.dtype for x in operands):
+        guards, name = self._guards, f"onnx.{op_type}"
+        hazards = self.registry.definition(name).fails_on if guards and self.registry.knows(name) else {}
+        if not hazards or any(isinstance(x, Value) and not x.dtype for x in operands):
             return super().ops(op_type, output_count, *operands, **attrs)
         with self._under(()):
             sides = [self.Reshape(condition if side else self.Not(condition), []) for condition, side in guards]
-            values = self._operands(onnx.defs.get_schema(op_type, DEFAULT_OPSET), operands)
-            harmless = HARMLESS[op_type](self, reduce(self.And, sides), *values, **attrs)
+            node = _Node(op_type, self._operands(onnx.defs.get_schema(op_type, DEFAULT_OPSET), operands), attrs)
+            is_taken = reduce(self.And, sides)
+            harmless = [
+                REMEDIES[hazards[at]](self, is_taken, x, node) if x and at in hazards else x
+                for at, x in enumerate(node.operands)
+            ]
         return super().ops(op_type, output_count, *harmless, **attrs)
 
 
-def _not_empty(g: GraphBuilder, is_taken: Value, x: Value, axes: Sequence[int]) -> Value:
-    doubtful = {axis % x.rank for axis in axes if not x.dims[axis]}
+def _with_elements(g: GraphBuilder, is_taken: Value, x: Value, node: _Node) -> Value:
+    first = node.attrs.get("axis", node.attrs.get("batch_dims", 0))
+    count = node.operands[1].dim(-1) if node.op_type == "GatherND" else 1
+    doubtful = {axis % x.rank for axis in range(first, first + count) if x.shape and not x.shape[axis]}
     if not doubtful:
         return x
     ends = [0] * x.rank + [int(axis in doubtful) for axis in range(x.rank)]
@@ -59,45 +75,24 @@ def _not_empty(g: GraphBuilder, is_taken: Value, x: Value, axes: Sequence[int]) 
     return padded
 
 
-def _gather(g: GraphBuilder, is_taken: Value, x: Value, indices: Value, *, axis: int = 0) -> list[Value]:
-    size = x.dims[axis]
-    if size and indices.value is not None and ((-size <= indices.value) & (indices.value < size)).all():
-        return [x, indices]
-    return [_not_empty(g, is_taken, x, [axis]), g.Where(is_taken, indices, 0)]
+def _in_range(g: GraphBuilder, is_taken: Value, indices: Value, node: _Node) -> Value:
+    return indices if cannot_miss(f"onnx.{node.op_type}", node.operands, node.attrs) else g.Where(is_taken, indices, 0)
 
 
-def _gather_nd(g: GraphBuilder, is_taken: Value, x: Value, paths: Value, *, batch_dims: int = 0) -> list[Value]:
-    return [_not_empty(g, is_taken, x, range(batch_dims, batch_dims + paths.dim(-1))), g.Where(is_taken, paths, 0)]
-
-
-def _scatter(g: GraphBuilder, is_taken: Value, x: Value, paths: Value, updates: Value, **_: Any) -> list[Value]:
-    return [x, g.Where(is_taken, paths, 0), updates]
-
-
-def _divide(g: GraphBuilder, is_taken: Value, x: Value, y: Value, **_: Any) -> list[Value]:
+def _nonzero(g: GraphBuilder, is_taken: Value, y: Value, node: _Node) -> Value:
     if DType(y.dtype).is_float or (y.value is not None and y.value.all()):
-        return [x, y]
-    return [x, g.cast(g.Where(is_taken, g.cast(y, "int64"), 1), y.dtype)]
+        return y
+    return g.cast(g.Where(is_taken, g.cast(y, "int64"), 1), y.dtype)
 
 
-def _arg_extremum(g: GraphBuilder, is_taken: Value, x: Value, *, axis: int = 0, **_: Any) -> list[Value]:
-    return [_not_empty(g, is_taken, x, [axis])]
+def _within_axis(g: GraphBuilder, is_taken: Value, count: Value, node: _Node) -> Value:
+    return g.Min(count, g.Gather(g.Shape(node.operands[0]), [node.attrs.get("axis", -1)]))
 
 
-def _top_k(g: GraphBuilder, is_taken: Value, x: Value, k: Value, *, axis: int = -1, **_: Any) -> list[Value]:
-    return [x, g.Min(k, g.Gather(g.Shape(x), [axis]))]
-
-
-def _grow(g: GraphBuilder, is_taken: Value, x: Value, sizes: Value) -> list[Value]:
-    return [x, g.Max(sizes, 0)]
-
-
-HARMLESS: dict[str, Callable[..., list[Value]]] = {
-    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extremum),
-    **dict.fromkeys(("Div", "Mod"), _divide),
-    **dict.fromkeys(("Expand", "Tile"), _grow),
-    "Gather": _gather,
-    "GatherND": _gather_nd,
-    "ScatterND": _scatter,
-    "TopK": _top_k,
+REMEDIES: dict[Hazard, Callable[[GraphBuilder, Value, Value, _Node], Value]] = {
+    "bad_index": _in_range,
+    "empty_axis": _with_elements,
+    "excess_count": _within_axis,
+    "negative_size": lambda g, is_taken, sizes, node: g.Max(sizes, 0),
+    "zero_divisor": _nonzero,
 }

@@ -39,8 +39,8 @@ class Translator(IfConverter):
     """
 
     def __init__(self, format_name: str, registry: Registry) -> None:
-        super().__init__()
-        self.format, self.registry = registry.formats[format_name], registry
+        super().__init__(registry)
+        self.format = registry.formats[format_name]
         self.refused: dict[Origin, Refusal] = {}
         # For each node of the main graph, the nodes that ran for it: itself, and those of its branches and bodies.
         self.members: dict[SourceNode, set[Origin]] = {}

@@ -17,7 +17,6 @@ OP_TYPES = (
     "Attention",
     "BlackmanWindow",
     "CausalConvWithState",
-    "Celu",
     "CenterCropPad",
     "GeGLU",
     "GroupNormalization",
@@ -33,7 +32,6 @@ OP_TYPES = (
     "RotaryEmbedding",
     "SoftmaxCrossEntropyLoss",
     "SwiGLU",
-    "Swish",
     "Unpack",
 )
 

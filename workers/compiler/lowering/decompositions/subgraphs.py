@@ -16,22 +16,10 @@ from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, si
 from workers.compiler.lowering.deciders import sources_of
 from workers.compiler.lowering.decompositions.blocks import like, reshape
 from workers.compiler.lowering.nodes import Lowering, Scope
+from workers.graph.choices import cannot_miss
 from workers.graph.dead_code import live_nodes
 from workers.graph.model import dependents, reads
 from workers.graph.refusals import NotConstant
-
-# The ops that fail a run on an index that is out of range, each with the position of that input.
-INDEX_INPUTS = {
-    "onnx.Gather": 1,
-    "onnx.GatherElements": 1,
-    "onnx.GatherND": 1,
-    "onnx.MaxUnpool": 1,
-    "onnx.ReverseSequence": 1,
-    "onnx.RoiAlign": 2,
-    "onnx.ScatterElements": 1,
-    "onnx.ScatterND": 1,
-    "onnx.TensorScatter": 2,
-}
 
 
 class Body:
@@ -84,10 +72,12 @@ def only_counting_if(g: Lowering, taken: Tensor) -> Iterator[None]:
     yield
     calls, g.calls[first:] = g.calls[first:], []
     for call in calls:
-        inputs, position = list(call.inputs), INDEX_INPUTS.get(call.definition.name, len(call.inputs))
-        indices = inputs[position] if position < len(inputs) else None
-        if indices is not None and indices.value is None:
-            inputs[position] = g.op("Where", taken, indices, like(indices, 0))
+        inputs = list(call.inputs)
+        for position, x in enumerate(inputs):
+            # The other hazards are those of sizes, which are static here, and an integer divided by 0 gives 0.
+            is_index = call.definition.fails_on.get(position) == "bad_index"
+            if x and is_index and not cannot_miss(call.definition.name, call.inputs, call.attrs):
+                inputs[position] = g.op("Where", taken, x, like(x, 0))
         g.calls.append(replace(call, inputs=tuple(inputs)))
 
 

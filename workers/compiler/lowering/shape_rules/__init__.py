@@ -15,6 +15,7 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.plugin import Function
 from ops.ir.dimensions import Dim, most
+from ops.plugins import load_registry
 from workers.compiler.lowering.bounded.tensors import Bounded, Value, is_static
 from workers.graph.folding import is_standard
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # A size that may reach this comes straight from an integer input.
 UNBOUNDED = 2**30
+# In place of an op type, for the rule of every op that has this trait.
+ELEMENTWISE = "elementwise"
 # These need no rule, since they hand their inputs on without a look at their shapes.
 PASSING_ON = {"Loop", "Optional", "OptionalGetElement", "OptionalHasElement", "SequenceConstruct", "SequenceInsert"}
 
@@ -91,7 +94,8 @@ def shape_rule(*op_types: str, deciding: Iterable[int] = ()) -> Callable[[Functi
 
 def rule_for(node: onnx.NodeProto, inputs: Sequence[Any]) -> Callable[..., Any] | None:
     """None where the node is built as usual."""
-    rule = RULES.get(node.op_type) if is_standard(node) else None
+    kind = ELEMENTWISE if load_registry().is_elementwise(f"onnx.{node.op_type}") else node.op_type
+    rule = RULES.get(kind) if is_standard(node) else None
     has_bounded = any(isinstance(each, Bounded) for each in inputs)
     if rule is None:
         if has_bounded and node.op_type not in PASSING_ON:

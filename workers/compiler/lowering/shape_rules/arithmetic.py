@@ -21,15 +21,9 @@ from workers.compiler.lowering.bounded.tensors import (
     sizes_of,
 )
 from workers.compiler.lowering.decompositions.blocks import cast
-from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
+from workers.compiler.lowering.shape_rules import ELEMENTWISE, Site, no_shape_rule, shape_rule
 from workers.compiler.lowering.shape_rules.shapes import broadcast_sizes, stretched
 
-BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
-    Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor"""
-OF_ONE_TENSOR = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh DequantizeLinear Dropout
-    Elu Erf Exp EyeLike Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not QuantizeLinear
-    Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
-    Trilu"""
 BY_IMAGE = """AveragePool BatchNormalization Conv ConvInteger ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool
     GlobalMaxPool GroupNormalization InstanceNormalization LpPool LRN MaxPool QLinearConv SpaceToDepth"""
 SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSum ReduceSumSquare"
@@ -42,13 +36,13 @@ def _static(operands: Iterable[Value | None]) -> list[Tensor | None]:
     return [None if each is None else padded(each) for each in tensors]
 
 
-@shape_rule(*BROADCASTING.split())
+@shape_rule(ELEMENTWISE)
 def broadcasting(site: Site, *operands: Value, **_: Any) -> Value:
     sizes = broadcast_sizes(*map(sizes_of, operands))
     return bounded(site.g, site.run(*(stretched(site.g, each, sizes) for each in operands))[0], sizes)
 
 
-@shape_rule(*OF_ONE_TENSOR.split())
+@shape_rule("Clip", "DequantizeLinear", "Dropout", "EyeLike", "QuantizeLinear", "Trilu")
 def of_one_tensor(site: Site, x: Value, *others: Value | None, **_: Any) -> list[Value]:
     return [bounded(site.g, each, sizes_of(x)) for each in site.run(padded(x), *_static(others))]
 
