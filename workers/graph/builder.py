@@ -1,24 +1,19 @@
-"""What a mapping writes ONNX with: `g.Conv(x, w, pads=[1, 1, 1, 1])` adds a node and gives its output.
-
-Types and shapes are inferred node by node, and what depends only on constants is computed on the spot.
-"""
+"""Build a model's nodes. Types are inferred node by node, and what follows from constants is computed on the spot."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
-from workers.graph.folding import MAX_SHAPE_OPERAND, fold, infer, is_foldable
-from workers.graph.model import OwnOp, dtype_name, element_type
+from workers.graph.folding import MAX_SHAPE_OPERAND, can_fold, fold, fold_operands, infer
+from workers.graph.model import OwnOp, element_type
+from workers.graph.op_builder import OpBuilder
 from workers.graph.refusals import NotConstant
 from workers.graph.types import Dims, TensorType
 
@@ -97,13 +92,7 @@ class Value:
     __array_ufunc__ = None
 
 
-class GraphBuilder:
-    """Writes ONNX of the default opset.
-
-    An operand may be a Value, None, an array, or plain numbers, which take the dtype that the op wants there.
-    An attribute that is None is left out.
-    """
-
+class GraphBuilder(OpBuilder[Value]):
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.values: dict[str, Value] = {}
@@ -111,11 +100,6 @@ class GraphBuilder:
         self.origins: dict[str, tuple[str, str]] = {}
         # The name and type of the source's node that is being mapped.
         self.origin = ("input", "input")
-
-    def __getattr__(self, op_type: str) -> Callable[..., Value]:
-        if not op_type[0].isupper():
-            raise AttributeError(op_type)
-        return partial(self.op, op_type)
 
     def tensor(self, described: TensorType, name: str | None = None) -> Value:
         """A tensor that no node makes yet. The number makes its name unique."""
@@ -140,49 +124,30 @@ class GraphBuilder:
             self.own_ops[result.name] = OwnOp(op, tuple(each.name for each in inputs), attrs)
         return result
 
-    def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Value:
-        return self.ops(op_type, 1, *operands, **attrs)[0]
-
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
-        """As `op`, for a node with several outputs."""
         outputs = [self.tensor(TensorType()) for _ in range(output_count)]
         if any(isinstance(each, Value) and each.dtype is None for each in operands):
             return outputs
-        schema = onnx.defs.get_schema(op_type, DEFAULT_OPSET)
-        inputs = self._operands(schema, operands)
-        names = [each.name if each else "" for each in inputs]
-        node = helper.make_node(op_type, names, [each.name for each in outputs], outputs[0].name)
-        node.attribute.extend(_attribute(schema, name, value) for name, value in attrs.items() if value is not None)
+        inputs = self.inputs_of(op_type, operands)
+        node = self.node_of(op_type, [each.name if each else "" for each in inputs], [x.name for x in outputs], attrs)
+        node.name = outputs[0].name
         for output, inferred in zip(outputs, infer(node, inputs, DEFAULT_OPSET), strict=True):
             output.dtype, output.shape = inferred.dtype, inferred.shape
-        if not self._fold(node, [each for each in inputs if each], outputs):
+        if not self._fold(node, inputs, outputs):
             self._follow_sizes(node, [each for each in inputs if each], outputs)
         if any(output.value is None for output in outputs):
             self.nodes.append(node)
             self.origins[node.name] = self.origin
         return outputs
 
-    def _operands(self, schema: onnx.defs.OpSchema, operands: Sequence[Any]) -> list[Value | None]:
-        formals = [schema.inputs[min(at, len(schema.inputs) - 1)] for at in range(len(operands))]
-        bound = {f.type_str: each.dtype for f, each in zip(formals, operands, strict=True) if isinstance(each, Value)}
-        inputs: list[Value | None] = []
-        for formal, operand in zip(formals, operands, strict=True):
-            if operand is not None and not isinstance(operand, Value):
-                operand = self.constant(operand, bound.get(formal.type_str) or _plain_dtype(formal, operand))
-            inputs.append(operand)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        return inputs
-
-    def _fold(self, node: onnx.NodeProto, inputs: list[Value], outputs: list[Value]) -> bool:
-        values = {each.name: each.value for each in inputs if each.value is not None}
+    def _fold(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[Value]) -> bool:
         # Quantised weights stay small, and in the form that other runtimes look for.
-        if len(values) < len({*inputs}) or not is_foldable(node) or node.op_type == "DequantizeLinear":
+        if not can_fold(node, inputs) or node.op_type == "DequantizeLinear":
             return False
-        most = max(MAX_GROWN_CONSTANT, sum(each.size for each in values.values()))
+        most = max(MAX_GROWN_CONSTANT, sum(each.value.size for each in set(inputs) if each and each.value is not None))
         if any(math.prod(size or 1 for size in output.shape or ()) > most for output in outputs):
             return False
-        for output, array in zip(outputs, fold(node, values, DEFAULT_OPSET).values(), strict=True):
+        for output, array in zip(outputs, fold_operands(node, inputs, DEFAULT_OPSET).values(), strict=True):
             _settle(output, array.astype(output.dtype or array.dtype, copy=False))
         return True
 
@@ -190,8 +155,6 @@ class GraphBuilder:
         """Carry what is known of a dynamic shape through the arithmetic on it, and into the shapes that it decides."""
         if node.op_type in ("Reshape", "Expand", "ConstantOfShape"):
             _shape_from_sizes(node.op_type, inputs[-1], outputs[0])
-        if node.op_type == "Size" and inputs[0].shape is not None and None not in inputs[0].shape:
-            _settle(outputs[0], np.array(math.prod(map(inputs[0].dim, range(inputs[0].rank))), "int64"))
         if node.op_type == "Shape" and inputs[0].shape is not None:
             span = {each.name: each.i for each in node.attribute}
             dims = inputs[0].shape[span.get("start") : span.get("end")]
@@ -233,29 +196,3 @@ def _shape_from_sizes(op_type: str, shape: Value, output: Value) -> None:
         if op_type != "Expand" or output.shape is not None:
             inferred = output.shape or [None] * sizes.size
             output.shape = tuple(n if n >= least else old for n, old in zip(sizes.tolist(), inferred, strict=True))
-
-
-def _plain_dtype(formal: Any, operand: Any) -> str | None:
-    if len(formal.types) == 1:
-        return dtype_name(getattr(onnx.TensorProto, next(iter(formal.types))[len("tensor(") : -1].upper()))
-    if isinstance(operand, np.ndarray | np.generic):
-        return None
-    return (
-        "float32"
-        if np.size(operand) and np.asarray(operand).dtype.kind == "f"
-        else None
-        if np.size(operand)
-        else "int64"
-    )
-
-
-def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
-    formal: Any = schema.attributes[name]
-    kind = formal.type.value
-    if kind == onnx.AttributeProto.TENSOR:
-        value = numpy_helper.from_array(np.asarray(value))
-    elif kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
-        value = np.asarray(value, "float64").tolist()
-    elif kind in (onnx.AttributeProto.INT, onnx.AttributeProto.INTS):
-        value = np.asarray(value, "int64").tolist()
-    return helper.make_attribute(name, value, attr_type=kind)

@@ -1,5 +1,6 @@
 """What can be told of one ONNX node when compiling: its outputs' types and, from constants, their values."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -102,6 +103,22 @@ RESTATED: dict[str, Callable[..., Operands]] = {
 
 def _untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
     return [helper.make_empty_tensor_value_info(name) for name in names if name]
+
+
+def can_fold(node: onnx.NodeProto, operands: Sequence[Operand | None]) -> bool:
+    """Whether its results follow from what is known. How large they may be is the caller's choice."""
+    if node.op_type in SHAPE_READERS and is_standard(node):
+        return all(each is not None and each.shape is not None and None not in each.shape for each in operands)
+    return is_foldable(node) and all(each is None or each.value is not None for each in operands)
+
+
+def fold_operands(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> dict[str, np.ndarray]:
+    """For a node that `can_fold`."""
+    if node.op_type not in SHAPE_READERS:
+        return fold(node, {name: each.value for name, each in zip(node.input, operands, strict=True) if each}, opset)
+    span = attributes(node)
+    shape = operands[0].shape[span.get("start") : span.get("end")]
+    return {node.output[0]: np.array(shape if node.op_type == "Shape" else math.prod(shape), "int64")}
 
 
 @np.errstate(all="ignore")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx.compose
 import onnx.inliner
@@ -14,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from opforge.plugin import DTYPES
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.folding import fold, infer, is_foldable, is_standard
+from workers.graph.folding import can_fold, fold_operands, infer, is_standard
 from workers.graph.model import Model, attributes, constant_of, every_node, rename, subgraphs, value_info
 from workers.graph.refusals import refused_node
 from workers.graph.saving import annotated, types_in
@@ -112,13 +111,9 @@ class Rewriter(GraphBuilder):
 
     def _settle(self, node: onnx.NodeProto, opset: int) -> bool:
         """Fold a node if it can be. Bodies work out their axes, which older opsets need as attributes."""
-        operands = [each for each in self.operands(node) if each]
-        known = {each.name: each.value for each in operands if each.value is not None}
-        if node.op_type in ("Shape", "Size") and operands[0].shape is not None and None not in operands[0].shape:
-            known = {operands[0].name: np.broadcast_to(np.float32(0), operands[0].shape)}
-        if not is_foldable(node) or any(each.name not in known for each in operands):
+        if not can_fold(node, operands := self.operands(node)):
             return False
-        for name, array in fold(node, known, opset).items():
+        for name, array in fold_operands(node, operands, opset).items():
             self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
         return True
 

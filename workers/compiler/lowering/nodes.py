@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
@@ -29,9 +28,10 @@ from workers.compiler.lowering.float16 import Float16Promotion
 from workers.compiler.lowering.shape_rules import Site, rule_for
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
 from workers.graph.dead_code import live_nodes
-from workers.graph.folding import SHAPE_READERS, fold, infer, is_foldable, is_standard
+from workers.graph.folding import SHAPE_READERS, can_fold, fold_operands, infer, is_foldable, is_standard
 from workers.graph.model import Model, OwnOp, attributes, reads
 from workers.graph.node_count import check_node_count
+from workers.graph.op_builder import OpBuilder
 from workers.graph.refusals import NodesRefused, NotConstant, refused_node
 from workers.graph.types import TensorType
 
@@ -45,7 +45,7 @@ FOLDED_ELEMENTS = 2**18
 GROWN_CONSTANTS, SMALL_TABLE = 4, 2**12
 
 
-class Lowering:
+class Lowering(OpBuilder[Tensor]):
     """Decompositions build on `op` and `run`."""
 
     def __init__(self, registry: Registry, limits: Limits, promotes_float16: bool = False) -> None:
@@ -65,23 +65,17 @@ class Lowering:
         other.float16, other.most_folded = self.float16.for_lowering(other), self.most_folded
         return other
 
-    def op(self, op_type: str, /, *operands: Any, **attrs: Any) -> Tensor:
-        """An ONNX op of the default opset. An operand may also be an array, a size, or None."""
-        return self.ops(op_type, 1, *operands, **attrs)[0]
-
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
-        inputs = list(map(self._operand, operands))
+        """An operand may also be a symbolic dimension."""
+        inputs = self.inputs_of(
+            op_type, [self.numbers.scalar(x) if isinstance(x, SymbolicDim) else x for x in operands]
+        )
         names = ["" if each is None else f"input_{position}" for position, each in enumerate(inputs)]
         outputs = [f"{self.node_name}#{next(self._serials)}" for _ in range(output_count)]
-        return self.apply(helper.make_node(op_type, names, outputs, **attrs), inputs, {}, DEFAULT_OPSET)
+        return self.apply(self.node_of(op_type, names, outputs, attrs), inputs, {}, DEFAULT_OPSET)
 
-    def _operand(self, operand: Any) -> Any:
-        if isinstance(operand, SymbolicDim):
-            return self.numbers.scalar(operand)
-        return self.constant(operand) if isinstance(operand, np.ndarray | np.generic | list | int) else operand
-
-    def constant(self, value: Any) -> Tensor:
-        return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value))
+    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
+        return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value, dtype))
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
         """Add the outputs of a subgraph's or a function's nodes to its scope."""
@@ -126,14 +120,8 @@ class Lowering:
         outputs = list(map(_static, node.output, infer(node, inputs, opset)))
         for tensor in filter(None, outputs):
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
-        has_values = node.op_type in SHAPE_READERS or all(each is None or each.value is not None for each in inputs)
-        if has_values and is_foldable(node) and not self._outgrows(node, inputs, outputs):
-            values = {
-                name: np.broadcast_to(np.False_, each.shape) if each.value is None else each.value
-                for name, each in zip(node.input, inputs, strict=True)
-                if each is not None
-            }
-            results = fold(node, values, opset)
+        if can_fold(node, inputs) and not self._outgrows(node, inputs, outputs):
+            results = fold_operands(node, inputs, opset)
             return [Tensor.constant(name, results[name]) if name else None for name in node.output]
         if node.op_type in FOLDED_ONNX_OPS:
             raise InputError("not_constant", "its inputs must be constants in a native build; give each a value")

@@ -9,11 +9,8 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
 
-import onnx
-
 from opforge.dtypes import DType
 from opforge.plugin import Hazard, Registry
-from ops.requests import DEFAULT_OPSET
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import cannot_miss
 
@@ -54,7 +51,7 @@ class IfConverter(GraphBuilder):
             return super().ops(op_type, output_count, *operands, **attrs)
         with self._under(()):
             sides = [self.Reshape(condition if side else self.Not(condition), []) for condition, side in guards]
-            node = _Node(op_type, self._operands(onnx.defs.get_schema(op_type, DEFAULT_OPSET), operands), attrs)
+            node = _Node(op_type, self.inputs_of(op_type, operands), attrs)
             is_taken = reduce(self.And, sides)
             harmless = [
                 REMEDIES[hazards[at]](self, is_taken, x, node) if x and at in hazards else x

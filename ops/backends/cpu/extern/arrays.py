@@ -11,7 +11,7 @@ from ops.backends.cpu.maths.conversions import from_storage, to_storage
 
 @dataclass(frozen=True)
 class Array:
-    """Indexed by flat position. Nothing checks a position, so each routine keeps its own in range."""
+    """Indexed by flat position. Nothing checks a position, so each kernel keeps its own in range."""
 
     memory: Memory
     shape: tuple[int, ...]

@@ -67,14 +67,14 @@ def bounded(g: Lowering, x: Tensor, sizes: Iterable[Dim]) -> Value:
 def fitted(g: Lowering, x: Tensor, shape: Sequence[int]) -> Tensor:
     """Cut or padded at the end of each axis."""
     if any(have > wanted for have, wanted in zip(x.shape, shape, strict=True)):
-        x = g.op("Slice", x, [0] * len(shape), list(shape))
+        x = g.Slice(x, [0] * len(shape), list(shape))
     if x.shape != tuple(shape):
-        x = g.op("Pad", x, [0] * len(shape) + [wanted - have for have, wanted in zip(x.shape, shape, strict=True)])
+        x = g.Pad(x, [0] * len(shape) + [wanted - have for have, wanted in zip(x.shape, shape, strict=True)])
     return x
 
 
 def with_shape(g: Lowering, x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else g.op("Reshape", x, np.array(shape, "int64"), allowzero=1)
+    return x if x.shape == tuple(shape) else g.Reshape(x, np.array(shape, "int64"), allowzero=1)
 
 
 def counting(size: Dim, later_axes: int = 0) -> np.ndarray:
@@ -87,7 +87,7 @@ def guarded(g: Lowering, x: Tensor, *conditions: Dim) -> Tensor:
     operands: list[Dim] = [1, *conditions]
     holds = reduce(minimum, operands)
     if isinstance(holds, SymbolicDim):
-        return g.op("Gather", g.op("Unsqueeze", x, [0]), 1 - holds)
+        return g.Gather(g.Unsqueeze(x, [0]), 1 - holds)
     if not holds:
         raise InputError("bad_shape", "the sizes do not fit each other, whatever the data; check the model's shapes")
     return x
@@ -109,8 +109,8 @@ def masked(g: Lowering, x: Value, fill: Any, axes: Iterable[int] | None = None) 
     tensor, sizes = padded(x), sizes_of(x)
     for axis in range(len(sizes)) if axes is None else axes:
         if isinstance(sizes[axis], SymbolicDim):
-            is_real = g.op("Less", counting(sizes[axis], len(sizes) - 1 - axis), sizes[axis])
-            tensor = g.op("Where", is_real, tensor, np.asarray(fill, x.dtype))
+            is_real = g.Less(counting(sizes[axis], len(sizes) - 1 - axis), sizes[axis])
+            tensor = g.Where(is_real, tensor, np.asarray(fill, x.dtype))
     return tensor
 
 
@@ -125,8 +125,8 @@ def window(g: Lowering, x: Tensor, axis: int, start: Dim, step: Dim, size: Dim) 
     shape = (*x.shape[:axis], most(size), *x.shape[axis + 1 :])
     if (start, step) == (0, 1) or not x.shape[axis]:
         return fitted(g, x, shape)
-    positions = g.op("Add", g.op("Mul", counting(size), step), start)
-    return g.op("Gather", x, g.op("Clip", positions, 0, x.shape[axis] - 1), axis=axis)
+    positions = g.Add(g.Mul(counting(size), step), start)
+    return g.Gather(x, g.Clip(positions, 0, x.shape[axis] - 1), axis=axis)
 
 
 def reshaped(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Value:
@@ -139,12 +139,12 @@ def reshaped(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Value:
         return bounded(g, with_shape(g, source, room), sizes)
     number = g.constant(0)
     for size in sizes:
-        number = g.op("Add", g.op("Mul", g.op("Unsqueeze", number, [-1]), size), counting(size))
+        number = g.Add(g.Mul(g.Unsqueeze(number, [-1]), size), counting(size))
     address, stride = g.constant(0), 1
     for size in reversed(own):
-        address = g.op("Add", address, g.op("Mul", g.op("Mod", number, size), stride))
-        number, stride = g.op("Div", number, size), stride * most(size)
-    return bounded(g, g.op("Gather", with_shape(g, source, [source.size]), address), sizes)
+        address = g.Add(address, g.Mul(g.Mod(number, size), stride))
+        number, stride = g.Div(number, size), stride * most(size)
+    return bounded(g, g.Gather(with_shape(g, source, [source.size]), address), sizes)
 
 
 def _pads_alike(a: Sequence[Dim], b: Sequence[Dim]) -> bool:

@@ -103,9 +103,9 @@ def reduction(site: Site, x: Value, axes: Any = None, *, keepdims: int = 1, noop
     source = masked(g, x, neutral, chosen)
     if op_type == "ReduceMean" and not isinstance(count, int):
         wide = "float32" if x.dtype == "float16" else x.dtype
-        sums = g.op("ReduceSum", cast(g, source, wide), chosen, keepdims=keepdims)
+        sums = g.ReduceSum(cast(g, source, wide), chosen, keepdims=keepdims)
         # The mean of nothing is 0, as in ONNX Runtime.
-        result = cast(g, g.op("Div", sums, cast(g, g.op("Max", count, 1), wide)), x.dtype)
+        result = cast(g, g.Div(sums, cast(g, g.Max(count, 1), wide)), x.dtype)
     else:
         (result,) = site.run(source, *[axes] * (len(site.node.input) - 1))
     return bounded(g, result, _reduced(own, chosen, keepdims))
@@ -117,16 +117,16 @@ def arg_extreme(site: Site, x: Bounded, *, axis: int = 0, keepdims: int = 1, **_
     lowest, highest = extremes(x.dtype)
     (positions,) = site.run(masked(g, x, lowest if site.node.op_type == "ArgMax" else highest, [axis]))
     # Padding wins only a tie with every element, when the last one is asked for.
-    return bounded(g, g.op("Min", positions, x.sizes[axis] - 1), _reduced(x.sizes, [axis], keepdims))
+    return bounded(g, g.Min(positions, x.sizes[axis] - 1), _reduced(x.sizes, [axis], keepdims))
 
 
 @shape_rule("MatMul")
 def matmul(site: Site, a: Value, b: Value) -> Value:
     g = site.g
     if len(b.shape) == 1:
-        return g.op("Squeeze", g.op("MatMul", a, g.op("Unsqueeze", b, [1])), [-1])
+        return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1])
     if len(a.shape) == 1:
-        return g.op("Squeeze", g.op("MatMul", g.op("Unsqueeze", a, [0]), b), [-2])
+        return g.Squeeze(g.MatMul(g.Unsqueeze(a, [0]), b), [-2])
     (*a_batch, rows, a_depth), (*b_batch, b_depth, columns) = sizes_of(a), sizes_of(b)
     batch, depth = broadcast_sizes(a_batch, b_batch), agreed([a_depth, b_depth])
 

@@ -30,9 +30,9 @@ OUTSIDE = 2**48
 def _resolved(g: Lowering, indices: Value, extents: Dim | Tensor, padding: Any = 0) -> Tensor:
     """Counted from the start of axes with these real sizes."""
     given = cast(g, padded(indices), "int64")
-    position = g.op("Where", g.op("Less", given, 0), g.op("Add", given, extents), given)
-    inside = g.op("And", g.op("GreaterOrEqual", position, 0), g.op("Less", position, extents))
-    return masked(g, bounded(g, g.op("Where", inside, position, OUTSIDE), sizes_of(indices)), padding)
+    position = g.Where(g.Less(given, 0), g.Add(given, extents), given)
+    inside = g.And(g.GreaterOrEqual(position, 0), g.Less(position, extents))
+    return masked(g, bounded(g, g.Where(inside, position, OUTSIDE), sizes_of(indices)), padding)
 
 
 def _depth(indices: Value) -> int:

@@ -75,10 +75,10 @@ def concat(site: Site, *parts: Value, axis: int) -> Value:
     axis = normalize_axis(axis, len(shared))
     lengths = [sizes_of(part)[axis] for part in parts]
     tensors = [conformed(g, part, replaced(shared, axis, n)) for part, n in zip(parts, lengths, strict=True)]
-    joined = g.op("Concat", *tensors, axis=axis)
+    joined = g.Concat(*tensors, axis=axis)
     if not is_static(lengths[:-1]):
-        is_real = g.op("Concat", *(g.op("Less", counting(length), length) for length in lengths), axis=0)
-        joined = padded(g.op("Compress", joined, is_real, axis=axis))
+        is_real = g.Concat(*(g.Less(counting(length), length) for length in lengths), axis=0)
+        joined = padded(g.Compress(joined, is_real, axis=axis))
     return bounded(g, joined, replaced(shared, axis, sum(lengths)))
 
 
@@ -89,7 +89,7 @@ def tile(site: Site, x: Value, repeats: Value) -> Value:
     for axis, (extent, count) in enumerate(zip(sizes_of(x), counts, strict=True)):
         if count != 1:
             sizes[axis] = extent * count
-            tensor = g.op("Gather", tensor, g.op("Mod", counting(sizes[axis]), extent), axis=axis)
+            tensor = g.Gather(tensor, g.Mod(counting(sizes[axis]), extent), axis=axis)
     return bounded(g, tensor, sizes)
 
 
@@ -105,7 +105,7 @@ def pad(site: Site, x: Value, pads: Any, value: Any = None, axes: Any = None, *,
     fill = with_shape(g, value, []) if isinstance(value, Tensor) else np.asarray(value or 0, x.dtype)
     for axis, before in befores.items():
         if (before, afters[axis]) != (0, 0):
-            source = g.op("Sub", counting(sizes[axis], len(own) - 1 - axis), before)
-            inside = g.op("And", g.op("GreaterOrEqual", source, 0), g.op("Less", source, own[axis]))
-            tensor = g.op("Where", inside, window(g, tensor, axis, -before, 1, sizes[axis]), fill)
+            source = g.Sub(counting(sizes[axis], len(own) - 1 - axis), before)
+            inside = g.And(g.GreaterOrEqual(source, 0), g.Less(source, own[axis]))
+            tensor = g.Where(inside, window(g, tensor, axis, -before, 1, sizes[axis]), fill)
     return bounded(g, tensor, sizes)

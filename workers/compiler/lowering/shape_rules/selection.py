@@ -48,7 +48,7 @@ def compress(site: Site, x: Value, condition: Value, *, axis: int | None = None)
     length = minimum(own[axis], sizes_of(condition)[0])
     mask = masked(g, bounded(g, padded(condition), [length]), False)
     if mask.value is not None:
-        return g.op("Gather", x, np.flatnonzero(mask.value), axis=axis)
+        return g.Gather(x, np.flatnonzero(mask.value), axis=axis)
     chosen, count = _counted(site, 1, padded(x), mask, axis=axis)
     return bounded(g, chosen, replaced(own, axis, _up_to(count, most(length))))
 

@@ -49,7 +49,7 @@ def shape(site: Site, x: Bounded, *, start: int = 0, end: int | None = None) -> 
 
 @shape_rule("Size")
 def size(site: Site, x: Bounded) -> Tensor:
-    return site.g.op("Identity", total(x.sizes))
+    return site.g.Identity(total(x.sizes))
 
 
 @shape_rule("ConstantOfShape", deciding=[0])
@@ -71,7 +71,7 @@ def range_(site: Site, start: Value, limit: Value, delta: Value, **_: Any) -> Va
     count = steps_within(end - first, step)
     # The span, since a long step would make an unbounded count look bounded.
     require_bound([end - first if step > 0 else first - end], "limit")
-    values = site.g.op("Add", counting(count) * step, first)
+    values = site.g.Add(counting(count) * step, first)
     return bounded(site.g, cast(site.g, values, start.dtype), [count])
 
 
@@ -96,7 +96,7 @@ def stretched(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Tensor:
 
 
 def expanded(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Value:
-    return bounded(g, g.op("Expand", stretched(g, x, sizes), g.numbers.vector(room_for(sizes))), sizes)
+    return bounded(g, g.Expand(stretched(g, x, sizes), g.numbers.vector(room_for(sizes))), sizes)
 
 
 @shape_rule("Expand", deciding=[1])
