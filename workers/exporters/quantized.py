@@ -4,14 +4,16 @@ On x86 without VNNI, both add pairs of uint8 x int8 products in 16 bits, which f
 """
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import onnx
 
 from workers.converters.emitter import Emitter, Value
-from workers.converters.model import Model, attributes
+from workers.converters.model import Model, attributes, dependents
 from workers.converters.rewriting import Rewriter
 from workers.converters.source import SourceTensor
+from workers.verification.dataflow import LAYERS
 
 MOVERS = {"Gather", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 SIGN_OFFSET = 128
@@ -72,22 +74,26 @@ def with_plain_rounding(model: Model) -> Model:
     if not any(_is(node, "QuantizeLinear", "DynamicQuantizeLinear") for node in model.nodes):
         return model
     g = Rewriter(model)
+    # Behind a sum of products the last bit is noise already, and an exact quotient would double the model's time.
+    noisy = dependents([node.output[0] for node in model.nodes if node.op_type in LAYERS], model.nodes)
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        is_exact = noisy.isdisjoint(node.input)
         if _is(node, "DynamicQuantizeLinear"):
-            return g.apply(_rounded_to_its_range, node)
+            return g.apply(partial(_rounded_to_its_range, is_exact=is_exact), node)
         if not _is(node, "QuantizeLinear") or len(node.input) < 3:
             return [node]
         _, scale, zero_point = g.operands(node)
         is_usual = scale.shape in ((), (1,)) and zero_point and zero_point.dtype in ("int8", "uint8", "int16", "uint16")
-        return g.apply(_rounded, node) if is_usual and scale.dtype == "float32" else [node]
+        return g.apply(partial(_rounded, is_exact=is_exact), node) if is_usual and scale.dtype == "float32" else [node]
 
     return g.rewrite(step)
 
 
-def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, **_: object) -> Value:
+def _rounded(g: Emitter, x: Value, scale: Value, zero_point: Value, *, is_exact: bool, **_: object) -> Value:
     limits = np.iinfo(str(zero_point.dtype))
-    steps = g.Round(_quotient(g, g.cast(x, "float32"), g.Reshape(scale, []), limits.bits))
+    x, scale = g.cast(x, "float32"), g.Reshape(scale, [])
+    steps = g.Round(_quotient(g, x, scale, limits.bits) if is_exact else x / scale)
     steps += g.cast(g.Reshape(zero_point, []), "float32")
     return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
 
@@ -105,9 +111,9 @@ def _quotient(g: Emitter, x: Value, scale: Value, bits: int) -> Value:
     return halves / 2 + (x - halves * (high / 2) - halves * ((scale - high) / 2)) / scale
 
 
-def _rounded_to_its_range(g: Emitter, x: Value) -> list[Value]:
+def _rounded_to_its_range(g: Emitter, x: Value, *, is_exact: bool) -> list[Value]:
     low, high = g.Min(g.ReduceMin(x, keepdims=0), 0), g.Max(g.ReduceMax(x, keepdims=0), 0)
     rough = (high - low) / 255
     scale = g.Where(g.Equal(low, high), 1, rough + (high - low - 256 * rough + rough) / 255)
     zero_point = g.cast(g.Round(g.Clip(_quotient(g, -low, scale, 8), 0, 255)), "uint8")
-    return [_rounded(g, x, scale, zero_point), scale, zero_point]
+    return [_rounded(g, x, scale, zero_point, is_exact=is_exact), scale, zero_point]
