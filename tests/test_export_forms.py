@@ -11,6 +11,7 @@ from opforge import InputError, OpforgeError
 from opforge.specs import Limits
 from tests.building import Forge, assert_identical, parse_model, run_onnxruntime, values
 from workers.build import Builder
+from workers.exporters import openvino_ir
 
 BOTH = pytest.mark.parametrize("to", ["onnx", "openvino"])
 
@@ -160,6 +161,18 @@ def test_a_fault_of_the_runtime_is_a_422(tmp_path, monkeypatch, stage, said):
     forge.builder = Builder(tmp_path, Limits(build_timeout_seconds=3))
     with pytest.raises(InputError, match=f"ONNX Runtime does not .*{said}"):
         forge.model(parse_model("g (float[2] x) => (y) { y = Abs(x) }"), to="onnx")
+
+
+def test_inner_tensors_that_the_oracle_cannot_take_are_a_422(forge, monkeypatch):
+    def runner(path, names):
+        run = real_runner(path, names)
+        return lambda inputs: [np.resize(each, 2 + at) for at, each in enumerate(run(inputs))]
+
+    real_runner = openvino_ir._runner
+    monkeypatch.setattr(openvino_ir, "_runner", runner)
+    model = parse_model("g (float[2] x) => (y) { e = Exp(x) f = Floor(e) y = Add(f, x) }")
+    with pytest.raises(InputError, match="OpenVINO does not compute .* inner tensors"):
+        forge.model(model, to="openvino")
 
 
 def test_a_runtime_that_is_killed_is_no_fault_of_the_model(forge, monkeypatch):

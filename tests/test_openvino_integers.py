@@ -112,6 +112,7 @@ def test_arithmetic_on_a_large_size_is_exact(forge):
         ("int64", "[it] i = Mod(a, seven) y = Gather(table, i)", "its operand can need more"),
         ("int64", "y0 = Gather(table, a) h = Mul(a, prime) [it] y1 = Mod(h, seven)", "its operand can need more"),
         ("int32", "w = Cast<to=7>(a) [it] p = Mul(w, w) y = Cast<to=1>(p)", "its result can need more"),
+        ("int32", "e = Cast<to=1>(b) [it] y = Pow(a, e)", "computes Pow of integers in float32"),
         ("uint64", "[it] y = BitwiseXor(a, b)", "its operand can need more"),
         ("uint32", "[it] y = Max(a, b)", "its operand can need more"),
         ("int32", '[it] y = Einsum<equation="ij,ij->i">(a, b)', "computes Einsum of integers in float32"),

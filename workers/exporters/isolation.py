@@ -12,6 +12,10 @@ from typing import Any, NoReturn
 from opforge.errors import OpforgeError
 
 
+class Hang(RuntimeError):
+    """The runtime gave no answer in time."""
+
+
 class RuntimeProcess:
     """`load` is called in the child and gives a function, which each call of this object then runs there.
 
@@ -20,37 +24,26 @@ class RuntimeProcess:
 
     def __init__(self, load: Callable[[], Callable[..., Any]], seconds: float) -> None:
         (orders, self._orders), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
-        self._seconds, self._fault = seconds, ""
+        self._seconds, self._status = seconds, 0
         if not (pid := os.fork()):
             self._orders.close()
-            _serve(load, orders, replies)
+            _serve(load, orders, replies, seconds)
         orders.close()
         replies.close()
-        self._end = weakref.finalize(self, _end, pid, os.getpid())
+        self._end = weakref.finalize(self, _end, pid, os.getpid(), self._orders)
         self._reply()
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._fault:
-            raise RuntimeError(self._fault)
         with suppress(BrokenPipeError):  # The reply says why.
             self._orders.send(arguments)
         return self._reply()
 
     def _reply(self) -> Any:
-        if not self._replies.poll(self._seconds):
-            self._end()
-            self._fault = f"it gave no answer in {self._seconds:.3g} s, its share of OPFORGE_BUILD_TIMEOUT_SECONDS"
-            raise RuntimeError(self._fault)
         try:
             error, result = self._replies.recv()
         except (EOFError, OSError):
-            status = self._end() or 0
-            if status == -signal.SIGKILL:
-                raise OpforgeError(
-                    "build_crashed", "the export's runtime was killed, as when memory runs out"
-                ) from None
-            self._fault = f"it crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
-            raise RuntimeError(self._fault) from None
+            self._status = self._end() or self._status
+            raise _death(self._status, self._seconds) from None
         if error:
             raise error
         return result
@@ -60,14 +53,28 @@ def call_isolated(function: Callable[[], Any], seconds: float) -> Any:
     return RuntimeProcess(lambda: function, seconds)()
 
 
-def _serve(load: Callable[[], Callable[..., Any]], orders: Connection, replies: Connection) -> NoReturn:
+def _death(status: int, seconds: float) -> Exception:
+    if status == -signal.SIGKILL:
+        return OpforgeError("build_crashed", "the export's runtime was killed, as when memory runs out")
+    if status == -signal.SIGALRM:
+        return Hang(f"it gave no answer in {seconds:.3g} s, its share of OPFORGE_BUILD_TIMEOUT_SECONDS")
+    return RuntimeError(f"it crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})")
+
+
+def _serve(load: Callable[[], Callable[..., Any]], orders: Connection, replies: Connection, seconds: float) -> NoReturn:
+    """It keeps its own deadline, since on older kernels the sandbox lets a build signal no other process."""
     try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         error, function = _outcome(load)
         replies.send((error, None))
-        while not error:
-            replies.send(_outcome(function, *orders.recv()))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        while not error and (arguments := orders.recv()) is not None:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            replies.send(_outcome(function, *arguments))
+            signal.setitimer(signal.ITIMER_REAL, 0)
     finally:
-        os._exit(1)
+        os._exit(0)
 
 
 def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
@@ -79,9 +86,10 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
         return RuntimeError(str(error)), None
 
 
-def _end(pid: int, parent: int) -> int | None:
+def _end(pid: int, parent: int, orders: Connection) -> int | None:
     """The child's exit status. A later child has a copy of this finaliser, and leaves its sibling alone."""
     if os.getpid() != parent:
         return None
-    os.kill(pid, signal.SIGKILL)
+    with suppress(BrokenPipeError):
+        orders.send(None)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -15,6 +15,7 @@ from workers.converters.refusals import NodesRefused, refused_node
 from workers.converters.rewriting import Rewriter
 from workers.converters.saving import MAX_SMALL_WEIGHT, save_apart
 from workers.converters.source import SourceTensor
+from workers.exporters.isolation import Hang
 
 # Raises RuntimeError if it cannot load the file.
 Load = Callable[[Path], object]
@@ -23,7 +24,7 @@ Load = Callable[[Path], object]
 def why_not_loaded(model: Model, runtime: str, load: Load, error: Exception | None, scratch: Path) -> InputError:
     """Each kind of node is loaded alone. `error` is the runtime's on the whole model, if that was tried."""
     typed, refused = Rewriter(model), {(node.name, node.type): node for node in model.refused}
-    verdicts: dict[bytes, InputError | None] = {}
+    verdicts: dict[bytes, RuntimeError | None] = {}
     # OpenVINO takes a sequence only together with what reads it, so alone it would always be at fault.
     sequences_load = "Sequence" not in str(error)
     for node in model.nodes:
@@ -32,9 +33,13 @@ def why_not_loaded(model: Model, runtime: str, load: Load, error: Exception | No
         if alone := _alone(node, typed, model):
             kind = _kind_of(alone)
             if kind not in verdicts:
-                verdicts[kind] = _fault(alone, runtime, load, scratch)
+                verdicts[kind] = _load_error(alone, load, scratch)
             if fault := verdicts[kind]:
-                refused.setdefault(model.origin(node), refused_node(*model.origin(node), fault))
+                refused.setdefault(
+                    model.origin(node), refused_node(*model.origin(node), _refusal(node, runtime, fault))
+                )
+            if isinstance(fault, Hang):
+                break  # The build has no time for another.
     nodes: list[RefusedNode] = list(refused.values())
     if nodes or error is None:
         return NodesRefused(nodes)
@@ -64,14 +69,18 @@ def _kind_of(alone: Model) -> bytes:
     )
 
 
-def _fault(alone: Model, runtime: str, load: Load, scratch: Path) -> InputError | None:
+def _load_error(alone: Model, load: Load, scratch: Path) -> RuntimeError | None:
     try:
         load(save_apart(alone, scratch / "alone"))
     except RuntimeError as error:
-        if not is_standard(alone.nodes[0]):
-            return unsupported("this node type")
-        return InputError("unsupported_ops", f"{runtime} does not load its {alone.nodes[0].op_type}: {_gist(error)}")
+        return error
     return None
+
+
+def _refusal(node: onnx.NodeProto, runtime: str, error: Exception) -> InputError:
+    if not is_standard(node):
+        return unsupported("this node type")
+    return InputError("unsupported_ops", f"{runtime} does not load its {node.op_type}: {_gist(error)}")
 
 
 def _gist(error: Exception) -> str:

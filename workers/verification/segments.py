@@ -23,7 +23,7 @@ from workers.verification.noise import judge_with_noise
 from workers.verification.oracles import ORACLES
 from workers.verification.perturbation import perturbed_runs
 from workers.verification.tolerances import Tolerances
-from workers.verification.verdict import Case
+from workers.verification.verdict import Case, Mismatch
 
 GIVEN = "{}#given"
 
@@ -89,7 +89,10 @@ class Segments:
         return replace(whole, inputs=inputs, outputs=expected)
 
     def judge(self, whole: Case, results: Mapping[str, np.ndarray]) -> float:
-        case = self.case(whole, results)
+        try:
+            case = self.case(whole, results)
+        except RuntimeError as error:
+            raise Mismatch(whole, f"the oracle fails on its inner tensors: {str(error).strip()[-300:]}", {}) from None
         trials = perturbed_runs(self.model, self.oracle, case.inputs, 0, self.folder / "perturbed")
         return judge_with_noise(results, case, self.tolerances, case.values, trials)
 

@@ -8,7 +8,7 @@ from workers.converters.rewriting import Rewriter
 from workers.exporters.openvino_forms.ranges import MAX_IN_FLOAT32, Ranges, is_integer
 from workers.exporters.openvino_forms.uses import ORDERING
 
-IN_FLOAT32 = {"ConvInteger", "Div", "Einsum", "Gemm", "MatMul", "MatMulInteger", "Mod", "Relu", "Resize"}
+IN_FLOAT32 = {"ConvInteger", "Div", "Einsum", "Gemm", "MatMul", "MatMulInteger", "Mod", "Pow", "Relu", "Resize"}
 IN_FLOAT32 |= {f"Reduce{kind}" for kind in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")}
 FUSED = ORDERING | {
     "Abs",

@@ -51,7 +51,7 @@ def _form_for(g: Rewriter, node: onnx.NodeProto) -> Callable[..., Any] | None:
             return partial(_dropout_of_an_input, output_count=len(node.output))
         case "NonMaxSuppression":
             return _suppression
-        case "Range" if operands[2].value is not None:
+        case "Range" if operands[2].value is not None and "float16" not in operands[2].dtype:
             return _range
         case "Resize":
             return partial(resize_by_tables, ignored=ignored_attribute(node) or "")

@@ -63,8 +63,10 @@ def _form_for(g: Rewriter, node: onnx.NodeProto, ranges: Ranges, result: Range) 
         return (lambda g, x, *_, **__: _wrapped(g, x, str(output.dtype))) if "16" in str(output.dtype) else None
     if output.value is not None and all(ranges[each].low >= 0 for each in operands if each):
         return None  # OpenVINO folds it, in 64 bits.
-    if node.op_type in ("BitShift", "Pow"):
-        return _shift if node.op_type == "BitShift" else _power if is_integer(operands[1].dtype) else None
+    if node.op_type == "BitShift":
+        return _shift
+    if node.op_type == "Pow" and _is_whole(operands[1]):
+        return _power
     if node.op_type == "Pad" and any(node.input[2:3]) and ranges[operands[2]].magnitude > MAX_IN_FLOAT32:
         return _pad
     if node.op_type in ("Clip", "Max", "Min") and result.magnitude > MAX_IN_FLOAT32:
@@ -84,6 +86,10 @@ def _form_for(g: Rewriter, node: onnx.NodeProto, ranges: Ranges, result: Range) 
     return None
 
 
+def _is_whole(x: Value) -> bool:
+    return is_integer(x.dtype) or (x.value is not None and bool((x.value % 1 == 0).all()))
+
+
 def _exact_form(node: onnx.NodeProto, operands: Sequence[Value]) -> Form | None:
     x = operands[0]
     if node.op_type in ANY_SHAPE:
@@ -91,7 +97,7 @@ def _exact_form(node: onnx.NodeProto, operands: Sequence[Value]) -> Form | None:
     if node.op_type == "MatMul" and x.shape and operands[1].shape:
         sizes = [size for size in (*x.shape, *operands[1].shape[:-2], operands[1].shape[-1]) if size is not None]
         return _matrix_product if math.prod(sizes) <= MAX_PRODUCTS_IN_MEMORY else None
-    axes = operands[1].value if any(node.input[1:]) else np.zeros(0, "int64")
+    axes = operands[1].value if any(node.input[1:2]) else np.zeros(0, "int64")
     if node.op_type not in REDUCTIONS or x.shape is None or axes is None:
         return None
     listed = sorted(axis % x.rank for axis in axes.ravel().tolist())
