@@ -171,7 +171,7 @@ def test_inner_tensors_that_the_oracle_cannot_take_are_a_422(forge, monkeypatch)
     real_runner = openvino_ir._runner
     monkeypatch.setattr(openvino_ir, "_runner", runner)
     model = parse_model("g (float[2] x) => (y) { e = Exp(x) f = Floor(e) y = Add(f, x) }")
-    with pytest.raises(InputError, match="OpenVINO does not compute .* inner tensors"):
+    with pytest.raises(InputError, match=r"OpenVINO does not compute .* inner tensors"):
         forge.model(model, to="openvino")
 
 
