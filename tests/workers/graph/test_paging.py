@@ -69,7 +69,7 @@ def test_create_maps_the_weights_that_are_prefetched_and_not_a_table_that_is_loo
     table, weights = values((8192, 1024)), values((1024, 2048))
     graph = "net (int64[32] ids) => (y) { x = Gather(table, ids) y = MatMul(x, w) }"
     built = forge.model(parse_model(graph, table=table, w=weights), verify=False)
-    with Bundle(built.folder):
+    with Bundle(built.folder, copy=False):
         regions = Path("/proc/self/smaps").read_text().split(str(built.folder / built.manifest.library))[1:]
     mapped = sum(1024 * int(re.search(r"Rss: +(\d+) kB", region)[1]) for region in regions)
     assert weights.nbytes <= mapped < weights.nbytes + table.nbytes / 2
