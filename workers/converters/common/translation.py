@@ -16,7 +16,7 @@ from ops.library.signatures import keywords_of
 from ops.requests import DEFAULT_OPSET
 from workers.converters.common.if_conversion import IfConverter
 from workers.converters.common.source import SourceModel
-from workers.converters.common.subgraph_extraction import extract_subgraph, nodes_between
+from workers.converters.common.subgraph_extraction import extract_subgraph
 from workers.graph.builder import Value
 from workers.graph.dataflow import Dataflow, FlowNode, Origin
 from workers.graph.model import Model
@@ -54,12 +54,6 @@ class Translator(IfConverter):
         if dtype not in (None, x.dtype, "bfloat16", *DTYPES):
             raise unsupported(f"a cast to {dtype}")
         return super().cast(x, dtype)
-
-    def inline(self, body: SourceModel, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs of a function, a branch or one pass of a loop."""
-        given = {body.resolve(name): value for name, value in zip(body.inputs, inputs, strict=True)}
-        tensors = self.run(body, nodes_between(body, (), body.outputs)[0], given)
-        return [self.read(body, tensors, body.resolve(name)) for name in body.outputs]
 
     def run(self, source: SourceModel, nodes: Sequence[SourceNode], given: Mapping[str, Any]) -> dict[str, Any]:
         tensors, outer, outermost = dict(given), self.origin, self._outermost

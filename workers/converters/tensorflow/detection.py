@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from workers.converters.common import detections
+from workers.converters.common.control import require_few_passes
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.control import require_few_passes
 from workers.converters.tensorflow.operands import FAR, positions, size_of, vector
 from workers.graph.builder import GraphBuilder, Value
 

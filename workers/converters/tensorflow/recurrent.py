@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from workers.converters.common.control import require_few_passes
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.control import require_few_passes
 from workers.converters.tensorflow.operands import ints, malformed
 from workers.converters.tensorflow.shapes import pack, zeros_like
 from workers.graph.builder import GraphBuilder, Value

@@ -191,7 +191,7 @@ def test_a_loop_is_unrolled(forge, files):
 
 
 def test_a_loop_whose_end_the_data_decides_is_refused(forge):
-    with pytest.raises(InputError, match="number of passes must be a constant"):
+    with pytest.raises(InputError, match="how often it loops depends on the data"):
         forge.mapped(old_loop(op("arg_max", "x", "limit", flatten=True)), X)
 
 

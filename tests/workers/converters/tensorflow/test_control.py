@@ -159,7 +159,7 @@ def test_a_loop_needs_a_limit(forge):
 
 
 def test_an_endless_loop_is_refused(forge, monkeypatch):
-    monkeypatch.setattr("workers.converters.tensorflow.control.MAX_PASSES", 20)
+    monkeypatch.setattr("workers.converters.common.control.MAX_PASSES", 20)
     loop = node("y While x one", cond=Call("number"), body=Call("both"), T=[FLOAT, INT])
     with pytest.raises(InputError, match="over 20 passes"):
         build(forge, function("both", "x n", [], "x n"), loop)

@@ -226,15 +226,15 @@ def test_other_outputs(forge, name, to):
 @pytest.mark.parametrize(
     ("refused", "reason"),
     [
-        (counted_loop(fed(0), 3), "the loop's condition.* must be a constant"),
-        (counted_loop(0, 3, "Mystery"), r"1 node cannot be converted: .*\(Mystery\)"),
-        (counted_loop(0, 100), "runs over 10 times"),
+        (counted_loop(fed(0), 3), "how often it loops depends on the data"),
+        (counted_loop(0, 3, "Mystery"), r"1 node cannot be converted, .*\(Mystery\)"),
+        (counted_loop(0, 100), "over 10 passes"),
         (case("FlexErf", ROW, ROW, **flex("Erf", heat={"i": 1})), 'the attribute "heat"'),
         (reading_a_variable(), "FlexReadVariableOp"),
         (suppression(5, [ROW] * 3, 3, 0.5, 0.2, 0.5), "soft suppression"),
     ],
 )
 def test_refusal(forge, monkeypatch, refused, reason):
-    monkeypatch.setattr("workers.converters.tflite.control.MAX_PASSES", 10)
+    monkeypatch.setattr("workers.converters.common.control.MAX_PASSES", 10)
     with pytest.raises(InputError, match=reason):
         forge.files(refused.files, to="onnx")

@@ -4,23 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from opforge.errors import InputError
 from ops.library.onnx import unsupported
+from workers.converters.common.control import branch, unroll
 from workers.converters.common.source import SourceModel
 from workers.converters.common.translation import DEAD, Translator
 from workers.converters.paddle.operands import is_constant
 from workers.converters.paddle.spellings import maps
-from workers.graph.builder import Value
+from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import either
 
-MAX_PASSES, MAX_UNROLLED_NODES = 4096, 200_000
 # What Paddle 2 fills a variable with when only one side of a branch sets it.
 UNDEFINED = np.float32(1.77113e27)
 
 
-def _inlined(g: Translator, body: SourceModel, state: list[Any]) -> list[Any]:
+def _or_dead(state: list[Any]) -> list[Any]:
     """A variable that nothing has written yet is dead."""
-    return g.inline(body, [DEAD if each is None else each for each in state])
+    return [each or DEAD for each in state]
+
+
+def _flag(g: GraphBuilder, condition: Value) -> Value:
+    return g.Reshape(g.cast(condition, "bool"), [])
 
 
 def _is_unset(variable: Any) -> bool:
@@ -29,7 +32,7 @@ def _is_unset(variable: Any) -> bool:
     return variable is DEAD or variable is None
 
 
-def _either(g: Translator, condition: Value, chosen: Any, other: Any) -> Any:
+def _either(g: GraphBuilder, condition: Value, chosen: Any, other: Any) -> Any:
     if chosen is other or _is_unset(other):
         return chosen
     if _is_unset(chosen):
@@ -38,23 +41,14 @@ def _either(g: Translator, condition: Value, chosen: Any, other: Any) -> Any:
         raise unsupported("a list of tensors that depends on a branch which the data decides")
     if {chosen.shape, other.shape} == {(), (1,)}:  # Paddle 2 takes either for a number.
         chosen, other = g.Reshape(chosen, [1]), g.Reshape(other, [1])
-    return either(g, g.Reshape(g.cast(condition, "bool"), []), chosen, g.cast(other, chosen.dtype))
+    return either(g, condition, chosen, g.cast(other, chosen.dtype))
 
 
 @maps("if", "", takes_dead=True)
-def branch(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
-    def side(number: int) -> list[Any]:
-        return _inlined(g, bodies[number], state) if number < len(bodies) else [each or DEAD for each in state]
-
+def if_(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
     if condition is DEAD:
         return [DEAD] * len(state)
-    if condition.value is not None:
-        return side(0 if condition.value.all() else 1)
-    sides, holds = [], g.cast(condition, "bool")
-    for number in (0, 1):
-        with g.only_if((holds, number == 0)):
-            sides.append(side(number))
-    return [_either(g, condition, *pair) for pair in zip(*sides, strict=False)]
+    return branch(g, [_flag(g, condition)], [*bodies, None][:2], _or_dead(state), _either)
 
 
 @maps("", "conditional_block conditional_block_infer", takes_dead=True)
@@ -63,7 +57,7 @@ def conditional_block(
 ) -> list[Any]:
     if not is_scalar_condition:
         raise unsupported("a condition that is no scalar")
-    return branch(g, condition=condition, state=state, bodies=bodies)
+    return if_(g, condition=condition, state=state, bodies=bodies)
 
 
 @maps("", "select_input", inputs="X* Mask", takes_dead=True)
@@ -74,26 +68,15 @@ def select_input(g: Translator, choices: list[Any], mask: Value) -> Any:
         return choices[int(mask.value.item())]
     result = choices[0]
     for number, choice in enumerate(choices[1:], 1):
-        result = _either(g, g.Equal(mask, number), choice, result)
+        result = _either(g, _flag(g, g.Equal(mask, number)), choice, result)
     return result
 
 
 @maps("while", takes_dead=True)
 def loop(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
     """The first variable of the state is the condition."""
-    (body,), refused = bodies, len(g.refused)
-    state = [each or DEAD for each in state]
-    for _ in range(min(MAX_PASSES + 1, MAX_UNROLLED_NODES // (len(body.nodes) + 1))):
-        if state[0] is DEAD or len(g.refused) > refused:
-            return state
-        if state[0].value is None:
-            problem = 'its number of passes must be a constant, or follow from the shapes in "inputs"'
-            raise InputError("not_constant", problem)
-        if not state[0].value.all():
-            return state
-        results = g.inline(body, state)
-        state = results + state[len(results) :]
-    raise unsupported(f"a loop that unrolls to over {MAX_PASSES} passes or {MAX_UNROLLED_NODES} nodes")
+    (body,) = bodies
+    return unroll(g, lambda now: [g.constant(False) if now[0] is DEAD else _flag(g, now[0])], body, _or_dead(state))
 
 
 @maps(
