@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import onnx
-from onnx import helper
 
 from workers.compiler.lowering.decompositions.cells import CELLS, directions
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.model import attributes, value_info
+from workers.graph.loops import loop, step_count
+from workers.graph.model import attributes
 from workers.graph.rewriting import Rewriter
-from workers.graph.types import TensorType
 
 OPENVINO_ACTIVATIONS = {b"relu", b"sigmoid", b"tanh"}
 SWAPPED = [1, 0, 2]
@@ -99,11 +96,10 @@ def _direction(
     backwards: bool,
 ) -> list[Value]:
     """As in a native build, states stand still past a sequence's end, and an empty sequence gives zeros."""
-    steps, zero = g.Gather(g.Shape(projected), 0), g.constant(0, projected.dtype)
+    steps, zero = step_count(g, projected), g.constant(0, projected.dtype)
     ends = lengths and g.Unsqueeze(g.cast(lengths, "int64"), [1])
 
-    def one_pass(number: Value, *states: Value) -> list[Value]:
-        at = steps - 1 - number if backwards else number
+    def one_pass(at: Value, *states: Value) -> list[Value]:
         following = step(g.Gather(projected, at), *states)
         if ends is None:
             return [*following, following[0]]
@@ -111,24 +107,5 @@ def _direction(
         kept = [g.Where(live, *pair) for pair in zip(following, states, strict=True)]
         return [*kept, g.Where(live, following[0], zero)]
 
-    *lasts, every = _loop(g, steps, states, one_pass)
-    every = g.Slice(every, [-1], [np.iinfo("int64").min], [0], [-1]) if backwards else every
+    *lasts, every = loop(g, steps, states, one_pass, backwards=backwards)
     return [every, *(g.Where(g.Greater(ends, 0), last, zero) if ends else last for last in lasts)]
-
-
-def _loop(g: GraphBuilder, passes: Value, states: list[Value], one_pass: Callable[..., list[Value]]) -> list[Value]:
-    """`one_pass` takes its number and the states. It gives the next states, and then what is stacked."""
-    number, going = (g.tensor(TensorType(dtype, ())) for dtype in ("int64", "bool"))
-    carried, first = [g.tensor(TensorType(each.dtype, each.shape)) for each in states], len(g.nodes)
-    still_going, *results = map(partial(g.op, "Identity"), [going, *one_pass(number, *carried)])
-    takes, gives = (
-        [value_info(each.name, TensorType(each.dtype, each.shape)) for each in side]
-        for side in ([number, going, *carried], [still_going, *results])
-    )
-    body = helper.make_graph(g.nodes[first:], "step", takes, gives)
-    shapes = [each.shape for each in states] + [(None, *each.dims) for each in results[len(states) :]]
-    outputs = [g.tensor(TensorType(each.dtype, shape)) for each, shape in zip(results, shapes, strict=True)]
-    inputs = [each.name for each in (passes, g.constant(True), *states)]
-    g.nodes[first:] = [helper.make_node("Loop", inputs, [each.name for each in outputs], outputs[0].name, body=body)]
-    g.origins[outputs[0].name] = g.origin
-    return outputs

@@ -1,6 +1,7 @@
 """For an export, inline the branches that constants and static shapes decide, and unroll the loops that a `value` does.
 
-A native build does so as it lowers, and the other formats' mappings as they translate.
+A mapping's loop is unrolled whenever its trip count is a constant, as OpenVINO then runs it up to twice as fast. A
+native build does all this as it lowers.
 """
 
 import math
@@ -25,7 +26,7 @@ from workers.graph.types import Dims
 # Conditions and counters are small.
 MAX_FOLDED_ELEMENTS = 1024
 # Past this many unrolled nodes in one model, a loop stays a loop, with its constant trip count.
-MAX_UNROLLED_NODES = 2000
+MAX_UNROLLED_NODES, MAX_UNROLLED_MAPPED_NODES = 2000, 100_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class _Specializer:
     def __init__(self, model: Model) -> None:
         self.model, self.opset = model, model.opsets[""]
         self.has_inlined = False
-        self._serials, self._room = count(), MAX_UNROLLED_NODES
+        self._serials, self._room = count(), MAX_UNROLLED_MAPPED_NODES if model.flow else MAX_UNROLLED_NODES
 
     def run(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> Nodes:
         return [each for node in nodes for each in self._replacement(node, scope)]
@@ -77,7 +78,7 @@ class _Specializer:
             if isinstance(branch, onnx.GraphProto) and len(branch.output) == len(node.output):
                 nodes, results = self._inlined(self._without_weights(branch, scope), [], scope)
                 return nodes + self._copies(results, node.output, scope)
-        elif not node.domain and node.op_type == "Loop" and _is_decided(scope, reads(node)):
+        elif not node.domain and node.op_type == "Loop" and (self.model.flow or _is_decided(scope, reads(node))):
             return self._unrolled(node, scope) or self._kept(node, scope)
         return self._kept(node, scope)
 

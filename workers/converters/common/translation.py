@@ -19,7 +19,7 @@ from workers.converters.common.source import SourceModel
 from workers.converters.common.subgraph_extraction import extract_subgraph
 from workers.graph.builder import Value
 from workers.graph.dataflow import Dataflow, FlowNode, Origin
-from workers.graph.model import Model
+from workers.graph.model import Model, rename
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NotConstant, Refusal, refused_node
 from workers.graph.types import TensorType
@@ -184,8 +184,7 @@ def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
     def named(old: Sequence[str]) -> list[str]:
         return [names.get(name, name) for name in old]
 
-    for node in g.nodes:
-        node.input[:], node.output[:] = named(node.input), named(node.output)
+    rename(g.nodes, names)
     for name, own in g.own_ops.items():
         model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
     values = dict(zip(named(list(g.values)), g.values.values(), strict=True))

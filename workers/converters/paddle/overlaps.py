@@ -2,14 +2,10 @@
 
 from dataclasses import replace
 
-import onnx
-from onnx import helper, numpy_helper
-
 from workers.converters.common.detections import VACANT, Detections, suppress
 from workers.converters.paddle.operands import positions, size_of
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.model import value_info
-from workers.graph.types import TensorType
+from workers.graph.loops import loop
 
 # What a box of no area grows by, of its coordinate and at least: enough to share an area with those that it touches.
 GROWTH, LEAST_GROWTH = 2.0**-23, 1e-12
@@ -73,36 +69,18 @@ def _one_by_one(g: GraphBuilder, boxes: Value, waiting: Value, threshold: float,
     passes = size_of(g, waiting, 2) if limit < 0 else g.constant(limit, "int64")
     if passes.value is not None and waiting.dims[2] is not None:
         passes = g.Min(passes, waiting.dims[2])
-    state = [boxes, waiting, g.And(waiting, False)]
-    body = _one_pass(g.tensor(TensorType()).name, state, threshold)
-    results = g.ops("Loop", len(state), passes, _any(g, waiting), *state, body=body)
-    for result, before in zip(results, state, strict=True):
-        result.dtype, result.shape = before.dtype, before.shape
-    return results[-1]
-
-
-def _one_pass(name: str, state: list[Value], threshold: float) -> onnx.GraphProto:
-    """Keep each class's first box that still waits, and drop those that it overlaps."""
-    g = GraphBuilder()
-    g.origin = (name, "")
-    ports = [g.tensor(TensorType(dtype, ())) for dtype in ("int64", "bool")]
-    boxes, waiting, kept = (g.tensor(TensorType(each.dtype, each.shape)) for each in state)
     count = size_of(g, waiting, 2)
     slots = positions(g, count)
-    first = g.ReduceMin(g.Where(waiting, slots, count), [2])
-    is_first = g.Equal(slots, first)
-    best = g.GatherND(boxes, g.Unsqueeze(g.Min(first, count - 1), [3]), batch_dims=2)
-    left = g.And(g.And(waiting, g.Not(is_first)), g.LessOrEqual(overlap(g, boxes, best, 1), threshold))
-    results = [_any(g, left), g.Identity(boxes), left, g.Or(kept, is_first)]
 
-    read = {each for node in g.nodes for each in node.input}
-    known = {each.name: each.value for each in g.values.values() if each.value is not None}
-    constants = [numpy_helper.from_array(array, each) for each, array in known.items() if each in read]
-    inputs, outputs = (
-        [value_info(each.name, TensorType(each.dtype, each.shape)) for each in side]
-        for side in ([*ports, boxes, waiting, kept], results)
-    )
-    return helper.make_graph(g.nodes, name, inputs, outputs, constants)
+    def one_pass(_: Value, waiting: Value, kept: Value) -> list[Value]:
+        """Keep each class's first box that still waits, and drop those that it overlaps."""
+        first = g.ReduceMin(g.Where(waiting, slots, count), [2])
+        is_first = g.Equal(slots, first)
+        best = g.GatherND(boxes, g.Unsqueeze(g.Min(first, count - 1), [3]), batch_dims=2)
+        left = g.And(g.And(waiting, g.Not(is_first)), g.LessOrEqual(overlap(g, boxes, best, 1), threshold))
+        return [left, g.Or(kept, is_first)]
+
+    return loop(g, passes, [waiting, g.And(waiting, False)], one_pass, goes_on=lambda left, _: _any(g, left))[1]
 
 
 def overlap(g: GraphBuilder, boxes: Value, others: Value, pixel: int) -> Value:

@@ -2,37 +2,19 @@
 
 from functools import partial
 
-from workers.converters.common.control import require_few_passes
 from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import ints, malformed
-from workers.converters.tensorflow.shapes import pack, zeros_like
+from workers.converters.tensorflow.operands import malformed, scalar
 from workers.graph.builder import GraphBuilder, Value
+from workers.graph.loops import loop, step_count
+from workers.graph.lstm import LstmStep, by_gate, lstm_step
 
 
-def _lstm_step(
-    g: GraphBuilder,
-    gates: dict[str, Value],
-    cell: Value,
-    peepholes: list[Value] | None,
-    forget_bias: float,
-    clip: float,
-) -> list[Value]:
-    """The gates come before their activations. The results are in the order of the op's outputs."""
-
-    def gate(name: str, state: Value) -> Value:
-        logits = gates[name] + forget_bias if name == "f" and forget_bias else gates[name]
-        return g.Sigmoid(logits + state * peepholes["ifo".index(name)] if peepholes else logits)
-
-    admit, keep, candidate = gate("i", cell), gate("f", cell), g.Tanh(gates["c"])
-    cell = candidate * admit + cell * keep
-    if clip > 0:
-        cell = g.Clip(cell, -clip, clip)
-    emit, squashed = gate("o", cell), g.Tanh(cell)
-    return [admit, cell, keep, emit, candidate, squashed, squashed * emit]
-
-
-def _gates(g: GraphBuilder, logits: Value, order: str) -> dict[str, Value]:
-    return dict(zip(order, g.ops("Split", len(order), logits, axis=1, num_outputs=len(order)), strict=True))
+def _step(
+    g: GraphBuilder, sums: dict[str, Value], cell: Value, peepholes: list[Value], forget_bias: float, clip: float
+) -> LstmStep:
+    """Its fields are in the order of the op's outputs."""
+    sums = sums | {"f": sums["f"] + forget_bias} if forget_bias else sums
+    return lstm_step(g, sums, cell, peepholes=dict(zip("ifo", peepholes, strict=False)), cell_clip=clip)
 
 
 @maps("LSTMBlockCell")
@@ -47,8 +29,8 @@ def lstm_cell(
     use_peephole: bool = False,
 ) -> list[Value]:
     matrix, *peepholes, bias = weights
-    gates = _gates(g, g.MatMul(g.Concat(x, hidden, axis=1), matrix) + bias, "icfo")
-    return _lstm_step(g, gates, cell, peepholes if use_peephole else None, forget_bias, cell_clip)
+    sums = by_gate(g, g.MatMul(g.Concat(x, hidden, axis=1), matrix) + bias, "icfo")
+    return list(_step(g, sums, cell, peepholes if use_peephole else [], forget_bias, cell_clip))
 
 
 def block_lstm(
@@ -65,18 +47,22 @@ def block_lstm(
 ) -> list[Value]:
     """The steps past `length` give zeros."""
     matrix, *peepholes, bias = weights
-    total, (count,) = x.dim(0), ints(length, "seq_len_max")
-    if not 0 <= count <= total:
-        raise malformed(f"it takes {count} steps of a sequence of {total}")
-    require_few_passes(g, total)
+    total, count = step_count(g, x), scalar(g, g.cast(length, "int64"))
+    if count.value is not None and total.value is not None and not 0 <= count.value <= total.value:
+        raise malformed(f"it takes {count.value} steps of a sequence of {total.value}")
     of_input, of_hidden = g.ops("Split", 2, matrix, [x.dim(2), matrix.dim(0) - x.dim(2)], axis=0)
-    projected, steps = g.MatMul(x, of_input) + bias, []
-    for step in range(count):
-        gates = _gates(g, g.Gather(projected, step) + g.MatMul(hidden, of_hidden), gate_order)
-        steps.append(_lstm_step(g, gates, cell, peepholes if use_peephole else None, forget_bias, cell_clip))
-        cell, hidden = steps[-1][1], steps[-1][-1]
-    steps += [[zeros_like(g, hidden)] * 7] * (total - count)
-    return [pack(g, *sequence) for sequence in zip(*steps, strict=True)]
+    projected = g.MatMul(x, of_input) + bias
+
+    def one_pass(at: Value, cell: Value, hidden: Value) -> list[Value]:
+        sums = by_gate(g, g.Gather(projected, at) + g.MatMul(hidden, of_hidden), gate_order)
+        step = _step(g, sums, cell, peepholes if use_peephole else [], forget_bias, cell_clip)
+        return [step.cell, step.hidden, *step]
+
+    sequences = loop(g, total, [cell, hidden], one_pass)[2:]
+    if g.Equal(count, total).value:
+        return sequences
+    is_live = g.Unsqueeze(g.Less(g.Range(0, total, 1), count), [1, 2])
+    return [g.Where(is_live, each, 0) for each in sequences]
 
 
 maps("BlockLSTM")(partial(block_lstm, "icfo", forget_bias=1.0, cell_clip=3.0))
@@ -87,6 +73,6 @@ maps("BlockLSTMV2")(partial(block_lstm, "ifco", forget_bias=0.0, cell_clip=0.0))
 def gru_cell(
     g: GraphBuilder, x: Value, hidden: Value, gate_matrix: Value, matrix: Value, gate_bias: Value, bias: Value
 ) -> list[Value]:
-    reset, update = _gates(g, g.Sigmoid(g.MatMul(g.Concat(x, hidden, axis=1), gate_matrix) + gate_bias), "ru").values()
+    reset, update = by_gate(g, g.Sigmoid(g.MatMul(g.Concat(x, hidden, axis=1), gate_matrix) + gate_bias), "ru").values()
     candidate = g.Tanh(g.MatMul(g.Concat(x, hidden * reset, axis=1), matrix) + bias)
     return [reset, update, candidate, update * (hidden - candidate) + candidate]

@@ -1,25 +1,25 @@
 """Recurrent layers over a whole sequence.
 
-They are unrolled, since ONNX's LSTM cannot clip the cell, as every layer converted from Keras does.
+Each is a `Loop`, since ONNX's LSTM cannot clip the cell, as every layer converted from Keras does.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from opforge.errors import InputError
 from ops.library.onnx import unsupported
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import activate
 from workers.converters.tflite.quantization import Quantization, dequantize, quantize
 from workers.graph.builder import GraphBuilder, Value
+from workers.graph.loops import loop, step_count
+from workers.graph.lstm import by_gate, lstm_step
 
-MAX_STEPS = 4096
 LAYER_NORM_EPSILON = 1e-8
 # An LSTM's operands after its input: weights, then its two states, then the factors of layer normalisation.
 WEIGHT_COUNT = 17
 LSTM_STATES = slice(WEIGHT_COUNT + 1, WEIGHT_COUNT + 3)
-GATES = ("input", "forget", "cell", "output")
+GATES = "ifco"
 
 Operands = tuple[Value | None, ...]
 
@@ -47,12 +47,10 @@ def rnn(
 ) -> Value:
     recurrence = g.Transpose(recurrent_weights)
 
-    def step(projected: Value) -> Value:
-        nonlocal hidden
-        hidden = activate(g, projected + g.MatMul(hidden, recurrence), fused_activation_function)
-        return hidden
+    def step(projected: Value, hidden: Value) -> list[Value]:
+        return [activate(g, projected + g.MatMul(hidden, recurrence), fused_activation_function)] * 2
 
-    return _unroll(g, g.MatMul(x, g.Transpose(weights)) + bias, step, time_major)
+    return _over_steps(g, g.MatMul(x, g.Transpose(weights)) + bias, [hidden], step, time_major)
 
 
 @maps("UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -69,8 +67,7 @@ def lstm(
 ) -> Value:
     if diagonal_recurrent_tensors:
         raise unsupported('"diagonal_recurrent_tensors"')
-    layer = _Lstm(g, operands, _Cell(fused_activation_function, cell_clip, proj_clip, integers))
-    return _unroll(g, layer.projected(x), layer.step, time_major)
+    return _Lstm(fused_activation_function, cell_clip, proj_clip, time_major, integers).run(g, x, operands)
 
 
 @maps("BIDIRECTIONAL_SEQUENCE_LSTM")
@@ -87,12 +84,10 @@ def bidirectional_lstm(
     states, (backward_x, *auxiliary_weights) = operands[2 * WEIGHT_COUNT :][:4], operands[2 * WEIGHT_COUNT + 4 :]
     if any(map(_present, auxiliary_weights)):
         raise unsupported("an auxiliary input with weights of its own")
-    cell = _Cell(fused_activation_function, cell_clip, proj_clip)
-    forward = _Lstm(g, operands[:WEIGHT_COUNT] + states[:2], cell)
-    backward = _Lstm(g, operands[WEIGHT_COUNT : 2 * WEIGHT_COUNT] + states[2:], cell)
+    layer, backward = _Lstm(fused_activation_function, cell_clip, proj_clip, time_major), operands[WEIGHT_COUNT:]
     outputs = [
-        _unroll(g, forward.projected(x), forward.step, time_major),
-        _unroll(g, backward.projected(_present(backward_x) or x), backward.step, time_major, reverse=True),
+        layer.run(g, x, operands[:WEIGHT_COUNT] + states[:2]),
+        layer.run(g, _present(backward_x) or x, backward[:WEIGHT_COUNT] + states[2:], backwards=True),
     ]
     return [g.Concat(*outputs, axis=2)] if merge_outputs else outputs
 
@@ -102,73 +97,65 @@ def _present(operand: Value | None) -> Value | None:
     return None if operand is None or operand.shape == (0,) else operand
 
 
-def _unroll(
-    g: GraphBuilder, x: Value, step: Callable[[Value], Value], time_major: bool, reverse: bool = False
+def _over_steps(
+    g: GraphBuilder,
+    x: Value,
+    states: list[Value],
+    step: Callable[..., list[Value]],
+    time_major: bool,
+    backwards: bool = False,
 ) -> Value:
-    axis, direction = 0 if time_major else 1, -1 if reverse else 1
-    if x.dim(axis) > MAX_STEPS:
-        raise InputError("too_large", f"its sequence has over {MAX_STEPS} steps; give the model a shorter input")
-    outputs = [g.Unsqueeze(step(g.Gather(x, time, axis=axis)), [axis]) for time in range(x.dim(axis))[::direction]]
-    return g.Concat(*outputs[::direction], axis=axis)
+    """`step` takes a step of `x` and the states, and gives the next states and its output."""
+    axis = 0 if time_major else 1
+    # The file has the states for a batch of its own, which "inputs" may have changed.
+    batch = g.Shape(x, start=1 - axis, end=2 - axis)
+    starts = [g.Expand(each, g.Concat(batch, [each.dim(1)], axis=0)) for each in states]
+    *_, outputs = loop(
+        g, step_count(g, x, axis), starts, lambda at, *now: step(g.Gather(x, at, axis=axis), *now), backwards=backwards
+    )
+    return outputs if time_major else g.Transpose(outputs, perm=[1, 0, 2])
 
 
 @dataclass(frozen=True)
-class _Cell:
+class _Lstm:
     activation: str
     cell_clip: float
     projection_clip: float
+    time_major: bool
     integers: IntegerStates | None = None
 
-
-class _Lstm:
-    """One direction, with its state. Without weights of its own, the input gate is one less the forget gate."""
-
-    def __init__(self, g: GraphBuilder, operands: Operands, options: _Cell) -> None:
+    def run(self, g: GraphBuilder, x: Value, operands: Operands, backwards: bool = False) -> Value:
+        """One direction. The input gate may have no weights."""
         given: list[Any] = [_present(each) for each in operands]
-        self.g, self.options = g, options
-        self.weights, recurrent, self.biases = (_by_gate(given[start : start + 4]) for start in (0, 4, 11))
-        self.peepholes = _by_gate([given[8], given[9], None, given[10]])
-        self.projection, self.projection_bias = given[15] and g.Transpose(given[15]), given[16]
-        self.norms = _by_gate(given[WEIGHT_COUNT + 2 :])
-        self.recurrence = g.Transpose(g.Concat(*recurrent.values(), axis=0))
-        self.hidden = g.Reshape(given[WEIGHT_COUNT], [-1, recurrent["cell"].dim(1)])
-        self.cell = g.Reshape(given[WEIGHT_COUNT + 1], [-1, recurrent["cell"].dim(0)])
+        weights, recurrent, biases = (_named(given[start : start + 4]) for start in (0, 4, 11))
+        peepholes, norms = _named([given[8], given[9], None, given[10]]), _named(given[WEIGHT_COUNT + 2 :])
+        projection, integers = given[15] and g.Transpose(given[15]), self.integers
+        recurrence = g.Transpose(g.Concat(*recurrent.values(), axis=0))
+        limits = (self.cell_clip, integers.cell.scale.item() * 2**15 if integers else 0)
+        cell_clip = min((limit for limit in limits if limit > 0), default=0)
 
-    def projected(self, x: Value) -> Value:
-        """The input's part of every gate, for all steps at once."""
-        g = self.g
-        product = g.MatMul(x, g.Transpose(g.Concat(*self.weights.values(), axis=0)))
-        return product if self.norms else product + g.Concat(*(self.biases[gate] for gate in self.weights), axis=0)
+        def activated(name: str, total: Value) -> Value:
+            if norms and name in GATES:
+                total = g.LayerNormalization(total, norms[name], biases[name], epsilon=LAYER_NORM_EPSILON)
+            return activate(g, total, self.activation) if name in "ch" else g.Sigmoid(total)
 
-    def step(self, projected: Value) -> Value:
-        g, activation, count = self.g, self.options.activation, len(self.weights)
-        parts = g.ops("Split", count, projected + g.MatMul(self.hidden, self.recurrence), axis=1, num_outputs=count)
-        sums = dict(zip(self.weights, parts, strict=True))
-        forget = g.Sigmoid(self._gate("forget", sums))
-        admit = g.Sigmoid(self._gate("input", sums)) if "input" in sums else 1 - forget
-        update = admit * activate(g, self._gate("cell", sums), activation)
-        self.cell = self._clipped(forget * self.cell + update, self.options.cell_clip)
-        if integers := self.options.integers:
-            self.cell = self._clipped(self.cell, integers.cell.scale.item() * 2**15)
-        self.hidden = g.Sigmoid(self._gate("output", sums)) * activate(g, self.cell, activation)
-        if self.projection:
-            output = g.Gemm(self.hidden, self.projection, self.projection_bias)
-            self.hidden = self._clipped(output, self.options.projection_clip)
-        if not integers:
-            return self.hidden
-        stored = quantize(g, self.hidden, quantization=integers.hidden if self.projection else integers.output)
-        self.hidden = dequantize(g, stored, quantization=integers.hidden)
-        return dequantize(g, stored, quantization=integers.output)
+        def step(projected: Value, hidden: Value, cell: Value) -> list[Value]:
+            sums = by_gate(g, projected + g.MatMul(hidden, recurrence), "".join(weights))
+            following = lstm_step(g, sums, cell, peepholes=peepholes, cell_clip=cell_clip, activate=activated)
+            hidden = g.Gemm(following.hidden, projection, given[16]) if projection else following.hidden
+            if projection and self.projection_clip > 0:
+                hidden = g.Clip(hidden, -self.projection_clip, self.projection_clip)
+            if not integers:
+                return [hidden, following.cell, hidden]
+            stored = quantize(g, hidden, quantization=integers.hidden if projection else integers.output)
+            hidden, output = (dequantize(g, stored, quantization=each) for each in (integers.hidden, integers.output))
+            return [hidden, following.cell, output]
 
-    def _gate(self, gate: str, sums: dict[str, Value]) -> Value:
-        total = sums[gate] + self.peepholes[gate] * self.cell if gate in self.peepholes else sums[gate]
-        if not self.norms:
-            return total
-        return self.g.LayerNormalization(total, self.norms[gate], self.biases[gate], epsilon=LAYER_NORM_EPSILON)
-
-    def _clipped(self, x: Value, limit: float) -> Value:
-        return self.g.Clip(x, -limit, limit) if limit > 0 else x
+        projected = g.MatMul(x, g.Transpose(g.Concat(*weights.values(), axis=0)))
+        projected = projected if norms else projected + g.Concat(*(biases[gate] for gate in weights), axis=0)
+        states = [g.Reshape(given[WEIGHT_COUNT + n], [-1, recurrent["c"].dim(1 - n)]) for n in (0, 1)]
+        return _over_steps(g, projected, states, step, self.time_major, backwards)
 
 
-def _by_gate(operands: list[Value | None]) -> dict[str, Value]:
+def _named(operands: list[Value | None]) -> dict[str, Value]:
     return {gate: operand for gate, operand in zip(GATES, operands, strict=False) if operand}

@@ -15,8 +15,8 @@ BATCH, STEPS, WIDTH, UNITS = 2, 5, 3, 4
 SEQUENCE = values((BATCH, STEPS, WIDTH))
 
 
-def state(size=UNITS):
-    return Tensor(shape=(BATCH, size), fields={"is_variable": True})
+def state(size=UNITS, batch=BATCH):
+    return Tensor(shape=(batch, size), fields={"is_variable": True})
 
 
 def lstm_weights(seed=0, *, input_gate=True, peepholes=False, projection=0, norm=False):
@@ -41,7 +41,7 @@ def lstm(x, weights, activation=np.tanh, cell_clip=np.inf, proj_clip=np.inf, fed
             total = (total - total.mean(1, keepdims=True)) / total.std(1, keepdims=True) * weights["n" + name]
         return total + weights["b" + name]
 
-    hidden, cell, outputs = np.zeros((BATCH, weights["rf"].shape[1])), np.zeros((BATCH, UNITS)), []
+    hidden, cell, outputs = np.zeros((len(x), weights["rf"].shape[1])), np.zeros((len(x), UNITS)), []
     for step in x.swapaxes(0, 1):  # noqa: B007
         admit = sigmoid(gate("i")) if "wi" in weights else 1 - sigmoid(gate("f"))
         cell = np.clip(sigmoid(gate("f")) * cell + admit * activation(gate("c")), -cell_clip, cell_clip)
@@ -62,10 +62,16 @@ def lstm_case(weights, activation="TANH", time_major=False, **clips):
     return case("UNIDIRECTIONAL_SEQUENCE_LSTM", want, *operands, **options)
 
 
-def bidirectional_case(merge):
+def bidirectional_case(merge, batch=BATCH):
     forward, backward = lstm_weights(1), lstm_weights(2)
     want = [lstm(SEQUENCE, forward), lstm(SEQUENCE[:, ::-1], backward)[:, ::-1]]
-    operands = [SEQUENCE, *lstm_operands(forward), *lstm_operands(backward), *(state() for _ in range(4)), *[None] * 9]
+    operands = [
+        SEQUENCE,
+        *lstm_operands(forward),
+        *lstm_operands(backward),
+        *[state(batch=batch) for _ in range(4)],
+        *[None] * 9,
+    ]
     options = {"fused_activation_function": "TANH", "time_major": False, "merge_outputs": merge}
     return case("BIDIRECTIONAL_SEQUENCE_LSTM", np.concatenate(want, 2) if merge else want, *operands, **options)
 
@@ -196,6 +202,7 @@ CASES = {
     "if true": branch(fed([True]), MATRIX + ROW),
     "if false": branch(fed([False]), -MATRIX),
     "if not taken, out of range": branch(fed([False]), -MATRIX, function("GATHER", [99] * len(MATRIX), axis=0)),
+    "if between shapes": branch(fed([True]), np.vstack([MATRIX, MATRIX]), function("TILE", [2, 1])),
     "composite": calling(case("STABLEHLO_COMPOSITE", MATRIX * ROW, MATRIX, name="scale", decomposition_subgraph_index=1), function("MUL", ROW)),
     "fast detections": postprocess([0, 3, VACANT, VACANT, VACANT], [0, 1, 0, 0, 0], [0.9, 0.25, 0, 0, 0], 2, max_detections=5),
     "two classes a box": postprocess([0, 0, 3, 3], [0, 1, 1, 0], [0.9, 0.1, 0.25, 0.125], 2, max_detections=2, max_classes_per_detection=2),
@@ -212,13 +219,22 @@ def test_mapping(forge, name):
     CASES[name].check(forge, to="onnx", verify=False)
 
 
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_an_export_keeps_the_steps_and_the_batch_open(forge, to):
+    sent, x = bidirectional_case(merge=True, batch=1).files, values((3, 7, WIDTH))
+    name = forge.files(sent, to="onnx", verify=False).manifest.inputs[0].name
+    built = forge.files(sent, to=to, inputs=[{"name": name, "shape": [-1, -1, WIDTH]}])
+    want = np.concatenate([lstm(x, lstm_weights(1)), lstm(x[:, ::-1], lstm_weights(2))[:, ::-1]], 2)
+    np.testing.assert_allclose(built(x), want, 1e-5, 1e-5)
+
+
 def test_the_passes_of_a_loop_share_its_weights(forge):
     graph = onnx.load(forge.files(CASES["while"].files, to="onnx", verify=False).folder / "model.onnx").graph
     assert [tensor.dims for tensor in graph.initializer].count([len(ROW)]) == 1
 
 
 @pytest.mark.parametrize("to", ["native", "openvino"])
-@pytest.mark.parametrize("name", ["lstm with a clipped cell", "fast detections"])
+@pytest.mark.parametrize("name", ["lstm with everything", "bidirectional merged", "int8 lstm", "fast detections"])
 def test_other_outputs(forge, name, to):
     CASES[name].check(forge, to=to)
 

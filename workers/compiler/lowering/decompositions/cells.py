@@ -9,6 +9,7 @@ from opforge.graph import Tensor
 from workers.compiler.lowering.decompositions.activations import Activation, named_activations
 from workers.compiler.lowering.decompositions.blocks import like, plus, size, split, unstack
 from workers.compiler.lowering.nodes import Lowering
+from workers.graph.lstm import by_gate, lstm_step
 
 # Whether each of a node's directions runs backwards.
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -76,19 +77,18 @@ def _gru(d: Gates, linear_before_reset: int = 0) -> tuple[Tensor | None, Transit
 
 
 def _lstm(d: Gates, input_forget: int = 0) -> tuple[Tensor | None, Transition]:
-    g, op = d.g, d.g.op
-    p_in, p_out, p_forget = split(g, d.peepholes, [d.hidden] * 3) if d.peepholes else [None] * 3
+    g, peepholes = d.g, by_gate(d.g, d.peepholes, "iof") if d.peepholes else {}
 
-    def gate(total: Tensor, peephole: Tensor | None, c: Tensor) -> Tensor:
-        return d.gate(0, plus(g, total, peephole and op("Mul", peephole, c)))
+    def activate(name: str, x: Tensor) -> Tensor:
+        # As in ONNX Runtime, `clip` leaves the cell's state alone.
+        return d.activations[2](x) if name == "h" else d.gate(int(name == "c"), x)
 
     def step(projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        i, o, f, candidate = split(g, op("Gemm", h, d.r, projected, transB=1), [d.hidden] * 4, 1)
-        admitted = gate(i, p_in, c)
-        kept = op("Sub", like(c, 1), admitted) if input_forget else gate(f, p_forget, c)
-        c = op("Add", op("Mul", kept, c), op("Mul", admitted, d.gate(1, candidate)))
-        # As in ONNX Runtime, `clip` leaves the cell's state alone.
-        return [op("Mul", gate(o, p_out, c), d.activations[2](c)), c]
+        sums = by_gate(g, g.op("Gemm", h, d.r, projected, transB=1), "iofc")
+        if input_forget:
+            del sums["f"]
+        following = lstm_step(g, sums, c, peepholes=peepholes, activate=activate)
+        return [following.hidden, following.cell]
 
     return d.bias, step
 
