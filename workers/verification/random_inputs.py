@@ -11,7 +11,8 @@ import numpy as np
 
 from opforge.errors import InputError, OpforgeError
 from opforge.specs import Verify
-from workers.graph.model import Model
+from workers.graph.folding import RANDOM
+from workers.graph.model import Model, every_node
 from workers.verification.comparison import Expected
 from workers.verification.dataflow import has_layers, is_network
 from workers.verification.noise import Undecided, judge_with_noise
@@ -145,7 +146,11 @@ class RandomCheck:
         try:
             return {case.sample: as_asked(results, case, self.options, by_default)} | used
         except Mismatch as mismatch:
-            if isinstance(mismatch, Undecided) or not mismatch.wrong:
+            if not mismatch.wrong:
+                raise
+            if any(node.op_type in RANDOM for node in every_node(self.model.nodes)):
+                raise NotRun("the model draws random numbers, so no two runs agree") from None
+            if isinstance(mismatch, Undecided):
                 raise
             if not (undefined := undefined_values(self.model, case, self.scratch / "defined")):
                 raise

@@ -11,14 +11,19 @@ from workers.verification.dataflow import MOVERS, QUANTISERS, constants, traits_
 from workers.verification.scales import magnitudes, robust_scales, slice_maxima
 
 # Relative to the value, and to the output's scale.
-NETWORK_TOLERANCES = {"float16": (4e-3, 2e-3), "float32": (1e-3, 1e-4), "float64": (1e-6, 1e-7)}
-SINGLE_NODE_TOLERANCES = {"float16": (4e-3, 2e-3), "float32": (1e-5, 1e-5), "float64": (1e-6, 1e-7)}
+NETWORK_TOLERANCES = {
+    "bfloat16": (2**-7, 2**-8),
+    "float16": (4e-3, 2e-3),
+    "float32": (1e-3, 1e-4),
+    "float64": (1e-6, 1e-7),
+}
+SINGLE_NODE_TOLERANCES = NETWORK_TOLERANCES | {"float32": (1e-5, 1e-5)}
 # No slice's scale counts as less than this share of the output's.
 LEAST_SLICE_SCALE = 2.0**-8
 # What is left of `1 + erf(x)` or ONNX Runtime's Sigmoid in their tails: a few steps of 2**-24.
 TAIL_ERROR = 2.0**-21
 # The most that measured noise may add, as a share of the largest value that it moves.
-NOISE_CAPS = {"quantised": 2.0**-3, "float16": 2.0**-7, "float32": 2.0**-8, "float64": 2.0**-16}
+NOISE_CAPS = {"quantised": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-7, "float32": 2.0**-8, "float64": 2.0**-16}
 # Two of LiteRT's own kernels can be 31 steps apart.
 MAX_NOISE_STEPS = 32
 MAX_TIED_SHARE, FEW = 0.5, 8

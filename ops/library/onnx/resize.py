@@ -32,7 +32,7 @@ ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _coordinates(mode: str, extent: int, size: int, scale: np.float32, roi: tuple[float, float]) -> np.ndarray:
+def source_coordinates(mode: str, extent: int, size: int, scale: np.float32, roi: tuple[float, float]) -> np.ndarray:
     """Where each output lies in the input. In float32, as exporters' runtimes have it, so that ties fall their way."""
     out = np.arange(size, dtype="float32")
     centred = (out + 0.5) / scale - 0.5
@@ -51,7 +51,7 @@ def _coordinates(mode: str, extent: int, size: int, scale: np.float32, roi: tupl
     raise unsupported(f'the coordinate_transformation_mode "{mode}"')
 
 
-def _filter(
+def filter_taps(
     at: np.ndarray, extent: int, cubic_a: float | None, stretch: float, exclude_outside: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The taps and their weights, one row a tap."""
@@ -89,7 +89,7 @@ def _fill_outside(x: te.Tensor, axis: int, outside: np.ndarray, value: float) ->
     return compute(shape_of(x), lambda i: tirx.Select(mask(i[axis]), number(value, dtype_of(x)), x(*i)))
 
 
-def _sizes_and_scales(
+def sizes_and_scales(
     extents: np.ndarray, scales: list[float], sizes: list[int], policy: str
 ) -> tuple[np.ndarray, np.ndarray]:
     if not sizes:
@@ -128,7 +128,7 @@ def resize(
     crops = transformation == "tf_crop_and_resize"
     regions = np.reshape(listed(roi, "roi") if crops else [0] * len(axes) + [1] * len(axes), (2, -1)).T.tolist()
     extents = np.array(shape_of(x))[axes]
-    new_sizes, factors = _sizes_and_scales(
+    new_sizes, factors = sizes_and_scales(
         extents, listed(scales, "scales"), listed(sizes, "sizes"), keep_aspect_ratio_policy
     )
     compute(new_sizes.tolist(), lambda _: number(0, dtype))  # Refuses absurd sizes before any table is made.
@@ -139,7 +139,7 @@ def resize(
     ):
         if scale == 1 and region == [0, 1]:
             continue
-        at = _coordinates(transformation, extent, size, scale, region)
+        at = source_coordinates(transformation, extent, size, scale, region)
         outside[axis] = (at < 0) | (at > extent - 1)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
@@ -147,7 +147,7 @@ def resize(
         else:
             stretch = 1 / min(float(scale), 1) if antialias else 1
             x = _blend(
-                x, axis, *_filter(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
+                x, axis, *filter_taps(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
             )
     for axis in outside if crops else ():
         x = _fill_outside(x, axis, outside[axis], extrapolation_value)

@@ -38,3 +38,9 @@ def test_a_network_that_gives_only_nan_is_not_called_verified(forge):
     text = "g (float[4,16] kelvin) => (y) { a = Sub(kelvin, k) l = Log(a) y = MatMul(l, w) }"
     model = parse_model(text, k=np.float32(1000), w=(16, 8))
     assert forge.model(model, to="onnx").manifest.verification.status == "not_run"
+
+
+def test_an_export_that_draws_random_numbers_is_built_and_not_called_verified(forge):
+    model = parse_model("g (float[64] x) => (y) { n = RandomNormalLike(x) y = Add(x, n) }")
+    verification = forge.model(model, to="onnx").manifest.verification
+    assert (verification.status, "random numbers" in verification.reason) == ("not_run", True)

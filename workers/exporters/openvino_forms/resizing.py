@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ops.library.onnx.resize import ROUNDINGS, _coordinates, _filter, _sizes_and_scales
+from ops.library.onnx.resize import ROUNDINGS, filter_taps, sizes_and_scales, source_coordinates
 from workers.exporters.openvino_forms.widths import lacks
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes
@@ -48,18 +48,18 @@ def resize_by_tables(
     if any(x.dims[axis] is None for axis in wanted) or not (mode == "nearest" or "float" in str(x.dtype)):
         raise lacks(f'has no "{ignored}" for integers or dynamic sizes', 'give the model\'s shapes in "inputs"')
     extents, numbers = [x.dim(axis) for axis in wanted], list(wanted.values())
-    new_sizes, factors = _sizes_and_scales(
+    new_sizes, factors = sizes_and_scales(
         np.array(extents), [] if sizes else numbers, numbers if sizes else [], keep_aspect_ratio_policy
     )
     for axis, extent, size, scale in zip(wanted, extents, new_sizes.tolist(), factors, strict=True):
         if scale == 1:
             continue
-        at = _coordinates(coordinate_transformation_mode, extent, size, scale, (0, 1))
+        at = source_coordinates(coordinate_transformation_mode, extent, size, scale, (0, 1))
         if mode == "nearest":
             x = g.Gather(x, ROUNDINGS[nearest_mode](at).clip(0, extent - 1).astype("int64"), axis=axis)
             continue
         stretch = 1 / min(float(scale), 1) if antialias else 1
-        taps, weights = _filter(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
+        taps, weights = filter_taps(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
         weights = weights.reshape(*weights.shape, *[1] * (x.rank - 1 - axis))
         x = g.ReduceSum(g.Gather(x, taps, axis=axis) * weights, [axis], keepdims=0)
     return x
