@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
+from workers.graph.op_builder import OpBuilder
 
 
 class LstmStep(NamedTuple):
@@ -19,7 +19,7 @@ class LstmStep(NamedTuple):
 
 
 def lstm_step(
-    g: Any,
+    g: OpBuilder[Any],
     sums: Mapping[str, Any],
     cell: Any,
     *,
@@ -27,28 +27,26 @@ def lstm_step(
     cell_clip: float = 0,
     activate: Callable[[str, Any], Any] | None = None,
 ) -> LstmStep:
-    """`g` is a graph builder or a lowering. A gate that `sums` lacks, "i" or "f", is one less the other.
+    """A gate that `sums` lacks, "i" or "f", is one less the other.
 
     The gates are "i", "f" and "o", and the candidate is "c". `activate` takes one of those, or "h" for the new cell.
     """
 
     def activated(name: str, x: Any) -> Any:
-        return activate(name, x) if activate else g.op("Tanh" if name in "ch" else "Sigmoid", x)
+        return activate(name, x) if activate else g.Tanh(x) if name in "ch" else g.Sigmoid(x)
 
     def gate(name: str) -> Any:
-        peephole = peepholes.get(name)
-        return activated(name, g.op("Add", sums[name], g.op("Mul", peephole, cell)) if peephole else sums[name])
+        return activated(name, g.Add(sums[name], g.Mul(peepholes[name], cell)) if name in peepholes else sums[name])
 
-    one = np.ones((), cell.dtype)
     admit, keep = (gate(name) if name in sums else None for name in "if")
-    admit, keep = admit or g.op("Sub", one, keep), keep or g.op("Sub", one, admit)
-    cell = g.op("Add", g.op("Mul", keep, cell), g.op("Mul", admit, candidate := gate("c")))
+    admit, keep = admit or g.Sub(1, keep), keep or g.Sub(1, admit)
+    cell = g.Add(g.Mul(keep, cell), g.Mul(admit, candidate := gate("c")))
     if cell_clip > 0:
-        cell = g.op("Clip", cell, *np.array([-cell_clip, cell_clip], cell.dtype))
+        cell = g.Clip(cell, -cell_clip, cell_clip)
     emit, squashed = gate("o"), activated("h", cell)
-    return LstmStep(admit, cell, keep, emit, candidate, squashed, g.op("Mul", emit, squashed))
+    return LstmStep(admit, cell, keep, emit, candidate, squashed, g.Mul(emit, squashed))
 
 
-def by_gate(g: Any, sums: Any, order: str) -> dict[str, Any]:
+def by_gate(g: OpBuilder[Any], sums: Any, order: str) -> dict[str, Any]:
     """The equal parts of the last axis, by the letters of their gates."""
     return dict(zip(order, g.ops("Split", len(order), sums, axis=-1, num_outputs=len(order)), strict=True))
