@@ -11,7 +11,7 @@ from pathlib import Path
 
 @cache
 def available_cores() -> int:
-    """A warm server asks first, since its confined children cannot read the quotas."""
+    """The fork server asks first, since its confined children cannot read the quotas."""
     return within_cgroups(len(os.sched_getaffinity(0)), Path("/proc/self"))
 
 

@@ -23,7 +23,7 @@ JOBS, CLIENTS = 1000, 12
 SECONDS_BETWEEN_FAULTS = 3
 STUCK_SECONDS = 120
 # In each round of faults, in a random order. The others take seconds of CPU to start again.
-FAULTS = ["build"] * 4 + ["Redis", "PostgreSQL"] * 2 + ["build server", "worker", "worker's machine", "API"]
+FAULTS = ["build"] * 4 + ["Redis", "PostgreSQL"] * 2 + ["fork server", "worker", "worker's machine", "API"]
 
 
 class Saboteur(threading.Thread):
@@ -60,7 +60,7 @@ class Saboteur(threading.Thread):
             command.kill()
             return True
         pid = [command.process.pid]
-        for _ in range(("worker", "build server", "build").index(victim) + 1):
+        for _ in range(("worker", "fork server", "monitor", "build").index(victim) + 1):
             pid = descendants(pid[0])[:1] if pid else []
         kill(*pid)
         return bool(pid)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from opforge.specs import MAX_INPUTS, MAX_RANK, ConvertOptions
 from opforge.steps import Kind
 
-MAX_LINE_BYTES = 2**16
+MAX_MESSAGE_BYTES = 2**16
 
 Sizes = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(max_length=MAX_RANK)]
 
@@ -38,12 +38,12 @@ class Description(BaseModel):
     models: dict[str, ModelRecipe]
 
 
-class Wish(BaseModel):
-    """For a bundle. The worker answers with the path of its zip, or with null."""
+class BundleRequest(BaseModel):
+    """The worker answers with the path of the bundle's zip, or with null."""
 
     step: str
     shapes: list[Sizes] = Field(max_length=MAX_INPUTS)
 
 
-# The worker's line names the folder of an order. The child's is a wish, or null once the order is done.
-MESSAGE: TypeAdapter[Wish | None] = TypeAdapter(Wish | None)
+# The worker's line names the folder of a request. The child's asks for a bundle, or is null once it is done.
+MESSAGE: TypeAdapter[BundleRequest | None] = TypeAdapter(BundleRequest | None)

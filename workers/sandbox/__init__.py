@@ -1,1 +1,1 @@
-"""Builds run in a child, forked from a warm server that holds TVM and no credentials."""
+"""Builds and pipelines run in confined children of a fork server, which holds TVM and no credentials."""

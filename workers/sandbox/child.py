@@ -1,10 +1,12 @@
-"""One build, in a forked child. Its order, log and result are files in its scratch folder."""
+"""One build, in a forked child. Its request, log and result are files in its scratch folder."""
 
 import errno
 import faulthandler
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,23 +28,30 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Child:
+    """What each child inherits from the fork server."""
+
     builder: Builder
     zig_caches: Path
     allowance: Allowance
     confinement: Confinement
 
-    def run(self, scratch: Scratch) -> None:
+    def build(self, scratch: Scratch) -> None:
         move_in(scratch)
-        try:
+        with self.reporting(scratch):
             self._build(scratch)
-        except Exception as error:
-            ours = as_ours(error, self.allowance)
-            log.error("failed: %s", ours, exc_info=not isinstance(error, OpforgeError))
-            scratch.write_failure(ours)
         scratch.write_stages(timing.seconds)
 
+    @contextmanager
+    def reporting(self, scratch: Scratch) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            ours = _as_ours(error, self.allowance)
+            log.error("failed: %s", ours, exc_info=not isinstance(error, OpforgeError))
+            scratch.write_failure(ours)
+
     def _build(self, scratch: Scratch) -> None:
-        kind, request, file_names = scratch.read_order()
+        kind, request, file_names = scratch.read_request()
         # Before the confinement, all that is taken from the request is its target, and whether it is run.
         access = Access()
         if request.get("to", "native") == "native":
@@ -74,7 +83,7 @@ class Child:
         return Access() if why_not_runnable(registry.target(name)) else accelerator.access
 
 
-def as_ours(error: Exception, allowance: Allowance) -> OpforgeError:
+def _as_ours(error: Exception, allowance: Allowance) -> OpforgeError:
     if isinstance(error, OpforgeError):
         return error
     number = error.errno if isinstance(error, OSError) else None

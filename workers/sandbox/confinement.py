@@ -27,7 +27,7 @@ UNTOUCHED_BYTES = 2**32
 
 
 class Confinement:
-    """Made in the warm server, and entered by each child."""
+    """Made in the fork server, and entered by each child."""
 
     def __init__(self, data_folder: Path, allowance: Allowance) -> None:
         self._allowance, self._readable = allowance, readable_paths(data_folder)
@@ -71,7 +71,7 @@ class Confinement:
             (build_filter(own_pid, has_device=True) if device_files else self._filter or build_filter(own_pid)).load()
 
     def _limit_resources(self) -> None:
-        """The server's watch holds the limits themselves. These stop what would be done between two of its looks."""
+        """The monitor holds the limits themselves. These stop what would be done between two of its looks."""
         for kind, most in (
             (resource.RLIMIT_DATA, 2 * self._allowance.memory_bytes + UNTOUCHED_BYTES),
             (resource.RLIMIT_FSIZE, self._allowance.disk_bytes),

@@ -3,12 +3,12 @@
 import json
 import os
 import tempfile
-import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opforge.plugin import Accelerator, Registry, Target
+from workers.processes import fork
 from workers.sandbox.confinement import Confinement
 
 
@@ -27,16 +27,13 @@ def _ask_confined(
 ) -> dict[str, str | None]:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
-        if (pid := os.fork()) == 0:
-            try:
-                enter_folder(Path(folder))
-                confinement.enter(Path(folder), accelerator.access)
-                answer.write_text(json.dumps({each.name: each.why_no_device() for each in targets}))
-                os._exit(0)
-            finally:
-                traceback.print_exc()
-                os._exit(1)
-        return {} if os.waitpid(pid, 0)[1] else json.loads(answer.read_text())
+
+        def ask() -> None:
+            enter_folder(Path(folder))
+            confinement.enter(Path(folder), accelerator.access)
+            answer.write_text(json.dumps({each.name: each.why_no_device() for each in targets}))
+
+        return {} if os.waitpid(fork(ask), 0)[1] else json.loads(answer.read_text())
 
 
 def enter_folder(folder: Path) -> None:

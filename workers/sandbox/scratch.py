@@ -44,15 +44,15 @@ class Scratch:
         self.folder = folder
         self.uploads, self.log = folder / "uploads", folder / "log.txt"
         self.bundle, self.archive = folder / "bundle", folder / "bundle.zip"
-        self._order, self._failure = folder / "order.json", folder / "failure.json"
+        self._request, self._failure = folder / "request.json", folder / "failure.json"
         self._winners, self._stages = folder / "winners.json", folder / "stages.json"
         self.records, self._description = self.bundle / "result.json", folder / "description.json"
 
-    def write_order(self, kind: str, request: str, file_names: list[str]) -> None:
-        self._order.write_text(json.dumps([kind, json.loads(request), file_names]))
+    def write_request(self, kind: str, request: str, file_names: list[str]) -> None:
+        self._request.write_text(json.dumps([kind, json.loads(request), file_names]))
 
-    def read_order(self) -> tuple[str, dict[str, Any], list[str]]:
-        kind, request, file_names = json.loads(self._order.read_text())
+    def read_request(self) -> tuple[str, dict[str, Any], list[str]]:
+        kind, request, file_names = json.loads(self._request.read_text())
         return kind, request, file_names
 
     def write_winners(self, winners: dict[str, Winner]) -> None:

@@ -23,6 +23,7 @@ from service.store import clock, workers
 from service.store.database import connect
 from service.store.errors import DATABASE_FAULTS
 from service.upkeep import repeat
+from workers.sandbox.client import ForkServer
 from workers.tasks.pipeline_lane import PipelineLane
 from workers.tasks.runner import Overtaker, Runner
 from workers.tasks.scratch import has_room, own_folder
@@ -49,8 +50,8 @@ def _announce(place: Workplace, runner: Runner, live_seconds: float) -> None:
         me = workers.Announcement(
             name=place.name,
             host=socket.gethostname(),
-            toolchain=runner.sandbox.toolchain,
-            missing_protections=runner.sandbox.missing_protections,
+            toolchain=place.fork_server.toolchain,
+            missing_protections=place.fork_server.missing_protections,
             started_at=clock.now(connection) - (time.monotonic() - STARTED_AT),
             paused=paused,
             **vars(runner.skills),
@@ -79,12 +80,12 @@ def _work(place: Workplace) -> None:
     runner, closing, closed = Runner(place), threading.Event(), threading.Event()
     overtaker, lease = Overtaker(place, runner), place.settings.lease_seconds
     lane = PipelineLane(place, runner)
-    for sentence in runner.sandbox.missing_protections:
+    for sentence in place.fork_server.missing_protections:
         log.warning("the sandbox is incomplete: %s", sentence)
     if runner.skills.admin_jobs_only:
         log.warning("this worker runs only admin tokens' jobs; OPFORGE_ALLOW_UNCONFINED_BUILDS=true lets it run any")
     place.patiently(lambda: _announce(place, runner, lease), even_if_full=True)
-    log.info("worker %s is ready", place.name, extra={"toolchain": runner.sandbox.toolchain})
+    log.info("worker %s is ready", place.name, extra={"toolchain": place.fork_server.toolchain})
     heartbeat = repeat(lambda: _announce(place, runner, lease), HEARTBEAT_SECONDS, closed, "the heartbeat")
     pollers = [
         repeat(runner.poll, POLL_SECONDS, closing, "looking for jobs"),
@@ -104,9 +105,8 @@ def _work(place: Workplace) -> None:
         heartbeat.join()
         with suppress(*DATABASE_FAULTS):
             _announce(place, runner, 0)
-        overtaker.close()
         lane.close()
-        runner.sandbox.close()
+        place.fork_server.close()
         log.info("worker %s has stopped", place.name)
 
 
@@ -119,7 +119,8 @@ def main(name: str) -> None:
     threading.Thread(target=_stop_with_supervisor, args=[stop], daemon=True).start()
     plugins = frozenset(entry_points(group=PLUGIN_GROUP).names)
     with own_folder(settings.home / "scratch") as folder:
-        _work(Workplace(name, settings, connect(settings.database_url), folder, plugins, stop))
+        engine, server = connect(settings.database_url), ForkServer(settings.home / "zig-cache", settings.limits)
+        _work(Workplace(name, settings, engine, folder, plugins, stop, server))
 
 
 if __name__ == "__main__":

@@ -40,11 +40,11 @@ class Attempt(LeasedWork):
         with self._place.engine.connect() as connection:
             files = jobs.files_of(connection, self._job.id)
             if self._tune_seconds:
-                scratch.write_winners(schedules.known(connection, cpu_name(), self._sandbox.toolchain))
+                scratch.write_winners(schedules.known(connection, cpu_name(), self._place.fork_server.toolchain))
         scratch.uploads.mkdir(exist_ok=True)
         for name, content in files.items():
             fetch(self._place.engine, content, scratch.uploads / name)
-        scratch.write_order(self._job.kind, self._job.request, sorted(files))
+        scratch.write_request(self._job.kind, self._job.request, sorted(files))
         return bool(files)
 
     def _store(self, scratch: Scratch, had_uploads: bool) -> Ending:
@@ -59,7 +59,7 @@ class Attempt(LeasedWork):
         def succeed(connection: Connection) -> None:
             # Its lock keeps the job ours, so that a cancelled one leaves no artifact.
             if claims.renew(connection, self._job, self._place.settings.lease_seconds):
-                toolchain = self._sandbox.toolchain
+                toolchain = self._place.fork_server.toolchain
                 schedules.save(connection, cpu_name(), toolchain, winners)
                 artifact_id = artifacts.add(connection, self._job, toolchain, manifest, content, had_uploads, awaits)
                 claims.succeed(connection, self._job, artifact_id)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import Connection, Engine, Row
 
@@ -20,6 +20,7 @@ from opforge.errors import InputError, OpforgeError
 from service.store import blobs, claims, counters, jobs, reads
 from service.store.errors import DATABASE_FAULTS, is_out_of_space
 from service.upkeep import repeat
+from workers.sandbox.client import Sandbox
 from workers.sandbox.scratch import Scratch
 from workers.tasks.scratch import has_room
 from workers.tasks.workplace import Workplace
@@ -46,14 +47,6 @@ def fetch(engine: Engine, content: blobs.Content, path: Path) -> None:
     with blobs.open_blob(engine, content) as source, path.open("wb") as copy:
         shutil.copyfileobj(source, copy, blobs.CHUNK_BYTES)
     reads.take()  # A row keeps these bytes, so nobody else needs these notes.
-
-
-class Process(Protocol):
-    def start(self, scratch: Scratch) -> None: ...
-
-    def wait(self, seconds: float) -> int | None: ...
-
-    def abort(self) -> None: ...
 
 
 class LeasedWork(ABC):
@@ -113,16 +106,15 @@ class LeasedWork(ABC):
         yield
         self._seconds[stage] = time.monotonic() - start
 
-    def _follow(self, process: Process, scratch: Scratch, extra_seconds: float = 0) -> int | None:
+    def _follow(self, sandbox: Sandbox, scratch: Scratch, extra_seconds: float = 0) -> int | None:
         """The exit status. None if the job was taken from us, or we are stopping."""
         limit = self._place.settings.build_timeout_seconds + extra_seconds
         deadline = time.monotonic() + limit
         # Opened first, since the build could put something else in its place.
         with scratch.log.open("w+", encoding="utf-8", errors="replace") as output:
-            with suppress(BrokenPipeError):  # The wait then finds the server dead.
-                process.start(scratch)
+            sandbox.start(scratch)
             while True:
-                status = process.wait(min(POLL_SECONDS, limit))
+                status = sandbox.wait(min(POLL_SECONDS, limit))
                 self._output += output.read(MAX_LOG_CHARACTERS - len(self._output))
                 if status is not None:
                     return status
@@ -132,7 +124,7 @@ class LeasedWork(ABC):
                     with self._place.engine.begin() as connection:
                         self._save_output(connection)
                     self._saved_characters = len(self._output)
-        process.abort()
+        sandbox.abort()
         if time.monotonic() >= deadline:
             raise OpforgeError("timeout", f"the job took over {limit:g} s; raise OPFORGE_BUILD_TIMEOUT_SECONDS")
         return None

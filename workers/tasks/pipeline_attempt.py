@@ -13,9 +13,8 @@ from sqlalchemy import Connection, Row
 from opforge.errors import InputError
 from service.store import artifacts, blobs, claims, jobs, pipelines
 from workers.pipelines.messages import Description
-from workers.sandbox.client import Sandbox
+from workers.sandbox.pipeline_client import PipelineSandbox
 from workers.sandbox.scratch import Scratch
-from workers.sandbox.warm import Keeper, Warm
 from workers.tasks.leased import Ending, LeasedWork, fetch
 from workers.tasks.shapes import Shapes
 from workers.tasks.workplace import Workplace
@@ -24,17 +23,17 @@ from workers.tasks.workplace import Workplace
 @dataclass(frozen=True, eq=False)
 class Loaded:
     pipeline_id: str
-    child: Warm
+    child: PipelineSandbox
     description: Description
     shapes: Shapes
 
 
 class PipelineAttempt(LeasedWork):
-    """Afterwards `loaded` is the child, if that can take another run. `builds` is the worker's own sandbox."""
+    """Afterwards `loaded` is the child, if that can take another run."""
 
-    def __init__(self, place: Workplace, job: Row[Any], keeper: Keeper, builds: Sandbox, loaded: Loaded | None) -> None:
+    def __init__(self, place: Workplace, job: Row[Any], loaded: Loaded | None) -> None:
         super().__init__(place, job)
-        self._keeper, self._builds, self.loaded = keeper, builds, loaded
+        self._server, self.loaded = place.fork_server, loaded
         self._request = json.loads(job.request)
 
     def _work(self) -> Ending:
@@ -44,7 +43,7 @@ class PipelineAttempt(LeasedWork):
         return self._add_pipeline(self.loaded.description) if self._job.kind == jobs.CHECK else self._run(self.loaded)
 
     def _load(self) -> Loaded | None:
-        pipeline_id, child = self._job.pipeline_id or self._job.id, Warm(self._keeper, self._place.folder)
+        pipeline_id, child = self._job.pipeline_id or self._job.id, PipelineSandbox(self._server, self._place.folder)
         try:
             with self._timed("load"):
                 files = self._files(pipelines.files_of if self._job.pipeline_id else jobs.files_of, pipeline_id)
@@ -70,9 +69,9 @@ class PipelineAttempt(LeasedWork):
     def _prepare(self, scratch: Scratch, names: list[str], contents: list[blobs.Content]) -> None:
         for number, content in enumerate(contents):
             self._place.patiently(partial(fetch, self._place.engine, content, scratch.uploads / str(number)))
-        scratch.write_order(self._job.kind, json.dumps({"pipeline": self._job.pipeline_id}), names)
+        scratch.write_request(self._job.kind, json.dumps({"pipeline": self._job.pipeline_id}), names)
 
-    def _carry_out(self, child: Warm, scratch: Scratch) -> bool:
+    def _carry_out(self, child: PipelineSandbox, scratch: Scratch) -> bool:
         """False if the job was taken from us, or we are stopping. Only a fault of the input spares the child."""
         try:
             status = self._follow(child, scratch)
@@ -94,9 +93,11 @@ class PipelineAttempt(LeasedWork):
 
     def _run(self, loaded: Loaded) -> Ending:
         child, names, target = loaded.child, self._request["files"], self._request["target"]
-        ability = self._builds.targets.get(target)
-        target = target if ability and ability.runs == "native" else self._keeper.host_target
-        child.grant = partial(loaded.shapes.grant, target=target, token_id=self._job.token_id, folder=child.home.folder)
+        ability = self._server.targets.get(target)
+        target = target if ability and ability.runs == "native" else self._server.host_target
+        child.find_bundle = partial(
+            loaded.shapes.find_bundle, target=target, token_id=self._job.token_id, folder=child.home.folder
+        )
         with tempfile.TemporaryDirectory(dir=child.home.folder, ignore_cleanup_errors=True) as folder:
             scratch = Scratch(Path(folder))
             with self._timed("fetch"):
@@ -122,7 +123,7 @@ class PipelineAttempt(LeasedWork):
 
         def succeed(connection: Connection) -> None:
             if claims.renew(connection, self._job, self._place.settings.lease_seconds):
-                artifact_id = artifacts.add(connection, self._job, self._builds.toolchain, manifest, content, True)
+                artifact_id = artifacts.add(connection, self._job, self._server.toolchain, manifest, content, True)
                 claims.succeed(connection, self._job, artifact_id, result=records)
 
         return succeed

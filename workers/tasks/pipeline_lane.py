@@ -1,4 +1,4 @@
-"""A worker's lane for pipelines. It has threads and a server of its own, so no run waits behind a build."""
+"""A worker's lane for pipelines. It has threads and sandboxes of its own, so no run waits behind a build."""
 
 import logging
 import threading
@@ -9,7 +9,6 @@ from sqlalchemy import Row
 
 from service.store import claims, clock, jobs
 from service.store.models import first_id_at
-from workers.sandbox.warm import Keeper
 from workers.tasks.pipeline_attempt import Loaded, PipelineAttempt
 from workers.tasks.runner import OVERTAKE_AFTER_SECONDS, Runner
 from workers.tasks.scratch import has_room
@@ -26,7 +25,6 @@ log = logging.getLogger(__name__)
 class PipelineLane:
     def __init__(self, place: Workplace, builds: Runner) -> None:
         self._place, self._builds = place, builds
-        self._keeper = Keeper(place.settings.home, place.settings.limits)
         # The children that have no job, with when they last had. The least recently used is first.
         self._idle: list[tuple[float, Loaded]] = []
         self._lock, self._called = threading.Lock(), threading.Event()
@@ -72,7 +70,7 @@ class PipelineLane:
 
     def _attempt(self, job: Row[Any]) -> None:
         log.info("job %s started", job.id, extra={"job": job.id, "kind": job.kind, "attempt": job.attempts})
-        attempt = PipelineAttempt(self._place, job, self._keeper, self._builds.sandbox, self._take(job.pipeline_id))
+        attempt = PipelineAttempt(self._place, job, self._take(job.pipeline_id))
         try:
             attempt.run()
         finally:
@@ -100,4 +98,3 @@ class PipelineLane:
 
     def close(self) -> None:
         self._cool(0)
-        self._keeper.close()

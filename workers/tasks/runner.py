@@ -14,6 +14,7 @@ from service.store.claims import LONG, SHORT
 from service.store.errors import DATABASE_FAULTS, cause_of
 from service.store.models import first_id_at
 from service.store.routing import Fit, Skills
+from workers.sandbox.client import Sandbox
 from workers.tasks.attempt import Attempt
 from workers.tasks.scratch import has_room
 from workers.tasks.workplace import Workplace
@@ -29,14 +30,14 @@ class Runner:
 
     def __init__(self, place: Workplace, lanes: Sequence[bool] = (SHORT, LONG)) -> None:
         self._place, self._lanes = place, list(lanes)
-        self.sandbox = place.new_sandbox()
+        self._server, self._sandbox = place.fork_server, Sandbox(place.fork_server)
         self.is_on_long_job = False
         self._turn, self._is_called = threading.Lock(), False
 
     @property
     def skills(self) -> Skills:
-        takes_any_job = self.sandbox.hides_files or self._place.settings.allow_unconfined_builds
-        return Skills(self._place.plugins, self.sandbox.targets, admin_jobs_only=not takes_any_job)
+        takes_any_job = self._server.hides_files or self._place.settings.allow_unconfined_builds
+        return Skills(self._place.plugins, self._server.targets, admin_jobs_only=not takes_any_job)
 
     def on_message(self) -> None:
         """Each message stands for one job, though not always for the one that it names."""
@@ -58,7 +59,7 @@ class Runner:
         with self._turn:
             if self._place.stop.is_asked or not has_room(self._place.folder):
                 return False
-            self._ensure_sandbox()
+            self._ensure_server()
             job = self._claim()
             if job is None:
                 return False
@@ -66,7 +67,7 @@ class Runner:
             self.is_on_long_job = job.is_long
             log.info("job %s started", job.id, extra={"job": job.id, "kind": job.kind, "attempt": job.attempts})
             try:
-                Attempt(self._place, self.sandbox, job, self._runs(job)).run()
+                Attempt(self._place, self._sandbox, job, self._runs(job)).run()
             finally:
                 self.is_on_long_job = False
             return True
@@ -74,15 +75,15 @@ class Runner:
     def _runs(self, job: Row[Any]) -> bool:
         return self.skills.fit(job.target, "verify") == Fit.FULL
 
-    def _ensure_sandbox(self) -> None:
+    def _ensure_server(self) -> None:
         try:
-            self.sandbox.ensure_running()
+            self._server.ensure_running()
         except RuntimeError:
             os.kill(os.getpid(), signal.SIGTERM)  # Rather than count as live, and build nothing.
             raise
 
     def _claim(self) -> Row[Any] | None:
-        place, toolchain = self._place, self.sandbox.toolchain
+        place, toolchain = self._place, self._server.toolchain
         with place.engine.connect() as connection:
             while not place.stop.is_asked and (job_id := claims.next_queued(connection, self._lanes, self.skills)):
                 job = claims.claim(connection, job_id, place.name, place.settings.lease_seconds)
@@ -114,7 +115,3 @@ class Overtaker:
         with self._place.engine.connect() as connection:
             job_id = claims.next_queued(connection, [SHORT], self._main.skills)
             return job_id is not None and job_id < first_id_at(clock.now(connection) - OVERTAKE_AFTER_SECONDS)
-
-    def close(self) -> None:
-        if self._runner:
-            self._runner.sandbox.close()

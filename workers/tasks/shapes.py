@@ -1,4 +1,4 @@
-"""Answer a pipeline's wishes for bundles: from the cache, or by starting a build for next time."""
+"""Answer a pipeline's requests for bundles: from the cache, or by starting a build for next time."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from service.store import artifacts, blobs, jobs, pipelines
 from service.store.errors import DATABASE_FAULTS
-from workers.pipelines.messages import Description, Wish
+from workers.pipelines.messages import BundleRequest, Description
 from workers.sandbox.usage import misconduct
 from workers.tasks.leased import fetch
 from workers.tasks.workplace import Workplace
@@ -31,18 +31,18 @@ class Shapes:
         self._place, self._pipeline_id, self._description, self._files = place, pipeline_id, description, files
         self._sightings: Counter[str] = Counter()
 
-    def grant(self, wish: Wish, target: str, token_id: str | None, folder: Path) -> Path | None:
+    def find_bundle(self, asked: BundleRequest, target: str, token_id: str | None, folder: Path) -> Path | None:
         """Where the bundle's zip now lies. A run goes on without one, whatever keeps it from being fetched."""
-        request, files = self._conversion(wish, target)
+        request, files = self._conversion(asked, target)
         key = artifacts.request_key("convert", request, files)
         with suppress(blobs.Damaged, *DATABASE_FAULTS):
             with self._place.engine.begin() as connection:
                 artifact = artifacts.find_hit(connection, key)
                 if artifact is None:
-                    if self._may_build(connection, wish.step, key):
+                    if self._may_build(connection, asked.step, key):
                         plugins = self._description.plugins
                         job, _ = jobs.enqueue(connection, "convert", key, request, files, token_id, plugins)
-                        pipelines.note_build(connection, self._pipeline_id, wish.step, json.dumps(wish.shapes), job)
+                        pipelines.note_build(connection, self._pipeline_id, asked.step, json.dumps(asked.shapes), job)
                     return None
                 artifacts.reuse(connection, key, artifact.toolchain)
             path = folder / f"{artifact.id}.zip"
@@ -50,11 +50,11 @@ class Shapes:
             return path
         return None
 
-    def _conversion(self, wish: Wish, target: str) -> tuple[dict[str, Any], dict[str, blobs.Content]]:
+    def _conversion(self, asked: BundleRequest, target: str) -> tuple[dict[str, Any], dict[str, blobs.Content]]:
         try:
-            recipe = self._description.models[wish.step]
+            recipe = self._description.models[asked.step]
             files = {PurePosixPath(name).name: self._files[name] for name in recipe.files if name != pipelines.CONFIG}
-            shaped = zip((each for each in recipe.options.inputs if each.value is None), wish.shapes, strict=True)
+            shaped = zip((each for each in recipe.options.inputs if each.value is None), asked.shapes, strict=True)
             inputs = [each.model_copy(update={"shape": shape}) for each, shape in shaped]
             inputs += [each for each in recipe.options.inputs if each.value is not None]
         except (KeyError, ValueError):
@@ -68,7 +68,7 @@ class Shapes:
         self._sightings[key] += 1
         share = 1 if self._sightings[key] > 1 else FIRST_SIGHT_SHARE
         question = connection, self._pipeline_id, step, key, math.ceil(self._place.settings.max_pipeline_shapes * share)
-        # Asked again under the lock, which most wishes need not take.
+        # Asked again under the lock, which most requests need not take.
         return (
             pipelines.may_build(*question)
             and pipelines.lock(connection, self._pipeline_id)

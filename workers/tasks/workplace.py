@@ -11,7 +11,7 @@ from sqlalchemy import Engine
 from service.settings import Settings
 from service.stopping import Stop
 from service.store.errors import DATABASE_FAULTS, is_out_of_space
-from workers.sandbox.client import Sandbox
+from workers.sandbox.client import ForkServer
 
 # How long a build's result waits for the database to come back.
 PATIENCE_SECONDS = 300
@@ -28,9 +28,7 @@ class Workplace:
     folder: Path
     plugins: frozenset[str]
     stop: Stop
-
-    def new_sandbox(self) -> Sandbox:
-        return Sandbox(self.settings.home / "zig-cache", self.settings.limits)
+    fork_server: ForkServer
 
     def patiently(self, work: Callable[[], Result], even_if_full: bool = False) -> Result:
         """Try again and again while the database is away."""

@@ -14,7 +14,7 @@ from tests.e2e.devices.catalogue import EVERY_FUNCTION
 from tests.e2e.devices.conftest import require_runnable
 from tests.support.building import parse_model, values
 from workers.compiler.zig import Zig
-from workers.sandbox.client import Sandbox
+from workers.sandbox.client import ForkServer, Sandbox
 from workers.sandbox.scratch import Scratch
 
 WEIGHTS = values(999)
@@ -67,27 +67,29 @@ def test_the_signature_of_a_mac_library_covers_its_weights(forge):
 
 
 @pytest.fixture(scope="module")
-def sandbox(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("home") / "zig-cache", Limits())
-    yield box
-    box.close()
+def fork_server(tmp_path_factory):
+    server = ForkServer(tmp_path_factory.mktemp("home") / "zig-cache", Limits())
+    yield server
+    server.close()
 
 
 @pytest.mark.parametrize("target", ["aarch64", "armv7", "riscv64-v", "wasm32", "macos-arm64", "windows-x86-64"])
-def test_a_job_in_the_sandbox_is_verified_there_and_gives_the_same_bytes(forge, sandbox, tmp_path, target):
+def test_a_job_in_the_sandbox_is_verified_there_and_gives_the_same_bytes(forge, fork_server, tmp_path, target):
     is_emulated = bool(forge.builder.registry.target(target).emulator)
     if is_emulated:
         require_runnable(target)
     here, scratch = forge.model(NET, target=target), Scratch(tmp_path)
     scratch.uploads.mkdir()
     (scratch.uploads / "net.onnx").write_bytes(NET.SerializeToString())
-    scratch.write_order("convert", json.dumps(here.manifest.request), ["net.onnx"])
+    scratch.write_request("convert", json.dumps(here.manifest.request), ["net.onnx"])
     scratch.log.touch()
+    sandbox = Sandbox(fork_server)
     sandbox.start(scratch)
     assert (sandbox.wait(600), scratch.read_failure()) == (0, None)
+    sandbox.abort()
     archive = zipfile.ZipFile(scratch.archive)
     assert json.loads(archive.read("manifest.json"))["verification"]["status"] == (
         "passed" if is_emulated else "not_run"
     )
-    assert bool(sandbox.targets[target].runs) == is_emulated
+    assert bool(fork_server.targets[target].runs) == is_emulated
     assert [name for name in archive.namelist() if archive.read(name) != (here.folder / name).read_bytes()] == []

@@ -8,7 +8,7 @@ import pytest
 
 from opforge.specs import Limits
 from tests.support.building import HOST
-from workers.sandbox.client import Sandbox
+from workers.sandbox.client import ForkServer, Sandbox
 from workers.sandbox.scratch import Scratch
 
 LIMITS = Limits(max_build_memory_bytes=2**28, max_tensor_bytes=2**22, max_unpacked_bytes=2**22, max_files=5)
@@ -25,7 +25,8 @@ class Box:
             (self.home / name).write_text("secret")
         (packages / "shortcut").symlink_to(self.home / "scratch")
         (packages / "deep" / "loop").symlink_to(packages)
-        self.sandbox = Sandbox(self.home / "zig-cache", LIMITS)
+        self.server = ForkServer(self.home / "zig-cache", LIMITS)
+        self.sandbox = Sandbox(self.server)
 
     @contextmanager
     def started(self, kind, request, files=None):
@@ -35,9 +36,8 @@ class Box:
             for name, content in (files or {}).items():
                 (scratch.uploads / name).write_bytes(content)
             request = {"name": "built", "target": HOST, "verify": {}, **request}
-            scratch.write_order(kind, json.dumps(request), list(files or ()))
+            scratch.write_request(kind, json.dumps(request), list(files or ()))
             scratch.log.touch()
-            self.sandbox.ensure_running()
             self.sandbox.start(scratch)
             yield scratch
 
@@ -83,11 +83,12 @@ def any_box(tmp_path_factory):
         patch.setenv("OPFORGE_ADMIN_TOKEN", "secret")
         box = Box(packages)
         yield box
-        box.sandbox.close()
+        box.sandbox.abort()
+        box.server.close()
 
 
 @pytest.fixture
 def box(any_box):
-    if missing := any_box.sandbox.missing_protections:
+    if missing := any_box.server.missing_protections:
         pytest.skip(missing[0])
     return any_box

@@ -1,8 +1,10 @@
 """What a build cannot do, and what it still can. Every target is the test's own file, socket or process."""
 
+import copy
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -11,12 +13,15 @@ import zipfile
 import pytest
 
 from tests.support.building import parse_model
-from tests.support.running import is_alive
+from tests.support.running import descendants, is_alive, kill
 from tests.support.waiting import eventually
+from workers.sandbox.client import Sandbox
 
 CONV = parse_model("g (float[1,3,8,8] x) => (y) { y = Conv(x, w) }", w=(4, 3, 3, 3)).SerializeToString()
 # A process that would leave the build's group, and prints its id.
 DAEMON = "print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid, flush=True)\n"
+DESCRIPTORS = """links = [f'/proc/self/fd/{number}' for number in range(99)]
+print([os.readlink(link).rpartition('/')[2][:4] for link in links if os.path.lexists(link)])"""
 TAKE_MEMORY = "kept = b'x' * 150_000_000; import time; time.sleep(600)"
 
 
@@ -47,9 +52,7 @@ def test_a_build_reads_code_and_no_data(box, bystander):
 
 
 def test_a_build_holds_no_descriptor_of_the_worker(box):
-    program = "links = [f'/proc/self/fd/{number}' for number in range(99)]\n"
-    program += "print([os.readlink(link).rpartition('/')[2][:4] for link in links if os.path.lexists(link)])"
-    assert box.output(program) == "['null', 'log.', 'log.', 'pipe']\n"
+    assert box.output(DESCRIPTORS) == "['null', 'log.', 'log.', 'pipe']\n"
 
 
 def test_a_build_writes_only_plain_files_in_its_scratch_folder(box, tmp_path):
@@ -165,7 +168,7 @@ def test_an_older_kernel_protects_what_it_can_and_says_the_rest(box, tmp_path, l
     assert done.stdout.splitlines() == [said, *(statements[each] for each in allowed)]
 
 
-@pytest.mark.parametrize("ending", ["finishes", "is aborted", "loses its server"])
+@pytest.mark.parametrize("ending", ["finishes", "is aborted", "loses its monitor", "loses its server"])
 def test_no_process_outlives_its_build(box, ending):
     with box.running(DAEMON + ("os._exit(0)" if ending == "finishes" else "time.sleep(600)")) as scratch:
         daemon = int(eventually(lambda: box.printed(scratch)))
@@ -173,7 +176,20 @@ def test_no_process_outlives_its_build(box, ending):
             assert is_alive(daemon)
             box.sandbox.abort()
         else:
-            if ending == "loses its server":
-                box.sandbox._server.kill()
-            box.sandbox.wait(None)
+            server = box.server._process.pid
+            if ending != "finishes":
+                kill(server if ending == "loses its server" else descendants(server)[0])
+            assert box.sandbox.wait(120) == (0 if ending == "finishes" else -signal.SIGKILL)
         eventually(lambda: not is_alive(daemon))
+    assert box.output("print('the next build')") == "the next build\n"
+
+
+def test_a_second_sandbox_builds_beside_the_first_and_holds_nothing_of_it(box):
+    other = copy.copy(box)
+    other.sandbox = Sandbox(box.server)
+    with other.running("print('waiting', flush=True); time.sleep(600)") as scratch:
+        eventually(lambda: other.printed(scratch))
+        assert box.output(attempts([f"open('{scratch.log}')"])) == ""
+        assert box.output(DESCRIPTORS) == "['null', 'log.', 'log.', 'pipe']\n"
+        assert other.sandbox.wait(0) is None
+        assert other.sandbox.abort() == -signal.SIGKILL
