@@ -1,27 +1,23 @@
 """Load a network into each runtime, at its best settings. Each imports only its own library."""
 
-import ctypes
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+
+from opforge.loader import Bundle
 
 # Runs once on the inputs that it was loaded with, and gives the outputs.
 Infer = Callable[[], Sequence[np.ndarray]]
 
 
 def opforge(folder: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
-    manifest = json.loads((folder / "manifest.json").read_bytes())
-    library = ctypes.CDLL(str(folder / manifest["library"]))
-    create, run = (library[f"{manifest['name']}_{name}"] for name in ("create", "run"))
-    create.restype = ctypes.c_void_p
-    context = ctypes.c_void_p(create(threads))
-    outputs = [np.empty(port["shape"], port["dtype"]) for port in manifest["outputs"]]
-    pointers = [(ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, outputs)]
+    bundle = Bundle(folder, threads, copy=False)
+    outputs = [np.empty(port["shape"], port["dtype"]) for port in bundle.manifest["outputs"]]
+    run = bundle.context.bind(inputs, outputs)
 
     def infer() -> Sequence[np.ndarray]:
-        if run(context, *pointers):
+        if run():
             raise RuntimeError("the run failed")
         return outputs
 

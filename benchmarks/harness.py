@@ -1,6 +1,5 @@
 """Bind each contender to the same preallocated buffers, and time them in turns."""
 
-import ctypes
 import math
 import os
 import statistics
@@ -15,6 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from opforge.loader import Bundle
 from opforge.specs import ConvertOptions, Limits, OpInput, OpSpec
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_convert_options, canonical_op_spec
@@ -40,12 +40,8 @@ def opforge_run(inputs: Sequence[np.ndarray], out: np.ndarray, threads: int = 1,
     ports = [OpInput(shape=list(array.shape), dtype=array.dtype.name) for array in inputs]
     spec = canonical_op_spec(OpSpec(inputs=ports, **fields), load_registry(), target())
     scratch = Path(tempfile.mkdtemp(dir=_scratch.name))
-    manifest = _builder().compile(spec, scratch)
-    library = ctypes.CDLL(str(scratch / "bundle" / f"lib{manifest.name}.so"))
-    create = library[f"{manifest.name}_create"]
-    create.restype = ctypes.c_void_p
-    pointers = ((ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (inputs, [out]))
-    return partial(library[f"{manifest.name}_run"], ctypes.c_void_p(create(threads)), *pointers)
+    _builder().compile(spec, scratch)
+    return Bundle(scratch / "bundle", threads, copy=False).context.bind(inputs, [out])
 
 
 def convert(files: Sequence[Path], **options: Any) -> Path:

@@ -17,8 +17,9 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ ERRORS = {
 CHUNK_BYTES = 2**20
 
 
-class _Library:
+class Library:
     """It is unloaded with its last context."""
 
     def __init__(self, path: Path) -> None:
@@ -45,7 +46,7 @@ class _Library:
         weakref.finalize(self, unload, self.symbols._handle).atexit = False
 
 
-class _Copy(_Library):
+class _Copy(Library):
     """To write over a loaded file would change the code and the weights under its contexts."""
 
     def __init__(self, path: Path) -> None:
@@ -68,14 +69,14 @@ _copies: weakref.WeakValueDictionary[Path, _Copy] = weakref.WeakValueDictionary(
 _bundles: weakref.WeakSet[Bundle] = weakref.WeakSet()
 
 
-def _load(path: Path, copy: bool) -> _Library:
+def _load(path: Path, copy: bool) -> Library:
     """Contexts of the same bytes share one copy. Windows lets nobody write over a loaded library, so it needs none."""
     if copy and os.name == "posix":
         with suppress(OSError):  # The folder is read-only or full.
             if (library := _copies.get(path)) is None or not library.equals(path):
                 library = _copies[path] = _Copy(path)
             return library
-    return _Library(path)
+    return Library(path)
 
 
 def _after_fork() -> None:
@@ -88,9 +89,32 @@ if os.name == "posix":
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _destroy(destroy: Any, context: int, library: _Library) -> None:
+def _destroy(destroy: Any, context: ctypes.c_void_p, library: Library) -> None:
     """Holding the library keeps it loaded until then."""
     destroy(context)
+
+
+class Context:
+    """The C ABI as it is: one context of a library whose symbols start with `name`. It checks no buffer."""
+
+    def __init__(self, library: Library, name: str, threads: int) -> None:
+        self._run, self._output_shape = library.symbols[f"{name}_run"], library.symbols[f"{name}_output_shape"]
+        create, destroy = library.symbols[f"{name}_create"], library.symbols[f"{name}_destroy"]
+        create.restype, self._output_shape.restype = ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64)
+        self._pointer = ctypes.c_void_p(create(ctypes.c_int(threads)))
+        if not self._pointer:
+            raise MemoryError
+        self.destroy = weakref.finalize(self, _destroy, destroy, self._pointer, library)
+
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], int]:
+        """A run on these buffers, which gives its status. It keeps them and this context alive."""
+        pointers = ((ctypes.c_void_p * len(side))(*(each.ctypes.data for each in side)) for side in (inputs, outputs))
+        run = partial(self._run, self._pointer, *pointers)
+        vars(run)["owners"] = self, *inputs, *outputs
+        return run
+
+    def output_shape(self, position: int, rank: int) -> list[int]:
+        return list(self._output_shape(self._pointer, position)[:rank])
 
 
 class Bundle:
@@ -106,19 +130,10 @@ class Bundle:
             library = _load(Path(folder, self.manifest["library"]).resolve(strict=True), copy)
         except OSError as error:
             raise RuntimeError(f"this Python cannot load a library for {target}: {error}") from None
-        pointer = ctypes.c_void_p
-
-        def function(suffix: str, result: Any, *arguments: Any) -> Any:
-            symbol = library.symbols[f"{self.manifest['name']}_{suffix}"]
-            symbol.restype, symbol.argtypes = result, arguments
-            return symbol
-
-        self._run = function("run", ctypes.c_int, pointer, pointer, pointer)
-        self._output_shape = function("output_shape", ctypes.POINTER(ctypes.c_int64), pointer, ctypes.c_int)
-        self._context = function("create", pointer, ctypes.c_int)(threads)
-        if not self._context:
-            raise RuntimeError(f"this machine cannot run {target} code, or memory ran out")
-        self._destroy = weakref.finalize(self, _destroy, function("destroy", None, pointer), self._context, library)
+        try:
+            self.context = Context(library, self.manifest["name"], threads)
+        except MemoryError:
+            raise RuntimeError(f"this machine cannot run {target} code, or memory ran out") from None
         self._turn = threading.Lock()
         _bundles.add(self)
 
@@ -130,26 +145,27 @@ class Bundle:
         arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
         ports = self.manifest["outputs"]
         outputs = [np.empty(port["shape"], port["dtype"]) for port in ports] if out is None else list(out)
-        pointers = [self._pointers("inputs", arrays), self._pointers("outputs", outputs)]
+        self._check("inputs", arrays)
+        self._check("outputs", outputs)
         for position, array in enumerate(() if out is None else outputs):
             if not array.flags.carray or any(
                 np.may_share_memory(array, other) for other in arrays + outputs[:position]
             ):
                 raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
         with self._turn:
-            if not self._destroy.alive:
+            if not self.context.destroy.alive:
                 raise RuntimeError("this bundle is closed")
-            if status := self._run(self._context, *pointers):
+            if status := self.context.bind(arrays, outputs)():
                 raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
             return [self._real_part(position, array) for position, array in enumerate(outputs)]
 
     def _real_part(self, position: int, array: np.ndarray) -> np.ndarray:
         if not self.manifest["outputs"][position].get("bounded"):
             return array
-        shape = self._output_shape(self._context, position)[: array.ndim]
+        shape = self.context.output_shape(position, array.ndim)
         return array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
-    def _pointers(self, side: str, arrays: list[np.ndarray]) -> Any:
+    def _check(self, side: str, arrays: list[np.ndarray]) -> None:
         ports = self.manifest[side]
         if len(arrays) != len(ports):
             raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(arrays)} were given")
@@ -158,11 +174,10 @@ class Bundle:
                 raise ValueError(
                     f"{port['name']} must be {port['dtype']}{port['shape']}, not {array.dtype}{list(array.shape)}"
                 )
-        return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
     def close(self) -> None:
         with self._turn:
-            self._destroy()
+            self.context.destroy()
 
     def __enter__(self) -> Bundle:
         return self

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from opforge.graph import Program, Step
+from opforge.loader import Context, Library
 from opforge.manifest import KernelTime, Profile
 from opforge.plugin import Target
 from ops.passes.memory_planning import plan_arena
@@ -57,24 +58,18 @@ class Profiler:
         random = np.random.default_rng(0)
         inputs = [np.array(random.random(each.shape) * (each.dtype.is_float), each.dtype) for each in program.inputs]
         outputs = [np.empty(each.shape, each.dtype) for each in program.outputs]
-        pointers = [(ctypes.c_void_p * len(side))(*(each.ctypes.data for each in side)) for side in (inputs, outputs)]
         library = self._timed_library(program)
-        create = library[f"{self.name}_create"]
-        create.restype = ctypes.c_void_p
-        if not (context := ctypes.c_void_p(create(1))):
-            raise MemoryError
-        seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library, f"{self.name}_step_seconds")
+        run = Context(library, self.name, 1).bind(inputs, outputs)
+        seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library.symbols, f"{self.name}_step_seconds")
         runs, deadline = list[np.ndarray](), time.monotonic() + SECONDS
         while len(runs) <= MIN_RUNS or (len(runs) <= MAX_RUNS and time.monotonic() < deadline):
-            library[f"{self.name}_run"](context, *pointers)
+            run()
             runs.append(np.array(seconds))
-        library[f"{self.name}_destroy"](context)
-        ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
         return runs[1:]
 
-    def _timed_library(self, program: Program) -> ctypes.CDLL:
+    def _timed_library(self, program: Program) -> Library:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             folder = Path(name)
             write_sources(program, plan_arena(program), self.name, self.target, folder, folder, timed=True)
             link(self.name, self.target, folder, folder, self.zig_cache)
-            return ctypes.CDLL(str(folder / f"lib{self.name}.so"))
+            return Library(folder / f"lib{self.name}.so")
