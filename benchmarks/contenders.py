@@ -27,11 +27,10 @@ def opforge(folder: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
 def onnxruntime(
     model: Path, inputs: Sequence[np.ndarray], threads: int, provider: str = "CPUExecutionProvider", **settings: str
 ) -> Infer:
-    import onnxruntime
+    from ops.onnx_runtime import open_session
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
+    # Its errors say why a provider did not start.
+    session = open_session(model, threads, provider=(provider, settings), log_severity_level=3)
     if session.get_providers()[0] != provider:
         raise RuntimeError(f"ONNX Runtime could not start its {provider}, and would be timed on the CPU")
     feed = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from opforge.loader import Bundle
 from opforge.specs import ConvertOptions, Limits, OpInput, OpSpec
+from ops.onnx_runtime import open_session
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_convert_options, canonical_op_spec
 from workers.build import Builder
@@ -64,9 +64,7 @@ def onnxruntime_run(body: str, inputs: Sequence[np.ndarray], out: np.ndarray, th
     model = onnx.parser.parse_model(
         f'<ir_version: 13, opset_import: ["" : 26]> g ({ports}) => ({port("out", out)}) {{ {body} }}'
     )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = open_session(model.SerializeToString(), threads)
     binding = session.io_binding()
     for name, array in zip("xy", inputs, strict=False):
         binding.bind_cpu_input(name, array)

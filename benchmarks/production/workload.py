@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from opforge.loader import Bundle
+from ops.onnx_runtime import open_session
 
 OPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "exp": np.exp,
@@ -39,7 +39,7 @@ class Request:
         with tempfile.TemporaryDirectory() as folder:
             zipfile.ZipFile(io.BytesIO(bundle)).extractall(folder)
             if (model := Path(folder, "model.onnx")).exists():
-                (y,) = onnxruntime.InferenceSession(model).run(None, {"x": x})
+                (y,) = open_session(model).run(None, {"x": x})
             else:
                 with Bundle(folder, threads=1) as library:
                     (y,) = library(x)

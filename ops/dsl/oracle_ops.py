@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import onnx.reference
-import onnxruntime
 from onnx import helper
 
 from ops.dsl.error_bounds import NONE, Estimate, distance, rounded, unknown_where
 from ops.dsl.primitives import OutOfRange
 from ops.dsl.traced import Apply, OnnxNode
+from ops.onnx_runtime import open_session
 
 # Of a value and of the largest value, as for a model of one node.
 ONNX_TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-6}
@@ -108,11 +108,9 @@ def _onnx_run(operation: OnnxNode) -> Run:
         ports(operation.node.output, operation.outputs),
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", operation.opset)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     # Neither library has a base class for its errors.
     try:
-        session: Any = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session: Any = open_session(model.SerializeToString())
     except Exception:
         try:
             session = onnx.reference.ReferenceEvaluator(model)

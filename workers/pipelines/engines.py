@@ -11,6 +11,7 @@ import onnxruntime
 
 from opforge.errors import InputError
 from opforge.manifest import Manifest, Port
+from ops.onnx_runtime import open_session
 from workers.pipelines.bundles import Bundles
 
 
@@ -27,12 +28,9 @@ class Engine:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self._bundles.threads, 4
         # Its plans for each shape would pile up, and its idle threads would slow the next model's.
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        return onnxruntime.InferenceSession(self._path, options, providers=["CPUExecutionProvider"])
+        config = {"session.force_spinning_stop": "1"}
+        return open_session(self._path, self._bundles.threads, config, enable_mem_pattern=False)
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if len(arrays) != len(self.inputs):

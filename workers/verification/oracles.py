@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx.reference
-import onnxruntime
+from onnxruntime import ExecutionOrder, GraphOptimizationLevel, InferenceSession
 
+from ops.onnx_runtime import open_session
 from workers.graph.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.graph.saving import annotated, save_apart, types_in
 from workers.graph.types import Dims
@@ -18,25 +20,20 @@ from workers.verification.verdict import NotRun, Run
 
 
 def onnxruntime_run(path: Path, is_optimized: bool = False) -> Run:
-    options = onnxruntime.SessionOptions()
+    # In the file's order. By default it dequantises every layer's weights before it runs the first.
+    options: dict[str, Any] = {"execution_order": ExecutionOrder.PRIORITY_BASED}
     if is_optimized:
         # By default it rounds the activations before 4-bit weights to 8 bits, in any file.
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "0")
+        options["config"] = {"session.qdq_matmulnbits_accuracy_level": "0"}
     else:
         # The graph as it is written, which also loads sooner and copies no weights.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.disable_prepacking", "1")
-    options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
-    # In the file's order. By default it dequantises every layer's weights before it runs the first.
-    options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return _runner(session, [port.name for port in session.get_inputs()])
+        options["graph_optimization_level"] = GraphOptimizationLevel.ORT_DISABLE_ALL
+        options["config"] = {"session.disable_prepacking": "1"}
+    return default_onnxruntime_run(path, enable_cpu_mem_arena=False, enable_mem_pattern=False, **options)
 
 
-def default_onnxruntime_run(path: Path) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+def default_onnxruntime_run(path: Path, **options: Any) -> Run:
+    session = open_session(path, **options)
     return _runner(session, [port.name for port in session.get_inputs()])
 
 
@@ -49,7 +46,7 @@ def _load_in_reference(model: Model, folder: Path) -> Run:
     return _runner(evaluator, list(model.inputs))
 
 
-def _runner(session: onnxruntime.InferenceSession, names: list[str]) -> Run:
+def _runner(session: InferenceSession, names: list[str]) -> Run:
     @np.errstate(all="ignore")
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
