@@ -20,6 +20,7 @@ from workers.converters.caffe.parameters import (
     numbered,
     sizes_of,
 )
+from workers.converters.common.boxes import decoded, distinct_ratios, halves, prior_sizes
 from workers.converters.common.detections import VACANT, Detections, multiclass_nms
 from workers.graph.builder import GraphBuilder, Value
 
@@ -34,20 +35,10 @@ def _box_sizes(
     """The width and height of each box at one place, in pixels."""
     if max_sizes and len(max_sizes) != len(min_sizes):
         raise malformed('"max_size" must be given as often as "min_size", or not at all')
-    ratios = [1.0]
-    for ratio in aspect_ratios:
-        if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    ratios = distinct_ratios(aspect_ratios, flip)
     check_made_size([len(min_sizes), len(ratios)])
-    boxes: list[tuple[float, float]] = []
     # SSD reads both sizes into integers.
-    for position, size in enumerate(map(int, min_sizes)):
-        boxes.append((size, size))
-        if max_sizes:
-            side = math.sqrt(size * int(max_sizes[position]))
-            boxes.append((side, side))
-        boxes += [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios[1:]]
-    return np.array(boxes)
+    return np.array(prior_sizes(list(map(int, min_sizes)), list(map(int, max_sizes)), ratios, squares_first=True))
 
 
 def _pair(field: str, both: float | None, width: float | None, height: float | None) -> np.ndarray | None:
@@ -78,18 +69,18 @@ def prior_box(
 ) -> Value:
     if len(variance) not in (1, 4):
         raise malformed('"variance" must be given once or four times')
-    halves = _box_sizes(min_size, max_size, aspect_ratio, flip) / 2
+    radii = _box_sizes(min_size, max_size, aspect_ratio, flip) / 2
     extents, steps = _pair("img", img_size, img_w, img_h), _pair("step", step, step_w, step_h)
     check_images(features)
     rows, columns = sizes_of(features, 2)
-    check_made_size([rows, columns, len(halves), 8])
+    check_made_size([rows, columns, len(radii), 8])
     if extents is None:
         check_images(image)
         extents = np.array([image.dim(3), image.dim(2)])
     if steps is None:
         steps = extents / [columns, rows]
     centres = (np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None] + offset) * steps
-    corners = np.concatenate([(centres - halves) / extents, (centres + halves) / extents], axis=3)
+    corners = np.concatenate([(centres - radii) / extents, (centres + radii) / extents], axis=3)
     table = np.stack([corners.clip(0, 1) if clip else corners, np.broadcast_to(variance, corners.shape)])
     return g.constant(table.reshape(1, 2, -1), "float32")
 
@@ -103,13 +94,11 @@ class Suppression(Fields):
 def _decoded(g: GraphBuilder, offsets: Value, corners: Value, code_type: str) -> Value:
     if code_type == "CORNER":
         return corners + offsets
-    near, far = g.ops("Split", 2, corners, [2, 2], axis=-1)
+    near, far = halves(g, corners)
     size = far - near
     if code_type == "CORNER_SIZE":
         return corners + offsets * g.Concat(size, size, axis=-1)
-    shift, growth = g.ops("Split", 2, offsets, [2, 2], axis=-1)
-    centre, half = shift * size + (near + far) / 2, g.Exp(growth) * size / 2
-    return g.Concat(centre - half, centre + half, axis=-1)
+    return decoded(g, offsets, (near + far) / 2, size)
 
 
 @layer("DetectionOutput", ignores=["save_output_param", "visualize", "visualize_threshold", "save_file"])

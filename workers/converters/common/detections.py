@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from workers.converters.common.boxes import halves
 from workers.graph.builder import GraphBuilder, Value
 
 # The score of a vacant slot. It is finite, since runtimes that lower the precision clamp infinities.
@@ -27,6 +28,11 @@ class Detections:
     def found(self, g: GraphBuilder) -> Value:
         return g.Greater(self.scores, VACANT / 2)
 
+    def or_zero(self, g: GraphBuilder, column: Value) -> Value:
+        """A column [images, slots, ...], with zeros in the vacant slots."""
+        found = self.found(g)
+        return g.Where(g.Unsqueeze(found, list(range(2, column.rank))) if column.rank > 2 else found, column, 0)
+
     def counts(self, g: GraphBuilder) -> Value:
         """How many detections each image has, as int32."""
         return g.ReduceSum(g.cast(self.found(g), "int32"), [1], keepdims=0)
@@ -34,6 +40,13 @@ class Detections:
     def images(self, g: GraphBuilder) -> Value:
         """The number of each slot's image."""
         return g.Expand(g.Unsqueeze(_positions(g, self.scores, 0), [1]), g.Shape(self.scores))
+
+    def taken(self, g: GraphBuilder, slots: Value) -> "Detections":
+        """Each image's slots, in this order."""
+        scores, labels, indices = (
+            g.GatherElements(each, slots, axis=1) for each in (self.scores, self.labels, self.indices)
+        )
+        return Detections(scores, labels, indices, g.GatherND(self.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
 
     def rows(self, g: GraphBuilder, *columns: Value) -> Value:
         """[detections, width], from columns [images, slots] or [images, slots, n] of one dtype."""
@@ -82,16 +95,20 @@ def suppress(g: GraphBuilder, candidates: Detections, *, iou_threshold: float, m
     # Each class of each image is one batch, since it has boxes of its own by now.
     scores = g.Unsqueeze(g.Flatten(candidates.scores, axis=2), [1])
     boxes = g.Reshape(candidates.boxes, g.Concat([-1], g.Shape(scores, start=2), [4], axis=0))
-    near, far = g.ops("Split", 2, boxes, [2, 2], axis=2)
+    near, far = halves(g, boxes)
     # ONNX would turn an inside-out box round; the frameworks give it no area.
     far = g.Where(g.Less(far, near), near, far)
-    # OpenVINO suppresses at the threshold too, which one step up undoes.
-    overlap = np.clip(np.nextafter(np.float32(iou_threshold), np.float32(2)), np.finfo("float32").tiny, 1)
+    overlap = strict_threshold(np.float32(iou_threshold))
     limit = _at_most(g, max_per_class, scores, 2)
     selected = g.NonMaxSuppression(g.Concat(near, far, axis=2), scores, limit, [overlap], [VACANT / 2])
     vacant = g.Expand(np.float32(VACANT), g.Shape(scores))
     kept = g.ScatterND(vacant, selected, g.GatherND(scores, selected))
     return replace(candidates, scores=g.Reshape(kept, g.Shape(candidates.scores)))
+
+
+def strict_threshold(iou_threshold: np.ndarray | np.float32) -> np.ndarray:
+    """For NonMaxSuppression. OpenVINO suppresses at the threshold too, which one step up undoes."""
+    return np.asarray(np.clip(np.nextafter(iou_threshold, np.float32(2)), np.finfo("float32").tiny, 1))
 
 
 def best_overall(g: GraphBuilder, candidates: Detections, *, keep_top_k: int, by_label: bool) -> Detections:
@@ -102,12 +119,8 @@ def best_overall(g: GraphBuilder, candidates: Detections, *, keep_top_k: int, by
     if by_label:
         slots, _ = g.ops("TopK", 2, slots, count, axis=1, largest=0)
     boxes = g.Reshape(candidates.boxes, g.Concat(g.Shape(scores), [4], axis=0))
-    return Detections(
-        g.GatherElements(scores, slots, axis=1),
-        g.GatherElements(g.Flatten(candidates.labels, axis=1), slots, axis=1),
-        g.GatherElements(g.Flatten(candidates.indices, axis=1), slots, axis=1),
-        g.GatherND(boxes, g.Unsqueeze(slots, [2]), batch_dims=1),
-    )
+    labels, indices = g.Flatten(candidates.labels, axis=1), g.Flatten(candidates.indices, axis=1)
+    return Detections(scores, labels, indices, boxes).taken(g, slots)
 
 
 def _at_most(g: GraphBuilder, limit: int, x: Value, axis: int) -> Value:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from workers.converters.common.boxes import halves
 from workers.converters.common.detections import VACANT, Detections, suppress
 from workers.converters.paddle.operands import positions, size_of
 from workers.graph.builder import GraphBuilder, Value
@@ -16,10 +17,6 @@ def survivors(g: GraphBuilder, candidates: Detections, *, threshold: float, limi
     return (_in_pixels if pixels else _in_fractions)(g, candidates, threshold, limit)
 
 
-def _corners(g: GraphBuilder, boxes: Value) -> list[Value]:
-    return g.ops("Split", 2, boxes, [2, 2], axis=-1)
-
-
 def _thickness(g: GraphBuilder, near: Value, far: Value) -> Value:
     """The shorter side."""
     return g.Min(*(g.Gather(far, side, axis=-1) - g.Gather(near, side, axis=-1) for side in (0, 1)))
@@ -31,7 +28,7 @@ def _only(g: GraphBuilder, candidates: Detections, wanted: Value) -> Detections:
 
 def _in_fractions(g: GraphBuilder, candidates: Detections, threshold: float, limit: int) -> Detections:
     """Two boxes of no area that touch overlap by 0 / 0, which suppresses. They have a limit of their own."""
-    near, far = _corners(g, candidates.boxes)
+    near, far = halves(g, candidates.boxes)
     is_flat = g.Equal(_thickness(g, near, far), 0)
     grown = g.Concat(near, far + g.Max(g.Abs(far) * GROWTH, LEAST_GROWTH), axis=-1)
     flat = suppress(g, replace(_only(g, candidates, is_flat), boxes=grown), iou_threshold=0, max_per_class=limit)
@@ -46,7 +43,7 @@ def _in_pixels(g: GraphBuilder, candidates: Detections, threshold: float, limit:
     runtime's own kernel suppresses one of those takes a loop.
     """
     boxes, scores = candidates.boxes, candidates.scores
-    near, far = _corners(g, boxes)
+    near, far = halves(g, boxes)
     whole = replace(candidates, boxes=g.Concat(near, far + 1, axis=-1))
     usual = suppress(g, whole, iou_threshold=threshold, max_per_class=limit).found(g)
     is_found, thickness = candidates.found(g), _thickness(g, near, far)
@@ -92,7 +89,7 @@ def overlap(g: GraphBuilder, boxes: Value, others: Value, pixel: int) -> Value:
     def area(near: Value, far: Value) -> Value:
         return g.Where(g.Less(_thickness(g, near, far), 0), 0, product(far - near + pixel))
 
-    (near, far), (other_near, other_far) = _corners(g, boxes), _corners(g, others)
+    (near, far), (other_near, other_far) = halves(g, boxes), halves(g, others)
     are_apart = g.Less(g.Min(_thickness(g, near, other_far), _thickness(g, other_near, far)), 0)
     shared = product(g.Min(far, other_far) - g.Max(near, other_near) + pixel)
     return g.Where(are_apart, 0, shared / (area(near, far) + area(other_near, other_far) - shared))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from workers.converters.common import detections
+from workers.converters.common.boxes import upright
 from workers.converters.common.control import require_few_passes
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import FAR, positions, size_of, vector
@@ -16,8 +17,7 @@ def _selected(
 ) -> Value:
     overlap = g.cast(iou_threshold, "float32")
     if overlap.value is not None:
-        # OpenVINO suppresses at the threshold too, which one step up undoes.
-        overlap = g.constant(np.clip(np.nextafter(overlap.value, np.float32(2)), np.finfo("float32").tiny, 1))
+        overlap = g.constant(detections.strict_threshold(overlap.value))
     least = g.cast(score_threshold, "float32") if score_threshold else g.constant(-np.inf, "float32")
     triples = g.NonMaxSuppression(
         g.Unsqueeze(g.cast(boxes, "float32"), [0]),
@@ -29,8 +29,10 @@ def _selected(
     return g.cast(g.Gather(triples, 2, axis=1), "int32")
 
 
-def _padded(g: GraphBuilder, x: Value, axis: int, size: Value) -> Value:
+def padded(g: GraphBuilder, x: Value, axis: int, size: Value) -> Value:
     """With zeros at the end of the axis, up to the size."""
+    if size.value is not None and x.dims[axis] == size.value.item():
+        return x
     missing = vector(g, [size]) - size_of(g, x, axis)
     result = g.Pad(x, vector(g, [0] * (x.rank + axis) + [missing] + [0] * (x.rank - axis - 1)))
     if result.value is None:
@@ -55,7 +57,7 @@ def suppress(
     pad_to_max_output_size: bool = False,
 ) -> list[Value]:
     indices = _selected(g, boxes, scores, limit, iou_threshold, score_threshold)
-    return [_padded(g, indices, 0, limit) if pad_to_max_output_size else indices, g.cast(g.Size(indices), "int32")]
+    return [padded(g, indices, 0, limit) if pad_to_max_output_size else indices, g.cast(g.Size(indices), "int32")]
 
 
 def _soft_suppression(
@@ -65,8 +67,8 @@ def _soft_suppression(
     passes = min(limit.known("max_output_size").item(), scores.dims[0] or FAR)
     require_few_passes(g, passes)
     # One more box that is never selected, since there may be none.
-    corners = g.ops("Split", 2, g.Pad(g.cast(boxes, "float32"), [0, 0, 1, 0]), [2, 2], axis=1)
-    near, far, least = g.Min(*corners), g.Max(*corners), g.Max(g.cast(least, "float32"), detections.VACANT)
+    near, far = upright(g, g.Pad(g.cast(boxes, "float32"), [0, 0, 1, 0]))
+    least = g.Max(g.cast(least, "float32"), detections.VACANT)
     left = g.Pad(g.cast(scores, "float32"), [0, 1], detections.VACANT)
     areas, numbers = g.ReduceProd(far - near, [1], keepdims=0), positions(g, g.Size(left))
     indices, best = [], []
@@ -102,7 +104,7 @@ def suppress_with_scores(
     else:
         indices, count = suppress(g, boxes, scores, limit, iou_threshold, score_threshold)
         results = [indices, g.Gather(scores, indices)]
-    return [*(_padded(g, each, 0, limit) if pad_to_max_output_size else each for each in results), count]
+    return [*(padded(g, each, 0, limit) if pad_to_max_output_size else each for each in results), count]
 
 
 @maps("CombinedNonMaxSuppression")
@@ -129,16 +131,9 @@ def suppress_by_class(
         top_k=-1,
         background=-1,
     )
-    # A box may be given by either pair of opposite corners.
-    corners = g.ops("Split", 2, candidates.boxes, [2, 2], axis=-1)
-    upright = replace(candidates, boxes=g.Concat(g.Min(*corners), g.Max(*corners), axis=-1))
+    turned = replace(candidates, boxes=g.Concat(*upright(g, candidates.boxes), axis=-1))
     overlap = iou_threshold.known("iou_threshold").item()
-    survivors = detections.suppress(g, upright, iou_threshold=overlap, max_per_class=per_class)
+    survivors = detections.suppress(g, turned, iou_threshold=overlap, max_per_class=per_class)
     best = detections.best_overall(g, replace(survivors, boxes=candidates.boxes), keep_top_k=total, by_label=False)
-    found = best.found(g)
-    columns = (
-        g.Where(g.Unsqueeze(found, [2]), g.Clip(best.boxes, 0, 1) if clip_boxes else best.boxes, 0),
-        g.Where(found, best.scores, 0),
-        g.Where(found, g.cast(best.labels, "float32"), 0),
-    )
-    return [*(_padded(g, column, 1, g.constant(total)) for column in columns), best.counts(g)]
+    columns = (g.Clip(best.boxes, 0, 1) if clip_boxes else best.boxes, best.scores, g.cast(best.labels, "float32"))
+    return [*(padded(g, best.or_zero(g, column), 1, g.constant(total)) for column in columns), best.counts(g)]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ops.library.onnx import unsupported
+from workers.converters.common.boxes import decoded, halves, upright
 from workers.converters.common.detections import Detections, multiclass_nms
+from workers.converters.tensorflow.detection import padded
 from workers.converters.tflite import maps
 from workers.graph.builder import GraphBuilder, Value
 
@@ -34,7 +36,9 @@ def detection_postprocess(
         raise unsupported("a batch of more than one image")
     if scores.dim(2) - num_classes not in (0, 1) or min(max_detections, max_classes_per_detection) < 1:
         raise unsupported(f"picking {max_detections} boxes of {num_classes} classes from {scores.dim(2)} scores")
-    boxes = _decoded(g, encodings, anchors, [y_scale, x_scale, h_scale, w_scale])
+    # An anchor is (y, x, height, width). Key points may follow an encoding.
+    centre, size = halves(g, anchors)
+    boxes = decoded(g, g.Slice(encodings, [0], [4], [2]) / [y_scale, x_scale, h_scale, w_scale], centre, size)
     scores = g.Slice(scores, [scores.dim(2) - num_classes], [scores.dim(2)], [2])
     # The fast way suppresses across classes, by each box's best score.
     contest = scores if use_regular_nms else g.ReduceMax(scores, [2])
@@ -49,11 +53,11 @@ def detection_postprocess(
         by_label=False,
     )
     if use_regular_nms:
-        columns = [_found(g, best, each) for each in (best.boxes, g.cast(best.labels, "float32"), best.scores)]
+        columns = [best.or_zero(g, each) for each in (best.boxes, g.cast(best.labels, "float32"), best.scores)]
     else:
         columns = _best_classes(g, best, scores, max_classes_per_detection)
-    rows = max_detections * max_classes_per_detection
-    return [*(_padded(g, column, 1, rows) for column in columns), g.cast(best.counts(g), "float32")]
+    rows = g.constant(max_detections * max_classes_per_detection)
+    return [*(padded(g, column, 1, rows) for column in columns), g.cast(best.counts(g), "float32")]
 
 
 @maps("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
@@ -69,10 +73,9 @@ def non_max_suppression(
     if soft_nms_sigma and soft_nms_sigma.known("soft_nms_sigma").item() != 0:
         raise unsupported("soft suppression")
     size, overlap = max_output_size.known("max_output_size").item(), iou_threshold.known("iou_threshold").item()
-    corners = g.ops("Split", 2, g.Unsqueeze(boxes, [0]), [2, 2], axis=2)
     best = multiclass_nms(
         g,
-        g.Concat(g.Min(*corners), g.Max(*corners), axis=2),
+        g.Concat(*upright(g, g.Unsqueeze(boxes, [0])), axis=2),
         g.Unsqueeze(scores, [0, 1]),
         score_threshold=score_threshold.known("score_threshold").item(),
         # Here an overlap at the threshold suppresses, so with 0 the best box suppresses all others.
@@ -82,7 +85,7 @@ def non_max_suppression(
         by_label=False,
     )
     columns = [g.cast(best.indices, "int32"), *([best.scores] if soft_nms_sigma else [])]
-    outputs = [*(_padded(g, _found(g, best, column), 1, size) for column in columns), best.counts(g)]
+    outputs = [*(padded(g, best.or_zero(g, column), 1, max_output_size) for column in columns), best.counts(g)]
     return [g.Squeeze(output, [0]) for output in outputs]
 
 
@@ -91,31 +94,12 @@ def _just_below(threshold: float) -> float:
     return float(np.nextafter(np.float32(threshold), -np.inf) if threshold else -np.finfo("float32").tiny)
 
 
-def _decoded(g: GraphBuilder, encodings: Value, anchors: Value, scales: list[float]) -> Value:
-    """Corners, from offsets to anchors that are (y, x, height, width). Key points may follow an encoding."""
-    shift, growth = g.ops("Split", 2, g.Slice(encodings, [0], [4], [2]) / scales, [2, 2], axis=2)
-    anchor_centre, anchor_size = g.ops("Split", 2, anchors, [2, 2], axis=1)
-    centre, half = shift * anchor_size + anchor_centre, g.Exp(growth) * (anchor_size * 0.5)
-    return g.Concat(centre - half, centre + half, axis=2)
-
-
 def _best_classes(g: GraphBuilder, best: Detections, scores: Value, count: int) -> list[Value]:
     """Boxes, classes and scores, with `count` rows for each box."""
     own_scores = g.GatherND(scores, g.Unsqueeze(best.indices, [2]), batch_dims=1)
     taken = min(count, scores.dim(2))
     top_scores, labels = g.ops("TopK", 2, own_scores, [taken], axis=2)
     boxes = g.Tile(g.Unsqueeze(best.boxes, [2]), [1, 1, taken, 1])
-    columns = [_padded(g, _found(g, best, each), 2, count) for each in (boxes, g.cast(labels, "float32"), top_scores)]
+    found = (best.or_zero(g, each) for each in (boxes, g.cast(labels, "float32"), top_scores))
+    columns = [padded(g, each, 2, g.constant(count)) for each in found]
     return [g.Reshape(column, [1, -1, *column.dims[3:]]) for column in columns]
-
-
-def _found(g: GraphBuilder, best: Detections, column: Value) -> Value:
-    """With zeros in the vacant slots."""
-    mask = best.found(g)
-    return g.Where(g.Unsqueeze(mask, list(range(2, column.rank))) if column.rank > 2 else mask, column, 0)
-
-
-def _padded(g: GraphBuilder, x: Value, axis: int, size: int) -> Value:
-    if x.dims[axis] == size:
-        return x
-    return g.Pad(x, g.Concat([0], size - g.Shape(x, start=axis, end=axis + 1), axis=0), None, [axis])

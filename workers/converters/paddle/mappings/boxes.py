@@ -1,11 +1,11 @@
 """Prior boxes, and the coding of boxes against them. A box is (left, top, right, bottom)."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from opforge.errors import InputError
+from workers.converters.common.boxes import centre_and_size, decoded, distinct_ratios, halves, prior_sizes
 from workers.converters.paddle.operands import chosen, positions, size_of, sliced
 from workers.converters.paddle.spellings import maps
 from workers.graph.builder import GraphBuilder, Value
@@ -13,22 +13,9 @@ from workers.graph.builder import GraphBuilder, Value
 ENCODES = {"encode_center_size": True, "decode_center_size": False}
 
 
-def halves(g: GraphBuilder, boxes: Value) -> list[Value]:
-    return g.ops("Split", 2, boxes, [2, 2], axis=-1)
-
-
-def decoded(g: GraphBuilder, priors: Value, codes: Value, pixel: int) -> Value:
-    (near, far), (shift, stretch) = halves(g, priors), halves(g, codes)
-    size = far - near + pixel
-    middle, half = shift * size + (near + size / 2), g.Exp(stretch) * size / 2
-    return g.Concat(middle - half, middle + half - pixel, axis=-1)
-
-
 def _encoded(g: GraphBuilder, priors: Value, boxes: Value, pixel: int) -> Value:
-    (near, far), (box_near, box_far) = halves(g, priors), halves(g, g.Unsqueeze(boxes, [1]))
-    size = far - near + pixel
-    shift = ((box_far + box_near) / 2 - (near + size / 2)) / size
-    return g.Concat(shift, g.Log(g.Abs((box_far - box_near + pixel) / size)), axis=-1)
+    (centre, size), (near, far) = centre_and_size(g, priors, pixel), halves(g, g.Unsqueeze(boxes, [1]))
+    return g.Concat(((far + near) / 2 - centre) / size, g.Log(g.Abs((far - near + pixel) / size)), axis=-1)
 
 
 @maps("box_coder", inputs="PriorBox PriorBoxVar TargetBox", outputs="OutputBox")
@@ -50,7 +37,8 @@ def box_coder(
     if encodes:
         result = _encoded(g, prior_box, target_box, pixel) / scales
     else:
-        result = decoded(g, g.Unsqueeze(prior_box, [axis]), target_box * g.Unsqueeze(scales, [axis]), pixel)
+        centre, size = centre_and_size(g, g.Unsqueeze(prior_box, [axis]), pixel)
+        result = decoded(g, target_box * g.Unsqueeze(scales, [axis]), centre, size, pixel)
     operands = filter(None, (prior_box, target_box, prior_box_var))
     attrs = {"box_normalized": box_normalized, "axis": axis, "variance": [] if prior_box_var else list(variance)}
     return g.same_as(result, "paddle.box_coder", *operands, code_type=code_type, **attrs)
@@ -97,17 +85,7 @@ def prior_box(
     offset: float = 0.5,
     min_max_aspect_ratios_order: bool = False,
 ) -> list[Value]:
-    ratios = [1.0]
-    for ratio in aspect_ratios:
-        if all(abs(ratio - seen) >= 1e-6 for seen in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
-    sizes: list[tuple[float, float]] = []
-    for number, least in enumerate(min_sizes):
-        shapes = [(least * math.sqrt(ratio), least / math.sqrt(ratio)) for ratio in ratios]
-        if max_sizes:
-            side = math.sqrt(least * max_sizes[number])
-            shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
-        sizes += shapes
+    sizes = prior_sizes(min_sizes, max_sizes, distinct_ratios(aspect_ratios, flip), min_max_aspect_ratios_order)
     edges = np.tile(sizes, 2) * [-0.5, -0.5, 0.5, 0.5]
     return _with_variances(g, _priors(g, x, image, edges, (step_w, step_h), offset, clip), variances)
 

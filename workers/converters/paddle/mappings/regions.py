@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from ops.library.onnx import unsupported
+from workers.converters.common.boxes import centre_and_size, decoded, halves
 from workers.converters.common.detections import VACANT, Detections, best_overall, suppress
-from workers.converters.paddle.mappings.boxes import decoded, halves
 from workers.converters.paddle.mappings.suppression import check_fixed_threshold, counts_of
 from workers.converters.paddle.operands import owners, positions, size_of
 from workers.converters.paddle.overlaps import survivors
@@ -97,7 +97,7 @@ def proposals(
     deltas = g.Reshape(g.Transpose(deltas, perm=[0, 2, 3, 1]), [0, -1, 4])
     priors, scales = (g.Gather(g.Reshape(each, [-1, 4]), indices) for each in (anchors, variances))
     shift, stretch = halves(g, g.GatherND(deltas, g.Unsqueeze(indices, [2]), batch_dims=1) * scales)
-    boxes = decoded(g, priors, g.Concat(shift, g.Min(stretch, MAX_STRETCH), axis=2), pixel)
+    boxes = decoded(g, g.Concat(shift, g.Min(stretch, MAX_STRETCH), axis=2), *centre_and_size(g, priors, pixel), pixel)
     boxes = g.Max(g.Min(boxes, g.Unsqueeze(g.Gather(im_shape, [1, 0, 1, 0], axis=1), [1]) - pixel), 0)
     near, far = halves(g, boxes)
     is_large = g.GreaterOrEqual(g.ReduceMin(far - near, [2], keepdims=0) + pixel, max(min_size, 1))

@@ -29,14 +29,6 @@ def _results(g: GraphBuilder, found: Detections, indices: Value, dtype: str | No
     return [g.cast(rows, dtype), found.rows(g, g.cast(indices, "int32")), counts_of(g, found, images)]
 
 
-def _reordered(g: GraphBuilder, found: Detections, keys: Value) -> Detections:
-    _, slots = g.ops("TopK", 2, keys, g.Shape(keys, start=1), axis=1, largest=0)
-    scores, labels, indices = (
-        g.GatherElements(each, slots, axis=1) for each in (found.scores, found.labels, found.indices)
-    )
-    return Detections(scores, labels, indices, g.GatherND(found.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
-
-
 def _by_image(g: GraphBuilder, boxes: Value, scores: Value, counts: Value | None) -> tuple[Value, Value]:
     """Regions have a box for each class, [M, C, 4]. Each image gets them all, with the others' scores vacant."""
     if counts is None:
@@ -87,7 +79,8 @@ def multiclass(
         rows, *rest = _results(g, found, indices, boxes.dtype, scores.dims[0])
         return [_or_minus_one(g, rows) if node.type == "multiclass_nms" else rows, *rest]
     # Within a label, regions keep their own order.
-    found = _reordered(g, found, found.labels * size_of(g, scores, 0) + found.indices)
+    keys = found.labels * size_of(g, scores, 0) + found.indices
+    found = found.taken(g, g.ops("TopK", 2, keys, g.Shape(keys, start=1), axis=1, largest=0)[1])
     return _results(g, found, found.indices * size_of(g, scores, 1) + found.labels, boxes.dtype, rois_num.dims[0])
 
 
