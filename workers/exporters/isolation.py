@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 from opforge.errors import OpforgeError
+from workers.processes import fork
 
 
 class Hang(RuntimeError):
@@ -23,19 +24,23 @@ class RuntimeProcess:
     """
 
     def __init__(self, load: Callable[[], Callable[..., Any]], seconds: float) -> None:
-        (orders, self._orders), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
+        (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
         self._seconds, self._status = seconds, 0
-        if not (pid := os.fork()):
-            self._orders.close()
-            _serve(load, orders, replies, seconds)
-        orders.close()
+
+        def child() -> None:
+            self._requests.close()
+            with suppress(EOFError, BrokenPipeError):  # The parent has gone.
+                _serve(load, requests, replies, seconds)
+
+        pid = fork(child)
+        requests.close()
         replies.close()
-        self._end = weakref.finalize(self, _end, pid, os.getpid(), self._orders)
+        self._end = weakref.finalize(self, _end, pid, os.getpid(), self._requests)
         self._reply()
 
     def __call__(self, *arguments: Any) -> Any:
         with suppress(BrokenPipeError):  # The reply says why.
-            self._orders.send(arguments)
+            self._requests.send(arguments)
         return self._reply()
 
     def _reply(self) -> Any:
@@ -61,20 +66,17 @@ def _death(status: int, seconds: float) -> Exception:
     return RuntimeError(f"it crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})")
 
 
-def _serve(load: Callable[[], Callable[..., Any]], orders: Connection, replies: Connection, seconds: float) -> NoReturn:
+def _serve(load: Callable[[], Callable[..., Any]], requests: Connection, replies: Connection, seconds: float) -> None:
     """It keeps its own deadline, since on older kernels the sandbox lets a build signal no other process."""
-    try:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    error, function = _outcome(load)
+    replies.send((error, None))
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    while not error and (arguments := requests.recv()) is not None:
         signal.setitimer(signal.ITIMER_REAL, seconds)
-        error, function = _outcome(load)
-        replies.send((error, None))
+        replies.send(_outcome(function, *arguments))
         signal.setitimer(signal.ITIMER_REAL, 0)
-        while not error and (arguments := orders.recv()) is not None:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            replies.send(_outcome(function, *arguments))
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    finally:
-        os._exit(0)
 
 
 def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
@@ -86,10 +88,10 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
         return RuntimeError(str(error)), None
 
 
-def _end(pid: int, parent: int, orders: Connection) -> int | None:
+def _end(pid: int, parent: int, requests: Connection) -> int | None:
     """The child's exit status. A later child has a copy of this finaliser, and leaves its sibling alone."""
     if os.getpid() != parent:
         return None
     with suppress(BrokenPipeError):
-        orders.send(None)
+        requests.send(None)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
