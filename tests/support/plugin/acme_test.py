@@ -20,7 +20,7 @@ def hang_in_the_linker():
     """Zig's process for the shared library first waits for a `sleep` to be killed."""
     script, log = Path("zig").absolute(), Path("log.txt").absolute()
     if not script.exists():
-        script.touch(0o755)
+        script.touch(0o755, exist_ok=False)  # Otherwise it only sets the dates, which the sandbox ignores.
         hang = f"sleep 600 >/dev/null 2>&1 & echo processes $$ $! >>{log}; wait"
         script.write_text(f'#!/bin/sh\nif [ "$1" = build-lib ]; then {hang}; fi\nexec {zig.ZIG} "$@"\n')
         zig.ZIG = script
