@@ -9,7 +9,8 @@ import onnx
 
 from ops.library.onnx import unsupported
 from ops.library.onnx.windows import slides_over
-from workers.exporters.recurrence import has_batch_first, steps_first
+from workers.compiler.lowering.decompositions.recurrent import steps_first
+from workers.exporters.recurrence import has_batch_first
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import attributes, is_dilated_and_padded_to_same

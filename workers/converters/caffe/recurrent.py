@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import PositiveInt
@@ -14,15 +13,6 @@ from workers.graph.loops import loop, step_count
 from workers.graph.lstm import by_gate, lstm_step
 
 
-class Prepared(NamedTuple):
-    # The inputs' share of the gates [T, N, gates], and 0 or 1 for whether the sequence goes on [T, N, 1].
-    shares: Value
-    flags: Value
-    states: list[Value]
-    # The blobs that follow those for the inputs.
-    weights: list[Value]
-
-
 def _prepared(
     g: GraphBuilder,
     bottoms: Sequence[Value],
@@ -30,8 +20,11 @@ def _prepared(
     shapes: list[list[int]],
     state_count: int,
     expose_hidden: bool,
-) -> Prepared:
-    """The bottoms are the sequence, its flags, perhaps an input that is the same at each step, and exposed states."""
+) -> tuple[Value, Value, list[Value], list[Value]]:
+    """The inputs' share of the gates, 0 or 1 for whether each sequence goes on, the states, and the other blobs.
+
+    The bottoms are the sequence, its flags, perhaps an input that is the same at each step, and exposed states.
+    """
     x, flags, *rest = bottoms
     static_count = len(rest) - state_count * expose_hidden
     if static_count not in (0, 1):
@@ -48,7 +41,7 @@ def _prepared(
         shares = shares + g.Gemm(g.Flatten(static), weights.pop(0), transB=1)
     zeros = g.Expand(np.float32(0), g.Concat(g.Shape(x, start=1, end=2), [hidden], axis=0))
     states = [g.Squeeze(state, [0]) for state in exposed] or [zeros] * state_count
-    return Prepared(shares, g.Unsqueeze(flags, [2]), states, [g.constant(each) for each in weights])
+    return shares, g.Unsqueeze(flags, [2]), states, [g.constant(each) for each in weights]
 
 
 @layer("LSTM", ignores=["debug_info"])

@@ -1,6 +1,7 @@
 """LSTM, GRU and RNN: one product projects the whole input, and the steps are unrolled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,26 @@ import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from workers.compiler.lowering.decompositions.blocks import cast, expect_shape, like, reshape, split, stack, unstack
-from workers.compiler.lowering.decompositions.cells import CELLS, Transition, direction_count, directions
+from workers.compiler.lowering.decompositions.blocks import (
+    cast,
+    expect_shape,
+    extent,
+    like,
+    places,
+    plus,
+    reshape,
+    size,
+    stack,
+)
+from workers.compiler.lowering.decompositions.cells import CELLS, Cell, Transition, direction_count, directions
 from workers.compiler.lowering.decompositions.limits import check_passes
 from workers.compiler.lowering.nodes import Lowering
+from workers.graph.op_builder import OpBuilder
 from workers.registry import registry
+
+SWAPPED = [1, 0, 2]
+# Positions among a layer's inputs.
+INITIAL_STATES = (5, 6)
 
 
 @registry.maps("onnx", *CELLS)
@@ -34,14 +50,14 @@ def layer(
     **attrs: Any,
 ) -> list[Tensor]:
     """Every hidden state, then the last of each state."""
+    if layout:
+        attrs |= {"direction": direction, "hidden_size": hidden_size}
+        return steps_first(g, x, w, r, b, lengths, initial_h, initial_c, p, op_type=node.op_type, **attrs)
     cell, count = CELLS[node.op_type], direction_count(direction)
     # A state that was rounded to float16 at every step would drift.
     dtype, working = x.dtype, "float32" if x.dtype == "float16" else x.dtype
-    x, weights = (
-        _batch_swapped(g, cast(g, x, working), layout),
-        [t and cast(g, t, working) for t in (w, r, b, p)],
-    )
-    initials = [t and _batch_swapped(g, cast(g, t, working), layout) for t in (initial_h, initial_c)]
+    x = cast(g, x, working)
+    weights, initials = ([t and cast(g, t, working) for t in each] for each in ((w, r, b, p), (initial_h, initial_c)))
     (steps, batch, features), hidden = x.shape, hidden_size or r.shape[-1]
     rows = cell.gates * hidden
     shapes = [(rows, features), (rows, hidden), (2 * rows,), (3 * hidden,), (batch, hidden), (batch, hidden)]
@@ -51,53 +67,56 @@ def layer(
     if not steps:
         raise InputError("bad_shape", "its input has no steps; give it one or more")
     check_passes(steps)
-
-    zeros = g.constant(np.zeros((count, batch, hidden), working))
-    starts = [unstack(g, initial or zeros) for initial in initials[: cell.states]]
-    x, live, results = reshape(g, x, steps * batch, features), _live_steps(g, lengths, steps), []
-    for each, *states in zip(directions(g, cell, weights, direction=direction, **attrs), *starts, strict=True):
-        projected = split(g, g.op("Gemm", x, each.w, each.bias, transB=1), [batch] * steps)
-        results.append(_unrolled(g, each.step, projected, states, live, each.backwards))
-
-    every, *lasts = zip(*results, strict=True)
-    y = stack(g, every, 1)
-    outputs = [g.op("Transpose", y, perm=[2, 0, 1, 3]) if layout else y]
-    outputs += [stack(g, last, 1 if layout else 0) for last in lasts]
-    return [cast(g, each, dtype) for each in outputs]
+    lengths = None if lengths and lengths.value is not None and (lengths.value >= steps).all() else lengths
+    results = over_steps(g, _unrolled, cell, x, weights, lengths, initials, direction=direction, **attrs)
+    return [cast(g, each, dtype) for each in results]
 
 
-def _batch_swapped(g: Lowering, x: Tensor, layout: int) -> Tensor:
-    return g.op("Transpose", x, perm=[1, 0, 2]) if layout else x
+def steps_first(g: OpBuilder[Any], *operands: Any, op_type: str, layout: int = 1, **attrs: Any) -> list[Any]:
+    """A layer with the batch first, as the usual one between Transposes."""
+    inputs = [g.Transpose(x, perm=SWAPPED) if x and at in (0, *INITIAL_STATES) else x for at, x in enumerate(operands)]
+    every, *lasts = g.ops(op_type, 1 + CELLS[op_type].states, *inputs, **attrs)
+    return [g.Transpose(every, perm=[2, 0, 1, 3]), *(g.Transpose(last, perm=SWAPPED) for last in lasts)]
 
 
-def _live_steps(g: Lowering, lengths: Tensor | None, steps: int) -> Tensor | None:
-    """Whether each step lies within each sequence, as [steps, batch, 1]. None if all do."""
-    if lengths is None or (lengths.value is not None and (lengths.value >= steps).all()):
-        return None
-    numbers = np.arange(steps, dtype=lengths.dtype).reshape(steps, 1, 1)
-    return g.op("Less", numbers, g.op("Unsqueeze", lengths, [1]))
+def over_steps(
+    g: Any,
+    loop: Callable[..., list[Any]],
+    cell: Cell,
+    x: Any,
+    weights: Sequence[Any],
+    lengths: Any,
+    initials: Sequence[Any],
+    **attrs: Any,
+) -> list[Any]:
+    """The layer's outputs, for a native build or an export. `loop` runs the steps, as `workers.graph.loops.loop`."""
+    zero = like(x, 0)
+    zeros = g.Expand(zero, g.Concat(g.Shape(x, start=1, end=2), [size(weights[1], 2)], axis=0))
+    # Whether each step lies within each sequence, as [steps, batch, 1].
+    live = lengths and g.Less(g.Unsqueeze(places(g, x, 0), [1, 2]), g.Unsqueeze(cast(g, lengths, "int64"), [1]))
+
+    def one_pass(step: Transition, projected: Any, at: Any, *states: Any) -> list[Any]:
+        following = step(g.Gather(projected, at), *states)
+        if live:  # Past a sequence's end its states stand still, so a backward pass starts at that end.
+            following = [g.Where(g.Gather(live, at), *pair) for pair in zip(following, states, strict=True)]
+        return [*following, following[0]]
+
+    results = []
+    for number, each in enumerate(directions(g, cell, weights, **attrs)):
+        body = partial(one_pass, each.step, plus(g, g.MatMul(x, g.Transpose(each.w)), each.bias))
+        states = [g.Gather(state, number) if state else zeros for state in initials[: cell.states]]
+        *lasts, every = loop(g, extent(g, x, 0), states, body, backwards=each.backwards)
+        if live:  # As in ONNX Runtime, an empty sequence gives zeros and not its initial states.
+            every, lasts = g.Where(live, every, zero), [g.Where(g.Gather(live, 0), last, zero) for last in lasts]
+        results.append([every, *lasts])
+    return [stack(g, parts, int(at == 0)) for at, parts in enumerate(zip(*results, strict=True))]
 
 
 def _unrolled(
-    g: Lowering,
-    step: Transition,
-    projected: Sequence[Tensor],
-    states: list[Tensor],
-    live: Tensor | None,
-    backwards: bool,
+    g: Lowering, passes: Tensor, states: list[Tensor], one_pass: Callable[..., list[Tensor]], backwards: bool
 ) -> list[Tensor]:
-    """Past a sequence's end its states stand still, so a backward pass starts at that end."""
-    steps, shape = len(projected), states[0].shape
-    masks, hidden = unstack(g, live) if live else [], {}
-    for t in reversed(range(steps)) if backwards else range(steps):
-        following = step(projected[t], *states)
-        states = (
-            [g.op("Where", masks[t], *pair) for pair in zip(following, states, strict=True)] if masks else following
-        )
-        hidden[t] = states[0]
-    every = reshape(g, g.op("Concat", *(hidden[t] for t in range(steps)), axis=0), steps, *shape)
-    if live is None:
-        return [every, *states]
-    # As in ONNX Runtime, an empty sequence gives zeros and not its initial states.
-    zero = like(every, 0)
-    return [g.op("Where", live, every, zero), *(g.op("Where", masks[0], each, zero) for each in states)]
+    rows, order = [], -1 if backwards else 1
+    for at in range(int(np.asarray(passes.value)))[::order]:
+        *states, row = one_pass(np.int64(at), *states)
+        rows.append(row)
+    return [*states, reshape(g, g.Concat(*rows[::order], axis=0), len(rows), *rows[0].shape)]
