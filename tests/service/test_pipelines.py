@@ -10,7 +10,8 @@ import pytest
 import opforge
 from benchmarks.ocr_cases import run, warm_up
 from tests.support.pipelines import store
-from tests.support.running import OPFORGE, Server
+from tests.support.running import OPFORGE, Server, descendants, is_alive, kill
+from tests.support.waiting import eventually
 from tests.workers.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, plain, saved, video
 
 MAX_SHAPES = 2
@@ -70,6 +71,15 @@ def test_a_run_gives_a_record_for_each_image_and_frame_and_its_pictures(server, 
 def test_a_run_past_the_limit_on_frames_fails_and_the_next_works(server, colours):
     reply = server.http.post(f"/pipelines/{colours}/run?wait=120", files={"files": ("long.mp4", video([plain()] * 6))})
     assert (reply.status_code, reply.json()["error"]["code"]) == (422, "too_large")
+    assert run(server.http, colours, "a.png", saved(plain()))[0]["class_ids"] == [1, 2]
+
+
+def test_a_warm_pipeline_ends_with_the_fork_server_and_is_loaded_again(server, colours):
+    run(server.http, colours, "a.png", saved(plain()))
+    _worker, fork_server, *forked = descendants(server.process.pid)
+    assert forked
+    kill(fork_server)
+    eventually(lambda: not any(map(is_alive, forked)))
     assert run(server.http, colours, "a.png", saved(plain()))[0]["class_ids"] == [1, 2]
 
 
