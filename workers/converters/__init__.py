@@ -1,1 +1,1 @@
-"""From a model file to a graph: one folder a format."""
+"""From a model file to ONNX: one folder a format."""

@@ -1,6 +1,6 @@
 """A custom op in standard ONNX ops.
 
-    Program --lower--> Script --replay--> nodes
+    TracedFunction --lower--> Script --replay--> nodes
 
 A traced function has static shapes. For dynamic dimensions, the scripts of several sizes are replayed as one
 (sizes.py).
