@@ -22,6 +22,8 @@ NUDGES = {"float16": 2.0**-10, "float32": 2.0**-17, "float64": 2.0**-40}
 MIN_NUDGED_WEIGHT = 9
 # Their results are nudged too, as the errors of two that read one input do not cancel.
 SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+# Their errors follow the largest result, even where the right one is 0 whatever the input.
+TRANSFORMS = {"DFT", "STFT"}
 
 
 def perturbed_runs(
@@ -55,7 +57,7 @@ def _nudged(array: np.ndarray, random: np.random.Generator, sign: int) -> np.nda
 
 
 def _dithered(model: Model, random: np.random.Generator, sign: int, dither: float) -> Model:
-    kinds = {*SUMS, *RANKINGS, *(QUANTISERS if dither else ())}
+    kinds = {*SUMS, *TRANSFORMS, *RANKINGS, *(QUANTISERS if dither else ())}
     if not any(node.op_type in kinds for node in model.nodes):
         return model
     g, varying = Rewriter(model), traits_behind(model)
@@ -84,12 +86,16 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
     def nudged(_: GraphBuilder, x: Value) -> Value:
         return g.Where(g.Equal(x, g.Round(x)), x, x * (1 + noise(x, NUDGES[str(x.dtype)])))
 
+    def blurred(_: GraphBuilder, x: Value) -> Value:
+        return x + noise(x, NUDGES[str(x.dtype)]) * g.ReduceMax(g.Abs(x), keepdims=0)
+
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         operands = g.operands(node)
         if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
             return [node]
-        if node.op_type in SUMS:
-            return [node] if operands[0].dtype not in NUDGES else g.after(node, nudged)
+        if node.op_type in SUMS | TRANSFORMS:
+            change = nudged if node.op_type in SUMS else blurred
+            return [node] if operands[0].dtype not in NUDGES else g.after(node, change)
         g.nodes, twin = [], deepcopy(node)
         position, operand = moved(node, operands)
         twin.input[position] = operand.name

@@ -9,7 +9,7 @@ import pytest
 
 from opforge.loader import Bundle
 from tests.support.building import parse_model, values
-from workers.compiler import bundle
+from workers.compiler import linker
 from workers.graph import paging
 
 
@@ -40,13 +40,13 @@ def test_paged_weights_keep_their_values_once_released(tmp_path):
 
 
 def test_no_copy_of_the_weights_is_left_when_the_linker_starts(forge, monkeypatch):
-    weights, x, link, held = values((2000, 2000), "float16"), values((1, 2000)), bundle.link, []
+    weights, x, link, held = values((2000, 2000), "float16"), values((1, 2000)), linker.link, []
 
     def measured_link(*arguments):
         held.append(tracemalloc.get_traced_memory()[0])
         link(*arguments)
 
-    monkeypatch.setattr(bundle, "link", measured_link)
+    monkeypatch.setattr(linker, "link", measured_link)
     model = parse_model("net (float[1, 2000] x) => (y) { v = Cast <to = 1> (w) y = MatMul(x, v) }", w=weights)
     tracemalloc.start()
     try:
