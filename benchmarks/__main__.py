@@ -1,10 +1,21 @@
-"""python -m benchmarks [ops] [matmul] [service] [models] [pipelines] [accuracy] [conversion] [production] [custom]"""
+"""python -m benchmarks [SUITE ...]"""
 
 import os
 import sys
 from importlib import import_module
 
-SUITES = ("ops", "matmul", "service", "models", "pipelines", "accuracy", "conversion", "production", "custom")
+SUITES = (
+    "ops",
+    "matmul",
+    "service",
+    "models",
+    "pipelines",
+    "accuracy",
+    "conversion",
+    "production",
+    "custom",
+    "quantization",
+)
 # Each of the others takes some minutes.
 DEFAULT_SUITES = SUITES[:5]
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opforge.errors import OpforgeError as OpforgeError
     from opforge.loader import Bundle as Bundle
     from opforge.pipelines.client import Pipeline as Pipeline
+    from opforge.specs import AccuracyGoal as AccuracyGoal
     from opforge.specs import ConvertOptions as ConvertOptions
     from opforge.specs import ModelInput as ModelInput
     from opforge.specs import OpInput as OpInput
@@ -37,7 +38,7 @@ _NAMES = {
     "errors": ["InputError", "OpforgeError"],
     "loader": ["Bundle"],
     "pipelines.client": ["Pipeline"],
-    "specs": ["ConvertOptions", "ModelInput", "OpInput", "OpSpec", "Preprocess", "Verify"],
+    "specs": ["AccuracyGoal", "ConvertOptions", "ModelInput", "OpInput", "OpSpec", "Preprocess", "Verify"],
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 

@@ -18,6 +18,7 @@ from opforge.errors import InputError
 BUILT_IN = (
     "opforge.commands.builds",
     "opforge.commands.running",
+    "opforge.commands.datasets",
     "opforge.commands.project",
     "opforge.commands.omg",
     "opforge.pipelines.commands",

@@ -50,6 +50,43 @@ class Verification(BaseModel):
     tolerance_used: float | None = None
 
 
+class OutputAccuracy(BaseModel):
+    """Over all the samples. `top1_agreement` is the share of rows whose largest value is in the source's place."""
+
+    name: str
+    cosine: float
+    max_error: float
+    top1_agreement: float
+
+
+class LayerAccuracy(BaseModel):
+    """`error` is that of its result, relative to the float model's. `reason` says why it stays in float."""
+
+    name: str
+    type: str
+    precision: str
+    error: float | None = None
+    reason: str | None = None
+
+
+class Accuracy(BaseModel):
+    """Against the source model."""
+
+    samples: int
+    # The file that had the samples, or "random inputs".
+    data: str
+    # What was run on them: the "artifact", or the "graph" that it was built from and verified against.
+    subject: str
+    outputs: list[OutputAccuracy]
+    # Where the data set has labels.
+    top1: float | None = None
+    source_top1: float | None = None
+    # Of a build with `precision`.
+    float_nodes: list[str] = []
+    calibration: str | None = None
+    layers: list[LayerAccuracy] | None = None
+
+
 class Candidate(BaseModel):
     """A kernel that did not win: it has a lower `score`, or it `declined` for this reason."""
 
@@ -127,6 +164,7 @@ class Manifest(BaseModel):
     inputs: list[Port]
     outputs: list[Port]
     verification: Verification
+    accuracy: Accuracy | None = None
     # Of a native bundle.
     abi_version: int | None = None
     library: str | None = None

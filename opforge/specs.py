@@ -10,12 +10,17 @@ from opforge.errors import nearest
 MAX_RANK = 16
 MAX_INPUTS = 1024
 MIN_OPSET = 7
+# The first that has a scale for each channel.
+MIN_INT8_OPSET = 13
+# Those that can be built.
+PRECISIONS = ("int8",)
 MAX_TUNE_SECONDS = 3600
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
 OpenShape = Annotated[list[Annotated[StrictInt, Field(ge=-1)] | None], Field(max_length=MAX_RANK)]
 PerChannel = Annotated[list[Annotated[float, Field(allow_inf_nan=False, strict=True)]], Field(min_length=1)]
 Opset = Annotated[StrictInt, Field(ge=MIN_OPSET)]
+Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False, strict=True)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 
 
@@ -125,6 +130,19 @@ class ModelInput(Spec):
         return value and [None if size == -1 else size for size in value]
 
 
+class AccuracyGoal(Spec):
+    """On the data set, against the source model. The most harmful layers stay in float until it holds."""
+
+    min_cosine: Share | None = Field(None, description="For every output.")
+    max_top1_drop: Share | None = Field(None, description="For the first output. 0.01 is one point of accuracy.")
+
+    @model_validator(mode="after")
+    def _has_a_goal(self) -> "AccuracyGoal":
+        if self.min_cosine is None and self.max_top1_drop is None:
+            raise ValueError("give min_cosine, max_top1_drop or both")
+        return self
+
+
 class ConvertOptions(BuildOptions):
     format: str | None = Field(None, description="One of `/formats`. By default it is told from the files.")
     to: Literal["native", "onnx", "openvino", "check"] = "native"
@@ -132,6 +150,8 @@ class ConvertOptions(BuildOptions):
     outputs: list[str] = []
     output_dtype: str | dict[str, str] | None = Field(None, description="One dtype, or a map from outputs' names.")
     opset: Opset | None = Field(None, description="Of an exported ONNX model.")
+    precision: str | None = Field(None, description="`int8` lowers a float model's, by a `dataset.npz` if one is sent.")
+    accuracy: AccuracyGoal | None = None
 
 
 class Limits(Spec):

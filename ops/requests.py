@@ -13,7 +13,9 @@ from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import (
     MAX_RANK,
+    MIN_INT8_OPSET,
     NATIVE_KEYS,
+    PRECISIONS,
     BuildOptions,
     ConvertOptions,
     Limits,
@@ -118,7 +120,18 @@ def canonical_convert_options(
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
-    return options.model_copy(update=shared | own)
+    return options.model_copy(update=shared | own | _precision_fields(options, opset))
+
+
+def _precision_fields(options: ConvertOptions, opset: int | None) -> dict[str, Any]:
+    if options.precision not in (None, *PRECISIONS):
+        problem = f'"{str(options.precision)[:100]}" is not supported; use {" or ".join(PRECISIONS)}'
+        raise invalid("unsupported_precision", "options.precision", f"{problem}, or leave it out for the model's own")
+    if options.to == "check":
+        return {"precision": None, "accuracy": None}
+    if options.precision == "int8" and opset and opset < MIN_INT8_OPSET:
+        raise invalid("bad_opset", "options.opset", f"int8 needs opset {MIN_INT8_OPSET}; use that or a newer one")
+    return {}
 
 
 def _check_opset(opset: int | None, field: str) -> None:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -37,14 +38,17 @@ from workers.graph.paging import paged, release_memory
 from workers.graph.ports import with_ports
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
+from workers.precision.request import PrecisionRequest, require_dataset
 from workers.timing import stage
 from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
+from workers.verification.datasets import Dataset, take_dataset
+from workers.verification.inputs import is_dynamic
 from workers.verification.libraries import emulator_of, guarded_library
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.uploaded import Sample, take_sample
-from workers.verification.verdict import Run, Start, verdict
+from workers.verification.verdict import NotRun, Run, Start, verdict
 
 EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
 RUNTIMES = {"onnx": "ONNX Runtime", "openvino": "OpenVINO"}
@@ -88,7 +92,10 @@ class Builder:
         with stage("read"):
             uploads = unpack(folder, file_names, scratch, self.limits)
             mapper = Mapper(take_functions(uploads, self.registry), self.limits)
+            dataset = take_dataset(uploads, self.limits, scratch)
             sample = take_sample(uploads, self.limits, sum(each.value is not None for each in options.inputs))
+            if dataset is None:
+                require_dataset(options, uploads)
             asked = ReadOptions.model_construct(**dict(options), mapped=mapper.mapped_types)
             kind, source = read_model(uploads, asked, mapper.registry, self.limits)
             mapper.finish(source, kind)
@@ -97,7 +104,7 @@ class Builder:
         with mapper.explaining(source, kind):
             builder = copy(self)
             builder.registry = with_custom_nodes(mapper.registry, mapper.uses)
-            manifest = builder._of_model(options, source, kind, sample, scratch)
+            manifest = builder._of_model(options, source, kind, sample, dataset, scratch)
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.
             manifest.request["saved_ops"] = mapper.functions.saved_in_use
@@ -105,7 +112,13 @@ class Builder:
         return manifest
 
     def _of_model(
-        self, options: ConvertOptions, source: Model, kind: Format, sample: Sample | None, scratch: Path
+        self,
+        options: ConvertOptions,
+        source: Model,
+        kind: Format,
+        sample: Sample | None,
+        dataset: Dataset | None,
+        scratch: Path,
     ) -> Manifest:
         model = with_ports(source, options, kind)
         if options.to == "check":
@@ -115,10 +128,28 @@ class Builder:
 
         sample = sample.without_fixed_inputs([model, source]) if sample and options.verify else sample
         rebuild = partial(self._rebuilt, options, scratch)
-        check = ModelCheck(model, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
+        request = PrecisionRequest(options, model, dataset, sample, scratch)
         with Diagnosis(source, model, options.to, kind.channels_last).raising_root_causes():
-            artifact = self.make(options, model, scratch)
+            built = self._at_precision(request, scratch)
+            artifact = self.make(options, built, scratch)
+        artifact.manifest.accuracy = request.measure(artifact)
+        check = ModelCheck(built, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
+        check = replace(check, dataset=request.samples, float_model=None if built is model else model)
         return _verified(artifact, check.verify, options, scratch)
+
+    def _at_precision(self, request: PrecisionRequest, scratch: Path) -> Model:
+        options, model = request.options, request.model
+
+        def raise_its_own_refusal() -> None:
+            self.make(options, model, Path(tempfile.mkdtemp(dir=scratch)))
+
+        if options.precision and (model.refused or (options.to == "native" and is_dynamic(model))):
+            raise_its_own_refusal()
+        try:
+            return request.lowered(self.registry)
+        except NotRun as reason:
+            raise_its_own_refusal()
+            raise request.not_run(reason) from None
 
     def make(self, options: BuildOptions, model: Model, scratch: Path) -> Artifact:
         """Not yet verified."""

@@ -58,9 +58,16 @@ class Client(Resources, Pipelines):
         """Build an op. The job has succeeded, or its error is raised."""
         return self.wait(self.submit_compile(spec), timeout=timeout)
 
-    def convert(self, files: Files | Uploads, options: Options = None, *, timeout: float | None = None) -> Job:
+    def convert(
+        self,
+        files: Files | Uploads,
+        options: Options = None,
+        *,
+        dataset: Place | None = None,
+        timeout: float | None = None,
+    ) -> Job:
         """Build a model from its files or its folder. The job has succeeded, or its error is raised."""
-        return self.wait(self.submit_convert(files, options), timeout=timeout)
+        return self.wait(self.submit_convert(files, options, dataset=dataset), timeout=timeout)
 
     def check(self, files: Files | Uploads, options: Options = None, *, timeout: float | None = None) -> Check:
         """A model's inputs and outputs, and what would not convert."""
@@ -95,9 +102,11 @@ class Client(Resources, Pipelines):
     def submit_compile(self, spec: Spec) -> Job:
         return self._transport.record(Job, "POST", "/compile", content=to_json(spec))
 
-    def submit_convert(self, files: Files | Uploads, options: Options = None) -> Job:
+    def submit_convert(self, files: Files | Uploads, options: Options = None, *, dataset: Place | None = None) -> Job:
         """Files are first named by their hashes, and only those that the service then asks for are sent."""
-        with nullcontext(files) if isinstance(files, Uploads) else Uploads(files) as uploads:
+        if dataset is not None and isinstance(files, Uploads):
+            raise InputError("bad_request", "these files are open already; give the data set to their Uploads")
+        with nullcontext(files) if isinstance(files, Uploads) else Uploads(files, dataset) as uploads:
             texts = [("options", (None, to_json(options or {})))]
             return uploads.send(partial(self._transport.record, Job, "POST", "/convert"), texts, self._tell)
 

@@ -22,6 +22,7 @@ TEXT_ENDINGS = (".prototxt", ".prototxt.txt", ".pbtxt", ".py", ".json")
 # What exporters add to the name of an ONNX file for its external weights.
 ONNX_DATA_ENDINGS = (".data", "_data")
 MAX_FOLDER_FILES = 10_000
+DATASET = "dataset.npz"
 
 Reply = TypeVar("Reply")
 Place = str | os.PathLike[str]
@@ -40,10 +41,10 @@ class Upload:
 class Uploads:
     """Open and hashed, by the names that they are sent under. A folder is sent as a zip."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, dataset: Place | None = None) -> None:
         self.by_name: dict[str, Upload] = {}
         with ExitStack() as stack:
-            for name, path in _named(files).items():
+            for name, path in _with_dataset(_named(files), dataset).items():
                 file: Any = stack.enter_context(_zipped(path) if path.is_dir() else _opened(path))
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
                 self.by_name[name] = Upload(path, file, sha256, file.seek(0, io.SEEK_END))
@@ -100,6 +101,18 @@ def _named(files: Files) -> dict[str, Path]:
     if not named:
         raise InputError("missing_file", "no file is given; name the model's files, or its folder")
     return named
+
+
+def _with_dataset(named: dict[str, Path], dataset: Place | None) -> dict[str, Path]:
+    """The service knows it by its name."""
+    if dataset is None:
+        return named
+    if (path := Path(dataset)).is_dir():
+        raise InputError("bad_request", f'the data set "{path}" is a folder; make a .npz of it with `opforge dataset`')
+    others = [(name, each) for name, each in named.items() if each.resolve() != path.resolve()]
+    for _, other in (pair for pair in others if pair[0] == DATASET):
+        raise InputError("bad_request", f'"{other}" and "{path}" are both data sets; give one')
+    return dict(others) | _named({DATASET: path})
 
 
 def _opened(path: Path) -> IO[bytes]:

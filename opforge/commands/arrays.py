@@ -25,7 +25,7 @@ def read_inputs(arguments: Sequence[str], ports: Sequence[dict[str, Any]]) -> li
             name, file = "", argument
         elif name not in names or name in given:
             raise InputError("bad_input", f'"{name}" is no input, or is given twice; the bundle takes {wanted}')
-        found = _read(Path(file))
+        found = read_arrays(Path(file))
         if isinstance(found, dict):
             if name or len(arguments) > 1:
                 raise InputError("bad_input", f'"{file}" holds several arrays; give it alone, or give .npy files')
@@ -40,7 +40,7 @@ def read_inputs(arguments: Sequence[str], ports: Sequence[dict[str, Any]]) -> li
     return [_fitting(given[port["name"]], port) for port in ports]
 
 
-def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             found = np.load(file, allow_pickle=False)

@@ -36,6 +36,12 @@ Tensors = Annotated[
     list[str] | None, typer.Option("--output-tensor", metavar="NAME", help="A tensor to give as an output. Repeat it.")
 ]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The options of /convert, as text or in a file.")]
+Precision = Annotated[str | None, typer.Option(metavar="int8", help="Lower a float model's precision.")]
+Dataset = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A .npz of samples, which checks the build and calibrates int8.")
+]
+MinCosine = Annotated[float | None, typer.Option(help="Keep layers in float until each output's cosine is this high.")]
+MaxDrop = Annotated[float | None, typer.Option(help="Keep layers in float until top-1 drops by no more than this.")]
 
 
 @commands.command("compile", rich_help_panel=BUILDING)
@@ -103,6 +109,10 @@ def convert(
     tensors: Tensors = None,
     target: Target = None,
     name: Name = None,
+    precision: Precision = None,
+    dataset: Dataset = None,
+    min_cosine: MinCosine = None,
+    max_top1_drop: MaxDrop = None,
     options: Options = "{}",
     settings: Settings = None,
     force: Force = False,
@@ -111,8 +121,11 @@ def convert(
 ) -> None:
     """Build a library, or an ONNX or OpenVINO file, from a model."""
     with session(as_json, CONVERT) as client, _doubting_shapes(inputs or ()):
-        asked = _options(options, inputs, values, settings, to=to, outputs=tensors, target=target, name=name)
-        saved = save(client, client.convert(files, asked, timeout=timeout), output, force)
+        goal = {"min_cosine": min_cosine, "max_top1_drop": max_top1_drop}
+        settings = [f"accuracy.{key}={share}" for key, share in goal.items() if share is not None] + (settings or [])
+        flags = {"to": to, "outputs": tensors, "target": target, "name": name, "precision": precision}
+        asked = _options(options, inputs, values, settings, **flags)
+        saved = save(client, client.convert(files, asked, dataset=dataset, timeout=timeout), output, force)
     saved.show(as_json)
 
 

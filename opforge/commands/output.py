@@ -59,7 +59,18 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
     if found := manifest.get("verification"):
         how = f"against {found.get('oracle')}" + (f", under {found['emulator']}" if "emulator" in found else "")
         rows.append(("verified", how if found["status"] == "passed" else f"no: {found.get('reason')}"))
+    if accuracy := manifest.get("accuracy"):
+        rows += _accuracy_rows(accuracy)
     return [f"  {line}" for line in columns(rows)]
+
+
+def _accuracy_rows(accuracy: Mapping[str, Any]) -> list[tuple[str, str]]:
+    rows = [("accuracy", f"against the source, on {accuracy['samples']} samples of {accuracy['data']}")]
+    figures = "{name}: cosine {cosine:.6f}, largest error {max_error:.3g}, same top-1 {top1_agreement:.1%}"
+    rows += [("accuracy", figures.format_map(each)) for each in accuracy["outputs"]]
+    if "top1" in accuracy:
+        rows.append(("top-1", f"{accuracy['top1']:.1%}, and the source's is {accuracy['source_top1']:.1%}"))
+    return rows + [("in float", _few(accuracy["float_nodes"]))] * bool(accuracy["float_nodes"])
 
 
 def describe_nodes(nodes: Sequence[Mapping[str, Any]], most: int | None = None) -> list[str]:

@@ -68,6 +68,12 @@ CONVERT: Spellings = {
     INPUTS_EXAMPLE: _example(_as_flags),
     r"options\.inputs\[\d+\]\.value: ": "--value: ",
     r"options\.inputs: ": "--input: ",
+    r"options\.precision: ": "--precision: ",
+    r"options\.accuracy\.(min_cosine|max_top1_drop): ": lambda found: f"--{found[1].replace('_', '-')}: ",
+    r"options\.accuracy: ": "--min-cosine, --max-top1-drop: ",
+    r"set min_cosine": "give --min-cosine",
+    r"send a dataset\.npz too": "give one with --dataset",
+    r"name it dataset\.npz": "give it with --dataset",
     r'a "value" in "inputs"': "a --value",
     r'"inputs" and "outputs" cut': "--input and --output-tensor cut",
     r'name (its|other) "outputs"': r"name \1 outputs with --output-tensor",
@@ -80,4 +86,9 @@ OMG: Spellings = {
     r"options\.inputs: ": "--input_shape: ",
     r'shapes in "inputs"': "shapes with --input_shape",
 }
-PROJECT: Spellings = {**SHELL, INPUTS_EXAMPLE: _example(_as_toml), r'"to": "(\w+)"': r'to = "\1"'}
+PROJECT: Spellings = {
+    **SHELL,
+    r"send a dataset\.npz too|name it dataset\.npz": 'set dataset = "FILE"',
+    INPUTS_EXAMPLE: _example(_as_toml),
+    r'"to": "(\w+)"': r'to = "\1"',
+}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from opforge.client.api import Client, deadline_of, left_until
 from opforge.client.errors import CheckFailed, merged
@@ -32,8 +33,8 @@ def build(
     before = read_lock(project.lock)
     stale = sorted(before.keys() - {entry.key for entry in project.entries})
     with ExitStack() as stack:
-        uploads = {files: stack.enter_context(Uploads(files)) for files in {entry.files for entry in entries} if files}
-        requests = {entry.key: request_hash(entry, uploads.get(entry.files)) for entry in entries}
+        uploads = {sent: stack.enter_context(Uploads(*sent)) for sent in {each.sent for each in entries if each.files}}
+        requests = {entry.key: request_hash(entry, uploads.get(entry.sent)) for entry in entries}
         if is_locked:
             _refuse_tuning(entries)
             differences = {key: request_difference(request, before.get(key)) for key, request in requests.items()}
@@ -62,7 +63,7 @@ def build(
 
 
 def _built(
-    client: Client, entries: Sequence[Entry], uploads: Mapping[tuple[Path, ...], Uploads], timeout: float | None
+    client: Client, entries: Sequence[Entry], uploads: Mapping[Any, Uploads], timeout: float | None
 ) -> dict[str, Job]:
     """All are sent before any is waited for."""
     jobs: dict[str, Job] = {}
@@ -70,7 +71,7 @@ def _built(
     deadline = deadline_of(timeout)
     for entry in entries:
         with _noting(errors, entry.key):
-            files, request = uploads.get(entry.files), entry.request
+            files, request = uploads.get(entry.sent), entry.request
             jobs[entry.key] = client.submit_convert(files, request) if files else client.submit_compile(request)
     for key, job in jobs.items():
         with _noting(errors, key):

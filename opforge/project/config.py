@@ -27,6 +27,11 @@ class Entry:
     variant: str
     request: dict[str, Any]
     files: tuple[Path, ...] = ()
+    dataset: Path | None = None
+
+    @property
+    def sent(self) -> tuple[tuple[Path, ...], Path | None]:
+        return self.files, self.dataset
 
     @property
     def key(self) -> str:
@@ -99,13 +104,14 @@ class Project:
         files = tuple(self._existing(place, f"{field}.files") for place in places)
         if any(self.path.resolve().is_relative_to(file.resolve()) for file in files):
             raise self._fault(f"{field}.files", "holds this project and its lock; name only the model's files")
+        dataset = self._existing(request.pop("dataset"), f"{field}.dataset") if "dataset" in request else None
         targets = self._take_targets(request, field)
         for kind in self._words(request.pop("to", "native"), f"{field}.to"):
             if kind == "native":
-                yield from (Entry(name, target, request | {"target": target}, files) for target in targets)
+                yield from (Entry(name, target, request | {"target": target}, files, dataset) for target in targets)
             elif kind in EXPORTS:
                 shared = {key: value for key, value in request.items() if key not in NATIVE_KEYS}
-                yield Entry(name, kind, shared | {"to": kind}, files)
+                yield Entry(name, kind, shared | {"to": kind}, files, dataset)
             else:
                 raise self._fault(f"{field}.to", f'there is no "{kind}"; use native, {" or ".join(EXPORTS)}')
 

@@ -7,6 +7,8 @@ ADVICE = {
     "unsupported_ops": f"{_CUT} Or add a .py file with a @maps function for each of their types.",
     "open_shape": "On Convert, drop the files again and fill in the marked sizes.",
     "not_constant": "Give the input that is named a value. On Convert, that is under “Make it a constant”.",
+    "accuracy_not_reached": "On Convert, lower the least cosine, or raise the largest drop in top-1.",
+    "bad_dataset": "`opforge dataset` makes one from a folder of images or .npy files. Then drop the files again.",
     "not_runnable": "Untick profiling and tuning, or choose a target that is verified natively.",
     "verification_not_run": "Choose a target that a worker can verify, or do not require verification.",
     "verification_failed": (

@@ -20,6 +20,7 @@ from workers.graph.model import Model
 from workers.graph.ports import open_shape
 from workers.graph.saving import annotated, save_apart, save_whole, types_in
 from workers.graph.types import TensorType
+from workers.graph.unsigned_weights import with_unsigned_weights
 from workers.manifests import described_model
 from workers.verification.oracles import find_oracle, onnxruntime_run
 from workers.verification.verdict import NotRun, Run
@@ -31,7 +32,7 @@ MAX_WEIGHT_BYTES_IN_ONE_FILE = 2**31 - 2**26
 def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: float) -> Artifact:
     """`seconds` is how long the runtime may take over one load or run."""
     opset, folder = options.opset or DEFAULT_OPSET, scratch / "bundle"
-    model = with_output_types(with_unsigned_integers(corrected(in_opset(model, opset))))
+    model = with_output_types(with_unsigned_weights(with_unsigned_integers(corrected(in_opset(model, opset)))))
     _check_opset(model, scratch)
 
     def load(file: Path) -> Run:

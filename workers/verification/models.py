@@ -1,5 +1,6 @@
 """Verify a converted model: against an ONNX oracle on random inputs, and against the uploaded sample."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +29,8 @@ SAMPLE_DITHER = 0.5
 class ModelCheck:
     """`model` is what was built, and `source` is the same before the request changed its ports.
 
-    `runtime` is the one that runs an export.
+    `runtime` is the one that runs an export. `dataset` has a few samples of a data set. Where `precision` has lowered
+    `model`, the source framework's outputs are held against `float_model`, and the artifact against `model` alone.
     """
 
     model: Model
@@ -38,6 +40,8 @@ class ModelCheck:
     rebuild: Rebuild
     scratch: Path
     runtime: str | None = None
+    dataset: Sequence[Sample] = ()
+    float_model: Model | None = None
 
     def verify(self, start: Start, options: Verify) -> Verification:
         try:
@@ -46,7 +50,7 @@ class ModelCheck:
         except NotRun:
             # A wrong mapping shows even where the artifact cannot run.
             with suppress(NotRun):
-                self._check_sample(None, options)
+                self._check_samples(None, options)
             raise
         except Mismatch as mismatch:
             if self.runtime is None:
@@ -57,23 +61,27 @@ class ModelCheck:
     def _verify(self, run: Run, options: Verify) -> Verification:
         used, oracles = dict[str, float](), []
         real = self._sample_inputs(self.model) if self.sample and not self.sample.misfit(self.model) else ()
+        given = {each.label: each.inputs for each in self.dataset if self.float_model or not each.outputs}
+        has_source = not self.float_model and bool(self.sample or any(each.outputs for each in self.dataset))
         try:
-            check = RandomCheck(self.model, real, self.rebuild, options, self.scratch)
-            used = check.verify(run)
+            like = real or (self.dataset[0].inputs if self.dataset else ())
+            check = RandomCheck(self.model, like, self.rebuild, options, self.scratch)
+            used = check.verify(run, given)
             oracles += [check.oracle.name, "numpy"] if self.model.uses else [check.oracle.name]
         except Unmoved:
-            self._check_sample(run, options)
+            self._check_samples(run, options)
             raise
         except NotRun:
-            if self.sample is None:
+            if not has_source:
                 raise
-        if self.sample:
-            used["sample.npz"] = self._check_sample(run, options)
-            oracles.append("sample.npz")
+        shares = self._check_samples(run, options)
+        if has_source:
+            used |= shares
+            oracles += dict.fromkeys(label.partition("[")[0] for label in shares)
         return Verification(
             status="passed",
             oracle=" and ".join(oracles),
-            covers="source" if self.is_as_uploaded or self.sample else "compilation",
+            covers="source" if has_source or (self.is_as_uploaded and not self.float_model) else "compilation",
             samples=list(used),
             tolerance_used=round(max(used.values()), 4),
         )
@@ -81,6 +89,13 @@ class ModelCheck:
     def _sample_inputs(self, model: Model) -> list[np.ndarray]:
         assert self.sample is not None
         return [a.astype(port.dtype) for a, port in zip(self.sample.inputs, model.inputs.values(), strict=True)]
+
+    def _check_samples(self, run: Run | None, options: Verify) -> dict[str, float]:
+        """Those that have the source framework's outputs."""
+        if self.float_model:
+            return replace(self, model=self.float_model, float_model=None)._check_samples(None, options)
+        checks = [self] + [replace(self, sample=each, source=self.model) for each in self.dataset if each.outputs]
+        return {each.sample.label: each._check_sample(run, options) for each in checks if each.sample}
 
     def _check_sample(self, run: Run | None, options: Verify) -> float:
         """Its arrays may be the source's or, where the request changed the ports, the artifact's."""
@@ -99,13 +114,14 @@ class ModelCheck:
         advice = "check that the sample comes from this model in inference mode, with its outputs in the same order"
         if isinstance(mismatches[0], Undecided):
             advice = 'rounding alone changes the outputs as much on this input, so send another, or set "verify.atol"'
-        problem = f'the result differs from "{self.sample.file}": {mismatches[0].problem}; {advice}'
+        place = "" if self.sample.number is None else f" in sample {self.sample.number}"
+        problem = f'the result differs from "{self.sample.file}"{place}: {mismatches[0].problem}; {advice}'
         raise InputError("verification_failed", problem, mismatches[0].details)
 
     def _against_sample(self, model: Model, run: Run | None, options: Verify) -> float:
         assert self.sample is not None
         inputs, folder, tolerances = self._sample_inputs(model), self.scratch / "sample-oracle", Tolerances(model, True)
-        case = Case("sample.npz", "sample.npz", inputs, {})
+        case = Case(self.sample.label, self.sample.label, inputs, {})
         results = results_of(run or find_oracle(model, folder, inputs).run, case, model.outputs)
         pairs = zip(self.sample.outputs, (results[name] for name in model.outputs), strict=True)
         wanted = [want.astype(got.dtype) if holds(got.dtype.name, want) else want for want, got in pairs]

@@ -13,6 +13,7 @@ from ops.onnx_runtime import open_session
 from workers.graph.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.graph.saving import annotated, save_apart, types_in
 from workers.graph.types import Dims
+from workers.graph.unsigned_weights import with_unsigned_weights
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_dynamic, recipes
@@ -38,6 +39,7 @@ def default_onnxruntime_run(path: Path, **options: Any) -> Run:
 
 
 def _load_in_onnxruntime(model: Model, folder: Path) -> Run:
+    model = with_unsigned_weights(model)
     return in_pieces(model, folder, onnxruntime_run) if model.uses else onnxruntime_run(save_apart(model, folder))
 
 

@@ -57,18 +57,19 @@ class RandomCheck:
         weights, inputs = (sum(each.size for each in side) for side in (model.weights.values(), self.oracle.inputs))
         self.size = weights * max(inputs, LEAST_INPUTS)
 
-    def verify(self, run: Run) -> dict[str, float]:
-        """The share of the tolerance that each case needed."""
+    def verify(self, run: Run, given: Mapping[str, Sequence[np.ndarray]]) -> dict[str, float]:
+        """The share of the tolerance that each case needed. The `given` inputs are cases too."""
         try:
             with ExitStack() as stack:
-                return self._verify(run, stack)
+                return self._verify(run, given, stack)
         except Mismatch as mismatch:
             raise self._with_first_node(mismatch) from None
 
-    def _verify(self, run: Run, stack: ExitStack) -> dict[str, float]:
+    def _verify(self, run: Run, given: Mapping[str, Sequence[np.ndarray]], stack: ExitStack) -> dict[str, float]:
         drawn = self._drawn()
         enough = 2 if not has_layers(self.model) else 6 if self.size <= TINY else 5 if self.size <= SMALL else 3
         cases = list(islice(drawn, enough))
+        cases += [case for name, inputs in given.items() for case in self._case(name, inputs)]
         cuts = discontinuities(self.model)
         if hides_layers(self.tolerances, cases):
             cuts |= saturations(self.model)
@@ -108,7 +109,8 @@ class RandomCheck:
     def _telling(self, cases: list[Case], has_cuts: bool) -> list[Case]:
         """More cases, where the random ones leave outputs unmoved or layers hidden."""
         wants_more = has_cuts or unmoved_outputs(self.tolerances, cases)
-        more = self._case("the sample's", self.real) if self.real and wants_more else []
+        is_new = self.real and all(case.inputs is not self.real for case in cases)
+        more = self._case("the sample's", self.real) if is_new and wants_more else []
         if unmoved_outputs(self.tolerances, cases + more):
             tries = SMALL_SEARCH_TRIES if self.size <= SMALL and has_layers(self.model) else SEARCH_TRIES
             if found := search(self.model, self.oracle, self.tolerances, cases + more, tries, self.scratch / "search"):

@@ -22,6 +22,12 @@ class Sample:
     file: str
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
+    # Its place in a data set.
+    number: int | None = None
+
+    @property
+    def label(self) -> str:
+        return "sample.npz" if self.number is None else f"dataset.npz[{self.number}]"
 
     def misfit(self, model: Model) -> str | None:
         """Why these are not inputs and outputs of this model, if they are not."""
@@ -109,4 +115,4 @@ def take_sample(uploads: Uploads, limits: Limits, fixed_count: int = 0) -> Sampl
         if faulty := [name for name in wanted if name not in arrays or arrays[name].dtype.kind not in "biuf"]:
             raise bad_file(file, f'has no array of numbers "{faulty[0]}"; {HOW_TO_SAVE}', "bad_sample")
         sides.append([arrays[name] for name in wanted])
-    return Sample(file, *sides)
+    return Sample(file, sides[0], sides[1])

@@ -7,6 +7,7 @@ from fastapi import Request, Response
 
 from opforge.manifest import Manifest
 from opforge.plugin import DTYPES
+from opforge.specs import PRECISIONS
 from ops.opsets import DEFAULT_OPSET
 from service.api.artifacts import find_artifact
 from service.api.context import Builder
@@ -31,7 +32,7 @@ router = page_router()
 def convert_page(request: Request, caller: Builder) -> Response:
     service = caller.service
     facts = {"formats": service.registry.formats.values(), "targets": target_groups(service), "opset": DEFAULT_OPSET}
-    return render(request, "convert.html", kinds=KINDS, dtypes=DTYPES, **facts)
+    return render(request, "convert.html", kinds=KINDS, dtypes=DTYPES, precisions=PRECISIONS, **facts)
 
 
 @router.get(LINK.url + "/checks/{artifact_id}")

@@ -16,6 +16,7 @@ from tests.e2e.dashboard.conftest import TOKEN, sign_in
 from tests.support.building import parse_model, run_onnxruntime, values
 from tests.support.fixtures import require
 from tests.support.running import exp_of
+from tests.workers.precision.helpers import one_fragile_layer, samples
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -155,6 +156,25 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
         np.testing.assert_array_equal(library(x), wanted)
     shell(curl, tmp_path)
     assert (tmp_path / "model.zip").read_bytes() == bundle
+
+
+def test_int8_with_a_goal_shows_each_layer(page, tmp_path):
+    model = one_fragile_layer()
+    model.graph.node[3].name = MARKUP
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    np.savez(tmp_path / "dataset.npz", input_0=samples(16, 2, 16))
+    page.goto("/dashboard/convert")
+    page.locator("[type=file]").set_input_files([tmp_path / "net.onnx", tmp_path / "dataset.npz"])
+    page.get_by_label("Precision").select_option("int8")
+    page.get_by_label("Least cosine").fill("99.9")
+    press(page, "Convert")
+    expect(page.get_by_label("Least cosine")).to_be_focused()
+    page.get_by_label("Least cosine").fill(".999")
+    press(page, "Convert")
+    open_artifact(page, tmp_path / "bundle")
+    expect(page.locator("#accuracy")).to_contain_text("on 16 samples of dataset.npz")
+    expect(page.locator("#accuracy tr", has_text=MARKUP)).to_contain_text("the accuracy goal needs it")
+    expect(page.locator("#accuracy tr", has_text="third")).to_contain_text(re.compile(r"int8\s+[\d.]+%"))
 
 
 def test_an_input_is_made_a_constant(page, tmp_path):

@@ -16,10 +16,12 @@ import numpy as np
 import onnx
 import pytest
 import yaml
+from PIL import Image
 
 import opforge
 from tests.e2e.production.light_install import ROOT, new_machine, new_repository
 from tests.opforge.client.helpers import command, json_of
+from tests.support.building import parse_model
 from tests.support.fixtures import require
 from tests.support.formats.caffe_building import caffemodel, input_layer, layer
 from tests.support.running import OPFORGE, PLUGIN, Server
@@ -237,3 +239,22 @@ def test_a_lock_holds_on_a_fresh_service_and_catches_each_change(server, tmp_pat
     command("build")
     assert sorted(path.name for path in Path("../build/opforge").iterdir()) == ["classifier", "scores"]
     assert "mish" not in Path("../opforge.lock").read_text()
+
+
+def test_the_page_on_precision_and_its_cache_key():
+    Path("photos").mkdir()
+    for number in range(4):
+        Image.fromarray(RANDOM.integers(0, 256, (40, 48, 3), "uint8")).save(f"photos/{number}.jpg")
+    graph = "net (float[N,3,H,W] x) => (y) { a = Conv(x, w) r = Relu(a) y = Conv(r, v) }"
+    onnx.save(parse_model(graph, w=(8, 3, 3, 3), v=(4, 8, 1, 1)), "model.onnx")
+    making, converting = (line.partition("#")[0][8:] for line in blocks("precision.md", "sh")[0].splitlines())
+    command(making)
+    assert re.search(r"accuracy +y: cosine 0\.999", command(converting).stdout)
+    assert json_of(converting)["cached"]
+    assert not json_of(converting.replace("0.999", "0.99"))["cached"]
+    command(f"{making} --limit 3")
+    assert json_of(converting)["artifact"]["manifest"]["accuracy"]["samples"] == 3
+    command(making.replace("1x3", "3"))
+    assert json_of(converting, 2)["error"]["details"]["array"] == "input_0"
+    assert '--precision: "int4" is not supported' in command(converting.replace("int8", "int4"), 2).stderr
+    assert "give one with --dataset" in command(converting.replace("--dataset dataset.npz", ""), 2).stderr

@@ -65,6 +65,8 @@ function requests() {
     to: elements.to.value,
     ...portOptions(isNative()),
     output_dtype: elements.output_dtype.value || undefined,
+    precision: elements.precision.value || undefined,
+    accuracy: unlessEmpty({ min_cosine: valueOf("number", elements.min_cosine), max_top1_drop: valueOf("number", elements.max_top1_drop) }),
     opset: elements.to.value === "onnx" ? valueOf("number", elements.opset) : undefined,
   };
   return buildOptions(form, isNative()).map((options) => ({ ...own, ...options }));

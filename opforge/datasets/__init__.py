@@ -1,0 +1,1 @@
+"""Make a `dataset.npz` from folders of images or `.npy` files."""

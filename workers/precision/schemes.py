@@ -1,0 +1,47 @@
+"""What each `precision` does to a model. Another one is a function and a row of SCHEMES."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from workers.graph.model import Model
+from workers.precision.calibration import calibrate
+from workers.precision.dynamic import with_dynamic_ranges
+from workers.precision.editing import Editor
+from workers.precision.evaluation import Evaluation
+from workers.precision.layers import Layer
+from workers.precision.placement import place
+from workers.precision.static import with_qdq
+
+# Gives the model with these of its layers lowered.
+Rewrite = Callable[[Sequence[Layer]], Model]
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """`layers` has the obstacles that this precision adds. Of the `rewrites`, the one that loses least is used."""
+
+    layers: Sequence[Layer]
+    rewrites: Mapping[str, Rewrite]
+
+
+def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
+    if calibration_data is None:
+        reason = "it has no weights, and there is no data set"
+        layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, reason)
+        return Scheme(layers, {"dynamic": partial(with_dynamic_ranges, model)})
+    # ONNX Runtime runs a convolution in integers only if its result is rounded at once.
+    closes = to == "onnx"
+    tensors = place(Editor(model), [each for each in layers if not each.obstacle], lambda _: True, closes).tensors
+    found = calibrate(model, sorted(tensors), calibration_data)
+    reason = "its input is always zero on the data set, or not finite"
+    layers = _obstructed(layers, lambda layer: not found.ranges["min-max"].keys() >= set(layer.activations), reason)
+    write = partial(with_qdq, model, means=found.means, closes_convolutions=closes)
+    return Scheme(layers, {method: partial(write, ranges=ranges) for method, ranges in found.ranges.items()})
+
+
+def _obstructed(layers: Sequence[Layer], is_obstructed: Callable[[Layer], bool], reason: str) -> list[Layer]:
+    return [replace(each, obstacle=reason) if not each.obstacle and is_obstructed(each) else each for each in layers]
+
+
+SCHEMES = {"int8": int8}
