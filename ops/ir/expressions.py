@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -85,12 +85,21 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
                 pending += (atom.expr for atom in index.atoms() if isinstance(atom, Clamped))
 
 
-def rewritten(root: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
-    """With each expression that has a replacement swapped for it, leaves first. Addresses stay as they are."""
+def rewritten(root: Expr, replacement: Callable[[Expr], Expr | None], addresses: bool = False) -> Expr:
+    """With each expression that has a replacement swapped for it, leaves first.
+
+    With `addresses`, so are those that give a load its index. Their values must stay the same.
+    """
 
     @cache
     def visit(node: Expr) -> Expr:
-        rebuilt = expr(node.op, node.dtype, *map(visit, node.args), data=node.data)
+        data = node.data
+        if addresses and node.op == "load" and not data.address.is_affine:
+            parts = tuple(
+                (replace(a, expr=visit(a.expr)) if isinstance(a, Clamped) else a, n) for a, n in data.address.parts
+            )
+            data = Access(data.buffer, replace(data.address, parts=parts))
+        rebuilt = expr(node.op, node.dtype, *map(visit, node.args), data=data)
         return replacement(rebuilt) or rebuilt
 
     return visit(root)

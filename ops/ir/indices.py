@@ -43,7 +43,10 @@ Atom = Axis | Quotient | Clamped
 def _bounds(atom: Atom) -> Interval:
     if isinstance(atom, Quotient):
         return atom.dividend.low // atom.divisor, atom.dividend.high // atom.divisor
-    return 0, atom.extent - 1
+    last = atom.extent - 1
+    if isinstance(atom, Clamped) and atom.expr.op == "index":
+        return min(max(atom.expr.data.low, 0), last), min(max(atom.expr.data.high, 0), last)
+    return 0, last
 
 
 @dataclass(frozen=True, eq=False)

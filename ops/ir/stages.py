@@ -32,6 +32,8 @@ class Stage:
     extern: ExternKernel | None = None
     operands: tuple[Stage, ...] = ()
     stored: bool = False
+    recomputed: bool = False
+    asks_order: bool = False
     pieces: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
     buffer: Tensor | None = None
     # The axes from outermost to densest in memory.

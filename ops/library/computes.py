@@ -26,9 +26,11 @@ MAX_ELEMENTS = 2**48
 
 @dataclass(frozen=True, eq=False)
 class Notes:
-    """What a stage says beyond its body. A `stored` stage is never fused into its readers.
+    """What a stage says beyond its body. A `stored` stage is never fused into its readers, and a `recomputed` one is
+    fused into all, as its source is far smaller.
 
     `pieces` are the tensors that it holds whole, each with the index of its first element. `order` asks for a layout.
+    A copy that asks for one is stored only if its source has another densest axis.
     """
 
     value: np.ndarray | None = None
@@ -36,6 +38,7 @@ class Notes:
     extern: ExternKernel | None = None
     operands: tuple[te.Tensor, ...] = ()
     stored: bool = False
+    recomputed: bool = False
     pieces: tuple[tuple[te.Tensor, tuple[int, ...]], ...] = ()
     order: tuple[int, ...] | None = None
 
@@ -124,9 +127,9 @@ def broadcast_index(shape: Sequence[int], index: Indices) -> Indices:
     return tuple(0 if extent == 1 else i for extent, i in zip(shape, index[len(index) - len(shape) :], strict=True))
 
 
-def elementwise(function: Callable[..., PrimExpr], *tensors: te.Tensor) -> te.Tensor:
+def elementwise(function: Callable[..., PrimExpr], *tensors: te.Tensor, **notes: Any) -> te.Tensor:
     shape = broadcast_shape(*map(shape_of, tensors))
-    return compute(shape, lambda i: function(*(tensor(*broadcast_index(shape_of(tensor), i)) for tensor in tensors)))
+    return compute(shape, lambda i: function(*(x(*broadcast_index(shape_of(x), i)) for x in tensors)), **notes)
 
 
 def normalize_axis(axis: int, rank: int, field: str = "attrs.axis") -> int:

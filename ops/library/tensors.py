@@ -101,7 +101,13 @@ def reduce(
     return compute([1 if axis in inner else extent for axis, extent in enumerate(shape)], element)
 
 
-def matmul(x: te.Tensor, y: te.Tensor, adj_x: bool = False, adj_y: bool = False) -> te.Tensor:
+def matmul(
+    x: te.Tensor,
+    y: te.Tensor,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    factor: Callable[[PrimExpr], PrimExpr] = lambda value: value,
+) -> te.Tensor:
     *x_batch, rows, depth = _as_matrix(x, adj_x, 0)
     *y_batch, y_depth, columns = _as_matrix(y, adj_y, 1)
     if depth != y_depth:
@@ -113,7 +119,7 @@ def matmul(x: te.Tensor, y: te.Tensor, adj_x: bool = False, adj_y: bool = False)
         batch, (i, j) = index[:-2], index[-2:]
         left = x(*broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
         right = y(*broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
-        return te.sum(left * right, axis=k)
+        return te.sum(factor(left) * factor(right), axis=k)
 
     return compute((*broadcast_shape(x_batch, y_batch), rows, columns), element)
 
@@ -125,14 +131,17 @@ def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[int, ...]:
     return (*shape[:-2], shape[-1], shape[-2]) if adjoint else shape
 
 
-def read_padded(x: te.Tensor, index: Indices, fill: float, padded_axes: Sequence[int]) -> PrimExpr:
+def read_padded(x: te.Tensor, index: Indices, fill: float | te.Tensor, padded_axes: Sequence[int]) -> PrimExpr:
     """`x[index]`, or `fill` where the index is outside the tensor on one of these axes."""
     shape = shape_of(x)
     inside = [condition for axis in padded_axes for condition in (index[axis] >= 0, index[axis] < shape[axis])]
-    return tirx.if_then_else(tirx.all(*inside), x(*index), number(fill, dtype_of(x))) if inside else x(*index)
+    outside = fill() if isinstance(fill, te.Tensor) else number(fill, dtype_of(x))
+    return tirx.if_then_else(tirx.all(*inside), x(*index), outside) if inside else x(*index)
 
 
-def pad(x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float = 0, **notes: Any) -> te.Tensor:
+def pad(
+    x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float | te.Tensor = 0, **notes: Any
+) -> te.Tensor:
     padded_axes = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
     if not (padded_axes or notes):
         return x

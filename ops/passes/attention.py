@@ -76,5 +76,5 @@ def _weights(scores: te.Tensor, lift: te.Tensor, **_: Any) -> list[te.Tensor]:
     return [weights, elementwise(lambda total: 1 / total, tensors.reduce(weights, "add", last))]
 
 
-def _weighted_means(weights: te.Tensor, values: te.Tensor, inverses: te.Tensor, **adjoints: bool) -> te.Tensor:
+def _weighted_means(weights: te.Tensor, values: te.Tensor, inverses: te.Tensor, **adjoints: Any) -> te.Tensor:
     return elementwise(lambda total, inverse: total * inverse, tensors.matmul(weights, values, **adjoints), inverses)

@@ -103,6 +103,10 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
         # Computing an address is free unless it divides within a loop that comes back to the same elements.
         divides = any(node.op in ("floor_divide", "mod") for node in subexpressions(*stage.reads))
         return not (divides and any(roots[use.root] and use.count > stage.size for use in uses))
+    if stage.recomputed:
+        # A product packs its weights, but would compute its other operand in its innermost loop.
+        in_product = any((inner := roots[use.root]) and inner.schedule and use.count > stage.size for use in uses)
+        return not in_product or all(read.data.is_constant for read in stage.reads)
     if len(uses) > 1:
         return False
     (use,) = uses
@@ -113,4 +117,5 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
         return use.count <= stage.size
     # What follows a reduction belongs in its epilogue, so it does not move into a reader that would pull it away.
     fits = not use.path and use.root.scan is None and storage_order(use.root) == storage_order(stage)
-    return fits and not (stage.combine and roots[use.root])
+    # A kernel finishes one reduction. Of another's, it reads the quantised result sooner than the wide sums.
+    return fits and not ((stage.combine or stage.dtype in ("int8", "uint8")) and roots[use.root])

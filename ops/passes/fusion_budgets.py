@@ -46,7 +46,7 @@ class Budgets:
             site.depth < MAX_DEPTH
             and site.height + _height(stage) <= MAX_HEIGHT
             and all(self._terms[owner] + terms <= MAX_TERMS for owner in self._owners[stage])
-            and all(_atom_count(point) <= MAX_INDEX_ATOMS for _, point in _reads_at(stage, site.point))
+            and all(_atom_count(point) <= MAX_INDEX_ATOMS for _, point in reads_at(stage, site.point))
         )
 
     def place(self, stage: Stage, is_stored: bool) -> None:
@@ -54,7 +54,7 @@ class Budgets:
         owners, terms, height = {stage} if is_stored else self._owners[stage], _term_count(stage), _height(stage)
         for owner in owners:
             self._terms[owner] += terms
-        for source, point in _reads_at(stage, site.point):
+        for source, point in reads_at(stage, site.point):
             below = _Site(site.depth + 1, site.height + height, point)
             self._sites[source] = below.worse(self._sites.get(source, below))
             # Each piece of a stored concatenation is a nest of its own.
@@ -78,7 +78,7 @@ def _height(stage: Stage) -> int:
     return stage.body.depth if stage.body else 0
 
 
-def _reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple[Index, ...]]]:
+def reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple[Index, ...]]]:
     """What the stage reads to give its element at this point."""
     axes = point + _any_point(stage.reduce_shape)
 

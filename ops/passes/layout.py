@@ -1,8 +1,12 @@
 """Choose the order of each stage's axes in memory."""
 
+import math
+
 from ops.ir.expressions import Expr, subexpressions
+from ops.ir.indices import Axis, Index, flat_address
 from ops.ir.module import Module
-from ops.ir.stages import Stage
+from ops.ir.stages import Stage, storage_order
+from ops.passes.fusion_budgets import reads_at
 
 
 def choose_layouts(module: Module) -> None:
@@ -11,6 +15,8 @@ def choose_layouts(module: Module) -> None:
         rank = len(stage.shape)
         if stage.combine and stage.schedule:
             stage.order = (0, *range(2, rank), 1) if stage.schedule.channels_last else stage.order
+        elif stage.asks_order and not stage.stored:
+            stage.stored = storage_order(stage.reads[0].data)[-1:] != storage_order(stage)[-1:]
         elif not stage.stored or (stage.pieces and stage.order == tuple(range(rank))):
             orders = [(read.data.size, order) for read in stage.reads if (order := _order_through(read, stage))]
             stage.order = max(orders)[1] if orders else stage.order
@@ -24,7 +30,20 @@ def _order_through(read: Expr, reader: Stage) -> tuple[int, ...] | None:
     axes = [index.data for index in read.args if index.op == "axis"]
     if len(read.args) == rank and sorted(axes) == list(range(rank)) and not source.is_constant:
         return tuple(axes[axis] for axis in source.order)
-    return None
+    return _order_of_view(reader) if reader.is_view and storage_order(source) != sorted(storage_order(source)) else None
+
+
+def _order_of_view(view: Stage) -> tuple[int, ...] | None:
+    """By the strides in its source, where a reshape leaves it any, as when it makes tokens of an image's pixels."""
+    axes = [Axis(max(extent, 1)) for extent in view.shape]
+    ((source, point),) = reads_at(view, tuple(map(Index.of, axes)))
+    address = flat_address(list(point), source.shape, source.order)
+    strides = [address.stride(axis) if axis.extent > 1 else math.inf for axis in axes]
+    return (
+        tuple(sorted(range(len(axes)), key=lambda at: -strides[at]))
+        if address.is_affine and min(strides, default=0) > 0
+        else None
+    )
 
 
 def _keeps_axes(read: Expr, rank: int) -> bool:

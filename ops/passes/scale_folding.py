@@ -102,12 +102,12 @@ def _extended(node: Expr, operands: list[_Affine | None]) -> _Affine | None:
             scale, shift = before.scale, values if before.shift is None else before.shift + values
         else:
             scale, shift = before.scale * values, None if before.shift is None else before.shift * values
-    if not all(map(_is_ordinary, (values, scale, 0 if shift is None else shift))):
+    if not all(map(is_ordinary, (values, scale, 0 if shift is None else shift))):
         return None
     return replace(before, scale=scale, shift=shift, address=address, steps=before.steps + 1)
 
 
-def _is_ordinary(values: np.ndarray | float) -> bool:
+def is_ordinary(values: np.ndarray | float) -> bool:
     """Whether float32 holds these without overflow, and without making 0 of any."""
     sizes, limits = np.abs(values), np.finfo("float32")
     return bool(np.all((sizes == 0) | ((sizes >= limits.tiny) & (sizes <= limits.max))))

@@ -121,7 +121,8 @@ class _CallReader:
             stage.reduce(combine, tuple(int(axis.dom.extent) for axis in inner), condition)
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
         stage.pieces = tuple((self.stage(piece), corner) for piece, corner in notes.pieces)
-        stage.order = notes.order or stage.order
+        stage.order, stage.asks_order = notes.order or stage.order, notes.order is not None
+        stage.recomputed = notes.recomputed
         if stage.stored and stage.pieces:
             # Convolutions of one tensor share its padding.
             first = self.paddings.setdefault((stage.shape, stage.order, stage.body, stage.plain), stage)

@@ -21,7 +21,9 @@ class Pass:
         return self.run.__name__.replace("_", "-")
 
 
-def on_modules(form: Form, transform: Callable[[Module], None], only_cpu: bool = False) -> Pass:
+def on_modules(
+    form: Form, transform: Callable[[Module], None], only_cpu: bool = False, when: Callable[[Compilation], bool] = bool
+) -> Pass:
     def modules(compilation: Compilation) -> list[Module]:
         return [part.module for part in compilation.parts if part.module and not (only_cpu and part.on_device)]
 
@@ -30,7 +32,7 @@ def on_modules(form: Form, transform: Callable[[Module], None], only_cpu: bool =
         for module in modules(compilation):
             transform(module)
 
-    return Pass(form, run, lambda compilation: bool(modules(compilation)))
+    return Pass(form, run, lambda compilation: when(compilation) and bool(modules(compilation)))
 
 
 def run_passes(passes: Sequence[Pass], compilation: Compilation) -> None:

@@ -12,6 +12,8 @@ from ops.passes.bufferization import bufferize, separate_outputs
 from ops.passes.fusion import fuse
 from ops.passes.layout import choose_layouts
 from ops.passes.loop_functions import lower_to_loops
+from ops.passes.quantization.parameters import hoist_parameters
+from ops.passes.quantization.requantization import fold_requantization
 from ops.passes.row_fusion import fuse_rows
 from ops.passes.scale_folding import fold_scales
 from ops.passes.stage_lowering import lower_to_stages
@@ -38,6 +40,8 @@ PASSES = (
     Pass(SOURCE, whole_graph.cancel_transposes, when=lambda compilation: compilation.is_channels_last),
     Pass(GRAPH, whole_graph.lower),
     Pass(GRAPH, whole_graph.eliminate_dead_code),
+    Pass(GRAPH, whole_graph.fuse_qdq, when=whole_graph.runs_in_integers),
+    Pass(GRAPH, whole_graph.keep_weights_small, when=whole_graph.runs_in_integers),
     Pass(GRAPH, whole_graph.select_kernels),
     Pass(GRAPH, tune, when=lambda compilation: bool(compilation.options.tune)),
     Pass(PARTS, whole_graph.partition),
@@ -52,6 +56,8 @@ PASSES = (
     on_modules(STAGES, tile_and_fuse, only_cpu=True),
     on_modules(LOOPS, lower_to_loops),
     on_modules(LOOPS, fold_scales),
+    on_modules(LOOPS, fold_requantization, only_cpu=True, when=whole_graph.runs_in_integers),
+    on_modules(LOOPS, hoist_parameters, only_cpu=True, when=whole_graph.runs_in_integers),
     Pass(PROGRAM, whole_graph.generate_code),
     Pass(PROGRAM, whole_graph.plan_memory),
     Pass(FILES, bundle.write_sources),

@@ -6,11 +6,14 @@ from collections import Counter
 from opforge.graph import Graph
 from opforge.plugin import Registry
 from opforge.specs import Limits
+from ops.backends.cpu.microkernels import activation_dtype
 from ops.dsl.traced import TracedFunction
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
 from ops.passes.placement import choices
 from ops.passes.placement.programs import build_program, partition_graph
+from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_products
+from ops.passes.quantization.weights import with_small_weights
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.lowering.custom_ops import graph_of
 from workers.compiler.lowering.nodes import Lowering, to_graph
@@ -40,6 +43,18 @@ def lower(c: Compilation) -> None:
 
 def eliminate_dead_code(c: Compilation) -> None:
     c.graph = without_dead_calls(c.graph)
+
+
+def runs_in_integers(c: Compilation) -> bool:
+    return c.target.device == "cpu" and c.options.kernels != "reference" and is_quantized(c.graph)
+
+
+def fuse_qdq(c: Compilation) -> None:
+    c.graph = with_integer_products(c.graph, c.registry, activation_dtype(c.target))
+
+
+def keep_weights_small(c: Compilation) -> None:
+    c.graph = with_small_weights(c.graph, c.registry)
 
 
 def select_kernels(c: Compilation) -> None:

@@ -121,6 +121,7 @@ class Code:
         self.registers: Counter[str] = Counter()
         self.statements: list[Any] = []
         self._known: ChainMap[Hashable, Value] = ChainMap()
+        self._entry_values: dict[Hashable, Value] = {}
         self._literals: dict[tuple[str, str], Value] = {}
         self._arguments = tirx.Var("buffers", _pointer_to(address := f"uint{8 * target.pointer_bytes}"))
         self._scratch = tirx.Var("scratch", _pointer_to("uint8"))
@@ -168,6 +169,15 @@ class Code:
         if known is None:
             known = self._known[key] = make()
         return known
+
+    def at_entry(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Make a value before all loops. LLVM would not move a load there, as any store might change it."""
+        if key not in self._entry_values:
+            inner = self.statements, self._known
+            self.statements, self._known = self.declarations, ChainMap()
+            self._entry_values[key] = make()
+            self.statements, self._known = inner
+        return self._entry_values[key]
 
     def emit(self, node: Any, dtype: str, operands: Sequence[Value], *leading: Any, lanes: int | None = None) -> Value:
         width = lanes or max(operand.lanes for operand in operands)

@@ -33,6 +33,11 @@ PIXELS_AS_ROWS: dict[str, Any] = {
 }
 
 
+def is_depthwise(call: Call) -> bool:
+    image: Any = call.inputs[0]
+    return bool(1 < call.attrs.get("group", 1) == image.shape[1] == call.outputs[0].shape[1])
+
+
 def _is_all_ones(call: Call, *names: str) -> bool:
     return all(np.all(np.equal(call.attrs.get(name) or 1, 1)) for name in names)
 
@@ -57,10 +62,7 @@ def direct_conv(call: Call, target: Target) -> int:
 )
 def depthwise_conv(call: Call, target: Target) -> int | Declined:
     """A channel to a lane, with the window unrolled."""
-    image: Any = call.inputs[0]
-    if not 1 < call.attrs.get("group", 1) == image.shape[1] == call.outputs[0].shape[1]:
-        return Declined("the convolution is not depthwise")
-    return 30
+    return 30 if is_depthwise(call) else Declined("the convolution is not depthwise")
 
 
 @registry.kernel("grouped_conv", device="cpu", ops=["onnx.Conv"], schedule=Schedule(narrow_groups, channels_last=True))

@@ -10,6 +10,7 @@ from opforge.errors import InputError
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.maths.conversions import cast, from_storage, to_storage
 from ops.backends.cpu.maths.primitives import PRIMITIVES
+from ops.backends.cpu.maths.tables import ENTRIES, look_up
 from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis, Clamped, Index, Quotient
 
@@ -124,7 +125,12 @@ class Emitter:
         return clamped
 
     def _load(self, access: Access) -> Value:
-        code, memory, place = self.code, self.code.memory(access.buffer), self.place(access.address)
+        code, memory = self.code, self.code.memory(access.buffer)
+        if access.buffer.value is not None and not access.address.parts:
+            return code.at_entry(access, lambda: memory.load(access.address.offset))
+        if (byte := _table_index(access)) and (index := self.value(byte)).lanes > 1:
+            return look_up(memory, code.as_value(access.address.offset, "int64"), index)
+        place = self.place(access.address)
         if place.base is not None and place.base.lanes > 1:
             return memory.load(self._numbers(place))
 
@@ -138,11 +144,21 @@ class Emitter:
             return adjacent(distinct[0], 1)
         if span == len(distinct):
             return adjacent(distinct[0], span).pick(lanes.tolist())
-        if span <= MAX_SHUFFLED_SPAN * len(distinct):
+        runs = np.split(distinct, np.flatnonzero(np.diff(distinct) != 1) + 1)
+        if span <= MAX_SHUFFLED_SPAN * len(distinct) and len(runs[0]) < code.lanes("float32"):
             # Whole registers, the last one moved back to end at the last element wanted.
             width = min(code.lanes(memory.dtype), span)
             starts = np.minimum(np.arange(0, span, width), span - width)
             wanted = place.offsets - distinct[0]
             parts = [adjacent(distinct[0] + start, width) for start in starts]
             return code.shuffle(parts, (wanted // width * width + wanted - starts[wanted // width]).tolist())
-        return code.shuffle([adjacent(offset, 1) for offset in distinct], lanes.tolist())
+        return code.shuffle([adjacent(run[0], len(run)) for run in runs], lanes.tolist())
+
+
+def _table_index(access: Access) -> Expr | None:
+    """The byte that picks one of 256 adjacent bytes, if that is all of the address."""
+    (atom, factor), *others = access.address.parts or [(None, 0)]
+    if others or factor != 1 or not isinstance(atom, Clamped) or atom.extent != ENTRIES or atom.expr.op != "cast":
+        return None
+    (index,) = atom.expr.args
+    return index if index.dtype == "uint8" and access.buffer.dtype in ("int8", "uint8") else None

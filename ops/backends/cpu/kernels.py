@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from tvm import te
 
@@ -23,6 +24,10 @@ NARROW_STEP_COST = 1.1
 MATRIX_PRODUCTS = ["batch_matmul", "onnx.Gemm", "onnx.MatMul", "onnx.MatMulInteger", "onnx.QLinearMatMul"]
 MATRIX_PRODUCTS += ["onnx.DeformConv", "onnx.DFT", "onnx.Einsum", "onnx.STFT"]
 PANEL_WIDTHS = {f"panels of {count}": partial(contraction, vectors=count) for count in (2, 3, 4, 1)}
+PACKED: dict[str, Any] = {
+    "schedule": Schedule(contraction),
+    "variants": {name: Schedule(emit) for name, emit in PANEL_WIDTHS.items()},
+}
 
 
 @registry.kernel("reference", device="cpu", plain=True)
@@ -37,13 +42,7 @@ def vector(call: Call, target: Target) -> int:
     return 10
 
 
-@registry.kernel(
-    "packed_matmul",
-    device="cpu",
-    ops=MATRIX_PRODUCTS,
-    schedule=Schedule(contraction),
-    variants={name: Schedule(emit) for name, emit in PANEL_WIDTHS.items()},
-)
+@registry.kernel("packed_matmul", device="cpu", ops=MATRIX_PRODUCTS, **PACKED)
 def packed_matmul(call: Call, target: Target) -> int:
     """Panels of the right operand against register tiles."""
     return 20

@@ -7,6 +7,7 @@ from opforge.targets import Target
 X86_V2 = frozenset({"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"})
 X86_V3 = X86_V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
 X86_V4 = X86_V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+X86_VNNI = X86_V4 | {"avx512_vnni"}
 RV64GC = "generic-rv64 +64bit +m +a +f +d +c"
 # In groups of registers, the sums of a tile would tie each other down, and spill.
 RV64_ABI = {"mtriple": "riscv64-linux-gnu", "mabi": "lp64d", "cl-opt": ["-riscv-v-fixed-length-vector-lmul-max:uint=1"]}
@@ -40,8 +41,14 @@ TARGETS = (
          (32, 16), "fma float16 rounding", "qemu-x86_64 -cpu Haswell", cpu_flags=X86_V3),
     _cpu("x86-64-v4", "Linux on x86-64 with AVX-512", "x86-64-v4",
          (64, 32), "fma float16 rounding", "", cpu_flags=X86_V4, l2_bytes=1024 * 1024),
+    _cpu("x86-64-v3-vnni", "Linux on x86-64 with AVX2, FMA and AVX-VNNI", "x86-64-v3 +avxvnni",
+         (32, 16), "fma float16 rounding", "", cpu_flags=X86_V3 | {"avx_vnni"}),
+    _cpu("x86-64-v4-vnni", "Linux on x86-64 with AVX-512 and VNNI", "x86-64-v4 +avx512vnni",
+         (64, 32), "fma float16 rounding", "", cpu_flags=X86_VNNI, l2_bytes=1024 * 1024),
     _cpu("aarch64", "Linux on 64-bit Arm with NEON", "generic +neon",
          (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu cortex-a53", cpu_flags=frozenset({"asimd"})),
+    _cpu("aarch64-dotprod", "Linux on 64-bit Arm with NEON's dot products", "generic +neon +dotprod",
+         (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu neoverse-n1", cpu_flags=frozenset({"asimd", "asimddp"})),
     _cpu("armv7", "Linux on 32-bit Arm with hard floats and NEON", "generic +neon +vfp3",
          (16, 16), "", "qemu-arm -cpu cortex-a9", cpu_flags=frozenset({"neon"}), l2_bytes=256 * 1024,
          interleave=2, flushes_denormals=True, caveat="NEON takes float32 denormals for zero"),

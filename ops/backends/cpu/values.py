@@ -114,12 +114,13 @@ class Value:
         return self if dtype == self.dtype else self.code.emit(tirx.Cast, dtype, [self], vector_type(dtype, self.lanes))
 
     def view(self, dtype: str) -> Value:
-        """The same bits as another dtype."""
+        """The same bits as another dtype, in as many lanes as they fill."""
         if dtype == self.dtype:
             return self
         if self.literal is not None:  # TVM takes a reinterpreted 0 for a null pointer.
             return self.code.as_value(np.array(self.literal, self.dtype).view(dtype).item(), dtype)
-        return self.code.emit(tirx.reinterpret, dtype, [self], vector_type(dtype, self.lanes))
+        lanes = self.lanes * self.dtype.bits // DType(dtype).bits
+        return self.code.emit(tirx.reinterpret, dtype, [self], vector_type(dtype, lanes), lanes=lanes)
 
     def llvm(self, name: str, *others: Operand) -> Value:
         """An LLVM intrinsic whose operands and result all have this type."""

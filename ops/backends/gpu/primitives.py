@@ -56,6 +56,12 @@ def _sigmoid(x: Scalar) -> str:
     return f"({x} < 0 ? {small} : 1) / ({small} + 1)"
 
 
+def _quantize(steps: Scalar, zero_point: Scalar) -> str:
+    limits = np.iinfo(zero_point.dtype)
+    low, high = (literal(limit, steps.dtype) for limit in (limits.min, limits.max))
+    return f"({zero_point.dtype})fmin(fmax(rint({steps}) + {zero_point}, {low}), {high})"
+
+
 def _integer_power(x: Scalar, y: Scalar) -> str:
     """By squaring. A negative exponent gives the exact fraction, truncated."""
     result, base, bits = (x.new(start, _unsigned(x.dtype)) for start in ("1", x.text, y.text))
@@ -104,6 +110,7 @@ OF_FLOATS: dict[str, Formula] = OF_ANY | {
     "multiply_add": "fma({0}, {1}, {2})",
     "negative": "-{0}",
     "power": "{T}_pow({0}, {1})",
+    "quantize": _quantize,
     "sigmoid": _sigmoid,
     "sqrt": "{T}_sqrt({0})",
     "subtract": "{0} - {1}",

@@ -25,15 +25,17 @@ from ops.library.computes import (
 )
 from ops.library.onnx import dtype_named, onnx_op
 from ops.library.onnx.convolutions import conv
-from ops.library.onnx.elementwise import clamp
 from ops.library.onnx.linear import matmul
+
+# The primitive `quantize` takes no more.
+MAX_STEPS = 2.0**30
 
 
 def _zero(dtype: str) -> te.Tensor:
     return constant(np.zeros((), dtype))
 
 
-def _shape_along(parameter: te.Tensor, x: te.Tensor, axis: int) -> tuple[int, ...]:
+def shape_along(parameter: te.Tensor, x: te.Tensor, axis: int) -> tuple[int, ...]:
     """The shape in which a scale or a zero point broadcasts to `x`: one for all, or one a step along the axis."""
     shape = shape_of(parameter)
     if math.prod(shape) == 1:
@@ -47,9 +49,10 @@ def _shape_along(parameter: te.Tensor, x: te.Tensor, axis: int) -> tuple[int, ..
     return (*shape, *[1] * (x.ndim - 1 - axis))
 
 
-def _spread(parameter: te.Tensor, x: te.Tensor, axis: int, block_size: int = 0) -> te.Tensor:
+def spread(parameter: te.Tensor, x: te.Tensor, axis: int, block_size: int = 0) -> te.Tensor:
     if not block_size or math.prod(shape_of(parameter)) == 1:
-        return tensors.reshape(parameter, _shape_along(parameter, x, axis))
+        shape, value = shape_along(parameter, x, axis), notes_of(parameter).value
+        return tensors.reshape(parameter, shape) if value is None else constant(value.reshape(shape))
     axis = normalize_axis(axis, x.ndim)
     blocks = replaced(shape_of(x), axis, -(-shape_of(x)[axis] // block_size))
     if shape_of(parameter) != blocks:
@@ -60,9 +63,7 @@ def _spread(parameter: te.Tensor, x: te.Tensor, axis: int, block_size: int = 0) 
 
 def _saturated(steps: PrimExpr, zero_point: PrimExpr) -> PrimExpr:
     """The nearest value of the zero point's dtype, this many steps from it."""
-    limits = np.iinfo(dtype_of(zero_point))
-    moved = primitive("rint", steps) + zero_point.astype(dtype_of(steps))
-    return clamp(moved, int(limits.min), int(limits.max)).astype(dtype_of(zero_point))
+    return primitive("quantize", primitive("minimum", steps, MAX_STEPS), zero_point, dtype=dtype_of(zero_point))
 
 
 # `saturate` concerns only 8-bit floats.
@@ -86,7 +87,7 @@ def quantize_linear(
         steps = primitive("divide", widen(value.astype(work)), widen(step.astype(work)))
         return _saturated(widen(steps.astype(work)), zero)
 
-    return elementwise(quantized, x, *(_spread(each, x, axis, block_size) for each in (scale, zero_point)))
+    return elementwise(quantized, x, *(spread(each, x, axis, block_size) for each in (scale, zero_point)))
 
 
 @onnx_op("DequantizeLinear")
@@ -105,7 +106,8 @@ def dequantize_linear(
         return ((value.astype("int32") - zero.astype("int32")).astype("float32") * widen(step)).astype(dtype)
 
     parameters = (scale, _zero(dtype_of(x)) if zero_point is None else zero_point)
-    return elementwise(real, x, *(_spread(each, x, axis, block_size) for each in parameters))
+    along = (spread(each, x, axis, block_size) for each in parameters)
+    return elementwise(real, x, *along, recomputed=dtype_of(x).bits <= 16)
 
 
 @onnx_op("DynamicQuantizeLinear")
@@ -125,10 +127,8 @@ def _centred(x: te.Tensor, zero_point: te.Tensor | None, axis: int) -> te.Tensor
     zero_point = _zero(dtype_of(x)) if zero_point is None else zero_point
     values, zeros = notes_of(x).value, notes_of(zero_point).value
     if values is not None and zeros is not None:
-        return constant(np.subtract(values, zeros.reshape(_shape_along(zero_point, x, axis)), dtype="int32"))
-    return elementwise(
-        lambda value, zero: value.astype("int32") - zero.astype("int32"), x, _spread(zero_point, x, axis)
-    )
+        return constant(np.subtract(values, zeros.reshape(shape_along(zero_point, x, axis)), dtype="int32"))
+    return elementwise(lambda value, zero: value.astype("int32") - zero.astype("int32"), x, spread(zero_point, x, axis))
 
 
 def _requantized(total: te.Tensor, scales: Sequence[te.Tensor], zero_point: te.Tensor) -> te.Tensor:
@@ -156,8 +156,8 @@ def qlinear_matmul(
     y_zero_point: te.Tensor,
 ) -> te.Tensor:
     total = matmul_integer(a, b, a_zero_point, b_zero_point)
-    scales = [_spread(a_scale, total, -2), _spread(b_scale, total, -1), _spread(y_scale, total, -2)]
-    return _requantized(total, scales, _spread(y_zero_point, total, -2))
+    scales = [spread(a_scale, total, -2), spread(b_scale, total, -1), spread(y_scale, total, -2)]
+    return _requantized(total, scales, spread(y_zero_point, total, -2))
 
 
 @onnx_op("ConvInteger")
@@ -185,5 +185,5 @@ def qlinear_conv(
     **window: Any,
 ) -> te.Tensor:
     total = conv(_centred(x, x_zero_point, 1), _centred(w, w_zero_point, 0), b, **window)
-    scales = [tensors.reshape(x_scale, ()), _spread(w_scale, total, 1), tensors.reshape(y_scale, ())]
+    scales = [tensors.reshape(x_scale, ()), spread(w_scale, total, 1), tensors.reshape(y_scale, ())]
     return _requantized(total, scales, tensors.reshape(y_zero_point, ()))

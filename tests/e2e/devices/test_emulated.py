@@ -11,6 +11,7 @@ from ops.plugins import load_registry
 from tests.e2e.devices.catalogue import EVERY_FUNCTION, NETWORK, OPS, build_ops, check_ops
 from tests.e2e.devices.conftest import require_runnable
 from tests.support.building import assert_identical, parse_model, ulps, values
+from tests.support.quantized import integer_products, qdq_network
 from workers.compiler.zig import Zig
 from workers.verification import libraries, qemu
 
@@ -112,3 +113,10 @@ def test_what_would_take_qemu_minutes_is_run_only_on_demand(forge, monkeypatch):
     assert '{"required": true}' in built.manifest.verification.reason
     demanded = forge.op("batch_matmul", x, x, target="riscv64", verify={"required": True})
     assert demanded.manifest.verification.status == "passed"
+
+
+def test_integer_kernels_are_exact(forge, emulated):
+    products, sums = integer_products()
+    for net, wanted in ((products, sums), (qdq_network(), None)):
+        with running(forge, forge.model(net.model, target=emulated, verify=False)) as run:
+            net.check(run(net.arrays), wanted)

@@ -16,6 +16,7 @@ from opforge.plugin import DTYPES, Registry
 from opforge.specs import Limits
 from ops.ir.dimensions import SymbolicDim
 from ops.library.calls import check_size, make_call
+from ops.library.dequantized import with_integers
 from ops.library.onnx import unsupported
 from ops.library.signatures import parameters
 from ops.plugins import FOLDED_ONNX_OPS
@@ -122,7 +123,8 @@ class Lowering(OpBuilder[Tensor]):
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         if can_fold(node, inputs) and not self._outgrows(node, inputs, outputs):
             results = fold_operands(node, inputs, opset)
-            return [Tensor.constant(name, results[name]) if name else None for name in node.output]
+            folded = [Tensor.constant(name, results[name]) if name else None for name in node.output]
+            return [each and with_integers(each, node.op_type, inputs, attributes(node)) for each in folded]
         if node.op_type in FOLDED_ONNX_OPS:
             raise InputError("not_constant", "its inputs must be constants in a native build; give each a value")
         if not self.registry.knows(f"onnx.{node.op_type}"):

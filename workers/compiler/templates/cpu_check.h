@@ -27,13 +27,21 @@ static int cpu_runs_target(void) {
     runs = runs && system_saves(0xe6) &&
            has_all(structured, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
 #endif
+#ifdef NEEDS_AVX512_VNNI
+    runs = runs && __get_cpuid_count(7, 0, &a, &b, &c, &d) && has_all(c, bit_AVX512VNNI);
+#endif
+#ifdef NEEDS_AVX_VNNI
+    runs = runs && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, bit_AVXVNNI);
+#endif
     return runs;
 }
-#elif defined(__arm__) || defined(NEEDS_V)
+#elif defined(__arm__) || defined(NEEDS_ASIMDDP) || defined(NEEDS_V)
 #include <sys/auxv.h>
 
 #if defined(__arm__)
 static int cpu_runs_target(void) { return (getauxval(AT_HWCAP) & HWCAP_ARM_NEON) != 0; }
+#elif defined(__aarch64__)
+static int cpu_runs_target(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 #else
 static int cpu_runs_target(void) {
     if (!(getauxval(AT_HWCAP) & 1 << ('V' - 'A'))) return 0;

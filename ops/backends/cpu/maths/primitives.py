@@ -9,6 +9,7 @@ from ops.backends.cpu.maths import arithmetic, transcendental, trigonometry
 from ops.backends.cpu.maths.bits import fabs, is_nan, libm, rounded
 from ops.backends.cpu.maths.conversions import from_storage, to_float16, to_storage
 from ops.backends.cpu.maths.power import power
+from ops.backends.cpu.maths.quantization import quantize
 
 Primitive = Callable[..., Value]
 
@@ -91,6 +92,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "negative": arithmetic.negative,
     "not_equal": lambda x, y: ~x.equals(y),
     "power": _power,
+    "quantize": quantize,
     "right_shift": arithmetic.right_shift,
     "rint": _rounding("rint"),
     "sigmoid": _sigmoid,

@@ -1,7 +1,7 @@
-"""Sums of products as register-blocked outer products: matrix multiplication, and convolution with channels last.
+"""The GEMM driver: sums of products in register tiles, for matrices and for convolutions with channels last.
 
 The output's densest axis is the columns. The `right` operand varies along them and is read in panels, a few vectors
-wide. The `left` one is broadcast, a value for each of a few rows, from wherever it lies.
+wide. The `left` one is broadcast, a value for each of a few rows, from wherever it lies. A microkernel multiplies.
 """
 
 import math
@@ -11,24 +11,26 @@ from functools import partial
 
 import numpy as np
 
+from opforge.dtypes import DType
 from ops.backends.cpu.code import Code, Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.maths.arithmetic import add, multiply_add
+from ops.backends.cpu.maths.arithmetic import add
 from ops.backends.cpu.schedules.loops import (
     MAX_UNROLLED_WINDOW,
     ceil_div,
     lanes_from,
-    padded,
     places_of,
     serial,
     unflatten,
     window_points,
 )
+from ops.backends.cpu.schedules.operands import Operands
 from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
 from ops.backends.cpu.schedules.panels import Panel
 from ops.backends.cpu.schedules.products import Product, as_product
 from ops.backends.cpu.schedules.reduction import reduction
-from ops.backends.cpu.schedules.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
+from ops.backends.cpu.schedules.tiles import choose_tiling, product_tasks, rows_per_tile
+from ops.ir.expressions import loads
 from ops.ir.nests import Nest
 from ops.passes.costs import cost_of
 
@@ -61,40 +63,50 @@ def contraction(codes: list[Code], nest: Nest, vectors: int | None = None) -> No
 
 class _Contraction:
     def __init__(self, code: Code, nest: Nest, product: Product, vectors: int | None) -> None:
-        self.code, self.nest, self.product = code, nest, product
-        self.dtype = product.right.dtype
-        self.tiling: Tiling = choose_tiling(code, self.dtype, product.row.extent, product.column.extent, vectors)
+        self.code, self.nest, self.operands = code, nest, Operands(code, product)
+        self.product = product = self.operands.product
+        self.microkernel = self.operands.microkernel
+        self.dtype, self.word = self.microkernel.accumulator, self.microkernel.word
+        self.tiling = choose_tiling(code, self.microkernel, product.row.extent, product.column.extent, vectors)
+        # In the microkernel's steps.
+        self.depth = math.prod(loop.extent for loop in product.depth)
         self.outer_rows = math.prod(loop.extent for loop in product.outer_rows)
         # Blocks are cut from the outermost loop of the sum.
         steps = product.depth[0].extent
-        self.terms_a_step = nest.depth // steps
-        block_steps = ceil_div(steps, min(steps, ceil_div(nest.depth, MAX_DEPTH)))
+        self.terms_a_step = self.depth // steps
+        block_steps = ceil_div(steps, min(steps, ceil_div(self.depth, MAX_DEPTH)))
         self.blocks, self.block_depth = ceil_div(steps, block_steps), block_steps * self.terms_a_step
         self.packed_ahead = self._pack_ahead()
         self.packs = self.packed_ahead is None and self._packing_pays()
-        self.panel = code.scratch(self.dtype, self.block_depth * self.tiling.panel_lanes) if self.packs else None
+        self.panel = code.scratch(self.word, self.block_depth * self.tiling.panel_lanes) if self.packs else None
+
+    def _rows_per_tile(self, vectors: int) -> int:
+        return rows_per_tile(self.code.target, vectors, self.microkernel.temporaries)
 
     def _pack_ahead(self) -> Memory | None:
         product = self.product
         if not is_packable(product.right):
             return None
-        arrange = partial(self.tiling.in_panels, depth=self.nest.depth, dtype=self.dtype)
-        return self.code.memory(packed(product.right, [*product.batch, *product.depth, product.column], arrange))
+        in_panels, as_words = partial(self.tiling.in_panels, depth=self.depth, dtype=self.word), self.operands.as_words
+        loops = [*product.batch, *self.operands.terms, product.column]
+        return self.code.memory(packed(product.right, loops, lambda values: in_panels(as_words(values))))
 
     def _packing_pays(self) -> bool:
         product, tiling = self.product, self.tiling
         right = product.right
-        dense = right.op == "load" and right.data.address.stride(product.column.axis) == 1
-        if not dense:
+        reads = self.outer_rows * ceil_div(product.row.extent, self._rows_per_tile(tiling.vectors))
+        if right.op != "load" and all(each.buffer.value is not None for each in loads(right)):
+            return reads > 1  # Quantised weights.
+        if right.op != "load" or right.data.address.stride(product.column.axis) != 1 or self.microkernel.kr > 1:
             return True
-        reads = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(self.code.target, tiling.vectors))
-        stays_near = self.nest.depth * product.column.extent * self.dtype.itemsize <= self.code.target.l1_bytes
+        stays_near = self.depth * product.column.extent * self.word.itemsize <= self.code.target.l1_bytes
         return reads > 1 and (not stays_near or tiling.used_lanes < tiling.lanes)
 
     def _row_groups(self) -> int:
         """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
         rows = self.outer_rows * self.product.row.extent
-        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * self.dtype.itemsize)
+        step_bytes = DType(self.microkernel.left).nbytes(self.microkernel.kr)
+        fitting = self.code.target.l2_bytes // 2 // (self.block_depth * step_bytes)
         return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.packs else 64))
 
     def emit(self) -> None:
@@ -103,9 +115,9 @@ class _Contraction:
         groups = self._row_groups()
         units = math.prod(batch) * groups * tiling.panels
         # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
-        tiles = self.outer_rows * ceil_div(product.row.extent, rows_per_tile(code.target, tiling.vectors))
+        tiles = self.outer_rows * ceil_div(product.row.extent, self._rows_per_tile(tiling.vectors))
         slices = ceil_div(tiles, groups)
-        start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype))
+        start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype, self.microkernel.kr))
         with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
             *counters, group, panel = unflatten(unit, [*batch, groups, tiling.panels])
             first, last = ((edge - unit * slices).at_least(0).at_most(slices) + group * slices for edge in (start, end))
@@ -121,7 +133,7 @@ class _Contraction:
         columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
         width = vectors * tiling.lanes
         # Tiles differ by at most one row, so none is too short to keep the multipliers busy.
-        per_row = ceil_div(product.row.extent, rows_per_tile(code.target, vectors))
+        per_row = ceil_div(product.row.extent, self._rows_per_tile(vectors))
         short, tall_count = divmod(product.row.extent, per_row)
         tiles = self.outer_rows * per_row
         first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
@@ -130,7 +142,7 @@ class _Contraction:
 
         with code.loop(self.blocks) as block:
             top = block * self.block_depth
-            depth = (self.nest.depth - top).at_most(self.block_depth)
+            depth = (self.depth - top).at_most(self.block_depth)
             if self.panel is not None:
                 self._pack(self.panel, places, columns, top, depth)
 
@@ -139,7 +151,7 @@ class _Contraction:
                 in_order = Panel(self.panel, code.as_value(0, "int64"), self.block_depth, vectors, tiling.lanes)
             elif self.packed_ahead is not None:
                 before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
-                start = before * self.nest.depth + top * width
+                start = before * self.depth + top * width
                 in_order = Panel(self.packed_ahead, start, self.block_depth, vectors, tiling.lanes)
 
             def right(tile: Value, inner: Places, k: Value) -> list[Value]:
@@ -165,7 +177,7 @@ class _Contraction:
                             self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
 
     def _is_large(self) -> bool:
-        return self.nest.depth * self.product.column.extent * self.dtype.itemsize > MIN_FETCHED_BYTES
+        return self.depth * self.product.column.extent * self.word.itemsize > MIN_FETCHED_BYTES
 
     def _prefetch_output(self, places: Places, first_row: Value, height: int, columns: list[Place]) -> None:
         """A tile's lines arrive while it is summed."""
@@ -177,12 +189,8 @@ class _Contraction:
                 Emitter(self.code, at).prefetch(output, 0)
 
     def _right_vector(self, places: Places, column: Place) -> Value:
-        value = Emitter(self.code, places | {self.product.column.axis: column}).value(self.product.right)
-        return (
-            padded(value.spread(self.tiling.used_lanes), self.tiling.lanes, 0)
-            if self.tiling.used_lanes < self.tiling.lanes
-            else value.spread(self.tiling.lanes)
-        )
+        at = places | {self.product.column.axis: column}
+        return self.operands.right_words(at, self.tiling.used_lanes, self.tiling.lanes)
 
     def _each_depth(self, top: Value, depth: Value, step: Callable[[Places, Value], None]) -> None:
         """Call `step` in loops over one block of the sum, with the places and the term's number in the block."""
@@ -198,9 +206,15 @@ class _Contraction:
     def _pack(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
         code, product, lanes = self.code, self.product, self.tiling.lanes
         width, (*outer, inner) = len(columns) * lanes, product.depth
-        shortest_block = self.nest.depth - (self.blocks - 1) * self.block_depth
+        shortest_block = self.depth - (self.blocks - 1) * self.block_depth
         along_depth = product.right.op == "load" and product.right.data.address.stride(inner.axis) == 1
-        if not along_depth or outer or shortest_block < lanes or self.tiling.used_lanes < lanes:
+        if (
+            not along_depth
+            or self.microkernel.kr > 1
+            or outer
+            or shortest_block < lanes
+            or self.tiling.used_lanes < lanes
+        ):
 
             def copy(at: Places, k: Value) -> None:
                 for n, column in enumerate(columns):
@@ -235,11 +249,9 @@ class _Contraction:
         def step(inner: Places, k: Value) -> None:
             factors = right(inner, k)
             for n, registers in enumerate(sums):
-                left = Emitter(code, places | inner | {product.row.axis: Place(first_row).shifted(n)}).value(
-                    product.left
-                )
+                left = self.operands.left(places | inner | {product.row.axis: Place(first_row).shifted(n)})
                 for factor, register in zip(factors, registers, strict=True):
-                    register.set(multiply_add(left, factor, register.get()))
+                    register.set(self.operands.step(register.get(), left, factor))
 
         self._each_depth(top, depth, step)
         return [[register.get() for register in registers] for registers in sums]

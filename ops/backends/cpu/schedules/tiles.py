@@ -7,6 +7,7 @@ import numpy as np
 
 from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
+from ops.backends.cpu.microkernels import Microkernel
 from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div
 from ops.ir.nests import Nest
 
@@ -63,20 +64,21 @@ class Tiling:
         return [(0, full, self.vectors)] + [(full, 1, rest)] * bool(rest)
 
 
-def rows_per_tile(target: Target, vectors: int) -> int:
-    """As many as fit beside the panel's vectors, a broadcast value, and a product where there is no FMA."""
-    spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
-    return max(1, min(MAX_ROWS, spare // vectors))
+def rows_per_tile(target: Target, vectors: int, temporaries: int) -> int:
+    """As many as fit beside the panel's vectors and a broadcast value."""
+    return max(1, min(MAX_ROWS, (target.vector_registers - vectors - 1 - temporaries) // vectors))
 
 
-def choose_tiling(code: Code, dtype: str, rows: int, columns: int, vectors: int | None = None) -> Tiling:
-    lanes = min(code.lanes(dtype), 1 << (columns - 1).bit_length())
+def choose_tiling(code: Code, microkernel: Microkernel, rows: int, columns: int, vectors: int | None = None) -> Tiling:
+    lanes = code.lanes(microkernel.accumulator)
+    # An instruction for several terms has only its one width.
+    lanes = lanes if microkernel.kr > 1 else min(lanes, 1 << (columns - 1).bit_length())
 
     def cost(tiling: Tiling) -> float:
         """Issue slots for one term of the sum."""
         total = 0.0
         for _, count, vectors in tiling.panel_kinds():
-            tiles = ceil_div(rows, rows_per_tile(code.target, vectors))
+            tiles = ceil_div(rows, rows_per_tile(code.target, vectors, microkernel.temporaries))
             height = rows / tiles
             loads = height + vectors
             # Panel vectors come from farther away than the broadcast values do.
@@ -88,5 +90,5 @@ def choose_tiling(code: Code, dtype: str, rows: int, columns: int, vectors: int 
     return min((Tiling(columns, lanes, count) for count in choices), key=cost)
 
 
-def product_tasks(code: Code, nest: Nest, dtype: str) -> int:
-    return nest.points * (nest.depth + 8) // code.lanes(dtype) // WORK_PER_TASK
+def product_tasks(code: Code, nest: Nest, dtype: str, kr: int = 1) -> int:
+    return nest.points * (nest.depth // kr + 8) // code.lanes(dtype) // WORK_PER_TASK

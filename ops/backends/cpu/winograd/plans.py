@@ -107,7 +107,7 @@ def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None)
     lanes = min(target.vector_bytes // FLOAT_BYTES, 1 << min(layer.channels, layer.filters).bit_length() - 1)
     plans = []
     for shape, vectors in product([tile] if tile else TILE_SHAPES, range(1, MAX_VECTORS + 1)):
-        for rows in range(1, rows_per_tile(target, vectors) + 1):
+        for rows in range(1, rows_per_tile(target, vectors, int(not target.has_fma)) + 1):
             one = Plan(layer, shape, lanes, vectors, rows, 1)
             blocks = ceil_div(one.tiles, FEW_TILES if one.keeps_weights(target) else MANY_TILES)
             plans.append(Plan(layer, shape, lanes, vectors, rows, ceil_div(one.tiles, blocks * rows)))

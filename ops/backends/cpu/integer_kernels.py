@@ -1,0 +1,170 @@
+"""The CPU's kernels for quantised products. They multiply the integers as they are stored, which is all that the
+microkernels can, and take the zero points out of the sum:
+
+    sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from opforge.graph import Call
+from opforge.plugin import Declined, Target
+from ops.backends.cpu.conv_kernels import PIXELS_AS_ROWS, is_depthwise
+from ops.backends.cpu.kernels import PACKED
+from ops.backends.cpu.schedules.depthwise import integer_depthwise
+from ops.backends.cpu.schedules.loops import Schedule
+from ops.library import tensors
+from ops.library.computes import (
+    Indices,
+    PrimExpr,
+    compute,
+    constant,
+    dtype_of,
+    elementwise,
+    notes_of,
+    reduce_axes,
+    shape_of,
+    value_of,
+)
+from ops.library.onnx.quantization import shape_along, spread
+from ops.library.onnx.windows import slides_over, window_element
+from ops.registry import registry
+
+
+def _as_int8(weights: np.ndarray, zero_point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a zero point of 0 wherever the weights then fit."""
+    centred = np.subtract(weights, zero_point, dtype="int16")
+    if centred.min(initial=0) >= -128 and centred.max(initial=0) <= 127:
+        return centred.astype("int8"), np.zeros((), "int32")
+    shift = 128 * (weights.dtype == "uint8")
+    return np.subtract(weights, shift, dtype="int16").astype("int8"), np.asarray(zero_point.astype("int32") - shift)
+
+
+def _is_zero(x: te.Tensor | None) -> bool:
+    return x is None or ((value := notes_of(x).value) is not None and not value.any())
+
+
+def _minus_product(total: te.Tensor, left: te.Tensor, right: te.Tensor) -> te.Tensor:
+    a, b = notes_of(left).value, notes_of(right).value
+    if a is None or b is None:
+        product = elementwise(lambda a, b: _wide(a) * _wide(b), left, right)
+    else:
+        product = constant(np.asarray(np.multiply(a, b, dtype="int32")))
+    return elementwise(lambda a, b: a - b, total, product)
+
+
+def _dense_along(x: te.Tensor, order: tuple[int, ...]) -> te.Tensor:
+    return compute(shape_of(x), lambda i: x(*i), order=order)
+
+
+def _wide(value: PrimExpr) -> PrimExpr:
+    return value.astype("int32")
+
+
+def _matmul(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor | None = None, b_zero: te.Tensor | None = None) -> te.Tensor:
+    depth, in_order = shape_of(a)[-1], tuple(range(b.ndim))
+    b_zero = constant(np.zeros((), dtype_of(b))) if b_zero is None else b_zero
+    values, zeros = notes_of(b).value, notes_of(b_zero).value
+    if values is not None and zeros is not None:
+        values, zeros = _as_int8(values, zeros.reshape(shape_along(b_zero, b, -1)))
+        b, b_zero = constant(values), constant(zeros)
+        column_sums = constant(values.sum(-2, "int32", keepdims=True) - np.int32(depth) * zeros)
+    else:
+        shift = 128 * (dtype_of(b) == "uint8")
+        b_zero = elementwise(lambda zero: _wide(zero) - shift, spread(b_zero, b, -1))
+        b = elementwise(lambda value: (_wide(value) - shift).astype("int8"), b, order=in_order, stored=True)
+        sums = tensors.reduce(b, "add", [b.ndim - 2], _wide)
+        column_sums = elementwise(lambda total, zero: total - depth * zero, sums, b_zero)
+    a = _dense_along(a, tuple(range(a.ndim)))
+    total = tensors.matmul(a, b, factor=_wide)
+    if a_zero is not None and not _is_zero(a_zero):
+        total = _minus_product(total, spread(a_zero, a, -2), column_sums)
+    return total if _is_zero(b_zero) else _minus_product(total, b_zero, tensors.reduce(a, "add", [a.ndim - 1], _wide))
+
+
+@registry.kernel("integer_matmul", device="cpu", ops=["onnx.MatMulInteger"], compute=_matmul, **PACKED)
+def integer_matmul(call: Call, target: Target) -> int | Declined:
+    """Panels of int8 against register tiles, with the target's instruction for sums of products."""
+    if any(len(each.shape) < 2 or not each.size for each in call.inputs[:2] if each):
+        return Declined("an operand is a vector, or empty")
+    return 40
+
+
+def _conv(
+    x: te.Tensor,
+    w: te.Tensor,
+    x_zero: te.Tensor | None = None,
+    w_zero: te.Tensor | None = None,
+    *,
+    by_channel: bool = False,
+    group: int = 1,
+    kernel_shape: Any = None,
+    **window: Any,
+) -> te.Tensor:
+    (batch, *_), (filters, channels, *sizes) = shape_of(x), shape_of(w)
+    # Laid out as the image is, so that a row of a window is one run of terms.
+    values = np.moveaxis(value_of(w, "w"), 1, -1)
+    zeros = np.zeros((), "int32") if w_zero is None else value_of(w_zero, "w_zero_point")
+    zeros = zeros.reshape(-1, *[1] * (values.ndim - 1))
+    values, zeros = _as_int8(values, zeros)
+    if by_channel and zeros.any():
+        values, zeros = np.subtract(values, zeros, dtype="int16"), np.zeros((), "int32")
+    x_zero = constant(np.zeros((), dtype_of(x))) if x_zero is None else x_zero
+    is_centred, x_zero = _is_zero(x_zero), spread(x_zero, x, 1)
+
+    slides, channels_last = slides_over(shape_of(x), sizes, **window), (0, *range(2, x.ndim), 1)
+    if math.prod(sizes) > 1 or any(slide.leaves_input for slide in slides):
+        before, after = ([0, 0, *(getattr(slide, side) for slide in slides)] for side in ("before", "after"))
+        x = tensors.pad(x, before, after, x_zero, stored=True, order=channels_last)
+        slides = slides_over(shape_of(x), sizes, strides=window.get("strides"), dilations=window.get("dilations"))
+    else:
+        x = _dense_along(x, channels_last)
+
+    def window_sums(count: int, weights: te.Tensor | None) -> te.Tensor:
+        *taps, channel = axes = reduce_axes([*sizes, channels])
+
+        def element(i: Indices) -> PrimExpr:
+            source = i[1] // (count // group) * channels + channel.var
+            term = _wide(window_element(x, slides, (i[0], source), i[2:], taps, 0))
+            return te.sum(term if weights is None else term * _wide(weights(i[1], *(a.var for a in axes))), axis=axes)
+
+        return compute((batch, count, *(slide.steps for slide in slides)), element)
+
+    total, by_filter = window_sums(filters, constant(np.ascontiguousarray(values))), (-1, *[1] * len(sizes))
+    if not is_centred:
+        sums = values.reshape(filters, -1).sum(1, "int32") - np.int32(values[0].size) * zeros.ravel()
+        total = _minus_product(total, x_zero, constant(sums.reshape(by_filter)))
+    if zeros.any():
+        by_group = window_sums(group, None)
+        inputs = compute(shape_of(total), lambda i: by_group(i[0], i[1] // (filters // group), *i[2:]))
+        total = _minus_product(total, constant(np.resize(zeros, filters).reshape(by_filter)), inputs)
+    return total
+
+
+@registry.kernel("integer_conv", device="cpu", ops=["onnx.ConvInteger"], compute=_conv, **PIXELS_AS_ROWS)
+def integer_conv(call: Call, target: Target) -> int | Declined:
+    """Pixels as rows against panels of int8 filters, with the target's instruction for sums of products."""
+    x, weights, x_zero, weights_zero, *_ = (*call.inputs, None, None)
+    if any(each and each.value is None for each in (weights, weights_zero)):
+        return Declined("the filters are not constants")
+    if (x_zero and x_zero.size != 1) or not (x and x.size and weights and weights.size):
+        return Declined("the input has several zero points, or an operand is empty")
+    return 40
+
+
+@registry.kernel(
+    "integer_depthwise_conv",
+    device="cpu",
+    ops=["onnx.ConvInteger"],
+    compute=partial(_conv, by_channel=True),
+    schedule=Schedule(integer_depthwise, channels_last=True),
+)
+def integer_depthwise_conv(call: Call, target: Target) -> int | Declined:
+    """A channel to a lane, and a column of its window to a step."""
+    if not is_depthwise(call):
+        return Declined("the convolution is not depthwise")
+    return verdict if isinstance(verdict := integer_conv(call, target), Declined) else 50

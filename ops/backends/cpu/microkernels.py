@@ -1,0 +1,107 @@
+"""The microkernels of the GEMM driver, one to a row: how a register of sums takes in its next `kr` terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from opforge.dtypes import DType
+from opforge.plugin import Target
+from ops.backends.cpu.code import Value
+from ops.backends.cpu.maths.arithmetic import add, multiply_add
+from ops.backends.cpu.maths.conversions import from_storage
+
+# From the sums, and `kr` values of each operand for each sum in turn. The left ones may be given once for all.
+Step = Callable[[Value, Value, Value], Value]
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """A target that has the `machine` and the `cpu_flag` may use it. The register tile follows from its registers."""
+
+    name: str
+    left: str
+    right: str
+    kr: int
+    step: Step
+    machine: str = ""
+    cpu_flag: str = ""
+    # Registers for what a step computes on the way to the sums.
+    temporaries: int = 0
+
+    @property
+    def accumulator(self) -> DType:
+        return DType(self.left) if self.step is _fused else DType(self.left).accumulator
+
+    @property
+    def word(self) -> DType:
+        """What holds one column's `kr` values in a panel."""
+        return DType(f"int{DType(self.right).bits * self.kr}") if self.kr > 1 else DType(self.right).storage
+
+    def runs_on(self, target: Target) -> bool:
+        return self.machine in ("", target.machine) and self.cpu_flag in {"", *target.cpu_flags}
+
+    def emulated(self) -> "Microkernel":
+        """The same packing and sums, with no special instruction."""
+        return replace(self, name=f"emulated_{self.name}", step=_widening, machine="", cpu_flag="")
+
+
+def _repeated(left: Value, lanes: int) -> Value:
+    return left.view("int32").spread(lanes).view(left.dtype)
+
+
+def _widening(total: Value, left: Value, right: Value) -> Value:
+    left, right = (from_storage(x, "bfloat16") if total.is_float else x.cast("int32") for x in (left, right))
+    kr = right.lanes // total.lanes
+    for term in range(kr):
+        total = multiply_add(left.pick(range(term, left.lanes, kr)), right.pick(range(term, right.lanes, kr)), total)
+    return total
+
+
+def _fused(total: Value, left: Value, right: Value) -> Value:
+    return multiply_add(left, right, total)
+
+
+def _vpdpbusd(total: Value, left: Value, right: Value) -> Value:
+    name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
+    return total.code.intrinsic(name, "int32", total.lanes, total, _repeated(left, total.lanes), right)
+
+
+def _sdot(total: Value, left: Value, right: Value) -> Value:
+    return total.code.intrinsic("aarch64.neon.sdot", "int32", 4, total, right, _repeated(left, 4))
+
+
+def _pairs(intrinsic: str) -> Step:
+    """In 16 bits, since x86's product of bytes saturates."""
+
+    def step(total: Value, left: Value, right: Value) -> Value:
+        operands = _repeated(left, total.lanes), right.cast("int16")
+        return add(total, total.code.intrinsic(intrinsic, "int32", total.lanes, *operands))
+
+    return step
+
+
+# For each pair of dtypes, the first that a target runs is the fastest.
+MICROKERNELS = [
+    Microkernel("avx512_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx512_vnni"),
+    Microkernel("avx_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx_vnni"),
+    Microkernel("avx512_pairs", "int16", "int8", 2, _pairs("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 1),
+    Microkernel("avx2_pairs", "int16", "int8", 2, _pairs("x86.avx2.pmadd.wd"), "x86_64", "avx2", 1),
+    Microkernel("sse_pairs", "int16", "int8", 2, _pairs("x86.sse2.pmadd.wd"), "x86_64", "", 1),
+    Microkernel("neon_dot", "int8", "int8", 4, _sdot, "aarch64", "asimddp"),
+    Microkernel("apple_dot", "int8", "int8", 4, _sdot, "arm64"),
+    Microkernel("wasm_pairs", "int16", "int8", 2, _pairs("wasm.dot"), "wasm32", "", 1),
+    Microkernel("widening", "int16", "int8", 1, _widening),
+]
+
+
+def microkernel_for(target: Target, left: str, right: str) -> Microkernel | None:
+    return next((row for row in MICROKERNELS if (row.left, row.right) == (left, right) and row.runs_on(target)), None)
+
+
+def elementwise_microkernel(target: Target, dtype: str) -> Microkernel:
+    """For operands that have the dtype of their sum."""
+    return Microkernel("multiply_add", dtype, dtype, 1, _fused, temporaries=int(not target.has_fma))
+
+
+def activation_dtype(target: Target) -> str:
+    """What the target's fastest integer product takes beside int8 weights."""
+    return next(row.left for row in MICROKERNELS if row.right == "int8" and row.runs_on(target))

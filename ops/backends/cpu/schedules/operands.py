@@ -1,0 +1,93 @@
+"""A product's operands as a microkernel takes them: `kr` terms of the sum to a step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opforge.dtypes import DType
+from opforge.plugin import Target
+from ops.backends.cpu.code import Code, Value
+from ops.backends.cpu.emitter import Emitter, Place, Places
+from ops.backends.cpu.microkernels import Microkernel, elementwise_microkernel, microkernel_for
+from ops.backends.cpu.schedules.loops import ceil_div, padded
+from ops.backends.cpu.schedules.products import Product
+from ops.ir.expressions import Expr
+from ops.ir.indices import Axis
+from ops.ir.nests import Loop
+
+
+class Operands:
+    """The innermost loop of `product.depth` counts steps. Its last step moves back to end with the terms, so that no
+    read leaves the left operand, and the right one is 0 for the terms that this repeats."""
+
+    def __init__(self, code: Code, product: Product) -> None:
+        self.code, self.microkernel = code, microkernel_of(code.target, product.left, product.right)
+        if self.microkernel.right != product.right.dtype:
+            product = replace(product, left=narrow(product.left), right=narrow(product.right))
+        self.kr, self.terms = self.microkernel.kr, product.depth
+        steps = ceil_div(self.terms[-1].extent, self.kr)
+        inner = Loop(Axis(steps), steps) if self.kr > 1 else self.terms[-1]
+        self.product = replace(product, depth=[*self.terms[:-1], inner])
+
+    def _step(self, places: Places) -> Place:
+        return places[self.product.depth[-1].axis]
+
+    def _terms(self, places: Places) -> Place:
+        """A lane for each term of the step."""
+        step, extent, kr = self._step(places), self.terms[-1].extent, self.kr
+        lanes, last = np.arange(kr).clip(max=extent - 1), max(extent - kr, 0)
+        if step.base is None:
+            return Place(None, np.minimum(step.offsets * kr, last) + lanes)
+        first = (step.base + int(step.offsets[0])) * kr
+        return Place(first.at_most(last) if extent % kr else first, lanes)
+
+    def _repeats(self) -> np.ndarray:
+        """Which lanes of the last step hold a term for the second time."""
+        extent, lanes = self.terms[-1].extent, np.arange(self.kr)
+        return lanes >= extent if extent < self.kr else lanes < -extent % self.kr
+
+    def left(self, places: Places) -> Value:
+        if self.kr > 1:
+            places = places | {self.terms[-1].axis: self._terms(places)}
+        return Emitter(self.code, places).value(self.product.left).spread(self.kr)
+
+    def right_words(self, places: Places, used: int, lanes: int) -> Value:
+        """For the `used` columns that `places` has, and 0 in the other lanes."""
+
+        def vector(at: Places) -> Value:
+            value = Emitter(self.code, at).value(self.product.right)
+            return padded(value.spread(used), lanes, 0) if used < lanes else value.spread(lanes)
+
+        if self.kr == 1:
+            return vector(places)
+        terms, step, code = self._terms(places), self._step(places), self.code
+        rows = [vector(places | {self.terms[-1].axis: Place(terms.base).shifted(at)}) for at in terms.offsets]
+        number = code.as_value(0, "int64") if step.base is None else step.base
+        is_last = number.equals(self.product.depth[-1].extent - 1 - int(step.offsets[0]))
+        rows = [is_last.where(0, row) if repeats else row for row, repeats in zip(rows, self._repeats(), strict=True)]
+        return code.shuffle(rows, np.arange(self.kr * lanes).reshape(self.kr, -1).T.ravel().tolist()).view(
+            self.microkernel.word
+        )
+
+    def as_words(self, values: np.ndarray) -> np.ndarray:
+        """A constant right operand, whose last two axes are the innermost terms and the columns."""
+        if self.kr == 1:
+            return values
+        extent, steps = self.terms[-1].extent, self.product.depth[-1].extent
+        firsts = np.minimum(np.arange(steps) * self.kr, max(extent - self.kr, 0))
+        grouped = values.take(np.add.outer(firsts, np.arange(self.kr)), -2, mode="clip")
+        grouped[..., -1, self._repeats(), :] = 0
+        return np.ascontiguousarray(grouped.swapaxes(-1, -2)).view(self.microkernel.word)[..., 0]
+
+    def step(self, total: Value, left: Value, words: Value) -> Value:
+        return self.microkernel.step(total, left, words.view(DType(self.microkernel.right).storage))
+
+
+def microkernel_of(target: Target, left: Expr, right: Expr) -> Microkernel:
+    found = microkernel_for(target, narrow(left).dtype, narrow(right).dtype)
+    return found if found and found.accumulator == right.dtype else elementwise_microkernel(target, right.dtype)
+
+
+def narrow(operand: Expr) -> Expr:
+    """What a factor was before it was widened for the sum."""
+    return operand.args[0] if operand.op == "cast" and operand.args[0].dtype.accumulator == operand.dtype else operand

@@ -1,0 +1,1 @@
+"""The passes that run a quantised model in integers, on a CPU."""

@@ -1,0 +1,94 @@
+"""Every form of a quantised product as ConvInteger or MatMulInteger, on the dtype that the target multiplies."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opforge.graph import Call, Tensor
+from ops.library.dequantized import Dequantized
+from ops.passes.graph_editor import Operand
+from ops.passes.quantization.grids import BYTES, LEAST_SCALE, MOST_SCALE, grid_of
+from ops.passes.quantization.integers import IntegerEditor
+
+# Two bytes differ by 255 at most, and the sum of their products must fit int32.
+MAX_TERMS = 2**31 // 255**2
+
+
+def _sums(
+    g: IntegerEditor, call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Operand = None
+) -> Tensor:
+    is_conv = "Conv" in call.definition.name
+    attrs: Mapping[str, Any] = call.attrs if is_conv else {}
+    # A depthwise kernel widens what it loads.
+    is_depthwise = is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]
+    dtype = x.dtype if is_depthwise and g.activations not in BYTES else g.activations
+    x_zero = x_zero or Tensor.constant(x.name, np.zeros((), x.dtype))
+    operands = g.in_dtype(x, dtype), g.in_dtype(w, w.dtype), g.in_dtype(x_zero, dtype), w_zero
+    return g.op("ConvInteger" if is_conv else "MatMulInteger", *operands, **attrs)
+
+
+def _with_bias(g: IntegerEditor, y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    shape = [-1, *[1] * (len(y.shape) - 2)]
+    return g.op("Add", y, g.op("Reshape", bias, np.array(shape)) if bias.value is None else bias.value.reshape(shape))
+
+
+def _qlinear(g: IntegerEditor, call: Call, *inputs: Any) -> Tensor | None:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias, *_ = (*inputs, None)
+    taken, given = grid_of(x.dtype, x_scale, x_zero), grid_of(y_zero.dtype, y_scale, y_zero)
+    if not (taken and given and w.dtype in BYTES) or w_scale.value is None or w_scale.value.ndim > 1:
+        return None
+    total = _with_bias(g, _sums(g, call, x, w, x_zero, w_zero), bias)
+    ratio = np.asarray(np.float32(taken.scale) * w_scale.value / np.float32(given.scale))
+    steps = g.op("DequantizeLinear", total, ratio, axis=1 if "Conv" in call.definition.name else -1)
+    grid = replace(given.in_dtype(g.activations), scale=1.0)
+    return g.standing_for(call.outputs[0], g.op("QuantizeLinear", steps, *grid.operands))
+
+
+def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: int) -> Tensor | None:
+    """The weights' scale may vary along `axis`: 0 for a convolution's filters, or -1 for a matrix's columns."""
+    left, right = g.quantized.get(x), g.quantized.get(w)
+    if left is None or not (x.size and w.size) or (w.shape[-2] if axis else w.size // w.shape[0]) > MAX_TERMS:
+        return None
+    if right and axis:
+        integers, (scale, zero_point) = right.integers, right.grid.operands
+    elif isinstance(w, Dequantized) and w.varies_only_along(axis):
+        integers, scale, zero_point = Tensor.constant(w.name, w.integers), w.scale.ravel(), w.zero_point.ravel()
+    else:
+        return None
+    sizes = np.abs(scale, dtype="float64") * left.grid.scale
+    if not np.all((sizes == 0) | ((sizes > LEAST_SCALE) & (sizes < MOST_SCALE))):
+        return None
+    total = _sums(g, call, left.integers, integers, Tensor.constant(x.name, left.grid.operands[1]), zero_point)
+    return g.op("DequantizeLinear", total, np.asarray(scale * np.float32(left.grid.scale)), axis=axis or 1)
+
+
+def _conv(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    return (y := _in_floats_again(g, call, x, w, 0)) and _with_bias(g, y, bias)
+
+
+def _matmul(g: IntegerEditor, call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+    return None if call.attrs["adj_x"] or call.attrs["adj_y"] else _in_floats_again(g, call, a, b, -1)
+
+
+def _gemm(g: IntegerEditor, call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor | None:
+    alpha, beta = (np.array(call.attrs.get(name, 1), "float32") for name in ("alpha", "beta"))
+    if call.attrs.get("transA") or len(a.shape) != 2 or not isinstance(b, Dequantized):
+        return None
+    y = _in_floats_again(g, call, a, b.transposed() if call.attrs.get("transB") else b, -1)
+    if y and alpha != 1:
+        y = g.op("Mul", y, alpha)
+    return g.op("Add", y, c if beta == 1 else g.op("Mul", c, beta)) if y and c and beta else y
+
+
+# Each takes the editor, the call and its inputs. It gives the new result, or None to keep the call.
+PRODUCTS: dict[str, Callable[..., Tensor | None]] = {
+    **dict.fromkeys(("onnx.ConvInteger", "onnx.MatMulInteger"), _sums),
+    **dict.fromkeys(("onnx.QLinearConv", "onnx.QLinearMatMul"), _qlinear),
+    "batch_matmul": _matmul,
+    "onnx.Conv": _conv,
+    "onnx.Gemm": _gemm,
+}
