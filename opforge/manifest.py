@@ -172,6 +172,8 @@ class Manifest(BaseModel):
     import_library: str | None = None
     header: str | None = None
     target: str | None = None
+    # Of a library for a mixed fleet: the targets that it has code for, in the order that `create` tries them.
+    variants: list[str] | None = None
     # True where float32 arithmetic may take a denormal for zero.
     flushes_denormals: bool | None = None
     # The arithmetic of one run, roughly.

@@ -36,6 +36,10 @@ class Target:
     flushes_denormals: bool = False
     # What runs its code on another machine: QEMU with its options, or `wasmtime`.
     emulator: tuple[str, ...] = ()
+    # A library for a mixed fleet has code for each of these, the richest first, and picks one in `create`.
+    variants: tuple["Target", ...] = ()
+    # In such a library, the target whose packed weights this one reads too.
+    shares_weights_of: "Target | None" = None
 
     @property
     def system(self) -> str:

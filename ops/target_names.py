@@ -17,7 +17,7 @@ def canonical_target(name: str, registry: Registry, host: str) -> str:
     if extra or not accelerator or cpu.device != "cpu":
         problem = f'"{name[:100]}" is not a CPU and then an accelerator; write a pair like "aarch64+opencl"'
         raise invalid("unknown_target", "target", problem)
-    if reason := accelerator.why_not_beside(cpu):
+    if reason := "it is several CPUs" if cpu.variants else accelerator.why_not_beside(cpu):
         problem = f"{own.name} cannot be built beside {cpu.name}: {reason}; name another CPU before the plus"
         raise invalid("unsupported_target", "target", problem)
     return f"{cpu.name}+{own.name}"

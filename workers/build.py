@@ -48,6 +48,7 @@ from workers.verification.libraries import emulator_of, guarded_library
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.uploaded import Sample, take_sample
+from workers.verification.variants import of_every_variant
 from workers.verification.verdict import NotRun, Run, Start, verdict
 
 EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
@@ -69,6 +70,8 @@ class Builder:
         self.winners: dict[str, Winner] = {}
         # Whether to verify the IR after each pass, as the tests do.
         self.verifies_ir = False
+        # The one that is being verified, of a library for a mixed fleet.
+        self._variant: str | None = None
 
     @stage("compile")
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
@@ -76,16 +79,16 @@ class Builder:
         if spec.source is not None:
             traced = traced_op(spec, self.registry, self.limits)
             verify = partial(verify_custom_op, traced, output_names(traced), flushes=flushes)
-            return _verified(self.native(spec, traced, scratch), verify, spec, scratch)
+            return self._verified(self.native(spec, traced, scratch), verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
             model = single_op_model(spec, self.limits)
             check = ModelCheck(model, model, True, None, partial(self._rebuilt, spec, scratch), scratch)
             with naming_inputs():
                 artifact = self.native(spec, model, scratch)
-            return _verified(artifact, check.verify, spec, scratch)
+            return self._verified(artifact, check.verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
         verify = partial(verify_op, graph.calls[0], flushes=flushes)
-        return _verified(self.native(spec, graph, scratch), verify, spec, scratch)
+        return self._verified(self.native(spec, graph, scratch), verify, spec, scratch)
 
     @stage("compile")
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
@@ -135,7 +138,7 @@ class Builder:
         artifact.manifest.accuracy = request.measure(artifact)
         check = ModelCheck(built, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
         check = replace(check, dataset=request.samples, float_model=None if built is model else model)
-        return _verified(artifact, check.verify, options, scratch)
+        return self._verified(artifact, check.verify, options, scratch)
 
     def _at_precision(self, request: PrecisionRequest, scratch: Path) -> Model:
         options, model = request.options, request.model
@@ -160,13 +163,20 @@ class Builder:
 
     def native(self, options: BuildOptions, source: Source, scratch: Path) -> Artifact:
         target = self.registry.target(options.target)
-        if (options.profile or options.tune) and (able := ability(target)).runs != "native":
+        timing = "tune" if options.tune else "profile" if options.profile else None
+        if timing and target.variants:
+            raise invalid("not_runnable", timing, f"{target.name} is several CPUs; name the one to time as the target")
+        if timing and (able := ability(target)).runs != "native":
             reason = able.reason or f"the worker only emulates {target.name}, and an emulator's timings mean nothing"
-            raise invalid("not_runnable", "tune" if options.tune else "profile", f"{reason}; leave this key out")
+            raise invalid("not_runnable", timing, f"{reason}; leave this key out")
         compilation = Compilation(source, options, self.registry, self.limits, scratch, self.zig_cache, self.winners)
         compilation.dumps, compilation.verifies = options.dump, self.verifies_ir
-        manifest = compile_bundle(compilation)
-        start = partial(guarded_library, compilation.folder, manifest, target, self.zig_cache)
+        compilation.only_variant = self._variant
+        return self._runnable(compile_bundle(compilation), scratch, self._variant or target.name)
+
+    def _runnable(self, manifest: Manifest, scratch: Path, target_name: str) -> Artifact:
+        target = self.registry.target(target_name)
+        start = partial(guarded_library, scratch / "bundle", manifest, target, self.zig_cache)
         return Artifact(manifest, start, emulator_of(target))
 
     def _rebuilt(self, options: BuildOptions, scratch: Path, model: Model) -> AbstractContextManager[Run]:
@@ -190,13 +200,26 @@ class Builder:
             self.compile(canonical_op_spec(spec, self.registry, host_target(self.registry)), Path(scratch))
         onnx.reference.ReferenceEvaluator(onnx.helper.make_node("Neg", ["x"], ["y"]))
 
+    @stage("verify")
+    def _verified(
+        self, artifact: Artifact, verify: Callable[[Start, Verify], Verification], options: BuildOptions, scratch: Path
+    ) -> Manifest:
+        manifest = artifact.manifest
 
-@stage("verify")
-def _verified(
-    artifact: Artifact, verify: Callable[[Start, Verify], Verification], options: BuildOptions, scratch: Path
-) -> Manifest:
-    artifact.manifest.verification = found = verdict(options.verify, partial(verify, artifact.start))
-    found.emulator = artifact.emulator if found.status == "passed" else None
-    log.info("verification %s: %s", found.status, found.reason or f"against {found.oracle}")
-    write_manifest(artifact.manifest, scratch / "bundle")
-    return artifact.manifest
+        def checked(each: Artifact) -> Verification:
+            found = verdict(options.verify, partial(verify, each.start))
+            found.emulator = each.emulator if found.status == "passed" else None
+            return found
+
+        def as_variant(name: str) -> Verification:
+            self._variant = name
+            try:
+                return checked(self._runnable(manifest, scratch, name))
+            finally:
+                self._variant = None
+
+        several = manifest.variants if options.verify else None
+        manifest.verification = found = of_every_variant(several, as_variant) if several else checked(artifact)
+        log.info("verification %s: %s", found.status, found.reason or f"against {found.oracle}")
+        write_manifest(manifest, scratch / "bundle")
+        return manifest

@@ -20,7 +20,8 @@ from ops.requests import canonical_convert_options, canonical_op_spec
 from workers.build import Builder
 
 HOST = host_target(load_registry())
-RUNNABLE_TARGETS = [each.name for each in load_registry().devices["cpu"].targets if why_not_runnable(each) is None]
+CPU_TARGETS = load_registry().devices["cpu"].targets
+RUNNABLE_TARGETS = [each.name for each in CPU_TARGETS if not each.variants and why_not_runnable(each) is None]
 
 
 @dataclass

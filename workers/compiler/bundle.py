@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 
 def write_sources(c: Compilation) -> None:
     """All that linking needs goes to the scratch folder, so the graph and its weights can be freed first."""
-    name, target, program, arena = c.name, c.target, c.program, c.arena
-    assert arena is not None
+    name, target, program = c.name, c.library_target, c.variants[0].program
+    arenas = [(each.program, each.arena) for each in c.variants if each.arena]
     (c.scratch / "work").mkdir()
     c.folder.mkdir(exist_ok=True)
-    sources.write_sources(program, arena, name, target, c.scratch / "work", c.folder)
+    sources.write_sources(c.variants, name, target, c.scratch / "work", c.folder)
     first_tasks = (step for region in program.regions for step in region.tasks[0])
     c.manifest = new_manifest(
         c.options,
@@ -34,10 +34,11 @@ def write_sources(c: Compilation) -> None:
         **SYSTEMS[target.system].files(name),
         header=f"{name}.h",
         target=target.name,
+        variants=[each.target.name for each in c.variants] if target.variants else None,
         flushes_denormals=target.flushes_denormals or None,
         flops=sum(step.flops for step in program.all_steps),
-        arena_bytes=arena.size,
-        scratch_bytes_per_thread=program.scratch_bytes + arena.local_size,
+        arena_bytes=max(arena.size for _, arena in arenas),
+        scratch_bytes_per_thread=max(each.scratch_bytes + arena.local_size for each, arena in arenas),
         inputs=_ports(program.inputs, c.source),
         outputs=_ports(program.outputs, c.source),
         kernels=list(c.choices.values()),
@@ -53,7 +54,7 @@ def link(c: Compilation) -> None:
     assert c.manifest is not None
     # The archiver maps all the weights again.
     release_memory()
-    linker.link(c.name, c.target, c.scratch / "work", c.folder, c.zig_cache)
+    linker.link(c.name, c.library_target, c.scratch / "work", c.folder, c.zig_cache)
     log.info("linked %s and %s", c.manifest.library, c.manifest.static_library)
     shutil.copyfile(loader.__file__, c.folder / "opforge_bundle.py")
     for other in SYSTEMS[c.target.system].loaders:

@@ -15,7 +15,16 @@ from ops.passes.placement.programs import Partition
 from workers.graph.model import Model
 
 Source = Model | TracedFunction | Graph
-NO_GRAPH, NO_PROGRAM = Graph((), (), ()), Program((), (), (), (), 0)
+NO_GRAPH = Graph((), (), ())
+
+
+@dataclass
+class Variant:
+    """A library's code for one CPU. Most have only one."""
+
+    target: Target
+    program: Program
+    arena: Arena | None = None
 
 
 @dataclass
@@ -31,6 +40,8 @@ class Compilation:
     # Whether to print, and to verify, what each pass leaves.
     dumps: bool = False
     verifies: bool = False
+    # Of a library for a mixed fleet, the one variant to build.
+    only_variant: str | None = None
 
     # The passes fill these in, from top to bottom.
     graph: Graph = NO_GRAPH
@@ -38,8 +49,7 @@ class Compilation:
     kernels: Mapping[Call, Kernel] = field(default_factory=dict)
     tuning: Tuning | None = None
     partition: Partition | None = None
-    program: Program = NO_PROGRAM
-    arena: Arena | None = None
+    variants: list[Variant] = field(default_factory=list)
     manifest: Manifest | None = None
 
     @property
@@ -47,8 +57,13 @@ class Compilation:
         return self.options.name or ""
 
     @property
-    def target(self) -> Target:
+    def library_target(self) -> Target:
         return self.registry.target(self.options.target)
+
+    @property
+    def target(self) -> Target:
+        """The one that the passes decide for. Of several variants, that is the richest."""
+        return (*self.library_target.variants, self.library_target)[0]
 
     @property
     def folder(self) -> Path:
@@ -64,5 +79,5 @@ class Compilation:
 
     def drop_ir(self) -> None:
         """It holds the packed weights."""
-        self.graph, self.program, self.partition, self.arena = NO_GRAPH, NO_PROGRAM, None, None
+        self.graph, self.partition, self.variants = NO_GRAPH, None, []
         self.choices, self.kernels = {}, {}

@@ -42,6 +42,18 @@ def _of_parts(text: Callable[[Module], str], verify: Callable[[Module], None]) -
     return Form(all_text, verify_all)
 
 
+def _programs_text(c: Compilation) -> str:
+    return "\n".join(
+        f"# for {each.target.name}\n" * (len(c.variants) > 1) + printer.program_text(each.program, each.arena)
+        for each in c.variants
+    )
+
+
+def _verify_programs(c: Compilation) -> None:
+    for each in c.variants:
+        verifier.verify_program(each.program, each.arena)
+
+
 def _files_text(c: Compilation) -> str:
     files = sorted(file for folder in (c.scratch / "work", c.folder) for file in folder.iterdir() if file.is_file())
     # A profile's timings would change the manifest's size.
@@ -53,7 +65,5 @@ GRAPH = Form(lambda c: printer.graph_text(c.graph, c.kernels), lambda c: verifie
 PARTS = _of_parts(lambda module: printer.graph_text(module.graph, module.kernels), verifier.verify_part)
 STAGES = _of_parts(printer.stages_text, verifier.verify_stages)
 LOOPS = _of_parts(printer.loops_text, verifier.verify_loops)
-PROGRAM = Form(
-    lambda c: printer.program_text(c.program, c.arena), lambda c: verifier.verify_program(c.program, c.arena)
-)
+PROGRAM = Form(_programs_text, _verify_programs)
 FILES = Form(_files_text)

@@ -28,5 +28,4 @@ def _compile_runtime(zig: Zig) -> None:
     """To assembly, where each bundle can give the symbols its own prefix."""
     for source in RUNTIME_SOURCES:
         shutil.copyfile(TEMPLATES / source, zig.folder / source)
-    needs = (f"-DNEEDS_{flag.upper()}" for flag in sorted(zig.target.cpu_flags))
-    zig.cc(*needs, "-S", "runtime.c", "-o", "runtime.s")
+    zig.cc("-S", "runtime.c", "-o", "runtime.s")

@@ -30,7 +30,7 @@ def tune(compilation: Compilation) -> None:
         names = [each.name for each in PASSES]
         trial = replace(compilation, kernels=kernels, dumps=False)
         run_passes(PASSES[names.index("partition") : names.index("plan-memory")], trial)
-        return trial.program
+        return trial.variants[0].program
 
     tune_kernels(compilation, build)
 

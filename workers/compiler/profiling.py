@@ -15,6 +15,7 @@ from opforge.manifest import KernelTime, Profile
 from opforge.plugin import Target
 from ops.passes.memory_planning import plan_arena
 from ops.plugins import cpu_name
+from workers.compiler.compilation import Variant
 from workers.compiler.linker import link
 from workers.compiler.sources import write_sources
 
@@ -70,6 +71,8 @@ class Profiler:
     def _timed_library(self, program: Program) -> Library:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             folder = Path(name)
-            write_sources(program, plan_arena(program), self.name, self.target, folder, folder, timed=True)
+            write_sources(
+                [Variant(self.target, program, plan_arena(program))], self.name, self.target, folder, folder, timed=True
+            )
             link(self.name, self.target, folder, folder, self.zig_cache)
             return Library(folder / f"lib{self.name}.so")

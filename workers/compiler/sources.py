@@ -1,11 +1,12 @@
 """Write a program's files: its code, the plan and weights that the runtime follows, the header and example."""
 
+import hashlib
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import accumulate, repeat
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import jinja2
 import numpy as np
@@ -14,12 +15,26 @@ from opforge.errors import invalid
 from opforge.graph import Program, Tensor
 from opforge.plugin import Target
 from ops.ir.storage import Arena, aligned
+from workers.compiler.compilation import Variant
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.systems.linux import WEIGHTS_MARK
 from workers.compiler.zig import TEMPLATES
 
 # What a 32-bit process can count on.
 MAX_32_BIT_BYTES = 2**31 - 2**27
+# Each stands for a check in cpu_check.h, and for the older flags that its targets have.
+CHECKED_FLAGS = (
+    "avx2",
+    "avx_vnni",
+    "avx512f",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_tile",
+    "neon",
+    "asimddp",
+    "i8mm",
+    "v",
+)
 C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 
 _environment = jinja2.Environment(
@@ -35,53 +50,18 @@ PLAN, HEADER, EXAMPLE = (_environment.get_template(f"{name}.jinja") for name in 
 
 
 def write_sources(
-    program: Program, arena: Arena, name: str, target: Target, work: Path, bundle: Path, timed: bool = False
+    variants: Sequence[Variant], name: str, target: Target, work: Path, bundle: Path, timed: bool = False
 ) -> None:
-    places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
-    places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
-    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
-    places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
-    places |= {driver.state: ("DRIVER", number) for number, driver in enumerate(program.drivers)}
-    slots = list[tuple[str, int, int]]()
-    with (work / "weights.bin").open("wb") as weights:
-
-        def first_slot(buffers: Sequence[Tensor], shifts: Sequence[int] = ()) -> int:
-            for buffer, shift in zip(buffers, shifts or repeat(0), strict=False):
-                if buffer not in places:
-                    places[buffer] = ("WEIGHTS", _append(weights, buffer))
-                slots.append((*places[buffer], shift))
-            return len(slots) - len(buffers)
-
-        drivers = [(driver.name, first_slot(driver.constants)) for driver in program.drivers]
-        steps = [(step.symbol, first_slot(step.buffers, step.shifts), step.max_tasks) for step in program.all_steps]
-
-    prefetched = dict.fromkeys(step.buffers[number] for step in program.all_steps for number in step.prefetched)
-    weights_bytes = (work / "weights.bin").stat().st_size
-    _require_room(program, arena, weights_bytes, target)
+    with (work / "weights.bin").open("wb") as file:
+        weights = _Weights(file, shares=len(variants) > 1)
+        plans = [_plan(each, weights) for each in variants]
+    weights_bytes, program = (work / "weights.bin").stat().st_size, variants[0].program
+    _require_room(program, plans[0]["arena"], weights_bytes, target)
     interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
-    regions = program.regions
-    plan = PLAN.render(
-        interface,
-        arena_bytes=arena.size,
-        scratch_bytes=program.scratch_bytes,
-        local_bytes=arena.local_size,
-        max_tasks=max([1, *(most for *_, most in steps), *(len(region.tasks) for region in regions)]),
-        first_tasks=list(accumulate((len(region.tasks) for region in regions), initial=0)),
-        first_steps=list(accumulate((len(task) for region in regions for task in region.tasks), initial=0)),
-        timed=timed,
-        weights_mark=WEIGHTS_MARK,
-        weights_bytes=weights_bytes,
-        leaves_room=target.system == "linux",
-        symbols=dict.fromkeys(symbol for symbol, *_ in steps),
-        steps=steps,
-        drivers=drivers,
-        slots=slots,
-        prefetched=[(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
-        real_shapes=[arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],
-    )
-    (work / "plan.c").write_text(plan)
+    room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
+    (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
-    for number, code in enumerate(program.objects):
+    for number, code in enumerate(code for each in variants for code in each.program.objects):
         (work / f"code{number}.o").write_bytes(code)
     for number, driver in enumerate(program.drivers):
         for ending, text in driver.listings.items():
@@ -89,6 +69,58 @@ def write_sources(
         (work / f"driver{number}.c").write_text(driver.source)
     (bundle / f"{name}.h").write_text(HEADER.render(interface))
     (bundle / "example.c").write_text(EXAMPLE.render(interface, command=SYSTEMS[target.system].example.format(name)))
+
+
+class _Weights:
+    """If it `shares` them, constants that have the same bytes are written once."""
+
+    def __init__(self, file: BinaryIO, shares: bool) -> None:
+        self._file, self._shares, self._offsets = file, shares, dict[Hashable, int]()
+
+    def offset_of(self, constant: Tensor) -> int:
+        data = np.ascontiguousarray(constant.value).data
+        key = hashlib.sha256(data).digest() if self._shares else constant
+        if key not in self._offsets:
+            self._offsets[key] = self._file.seek(aligned(self._file.tell()))
+            self._file.write(data)
+        return self._offsets[key]
+
+
+def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
+    program, arena, regions = variant.program, variant.arena, variant.program.regions
+    assert arena is not None
+    places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
+    places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
+    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
+    places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
+    places |= {driver.state: ("DRIVER", number) for number, driver in enumerate(program.drivers)}
+    slots = list[tuple[str, int, int]]()
+
+    def first_slot(buffers: Sequence[Tensor], shifts: Sequence[int] = ()) -> int:
+        for buffer, shift in zip(buffers, shifts or repeat(0), strict=False):
+            if buffer not in places:
+                places[buffer] = ("WEIGHTS", weights.offset_of(buffer))
+            slots.append((*places[buffer], shift))
+        return len(slots) - len(buffers)
+
+    drivers = [(driver.name, first_slot(driver.constants)) for driver in program.drivers]
+    steps = [(step.symbol, first_slot(step.buffers, step.shifts), step.max_tasks) for step in program.all_steps]
+    prefetched = dict.fromkeys(step.buffers[number] for step in program.all_steps for number in step.prefetched)
+    return {
+        "target": variant.target.name.partition("+")[0],
+        "needs": [f"NEEDS_{flag.upper()}" for flag in CHECKED_FLAGS if flag in variant.target.cpu_flags],
+        "arena": arena,
+        "scratch_bytes": program.scratch_bytes,
+        "max_tasks": max([1, *(most for *_, most in steps), *(len(region.tasks) for region in regions)]),
+        "first_tasks": list(accumulate((len(region.tasks) for region in regions), initial=0)),
+        "first_steps": list(accumulate((len(task) for region in regions for task in region.tasks), initial=0)),
+        "symbols": dict.fromkeys(symbol for symbol, *_ in steps),
+        "steps": steps,
+        "drivers": drivers,
+        "slots": slots,
+        "prefetched": [(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
+        "real_shapes": [arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],
+    }
 
 
 def _require_room(program: Program, arena: Arena, weights_bytes: int, target: Target) -> None:
@@ -101,9 +133,3 @@ def _require_room(program: Program, arena: Arena, weights_bytes: int, target: Ta
         if size > most:
             problem = f"the {what} take {size / 2**20:,.0f} MiB, and {target.name} has room for {most / 2**20:,.0f}"
             raise invalid("tensor_too_large", "target", f"{problem}; use smaller shapes, or a 64-bit Linux target")
-
-
-def _append(weights: BinaryIO, constant: Tensor) -> int:
-    offset = weights.seek(aligned(weights.tell()))
-    weights.write(np.ascontiguousarray(constant.value).data)
-    return offset

@@ -7,6 +7,7 @@ from opforge.graph import Graph
 from opforge.plugin import Registry
 from opforge.specs import Limits
 from ops.backends.cpu.microkernels import activation_dtype
+from ops.backends.cpu.variants import variants_for
 from ops.dsl.traced import TracedFunction
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
@@ -14,7 +15,7 @@ from ops.passes.placement import choices
 from ops.passes.placement.programs import build_program, partition_graph
 from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_products
 from ops.passes.quantization.weights import with_small_weights
-from workers.compiler.compilation import Compilation, Source
+from workers.compiler.compilation import Compilation, Source, Variant
 from workers.compiler.lowering.custom_ops import graph_of
 from workers.compiler.lowering.nodes import Lowering, to_graph
 from workers.graph.model import Model
@@ -70,9 +71,16 @@ def partition(c: Compilation) -> None:
 
 def generate_code(c: Compilation) -> None:
     assert c.partition is not None
-    c.program = build_program(c.registry, c.partition, c.target, f"{c.name}_")
+    if not (c.library_target.variants and (module := c.parts[0].module)):
+        c.variants = [Variant(c.target, build_program(c.registry, c.partition, c.target, f"{c.name}_"))]
+        return
+    for number, target in enumerate(variants_for(module, c.library_target, c.only_variant)):
+        module.target = target
+        c.variants.append(Variant(target, build_program(c.registry, c.partition, target, f"{c.name}_{number}_")))
 
 
 def plan_memory(c: Compilation) -> None:
-    c.arena = plan_arena(c.program)
-    log.info("generated code for %s: %d steps, %d bytes of arena", c.target.name, len(c.program.steps), c.arena.size)
+    for variant in c.variants:
+        variant.arena = arena = plan_arena(variant.program)
+        steps = len(variant.program.steps)
+        log.info("generated code for %s: %d steps, %d bytes of arena", variant.target.name, steps, arena.size)

@@ -48,8 +48,8 @@ class Zig:
         self(f"build-{kind}", "-target", self.target.zig_triple, *RELEASE, *arguments)
 
     def once(self, file: str, make: Callable[["Zig"], None]) -> Path:
-        """A file that depends on the target alone. `make` writes it in a folder of its own, unless it is cached."""
-        facts = (toolchain_hash(), self.target.zig_triple, *sorted(self.target.cpu_flags))
+        """A file that depends on the platform alone. `make` writes it in a folder of its own, unless it is cached."""
+        facts = (toolchain_hash(), self.target.zig_triple)
         path = self.cache.resolve() / "opforge" / hashlib.sha256(" ".join(facts).encode()).hexdigest()[:16] / file
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -79,6 +79,24 @@ def _pairs(intrinsic: str) -> Step:
     return step
 
 
+def _quads(intrinsic: str) -> Step:
+    """VNNI's operands, as their even and their odd bytes in 16 bits."""
+
+    def step(total: Value, left: Value, right: Value) -> Value:
+        unsigned, signed = _repeated(left, total.lanes).view("uint16"), right.view("int16")
+        for ours, theirs in ((unsigned & 0xFF, signed << 8 >> 8), (unsigned >> 8, signed >> 8)):
+            total = add(total, total.code.intrinsic(intrinsic, "int32", total.lanes, ours.view("int16"), theirs))
+        return total
+
+    return step
+
+
+def _neon_quads(total: Value, left: Value, right: Value) -> Value:
+    code, products = total.code, _repeated(left, 4).cast("int16") * right.cast("int16")
+    pairs = [code.intrinsic("aarch64.neon.saddlp", "int32", 4, products.pick(range(at, at + 8))) for at in (0, 8)]
+    return add(total, code.intrinsic("aarch64.neon.addp", "int32", 4, *pairs))
+
+
 # For each pair of dtypes, the first that a target runs is the fastest.
 MICROKERNELS = [
     Microkernel("avx512_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx512_vnni"),
@@ -90,6 +108,11 @@ MICROKERNELS = [
     Microkernel("apple_dot", "int8", "int8", 4, _sdot, "arm64"),
     Microkernel("wasm_pairs", "int16", "int8", 2, _pairs("wasm.dot"), "wasm32", "", 1),
     Microkernel("widening", "int16", "int8", 1, _widening),
+    # Slower, for a library whose weights and activations are laid out for a richer CPU.
+    Microkernel("avx512_quads", "uint8", "int8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 6),
+    Microkernel("avx2_quads", "uint8", "int8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 5),
+    Microkernel("sse_quads", "uint8", "int8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 5),
+    Microkernel("neon_quads", "int8", "int8", 4, _neon_quads, "aarch64", "", 2),
 ]
 
 

@@ -1,5 +1,6 @@
 """The CPU targets, one to a row."""
 
+from dataclasses import replace
 from typing import Any
 
 from opforge.targets import Target
@@ -34,7 +35,7 @@ def _cpu(name: str, summary: str, cpu: str, vectors: tuple[int, int], has: str, 
 
 
 # fmt: off
-TARGETS = (
+SINGLE_TARGETS = (
     _cpu("x86-64-v2", "Linux on x86-64 with SSE4.2", "x86-64-v2",
          (16, 16), "rounding", "qemu-x86_64 -cpu Nehalem", cpu_flags=X86_V2, l2_bytes=256 * 1024),
     _cpu("x86-64-v3", "Linux on x86-64 with AVX2 and FMA", "x86-64-v3",
@@ -68,3 +69,16 @@ TARGETS = (
          (16, 14), "rounding", "wasmtime"),
 )
 # fmt: on
+
+
+def _any(platform: str, summary: str, *suffixes: str) -> Target:
+    """It needs what the last of its variants does."""
+    variants = tuple(next(each for each in SINGLE_TARGETS if each.name == platform + suffix) for suffix in suffixes)
+    return replace(variants[-1], name=f"{platform}-any", summary=summary, variants=variants)
+
+
+TARGETS = (
+    *SINGLE_TARGETS,
+    _any("x86-64", "Linux on any x86-64 with SSE4.2", "-v4-vnni", "-v4", "-v3-vnni", "-v3", "-v2"),
+    _any("aarch64", "Linux on any 64-bit Arm", "-dotprod", ""),
+)

@@ -41,7 +41,23 @@ typedef struct {
     size_t at, bytes;
 } Span;
 
+enum {
+    NEEDS_AVX2 = 1 << 0,
+    NEEDS_AVX_VNNI = 1 << 1,
+    NEEDS_AVX512F = 1 << 2,
+    NEEDS_AVX512_VNNI = 1 << 3,
+    NEEDS_AVX512_BF16 = 1 << 4,
+    NEEDS_AMX_TILE = 1 << 5,
+    NEEDS_NEON = 1 << 6,
+    NEEDS_ASIMDDP = 1 << 7,
+    NEEDS_I8MM = 1 << 8,
+    NEEDS_V = 1 << 9,
+};
+
+/* A library has one for each CPU that it has code for, the richest first, and then one with no target. */
 typedef struct {
+    const char *target;
+    unsigned needs;
     size_t arena_bytes, scratch_bytes, local_bytes;
     uint32_t region_count, slot_count, driver_count, output_count, prefetched_count, max_tasks;
     /* Where each parallel region's tasks and each task's steps start, and where the last ones end. */

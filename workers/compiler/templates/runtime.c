@@ -4,12 +4,12 @@
 #define _GNU_SOURCE
 #include <stdatomic.h>
 
-#include "cpu_check.h"
 #include "plan.h"
 #include "system.h"
 
-extern HIDDEN const Plan BUNDLE_NAME_plan;
-#define plan BUNDLE_NAME_plan
+#include "cpu_check.h"
+
+extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
 enum { OK = 0, ERROR_NULL_POINTER = 2 };
@@ -38,6 +38,7 @@ struct Context {
     _Alignas(ALIGNMENT) Monitor monitor;
     int threads, has_results;
     int process; /* The one that has the workers. */
+    const Plan *plan;
     char *arena;
     void **states; /* One for each driver. */
     Worker workers[MAX_THREADS];
@@ -57,31 +58,34 @@ static void relax(unsigned spins) {
 
 /* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
 static void place_buffer(Context *context, size_t slot, const void *start) {
-    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)plan.slots[slot].shift);
+    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)context->plan->slots[slot].shift);
 }
 
 static void place_locals(Context *context, const Step *step, char *scratch) {
-    for (uint32_t slot = step->first_slot; plan.local_bytes && slot < step[1].first_slot; slot++)
-        if (plan.slots[slot].place == LOCAL)
-            place_buffer(context, slot, scratch + plan.scratch_bytes + plan.slots[slot].at);
+    const Plan *plan = context->plan;
+    for (uint32_t slot = step->first_slot; plan->local_bytes && slot < step[1].first_slot; slot++)
+        if (plan->slots[slot].place == LOCAL)
+            place_buffer(context, slot, scratch + plan->scratch_bytes + plan->slots[slot].at);
 }
 
 static void call(Context *context, const Step *step, char *scratch, int task, int tasks) {
+    const Plan *plan = context->plan;
     int *status = (int *)scratch;
     *status = 0;
-    if (plan.time_step) plan.time_step(step, 0);
+    if (plan->time_step) plan->time_step(step, 0);
     step->kernel(context->buffers + step->first_slot, scratch, task, tasks);
-    if (plan.time_step) plan.time_step(step, 1);
+    if (plan->time_step) plan->time_step(step, 1);
     if (*status) atomic_store(&context->status, *status);
 }
 
 static void run_task(Context *context, int task, char *scratch) {
+    const Plan *plan = context->plan;
     if (context->step) {
         call(context, context->step, scratch, task, context->tasks);
         return;
     }
-    const uint32_t *first = plan.first_steps + context->first_task + task * context->batch;
-    for (const Step *step = plan.steps + first[0]; step < plan.steps + first[context->batch]; step++) {
+    const uint32_t *first = plan->first_steps + context->first_task + task * context->batch;
+    for (const Step *step = plan->steps + first[0]; step < plan->steps + first[context->batch]; step++) {
         place_locals(context, step, scratch);
         call(context, step, scratch, 0, 1);
     }
@@ -142,14 +146,15 @@ static void run_tasks(Context *context, const Step *step, int tasks) {
 
 /* Each thread takes as many whole tasks. Those left over run in turn, with each step shared among the threads. */
 static void run_region(Context *context, uint32_t first, uint32_t end) {
+    const Plan *plan = context->plan;
     uint32_t threads = context->threads, each = end - first > 1 ? (end - first) / threads : 0;
     if (each) {
         context->first_task = first;
         context->batch = each;
         run_tasks(context, NULL, threads);
     }
-    const Step *last = plan.steps + plan.first_steps[end];
-    for (const Step *step = plan.steps + plan.first_steps[first + each * threads]; step < last; step++) {
+    const Step *last = plan->steps + plan->first_steps[end];
+    for (const Step *step = plan->steps + plan->first_steps[first + each * threads]; step < last; step++) {
         place_locals(context, step, context->workers[0].scratch);
         run_tasks(context, step, threads < step->max_tasks ? threads : step->max_tasks);
     }
@@ -157,6 +162,7 @@ static void run_region(Context *context, uint32_t first, uint32_t end) {
 
 /* With fewer threads than asked for the results are the same, so a thread that cannot start is no error. */
 static void start_workers(Context *context, int threads) {
+    const Plan *plan = context->plan;
     /* After a fork, these are as the parent's threads left them, perhaps in the middle of a run. */
     context->waiting = context->sleepers = 0;
     open_monitor(&context->monitor);
@@ -165,7 +171,7 @@ static void start_workers(Context *context, int threads) {
     for (; index < threads; index++) {
         Worker *worker = &context->workers[index];
         worker->context = context;
-        worker->scratch = context->arena + plan.arena_bytes + index * (plan.scratch_bytes + plan.local_bytes);
+        worker->scratch = context->arena + plan->arena_bytes + index * (plan->scratch_bytes + plan->local_bytes);
         if (index > 0 && !start_thread(&worker->thread, worker)) break;
     }
     /* Only now, so that a fork in the meantime leaves its child the whole count. */
@@ -176,50 +182,67 @@ static void start_workers(Context *context, int threads) {
 static int has_workers(const Context *context) { return context->process == this_process(); }
 
 static int open_drivers(Context *context) {
-    for (uint32_t index = 0; index < plan.driver_count; index++) {
-        const Driver *driver = &plan.drivers[index];
+    const Plan *plan = context->plan;
+    for (uint32_t index = 0; index < plan->driver_count; index++) {
+        const Driver *driver = &plan->drivers[index];
         if (!(context->states[index] = driver->open(context->buffers + driver->first_slot))) return 0;
     }
-    for (size_t index = 0; index < plan.slot_count; index++)
-        if (plan.slots[index].place == DRIVER) context->buffers[index] = context->states[plan.slots[index].at];
+    for (size_t index = 0; index < plan->slot_count; index++)
+        if (plan->slots[index].place == DRIVER) context->buffers[index] = context->states[plan->slots[index].at];
     return 1;
 }
 
 /* A prefetch maps no page, and on an unmapped one it walks the page tables each time: a first run would take several times as long. */
-static void map_prefetched_weights(void) {
-    const volatile unsigned char *weights = plan.weights;
-    for (const Span *span = plan.prefetched; span < plan.prefetched + plan.prefetched_count; span++)
+static void map_prefetched_weights(const Plan *plan) {
+    const volatile unsigned char *weights = plan->weights;
+    for (const Span *span = plan->prefetched; span < plan->prefetched + plan->prefetched_count; span++)
         for (size_t at = 0; at < span->bytes; at += SMALLEST_PAGE_BYTES) (void)weights[span->at + at];
 }
 
 static void release(Context *context) {
-    for (uint32_t index = 0; index < plan.driver_count && context->states[index]; index++)
-        plan.drivers[index].close(context->states[index]);
+    const Plan *plan = context->plan;
+    for (uint32_t index = 0; index < plan->driver_count && context->states[index]; index++)
+        plan->drivers[index].close(context->states[index]);
     deallocate(context);
 }
 
+/* The richest that this CPU runs. OPFORGE_VARIANT may name the one to start from. */
+static const Plan *choose_plan(void) {
+    const Plan *plan = BUNDLE_NAME_plans;
+#ifdef __linux__
+    const char *asked = getenv("OPFORGE_VARIANT");
+    for (const Plan *each = plan; asked && each->target; each++)
+        if (!__builtin_strcmp(each->target, asked)) plan = each;
+#endif
+    while (plan->target && !cpu_has(plan->needs)) plan++;
+    return plan->target ? plan : NULL;
+}
+
 void *BUNDLE_NAME_create(int threads) {
-    if (!cpu_runs_target()) return NULL;
-    if (threads <= 0) threads = plan.max_tasks > 1 ? available_cores() : 1;
-    if ((uint32_t)threads > plan.max_tasks) threads = plan.max_tasks;
+    const Plan *plan = choose_plan();
+    if (!plan) return NULL;
+    if (threads <= 0) threads = plan->max_tasks > 1 ? available_cores() : 1;
+    if ((uint32_t)threads > plan->max_tasks) threads = plan->max_tasks;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
 
-    size_t head = (sizeof(Context) + (plan.slot_count + plan.driver_count) * sizeof(void *) + ALIGNMENT - 1) & -ALIGNMENT;
-    uint64_t bytes = head + plan.arena_bytes + (uint64_t)threads * (plan.scratch_bytes + plan.local_bytes);
+    size_t pointers = plan->slot_count + plan->driver_count;
+    size_t head = (sizeof(Context) + pointers * sizeof(void *) + ALIGNMENT - 1) & -ALIGNMENT;
+    uint64_t bytes = head + plan->arena_bytes + (uint64_t)threads * (plan->scratch_bytes + plan->local_bytes);
     Context *context = bytes <= PTRDIFF_MAX ? allocate(bytes) : NULL;
     if (!context) return NULL;
     __builtin_memset(context, 0, head);
+    context->plan = plan;
     context->arena = (char *)context + head;
-    context->states = context->buffers + plan.slot_count;
-    for (size_t index = 0; index < plan.slot_count; index++) {
-        if (plan.slots[index].place == ARENA) place_buffer(context, index, context->arena + plan.slots[index].at);
-        if (plan.slots[index].place == WEIGHTS) place_buffer(context, index, plan.weights + plan.slots[index].at);
+    context->states = context->buffers + plan->slot_count;
+    for (size_t index = 0; index < plan->slot_count; index++) {
+        if (plan->slots[index].place == ARENA) place_buffer(context, index, context->arena + plan->slots[index].at);
+        if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, plan->weights + plan->slots[index].at);
     }
     if (!open_drivers(context)) {
         release(context);
         return NULL;
     }
-    map_prefetched_weights();
+    map_prefetched_weights(plan);
     start_workers(context, threads);
     return context;
 }
@@ -227,17 +250,18 @@ void *BUNDLE_NAME_create(int threads) {
 int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *outputs) {
     Context *context = handle;
     if (!context) return ERROR_NULL_POINTER;
+    const Plan *plan = context->plan;
     context->has_results = 0;
-    for (size_t index = 0; index < plan.slot_count; index++) {
-        if (plan.slots[index].place != INPUT && plan.slots[index].place != OUTPUT) continue;
-        void *const *given = plan.slots[index].place == INPUT ? (void *const *)inputs : outputs;
-        if (!given || !given[plan.slots[index].at]) return ERROR_NULL_POINTER;
-        place_buffer(context, index, given[plan.slots[index].at]);
+    for (size_t index = 0; index < plan->slot_count; index++) {
+        if (plan->slots[index].place != INPUT && plan->slots[index].place != OUTPUT) continue;
+        void *const *given = plan->slots[index].place == INPUT ? (void *const *)inputs : outputs;
+        if (!given || !given[plan->slots[index].at]) return ERROR_NULL_POINTER;
+        place_buffer(context, index, given[plan->slots[index].at]);
     }
     if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
-    for (size_t index = 0; index < plan.region_count; index++)
-        run_region(context, plan.first_tasks[index], plan.first_tasks[index + 1]);
+    for (size_t index = 0; index < plan->region_count; index++)
+        run_region(context, plan->first_tasks[index], plan->first_tasks[index + 1]);
     int status = atomic_load(&context->status);
     context->has_results = status == OK;
     return status;
@@ -245,8 +269,9 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
 
 const int64_t *BUNDLE_NAME_output_shape(void *handle, int index) {
     const Context *context = handle;
-    if ((uint32_t)index >= plan.output_count) return NULL;
-    const Shape *shape = &plan.output_shapes[index];
+    const Plan *plan = context ? context->plan : BUNDLE_NAME_plans;
+    if ((uint32_t)index >= plan->output_count) return NULL;
+    const Shape *shape = &plan->output_shapes[index];
     if (shape->real < 0 || !context || !context->has_results) return shape->largest;
     return (const int64_t *)(context->arena + shape->real);
 }

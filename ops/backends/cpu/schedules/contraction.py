@@ -24,13 +24,14 @@ from ops.backends.cpu.schedules.loops import (
     unflatten,
     window_points,
 )
-from ops.backends.cpu.schedules.operands import Operands
+from ops.backends.cpu.schedules.operands import Operands, microkernel_of
 from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
-from ops.backends.cpu.schedules.panels import Panel
+from ops.backends.cpu.schedules.panels import Panel, SharedPanel
 from ops.backends.cpu.schedules.products import Product, as_product
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.schedules.tiles import choose_tiling, product_tasks, rows_per_tile
-from ops.ir.expressions import loads
+from ops.backends.cpu.values import Operand
+from ops.ir.expressions import loads, varies_with
 from ops.ir.nests import Nest
 from ops.passes.costs import cost_of
 
@@ -67,7 +68,13 @@ class _Contraction:
         self.product = product = self.operands.product
         self.microkernel = self.operands.microkernel
         self.dtype, self.word = self.microkernel.accumulator, self.microkernel.word
-        self.tiling = choose_tiling(code, self.microkernel, product.row.extent, product.column.extent, vectors)
+        extents = product.row.extent, product.column.extent
+        self.tiling = self.packing = choose_tiling(code.target, self.microkernel, *extents, vectors)
+        if (owner := code.target.shares_weights_of) and nest.source:
+            theirs = microkernel_of(owner, *sorted(nest.source.args, key=lambda x: varies_with(x, product.column.axis)))
+            packing = choose_tiling(owner, theirs, *extents, vectors)
+            if theirs.kr == self.microkernel.kr and product.column.extent >= packing.lanes >= self.tiling.lanes:
+                self.packing = packing
         # In the microkernel's steps.
         self.depth = math.prod(loop.extent for loop in product.depth)
         self.outer_rows = math.prod(loop.extent for loop in product.outer_rows)
@@ -87,7 +94,7 @@ class _Contraction:
         product = self.product
         if not is_packable(product.right):
             return None
-        in_panels, as_words = partial(self.tiling.in_panels, depth=self.depth, dtype=self.word), self.operands.as_words
+        in_panels, as_words = partial(self.packing.in_panels, depth=self.depth, dtype=self.word), self.operands.as_words
         loops = [*product.batch, *self.operands.terms, product.column]
         return self.code.memory(packed(product.right, loops, lambda values: in_panels(as_words(values))))
 
@@ -146,13 +153,7 @@ class _Contraction:
             if self.panel is not None:
                 self._pack(self.panel, places, columns, top, depth)
 
-            in_order = None
-            if self.panel is not None:
-                in_order = Panel(self.panel, code.as_value(0, "int64"), self.block_depth, vectors, tiling.lanes)
-            elif self.packed_ahead is not None:
-                before = batch_number * len(tiling.vector_starts()) * tiling.lanes + panel * tiling.panel_lanes
-                start = before * self.depth + top * width
-                in_order = Panel(self.packed_ahead, start, self.block_depth, vectors, tiling.lanes)
+            in_order = self._in_order(batch_number, panel, columns, top)
 
             def right(tile: Value, inner: Places, k: Value) -> list[Value]:
                 if in_order is None:
@@ -175,6 +176,28 @@ class _Contraction:
                             finish(sums)
                         else:
                             self._carry(partials, (tile - first_tile) * ((short + 1) * width), block, sums, finish)
+
+    def _in_order(self, batch: Value, panel: Value, columns: list[Place], top: Value) -> Panel | SharedPanel | None:
+        """The block of the panel that starts at the row `top`, if the right operand is packed."""
+        packing, lanes = self.packing, self.tiling.lanes
+        if self.panel is not None:
+            return Panel(self.panel, self.code.as_value(0, "int64"), self.block_depth, len(columns), lanes)
+        if self.packed_ahead is None:
+            return None
+
+        def start(panel: Value, width: Operand) -> Value:
+            before = batch * len(packing.vector_starts()) * packing.lanes + panel * packing.panel_lanes
+            return before * self.depth + top * width
+
+        if packing == self.tiling:
+            return Panel(self.packed_ahead, start(panel, len(columns) * lanes), self.block_depth, len(columns), lanes)
+        located, (last, _, last_vectors) = list[tuple[Value, Operand]](), packing.panel_kinds()[-1]
+        for number, offset in (packing.locate(each.base, lanes) for each in columns if each.base is not None):
+            width = (number < last).where(
+                self.code.as_value(packing.panel_lanes, "int64"), last_vectors * packing.lanes
+            )
+            located.append((start(number, width) + offset, width))
+        return SharedPanel(self.packed_ahead, located, lanes)
 
     def _is_large(self) -> bool:
         return self.depth * self.product.column.extent * self.word.itemsize > MIN_FETCHED_BYTES

@@ -8,7 +8,7 @@ import numpy as np
 from opforge.dtypes import DType
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.microkernels import Microkernel, microkernel_for
+from ops.backends.cpu.microkernels import Microkernel, activation_dtype, microkernel_for
 from ops.backends.cpu.schedules.loops import ceil_div, grid, lanes_from, padded, places_of, strip_start
 from ops.backends.cpu.schedules.operands import narrow
 from ops.backends.cpu.schedules.packing import is_packable, packed
@@ -27,8 +27,8 @@ def integer_depthwise(codes: list[Code], nest: Nest) -> None:
     code, source = codes[-1], nest.source
     if source and source.op == "multiply" and len(nest.loops) > 1 and 0 < len(nest.reduce_loops) < 3:
         image, filters = map(narrow, source.args)
-        microkernel = microkernel_for(code.target, image.dtype, filters.dtype)
-        microkernel = microkernel or microkernel_for(code.target, "int16", "int8")
+        own = activation_dtype(code.target) == image.dtype and microkernel_for(code.target, image.dtype, filters.dtype)
+        microkernel = own or microkernel_for(code.target, "int16", "int8")
         if microkernel and microkernel.kr > 1 and is_packable(filters) and nest.depth <= MAX_TAPS:
             _by_columns(code, nest, microkernel, image, filters)
             return

@@ -58,6 +58,15 @@ class Tiling:
         panels = np.split(columns, range(self.vectors, len(columns), self.vectors))
         return np.concatenate([matrices[..., panel].reshape(len(matrices), -1) for panel in panels], 1)
 
+    def locate(self, column: Value, lanes: int) -> tuple[Value, Value]:
+        """The panel of a narrower vector that starts at this column, and its place in the panel's rows."""
+        whole, rest = divmod(self.columns, self.lanes)
+        vector, lane = column / self.lanes, column % self.lanes
+        if rest:
+            is_last = column + lanes > whole * self.lanes
+            vector, lane = is_last.where(whole, vector), is_last.where(column - (self.columns - self.lanes), lane)
+        return vector / self.vectors, vector % self.vectors * self.lanes + lane
+
     def panel_kinds(self) -> list[tuple[int, int, int]]:
         """The first panel, the count and the vectors of the full panels, and of a narrower last one."""
         full, rest = divmod(ceil_div(self.columns, self.lanes), self.vectors)
@@ -69,8 +78,10 @@ def rows_per_tile(target: Target, vectors: int, temporaries: int) -> int:
     return max(1, min(MAX_ROWS, (target.vector_registers - vectors - 1 - temporaries) // vectors))
 
 
-def choose_tiling(code: Code, microkernel: Microkernel, rows: int, columns: int, vectors: int | None = None) -> Tiling:
-    lanes = code.lanes(microkernel.accumulator)
+def choose_tiling(
+    target: Target, microkernel: Microkernel, rows: int, columns: int, vectors: int | None = None
+) -> Tiling:
+    lanes = target.vector_bytes // microkernel.accumulator.itemsize
     # An instruction for several terms has only its one width.
     lanes = lanes if microkernel.kr > 1 else min(lanes, 1 << (columns - 1).bit_length())
 
@@ -78,7 +89,7 @@ def choose_tiling(code: Code, microkernel: Microkernel, rows: int, columns: int,
         """Issue slots for one term of the sum."""
         total = 0.0
         for _, count, vectors in tiling.panel_kinds():
-            tiles = ceil_div(rows, rows_per_tile(code.target, vectors, microkernel.temporaries))
+            tiles = ceil_div(rows, rows_per_tile(target, vectors, microkernel.temporaries))
             height = rows / tiles
             loads = height + vectors
             # Panel vectors come from farther away than the broadcast values do.

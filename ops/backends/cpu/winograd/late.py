@@ -20,13 +20,16 @@ def input_address(plan: Plan, slot: Value, position: Value | int, first_channel:
     return first_channel * (plan.positions * plan.block) + (slot + position * plan.block) * plan.lanes
 
 
-def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memory, panel: Value) -> None:
-    """Fills `sums` by tile and position. A step takes a vector's worth of channels, which fit the first cache."""
+def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memory, first: Value, pitch: int) -> None:
+    """Fills `sums` by tile and position. A step takes a vector's worth of channels, which fit the first cache.
+
+    The filters start at `first`, and their taps are `pitch` apart.
+    """
     lanes, (height, width) = plan.lanes, map(span, plan.tile)
-    channel_size = TAPS**2 * lanes
+    channel_size = TAPS**2 * pitch
 
     def row_of_positions(i: int, first_tile: Value, channel: Value) -> None:
-        start = (panel * plan.layer.channels + channel) * channel_size
+        start = first + channel * channel_size
         row, cells = input_address(plan, first_tile, i * width, channel), first_tile * (plan.positions * lanes)
         places = {(n, j): cells + (n * plan.positions + i * width + j) * lanes for j, n in np.ndindex(width, plan.rows)}
         totals = {key: code.register("float32", lanes, sums.load(at, lanes)) for key, at in places.items()}
@@ -34,7 +37,7 @@ def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memo
             share, row_share = ceil_div(channel_size, height), width * plan.block
             filters.prefetch(start + (k + i * lanes) * share + STEPS_FETCHED_AHEAD * lanes * channel_size, share, 2)
             inputs.prefetch(row + (k + lanes) * row_share, row_share)
-            taps = [filters.load(start + k * channel_size + tap * lanes, lanes) for tap in range(TAPS**2)]
+            taps = [filters.load(start + k * channel_size + tap * pitch, lanes) for tap in range(TAPS**2)]
             factors = at_points([at_points(taps[x::TAPS], plan.tile[0])[i] for x in range(TAPS)], plan.tile[1])
             for (n, j), total in totals.items():
                 total.set(factors[j].fma(inputs.load(row + k + (j * plan.block + n) * lanes), total.get()))

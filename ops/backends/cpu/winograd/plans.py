@@ -105,7 +105,8 @@ class Plan:
 @lru_cache
 def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None) -> Plan:
     lanes = min(target.vector_bytes // FLOAT_BYTES, 1 << min(layer.channels, layer.filters).bit_length() - 1)
-    plans = []
+    plans, theirs = [], target.shares_weights_of and best_plan(layer, target.shares_weights_of, tile)
+    tile = theirs.tile if theirs else tile
     for shape, vectors in product([tile] if tile else TILE_SHAPES, range(1, MAX_VECTORS + 1)):
         for rows in range(1, rows_per_tile(target, vectors, int(not target.has_fma)) + 1):
             one = Plan(layer, shape, lanes, vectors, rows, 1)
@@ -116,4 +117,6 @@ def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None)
         groups = ceil_div(tiles, (target.vector_registers - LATE_SPARE_REGISTERS) // span(LATE_TILE[1]))
         if tiles <= FEW_TILES:
             plans.append(Plan(layer, LATE_TILE, lanes, 1, ceil_div(tiles, groups), groups, is_late=True))
-    return min(plans, key=lambda plan: plan.cost(target))
+    return min(
+        (plan for plan in plans if not theirs or plan.is_late == theirs.is_late), key=lambda plan: plan.cost(target)
+    )

@@ -19,9 +19,10 @@ from ops.backends.cpu.schedules.loops import (
     unflatten,
 )
 from ops.backends.cpu.schedules.packing import packed, with_dense_constants
-from ops.backends.cpu.schedules.panels import Panel
+from ops.backends.cpu.schedules.panels import Panel, SharedPanel
+from ops.backends.cpu.schedules.tiles import Tiling
 from ops.backends.cpu.winograd import late
-from ops.backends.cpu.winograd.plans import Layer, Plan, best_plan
+from ops.backends.cpu.winograd.plans import FLOAT_BYTES, Layer, Plan, best_plan
 from ops.backends.cpu.winograd.transforms import TAPS, filter_transform, input_transform, output_transform, span
 from ops.ir.nests import Nest
 from ops.library import reproducible
@@ -56,7 +57,9 @@ class _Winograd:
         self.inputs = code.scratch("float32", plan.block * plan.positions * self.pitch)
         self.sums = code.scratch("float32", plan.block * plan.vectors * plan.positions * plan.lanes)
         self.halfway = code.scratch("float32", plan.positions * plan.lanes)
-        arrange = partial(late.by_vector if plan.is_late else _transformed, plan)
+        owner = code.target.shares_weights_of
+        self.packing = best_plan(layer, owner, tile) if owner else plan
+        arrange = partial(late.by_vector if plan.is_late else _transformed, self.packing)
         self.weights = code.memory(packed(self.filters, [*nest.reduce_loops, self.f], arrange))
 
     def emit(self) -> None:
@@ -70,10 +73,12 @@ class _Winograd:
             first_panel, end_panel = (edge - block * plan.panels for edge in (start, end))
             with code.loop(end_panel.at_most(plan.panels), first_panel.at_least(0)) as panel:
                 if plan.is_late:
-                    late.multiply(code, plan, self.inputs, self.weights, self.sums, panel)
+                    late.multiply(
+                        code, plan, self.inputs, self.weights, self.sums, self._located(panel, 0), self.packing.lanes
+                    )
                 else:
                     with code.loop(plan.positions) as position, code.loop(plan.groups) as group:
-                        self._multiply(panel * plan.positions + position, position, group)
+                        self._multiply(panel, position, group)
                 with code.loop((plan.tiles - first).at_most(plan.block)) as tile, code.loop(plan.vectors) as vector:
                     column = ((panel * plan.vectors + vector) * plan.lanes).at_most(self.f.extent - plan.lanes)
                     self._finish(tile * plan.vectors + vector, first + tile, column)
@@ -118,9 +123,23 @@ class _Winograd:
             return late.input_address(self.plan, slot, position, channel)
         return (slot * self.plan.positions + position) * self.pitch + channel
 
+    def _located(self, panel: Value, vector: int) -> Value:
+        """Where the weights of one of the panel's vectors start."""
+        plan, packing = self.plan, self.packing
+        panel_size = packing.weight_bytes // FLOAT_BYTES // packing.panels
+        if packing is plan:
+            return panel * panel_size + vector * plan.lanes
+        column = ((panel * plan.vectors + vector) * plan.lanes).at_most(self.f.extent - plan.lanes)
+        number, offset = Tiling(self.f.extent, packing.lanes, packing.vectors).locate(column, plan.lanes)
+        return number * panel_size + offset
+
     def _multiply(self, number: Value, position: Value, group: Value) -> None:
         code, plan, depth = self.code, self.plan, self.c.extent
-        panel = Panel(self.weights, number * (depth * plan.vectors * plan.lanes), depth, plan.vectors, plan.lanes)
+        width = self.packing.vectors * self.packing.lanes
+        starts = [self._located(number, vector) + position * (depth * width) for vector in range(plan.vectors)]
+        panel: Panel | SharedPanel = Panel(self.weights, starts[0], depth, plan.vectors, plan.lanes)
+        if self.packing is not plan:
+            panel = SharedPanel(self.weights, [(start, width) for start in starts], plan.lanes)
         slots = [group * plan.rows + row for row in range(plan.rows)]
         sums = [[code.register("float32", plan.lanes, 0) for _ in range(plan.vectors)] for _ in slots]
         with code.loop(depth) as k:

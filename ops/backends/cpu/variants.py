@@ -1,0 +1,20 @@
+"""Which variants a library for a mixed fleet has code for."""
+
+from dataclasses import replace
+
+from opforge.plugin import Target
+from ops.backends.cpu.schedules.operands import microkernel_of
+from ops.ir.module import Module
+
+
+def variants_for(module: Module, target: Target, only: str | None = None) -> list[Target]:
+    """The richest first. One whose further instructions the module has no use for is left out."""
+    sources = (nest.source for function in module.functions() for nest in function.nests)
+    products = [source.args for source in sources if source and source.op == "multiply"]
+    poorest = {}
+    for variant in target.variants:
+        used = frozenset(microkernel_of(variant, *each).name for pair in products for each in (pair, pair[::-1]))
+        poorest[variant.vector_bytes, used] = variant
+    first, *others = poorest.values()
+    chosen = [each for each in target.variants if each.name == only] or [first, *others]
+    return [each if each is first else replace(each, shares_weights_of=first) for each in chosen]
