@@ -36,6 +36,8 @@ class Target:
     flushes_denormals: bool = False
     # What runs its code on another machine: QEMU with its options, or `wasmtime`.
     emulator: tuple[str, ...] = ()
+    # Whether its further instructions have been run on a real CPU. Until then, `host` does not pick it.
+    has_met_hardware: bool = True
     # A library for a mixed fleet has code for each of these, the richest first, and picks one in `create`.
     variants: tuple["Target", ...] = ()
     # In such a library, the target whose packed weights this one reads too.

@@ -64,7 +64,8 @@ def why_not_runnable(target: Target) -> str | None:
 
 def host_target(registry: Registry) -> str:
     """The richest CPU target that this machine runs."""
-    runnable = [target for target in registry.devices["cpu"].targets if why_not_runnable(target) is None]
+    proven = (target for target in registry.devices["cpu"].targets if target.has_met_hardware and not target.variants)
+    runnable = [target for target in proven if why_not_runnable(target) is None]
     if not runnable:
         raise RuntimeError("this machine runs none of the targets; name one in OPFORGE_HOST_TARGET")
     return max(runnable, key=lambda target: len(target.cpu_flags)).name

@@ -6,7 +6,7 @@ from collections import Counter
 from opforge.graph import Graph
 from opforge.plugin import Registry
 from opforge.specs import Limits
-from ops.backends.cpu.microkernels import activation_dtype
+from ops.backends.cpu.gemm.microkernels import activation_dtype
 from ops.backends.cpu.variants import variants_for
 from ops.dsl.traced import TracedFunction
 from ops.passes.dead_code import without_dead_calls

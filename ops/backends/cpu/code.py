@@ -48,14 +48,17 @@ class Memory:
     def store(self, address: Operand, value: Value) -> None:
         self.code.statements.append(tirx.BufferStore(self.buffer, value.expr, self._where(address, value.lanes)))
 
+    def address_of(self, element: Operand, more_bytes: int = 0) -> Any:
+        offset = (self.code.as_value(element, "int64") * self.dtype.itemsize).view("uint64").expr
+        start = tirx.reinterpret("uint64", self.pointer) + offset
+        return tirx.reinterpret("handle", start + tirx.const(more_bytes, "uint64"))
+
     def prefetch(self, address: Value, count: int, level: int = 1) -> None:
         """Start bringing adjacent elements into this level of cache. An address past the end is harmless."""
         self.code.prefetched.add(self)
-        size = self.dtype.itemsize
-        start = tirx.reinterpret("uint64", self.pointer) + (address * size).view("uint64").expr
         read, keep, data = (tirx.const(flag, "int32") for flag in (0, 4 - level, 1))
-        for offset in range(0, count * size, CACHE_LINE_BYTES):
-            line = tirx.reinterpret("handle", start + tirx.const(offset, "uint64"))
+        for offset in range(0, count * self.dtype.itemsize, CACHE_LINE_BYTES):
+            line = self.address_of(address, offset)
             self.code.statements.append(
                 tirx.Evaluate(tirx.call_llvm_intrin("", "llvm.prefetch", line, read, keep, data))
             )

@@ -9,8 +9,8 @@ from tvm import te, tirx
 
 from opforge.graph import Call
 from opforge.plugin import Declined, Target
+from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.kernels import PANEL_WIDTHS, lanes_of
-from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.groups import narrow_groups
 from ops.backends.cpu.schedules.loops import Schedule, ceil_div
 from ops.backends.cpu.schedules.reduction import reduction

@@ -2,8 +2,8 @@
 
 from opforge.graph import Call
 from opforge.plugin import Declined, Target
+from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.kernels import PANEL_WIDTHS
-from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.dots import dots
 from ops.backends.cpu.schedules.loops import Schedule
 from ops.registry import registry

@@ -65,6 +65,11 @@ class Emitter:
             ahead = bytes_ahead // memory.dtype.itemsize
             memory.prefetch(self._at(place, place.offsets[0] + ahead), len(place.offsets), level)
 
+    def address(self, access: Access) -> Value:
+        """Of its first lane."""
+        place = self.place(access.address)
+        return self._at(place, place.offsets[0])
+
     def place(self, index: Index) -> Place:
         base, offsets = None, np.array([index.offset])
         for atom, factor in index.parts:

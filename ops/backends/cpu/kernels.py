@@ -8,7 +8,7 @@ from tvm import te
 
 from opforge.graph import Call
 from opforge.plugin import Declined, Target
-from ops.backends.cpu.schedules.contraction import contraction
+from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.schedules.dots import dots
 from ops.backends.cpu.schedules.gemv import gemv
 from ops.backends.cpu.schedules.loops import Schedule

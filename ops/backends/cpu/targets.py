@@ -9,6 +9,9 @@ X86_V2 = frozenset({"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "sss
 X86_V3 = X86_V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
 X86_V4 = X86_V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 X86_VNNI = X86_V4 | {"avx512_vnni"}
+X86_BF16 = X86_VNNI | {"avx512_bf16"}
+X86_AMX = X86_BF16 | {"amx_bf16", "amx_int8", "amx_tile"}
+ARM_DOT = frozenset({"asimd", "asimddp"})
 RV64GC = "generic-rv64 +64bit +m +a +f +d +c"
 # In groups of registers, the sums of a tile would tie each other down, and spill.
 RV64_ABI = {"mtriple": "riscv64-linux-gnu", "mabi": "lp64d", "cl-opt": ["-riscv-v-fixed-length-vector-lmul-max:uint=1"]}
@@ -46,10 +49,19 @@ SINGLE_TARGETS = (
          (32, 16), "fma float16 rounding", "", cpu_flags=X86_V3 | {"avx_vnni"}),
     _cpu("x86-64-v4-vnni", "Linux on x86-64 with AVX-512 and VNNI", "x86-64-v4 +avx512vnni",
          (64, 32), "fma float16 rounding", "", cpu_flags=X86_VNNI, l2_bytes=1024 * 1024),
+    _cpu("x86-64-v4-bf16", "Linux on x86-64 with AVX-512, VNNI and bfloat16", "x86-64-v4 +avx512vnni +avx512bf16",
+         (64, 32), "fma float16 rounding", "", cpu_flags=X86_BF16, l2_bytes=1024 * 1024),
+    _cpu("x86-64-v4-amx", "Linux on x86-64 with AMX", "x86-64-v4 +avx512vnni +avx512bf16 +amx-tile +amx-int8 +amx-bf16",
+         (64, 32), "fma float16 rounding", "", cpu_flags=X86_AMX, l1_bytes=48 * 1024, l2_bytes=2048 * 1024,
+         has_met_hardware=False, caveat="untested: its kernels have run only with AMX emulated"),
     _cpu("aarch64", "Linux on 64-bit Arm with NEON", "generic +neon",
          (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu cortex-a53", cpu_flags=frozenset({"asimd"})),
     _cpu("aarch64-dotprod", "Linux on 64-bit Arm with NEON's dot products", "generic +neon +dotprod",
-         (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu neoverse-n1", cpu_flags=frozenset({"asimd", "asimddp"})),
+         (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu neoverse-n1", cpu_flags=ARM_DOT,
+         has_met_hardware=False),
+    _cpu("aarch64-i8mm", "Linux on 64-bit Arm with i8mm and bfloat16", "generic +neon +dotprod +i8mm +bf16",
+         (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu max", cpu_flags=ARM_DOT | {"bf16", "i8mm"},
+         has_met_hardware=False),
     _cpu("armv7", "Linux on 32-bit Arm with hard floats and NEON", "generic +neon +vfp3",
          (16, 16), "", "qemu-arm -cpu cortex-a9", cpu_flags=frozenset({"neon"}), l2_bytes=256 * 1024,
          interleave=2, flushes_denormals=True, caveat="NEON takes float32 denormals for zero"),
@@ -79,6 +91,6 @@ def _any(platform: str, summary: str, *suffixes: str) -> Target:
 
 TARGETS = (
     *SINGLE_TARGETS,
-    _any("x86-64", "Linux on any x86-64 with SSE4.2", "-v4-vnni", "-v4", "-v3-vnni", "-v3", "-v2"),
+    _any("x86-64", "Linux on any x86-64 with SSE4.2", "-v4-bf16", "-v4-vnni", "-v4", "-v3-vnni", "-v3", "-v2"),
     _any("aarch64", "Linux on any 64-bit Arm", "-dotprod", ""),
 )

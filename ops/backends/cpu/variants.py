@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opforge.plugin import Target
-from ops.backends.cpu.schedules.operands import microkernel_of
+from ops.backends.cpu.gemm.operands import microkernel_of
 from ops.ir.module import Module
 
 

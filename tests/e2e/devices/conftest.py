@@ -15,7 +15,7 @@ def require_runnable(target):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(able.reason)
 
 
-@pytest.fixture(params=["aarch64", "aarch64-dotprod", "armv7", "riscv64", "riscv64-v", "wasm32"])
+@pytest.fixture(params=["aarch64", "armv7", "riscv64", "riscv64-v", "wasm32"])
 def emulated(request):
     require_runnable(request.param)
     return request.param

@@ -9,7 +9,7 @@ import wasmtime
 
 from ops.plugins import load_registry
 from tests.e2e.devices.assembly import assembly_of, innermost_loops, loops_by_function
-from tests.support.building import parse_model
+from tests.support.building import parse_model, values
 
 LAYERS = parse_model(
     """g (float[96,256] a, float[1,32,28,28] x, float[4096] e) => (matmul, winograd, strided, depthwise, exp, floor) {
@@ -62,3 +62,29 @@ def test_an_engine_keeps_the_sums_of_a_webassembly_tile_in_registers(forge):
     ]
     hot = max(innermost_loops(lines, "x86_64"), key=lambda loop: loop.vector_products)
     assert hot.vector_products >= 8 and not hot.spills, "\n".join(hot.lines)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction", "fewest", "most_instructions"),
+    [
+        ("x86-64-v3", "vpmaddwd", 10, 3.2),
+        ("x86-64-v3-vnni", "vpdpbusd", 10, 2.2),
+        ("x86-64-v4-vnni", "vpdpbusd", 20, 1.8),
+        ("x86-64-v4-amx", "tdpbusd", 4, 10),
+        ("aarch64-dotprod", "sdot", 20, 2),
+        ("aarch64-i8mm", "smmla", 16, 2.4),
+        ("wasm32", "i32x4.dot_i16x8_s", 8, 13),
+    ],
+)
+def test_integer_products_use_the_targets_instruction(forge, target, instruction, fewest, most_instructions):
+    net = parse_model("g (uint8[96,2048] a) => (y) { y = MatMulInteger(a, w) }", w=values((2048, 192), "int8"))
+    _, assembly = assembly_of(lambda: forge.model(net, target=target, verify=False))
+    functions = loops_by_function(assembly.replace("{vex}\t", ""), load_registry().target(target).machine)
+
+    def products(loop):
+        return sum(line.startswith(instruction) for line in loop.lines)
+
+    hot = max((loop for loops in functions.values() for loop in loops), key=products)
+    listing = "\n".join(hot.lines)
+    assert products(hot) >= fewest and not hot.spills, listing
+    assert len(hot.lines) <= most_instructions * products(hot), listing

@@ -115,8 +115,16 @@ def test_what_would_take_qemu_minutes_is_run_only_on_demand(forge, monkeypatch):
     assert demanded.manifest.verification.status == "passed"
 
 
+@pytest.mark.parametrize("emulated", ["aarch64", "aarch64-dotprod", "aarch64-i8mm", "armv7", "riscv64-v", "wasm32"])
 def test_integer_kernels_are_exact(forge, emulated):
+    require_runnable(emulated)
     products, sums = integer_products()
     for net, wanted in ((products, sums), (qdq_network(), None)):
         with running(forge, forge.model(net.model, target=emulated, verify=False)) as run:
             net.check(run(net.arrays), wanted)
+
+
+def test_each_variant_for_arm_is_verified_on_a_cpu_that_has_no_more(forge):
+    require_runnable("aarch64")
+    manifest = forge.model(qdq_network().model, target="aarch64-any").manifest
+    assert (manifest.variants, manifest.verification.status) == (["aarch64-dotprod", "aarch64"], "passed")

@@ -2,12 +2,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ops.backends.cpu import microkernels
+from ops.backends.cpu.gemm import microkernels
 from tests.support.building import RUNNABLE_TARGETS, assert_identical
 from tests.support.quantized import Quantized, integer_products, qdq_network
 
 # Rows that differ only in their instruction have the same emulation.
-PACKINGS = {(row.left, row.kr): row for row in microkernels.MICROKERNELS if row.right == "int8"}
+PACKINGS = {(row.left, row.kr, row.tile_product): row for row in microkernels.MICROKERNELS if row.right == "int8"}
 
 
 def check_products(forge, **options):
@@ -24,7 +24,7 @@ def test_sums_are_exact_with_each_instruction_that_this_cpu_has(forge, target):
 
 @pytest.mark.parametrize("row", PACKINGS.values(), ids=lambda row: row.name)
 def test_sums_are_exact_with_each_microkernel_emulated(forge, monkeypatch, row):
-    monkeypatch.setattr(microkernels, "MICROKERNELS", [row.emulated()])
+    monkeypatch.setattr(microkernels, "MICROKERNELS", [row.emulated(), PACKINGS["int16", 1, ""]])
     check_products(forge)
 
 

@@ -8,7 +8,7 @@ import pytest
 from opforge import InputError
 from opforge.errors import OpforgeError
 from ops import plugins
-from ops.backends.cpu import microkernels
+from ops.backends.cpu.gemm import microkernels
 from tests.support.building import HOST, RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
 from tests.support.quantized import qdq_network
 

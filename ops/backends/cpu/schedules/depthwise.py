@@ -8,12 +8,12 @@ import numpy as np
 from opforge.dtypes import DType
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.microkernels import Microkernel, activation_dtype, microkernel_for
+from ops.backends.cpu.gemm.microkernels import Microkernel, activation_dtype, microkernel_for
+from ops.backends.cpu.gemm.operands import narrow
+from ops.backends.cpu.gemm.tiles import product_tasks
 from ops.backends.cpu.schedules.loops import ceil_div, grid, lanes_from, padded, places_of, strip_start
-from ops.backends.cpu.schedules.operands import narrow
 from ops.backends.cpu.schedules.packing import is_packable, packed
 from ops.backends.cpu.schedules.reduction import reduction
-from ops.backends.cpu.schedules.tiles import product_tasks
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
@@ -27,7 +27,9 @@ def integer_depthwise(codes: list[Code], nest: Nest) -> None:
     code, source = codes[-1], nest.source
     if source and source.op == "multiply" and len(nest.loops) > 1 and 0 < len(nest.reduce_loops) < 3:
         image, filters = map(narrow, source.args)
-        own = activation_dtype(code.target) == image.dtype and microkernel_for(code.target, image.dtype, filters.dtype)
+        own = activation_dtype(code.target) == image.dtype and microkernel_for(
+            code.target, image.dtype, filters.dtype, 1
+        )
         microkernel = own or microkernel_for(code.target, "int16", "int8")
         if microkernel and microkernel.kr > 1 and is_packable(filters) and nest.depth <= MAX_TAPS:
             _by_columns(code, nest, microkernel, image, filters)

@@ -4,9 +4,9 @@ import numpy as np
 
 from ops.backends.cpu.code import Code
 from ops.backends.cpu.emitter import Emitter, Place
+from ops.backends.cpu.gemm.tiles import product_tasks
 from ops.backends.cpu.schedules.loops import Accumulator, ceil_div, fold_each, grid, lanes_from, places_of, strip_start
 from ops.backends.cpu.schedules.reduction import reduction
-from ops.backends.cpu.schedules.tiles import product_tasks
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
 

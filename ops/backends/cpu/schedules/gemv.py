@@ -2,10 +2,10 @@
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
+from ops.backends.cpu.gemm.contraction import contraction
+from ops.backends.cpu.gemm.products import as_product
 from ops.backends.cpu.maths.arithmetic import add, multiply_add
-from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, serial, strip_start, worthwhile_tasks
-from ops.backends.cpu.schedules.products import as_product
 from ops.ir.nests import Nest
 
 # Rows of the matrix that are read side by side, for each visit to the running sums.

@@ -6,12 +6,12 @@ import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place
+from ops.backends.cpu.gemm.contraction import contraction
+from ops.backends.cpu.gemm.products import Product, as_product
+from ops.backends.cpu.gemm.tiles import product_tasks
 from ops.backends.cpu.maths.arithmetic import multiply_add
-from ops.backends.cpu.schedules.contraction import contraction
 from ops.backends.cpu.schedules.loops import ceil_div, grid, places_of, serial, strip_start
 from ops.backends.cpu.schedules.packing import is_packable, packed
-from ops.backends.cpu.schedules.products import Product, as_product
-from ops.backends.cpu.schedules.tiles import product_tasks
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
 

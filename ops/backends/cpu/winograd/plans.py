@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 
 from opforge.plugin import Target
+from ops.backends.cpu.gemm.microkernels import elementwise_microkernel
+from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile
 from ops.backends.cpu.schedules.loops import ceil_div
-from ops.backends.cpu.schedules.tiles import SUMS_IN_FLIGHT, rows_per_tile
 from ops.backends.cpu.winograd.transforms import TAPS, span
 
 TILE_SHAPES = ((4, 4), (4, 2), (2, 4), (2, 2))
@@ -108,7 +109,7 @@ def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None)
     plans, theirs = [], target.shares_weights_of and best_plan(layer, target.shares_weights_of, tile)
     tile = theirs.tile if theirs else tile
     for shape, vectors in product([tile] if tile else TILE_SHAPES, range(1, MAX_VECTORS + 1)):
-        for rows in range(1, rows_per_tile(target, vectors, int(not target.has_fma)) + 1):
+        for rows in range(1, rows_per_tile(target, vectors, elementwise_microkernel(target, "float32")) + 1):
             one = Plan(layer, shape, lanes, vectors, rows, 1)
             blocks = ceil_div(one.tiles, FEW_TILES if one.keeps_weights(target) else MANY_TILES)
             plans.append(Plan(layer, shape, lanes, vectors, rows, ceil_div(one.tiles, blocks * rows)))

@@ -8,6 +8,8 @@ import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
+from ops.backends.cpu.gemm.panels import Panel, SharedPanel
+from ops.backends.cpu.gemm.tiles import Tiling
 from ops.backends.cpu.maths.bits import fabs
 from ops.backends.cpu.schedules.loops import (
     WORK_PER_TASK,
@@ -19,8 +21,6 @@ from ops.backends.cpu.schedules.loops import (
     unflatten,
 )
 from ops.backends.cpu.schedules.packing import packed, with_dense_constants
-from ops.backends.cpu.schedules.panels import Panel, SharedPanel
-from ops.backends.cpu.schedules.tiles import Tiling
 from ops.backends.cpu.winograd import late
 from ops.backends.cpu.winograd.plans import FLOAT_BYTES, Layer, Plan, best_plan
 from ops.backends.cpu.winograd.transforms import TAPS, filter_transform, input_transform, output_transform, span

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from opforge.dtypes import DType
 from opforge.plugin import Target
 from ops.backends.cpu.code import Value
@@ -26,6 +28,10 @@ class Microkernel:
     cpu_flag: str = ""
     # Registers for what a step computes on the way to the sums.
     temporaries: int = 0
+    # The rows that a step takes. Its sums lie in blocks of `mr` by `mr`, side by side.
+    mr: int = 1
+    # AMX's instruction, for the products that suit it.
+    tile_product: str = ""
 
     @property
     def accumulator(self) -> DType:
@@ -39,9 +45,14 @@ class Microkernel:
     def runs_on(self, target: Target) -> bool:
         return self.machine in ("", target.machine) and self.cpu_flag in {"", *target.cpu_flags}
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.name.startswith("emulated_")
+
     def emulated(self) -> "Microkernel":
         """The same packing and sums, with no special instruction."""
-        return replace(self, name=f"emulated_{self.name}", step=_widening, machine="", cpu_flag="")
+        step = _widening if self.mr == 1 else _widening_pairs
+        return replace(self, name=f"emulated_{self.name}", step=step, machine="", cpu_flag="")
 
 
 def _repeated(left: Value, lanes: int) -> Value:
@@ -54,6 +65,29 @@ def _widening(total: Value, left: Value, right: Value) -> Value:
     for term in range(kr):
         total = multiply_add(left.pick(range(term, left.lanes, kr)), right.pick(range(term, right.lanes, kr)), total)
     return total
+
+
+def _widening_pairs(total: Value, left: Value, right: Value) -> Value:
+    """For two rows."""
+    kr, (block, row, column) = left.lanes // 2, np.unravel_index(np.arange(total.lanes), (total.lanes // 4, 2, 2))
+    ours, theirs = (np.add.outer(first * kr, np.arange(kr)).ravel().tolist() for first in (row, 2 * block + column))
+    return _widening(total, left.pick(ours), right.pick(theirs))
+
+
+def _matrices(intrinsic: str, dtype: str) -> Step:
+    """Arm's product of two rows and two columns."""
+
+    def step(total: Value, left: Value, right: Value) -> Value:
+        code, size = total.code, left.lanes
+        blocks = ((total.pick(range(4 * n, 4 * n + 4)), right.pick(range(n * size, (n + 1) * size))) for n in (0, 1))
+        return code.join(
+            [
+                code.intrinsic(intrinsic, total.dtype, 4, sums, left.view(dtype), columns.view(dtype))
+                for sums, columns in blocks
+            ]
+        )
+
+    return step
 
 
 def _fused(total: Value, left: Value, right: Value) -> Value:
@@ -99,11 +133,13 @@ def _neon_quads(total: Value, left: Value, right: Value) -> Value:
 
 # For each pair of dtypes, the first that a target runs is the fastest.
 MICROKERNELS = [
+    Microkernel("amx_int8", "uint8", "int8", 4, _vpdpbusd, "x86_64", "amx_int8", tile_product="tdpbusd"),
     Microkernel("avx512_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx512_vnni"),
     Microkernel("avx_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx_vnni"),
     Microkernel("avx512_pairs", "int16", "int8", 2, _pairs("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 1),
     Microkernel("avx2_pairs", "int16", "int8", 2, _pairs("x86.avx2.pmadd.wd"), "x86_64", "avx2", 1),
     Microkernel("sse_pairs", "int16", "int8", 2, _pairs("x86.sse2.pmadd.wd"), "x86_64", "", 1),
+    Microkernel("neon_i8mm", "int8", "int8", 8, _matrices("aarch64.neon.smmla", "int8"), "aarch64", "i8mm", 6, mr=2),
     Microkernel("neon_dot", "int8", "int8", 4, _sdot, "aarch64", "asimddp"),
     Microkernel("apple_dot", "int8", "int8", 4, _sdot, "arm64"),
     Microkernel("wasm_pairs", "int16", "int8", 2, _pairs("wasm.dot"), "wasm32", "", 1),
@@ -116,8 +152,9 @@ MICROKERNELS = [
 ]
 
 
-def microkernel_for(target: Target, left: str, right: str) -> Microkernel | None:
-    return next((row for row in MICROKERNELS if (row.left, row.right) == (left, right) and row.runs_on(target)), None)
+def microkernel_for(target: Target, left: str, right: str, max_rows: int = 2) -> Microkernel | None:
+    rows = (row for row in MICROKERNELS if (row.left, row.right) == (left, right) and row.mr <= max_rows)
+    return next((row for row in rows if row.runs_on(target)), None)
 
 
 def elementwise_microkernel(target: Target, dtype: str) -> Microkernel:

@@ -1,5 +1,7 @@
 """A product's operands as a microkernel takes them: `kr` terms of the sum to a step."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +10,9 @@ from opforge.dtypes import DType
 from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.microkernels import Microkernel, elementwise_microkernel, microkernel_for
-from ops.backends.cpu.schedules.loops import ceil_div, padded
-from ops.backends.cpu.schedules.products import Product
+from ops.backends.cpu.gemm.microkernels import Microkernel, elementwise_microkernel, microkernel_for
+from ops.backends.cpu.gemm.products import Product
+from ops.backends.cpu.schedules.loops import MAX_UNROLLED_WINDOW, ceil_div, padded, serial, window_points
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop
@@ -21,13 +23,28 @@ class Operands:
     read leaves the left operand, and the right one is 0 for the terms that this repeats."""
 
     def __init__(self, code: Code, product: Product) -> None:
-        self.code, self.microkernel = code, microkernel_of(code.target, product.left, product.right)
+        self.code, self.factors = code, (product.left, product.right)
+        self.microkernel = microkernel_of(code.target, *self.factors)
         if self.microkernel.right != product.right.dtype:
             product = replace(product, left=narrow(product.left), right=narrow(product.right))
         self.kr, self.terms = self.microkernel.kr, product.depth
         steps = ceil_div(self.terms[-1].extent, self.kr)
         inner = Loop(Axis(steps), steps) if self.kr > 1 else self.terms[-1]
         self.product = replace(product, depth=[*self.terms[:-1], inner])
+        self.steps = math.prod(loop.extent for loop in self.product.depth)
+        # Of the outermost loop of the sum, from which blocks are cut.
+        self.steps_an_iteration = self.steps // self.product.depth[0].extent
+
+    def each_step(self, top: Value, count: Value, step: Callable[[Places, Value], None]) -> None:
+        """Call `step` in loops over one block of the sum, with the places and the step's number in the block."""
+        first, *rest = self.product.depth
+        rolled, windows = window_points(rest, MAX_UNROLLED_WINDOW)
+        with self.code.loop(count / self.steps_an_iteration) as number, serial(self.code, rolled) as inner:
+            k, places = number, inner | {first.axis: Place(top / self.steps_an_iteration + number)}
+            for loop in rolled:
+                k = k * loop.extent + inner[loop.axis].base  # type: ignore[operator]
+            for offset, window in enumerate(windows):
+                step(places | window, k * len(windows) + offset)
 
     def _step(self, places: Places) -> Place:
         return places[self.product.depth[-1].axis]

@@ -7,7 +7,7 @@ import numpy as np
 
 from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.microkernels import Microkernel
+from ops.backends.cpu.gemm.microkernels import Microkernel
 from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div
 from ops.ir.nests import Nest
 
@@ -73,9 +73,11 @@ class Tiling:
         return [(0, full, self.vectors)] + [(full, 1, rest)] * bool(rest)
 
 
-def rows_per_tile(target: Target, vectors: int, temporaries: int) -> int:
+def rows_per_tile(target: Target, vectors: int, microkernel: Microkernel) -> int:
     """As many as fit beside the panel's vectors and a broadcast value."""
-    return max(1, min(MAX_ROWS, (target.vector_registers - vectors - 1 - temporaries) // vectors))
+    mr = microkernel.mr
+    spare = target.vector_registers - mr * vectors - 1 - microkernel.temporaries
+    return max(mr, min(MAX_ROWS, spare // vectors) // mr * mr)
 
 
 def choose_tiling(
@@ -89,7 +91,7 @@ def choose_tiling(
         """Issue slots for one term of the sum."""
         total = 0.0
         for _, count, vectors in tiling.panel_kinds():
-            tiles = ceil_div(rows, rows_per_tile(target, vectors, microkernel.temporaries))
+            tiles = ceil_div(rows, rows_per_tile(target, vectors, microkernel))
             height = rows / tiles
             loads = height + vectors
             # Panel vectors come from farther away than the broadcast values do.

@@ -30,10 +30,12 @@ class Panel:
             self.memory.prefetch(address + PREFETCH_BYTES // size, self.width)
         return [self.memory.load(address + n * self.lanes, self.lanes) for n in range(self.vectors)]
 
-    def fetch_next(self, k: Value, number: Value, passes: int) -> None:
+    def fetch_next(self, k: Value, number: Value, passes: int, rows: int = 1) -> None:
         """Bring the next panel from memory a little at each step of the passes over this one, so that none waits."""
         step = ceil_div(self.width, passes)
-        self.memory.prefetch(self.start + self.depth * self.width + (number * self.depth + k) * step, step, level=2)
+        self.memory.prefetch(
+            self.start + self.depth * self.width + (number * self.depth + k) * step, rows * step, level=2
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,175 @@
+"""The GEMM driver: shares the panels and tiles among threads, and sums each tile in registers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opforge.dtypes import DType
+from ops.backends.cpu.code import Memory, Value
+from ops.backends.cpu.emitter import Place, Places
+from ops.backends.cpu.gemm.epilogue import Epilogue
+from ops.backends.cpu.gemm.operands import Operands
+from ops.backends.cpu.gemm.panels import Panel, SharedPanel
+from ops.backends.cpu.gemm.right_operand import RightOperand
+from ops.backends.cpu.gemm.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
+from ops.backends.cpu.maths.arithmetic import add
+from ops.backends.cpu.schedules.loops import (
+    ceil_div,
+    lanes_from,
+    places_of,
+    unflatten,
+)
+from ops.ir.nests import Nest
+
+# Longer sums are taken in blocks, which keeps a panel in cache and the rounding error low.
+MAX_DEPTH = 1024
+# Repacking a panel for each group of this many rows costs under 1%.
+ROWS_PER_PACKING = 1024
+# Waiting for weights from memory costs little if there are few of them, or if many tiles pass over each.
+MIN_FETCHED_BYTES, MAX_PASSES_THAT_FETCH = 1 << 17, 64
+
+
+@dataclass(frozen=True)
+class Share:
+    """The slices from `first` up to `end`, of all the rows cut into `total`. It holds `most` at most."""
+
+    first: Value
+    end: Value
+    total: int
+    most: int
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One tile's pass over `count` steps from `top`. It is this `number` of those `fetching` the next panel."""
+
+    panel: Panel | SharedPanel | None
+    top: Value
+    count: Value
+    number: Value
+    fetching: int
+
+
+class Driver:
+    def __init__(self, nest: Nest, operands: Operands, vectors: int | None) -> None:
+        self.code, self.nest, self.operands, self.product = operands.code, nest, operands, operands.product
+        self.microkernel, self.dtype = operands.microkernel, operands.microkernel.accumulator
+        self.tiling, self.block_steps = self._tiling(vectors), self._block_steps()
+        self.blocks = ceil_div(operands.steps, self.block_steps)
+        self.outer_rows = math.prod(loop.extent for loop in self.product.outer_rows)
+        self.tiles = self.outer_rows * self._tiles_a_row(self.tiling.vectors)
+        self.right = RightOperand(operands, self.tiling, self.block_steps, self.tiles)
+
+    def _tiling(self, vectors: int | None) -> Tiling:
+        extents = self.product.row.extent, self.product.column.extent
+        return choose_tiling(self.code.target, self.microkernel, *extents, vectors)
+
+    def _block_steps(self) -> int:
+        iterations = self.product.depth[0].extent
+        blocks = min(iterations, ceil_div(self.operands.steps, MAX_DEPTH))
+        return ceil_div(iterations, blocks) * self.operands.steps_an_iteration
+
+    def _tiles_a_row(self, vectors: int) -> int:
+        return ceil_div(self.product.row.extent, rows_per_tile(self.code.target, vectors, self.microkernel))
+
+    def _row_groups(self) -> int:
+        """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
+        rows, step_bytes = (
+            self.outer_rows * self.product.row.extent,
+            DType(self.microkernel.left).nbytes(self.operands.kr),
+        )
+        fitting = self.code.target.l2_bytes // 2 // (self.block_steps * step_bytes)
+        return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.right.panel else 64))
+
+    def emit(self) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        batch = [loop.extent for loop in product.batch]
+        groups = self._row_groups()
+        units = math.prod(batch) * groups * tiling.panels
+        # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
+        slices = ceil_div(self.tiles, groups)
+        start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype, self.microkernel.kr))
+        with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
+            *counters, group, panel = unflatten(unit, [*batch, groups, tiling.panels])
+            first, last = ((edge - unit * slices).at_least(0).at_most(slices) + group * slices for edge in (start, end))
+            share = Share(first, last, groups * slices, slices)
+            for first_panel, count, vectors in tiling.panel_kinds():
+                with code.when((panel >= first_panel) & (panel < first_panel + count)):
+                    self._panel(
+                        places_of(product.batch, counters), unit / (groups * tiling.panels), panel, vectors, share
+                    )
+
+    def _panel(self, places: Places, batch: Value, panel: Value, vectors: int, share: Share) -> None:
+        code, product, tiling = self.code, self.product, self.tiling
+        columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
+        per_row = self._tiles_a_row(vectors)
+        tiles, tile_size = self.outer_rows * per_row, (product.row.extent // per_row + 1) * vectors * tiling.lanes
+        first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
+        passes = ceil_div(tiles * share.most, share.total)
+        partials = code.scratch(self.dtype, passes * tile_size) if self.blocks > 1 else None
+        fetches = self.right.packed_ahead and passes <= MAX_PASSES_THAT_FETCH and self.right.nbytes > MIN_FETCHED_BYTES
+
+        with code.loop(self.blocks) as block:
+            top = block * self.block_steps
+            count = (self.operands.steps - top).at_most(self.block_steps)
+            in_order = self.right.block(places, batch, panel, columns, top, count)
+            with code.loop(end_tile, first_tile) as tile:
+                *counters, number = unflatten(tile, [*(loop.extent for loop in product.outer_rows), per_row])
+                outer = places | places_of(product.outer_rows, counters)
+                work = Pass(in_order, top, count, tile - first_tile, passes if fetches else 0)
+                for first_row, height, applies in self._rows(number, per_row):
+                    with code.when(applies):
+                        epilogue = Epilogue(code, self.nest, product, tiling, outer, first_row, height, columns)
+                        with code.when(block.equals(self.blocks - 1)):
+                            epilogue.prefetch()
+                        if partials is None:
+                            self._whole_tile(epilogue, work)
+                        else:
+                            self._carry(partials, work.number * tile_size, block, self._sums(epilogue, work), epilogue)
+
+    def _rows(self, number: Value, tiles: int) -> list[tuple[Value, int, Value]]:
+        """A tile's first row, and each height with when it applies.
+
+        Tiles differ by at most one row, so none is too short to keep the multipliers busy.
+        """
+        short, tall = divmod(self.product.row.extent, tiles)
+        first = number * short + number.at_most(tall)
+        return [(first, short + 1, number < tall), (first, short, number >= tall)][not tall :]
+
+    def _whole_tile(self, tile: Epilogue, work: Pass) -> None:
+        tile.from_registers(self._sums(tile, work))
+
+    def _sums(self, tile: Epilogue, work: Pass) -> list[list[Value]]:
+        code, operands, mr, lanes = self.code, self.operands, self.microkernel.mr, self.tiling.lanes
+        # The last rows of an instruction that takes several may repeat one.
+        groups = np.arange(ceil_div(tile.height, mr) * mr).clip(max=tile.height - 1).reshape(-1, mr)
+        sums = [[code.register(self.dtype, mr * lanes, 0) for _ in tile.columns] for _ in groups]
+
+        def step(inner: Places, k: Value) -> None:
+            at = tile.places | inner
+            if work.panel and work.fetching:
+                work.panel.fetch_next(k, work.number, work.fetching)
+            factors = work.panel.row(k) if work.panel else [self.right.vector(at, column) for column in tile.columns]
+            for rows, registers in zip(groups, sums, strict=True):
+                left = code.join(
+                    [operands.left(at | {self.product.row.axis: Place(tile.first_row).shifted(n)}) for n in rows]
+                )
+                for factor, register in zip(factors, registers, strict=True):
+                    register.set(operands.step(register.get(), left, factor))
+
+        operands.each_step(work.top, work.count, step)
+        totals = [[register.get() for register in registers] for registers in sums]
+        # Such an instruction holds its sums in square blocks.
+        lanes_of = np.arange(mr * lanes).reshape(-1, mr, mr).swapaxes(0, 1).reshape(mr, lanes).tolist()
+        return [[total.pick(lanes_of[n % mr]) for total in totals[n // mr]] for n in range(tile.height)]
+
+    def _carry(self, partials: Memory, start: Value, block: Value, sums: list[list[Value]], tile: Epilogue) -> None:
+        """Add this block to the earlier ones, and finish after the last."""
+        lanes, vectors = self.tiling.lanes, len(sums[0])
+        totals = []
+        for n, value in enumerate(value for row in sums for value in row):
+            totals.append((block > 0).where(add(partials.load(start + n * lanes, lanes), value), value))
+            partials.store(start + n * lanes, totals[-1])
+        with self.code.when(block.equals(self.blocks - 1)):
+            tile.from_registers([totals[at : at + vectors] for at in range(0, len(totals), vectors)])
