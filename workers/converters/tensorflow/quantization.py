@@ -5,6 +5,7 @@ import numpy as np
 from opforge.errors import invalid
 from opforge.specs import ConvertOptions, Preprocess
 from ops.library.onnx import unsupported
+from workers.converters.common.fake_quantization import rounded, scaled, whole
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.nodes import Graph, producers_of
 from workers.converters.tensorflow.operands import along, axis_of, ints
@@ -34,7 +35,7 @@ def fake_quantize(
     zero = _round_up_ties(g, g.Clip(first - low / (width / (last - first)), first, last))
     start, end = (first - zero) * step, (last - zero) * step
     steps = _round_up_ties(g, (g.Min(g.Max(x, start), end) - start) * ((last - first) / width))
-    return (steps + (first - zero)) * step
+    return scaled(g, whole(g, steps + first if first else steps, 0, last), step, zero)
 
 
 @maps("FakeQuantWithMinMaxArgs")
@@ -71,8 +72,11 @@ def quantize_and_dequantize(
     )
     # The step is the coarser of those that the two ends need.
     step = g.Max(high / last, low / first if first else 0, np.finfo(str(x.dtype)).tiny)
-    scaled = g.Clip(x / step, first, last) if range_given else x / step
-    return (g.Round(scaled) if round_mode == "HALF_TO_EVEN" else _round_up_ties(g, scaled)) * step
+    if range_given and round_mode == "HALF_TO_EVEN":
+        return scaled(g, rounded(g, x / step, first, last), step)
+    steps = g.Clip(x / step, first, last) if range_given else x / step
+    steps = g.Round(steps) if round_mode == "HALF_TO_EVEN" else _round_up_ties(g, steps)
+    return scaled(g, whole(g, steps, first, last) if range_given else steps, step)
 
 
 @maps("QuantizeAndDequantizeV3")
@@ -118,13 +122,14 @@ def dequantize(
     limits, steps = np.iinfo(str(x.dtype)), g.cast(x, "float32")
     low, high = _per_channel(g, x, axis, low, high)
     if mode == "SCALED":
-        return steps * (
-            g.Max(low / (limits.min + narrow_range), high / limits.max) if limits.min else high / limits.max
-        )
+        step = g.Max(low / (limits.min + narrow_range), high / limits.max) if limits.min else high / limits.max
+        return scaled(g, steps, step)
     step = (high - low) / (limits.max - limits.min)
     if mode == "MIN_FIRST":
-        rounded = g.Sign(low) * _round_up_ties(g, g.Abs(low / step)) * step
-        low = g.Where(g.Equal(step, 0), low, rounded)
+        offset = g.Sign(low) * _round_up_ties(g, g.Abs(low / step))
+        if step.value is not None and step.value.all():
+            return scaled(g, steps, step, limits.min - offset)
+        low = g.Where(g.Equal(step, 0), low, offset * step)
     return (steps - limits.min) * step + low
 
 

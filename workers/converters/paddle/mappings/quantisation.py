@@ -1,6 +1,7 @@
-"""The ops that PaddleSlim leaves in a quantised model. They compute in floats, and a scale is the largest size."""
+"""The ops that PaddleSlim leaves in a quantised model. Their integers are floats, and a scale is the largest size."""
 
 from ops.library.onnx import unsupported
+from workers.converters.common.fake_quantization import rounded, scaled, whole
 from workers.converters.paddle.mappings.unary import round_away_from_zero
 from workers.converters.paddle.operands import along, is_constant
 from workers.converters.paddle.spellings import maps
@@ -18,13 +19,13 @@ def _spread(g: GraphBuilder, scale: Value, x: Value, axis: int) -> Value:
 def _steps(g: GraphBuilder, x: Value, scale: Value, low: int, top: int, round_type: int) -> Value:
     inverse = 1 / g.Where(g.LessOrEqual(scale, 1e-30), scale + 1e-6, scale)
     if round_type == 0:
-        return g.Clip(g.Round(x * (inverse * top)), low, top)
-    return round_away_from_zero(g, g.Min(g.Max(x, -scale), scale) * (inverse * top))
+        return rounded(g, x * (inverse * top), low, top)
+    return whole(g, round_away_from_zero(g, g.Min(g.Max(x, -scale), scale) * (inverse * top)), low, top)
 
 
 def _rounded(g: GraphBuilder, x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
     top = _top(bit_length)
-    return _steps(g, x, scale, -top - 1, top, round_type) * scale / top
+    return scaled(g, _steps(g, x, scale, -top - 1, top, round_type), scale / top)
 
 
 def _check_calibrated(is_test: bool) -> None:
@@ -81,7 +82,7 @@ def dequantise(
     only_observer: bool = False,
 ) -> Value:
     top, x = _linear_top(zero_point, bit_length, qmin, qmax), g.cast(x, scale.dtype)
-    return x if only_observer else x * _spread(g, scale, x, quant_axis) / top
+    return x if only_observer else scaled(g, x, _spread(g, scale, x, quant_axis) / top)
 
 
 @maps("fake_quantize_dequantize_moving_average_abs_max", inputs="X InScale InAccum InState", ignores=["moving_rate"])
