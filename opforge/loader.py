@@ -141,10 +141,14 @@ class Bundle:
         """The outputs, in the manifest's order. They are written to the arrays in `out`, if given.
 
         A `bounded` output's array in `out` has the manifest's shape. Its result is a view of that array's start.
+
+        NumPy has no bfloat16, so pass its bits as uint16, or an array of `ml_dtypes`. Outputs come in the same form.
         """
         arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
         ports = self.manifest["outputs"]
-        outputs = [np.empty(port["shape"], port["dtype"]) for port in ports] if out is None else list(out)
+        bfloat16 = next((array.dtype for array in arrays if array.dtype.name == "bfloat16"), np.dtype("uint16"))
+        made = (np.empty(port["shape"], bfloat16 if port["dtype"] == "bfloat16" else port["dtype"]) for port in ports)
+        outputs = list(made if out is None else out)
         self._check("inputs", arrays)
         self._check("outputs", outputs)
         for position, array in enumerate(() if out is None else outputs):
@@ -170,7 +174,8 @@ class Bundle:
         if len(arrays) != len(ports):
             raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(arrays)} were given")
         for port, array in zip(ports, arrays, strict=True):
-            if array.dtype != port["dtype"] or list(array.shape) != port["shape"]:
+            names = ("bfloat16", "uint16") if port["dtype"] == "bfloat16" else (port["dtype"],)
+            if array.dtype.name not in names or not array.dtype.isnative or list(array.shape) != port["shape"]:
                 raise ValueError(
                     f"{port['name']} must be {port['dtype']}{port['shape']}, not {array.dtype}{list(array.shape)}"
                 )

@@ -16,7 +16,7 @@ from opforge.graph import Call, Program
 from opforge.steps import PipelineStep, StepRegistry, Transform
 from opforge.targets import Target as Target
 
-FLOATS = ("float16", "float32", "float64")
+FLOATS = ("float16", "float32", "float64", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NUMBERS = FLOATS + INTEGERS
 DTYPES = (*NUMBERS, "bool")

@@ -30,7 +30,7 @@ from ops.dsl.source import parse
 from ops.dsl.traced import TracedFunction
 from ops.dsl.tracing import trace
 from ops.formats import formats_named_by, model_stem
-from ops.library.calls import check_size, make_call
+from ops.library.calls import check_size, make_bfloat16_call, make_call
 from ops.library.signatures import check_arity, complete_attrs, input_names
 from ops.names import checked_name, default_name
 from ops.opsets import DEFAULT_OPSET, first_opset_with, standard_onnx_ops
@@ -154,7 +154,7 @@ def _canonical_value(entry: ModelInput, field: str) -> ModelInput:
         raise invalid("bad_request", field, 'an input with a "value" is a constant; leave out "preprocess"')
     array = constant_array(entry.value, entry.dtype or "float64", f"{field}.value", is_default=not entry.dtype)
     _check_nesting(array, entry.shape, f"{field}.value")
-    exact = np.array(entry.value, dtype=object)
+    exact, array = np.array(entry.value, dtype=object), array.astype("float64")
     return entry.model_copy(update={"value": np.where(np.isfinite(array), exact, array.astype(str)).tolist()})
 
 
@@ -192,7 +192,8 @@ def _canonical_input(entry: OpInput, field: str) -> OpInput:
         return entry if dtype == entry.dtype else entry.model_copy(update={"dtype": dtype})
     array = constant_array(entry.value, dtype, f"{field}.value")
     _check_nesting(array, entry.shape, f"{field}.value")
-    value = np.where(np.isfinite(array), array.astype(object), array.astype(str)) if array.dtype.kind == "f" else array
+    array = array.astype("float32") if dtype == "bfloat16" else array
+    value = np.where(np.isfinite(array), array.astype(object), array.astype(str)) if DType(dtype).is_float else array
     return OpInput(shape=list(array.shape) if entry.shape is None else entry.shape, dtype=dtype, value=value.tolist())
 
 
@@ -216,7 +217,9 @@ def constant_array(value: Any, dtype: str, field: str, is_default: bool = False)
             raise ValueError
         with np.errstate(over="raise"):
             array = items.astype("float64").astype(dtype) if is_float else items.astype(dtype)
-        if is_float or np.array_equal(array.astype(object), items):
+        # ml_dtypes overflows in silence.
+        is_held = np.isinf(array) == np.isinf(items.astype("float64")) if is_float else array.astype(object) == items
+        if np.all(is_held):
             return array
     except (ValueError, ArithmeticError):
         pass
@@ -271,7 +274,8 @@ def op_graph(spec: OpSpec, registry: Registry, limits: Limits) -> Graph:
             continue
         raise invalid("bad_dtype", f"inputs[{position}].dtype", problem)
     try:
-        call = make_call(definition.name, definition, inputs, spec.attrs, ["output"])
+        make = make_bfloat16_call if any(each.dtype == "bfloat16" for each in inputs) else make_call
+        call = make(definition.name, definition, inputs, spec.attrs, ["output"])
     except InputError as error:
         raise error if "field" in error.details else invalid(error.code, "inputs", error.message) from None
     check_size(call.outputs[0], "output", limits)

@@ -39,6 +39,7 @@ from workers.graph.ports import with_ports
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
 from workers.precision.request import PrecisionRequest, require_dataset
+from workers.precision.source_forms import in_standard_forms
 from workers.timing import stage
 from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
@@ -81,7 +82,7 @@ class Builder:
             verify = partial(verify_custom_op, traced, output_names(traced), flushes=flushes)
             return self._verified(self.native(spec, traced, scratch), verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
-            model = single_op_model(spec, self.limits)
+            model = in_standard_forms(single_op_model(spec, self.limits))
             check = ModelCheck(model, model, True, None, partial(self._rebuilt, spec, scratch), scratch)
             with naming_inputs():
                 artifact = self.native(spec, model, scratch)
@@ -102,12 +103,15 @@ class Builder:
             asked = ReadOptions.model_construct(**dict(options), mapped=mapper.mapped_types)
             kind, source = read_model(uploads, asked, mapper.registry, self.limits)
             mapper.finish(source, kind)
+        as_read, source = source, in_standard_forms(source)
+        is_as_uploaded = kind.name == "onnx" and source is as_read
+        del as_read
         source.weights = paged(source.weights, scratch)
         release_memory()
         with mapper.explaining(source, kind):
             builder = copy(self)
             builder.registry = with_custom_nodes(mapper.registry, mapper.uses)
-            manifest = builder._of_model(options, source, kind, sample, dataset, scratch)
+            manifest = builder._of_model(options, source, kind, is_as_uploaded, sample, dataset, scratch)
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.
             manifest.request["saved_ops"] = mapper.functions.saved_in_use
@@ -119,6 +123,7 @@ class Builder:
         options: ConvertOptions,
         source: Model,
         kind: Format,
+        is_as_uploaded: bool,
         sample: Sample | None,
         dataset: Dataset | None,
         scratch: Path,
@@ -136,7 +141,7 @@ class Builder:
             built = self._at_precision(request, scratch)
             artifact = self.make(options, built, scratch)
         artifact.manifest.accuracy = request.measure(artifact)
-        check = ModelCheck(built, source, kind.name == "onnx", sample, rebuild, scratch, RUNTIMES.get(options.to))
+        check = ModelCheck(built, source, is_as_uploaded, sample, rebuild, scratch, RUNTIMES.get(options.to))
         check = replace(check, dataset=request.samples, float_model=None if built is model else model)
         return self._verified(artifact, check.verify, options, scratch)
 

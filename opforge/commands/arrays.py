@@ -59,14 +59,16 @@ def _from_archive(arrays: dict[str, np.ndarray], names: Sequence[str], file: str
 
 
 def _fitting(array: np.ndarray, port: dict[str, Any]) -> np.ndarray:
-    if array.dtype.name != port["dtype"] or list(array.shape) != port["shape"]:
+    # A .npy file has no bfloat16, so it holds the bits.
+    dtype = "uint16" if port["dtype"] == "bfloat16" else port["dtype"]
+    if array.dtype.name != dtype or list(array.shape) != port["shape"]:
         problem = f'input "{port["name"]}" must be {tensor(port)}, not {array.dtype.name}{list(array.shape)}'
-        advice = f'save it with .astype("{port["dtype"]}")'
+        advice = f'save it with .astype("{dtype}")' if dtype == port["dtype"] else 'save its bits, as .view("uint16")'
         if list(array.shape) != port["shape"]:
             advice = "save it in that shape, or build a bundle for this one"
         raise InputError("bad_input", f"{problem}; {advice}")
     # In this machine's byte order and in rows, so that no timed run pays for a copy.
-    return array.astype(port["dtype"], order="C", copy=False)
+    return array.astype(dtype, order="C", copy=False)
 
 
 def write_outputs(arrays: Sequence[np.ndarray], path: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from opforge.errors import invalid
 from opforge.plugin import DTYPES
 from opforge.specs import MAX_INPUTS, MAX_RANK
 
-TYPES = {name: name for name in DTYPES} | {
+TYPES = {name: name for name in DTYPES if name != "bfloat16"} | {
     "float": "float32",
     "double": "float64",
     "half": "float16",

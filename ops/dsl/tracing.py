@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.plugin import Registry
 from opforge.specs import MAX_INPUTS, Limits
@@ -15,7 +16,7 @@ from ops.dsl.scopes import Scope
 from ops.dsl.source import Function
 from ops.dsl.statements import Interpreter
 from ops.dsl.traced import Compute, Operation, TracedFunction, points
-from ops.dsl.values import Array, describe
+from ops.dsl.values import DTYPES, Array, describe
 from ops.ir.expressions import subexpressions
 from ops.opsets import DEFAULT_OPSET
 
@@ -34,6 +35,8 @@ def trace(
     """An optional input that is left out may be None. `opset` is that of the `onnx.*` calls."""
     function.input_names(len(inputs))
     keywords, present = function.complete(attrs), [each for each in inputs if each]
+    for tensor in (each for each in present if each.dtype not in DTYPES):
+        raise InputError("bad_dtype", f"a custom op does not take {tensor.dtype}; give it float32")
     builder, scope = Builder(registry, limits, present, opset), Scope()
     try:
         (interpreter := Interpreter(builder)).block(function.source.tree.body, scope)

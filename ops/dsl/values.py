@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from opforge import plugin
 from opforge.dtypes import DType
 from opforge.graph import Tensor
-from opforge.plugin import DTYPES
 from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.traced import position, read, shape_over, substitute
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
+
+# The oracle is NumPy, which has no bfloat16.
+DTYPES = tuple(each for each in plugin.DTYPES if each != "bfloat16")
 
 MAX_STATIC_ITEMS = 4096
 

@@ -17,7 +17,7 @@ from ops.library.computes import constant, dtype_of, placeholder, shape_of
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Widened(Tensor):
-    """A float32 constant that a device may store as the float16 `source`, which has the same values."""
+    """A float32 constant that a device may store as the float16 or bfloat16 `source`, which has the same values."""
 
     source: Tensor
 
@@ -47,6 +47,16 @@ def make_call(
     if any(names[len(results) :]):
         raise InputError("unsupported_ops", f"only its first {len(results)} of {len(names)} outputs can be built")
     outputs = tuple(Tensor(out, shape_of(each), dtype_of(each)) for out, each in zip(names, results, strict=False))
+    return Call(name, definition, tuple(inputs), attrs, outputs)
+
+
+def make_bfloat16_call(
+    name: str, definition: Definition, inputs: Sequence[Tensor], attrs: Mapping[str, Any], names: Sequence[str]
+) -> Call:
+    """No compute sees bfloat16. Lowering makes this a float32 call between casts."""
+    wide = [Tensor(x.name, x.shape, "float32") if x.value is None else Widened.of(x) for x in inputs]
+    results = make_call(name, definition, wide, attrs, names).outputs
+    outputs = tuple(Tensor(y.name, y.shape, "bfloat16") if y.dtype == "float32" else y for y in results)
     return Call(name, definition, tuple(inputs), attrs, outputs)
 
 

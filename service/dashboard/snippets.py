@@ -68,6 +68,8 @@ def _ones(port: Port) -> str:
 
 def _python(manifest: Manifest) -> str:
     imports, run = _PYTHON[manifest.to]
+    # NumPy knows the name once this is imported.
+    imports += "\nimport ml_dtypes" * any(port.dtype == "bfloat16" for port in manifest.inputs)
     return f"""\
 import numpy as np
 {imports}
@@ -81,7 +83,7 @@ for output in outputs:
 
 
 def _typed_array(port: Port) -> str:
-    dtype = {"bool": "uint8", "float16": "uint16"}.get(port.dtype, port.dtype)
+    dtype = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}.get(port.dtype, port.dtype)
     size = math.prod(size or 0 for size in port.shape or ())
     return f"  new {'Big' * dtype.endswith('int64')}{dtype.capitalize()}Array({size}),\n"
 

@@ -9,7 +9,7 @@ from opforge.graph import Tensor
 from opforge.plugin import DTYPES
 
 
-@pytest.mark.parametrize("name", [*DTYPES, "bfloat16", "int4", "uint4"])
+@pytest.mark.parametrize("name", [*DTYPES, "int4", "uint4"])
 def test_its_bits_and_kind(name):
     dtype, own = DType(name), np.dtype(name)
     if name != "bool":

@@ -11,7 +11,7 @@ import onnxruntime
 import openvino
 import pytest
 
-from opforge import ConvertOptions, OpSpec
+from opforge import ConvertOptions, OpSpec, plugin
 from opforge.loader import Bundle
 from opforge.manifest import Manifest
 from opforge.specs import Limits
@@ -19,6 +19,10 @@ from ops.plugins import host_target, load_registry, why_not_runnable
 from ops.requests import canonical_convert_options, canonical_op_spec
 from workers.build import Builder
 
+# Those that NumPy itself computes in. bfloat16 has tests of its own.
+FLOATS, NUMBERS, DTYPES = (
+    tuple(dtype for dtype in each if dtype != "bfloat16") for each in (plugin.FLOATS, plugin.NUMBERS, plugin.DTYPES)
+)
 HOST = host_target(load_registry())
 CPU_TARGETS = load_registry().devices["cpu"].targets
 RUNNABLE_TARGETS = [each.name for each in CPU_TARGETS if not each.variants and why_not_runnable(each) is None]

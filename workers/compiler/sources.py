@@ -35,7 +35,7 @@ CHECKED_FLAGS = (
     "i8mm",
     "v",
 )
-C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+C_TYPES = {"float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -78,7 +78,7 @@ class _Weights:
         self._file, self._shares, self._offsets = file, shares, dict[Hashable, int]()
 
     def offset_of(self, constant: Tensor) -> int:
-        data = np.ascontiguousarray(constant.value).data
+        data = np.asarray(constant.value).ravel().view("uint8").data
         key = hashlib.sha256(data).digest() if self._shares else constant
         if key not in self._offsets:
             self._offsets[key] = self._file.seek(aligned(self._file.tell()))

@@ -17,7 +17,8 @@ from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_produc
 from ops.passes.quantization.weights import with_small_weights
 from workers.compiler.compilation import Compilation, Source, Variant
 from workers.compiler.lowering.custom_ops import graph_of
-from workers.compiler.lowering.nodes import Lowering, to_graph
+from workers.compiler.lowering.nodes import Lowering, to_graph, with_bfloat16_casts
+from workers.graph.float8 import without_float8
 from workers.graph.model import Model
 from workers.graph.ports import require_static_inputs
 from workers.graph.transposes import without_transpose_pairs
@@ -32,10 +33,11 @@ def cancel_transposes(c: Compilation) -> None:
 
 def lowered(source: Source, registry: Registry, limits: Limits) -> Graph:
     if isinstance(source, Model):
-        graph = to_graph(source, registry, limits)
+        graph = to_graph(without_float8(source), registry, limits)
         require_static_inputs(source)
         return graph
-    return graph_of(source, Lowering(registry, limits)) if isinstance(source, TracedFunction) else source
+    lowering = Lowering(registry, limits)
+    return graph_of(source, lowering) if isinstance(source, TracedFunction) else with_bfloat16_casts(source, lowering)
 
 
 def lower(c: Compilation) -> None:

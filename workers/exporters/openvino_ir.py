@@ -1,11 +1,13 @@
 """`to: openvino`: IR that OpenVINO makes from the ONNX model, with its weights at their own precision."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import openvino
 
 from opforge.specs import ConvertOptions
@@ -20,6 +22,7 @@ from workers.exporters.openvino_forms.integers import with_exact_integers
 from workers.exporters.openvino_forms.widths import refuse_float64_ports
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_plain_rounding
+from workers.graph.float8 import without_float8
 from workers.graph.model import Model
 from workers.graph.saving import save_apart
 from workers.graph.types import TensorType
@@ -32,7 +35,7 @@ EXACT = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 2}
 
 def export_openvino(options: ConvertOptions, model: Model, scratch: Path, seconds: float) -> Artifact:
     """`seconds` is how long the runtime may take over one load or run."""
-    model = with_exact_integers(corrected(in_opset(model, DEFAULT_OPSET)))
+    model = with_exact_integers(corrected(in_opset(without_float8(model), DEFAULT_OPSET)))
     model = with_output_types(with_plain_rounding(with_accurate_ops(model)))
     path = scratch / "bundle" / "model.xml"
 
@@ -57,6 +60,8 @@ def _write_ir(source: Path, path: Path) -> list[TensorType]:
     """Gives the types of the outputs."""
     converted = openvino.Core().read_model(source)
     _keep_ties_in_order(converted)
+    # Otherwise, on some CPUs, it rounds the activations before 8-bit weights in a way of its own.
+    converted.set_rt_info("0", ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"])
     openvino.save_model(converted, path, compress_to_fp16=False)
     return list(map(_described, converted.outputs))
 
@@ -70,10 +75,24 @@ def _keep_ties_in_order(model: openvino.Model) -> None:
 
 def _runner(path: Path, names: list[str]) -> Run:
     compiled = openvino.Core().compile_model(path, "CPU", EXACT)
-    return lambda inputs: list(compiled(dict(zip(names, inputs, strict=True))).to_tuple())
+    are_bfloat16 = [port.get_element_type() == openvino.Type.bf16 for port in compiled.outputs]
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = compiled(dict(zip(names, map(_as_tensor, inputs), strict=True))).to_tuple()
+        return [each.view("bfloat16") if is_so else each for each, is_so in zip(results, are_bfloat16, strict=True)]
+
+    return run
+
+
+def _as_tensor(array: np.ndarray) -> Any:
+    """OpenVINO gives and takes the bits of bfloat16 as float16."""
+    if array.dtype.name != "bfloat16":
+        return array
+    return openvino.Tensor(np.array(array, order="C").view("float16"), openvino.Shape(array.shape), openvino.Type.bf16)
 
 
 def _described(port: Any) -> TensorType:
     shape = port.get_partial_shape()
     sizes = tuple(each.get_length() if each.is_static else None for each in shape) if shape.rank.is_static else None
-    return TensorType(port.get_element_type().to_dtype().name, sizes)
+    kind = port.get_element_type()
+    return TensorType("bfloat16" if kind == openvino.Type.bf16 else kind.to_dtype().name, sizes)

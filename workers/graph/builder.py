@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,17 @@ from workers.graph.types import Dims, TensorType
 MAX_GROWN_CONSTANT = 2**16
 # These only move elements, so the known sizes in a partly open shape stay known.
 MOVERS = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
+# These take bfloat16 as it is. Any other op computes in float32, between casts.
+BFLOAT16_MOVERS = MOVERS | {
+    "BitCast",
+    "CastLike",
+    "Constant",
+    "ConstantOfShape",
+    "Flatten",
+    "Shape",
+    "Size",
+    "Transpose",
+}
 DYNAMIC = -(2**31) + 7
 
 
@@ -100,6 +112,7 @@ class GraphBuilder(OpBuilder[Value]):
         self.origins: dict[str, tuple[str, str]] = {}
         # The name and type of the source's node that is being mapped.
         self.origin = ("input", "input")
+        self._unrounded: dict[Value, tuple[tuple[str, str], Value]] = {}
 
     def tensor(self, described: TensorType, name: str | None = None) -> Value:
         """A tensor that no node makes yet. The number makes its name unique."""
@@ -125,6 +138,8 @@ class GraphBuilder(OpBuilder[Value]):
         return result
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
+        if op_type not in BFLOAT16_MOVERS and any(isinstance(x, Value) and x.dtype == "bfloat16" for x in operands):
+            return self._in_float32(op_type, output_count, operands, attrs)
         outputs = [self.tensor(TensorType()) for _ in range(output_count)]
         if any(isinstance(each, Value) and each.dtype is None for each in operands):
             return outputs
@@ -139,6 +154,20 @@ class GraphBuilder(OpBuilder[Value]):
             self.nodes.append(node)
             self.origins[node.name] = self.origin
         return outputs
+
+    def _in_float32(self, op_type: str, count: int, operands: Sequence[Any], attrs: dict[str, Any]) -> list[Value]:
+        """The nodes of one mapping pass float32 on, so the source's node rounds once."""
+
+        def widened(x: Any) -> Any:
+            if not isinstance(x, Value) or x.dtype != "bfloat16":
+                return x
+            origin, unrounded = self._unrounded.get(x, (None, x))
+            return self.cast(unrounded if origin == self.origin else x, "float32")
+
+        wide = self.ops(op_type, count, *map(widened, operands), **attrs)
+        results = [self.cast(y, "bfloat16") if y.dtype == "float32" else y for y in wide]
+        self._unrounded |= {result: (self.origin, y) for result, y in zip(results, wide, strict=True)}
+        return results
 
     def _fold(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[Value]) -> bool:
         # Quantised weights stay small, and in the form that other runtimes look for.

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from ml_dtypes import finfo
 
 from opforge.dtypes import DType
 from opforge.errors import InputError, invalid
@@ -47,5 +48,5 @@ def _range_of(dtype: str) -> str:
     if dtype == "bool":
         return "true or false"
     if DType(dtype).is_float:
-        return f"numbers within ±{float(np.finfo(dtype).max):.5g}"
+        return f"numbers within ±{float(finfo(dtype).max):.5g}"
     return f"whole numbers from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}"

@@ -36,7 +36,7 @@ def paged(weights: Mapping[str, np.ndarray], folder: Path) -> dict[str, np.ndarr
 
 
 def write_array(file: BinaryIO, array: np.ndarray) -> None:
-    file.write(np.ascontiguousarray(array).data)
+    file.write(np.ravel(array).view("uint8").data)
     _drop_pages()
 
 

@@ -155,7 +155,7 @@ class _Entry(_Edge):
         if takes_real_values:
             self.require_one_scale(name, field)
         quantises = tensor.scale is not None and takes_real_values
-        working = "float32" if quantises or (normalises and own_dtype == "float16") else own_dtype
+        working = "float32" if quantises or (normalises and own_dtype in ("float16", "bfloat16")) else own_dtype
         if normalises and not DType(working).is_float:
             raise invalid("bad_dtype", field, f'input "{name}" is {own_dtype}; leave out "mean" and "std"')
         axis = _channel_axis(name, shape, steps, kind, field)

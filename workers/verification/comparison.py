@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from ml_dtypes import finfo
+
+from opforge.dtypes import DType
 
 CHUNK = 1 << 18
 
@@ -21,6 +24,11 @@ class Comparison:
     wrong: int
     first_wrong: int
     tolerance_used: float
+
+
+def has_floats(array: np.ndarray) -> bool:
+    """To NumPy, bfloat16 is of no kind."""
+    return DType(array.dtype.name).is_float
 
 
 def compare(got: np.ndarray, expected: Expected) -> Comparison:
@@ -44,15 +52,15 @@ def compare(got: np.ndarray, expected: Expected) -> Comparison:
 @np.errstate(all="ignore")
 def _shares_of_tolerance(ours: np.ndarray, theirs: np.ndarray, rtol: float, atol: np.ndarray) -> np.ndarray:
     same = ours == theirs
-    if ours.dtype.kind == "f":
+    if has_floats(ours):
         if not rtol and not atol.any():
             same &= np.signbit(ours) == np.signbit(theirs)
         same |= np.isnan(ours) & np.isnan(theirs)
     if same.all():
         return np.zeros(same.shape)
     a, b = ours.astype("float64"), theirs.astype("float64")
-    if ours.dtype.kind == "f":
+    if has_floats(ours):
         # Infinity is one rounding step past the largest number.
-        a, b = (each.clip(-float(np.finfo(ours.dtype).max), float(np.finfo(ours.dtype).max)) for each in (a, b))
+        a, b = (each.clip(-float(finfo(ours.dtype).max), float(finfo(ours.dtype).max)) for each in (a, b))
     shares = np.abs(a - b) / (rtol * np.abs(b) + atol)
     return np.where(same | (atol == np.inf), 0, np.nan_to_num(shares, nan=np.inf))

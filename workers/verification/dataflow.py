@@ -49,10 +49,10 @@ def has_layers(model: Model) -> bool:
 
 
 def is_discontinuous(node: onnx.NodeProto) -> bool:
-    """Whether a last bit of a float input can change a result by any amount."""
+    """Whether a last bit of a float input can change a result by any amount, or by one of bfloat16's wide steps."""
     return any(
         each.op_type in (*QUANTISERS, *RANKINGS, *ROUNDINGS, *THRESHOLDS)
-        or (each.op_type == "Cast" and not DType(_cast_to(each)).is_float)
+        or (each.op_type == "Cast" and (_cast_to(each) == "bfloat16" or not DType(_cast_to(each)).is_float))
         for each in every_node([node])
     )
 

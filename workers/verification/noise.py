@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from workers.verification.comparison import Expected, compare
+from workers.verification.comparison import Expected, compare, has_floats
 from workers.verification.scales import magnitudes, slice_maxima
 from workers.verification.tolerances import Tolerances
 from workers.verification.verdict import Case, Mismatch, judge
@@ -83,7 +83,7 @@ class _Noise:
         """How many values are further off than the noise, with no cap."""
         if (got := self.got).shape != self.moves.shape:
             return 0 if self.changes_shape else max(got.size, self.moves.size)
-        allowance = self._allowance() if got.dtype.kind == "f" or self.is_quantised else np.where(self.moves, np.inf, 0)
+        allowance = self._allowance() if has_floats(got) or self.is_quantised else np.where(self.moves, np.inf, 0)
         return compare(got, replace(self.expected, atol=self.expected.atol + margin * allowance)).wrong
 
     def _allowance(self) -> np.ndarray:

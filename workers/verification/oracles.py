@@ -9,7 +9,7 @@ import numpy as np
 import onnx.reference
 from onnxruntime import ExecutionOrder, GraphOptimizationLevel, InferenceSession
 
-from ops.onnx_runtime import open_session
+from ops.onnx_runtime import open_session, with_bfloat16_arrays
 from workers.graph.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.graph.saving import annotated, save_apart, types_in
 from workers.graph.types import Dims
@@ -35,7 +35,7 @@ def onnxruntime_run(path: Path, is_optimized: bool = False) -> Run:
 
 def default_onnxruntime_run(path: Path, **options: Any) -> Run:
     session = open_session(path, **options)
-    return _runner(session, [port.name for port in session.get_inputs()])
+    return _runner(with_bfloat16_arrays(session), [port.name for port in session.get_inputs()])
 
 
 def _load_in_onnxruntime(model: Model, folder: Path) -> Run:

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from ml_dtypes import finfo
 
 from opforge.graph import Call
 from opforge.manifest import Verification
 from opforge.specs import Verify
 from ops.dsl.error_bounds import FLOAT32_TINY
-from workers.verification.comparison import Expected
+from workers.verification.comparison import Expected, has_floats
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Start, check
 
 # float64 sums have no wider type to accumulate in.
 FLOAT64_SUM_TOLERANCE = 1e-11
+# These two have the same denormals.
+FLUSHED = ("float32", "bfloat16")
 
 
 def verify_op(call: Call, start: Start, options: Verify, flushes: bool = False) -> Verification:
@@ -37,12 +40,13 @@ def op_cases(call: Call, flushes: bool) -> Iterator[Case]:
         if flushes:
             arrays = [_without_tiny(a) if t.value is None else a for a, t in zip(arrays, tensors, strict=True)]
         with np.errstate(all="ignore"):
-            values = np.asarray(definition.reference(*arrays, **call.attrs)).astype(output.dtype)
-            can_cancel = definition.magnitude if values.dtype.kind == "f" else None
-            magnitude = can_cancel(*arrays, **call.attrs) if can_cancel else None
+            wide = [each.astype("float32") if each.dtype.name == "bfloat16" else each for each in arrays]
+            values = np.asarray(definition.reference(*wide, **call.attrs)).astype(output.dtype)
+            can_cancel = definition.magnitude if has_floats(values) else None
+            magnitude = can_cancel(*wide, **call.attrs) if can_cancel else None
         inputs = [array for array, tensor in zip(arrays, tensors, strict=True) if tensor.value is None]
         expected = _within_ulps(values if output.shape else values.reshape(()), definition.ulps, magnitude)
-        if flushes and output.dtype == "float32":
+        if flushes and output.dtype in FLUSHED:
             is_denormal = (expected.values != 0) & (np.abs(expected.values) <= FLOAT32_TINY)
             expected = replace(expected, atol=expected.atol + FLOAT32_TINY * is_denormal)
         yield Case(kind, "numpy", inputs, {output.name: expected})
@@ -50,16 +54,18 @@ def op_cases(call: Call, flushes: bool) -> Iterator[Case]:
 
 def _without_tiny(array: np.ndarray) -> np.ndarray:
     """Some instructions flush an operand and others do not, so no one result would be right."""
-    return np.where(np.abs(array) <= FLOAT32_TINY, np.copysign(0, array), array) if array.dtype == "float32" else array
+    if array.dtype.name not in FLUSHED:
+        return array
+    return np.where(np.abs(array) <= FLOAT32_TINY, np.copysign(0, array), array).astype(array.dtype)
 
 
 def _within_ulps(values: np.ndarray, ulps: int, magnitude: np.ndarray | None) -> Expected:
-    if values.dtype.kind != "f" or not ulps:
+    if not has_floats(values) or not ulps:
         return Expected(values)
-    info = np.finfo(values.dtype)
-    working = ulps * float(np.finfo(np.result_type(values.dtype, "float32")).eps)
-    # float16 is computed in float32 and rounded once.
-    steps = 1 if values.dtype == "float16" else ulps
+    info = finfo(values.dtype)
+    working = ulps * float(finfo(np.result_type(values.dtype, "float32")).eps)
+    # 16-bit floats are computed in float32 and rounded once.
+    steps = 1 if values.itemsize == 2 else ulps
     denormals = steps * float(info.smallest_subnormal)
     if magnitude is None:
         return Expected(values, steps * float(info.eps), denormals)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from ml_dtypes import finfo
 
 from opforge.dtypes import DType
 
@@ -15,12 +16,12 @@ WIDE = 64
 
 
 def _special_values(dtype: np.dtype) -> np.ndarray:
-    if dtype.kind != "f":
+    if not DType(dtype.name).is_float:
         limits = np.iinfo(dtype)
         return np.array(
             [n for n in (0, 1, -1, 2, -2, 7, -7, limits.min, limits.min + 1, limits.max) if n >= limits.min], dtype
         )
-    info = np.finfo(dtype)
+    info = finfo(dtype)
     denormals = [info.smallest_subnormal, info.tiny / 3]
     sizes = np.array([0, *denormals, info.tiny, 1e-4, 0.5, 1, 1.5, 2, 2.5, 3, 88, 100, info.max, np.inf, np.nan], dtype)
     return np.concatenate([sizes, -sizes])

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from workers.graph.model import Model, every_node
-from workers.verification.comparison import Expected, compare
+from workers.verification.comparison import Expected, compare, has_floats
 from workers.verification.dataflow import PROBABILITIES, has_layers
 from workers.verification.oracles import ORACLES, Oracle
 from workers.verification.scales import magnitudes
@@ -102,7 +102,7 @@ def _kinds(model: Model) -> tuple[str, ...]:
 
 def _patched(old: np.ndarray, new: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Wider integers stay, since a mask or a list of offsets has to be drawn as a whole."""
-    if old.dtype.kind != "f" and old.itemsize > 1:
+    if not has_floats(old) and old.itemsize > 1:
         return old
     share, patched = 2.0 ** random.uniform(-4, -1), old.copy()
     sizes = [size if size <= 4 else max(1, round(size * share * 2.0 ** random.uniform(-1, 1))) for size in old.shape]

@@ -41,7 +41,10 @@ def discontinuities(model: Model) -> dict[str, str]:
     nodes = list(filter(is_discontinuous, model.nodes))
     inner = inner_tensors(model) if nodes else {}
     rounded = {name for node in nodes if node.op_type in QUANTISERS for name in node.output}
-    read = {name for node in nodes if node.op_type not in QUANTISERS for name in reads(node)}
+    # float8 can be no output, so its quantiser counts as a rounding.
+    read = {
+        name for node in nodes if node.op_type not in QUANTISERS or node.output[0] not in inner for name in reads(node)
+    }
     return {name: dtype for name, dtype in inner.items() if name in rounded or (name in read and DType(dtype).is_float)}
 
 

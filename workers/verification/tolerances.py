@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from ml_dtypes import finfo
 
 from workers.graph.model import Model
-from workers.verification.comparison import Expected, compare
+from workers.verification.comparison import Expected, compare, has_floats
 from workers.verification.dataflow import MOVERS, QUANTISERS, constants, traits_behind
 from workers.verification.scales import magnitudes, robust_scales, slice_maxima
 
@@ -40,7 +41,7 @@ class Tolerances:
     def expected(self, name: str, values: np.ndarray) -> Expected:
         # A tie may round either way.
         step = self.steps.get(name, 0)
-        if values.dtype.kind != "f":
+        if not has_floats(values):
             return Expected(values, 0, step)
         dtype, sizes = self._narrowest_float(name, values), magnitudes(values)
         rtol, of_scale = (NETWORK_TOLERANCES if self.is_network else SINGLE_NODE_TOLERANCES)[dtype]
@@ -48,9 +49,7 @@ class Tolerances:
         if self.is_network:
             scale = slice_maxima(sizes).clip(LEAST_SLICE_SCALE * scale, scale)
         unit = 1 if self.has(name, "sigmoid") else min(float(sizes.max(initial=0)), 1) * (dtype != "float64")
-        return Expected(
-            values, rtol, of_scale * scale + (TAIL_ERROR * unit + float(np.finfo(values.dtype).tiny) + step)
-        )
+        return Expected(values, rtol, of_scale * scale + (TAIL_ERROR * unit + float(finfo(values.dtype).tiny) + step))
 
     def for_results(self, name: str, expected: Expected, got: np.ndarray) -> Expected:
         """Without the step that a tie may cost, if more values need it than could be at ties."""
@@ -65,13 +64,13 @@ class Tolerances:
 
     def is_quantised(self, name: str, values: np.ndarray) -> bool:
         """Whether it is an amount, and no index or flag, that quantisation has made noisy."""
-        return self.has(name, "quantised") and (values.dtype.kind == "f" or name in self.steps)
+        return self.has(name, "quantised") and (has_floats(values) or name in self.steps)
 
     def noise_cap(self, name: str, values: np.ndarray, moved: np.ndarray) -> float:
         largest = float(magnitudes(values).max(where=moved, initial=0))
         if self.is_quantised(name, values):
             return max(NOISE_CAPS["quantised"] * largest, MAX_NOISE_STEPS * self.steps.get(name, 0))
-        return NOISE_CAPS[self._narrowest_float(name, values)] * largest if values.dtype.kind == "f" else 0
+        return NOISE_CAPS[self._narrowest_float(name, values)] * largest if has_floats(values) else 0
 
     def _narrowest_float(self, name: str, values: np.ndarray) -> str:
         return min(NETWORK_TOLERANCES.keys() & {values.dtype.name, *self.behind.get(name, ())})

@@ -13,6 +13,7 @@ from opforge.specs import Limits
 from workers.converters.common.uploads import Uploads
 from workers.graph.model import Model
 from workers.graph.refusals import bad_file
+from workers.verification.comparison import has_floats
 
 HOW_TO_SAVE = "save it with numpy.savez(file, input_0=..., output_0=...)"
 
@@ -71,7 +72,7 @@ class Sample:
 
 def _is_same(array: np.ndarray, value: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
-        rounded = array.astype(value.dtype) if value.dtype.kind == "f" else array
+        rounded = array.astype(value.dtype) if has_floats(value) else array
     return np.array_equal(rounded.squeeze(), value.squeeze(), equal_nan=True)
 
 
@@ -83,7 +84,7 @@ def holds(dtype: str, array: np.ndarray) -> bool:
     """NumPy's own float64 and int64 stand for the narrower types too."""
     if DType(dtype).is_float:
         return True
-    return array.dtype.kind != "f" and np.array_equal(array.astype(dtype), array)
+    return not has_floats(array) and np.array_equal(array.astype(dtype), array)
 
 
 def take_sample(uploads: Uploads, limits: Limits, fixed_count: int = 0) -> Sample | None:

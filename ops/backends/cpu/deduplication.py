@@ -62,7 +62,7 @@ class Deduplicator:
         """The first constant that had these bytes."""
         if tensor.value is None:
             return tensor
-        digest = hashlib.sha256(np.ascontiguousarray(tensor.value).data).digest()
+        digest = hashlib.sha256(np.ravel(tensor.value).view("uint8").data).digest()
         return self._by_content.setdefault((tensor.shape, tensor.dtype, digest), tensor)
 
 

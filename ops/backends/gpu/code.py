@@ -15,7 +15,7 @@ from ops.ir.expressions import Access
 GROUP_SIZE = 256
 # Set to an error code by a kernel that meets a wrong index.
 STATUS = Tensor("status", (), "int32")
-STORED_AS = {"bool": "uint8", "float16": "uint16"}
+STORED_AS = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}
 
 
 def literal(value: float, dtype: str) -> str:

@@ -12,6 +12,8 @@ from ops.ir.indices import Atom, Axis, Clamped, Index, Quotient
 Places = Mapping[Axis, str]
 # As on the CPU: `pow` costs some forty instructions, and differs from `sqrt` at -0 and -inf.
 LITERAL_POWERS = {1: "{0}", 2: "{0} * {0}", -1: "1 / {0}", 0.5: "isinf({0}) ? fabs({0}) : sqrt({0} + 0)"}
+# Stored as their bits.
+HALVES = ("float16", "bfloat16")
 
 
 class Emitter:
@@ -29,7 +31,7 @@ class Emitter:
 
     def store(self, output: Access, value: Scalar | str) -> None:
         self.code.written.add(output.buffer)
-        stored = f"float16_to_bits({value})" if output.buffer.dtype == "float16" else value
+        stored = f"{output.buffer.dtype}_to_bits({value})" if output.buffer.dtype in HALVES else value
         self.code.line(f"{self.element(output)} = {stored};")
 
     def element(self, access: Access) -> str:
@@ -42,8 +44,8 @@ class Emitter:
         if node.op == "index":
             return self._new(self._index(node.data), node.dtype)
         if node.op == "load":
-            element, is_half = self.element(node.data), node.data.buffer.dtype == "float16"
-            return self._new(f"float16_from_bits({element})" if is_half else element, node.dtype)
+            element, dtype = self.element(node.data), node.data.buffer.dtype
+            return self._new(f"{dtype}_from_bits({element})" if dtype in HALVES else element, node.dtype)
         operands = [self.value(argument) for argument in node.args]
         if node.op == "cast":
             return cast(operands[0], node.dtype)

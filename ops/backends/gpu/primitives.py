@@ -92,6 +92,8 @@ OF_ANY: dict[str, Formula] = {
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} + 0",
     "square": lambda x: apply("multiply", x.dtype, x, x).text,
     "squared_difference": lambda x, y: apply("square", x.dtype, apply("subtract", x.dtype, x, y)).text,
+    **{name: f"{name}({{0}})" for name in ("bfloat16_from_bits", "bfloat16_to_bits")},
+    "to_bfloat16": "bfloat16_from_bits(bfloat16_to_bits({0}))",
     "to_float16": _to_float16,
     "where": "{0} ? {1} : {2}",
 }

@@ -8,14 +8,13 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from opforge.graph import Tensor
-from opforge.plugin import DTYPES
 from opforge.specs import MAX_INPUTS
 from ops.dsl.builder import Builder
 from ops.dsl.functions.registered import attr_value, whole_tensor
 from ops.dsl.operands import as_array, is_weak, operand
 from ops.dsl.refusals import Refusal, suggestion
 from ops.dsl.traced import OnnxNode
-from ops.dsl.values import Array, DTypeValue, integer
+from ops.dsl.values import DTYPES, Array, DTypeValue, integer
 from ops.opsets import first_opset_with
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from opforge.plugin import DTYPES, Function
-from ops.dsl.values import Builtin, DTypeValue
+from opforge.plugin import Function
+from ops.dsl.values import DTYPES, Builtin, DTypeValue
 
 BUILTINS: dict[str, Any] = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
 BUILTINS |= {name: DTypeValue(name) for name in DTYPES}

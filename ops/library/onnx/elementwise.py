@@ -120,6 +120,9 @@ def dropout(x: te.Tensor, ratio: Operand = 0.5, training_mode: Operand = None, *
 
 
 def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
+    if dtype == "bfloat16":
+        # By way of float32, as in PyTorch and ONNX Runtime.
+        return elementwise(lambda value: primitive("to_bfloat16", value.astype("float32"), dtype=dtype), x)
     return elementwise(lambda value: tirx.Cast(dtype, value), x)
 
 

@@ -12,6 +12,7 @@ from opforge import InputError
 from ops.backends.gpu import cuda, machine, nvrtc
 from ops.plugins import load_registry
 from tests.e2e.devices import fake_cuda
+from tests.e2e.devices.catalogue import build_ops
 from tests.e2e.devices.gpus import assert_close, needs_nvrtc
 from tests.e2e.devices.primitives import build_primitives
 from tests.support.building import HOST, run_onnxruntime, values
@@ -54,6 +55,11 @@ def test_every_schedule_compiles_without_spills(forge, compiled, target):
     assert set(re.findall(r"for 'sm_(\d+)'", report)) == {target.removeprefix("cuda-sm")}
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
     assert max(map(int, re.findall(r"Used (\d+) registers", report))) <= 128
+
+
+def test_bfloat16_compiles(forge, compiled):
+    build_ops(forge, "cuda-sm61", [("subtract", "bfloat16")])
+    assert "for 'sm_61'" in compiled[0][1]
 
 
 def test_every_primitive_compiles_for_a_gpu_that_is_not_listed(forge, compiled):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 # Where a CPU may lack an instruction, or a compiler may call a helper.
 HARD_OPS = {
     "float16": "exp rint pow batch_matmul",
+    "bfloat16": "exp subtract batch_matmul",
     "float64": "ceil rint sqrt exp mod pow l2_loss batch_matmul",
     "int8": "mod square maximum",
     "int16": "pow",

@@ -12,6 +12,7 @@ import pytest
 from benchmarks.op_cases import cases
 from opforge.loader import Bundle
 from ops.backends.gpu.cuda import own_target
+from tests.e2e.devices.catalogue import build_ops, check_ops
 from tests.e2e.devices.gpus import assert_close, needs_opencl
 from tests.e2e.devices.primitives import build_primitives, wrong_primitives
 from tests.support.building import HOST, assert_identical, parse_model, run_onnxruntime, values
@@ -48,6 +49,12 @@ def test_the_36_ops(forge, target, case):
 def test_primitives_give_numpys_values_on_awkward_ones(forge, target):
     dtypes = ["float16", "float32", "float64", "int8", "uint16", "int32", "uint32", "int64"]
     assert wrong_primitives(*build_primitives(forge, target, dtypes)) == {}
+
+
+def test_bfloat16_is_loaded_rounded_and_stored(forge, target):
+    graph, artifact, _ = build_ops(forge, target, [(op, "bfloat16") for op in ("exp", "subtract", "batch_matmul")])
+    with artifact.start() as run:
+        check_ops(graph, run)
 
 
 def test_every_schedule_agrees_with_onnx_runtime(schedules):

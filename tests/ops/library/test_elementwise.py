@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from opforge.plugin import FLOATS, INTEGERS, NUMBERS
-from tests.support.building import RUNNABLE_TARGETS, assert_identical, parse_model, ulps, values
+from opforge.plugin import INTEGERS
+from tests.support.building import FLOATS, NUMBERS, RUNNABLE_TARGETS, assert_identical, parse_model, ulps, values
 from tests.support.references import awkward, squared_difference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -6,8 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from opforge.plugin import FLOATS
-from tests.support.building import RUNNABLE_TARGETS, assert_identical, values
+from tests.support.building import FLOATS, RUNNABLE_TARGETS, assert_identical, values
 from tests.support.references import code_one_box
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -15,7 +15,7 @@ from opforge.manifest import RefusedNode
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import Limits
 from ops.ir.dimensions import SymbolicDim
-from ops.library.calls import check_size, make_call
+from ops.library.calls import Widened, check_size, make_call
 from ops.library.dequantized import with_integers
 from ops.library.onnx import unsupported
 from ops.library.signatures import parameters
@@ -27,6 +27,7 @@ from workers.compiler.lowering.deciders import deciding_operands, sources_of
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.float16 import Float16Promotion
 from workers.compiler.lowering.shape_rules import Site, rule_for
+from workers.graph.bfloat16 import BFLOAT16, FLOAT32
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
 from workers.graph.dead_code import live_nodes
 from workers.graph.folding import SHAPE_READERS, can_fold, fold_operands, infer, is_foldable, is_standard
@@ -44,6 +45,8 @@ Scope = MutableMapping[str, Any]
 FOLDED_ELEMENTS = 2**18
 # Together, those that outgrow their operands by more than a small table may be this many times as large.
 GROWN_CONSTANTS, SMALL_TABLE = 4, 2**12
+# Every other op computes in float32, between two of these.
+BFLOAT16_READERS = ("onnx.BitCast", "onnx.Cast", "onnx.CastLike")
 
 
 class Lowering(OpBuilder[Tensor]):
@@ -103,6 +106,8 @@ class Lowering(OpBuilder[Tensor]):
             infer(node, inputs, opset)
             result = rule(Site(self, node, opset), *inputs, **attributes(node))
             return self.numbers.follow(node, inputs, result if isinstance(result, list) else [result], opset)
+        if node.op_type == "Cast" and _is_bfloat16_constant(inputs[0]) and attributes(node).get("to") == FLOAT32:
+            return [Widened.of(inputs[0])]
         if node.domain == CUSTOM_DOMAIN:
             with self.float16.turned_off():  # A custom op rounds each result, as NumPy does.
                 return self.lower(node, inputs, scope, opset)
@@ -150,11 +155,36 @@ class Lowering(OpBuilder[Tensor]):
     def call(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
         """An op of the registry."""
         _check_dtypes(inputs)
+        if op not in BFLOAT16_READERS and any(each and each.dtype == "bfloat16" for each in inputs):
+            return self._call_in_float32(op, inputs, attrs, names)
         call = make_call(self.node_name, self.registry.definition(op), inputs, attrs, names)
         for tensor in call.outputs:
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         self.calls.append(call)
         return list(call.outputs)
+
+    def _call_in_float32(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
+        wide = [self.op("Cast", x, to=FLOAT32) if x and x.dtype == "bfloat16" else x for x in inputs]
+        return [
+            self.call("onnx.Cast", [y], {"to": BFLOAT16}, [y.name])[0] if y.dtype == "float32" else y
+            for y in self.call(op, wide, attrs, names)
+        ]
+
+
+def _is_bfloat16_constant(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype == "bfloat16" and x.value is not None
+
+
+def with_bfloat16_casts(graph: Graph, lowering: Lowering) -> Graph:
+    """For the graph of an op spec, in which no call reads another."""
+    made: dict[Tensor, Tensor] = {}
+    for call in graph.calls:
+        if any(each and each.dtype == "bfloat16" for each in call.inputs):
+            lowering.node_name, names = call.name, [each.name for each in call.outputs]
+            made |= zip(call.outputs, lowering.call(call.definition.name, call.inputs, call.attrs, names), strict=True)
+        else:
+            lowering.calls.append(call)
+    return Graph(graph.inputs, tuple(lowering.calls), tuple(made.get(each, each) for each in graph.outputs))
 
 
 def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:

@@ -5,11 +5,11 @@
 //   const bundle = await load(); // The folder of this file; or give another bundle's URL.
 //   const [{ data, shape }] = bundle.run(new Float32Array(...));
 
-// float16 is passed as its bits.
+// float16 and bfloat16 are passed as their bits.
 const ARRAYS = {
   bool: Uint8Array, int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
-  float16: Uint16Array, float32: Float32Array, float64: Float64Array,
+  bfloat16: Uint16Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
 };
 const ERRORS = { 1: "the data gives an index or a size that is out of range", 2: "a buffer is missing" };
 

@@ -51,7 +51,7 @@ class Translator(IfConverter):
 
     def cast(self, x: Value, dtype: str | None) -> Value:
         """The frameworks and ONNX do not agree on what overflows to in the narrowest types."""
-        if dtype not in (None, x.dtype, "bfloat16", *DTYPES):
+        if dtype not in (None, x.dtype, *DTYPES):
             raise unsupported(f"a cast to {dtype}")
         return super().cast(x, dtype)
 

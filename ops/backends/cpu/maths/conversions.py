@@ -1,4 +1,4 @@
-"""Casts, and the stored forms of bool and float16. None calls a compiler's support library."""
+"""Casts, and the stored forms of bool, float16 and bfloat16. None calls a compiler's support library."""
 
 import numpy as np
 
@@ -32,13 +32,24 @@ def _truncated(x: Value, dtype: str) -> Value:
 def from_storage(stored: Value, dtype: str) -> Value:
     if dtype == "bool":
         return ~stored.equals(0)
+    if dtype == "bfloat16":
+        return (stored.cast("int32") << 16).view("float32")
     return _from_half_bits(stored) if dtype == "float16" else stored
 
 
 def to_storage(x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return x.cast("uint8")
+    if dtype == "bfloat16":
+        return (to_bfloat16(x).view("uint32") >> 16).cast("uint16")
     return _to_half_bits(x) if dtype == "float16" else x
+
+
+def to_bfloat16(x: Value) -> Value:
+    """The nearest bfloat16 to a float32, as a float32. A NaN stays one, whichever of its bits are set."""
+    bits = x.view("uint32")
+    nearest = is_nan(x).where(bits | 0x400000, bits + (bits >> 16 & 1) + 0x7FFF)
+    return (nearest >> 16 << 16).view("float32")
 
 
 def to_float16(x: Value) -> Value:

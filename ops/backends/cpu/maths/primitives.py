@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ops.backends.cpu.code import Value
 from ops.backends.cpu.maths import arithmetic, transcendental, trigonometry
 from ops.backends.cpu.maths.bits import fabs, is_nan, libm, rounded
-from ops.backends.cpu.maths.conversions import from_storage, to_float16, to_storage
+from ops.backends.cpu.maths.conversions import from_storage, to_bfloat16, to_float16, to_storage
 from ops.backends.cpu.maths.power import power
 from ops.backends.cpu.maths.quantization import quantize
 
@@ -65,6 +65,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "cos": _vector_or_libm(trigonometry.cos, "cos"),
     "divide": arithmetic.divide,
     "equal": Value.equals,
+    "bfloat16_from_bits": lambda bits: from_storage(bits, "bfloat16"),
+    "bfloat16_to_bits": lambda x: to_storage(x, "bfloat16"),
     "float16_from_bits": lambda bits: from_storage(bits, "float16"),
     "float16_to_bits": lambda x: to_storage(x, "float16"),
     "float32_from_bits": lambda bits: bits.view("float32"),
@@ -102,6 +104,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "square": arithmetic.square,
     "squared_difference": lambda x, y: arithmetic.square(arithmetic.subtract(x, y)),
     "subtract": arithmetic.subtract,
+    "to_bfloat16": to_bfloat16,
     "to_float16": to_float16,
     "trunc": _rounding("trunc"),
     "where": Value.where,

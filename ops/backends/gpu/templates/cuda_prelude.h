@@ -35,3 +35,5 @@ typedef double f64;
 #define f64_to_bits(x) ((u64)__double_as_longlong(x))
 __device__ inline float f16_from_bits(u16 bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 __device__ inline u16 f16_to_bits(float x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+__device__ inline float bfloat16_from_bits(u16 bits) { return f32_from_bits((u32)bits << 16); }
+__device__ inline u16 bfloat16_to_bits(float x) { u32 bits = f32_to_bits(x); return (x != x ? bits | 0x400000 : bits + (bits >> 16 & 1) + 0x7FFF) >> 16; }

@@ -36,5 +36,7 @@ typedef double f64;
 {% endif %}
 float f16_from_bits(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort f16_to_bits(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
+float bfloat16_from_bits(ushort bits) { return f32_from_bits((uint)bits << 16); }
+ushort bfloat16_to_bits(float x) { uint bits = f32_to_bits(x); return (x != x ? bits | 0x400000 : bits + (bits >> 16 & 1) + 0x7FFF) >> 16; }
 
 {% include "opencl_maths.h" %}

@@ -13,9 +13,8 @@ from hypothesis.extra import numpy as npst
 from onnx import helper, numpy_helper
 
 from opforge import ConvertOptions, InputError
-from opforge.plugin import DTYPES
 from opforge.specs import Limits
-from tests.support.building import assert_identical, parse_model, values
+from tests.support.building import DTYPES, assert_identical, parse_model, values
 from tests.support.files import LFS
 from workers.converters.common.uploads import unpack
 from workers.converters.onnx.reader import cut_model, read
