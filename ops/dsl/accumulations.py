@@ -49,11 +49,8 @@ def accumulated(interpreter: Interpreter, loop: ast.For, values: Series, scope: 
     """Whether the loop was done this way."""
     interpreter.b.spend(sum(1 for _ in ast.walk(loop)) / 5)
     inner = isinstance(loop.body[-1], ast.For | ast.If)
-    if (
-        loop.orelse
-        or not values.is_lazy
-        or (isinstance(values.count, int) and values.count <= MAX_UNROLLED_TURNS and not inner)
-    ):
+    is_short = isinstance(values.count, int) and values.count <= MAX_UNROLLED_TURNS and not inner
+    if loop.orelse or not values.is_lazy or is_short:
         return False
     updates = [each for each in _updates(loop.body) if not each[0] or each[0] in scope.variables]
     updates = [each for each in updates if not isinstance(scope.variables.get(each[0]), Unusable)]
@@ -61,15 +58,11 @@ def accumulated(interpreter: Interpreter, loop: ast.For, values: Series, scope: 
     uses = [node for node in ast.walk(loop) if isinstance(node, ast.Name) and node.id in totals and node not in own]
     assigned = sum(isinstance(place, ast.Name) and isinstance(place.ctx, ast.Load) for place in own)
     # Besides its updates, a total may be named only as their target.
-    if (
-        not totals
-        or len(uses) != assigned
-        or any(not combine or totals[name] != combine for name, combine, _ in updates)
-    ):
+    is_mixed = any(not combine or totals[name] != combine for name, combine, _ in updates)
+    if not totals or len(uses) != assigned or is_mixed:
         return False
-    if not all(
-        isinstance(old := scope.variables[name], Array | int | float) and not getattr(old, "ndim", 0) for name in totals
-    ):
+    starts = (scope.variables[name] for name in totals)
+    if not all(isinstance(old, Array | int | float) and not getattr(old, "ndim", 0) for old in starts):
         return False
     before, inside = scope.variables, dict.fromkeys(bound_names(loop), INSIDE)
     reductions = {name: Reduction(interpreter.b, str(combine)) for name, combine in totals.items()}

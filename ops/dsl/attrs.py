@@ -45,7 +45,8 @@ class Attr:
                 return _adapter(self.type).validate_python(spelling)
             except ValidationError:
                 continue
-        raise invalid("bad_attr", field, f"must be {_spelled(self.type)}, not {str(value)[:100]!r}; change it")
+        wanted = self.type.__name__ if self.type in SCALARS.values() else str(self.type).replace("typing.", "")
+        raise invalid("bad_attr", field, f"must be {wanted}, not {str(value)[:100]!r}; change it")
 
     def schema(self) -> dict[str, Any]:
         return _adapter(self.type).json_schema() | ({} if self.required else {"default": as_json(self.default)})
@@ -120,10 +121,6 @@ def _respelled(value: Any, is_text: bool, exactly: type | None = None) -> Any:
     if exactly and type(value) in (int, float) and abs(value) < 2**63 and exactly(value) == value:
         return exactly(value)
     return float(value) if value in NON_FINITE and not is_text else value
-
-
-def _spelled(kind: Any) -> str:
-    return kind.__name__ if kind in SCALARS.values() else str(kind).replace("typing.", "")
 
 
 @lru_cache(maxsize=256)

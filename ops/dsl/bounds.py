@@ -1,7 +1,5 @@
 """The least and greatest value of an integer expression, where some conditions hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The traced function under construction, the conditions that hold at this point of it, and the limits on both."""
 
-from __future__ import annotations
-
 import ast
 import time
 from collections.abc import Iterator, Sequence
@@ -128,8 +126,6 @@ class Builder:
         return self.store(array.axes, body).output
 
     def constant(self, value: np.ndarray) -> Array:
-        return (
-            Array.of(Tensor.constant("constant", value))
-            if value.ndim
-            else Array((), constant(value.item(), value.dtype.name))
-        )
+        if value.ndim:
+            return Array.of(Tensor.constant("constant", value))
+        return Array((), constant(value.item(), value.dtype.name))

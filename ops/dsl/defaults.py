@@ -21,11 +21,8 @@ def constant_value(tree: ast.Module, node: ast.expr) -> Any:
     builder.spend(MAX_STEPS - STEPS_FOR_A_DEFAULT)
     interpreter, wanted, needed = Interpreter(builder), _names(node), list[ast.stmt]()
     for statement in reversed(tree.body):
-        if (
-            isinstance(statement, ast.Assign | ast.AnnAssign)
-            and statement.lineno < node.lineno
-            and wanted & _names(statement)
-        ):
+        is_earlier = isinstance(statement, ast.Assign | ast.AnnAssign) and statement.lineno < node.lineno
+        if is_earlier and wanted & _names(statement):
             wanted |= _names(statement)
             needed.insert(0, statement)
     if "onnx" in wanted:

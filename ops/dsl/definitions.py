@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from tvm import te
-
 from opforge.graph import Tensor
 from opforge.plugin import DTYPES, Definition
 from ops.dsl.traced import Compute, points, position, shape_over
@@ -74,14 +72,10 @@ def _stage(*operands: Stage, operation: Compute) -> Stage:
     return stage
 
 
-def _reshape(x: te.Tensor, *, shape: Sequence[int]) -> te.Tensor:
-    return tensors.reshape(x, shape)
-
-
 COMPUTE = StageDefinition("compute", _stage, dtypes=DTYPES)
 CONTRACTION = StageDefinition("compute.contraction", _stage, dtypes=DTYPES)
 PAIRS = StageDefinition("compute.pairs", _stage, dtypes=DTYPES)
-RESHAPE = Definition("reshape", _reshape, dtypes=DTYPES)
+RESHAPE = Definition("reshape", lambda x, *, shape: tensors.reshape(x, shape), dtypes=DTYPES)
 
 
 def is_contraction(operation: Compute) -> bool:
@@ -107,11 +101,8 @@ def definition_of(operation: Compute) -> Definition:
 
 def as_matmul(operation: Compute) -> tuple[list[Tensor], dict[str, bool]] | None:
     """The operands and attrs of `batch_matmul`, if a contraction is just that."""
-    if (
-        len(operation.axes) < 2
-        or len(operation.reduced) != 1
-        or any(n.extent > 1 and n not in operation.body.axes for n in operation.axes)
-    ):
+    is_broadcast = any(n.extent > 1 and n not in operation.body.axes for n in operation.axes)
+    if len(operation.axes) < 2 or len(operation.reduced) != 1 or is_broadcast:
         return None
     *batch, row, column = map(position, operation.axes)
     depth = position(operation.reduced[0])

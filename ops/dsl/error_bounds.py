@@ -77,11 +77,8 @@ def rounded(values: np.ndarray, spread: np.ndarray, ulps: float | np.ndarray) ->
     if (size + error_bound < float(info.max)).all():
         return np.asarray(error_bound)
     # A value that is not finite stays so, unless it is in doubt already. One near the limit may overflow.
-    return np.where(
-        np.isfinite(size),
-        np.where(size + error_bound < float(info.max), error_bound, np.inf),
-        unknown_where(~(spread < np.inf)),
-    )
+    below_overflow = np.where(size + error_bound < float(info.max), error_bound, np.inf)
+    return np.where(np.isfinite(size), below_overflow, unknown_where(~(spread < np.inf)))
 
 
 def error_bound_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray) -> np.ndarray:
@@ -95,11 +92,9 @@ def error_bound_of(node: Expr, operands: Sequence[Estimate], values: np.ndarray)
     total = reduce(np.add, (operand.error_bound for operand in operands))
     if not is_float:
         return unknown_where(_may_differ(node, operands, total))
-    spread = (
-        total
-        if node.op in GENTLE
-        else np.where(_may_jump(node.op, operands) | (total == np.inf), np.inf, _at_corners(node.op, operands))
-    )
+    spread = total
+    if node.op not in GENTLE:
+        spread = np.where(_may_jump(node.op, operands) | (total == np.inf), np.inf, _at_corners(node.op, operands))
     is_rounded = node.op not in ROUNDINGS | {"negative", "abs", "maximum", "minimum", "sign"}
     error_bound = rounded(values, spread, own + 2 * is_rounded * (total > 0))
     return np.where(_may_not_overflow(node, operands, values, spread), np.inf, error_bound)
@@ -162,7 +157,6 @@ def _may_jump(op: str, operands: Sequence[Estimate]) -> np.ndarray:
         return np.asarray(np.abs(np.cos(first.wide)) <= first.error_bound)
     if op in ("power", "atan2"):
         # A negative base has only whole powers.
-        return first.may_be_zero() & (last.wide <= last.error_bound) | (op == "power") & (first.wide < 0) & (
-            last.error_bound > 0
-        )
+        at_zero = first.may_be_zero() & (last.wide <= last.error_bound)
+        return at_zero | (op == "power") & (first.wide < 0) & (last.error_bound > 0)
     return last.may_be_zero() if op == "divide" else np.zeros((), bool)

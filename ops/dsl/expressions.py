@@ -1,10 +1,9 @@
 """Evaluate an expression of the source."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ops.dsl.arithmetic import apply
@@ -137,19 +136,15 @@ class Expressions:
     def _chain(self, left: Any, operators: Sequence[ast.cmpop], nodes: Sequence[ast.expr], scope: Scope) -> Any:
         right = self.value(nodes[0], scope)
         first = operate(self.b, type(operators[0]), left, right)
-        return (
-            self._then(True, first, lambda: self._chain(right, operators[1:], nodes[1:], scope)) if nodes[1:] else first
-        )
+        rest = partial(self._chain, right, operators[1:], nodes[1:], scope)
+        return self._then(True, first, rest) if nodes[1:] else first
 
     def closure(self, node: ast.FunctionDef | ast.Lambda, scope: Scope) -> Closure:
         arguments = node.args
-        pairs = [
-            *zip(reversed([*arguments.posonlyargs, *arguments.args]), reversed(arguments.defaults), strict=False),
-            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-        ]
-        return Closure(
-            node, scope, {each.arg: self.value(default, scope) for each, default in pairs if default}, self.run
-        )
+        pairs = [*zip(reversed([*arguments.posonlyargs, *arguments.args]), reversed(arguments.defaults), strict=False)]
+        keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        defaults = {each.arg: self.value(default, scope) for each, default in (*pairs, *keywords) if default}
+        return Closure(node, scope, defaults, self.run)
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)

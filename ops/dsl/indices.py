@@ -93,10 +93,8 @@ def _problem(found: Reach, index: Expr, extent: int, dimension: int) -> str:
         return f"this index is out of bounds, as axis {dimension} is empty; test the size first"
     if not index.axes:
         return f"the index {value} is out of bounds for {what}; use {-extent} to {extent - 1}"
-    claim = (
-        f"reaches {value}{point}, out of bounds"
-        if point is not None
-        else f"may reach {value}, so it is not proved in bounds"
-    )
+    claim = f"may reach {value}, so it is not proved in bounds"
+    if point is not None:
+        claim = f"reaches {value}{point}, out of bounds"
     fix = f'narrow its range, guard it as in "x[i] if 0 <= i < {extent} else 0", or clamp it with min and max'
     return f"this index {claim} for {what}; {fix}" + (f"; to wrap around, add % {extent}" if value < 0 else "")

@@ -11,6 +11,9 @@ from ops.dsl.values import Array, Builtin, describe, integer
 VIEWS = {"[]", "T", "mT", "reshape", "ravel", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "flip"}
 
 
+METHODS: dict[str, Any] = {"append": list.append, "extend": list.extend, "insert": list.insert, "pop": list.pop}
+
+
 class Mutations:
     def __init__(self, builder: Builder) -> None:
         self.b = builder
@@ -28,17 +31,14 @@ class Mutations:
 
     def _changing(self, value: list[Any]) -> list[Any]:
         if self._owners.get(id(value), (value, self.frame, len(self.b.guards)))[1:] != (self.frame, len(self.b.guards)):
-            raise NotStatic(
-                "only the function that made a list can change it, where no condition varies; make a new one"
-            )
+            rule = "only the function that made a list can change it, where no condition varies"
+            raise NotStatic(f"{rule}; make a new one")
         return value
 
     def method(self, owner: list[Any], name: str) -> Builtin:
         def call(b: Builder, *values: Any) -> Any:
             given = [list(items(b, *values))] if name == "extend" else values
-            return {"append": list.append, "extend": list.extend, "insert": list.insert, "pop": list.pop}[name](
-                self._changing(owner), *given
-            )  # type: ignore[operator]
+            return METHODS[name](self._changing(owner), *given)
 
         return Builtin(name, call)
 
@@ -64,7 +64,6 @@ class Mutations:
 
     def current(self, name: str, value: Any) -> Any:
         if isinstance(value, Array) and self._bases.get(value, value) in self._overwritten:
-            raise Refusal(
-                f'"{name}" shares its values with a tensor that was changed in place; write y = y + ... for y += ...'
-            )
+            problem = f'"{name}" shares its values with a tensor that was changed in place'
+            raise Refusal(f"{problem}; write y = y + ... for y += ...")
         return value

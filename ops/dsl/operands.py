@@ -61,9 +61,8 @@ def from_items(b: Builder, items: Sequence[Any], dtype: str | None = None, depth
             return b.constant(np.array(numbers, dtype))
     arrays = [as_array(b, part, dtype) for part in parts]
     if len(shapes := {array.shape for array in arrays}) > 1:
-        raise Refusal(
-            f"the items have the shapes {sorted(map(list, shapes))[:4]}; give them one shape", code="bad_shape"
-        )
+        problem = f"the items have the shapes {sorted(map(list, shapes))[:4]}; give them one shape"
+        raise Refusal(problem, code="bad_shape")
     first, *rest = axes = fresh_axes([len(arrays), *arrays[0].shape])
     options = [array.broadcast_at(rest) for array in arrays]
     return b.array(axes, choose(b, position(first), range(len(arrays)), options))

@@ -117,9 +117,8 @@ def _equal(b: Builder, first: Any, second: Any) -> Any:
         # A shape is a tuple and an attr a list, and they are meant to compare equal.
         case tuple() | list(), tuple() | list():
             pairs = zip(first, second, strict=False)
-            return len(first) == len(second) and _all_or_any(
-                b, "logical_and", [operate(b, ast.Eq, *pair) for pair in pairs]
-            )
+            is_as_long = len(first) == len(second)
+            return is_as_long and _all_or_any(b, "logical_and", [operate(b, ast.Eq, *pair) for pair in pairs])
         case (DTypeValue(), str() | Builtin()) | (str() | Builtin(), DTypeValue()):
             return dtype_named(first) == dtype_named(second)
         case str(), str():

@@ -45,11 +45,8 @@ class Evaluation:
     def operation(self, operation: Operation) -> list[Estimate]:
         if isinstance(operation, Compute):
             found = self._compute(operation)
-            if (
-                operation.combine in ("maximum", "minimum")
-                and operation.body.op == "read"
-                and not self.of(operation.body.data).is_exact
-            ):
+            is_extremum = operation.combine in ("maximum", "minimum")
+            if is_extremum and operation.body.op == "read" and not self.of(operation.body.data).is_exact:
                 self._clear_wins[operation.body.data, operation.output] = self._contenders(operation, found) == 1
             return [found]
         if isinstance(operation, Reshape):
@@ -68,10 +65,8 @@ class Evaluation:
         sizes = _block_sizes(every, groups, MATRIX_POINTS if factors else BLOCK_POINTS)
         blocks = list(_blocks(operation.axes, sizes))
         if (count := int(len(blocks) * min(1, self.most_work / (_work(operation) + 1))) + 2) < len(blocks):
-            blocks, error_bound = (
-                [blocks[n * (len(blocks) - 1) // (count - 1)] for n in range(count)],
-                np.full(values.shape, np.inf),
-            )
+            blocks = [blocks[n * (len(blocks) - 1) // (count - 1)] for n in range(count)]
+            error_bound = np.full(values.shape, np.inf)
             self.is_partial = True
             self.may_fail |= any(node.op == "checked" for node in subexpressions(operation.body))
         for outer in blocks:
@@ -97,10 +92,8 @@ class Evaluation:
     def _contenders(self, operation: Compute, extreme: Estimate) -> np.ndarray:
         """How many terms are within rounding of their extreme."""
         every, rank = operation.axes + operation.reduced, len(operation.axes)
-        counts, error_bound = (
-            np.zeros(operation.output.shape, int),
-            np.broadcast_to(extreme.error_bound, operation.output.shape),
-        )
+        counts = np.zeros(operation.output.shape, int)
+        error_bound = np.broadcast_to(extreme.error_bound, operation.output.shape)
         for spans in _blocks(every, _block_sizes(every, [frozenset(every)], BLOCK_POINTS)):
             (terms,), block = self._terms([operation.body], grid_over(every, spans)), _slices(spans[:rank])
             spread = (*block, *[None] * len(operation.reduced))
@@ -117,9 +110,8 @@ class Evaluation:
             if node.op == "equal" and pair in self._clear_wins:
                 # As in argmax. The winner equals itself, however it was rounded.
                 is_clear = gather(self._clear_wins[pair], [known[index].values for index in node.args[1].args])
-                known[node] = Estimate(
-                    known[node].values, np.where(known[node].values & is_clear, 0, known[node].error_bound)
-                )
+                cleared = np.where(known[node].values & is_clear, 0, known[node].error_bound)
+                known[node] = Estimate(known[node].values, cleared)
         return [known[root] for root in roots]
 
     def _node(self, node: Expr, operands: Sequence[Estimate], grid: Grid) -> Estimate:
@@ -179,9 +171,8 @@ def is_reproducible(traced: TracedFunction) -> bool:
     def depends_on_cpu(operation: Operation) -> bool:
         if isinstance(operation, Compute):
             floats = [node for node in subexpressions(operation.body) if node.dtype.is_float]
-            return any(node.op in primitives.INEXACT for node in floats) or (
-                operation.body in floats and _is_product(operation)
-            )
+            is_inexact = any(node.op in primitives.INEXACT for node in floats)
+            return is_inexact or (operation.body in floats and _is_product(operation))
         return not isinstance(operation, Reshape) and any(each.dtype.is_float for each in operation.outputs)
 
     return not any(map(depends_on_cpu, traced.operations))
@@ -198,12 +189,8 @@ def estimate(
     """Raises `primitives.OutOfRange` where a library would fail its run, and `oracle_ops.NoOracle`."""
     inputs = {tensor: Estimate(array) for tensor, array in zip(traced.inputs, arrays, strict=True)}
     state = Evaluation(inputs, with_bounds, most_work, flushes)
-    last_use = {
-        tensor: operation
-        for operation in traced.operations
-        for tensor in operation.inputs
-        if tensor not in traced.outputs
-    }
+    uses = ((tensor, operation) for operation in traced.operations for tensor in operation.inputs)
+    last_use = {tensor: operation for tensor, operation in uses if tensor not in traced.outputs}
     for operation in traced.operations:
         results = (each.flushed() if flushes else each for each in state.operation(operation))
         state.tensors.update(zip(operation.outputs, results, strict=True))

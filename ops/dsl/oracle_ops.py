@@ -39,9 +39,8 @@ def estimate_op(operation: Apply | OnnxNode, inputs: Sequence[Estimate | None], 
             finite = np.where(np.isfinite(size), size, 0)
             error_bound = rounded(values, spread + share * (finite + finite.max(initial=0)), 2)
         else:
-            error_bound = rounded(
-                values, spread + _cancellation(operation, arrays), operation.definition.ulps + 2 * (spread > 0)
-            )
+            ulps = operation.definition.ulps + 2 * (spread > 0)
+            error_bound = rounded(values, spread + _cancellation(operation, arrays), ulps)
         estimates.append(Estimate(values, error_bound))
     return estimates
 
@@ -49,9 +48,8 @@ def estimate_op(operation: Apply | OnnxNode, inputs: Sequence[Estimate | None], 
 def _cancellation(operation: Apply, arrays: Sequence[Any]) -> np.ndarray:
     if operation.definition.magnitude is None:
         return NONE
-    share = max(
-        operation.definition.ulps * float(np.finfo(np.result_type(operation.outputs[0].dtype, "float32")).eps), 1e-11
-    )
+    step = float(np.finfo(np.result_type(operation.outputs[0].dtype, "float32")).eps)
+    share = max(operation.definition.ulps * step, 1e-11)
     return share * np.nan_to_num(operation.definition.magnitude(*arrays, **operation.attrs), nan=0)
 
 
@@ -76,21 +74,15 @@ def _moved(operand: Estimate, sign: Any) -> np.ndarray:
         return values
     if values.dtype.kind == "f":
         return np.asarray(values + 2 * sign * operand.error_bound).astype(values.dtype)
-    return np.where(
-        operand.error_bound > 0,
-        ~values if values.dtype == bool else values + np.array(sign).astype(values.dtype),
-        values,
-    )
+    moved = ~values if values.dtype == bool else values + np.array(sign).astype(values.dtype)
+    return np.where(operand.error_bound > 0, moved, values)
 
 
 def _reference(operation: Apply, arrays: Sequence[Any]) -> list[np.ndarray]:
     assert operation.definition.reference is not None
     (output,) = operation.outputs
-    return [
-        np.asarray(operation.definition.reference(*arrays, **operation.attrs))
-        .astype(output.dtype)
-        .reshape(output.shape)
-    ]
+    result = operation.definition.reference(*arrays, **operation.attrs)
+    return [np.asarray(result).astype(output.dtype).reshape(output.shape)]
 
 
 def _onnx_run(operation: OnnxNode) -> Run:
@@ -101,12 +93,8 @@ def _onnx_run(operation: OnnxNode) -> Run:
             for name, t in present
         ]
 
-    graph = helper.make_graph(
-        [operation.node],
-        "op",
-        ports(operation.node.input, operation.inputs),
-        ports(operation.node.output, operation.outputs),
-    )
+    inputs, outputs = ports(operation.node.input, operation.inputs), ports(operation.node.output, operation.outputs)
+    graph = helper.make_graph([operation.node], "op", inputs, outputs)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", operation.opset)])
     # Neither library has a base class for its errors.
     try:
@@ -118,9 +106,8 @@ def _onnx_run(operation: OnnxNode) -> Run:
             raise NoOracle(f"no oracle runs onnx.{operation.node.op_type} ({str(error)[:200]})") from None
 
     def run(arrays: Sequence[Any]) -> list[np.ndarray]:
-        feeds = {
-            name: np.array(each, order="C") for name, each in zip(operation.node.input, arrays, strict=True) if name
-        }
+        named = zip(operation.node.input, arrays, strict=True)
+        feeds = {name: np.array(each, order="C") for name, each in named if name}
         try:
             found = zip(session.run(None, feeds), operation.outputs, strict=True)
             return [np.asarray(each).astype(tensor.dtype).reshape(tensor.shape) for each, tensor in found]

@@ -48,25 +48,19 @@ class Total:
     """One block of a reduction's result, taken in parts."""
 
     def __init__(self, operation: Compute, is_product: bool) -> None:
-        self.combine, self.dtype, self.terms = (
-            str(operation.combine),
-            np.dtype(operation.output.dtype),
-            points(operation.reduced),
-        )
+        self.combine, self.dtype = str(operation.combine), np.dtype(operation.output.dtype)
+        self.terms = points(operation.reduced)
         self.run = LONGEST_RUN_OF_PRODUCTS if is_product or operation.body.op == "multiply" else LONGEST_RUN
         self.parts: list[np.ndarray] = []
 
     def take(self, terms: Estimate, shape: tuple[int, ...], rank: int) -> None:
         def reduced(how: str, x: np.ndarray) -> np.ndarray:
-            return np.asarray(
-                getattr(np, how).reduce(np.broadcast_to(x, shape), tuple(range(rank, len(shape))), x.dtype)
-            )
+            axes = tuple(range(rank, len(shape)))
+            return np.asarray(getattr(np, how).reduce(np.broadcast_to(x, shape), axes, x.dtype))
 
         if self.dtype.kind != "f" or self.combine in ("maximum", "minimum"):
-            found = [
-                reduced(self.combine, terms.values),
-                terms.error_bound if terms.is_exact else reduced("maximum", terms.error_bound),
-            ]
+            error_bound = terms.error_bound if terms.is_exact else reduced("maximum", terms.error_bound)
+            found = [reduced(self.combine, terms.values), error_bound]
         elif self.combine == "add":
             carried = terms.error_bound if terms.is_exact else reduced("add", terms.error_bound)
             found = [reduced("add", wide := terms.wide), carried, reduced("add", np.abs(wide))]
@@ -101,9 +95,5 @@ class Total:
             own = carried * (1 + (self.terms + 2) * eps) - np.abs(exact) + rest[0] * self.terms * least
             spread = np.where(rest[0] < most, own, np.inf)
         error_bound = rounded(values, spread, 1)
-        return Estimate(
-            values,
-            np.where(
-                np.isinf(values) & (np.abs(exact) * 0.99 - spread < np.finfo(self.dtype).max), np.inf, error_bound
-            ),
-        )
+        may_be_finite = np.isinf(values) & (np.abs(exact) * 0.99 - spread < np.finfo(self.dtype).max)
+        return Estimate(values, np.where(may_be_finite, np.inf, error_bound))

@@ -10,9 +10,7 @@ def traced_text(traced: TracedFunction) -> str:
     names = Names()
     lines = [f"input {declared(names, each)}" for each in traced.inputs]
     for each in traced.operations:
-        kind = (
-            each.definition.name if isinstance(each, Apply) else "compute" if isinstance(each, Compute) else "reshape"
-        )
+        kind = each.definition.name if isinstance(each, Apply) else type(each).__name__.lower()
         kind = f"onnx.{each.node.op_type}" if isinstance(each, OnnxNode) else kind
         lines.append(f"{', '.join(declared(names, t) for t in each.outputs)} = {kind}({listed(names, each.inputs)})")
         if isinstance(each, Compute):

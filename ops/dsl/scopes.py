@@ -53,15 +53,11 @@ class Closure:
         rest, names = self.node.args.vararg, self.positional + [each.arg for each in self.node.args.kwonlyargs]
         given = dict(zip(self.positional, values, strict=False))
         if len(values) > len(given) and not rest:
-            raise Refusal(
-                f"{self.name} takes ({', '.join(self.positional)}) but got {len(values)} values; give one for each"
-            )
+            problem = f"{self.name} takes ({', '.join(self.positional)}) but got {len(values)} values"
+            raise Refusal(f"{problem}; give one for each")
         for name in (name for name in keywords if name in given or name not in names):
-            problem = (
-                "is given twice; give it once"
-                if name in given
-                else f"is no parameter; use {', '.join(names) or 'none'}"
-            )
+            unknown = f"is no parameter; use {', '.join(names) or 'none'}"
+            problem = "is given twice; give it once" if name in given else unknown
             raise Refusal(f'in this call of {self.name}, "{name[:100]}" {problem}')
         bound = {**self.defaults, **given, **keywords}
         for name in (name for name in names if name not in bound):

@@ -49,9 +49,8 @@ class Function:
         fixed = [name.rstrip("?") for name in self.inputs if not name.endswith("...")]
         least = sum(not name.endswith(("?", "...")) for name in self.inputs)
         if count < least or (count > len(fixed) == len(self.inputs)):
-            problem = (
-                f"{self.name} takes the inputs ({', '.join(self.inputs)}) but got {count}; give one entry for each"
-            )
+            inputs = ", ".join(self.inputs)
+            problem = f"{self.name} takes the inputs ({inputs}) but got {count}; give one entry for each"
             raise invalid("wrong_arity", "inputs", problem)
         return fixed[:count] + [f"{self.inputs[-1].rstrip('.')}{n}" for n in range(count - len(fixed))]
 

@@ -4,8 +4,6 @@ Where a condition varies, both branches run and their variables are merged. A `r
 a condition is noted as an exit, and what follows it runs where it was not taken.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -99,11 +97,10 @@ class Interpreter(Expressions):
                     raise Refusal("an inner function takes no decorator; remove it", node.decorator_list[0])
                 scope.variables[node.name] = self.closure(node, scope)
             case ast.Return() | ast.Break() | ast.Continue():
-                carries = (
-                    (node.value and self.value(node.value, scope))
-                    if isinstance(node, ast.Return)
-                    else dict(scope.variables)
-                )
+                if isinstance(node, ast.Return):
+                    carries = node.value and self.value(node.value, scope)
+                else:
+                    carries = dict(scope.variables)
                 self._exits.append(Exit(type(node), tuple(self.b.guards), carries))
                 return False
             case ast.If():
@@ -113,9 +110,8 @@ class Interpreter(Expressions):
             case ast.For():
                 return self._loop(node, scope)
             case ast.Assert() if (holds := self._check(node.test, scope)) is not True:
-                self._fail(
-                    holds, node.msg and self.value(node.msg, scope), f"{ast.unparse(node.test)[:200]} does not hold"
-                )
+                message = node.msg and self.value(node.msg, scope)
+                self._fail(holds, message, f"{ast.unparse(node.test)[:200]} does not hold")
             case ast.Raise():
                 self._fail(False, node.exc and self.value(node.exc, scope), "the function refuses these inputs")
         return None
@@ -178,10 +174,8 @@ class Interpreter(Expressions):
         self, kind: type[ast.stmt], first: int, depth: int, ends: list[Any], merge: Callable[..., Any]
     ) -> list[Any]:
         """What the exits of this kind carry, merged with the end of the path that took none, if there is one."""
-        exits, self._exits[first:] = (
-            self._exits[first:],
-            [each for each in self._exits[first:] if each.kind is not kind],
-        )
+        exits = self._exits[first:]
+        self._exits[first:] = [each for each in exits if each.kind is not kind]
         for each in reversed(exits):
             if each.kind is kind:
                 ends = [merge(self.b.all_of(each.guards[depth:]), each.carries, *ends) if ends else each.carries]

@@ -90,9 +90,8 @@ def _of_array(b: Builder, array: Array, keys: list[Any]) -> Array:
         fix = f"give at most {array.ndim}, and one ... at most" if array.ndim else "use it as it is"
         raise Refusal(f"{describe(array)} cannot take {used} indices; {fix}", code="bad_index")
     # The arrays among the keys share their axes, which go first unless the keys are side by side.
-    picks = {
-        at: index_array(b, key) for at, key in enumerate(keys) if not (key in (None, ...) or isinstance(key, slice))
-    }
+    fancy = (at for at, key in enumerate(keys) if not (key in (None, ...) or isinstance(key, slice)))
+    picks = {at: index_array(b, keys[at]) for at in fancy}
     are_adjacent = not picks or max(picks) - min(picks) == len(picks) - 1
     shared = broadcast_axes(list(picks.values()))
     axes, index = [] if are_adjacent else list(shared), list[Expr]()
@@ -126,9 +125,8 @@ def _sliced(b: Builder, key: slice, extent: int, dimension: int) -> tuple[Axis, 
 def _moving_slice(b: Builder, key: slice, extent: int, dimension: int) -> tuple[Axis, Expr]:
     """A window, such as `x[i : i + 3]`."""
     step = 1 if key.step is None else integer(key.step, "a slice's step")
-    start, stop = (
-        index_array(b, default if end is None else end) for end, default in ((key.start, 0), (key.stop, extent))
-    )
+    start = index_array(b, 0 if key.start is None else key.start)
+    stop = index_array(b, extent if key.stop is None else key.stop)
     length = linear(stop.body).plus(linear(start.body), -1)
     if length.parts or step <= 0 or start.ndim or stop.ndim:
         raise NotStatic("the length of this slice varies; use a generator, as in sum(x[r] for r in range(i))")

@@ -72,13 +72,10 @@ def _check_nodes(tree: ast.Module) -> None:
             raise Refusal(problem, node)
         if isinstance(node, ast.Break | ast.Continue) and not in_loop:
             raise Refusal("this is outside any loop; use return", node)
-        turn, in_loop = (
-            set(node.body) if isinstance(node, ast.For) else set(),
-            in_loop and not isinstance(node, ast.FunctionDef),
-        )
-        pending += (
-            (child, depth + 1, in_loop or child in turn) for child in reversed(list(ast.iter_child_nodes(node)))
-        )
+        turn = set(node.body) if isinstance(node, ast.For) else set()
+        in_loop = in_loop and not isinstance(node, ast.FunctionDef)
+        children = reversed(list(ast.iter_child_nodes(node)))
+        pending += ((child, depth + 1, in_loop or child in turn) for child in children)
 
 
 def _problem_with(node: ast.AST) -> str | None:
@@ -126,11 +123,8 @@ def unbound_names(tree: ast.Module) -> Iterator[ast.Name]:
 def bound_names(tree: ast.AST) -> set[str]:
     """The variables, parameters and functions anywhere inside a tree."""
     stored = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return (
-        stored
-        | {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-        | {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node is not tree}
-    )
+    functions = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node is not tree}
+    return stored | functions | {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
 
 
 def _check_recursion(tree: ast.Module) -> None:
@@ -147,6 +141,5 @@ def _check_recursion(tree: ast.Module) -> None:
 def _functions_called(function: ast.FunctionDef, functions: dict[str, ast.FunctionDef]) -> dict[str, ast.Name]:
     own = bound_names(function)
     called = (node.func for node in ast.walk(function) if isinstance(node, ast.Call))
-    return {
-        name.id: name for name in called if isinstance(name, ast.Name) and name.id in functions and name.id not in own
-    }
+    names = (name for name in called if isinstance(name, ast.Name))
+    return {name.id: name for name in names if name.id in functions and name.id not in own}

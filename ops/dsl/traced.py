@@ -9,8 +9,6 @@ range. Besides the primitives, there are:
 - `cast`, which truncates floats, and `isnan`.
 """
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Callable, Mapping

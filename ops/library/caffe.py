@@ -10,18 +10,8 @@ from tvm import te
 
 from opforge.errors import invalid
 from opforge.plugin import DTYPES
-from ops.library import reproducible, tensors
-from ops.library.computes import (
-    PrimExpr,
-    compute,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    primitive,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes, reproducible, tensors
+from ops.library.computes import PrimExpr, compute, dtype_of, elementwise, primitive, replaced, shape_of, widen
 from ops.library.references import in_float64, of_magnitudes, widened
 from ops.registry import registry
 
@@ -109,7 +99,7 @@ def reduction(
 ) -> te.Tensor:
     """`coeff` times a sum or mean over `axis` and every later axis"""
     shape = shape_of(x)
-    axis = normalize_axis(axis, len(shape))
+    axis = computes.normalize_axis(axis, len(shape))
     term = {"ASUM": lambda value: primitive("abs", value), "SUMSQ": lambda value: value * value}
     total = tensors.reduce(x, "add", range(axis, len(shape)), term.get(operation, lambda value: value))
 
@@ -128,7 +118,7 @@ def _tile(x: np.ndarray, *, axis: int, tiles: int) -> np.ndarray:
 @registry.define("caffe.tile", aliases=("custom_Tile",), dtypes=DTYPES, reference=_tile)
 def tile(x: te.Tensor, *, axis: int = 1, tiles: PositiveInt) -> te.Tensor:
     """The tensor repeated along one axis"""
-    return tensors.tile(x, replaced([1] * x.ndim, normalize_axis(axis, x.ndim), tiles))
+    return tensors.tile(x, replaced([1] * x.ndim, computes.normalize_axis(axis, x.ndim), tiles))
 
 
 def _upsample(x: np.ndarray, *, scale: int, data_format: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import te
 
 from opforge.dtypes import DType
-from opforge.errors import InputError
+from opforge.errors import InputError, invalid
 from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
 from opforge.specs import Limits
@@ -52,9 +52,7 @@ def make_call(
 
 def check_size(tensor: Tensor, field: str, limits: Limits) -> None:
     if tensor.nbytes > limits.max_tensor_bytes:
-        raise InputError(
-            "tensor_too_large",
-            f"{field}: {tensor.dtype}{list(tensor.shape)} takes {tensor.nbytes} bytes, and the limit is "
-            f"{limits.max_tensor_bytes}; use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES",
-            {"field": field, "limit": limits.max_tensor_bytes},
-        )
+        limit = limits.max_tensor_bytes
+        problem = f"{tensor.dtype}{list(tensor.shape)} takes {tensor.nbytes} bytes, and the limit is {limit}"
+        advice = "use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES"
+        raise invalid("tensor_too_large", field, f"{problem}; {advice}", limit=limit)

@@ -29,6 +29,10 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0)))
 
 
+def _squared_difference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.square(widened(x) - widened(y))
+
+
 def _extremum(pick: np.ufunc) -> Callable[..., np.ndarray]:
     # Between +0 and -0, NumPy's pick depends on its build. Ours is the second operand, as NumPy's is on x86.
     return lambda x, y: np.where(x == y, y, pick(x, y))
@@ -59,13 +63,7 @@ BINARY: dict[str, tuple[str, Callable[..., Any], tuple[str, ...], int, str]] = {
     "minimum": ("minimum", _extremum(np.minimum), NUMBERS, 0, "The lesser of x and y; NaN passes through"),
     "mod": ("mod", np.mod, NUMBERS, 0, "The remainder with the sign of y; an integer zero divisor gives 0"),
     "pow": ("power", _power, NUMBERS, 4, "x to the power y; a negative integer exponent truncates toward 0"),
-    "squared_difference": (
-        "squared_difference",
-        lambda x, y: np.square(widened(x) - widened(y)),
-        NUMBERS,
-        0,
-        "(x - y) squared",
-    ),
+    "squared_difference": ("squared_difference", _squared_difference, NUMBERS, 0, "(x - y) squared"),
     "subtract": ("subtract", np.subtract, NUMBERS, 0, "x - y"),
     "truncatemod": ("fmod", np.fmod, NUMBERS, 0, "The remainder with the sign of x; an integer zero divisor gives 0"),
 }

@@ -7,19 +7,8 @@ import numpy as np
 from tvm import te
 
 from opforge.errors import invalid
-from ops.library import extern, tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    choose,
-    compute,
-    dtype_of,
-    elementwise,
-    number,
-    primitive,
-    shape_of,
-    widen,
-)
+from ops.library import computes, extern, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.library.references import widened
 from ops.registry import registry
 
@@ -45,9 +34,8 @@ def _box_coder(
     centre = prior[..., :2] + size / 2
     if code_type == ENCODE:
         near, far = target[:, None, :2], target[:, None, 2:]
-        return (
-            np.concatenate([((far + near) / 2 - centre) / size, np.log(abs((far - near + pixel) / size))], -1) / scales
-        )
+        shift, stretch = ((far + near) / 2 - centre) / size, np.log(abs((far - near + pixel) / size))
+        return np.concatenate([shift, stretch], -1) / scales
     middle = scales[..., :2] * target[..., :2] * size + centre
     extent = np.exp(scales[..., 2:] * target[..., 2:]) * size
     return np.concatenate([middle - extent / 2, middle + extent / 2 - pixel], -1)
@@ -105,14 +93,13 @@ def box_coder(
             offset = ((far + near) / 2 - centre) / size
             stretch = primitive("log", primitive("abs", primitive("add", far - near, pixel) / size))
             return primitive("divide", offset if k < 2 else stretch, scale(k))
-        shift, stretch = (
-            primitive("multiply", scale(at), widen(target_box(row, column, at))) for at in (side, side + 2)
-        )
+        sides = (side, side + 2)
+        shift, stretch = (primitive("multiply", scale(at), widen(target_box(row, column, at))) for at in sides)
         middle, extent = shift * size + centre, primitive("exp", stretch) * size
         return middle - extent / 2 if k < 2 else middle + extent / 2 - pixel
 
     shape = (shape_of(target_box)[0], priors, 4) if encodes else shape_of(target_box)
-    return compute(shape, lambda i: choose(i[2], range(4), lambda k: part(i, k)).astype(dtype_of(prior_box)))
+    return compute(shape, lambda i: computes.choose(i[2], range(4), lambda k: part(i, k)).astype(dtype_of(prior_box)))
 
 
 def _pixel_overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -147,10 +134,7 @@ def pixel_nms(
     _expect(boxes, 0, "boxes", (*shape, 4))
     rows, count = math.prod(shape[:-1]), shape[-1]
     takes_part = elementwise(lambda score: score > number(score_threshold, "float32"), scores)
-    kept = extern.suppress_pixels(
-        tensors.reshape(boxes, [rows, count, 4]),
-        tensors.reshape(takes_part, [rows, count]),
-        compute([], lambda _: number(threshold, "float32")),
-        count if limit < 0 else min(limit, count),
-    )
+    by_row = tensors.reshape(boxes, [rows, count, 4]), tensors.reshape(takes_part, [rows, count])
+    overlap = compute([], lambda _: number(threshold, "float32"))
+    kept = extern.suppress_pixels(*by_row, overlap, count if limit < 0 else min(limit, count))
     return tensors.reshape(kept, shape)

@@ -31,11 +31,8 @@ def check_arity(definition: Definition, count: int) -> None:
 
 @cache
 def attrs_model(definition: Definition) -> type[BaseModel]:
-    fields: dict[str, Any] = {
-        p.name: (p.annotation, ... if p.default is p.empty else p.default)
-        for p in parameters(definition)
-        if p.kind == p.KEYWORD_ONLY
-    }
+    attrs = (p for p in parameters(definition) if p.kind == p.KEYWORD_ONLY)
+    fields: dict[str, Any] = {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in attrs}
     config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, validate_default=True)
     return create_model(definition.name, __config__=config, **fields)
 
@@ -50,9 +47,8 @@ def complete_attrs(definition: Definition, attrs: dict[str, Any]) -> dict[str, A
         name, problem = str(error["loc"][0])[:100], error["msg"]
         if error["type"] == "extra_forbidden":
             known = nearest(name, model.model_fields) or list(model.model_fields)
-            problem = f"{definition.name} has no such attr; " + (
-                f"use {', '.join(known)}" if known else "it takes none"
-            )
+            advice = f"use {', '.join(known)}" if known else "it takes none"
+            problem = f"{definition.name} has no such attr; {advice}"
         elif error["type"] == "missing":
             problem = f"{definition.name} needs this attr; add it"
         raise invalid("bad_attr", f"attrs.{name}", problem) from None

@@ -10,21 +10,8 @@ from tvm import te, tirx
 
 from opforge.errors import invalid
 from ops.ir.stages import Scan
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    broadcast_index,
-    broadcast_shape,
-    choose,
-    compute,
-    dtype_of,
-    normalize_axis,
-    number,
-    reduce_axes,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, normalize_axis, number, replaced, shape_of, widen
 
 
 def cast(x: te.Tensor, dtype: str) -> te.Tensor:
@@ -69,7 +56,7 @@ def concat(tensors: Sequence[te.Tensor], axis: int) -> te.Tensor:
     *starts, total = accumulate((shape_of(part)[axis] for part in parts), initial=0)
     return compute(
         replaced(first, axis, total),
-        lambda i: choose(i[axis], starts, lambda n: parts[n](*replaced(i, axis, i[axis] - starts[n]))),
+        lambda i: computes.choose(i[axis], starts, lambda n: parts[n](*replaced(i, axis, i[axis] - starts[n]))),
         pieces=tuple((part, replaced([0] * len(first), axis, at)) for part, at in zip(parts, starts, strict=True)),
     )
 
@@ -92,7 +79,7 @@ def reduce(
         return reduce(compute(shape, lambda i: x(*i).astype("uint8")), combine, axes, term)
     if not axes:
         return compute(shape, lambda i: term(widen(x(*i))))
-    inner = dict(zip(axes, reduce_axes([shape[axis] for axis in axes]), strict=True))
+    inner = dict(zip(axes, computes.reduce_axes([shape[axis] for axis in axes]), strict=True))
 
     def element(index: Indices) -> PrimExpr:
         value = x(*(inner.get(axis, i) for axis, i in enumerate(index)))
@@ -107,15 +94,15 @@ def matmul(x: te.Tensor, y: te.Tensor, adj_x: bool = False, adj_y: bool = False)
     if depth != y_depth:
         problem = f"{list(shape_of(x))} and {list(shape_of(y))} have the inner sizes {depth} and {y_depth}"
         raise invalid("bad_shape", "inputs", f"{problem}; make them equal, or transpose one of the two")
-    (k,) = reduce_axes([depth])
+    (k,) = computes.reduce_axes([depth])
 
     def element(index: Indices) -> PrimExpr:
         batch, (i, j) = index[:-2], index[-2:]
-        left = x(*broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
-        right = y(*broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
+        left = x(*computes.broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
+        right = y(*computes.broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
         return te.sum(left * right, axis=k)
 
-    return compute((*broadcast_shape(x_batch, y_batch), rows, columns), element)
+    return compute((*computes.broadcast_shape(x_batch, y_batch), rows, columns), element)
 
 
 def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[int, ...]:

@@ -80,9 +80,8 @@ def _counting(b: Builder, count: int) -> tuple[tuple[Axis, ...], Array]:
 
 @builtin("arange")
 def arange(b: Builder, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
-    start, stop, step = (
-        static(each, "a range's bound") for each in ((0, start, step) if stop is None else (start, stop, step))
-    )
+    given = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (static(each, "a range's bound") for each in given)
     if not step:
         raise Refusal("a range's step cannot be 0; leave it out")
     axes, i = _counting(b, max(0, math.ceil((stop - start) / step)))
@@ -102,6 +101,5 @@ def linspace(b: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
 def eye(b: Builder, n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Array:
     columns = arange(b, integer(n if m is None else m, "a size"))
     rows, _ = axes = fresh_axes([integer(n, "a size"), 1])
-    return as_array(
-        b, apply(b, "equal", apply(b, "add", b.view(axes, position(rows)), k), columns), _or(dtype, b.float_dtype)
-    )
+    is_diagonal = apply(b, "equal", apply(b, "add", b.view(axes, position(rows)), k), columns)
+    return as_array(b, is_diagonal, _or(dtype, b.float_dtype))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from opforge.dtypes import DType
-from ops.dsl import conditions
 from ops.dsl.arithmetic import apply
 from ops.dsl.builder import Builder
+from ops.dsl.conditions import where
 from ops.dsl.functions.table import builtin
 from ops.dsl.operands import as_array, is_weak, operand
 from ops.dsl.refusals import Refusal
@@ -29,18 +29,9 @@ def _primitive(name: str) -> Callable[..., Any]:
     return lambda b, x, y: apply(b, name, x, y)
 
 
+builtin("where")(lambda b, condition, x, y: where(b, condition, x, y))
 for _name in OF_FLOATS | OF_NUMBERS | OF_INTEGERS | OF_BOOLS | ROUNDINGS | COMPARISONS | {"isnan"}:
     builtin(_name, *ALIASES.get(_name, ()), method=True)(_primitive(_name))
-
-
-@builtin("where")
-def where(b: Builder, condition: Any, x: Any, y: Any) -> Any:
-    return conditions.where(b, condition, x, y)
-
-
-@builtin("astype", "cast", method=True)
-def astype(b: Builder, x: Any, dtype: Any, copy: bool = True) -> Any:
-    return as_array(b, x, dtype_named(dtype))
 
 
 @builtin("clip", "clamp", method=True)
@@ -70,24 +61,9 @@ def square(b: Builder, x: Any) -> Any:
     return apply(b, "multiply", x, x)
 
 
-@builtin("squared_difference")
-def squared_difference(b: Builder, x: Any, y: Any) -> Any:
-    return square(b, apply(b, "subtract", x, y))
-
-
 @builtin("reciprocal", method=True)
 def reciprocal(b: Builder, x: Any) -> Any:
     return apply(b, "divide", 1, x)
-
-
-@builtin("rsqrt", method=True)
-def rsqrt(b: Builder, x: Any) -> Any:
-    return reciprocal(b, apply(b, "sqrt", x))
-
-
-@builtin("exp2")
-def exp2(b: Builder, x: Any) -> Any:
-    return apply(b, "power", 2.0, x)
 
 
 def _logarithm(base: int, b: Builder, x: Any) -> Any:
@@ -118,9 +94,8 @@ def hypot(b: Builder, x: Any, y: Any) -> Any:
 @builtin("logaddexp")
 def logaddexp(b: Builder, x: Any, y: Any) -> Any:
     # Equal infinities are 0 apart.
-    gap = where(
-        b, apply(b, "equal", x, y), 0, apply(b, "subtract", apply(b, "minimum", x, y), top := apply(b, "maximum", x, y))
-    )
+    are_equal, least, top = (apply(b, name, x, y) for name in ("equal", "minimum", "maximum"))
+    gap = where(b, are_equal, 0, apply(b, "subtract", least, top))
     return apply(b, "add", top, apply(b, "log1p", apply(b, "exp", gap)))
 
 
@@ -134,29 +109,13 @@ def relu(b: Builder, x: Any) -> Any:
     return apply(b, "maximum", x, 0)
 
 
-@builtin("isinf")
-def isinf(b: Builder, x: Any) -> Any:
-    return apply(b, "equal", apply(b, "abs", x), math.inf)
-
-
-@builtin("isfinite")
-def isfinite(b: Builder, x: Any) -> Any:
-    return apply(b, "less", apply(b, "abs", x), math.inf)
-
-
-@builtin("logical_xor")
-def logical_xor(b: Builder, x: Any, y: Any) -> Any:
-    return apply(b, "not_equal", apply(b, "logical_not", x), apply(b, "logical_not", y))
-
-
 @builtin("finfo", "iinfo")
 def limits(b: Builder, dtype: Any) -> Namespace:
     name = dtype_named(dtype)
     if name == "bool":
         raise Refusal("bool has no limits; give a dtype of numbers", code="bad_dtype")
-    info, members = (
-        (np.finfo(name), ("min", "max", "eps", "tiny")) if DType(name).is_float else (np.iinfo(name), ("min", "max"))
-    )
+    info = np.finfo(name) if DType(name).is_float else np.iinfo(name)
+    members = ("min", "max", "eps", "tiny") if DType(name).is_float else ("min", "max")
 
     def member(wanted: str) -> Any:
         if wanted not in members:
@@ -164,3 +123,12 @@ def limits(b: Builder, dtype: Any) -> Namespace:
         return np.array(getattr(info, wanted), name).item()
 
     return Namespace("finfo", member)
+
+
+builtin("astype", "cast", method=True)(lambda b, x, dtype, copy=True: as_array(b, x, dtype_named(dtype)))
+builtin("squared_difference")(lambda b, x, y: square(b, apply(b, "subtract", x, y)))
+builtin("rsqrt", method=True)(lambda b, x: reciprocal(b, apply(b, "sqrt", x)))
+builtin("exp2")(lambda b, x: apply(b, "power", 2.0, x))
+builtin("isinf")(lambda b, x: apply(b, "equal", apply(b, "abs", x), math.inf))
+builtin("isfinite")(lambda b, x: apply(b, "less", apply(b, "abs", x), math.inf))
+builtin("logical_xor")(lambda b, x, y: apply(b, "not_equal", apply(b, "logical_not", x), apply(b, "logical_not", y)))

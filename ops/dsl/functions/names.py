@@ -6,15 +6,7 @@ from typing import Any
 
 from opforge.plugin import Registry
 from ops.dsl.builder import Builder
-from ops.dsl.functions import (
-    creation,  # noqa: F401
-    maths,  # noqa: F401
-    pieces,  # noqa: F401
-    products,  # noqa: F401
-    python,  # noqa: F401
-    reductions,  # noqa: F401
-    shapes,  # noqa: F401
-)
+from ops.dsl.functions import creation, maths, pieces, products, python, reductions, shapes  # noqa: F401
 from ops.dsl.functions.onnx_ops import call_onnx
 from ops.dsl.functions.registered import call_definition
 from ops.dsl.functions.table import BUILTINS
@@ -38,9 +30,8 @@ def registered(registry: Registry, name: str) -> Builtin | Namespace | None:
     if name in standard_onnx_ops():
         return Builtin(name, partial(_call, registry.is_elementwise(name), partial(call_onnx, name)))
     if registry.knows(name) and (definition := registry.definition(name)).reference is not None:
-        return Builtin(
-            name, partial(_call, definition.elementwise, lambda b, *given: call_definition(b, definition, *given))
-        )
+        call = partial(_call, definition.elementwise, lambda b, *given: call_definition(b, definition, *given))
+        return Builtin(name, call)
     members = {each.removeprefix(f"{name}.") for each in op_names(registry) if each.startswith(f"{name}.")}
 
     def member(last: str) -> Any:

@@ -96,22 +96,17 @@ def _output_types(
     try:
         onnx.checker.check_node(node, _context(opset))
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-        inferred = {
-            each.name: each.type.tensor_type
-            for each in onnx.shape_inference.infer_shapes(model, True, True).graph.value_info
-        }
+        infos = onnx.shape_inference.infer_shapes(model, True, True).graph.value_info
+        inferred = {each.name: each.type.tensor_type for each in infos}
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         cause = str(error).strip().splitlines()[0].rpartition("Error] ")[2][:300].rstrip(".")
-        raise Refusal(
-            f"onnx.{schema.name} refuses this call ({cause}); check its inputs and attributes", code="bad_shape"
-        ) from None
+        problem = f"onnx.{schema.name} refuses this call ({cause}); check its inputs and attributes"
+        raise Refusal(problem, code="bad_shape") from None
     found = []
     for kind in (inferred.get(name) for name in node.output):
         if not kind or not kind.HasField("shape") or not all(size.HasField("dim_value") for size in kind.shape.dim):
-            raise Refusal(
-                f"the shape that onnx.{schema.name} gives is not known when compiling; give it constant sizes",
-                code="bad_shape",
-            )
+            problem = f"the shape that onnx.{schema.name} gives is not known when compiling; give it constant sizes"
+            raise Refusal(problem, code="bad_shape")
         if (dtype := helper.tensor_dtype_to_np_dtype(kind.elem_type).name) not in DTYPES:
             raise Refusal(f"onnx.{schema.name} would give {dtype}; use one of {', '.join(DTYPES)}", code="bad_dtype")
         b.check_size(shape := tuple(size.dim_value for size in kind.shape.dim), dtype)

@@ -50,11 +50,8 @@ def concatenate(b: Builder, tensors: Any, axis: Any = 0) -> Array:
         raise bad_shape("there is nothing to join; give at least one tensor")
     parts = [as_array(b, each, common_dtype(given)) for each in given]
     along, first = axis_number(axis, parts[0].ndim), parts[0].shape
-    for shape in (
-        part.shape
-        for part in parts
-        if replaced(part.shape, along, 0) != replaced(first, along, 0) or part.ndim != len(first)
-    ):
+    others = replaced(first, along, 0)
+    for shape in (part.shape for part in parts if replaced(part.shape, along, 0) != others or part.ndim != len(first)):
         raise bad_shape(f"{list(shape)} does not fit {list(first)}; the shapes may differ only on axis {along}")
     parts = [part for part in parts if part.shape[along]] or parts[:1]
     if all(part.is_whole for part in parts) and any(part.body.reads_data for part in parts):
@@ -81,27 +78,20 @@ def pad(b: Builder, x: Any, pad_width: Any, mode: str = "constant", constant_val
     is_nested = isinstance(pad_width, tuple | list) and any(isinstance(each, tuple | list) for each in pad_width)
     pairs = [(integers(pair, "a width") * 2)[:2] for pair in (pad_width if is_nested else [pad_width])]
     pairs *= x.ndim if len(pairs) == 1 else 1
-    if (
-        len(pairs) != x.ndim
-        or min(map(min, pairs), default=0) < 0
-        or (not is_nested and len(integers(pad_width, "a width")) > 2)
-    ):
+    is_malformed = len(pairs) != x.ndim or min(map(min, pairs), default=0) < 0
+    if is_malformed or (not is_nested and len(integers(pad_width, "a width")) > 2):
         raise bad_shape(f"give a pair (before, after) of widths from 0 for each of the {x.ndim} axes")
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or (mode != "constant" and not x.size):
-        raise Refusal(
-            'the modes are "constant" and, unless the tensor is empty, "edge", "reflect", "symmetric", "wrap"'
-        )
+        copying = '"edge", "reflect", "symmetric", "wrap"'
+        raise Refusal(f'the modes are "constant" and, unless the tensor is empty, {copying}')
     shape = [before + size + after for size, (before, after) in zip(x.shape, pairs, strict=True)]
     b.check_size(shape, x.dtype)
     axes, index, inside = fresh_axes(shape), [], []
     for axis, size, (before, after) in zip(axes, x.shape, pairs, strict=True):
         i = with_number("subtract", position(axis), before)
         index.append(_folded(i, size, mode) if before or after else position(axis))
-        inside += [
-            expr(op, "bool", i, constant(end))
-            for op, end, width in (("greater_equal", 0, before), ("less", size, after))
-            if width
-        ]
+        sides = (("greater_equal", 0, before), ("less", size, after))
+        inside += [expr(op, "bool", i, constant(end)) for op, end, width in sides if width]
     body = x.at(index)
     if mode == "constant" and inside:
         body = expr("where", x.dtype, b.all_of(inside), body, as_array(b, constant_values, x.dtype).at(()))

@@ -44,9 +44,8 @@ def dot(b: Builder, x: Any, y: Any) -> Any:
 @builtin("einsum")
 def einsum(b: Builder, equation: Any, *operands: Any) -> Array:
     term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
-    if not isinstance(equation, str) or not re.fullmatch(
-        rf"{term}(,{term})*(->{term})?", equation := equation.replace(" ", "")
-    ):
+    pattern = rf"{term}(,{term})*(->{term})?"
+    if not isinstance(equation, str) or not re.fullmatch(pattern, equation := equation.replace(" ", "")):
         raise Refusal('einsum takes an equation first; write one such as "ij,jk->ik"')
     left, arrow, right = equation.partition("->")
     if len(left.split(",")) != len(operands):
@@ -54,9 +53,8 @@ def einsum(b: Builder, equation: Any, *operands: Any) -> Array:
     arrays = [as_array(b, each) for each in operands]
     labels = [_labels(text, array.ndim) for text, array in zip(left.split(","), arrays, strict=True)]
     sizes: dict[str, int] = {}
-    for label, size in (
-        pair for names, array in zip(labels, arrays, strict=True) for pair in zip(names, array.shape, strict=True)
-    ):
+    labelled = zip(labels, arrays, strict=True)
+    for label, size in (pair for names, array in labelled for pair in zip(names, array.shape, strict=True)):
         if size != 1 and sizes.get(label, 1) not in (1, size):
             raise Refusal(f'"{label}" has the sizes {sizes[label]} and {size}; make them equal', code="bad_shape")
         sizes[label] = sizes.get(label, 1) if size == 1 else size
@@ -79,6 +77,4 @@ def _labels(text: str, rank: int) -> list[str]:
     return [*before, *map(str, range(-hidden, 0)), *after]
 
 
-@builtin("outer")
-def outer(b: Builder, x: Any, y: Any) -> Array:
-    return einsum(b, "i,j->ij", x, y)
+builtin("outer")(lambda b, x, y: einsum(b, "i,j->ij", x, y))

@@ -31,18 +31,12 @@ def range_(b: Builder, start: Any, stop: Any = None, step: Any = 1, /) -> Series
     start, stop = (0, _bound(b, start)) if stop is None else (_bound(b, start), _bound(b, stop))
     if not (step := integer(step, "a range's step")):
         raise Refusal("a range's step cannot be 0; leave it out")
-    count = (
-        stop
-        if (start, step) == (0, 1)
-        else operate(b, ast.Sub, stop, start)
-        if step > 0
-        else operate(b, ast.Sub, start, stop)
-    )
+    counts_up, ends_in_order = (start, step) == (0, 1), (stop, start) if step > 0 else (start, stop)
+    count = stop if counts_up else operate(b, ast.Sub, *ends_in_order)
     if abs(step) > 1:
         count = operate(b, ast.FloorDiv, operate(b, ast.Add, count, abs(step) - 1), abs(step))
     if isinstance(count, Array) and len(ends := set(b.bounds().of(count.body))) == 1:
         count = ends.pop()
-    counts_up = (start, step) == (0, 1)
     return Series(count if isinstance(count, Array) else max(count, 0), partial(stepped, b, start, step), counts_up)
 
 
@@ -80,37 +74,12 @@ def reversed_(b: Builder, values: Any, /) -> Series:
     return Series(inner.count, lambda at: inner.item(stepped(b, operate(b, ast.Sub, inner.count, 1), -1, at)))
 
 
-@builtin("tuple")
-def tuple_(b: Builder, values: Any = (), /) -> tuple[Any, ...]:
-    return tuple(items(b, values))
-
-
-@builtin("list")
-def list_(b: Builder, values: Any = (), /) -> list[Any]:
-    return list(items(b, values))
-
-
 @builtin("sorted")
 def sorted_(b: Builder, values: Any, /, *, reverse: bool = False) -> list[Any]:
     numbers = [static(each, "what is sorted") for each in items(b, values)]
     if not all(map(is_number, numbers)):
         raise Refusal("only numbers can be sorted; for a tensor, use onnx.TopK")
     return sorted(numbers, reverse=bool(reverse))
-
-
-@builtin("slice")
-def slice_(b: Builder, start: Any, /, *rest: Any) -> slice:
-    return slice(start, *rest)
-
-
-@builtin("divmod")
-def divmod_(b: Builder, x: Any, y: Any, /) -> tuple[Any, Any]:
-    return operate(b, ast.FloorDiv, x, y), operate(b, ast.Mod, x, y)
-
-
-@builtin("pow")
-def pow_(b: Builder, x: Any, y: Any) -> Any:
-    return operate(b, ast.Pow, x, y)
 
 
 @builtin("isinstance")
@@ -166,3 +135,10 @@ def item(b: Builder, x: Any) -> Any:
 def text(b: Builder, *parts: Any) -> str:
     """An exception is only its message."""
     return " ".join(as_text(b, part) for part in parts[:20])
+
+
+builtin("tuple")(lambda b, values=(), /: tuple(items(b, values)))
+builtin("list")(lambda b, values=(), /: list(items(b, values)))
+builtin("slice")(lambda b, start, /, *rest: slice(start, *rest))
+builtin("divmod")(lambda b, x, y, /: (operate(b, ast.FloorDiv, x, y), operate(b, ast.Mod, x, y)))
+builtin("pow")(lambda b, x, y: operate(b, ast.Pow, x, y))

@@ -39,9 +39,8 @@ def _of_tensor(b: Builder, combine: str, x: Array, axis: Any, keepdims: Any) -> 
         raise Refusal(f"the shape {list(x.shape)} has no elements to take the {combine} of; test the size first")
     axes = fresh_axes(x.shape)
     body = reduce_axes(b, combine, x.at([position(each) for each in axes]), tuple(axes[n] for n in sorted(chosen)))
-    return b.array(
-        tuple(Axis(1) if n in chosen else each for n, each in enumerate(axes) if keepdims or n not in chosen), body
-    )
+    kept = tuple(Axis(1) if n in chosen else each for n, each in enumerate(axes) if keepdims or n not in chosen)
+    return b.array(kept, body)
 
 
 def _total_dtype(x: Array) -> str:
@@ -56,9 +55,8 @@ def _total(
     combine: str, b: Builder, x: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, *, start: Any = None
 ) -> Any:
     if isinstance(x, Array):
-        found = _of_tensor(
-            b, combine, as_array(b, x, _total_dtype(x) if dtype is None else dtype_named(dtype)), axis, keepdims
-        )
+        terms = as_array(b, x, _total_dtype(x) if dtype is None else dtype_named(dtype))
+        found = _of_tensor(b, combine, terms, axis, keepdims)
     else:
         # Python's second argument is the start.
         found, start = _of_items(b, Reduction(b, combine), x), axis if start is None else start
@@ -69,11 +67,8 @@ def _total(
 def _python_extreme(combine: str, b: Builder, first: Any, second: Any) -> Any:
     """Python keeps the first of two numbers unless the second beats it, which NaN never does."""
     pair = [operand(b, first), operand(b, second)]
-    if (
-        all(map(is_number, pair))
-        or not DType(common_dtype(pair)).is_float
-        or any(getattr(each, "ndim", 0) for each in pair)
-    ):
+    has_tensor = any(getattr(each, "ndim", 0) for each in pair)
+    if all(map(is_number, pair)) or not DType(common_dtype(pair)).is_float or has_tensor:
         return Reduction(b, combine).joined(pair)
     return where(b, apply(b, "greater" if combine == "maximum" else "less", second, first), second, first)
 
@@ -199,9 +194,8 @@ def _position_of(combine: str, b: Builder, x: Any, axis: Any = None, *, keepdims
     hits = apply(b, "equal", x, _of_tensor(b, combine, x, along, True))
     hits = apply(b, "logical_or", hits, apply(b, "isnan", x)) if x.dtype.is_float else hits
     axes = fresh_axes(x.shape)
-    return _of_tensor(
-        b, "minimum", where(b, hits, Array(axes, position(axes[along])), x.shape[along] - 1), along, keepdims
-    )
+    places = where(b, hits, Array(axes, position(axes[along])), x.shape[along] - 1)
+    return _of_tensor(b, "minimum", places, along, keepdims)
 
 
 builtin("argmax", method=True)(partial(_position_of, "maximum"))

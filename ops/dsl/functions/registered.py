@@ -24,9 +24,8 @@ def whole_tensor(b: Builder, array: Array, name: str) -> Tensor:
     if not array.is_whole:
         raise NotStatic(f"{name} takes whole tensors; call it outside compute, and index its result")
     if not array.body.reads_data and array.size <= MAX_STATIC_ITEMS:
-        return Tensor.constant(
-            "constant", np.broadcast_to(values_of(array.body, grid_over(array.axes)), array.shape).copy()
-        )
+        values = values_of(array.body, grid_over(array.axes))
+        return Tensor.constant("constant", np.broadcast_to(values, array.shape).copy())
     return b.tensor_of(array)
 
 

@@ -51,10 +51,8 @@ def reshape(b: Builder, x: Any, shape: Any = (), *more: Any) -> Array:
         for i, size in zip(index, sizes, strict=True):
             flat = expr("add", "int64", with_number("multiply", flat, size), i)
         strides = (math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
-        return [
-            with_number("mod", with_number("floor_divide", flat, stride), n)
-            for stride, n in zip(strides, x.shape, strict=True)
-        ]
+        quotients = (with_number("floor_divide", flat, stride) for stride in strides)
+        return [with_number("mod", each, n) for each, n in zip(quotients, x.shape, strict=True)]
 
     return _moved(b, x, sizes, unravelled)
 
@@ -126,12 +124,11 @@ def tile(b: Builder, x: Any, multiples: Any) -> Array:
     counts = integers(multiples, "a count")
     x = reshape(b, x, (1,) * (len(counts) - as_array(b, x).ndim) + as_array(b, x).shape)
     shape = [size * count for size, count in zip(x.shape, (1,) * (x.ndim - len(counts)) + counts, strict=True)]
-    return _moved(
-        b,
-        x,
-        shape,
-        lambda i: [j if n == m else with_number("mod", j, n) for j, n, m in zip(i, x.shape, shape, strict=True)],
-    )
+
+    def source(index: list[Expr]) -> list[Expr]:
+        return [i if n == m else with_number("mod", i, n) for i, n, m in zip(index, x.shape, shape, strict=True)]
+
+    return _moved(b, x, shape, source)
 
 
 @builtin("repeat", method=True)
@@ -154,6 +151,5 @@ def take_along_axis(b: Builder, x: Any, indices: Any, axis: Any = -1) -> Array:
     if as_array(b, indices).ndim != x.ndim:
         raise bad_shape(f"the indices must have the tensor's rank, {x.ndim}; add axes with None")
     axes = [fresh_axes([size, *[1] * (x.ndim - 1 - n)]) for n, size in enumerate(x.shape)]
-    return subscript(
-        b, x, replaced([Array(each, position(each[0])) for each in axes], axis_number(axis, x.ndim), indices)
-    )
+    keys = [Array(each, position(each[0])) for each in axes]
+    return subscript(b, x, replaced(keys, axis_number(axis, x.ndim), indices))

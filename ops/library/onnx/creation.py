@@ -23,6 +23,5 @@ def range_(start: te.Tensor, limit: Operand, delta: Operand, *, stash_type: int 
     dtype = dtype_of(start)
     wide = "float64" if DType(dtype).is_float else "int64"
     count = math.ceil((end - first) / step) if wide == "float64" else -((first - end) // step)
-    return compute(
-        [max(count, 0)], lambda i: (i[0].astype(wide) * number(step, wide) + number(first, wide)).astype(dtype)
-    )
+    stride, origin = number(step, wide), number(first, wide)
+    return compute([max(count, 0)], lambda i: (i[0].astype(wide) * stride + origin).astype(dtype))

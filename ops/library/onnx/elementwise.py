@@ -15,42 +15,23 @@ from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, unsu
 
 OPERANDS_A_STAGE = 16
 
-for op_type in (
-    "Acos",
-    "Acosh",
-    "Asin",
-    "Asinh",
-    "Atan",
-    "Atanh",
-    "Cos",
-    "Cosh",
-    "Erf",
-    "Sigmoid",
-    "Sin",
-    "Sinh",
-    "Tan",
-    "Tanh",
-):
+TRIGONOMETRY = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh")
+for op_type in (*TRIGONOMETRY, "Erf", "Sigmoid"):
     onnx_op(op_type, elementwise=True)(unary(op_type.lower()))
-for op_type, operation, dtype in (
-    ("Add", "add", None),
-    ("BitwiseAnd", "bitwise_and", None),
-    ("BitwiseOr", "bitwise_or", None),
-    ("BitwiseXor", "bitwise_xor", None),
-    ("Greater", "greater", "bool"),
-    ("Less", "less", "bool"),
-    ("LessOrEqual", "less_equal", "bool"),
-    ("Mul", "multiply", None),
-    ("Or", "logical_or", None),
-    ("Xor", "not_equal", None),
-):
-    onnx_op(op_type, elementwise=True)(binary(operation, dtype))
+for op_type in ("And", "Or", "Xor"):
+    onnx_op(f"Bitwise{op_type}", elementwise=True)(binary(f"bitwise_{op_type.lower()}"))
+for op_type, operation in {"Add": "add", "Mul": "multiply", "Or": "logical_or", "Xor": "not_equal"}.items():
+    onnx_op(op_type, elementwise=True)(binary(operation))
+for op_type, operation in {"Greater": "greater", "Less": "less", "LessOrEqual": "less_equal"}.items():
+    onnx_op(op_type, elementwise=True)(binary(operation, "bool"))
 onnx_op("Div", elementwise=True, fails_on={1: "zero_divisor"})(binary("divide"))
 onnx_op("BitwiseNot", elementwise=True)(unary("invert"))
 onnx_op("IsNaN", elementwise=True)(unary("isnan", "bool"))
 
 
-def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
+def _combined(
+    operation: str, operands: Sequence[te.Tensor], finish: Callable[..., PrimExpr] = lambda v: v
+) -> te.Tensor:
     """From left to right, a few operands to a stage, so that fusion can cut a long chain."""
 
     def running(*values: PrimExpr) -> PrimExpr:
@@ -62,17 +43,9 @@ def _combined(operation: str, operands: Sequence[te.Tensor], finish: Callable[[P
     return elementwise(lambda *values: finish(running(*values)).astype(dtype), *operands)
 
 
-def _variadic(operation: str) -> Callable[..., te.Tensor]:
-    return lambda *x: _combined(operation, x, lambda value: value)
-
-
-for op_type, operation in (("Max", "maximum"), ("Min", "minimum"), ("Sum", "add")):
-    onnx_op(op_type, elementwise=True)(_variadic(operation))
-
-
-@onnx_op("Mean", elementwise=True)
-def mean(*x: te.Tensor) -> te.Tensor:
-    return _combined("add", x, lambda total: total / len(x))
+onnx_op("Max", elementwise=True)(lambda *x: _combined("maximum", x))
+onnx_op("Min", elementwise=True)(lambda *x: _combined("minimum", x))
+onnx_op("Sum", elementwise=True)(lambda *x: _combined("add", x))
 
 
 @onnx_op("Mod", elementwise=True, fails_on={1: "zero_divisor"})
@@ -91,25 +64,10 @@ def power(x: te.Tensor, y: te.Tensor) -> te.Tensor:
     return elementwise(lambda a, b: primitive("power", a.astype(work), b.astype(work)).astype(dtype_of(x)), x, y)
 
 
-@onnx_op("Reciprocal", elementwise=True)
-def reciprocal(x: te.Tensor) -> te.Tensor:
-    return elementwise(lambda value: primitive("divide", 1, value), x)
-
-
 @onnx_op("IsInf", elementwise=True)
 def is_inf(x: te.Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> te.Tensor:
     ends = [-math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan]
     return elementwise(lambda v: tirx.any(*(primitive("equal", v, end, dtype="bool") for end in ends)), x)
-
-
-@onnx_op("Where", elementwise=True)
-def where(condition: te.Tensor, x: te.Tensor, y: te.Tensor) -> te.Tensor:
-    return elementwise(tirx.Select, condition, x, y)
-
-
-@onnx_op("Identity", elementwise=True)
-def identity(x: te.Tensor) -> te.Tensor:
-    return x
 
 
 @onnx_op("Dropout")
@@ -124,14 +82,8 @@ def _cast(x: te.Tensor, dtype: str) -> te.Tensor:
 
 
 # `saturate` and `round_mode` concern only 8-bit floats.
-@onnx_op("Cast", elementwise=True)
-def cast(x: te.Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
-    return _cast(x, dtype_named(to))
-
-
-@onnx_op("CastLike")
-def cast_like(x: te.Tensor, like: te.Tensor, *, saturate: int = 1, round_mode: str = "up") -> te.Tensor:
-    return _cast(x, dtype_of(like))
+onnx_op("Cast", elementwise=True)(lambda x, *, to, saturate=1, round_mode="up": _cast(x, dtype_named(to)))
+onnx_op("CastLike")(lambda x, like, *, saturate=1, round_mode="up": _cast(x, dtype_of(like)))
 
 
 @onnx_op("BitCast", elementwise=True)
@@ -152,11 +104,16 @@ def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
     for operation, bound in (("maximum", min), ("minimum", max)):
         if bound is not None:
             with np.errstate(over="ignore"):
-                x = binary(operation)(
-                    x, bound if isinstance(bound, te.Tensor) else constant(np.array(bound, dtype_of(x)))
-                )
+                limit = bound if isinstance(bound, te.Tensor) else constant(np.array(bound, dtype_of(x)))
+                x = binary(operation)(x, limit)
     return x
 
 
 def clamp(value: PrimExpr, low: PrimExpr, high: PrimExpr) -> PrimExpr:
     return primitive("minimum", primitive("maximum", value, low), high)
+
+
+onnx_op("Mean", elementwise=True)(lambda *x: _combined("add", x, lambda total: total / len(x)))
+onnx_op("Reciprocal", elementwise=True)(lambda x: elementwise(lambda value: primitive("divide", 1, value), x))
+onnx_op("Where", elementwise=True)(lambda condition, x, y: elementwise(tirx.Select, condition, x, y))
+onnx_op("Identity", elementwise=True)(lambda x: x)

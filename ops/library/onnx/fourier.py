@@ -6,20 +6,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library import reproducible, tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    constant,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    reduce_axes,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes, reproducible, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, replaced, shape_of, widen
 from ops.library.onnx import Operand, listed, onnx_op, unsupported
 
 # The time of one product grows with the square of the length, so a longer transform is made of shorter ones.
@@ -31,7 +19,7 @@ MAX_LENGTH = 1 << 22
 def _rotations(length: int, inverse: bool, dtype: str) -> te.Tensor:
     """For each root of unity, the real 2 x 2 matrix that multiplies by it."""
     real, imaginary = _roots(length, inverse).T / (length if inverse else 1)
-    return constant(np.array([[real, -imaginary], [imaginary, real]]).astype(np.result_type(dtype, "float32")))
+    return computes.constant(np.array([[real, -imaginary], [imaginary, real]]).astype(np.result_type(dtype, "float32")))
 
 
 def _roots(length: int, inverse: bool) -> np.ndarray:
@@ -41,7 +29,7 @@ def _roots(length: int, inverse: bool) -> np.ndarray:
 
 def _times(x: te.Tensor, y: te.Tensor | np.ndarray) -> te.Tensor:
     """A complex product. `x` may be real, and `y` lacks its first axis."""
-    factors = constant(y.astype(dtype_of(x))) if isinstance(y, np.ndarray) else y
+    factors = computes.constant(y.astype(dtype_of(x))) if isinstance(y, np.ndarray) else y
 
     def element(i: Indices) -> PrimExpr:
         *at, part = i
@@ -76,7 +64,7 @@ def _bluestein(x: te.Tensor, inverse: bool) -> te.Tensor:
     chirp = _roots(2 * length, inverse)[steps * steps % (2 * length)]
     kernel = np.zeros((size, 2), dtype_of(x))
     kernel[steps] = kernel[-steps] = chirp * [1, -1]
-    response = _transform(constant(kernel), 0, size, inverse=False, onesided=False)
+    response = _transform(computes.constant(kernel), 0, size, inverse=False, onesided=False)
     spectrum = _transform(_times(x, chirp), 1, size, inverse=False, onesided=False)
     convolved = _transform(_times(spectrum, response), 1, size, inverse=True, onesided=False)
     return _times(_fitted(convolved, 1, length), chirp / (length if inverse else 1))
@@ -105,13 +93,14 @@ def _transform(x: te.Tensor, axis: int, length: int, inverse: bool, onesided: bo
     if gives_real:
         # Each frequency also stands for its mirror image, unless it is its own.
         copies = np.where(2 * np.arange(given) % length, 2, 1).astype(dtype_of(x))
-        x = elementwise(lambda value, count: value * count, x, constant(copies.reshape(-1, *[1] * (x.ndim - axis - 1))))
+        counts = computes.constant(copies.reshape(-1, *[1] * (x.ndim - axis - 1)))
+        x = elementwise(lambda value, count: value * count, x, counts)
     if length > MAX_DIRECT_LENGTH:
         wide = tensors.cast(_fitted(x, axis, used), np.result_type(dtype_of(x), "float32").name)
         result = _fitted(_long_transform(wide, axis, length, inverse), axis, bins)
         return tensors.cast(_fitted(result, x.ndim - 1, 1 if gives_real else 2), dtype_of(x))
     rotations = _rotations(length, inverse, dtype_of(x))
-    step, part = reduce_axes([used, parts])
+    step, part = computes.reduce_axes([used, parts])
 
     def element(i: Indices) -> PrimExpr:
         *others, out_part, out_step = i
@@ -129,7 +118,7 @@ def dft(
     x: te.Tensor, dft_length: Operand = None, axis: Operand = None, *, inverse: int = 0, onesided: int = 0, opset: int
 ) -> te.Tensor:
     (axis,) = listed(axis, "axis") or [-2 if opset >= 20 else 1]
-    axis = normalize_axis(axis, x.ndim)
+    axis = computes.normalize_axis(axis, x.ndim)
     given = shape_of(x)[axis]
     (length,) = listed(dft_length, "dft_length") or [2 * (given - 1) if inverse and onesided else given]
     return _transform(x, axis, length, bool(inverse), bool(onesided))

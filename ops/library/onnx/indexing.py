@@ -4,18 +4,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    dtype_of,
-    normalize_axis,
-    notes_of,
-    number,
-    primitive,
-    replaced,
-    shape_of,
-)
+from ops.library import computes
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, number, primitive, replaced, shape_of
 from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, scalar
 
 
@@ -39,8 +29,8 @@ def _progression(known: np.ndarray | None, extent: int) -> tuple[int, int] | Non
 
 @onnx_op("Gather", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
-    shape, axis = shape_of(x), normalize_axis(axis, x.ndim)
-    end, progression = axis + indices.ndim, _progression(notes_of(indices).value, shape[axis])
+    shape, axis = shape_of(x), computes.normalize_axis(axis, x.ndim)
+    end, progression = axis + indices.ndim, _progression(computes.notes_of(indices).value, shape[axis])
 
     def position(i: Indices) -> PrimExpr:
         if progression:
@@ -48,14 +38,13 @@ def gather(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
             return first + step * i[axis] if step else first
         return _from_either_end(indices(*i[axis:end]), shape[axis])
 
-    return compute(
-        (*shape[:axis], *shape_of(indices), *shape[axis + 1 :]), lambda i: x(*i[:axis], position(i), *i[end:])
-    )
+    gathered = (*shape[:axis], *shape_of(indices), *shape[axis + 1 :])
+    return compute(gathered, lambda i: x(*i[:axis], position(i), *i[end:]))
 
 
 @onnx_op("GatherElements", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather_elements(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Tensor:
-    axis = normalize_axis(axis, x.ndim)
+    axis = computes.normalize_axis(axis, x.ndim)
     return compute(shape_of(indices), lambda i: x(*replaced(i, axis, _from_either_end(indices(*i), shape_of(x)[axis]))))
 
 
@@ -76,7 +65,8 @@ def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Te
 
 @onnx_op("OneHot")
 def one_hot(indices: te.Tensor, depth: Operand, values: te.Tensor, *, axis: int = -1, opset: int) -> te.Tensor:
-    shape, axis, classes = shape_of(indices), normalize_axis(axis, indices.ndim + 1), int(listed(depth, "depth")[0])
+    shape, axis = shape_of(indices), computes.normalize_axis(axis, indices.ndim + 1)
+    classes = int(listed(depth, "depth")[0])
 
     def element(i: Indices) -> PrimExpr:
         index = indices(*i[:axis], *i[axis + 1 :]).astype("int64")
@@ -103,7 +93,7 @@ def tensor_scatter(
     cache: te.Tensor, update: te.Tensor, starts: te.Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> te.Tensor:
     wraps = one_of("mode", mode, "linear", "circular") == "circular"
-    axis = normalize_axis(axis, cache.ndim)
+    axis = computes.normalize_axis(axis, cache.ndim)
 
     def element(i: Indices) -> PrimExpr:
         step = i[axis] if starts is None else i[axis] - starts(i[0])

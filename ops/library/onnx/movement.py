@@ -7,18 +7,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library import tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    broadcast_index,
-    broadcast_shape,
-    compute,
-    constant,
-    normalize_axis,
-    replaced,
-    shape_of,
-)
+from ops.library import computes, tensors
+from ops.library.computes import Indices, PrimExpr, compute, constant, normalize_axis, replaced, shape_of
 from ops.library.onnx import Operand, listed, one_of, onnx_op, scalar
 
 
@@ -49,11 +39,6 @@ def unsqueeze(x: te.Tensor, axes: Operand) -> te.Tensor:
     return tensors.reshape(x, shape)
 
 
-@onnx_op("Transpose")
-def transpose(x: te.Tensor, *, perm: list[int] | None = None) -> te.Tensor:
-    return tensors.transpose(x, perm or range(x.ndim)[::-1])
-
-
 @onnx_op("DepthToSpace")
 def depth_to_space(x: te.Tensor, *, blocksize: int, mode: str = "DCR") -> te.Tensor:
     batch, channels, height, width = shape_of(x)
@@ -75,27 +60,16 @@ def space_to_depth(x: te.Tensor, *, blocksize: int, mode: str = "DCR") -> te.Ten
     return tensors.reshape(blocks, (batch, channels * blocksize**2, rows, columns))
 
 
-@onnx_op("Concat")
-def concat(*x: te.Tensor, axis: int) -> te.Tensor:
-    return tensors.concat(x, axis)
-
-
-@onnx_op("Tile", fails_on={1: "negative_size"})
-def tile(x: te.Tensor, repeats: Operand) -> te.Tensor:
-    return tensors.tile(x, listed(repeats, "repeats"))
-
-
 @onnx_op("Expand", fails_on={1: "negative_size"})
 def expand(x: te.Tensor, shape: Operand) -> te.Tensor:
-    return compute(broadcast_shape(shape_of(x), listed(shape, "shape")), lambda i: x(*broadcast_index(shape_of(x), i)))
+    wider = computes.broadcast_shape(shape_of(x), listed(shape, "shape"))
+    return compute(wider, lambda i: x(*computes.broadcast_index(shape_of(x), i)))
 
 
 def _take_ranges(x: te.Tensor, ranges: dict[int, range]) -> te.Tensor:
     taken = [ranges.get(axis, range(extent)) for axis, extent in enumerate(shape_of(x))]
-    return compute(
-        [len(r) for r in taken],
-        lambda index: x(*(r.start + i * (r.step if len(r) > 1 else 1) for r, i in zip(taken, index, strict=True))),
-    )
+    steps = [each.step if len(each) > 1 else 1 for each in taken]
+    return compute(list(map(len, taken)), lambda i: x(*(r.start + i[at] * steps[at] for at, r in enumerate(taken))))
 
 
 @onnx_op("Slice")
@@ -116,9 +90,8 @@ def split(
     axis = normalize_axis(axis, x.ndim)
     whole = range(shape_of(x)[axis])
     sizes = listed(split, "split") or [-(-len(whole) // (num_outputs or output_count))] * output_count
-    return [
-        _take_ranges(x, {axis: whole[end - size : end]}) for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
+    parts = (whole[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True))
+    return [_take_ranges(x, {axis: part}) for part in parts]
 
 
 def take(x: te.Tensor, axis: int, table: np.ndarray) -> te.Tensor:
@@ -156,3 +129,8 @@ def pad(
             raise invalid("bad_shape", "pads", f"axis {axis} is empty, so there is nothing to repeat")
         x = take(x, axis, np.pad(kept, (max(first, 0), max(last, 0)), mode))  # type: ignore[call-overload]
     return x
+
+
+onnx_op("Transpose")(lambda x, *, perm=None: tensors.transpose(x, perm or range(x.ndim)[::-1]))
+onnx_op("Concat")(lambda *x, axis: tensors.concat(x, axis))
+onnx_op("Tile", fails_on={1: "negative_size"})(lambda x, repeats: tensors.tile(x, listed(repeats, "repeats")))

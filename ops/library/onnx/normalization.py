@@ -5,22 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te, tirx
 
-from ops.library import tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    constant,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    notes_of,
-    primitive,
-    reduce_axes,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, primitive, replaced, shape_of, widen
 from ops.library.onnx import onnx_op, unsupported
 from ops.library.onnx.reductions import lp_norm, mean_over
 
@@ -52,7 +38,7 @@ def layer_normalization(
 ) -> list[te.Tensor]:
     if stash_type != 1:
         raise unsupported("a stash_type other than float")
-    return _normalized(x, scale, bias, range(normalize_axis(axis, x.ndim), x.ndim), epsilon)
+    return _normalized(x, scale, bias, range(computes.normalize_axis(axis, x.ndim), x.ndim), epsilon)
 
 
 def per_channel(values: te.Tensor, like: te.Tensor) -> te.Tensor:
@@ -94,14 +80,14 @@ def batch_normalization(
 def _with_statistics(
     x: te.Tensor, scale: te.Tensor, bias: te.Tensor, mean: te.Tensor, variance: te.Tensor, epsilon: float
 ) -> te.Tensor:
-    known_scale, known_variance = notes_of(scale).value, notes_of(variance).value
+    known_scale, known_variance = computes.notes_of(scale).value, computes.notes_of(variance).value
     if known_scale is None or known_variance is None:
         factor = elementwise(
             lambda s, v: widen(s) / primitive("sqrt", primitive("add", widen(v), epsilon)), scale, variance
         )
     else:
         work = np.result_type(dtype_of(x), "float32")
-        factor = constant((known_scale / np.sqrt(known_variance.astype("float64") + epsilon)).astype(work))
+        factor = computes.constant((known_scale / np.sqrt(known_variance.astype("float64") + epsilon)).astype(work))
     parameters = (per_channel(each, x) for each in (mean, factor, bias))
     return elementwise(lambda v, m, f, b: ((widen(v) - m) * f + b).astype(dtype_of(x)), x, *parameters)
 
@@ -111,12 +97,12 @@ def lp_normalization(x: te.Tensor, *, axis: int = -1, p: int = 2) -> te.Tensor:
     def scaled(value: PrimExpr, norm: PrimExpr) -> PrimExpr:
         return tirx.Select(norm <= 0, norm, widen(value) / norm).astype(dtype_of(x))
 
-    return elementwise(scaled, x, lp_norm(x, [normalize_axis(axis, x.ndim)], p))
+    return elementwise(scaled, x, lp_norm(x, [computes.normalize_axis(axis, x.ndim)], p))
 
 
 @onnx_op("LRN")
 def lrn(x: te.Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> te.Tensor:
-    (tap,) = reduce_axes([size])
+    (tap,) = computes.reduce_axes([size])
 
     def energy(i: Indices) -> PrimExpr:
         neighbour = tensors.read_padded(x, replaced(i, 1, i[1] + tap.var - (size - 1) // 2), 0, [1])

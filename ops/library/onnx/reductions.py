@@ -5,19 +5,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
-from ops.library import tensors
-from ops.library.computes import (
-    PrimExpr,
-    compute,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    number,
-    primitive,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes, tensors
+from ops.library.computes import PrimExpr, compute, dtype_of, elementwise, number, primitive, replaced, shape_of, widen
 from ops.library.onnx import Operand, listed, onnx_op
 
 
@@ -74,40 +63,29 @@ REDUCTIONS: dict[str, Callable[[te.Tensor, Sequence[int]], te.Tensor]] = {
 
 def _finished(result: te.Tensor, dtype: str, axes: Sequence[int], keepdims: int) -> te.Tensor:
     result = tensors.cast(result, dtype)
-    return (
-        result if keepdims else tensors.reshape(result, [n for at, n in enumerate(shape_of(result)) if at not in axes])
-    )
+    kept = [n for at, n in enumerate(shape_of(result)) if at not in axes]
+    return result if keepdims else tensors.reshape(result, kept)
 
 
 def _reduce_op(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Callable[..., te.Tensor]:
     def op(x: te.Tensor, axes: Operand = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> te.Tensor:
-        chosen = sorted({normalize_axis(axis, x.ndim, "axes") for axis in listed(axes, "axes")})
+        chosen = sorted({computes.normalize_axis(axis, x.ndim, "axes") for axis in listed(axes, "axes")})
         chosen = chosen if chosen or noop_with_empty_axes else list(range(x.ndim))
         return _finished(function(x, chosen), dtype_of(x), chosen, keepdims)
 
     return op
 
 
-def _global_pool(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Callable[..., te.Tensor]:
-    return lambda x: tensors.cast(function(x, range(2, x.ndim)), dtype_of(x))
-
-
-@onnx_op("GlobalLpPool")
-def global_lp_pool(x: te.Tensor, *, p: int = 2) -> te.Tensor:
-    return tensors.cast(lp_norm(x, range(2, x.ndim), p), dtype_of(x))
-
-
 def _arg_op(combine: str) -> Callable[..., te.Tensor]:
     def op(x: te.Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> te.Tensor:
-        axis = normalize_axis(axis, x.ndim)
+        axis = computes.normalize_axis(axis, x.ndim)
         best = tensors.reduce(x, combine, [axis])
         # As in NumPy, NaN counts as the extreme.
         hits = elementwise(lambda v, b: tirx.any(widen(v) == b, primitive("isnan", v, dtype="bool")), x, best)
         never = number(-1 if select_last_index else shape_of(x)[axis], "int64")
         positions = compute(shape_of(x), lambda i: tirx.Select(hits(*i), i[axis], never))
-        return _finished(
-            tensors.reduce(positions, "maximum" if select_last_index else "minimum", [axis]), "int64", [axis], keepdims
-        )
+        chosen = tensors.reduce(positions, "maximum" if select_last_index else "minimum", [axis])
+        return _finished(chosen, "int64", [axis], keepdims)
 
     return op
 
@@ -145,7 +123,7 @@ def _hardmax(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
 
 
 def softmax_axes(rank: int, *, axis: int | None = None, opset: int) -> list[int]:
-    first = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, rank)
+    first = computes.normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, rank)
     return [first] if opset >= 13 else list(range(first, rank))
 
 
@@ -158,8 +136,8 @@ def _softmax_op(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Ca
 
 for op_type, function in REDUCTIONS.items():
     onnx_op(op_type)(_reduce_op(function))
-onnx_op("GlobalAveragePool")(_global_pool(mean_over))
-onnx_op("GlobalMaxPool")(_global_pool(REDUCTIONS["ReduceMax"]))
+onnx_op("GlobalAveragePool")(lambda x: tensors.cast(mean_over(x, range(2, x.ndim)), dtype_of(x)))
+onnx_op("GlobalMaxPool")(lambda x: tensors.cast(tensors.reduce(x, "maximum", range(2, x.ndim)), dtype_of(x)))
 arg_max = onnx_op("ArgMax", fails_on={0: "empty_axis"})(_arg_op("maximum"))
 onnx_op("ArgMin", fails_on={0: "empty_axis"})(_arg_op("minimum"))
 onnx_op("CumSum")(_scan_op("add"))
@@ -167,3 +145,4 @@ onnx_op("CumProd")(_scan_op("multiply"))
 onnx_op("Softmax")(_softmax_op(_softmax))
 onnx_op("LogSoftmax")(_softmax_op(_log_softmax))
 onnx_op("Hardmax")(_softmax_op(_hardmax))
+onnx_op("GlobalLpPool")(lambda x, *, p=2: tensors.cast(lp_norm(x, range(2, x.ndim), p), dtype_of(x)))

@@ -11,20 +11,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library import tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    constant,
-    dtype_of,
-    elementwise,
-    number,
-    primitive,
-    reduce_axes,
-    shape_of,
-    widen,
-)
+from ops.library import computes, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.library.onnx import one_of, onnx_op, unsupported
 from ops.library.onnx.elementwise import clamp
 from ops.library.onnx.sampling import Taps, blend, linear_weight
@@ -60,7 +48,7 @@ def _check_regions(x: te.Tensor, rois: te.Tensor, columns: int) -> None:
 
 def _image_numbers(x: te.Tensor, regions: int, wanted: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
     """Looked up in a stage of their own, so that one out of range fails the run."""
-    numbers = constant(np.arange(shape_of(x)[0]))
+    numbers = computes.constant(np.arange(shape_of(x)[0]))
     return compute([regions], lambda i: numbers(wanted(i[0]).astype("int64")), stored=True)
 
 
@@ -75,15 +63,13 @@ def _fixed_taps(bins: Bins, samples: int, share: float) -> Taps:
         return primitive("floor", clamp(sample(i), 0, bins.extent - 1)) + (i[0] % 2).astype(dtype)
 
     shape = (2 * samples, *shape_of(bins.sizes), bins.count)
-    return Taps(
-        compute(shape, lambda i: pixel(i).astype("int64")),
-        compute(shape, lambda i: primitive("multiply", bins.weight(sample(i), pixel(i)), share)),
-    )
+    pixels = compute(shape, lambda i: pixel(i).astype("int64"))
+    return Taps(pixels, compute(shape, lambda i: primitive("multiply", bins.weight(sample(i), pixel(i)), share)))
 
 
 def _adaptive_weights(bins: Bins) -> te.Tensor:
     """What each pixel adds to the mean of each bin, which has a sample for each pixel that it spans."""
-    dtype, (nearby,) = dtype_of(bins.sizes), reduce_axes([SAMPLES_NEAR_A_PIXEL])
+    dtype, (nearby,) = dtype_of(bins.sizes), computes.reduce_axes([SAMPLES_NEAR_A_PIXEL])
 
     def element(i: Indices) -> PrimExpr:
         region, bin_number, pixel = i[0], i[1], i[2].astype(dtype)
@@ -99,16 +85,12 @@ def _adaptive_weights(bins: Bins) -> te.Tensor:
 
 
 def _over_whole_axes(
-    x: te.Tensor,
-    images: te.Tensor,
-    tables: list[te.Tensor],
-    combine: str,
-    term: Callable[[PrimExpr, PrimExpr], PrimExpr],
+    x: te.Tensor, images: te.Tensor, tables: list[te.Tensor], combine: str, term: Callable[..., PrimExpr]
 ) -> te.Tensor:
     """Combine `term(pixel, entry)` down the rows, then along the columns. A table is [regions, bins, pixels]."""
     rows, columns = tables
     (_, channels, height, width), reducer = shape_of(x), tensors.REDUCERS[combine]
-    row, column = reduce_axes([height, width])
+    row, column = computes.reduce_axes([height, width])
     outer = (*shape_of(images), channels, shape_of(rows)[1])
     bands = compute(
         (*outer, width),
@@ -152,13 +134,9 @@ def roi_align(
     both = [bins_along(1, height, output_height), bins_along(0, width, output_width)]
     images = _image_numbers(x, regions, batch_indices)
     if sampling_ratio > 0:
-        return blend(
-            x,
-            (regions, channels, output_height, output_width),
-            [_fixed_taps(bins, sampling_ratio, 1 / sampling_ratio if averages else 1) for bins in both],
-            lambda i: ((images(i[0]), i[1]), [(i[0], i[2]), (i[0], i[3])]),
-            "add" if averages else "maximum",
-        )
+        taps = [_fixed_taps(bins, sampling_ratio, 1 / sampling_ratio if averages else 1) for bins in both]
+        shape, combine = (regions, channels, output_height, output_width), "add" if averages else "maximum"
+        return blend(x, shape, taps, lambda i: ((images(i[0]), i[1]), [(i[0], i[2]), (i[0], i[3])]), combine)
     if not averages:
         raise unsupported('the mode "max" without a sampling_ratio')
     means = _over_whole_axes(x, images, [_adaptive_weights(bins) for bins in both], "add", tirx.Mul)

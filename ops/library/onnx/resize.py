@@ -6,20 +6,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.dtypes import DType
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    constant,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    number,
-    reduce_axes,
-    replaced,
-    shape_of,
-    widen,
-)
+from ops.library import computes
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, replaced, shape_of, widen
 from ops.library.onnx import Operand, listed, onnx_op, unsupported
 from ops.library.onnx.movement import take
 
@@ -61,16 +49,16 @@ def filter_taps(
     if cubic_a is None:
         weights = np.maximum(1 - d, 0)
     else:
-        weights = np.select(
-            [d <= 1, d < 2], [((cubic_a + 2) * d - cubic_a - 3) * d * d + 1, cubic_a * (((d - 5) * d + 8) * d - 4)]
-        )
+        near, far = ((cubic_a + 2) * d - cubic_a - 3) * d * d + 1, cubic_a * (((d - 5) * d + 8) * d - 4)
+        weights = np.select([d <= 1, d < 2], [near, far])
     if exclude_outside:
         weights = weights * ((taps >= 0) & (taps < extent))
     return taps.clip(0, extent - 1).astype("int64"), weights / weights.sum(0)
 
 
 def _blend(x: te.Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> te.Tensor:
-    positions, factors = constant(taps), constant(weights.astype(np.result_type(dtype_of(x), "float32")))
+    positions = computes.constant(taps)
+    factors = computes.constant(weights.astype(np.result_type(dtype_of(x), "float32")))
 
     def element(i: Indices) -> PrimExpr:
         def tap(n: PrimExpr) -> PrimExpr:
@@ -78,14 +66,14 @@ def _blend(x: te.Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> te
 
         if len(taps) <= MAX_UNROLLED_TAPS:
             return sum(map(tap, range(len(taps))))
-        (n,) = reduce_axes([len(taps)])
+        (n,) = computes.reduce_axes([len(taps)])
         return te.sum(tap(n.var), axis=n)
 
     return compute(replaced(shape_of(x), axis, taps.shape[1]), element)
 
 
 def _fill_outside(x: te.Tensor, axis: int, outside: np.ndarray, value: float) -> te.Tensor:
-    mask = constant(outside)
+    mask = computes.constant(outside)
     return compute(shape_of(x), lambda i: tirx.Select(mask(i[axis]), number(value, dtype_of(x)), x(*i)))
 
 
@@ -124,19 +112,17 @@ def resize(
         roi, scales, transformation = None, roi, "asymmetric"
     if mode not in ("nearest", "linear", "cubic") or (mode != "nearest" and not DType(dtype).is_float):
         raise unsupported(f'the mode "{mode}" on {dtype}')
-    axes = [normalize_axis(axis, x.ndim, "axes") for axis in axes or range(x.ndim)]
+    axes = [computes.normalize_axis(axis, x.ndim, "axes") for axis in axes or range(x.ndim)]
     crops = transformation == "tf_crop_and_resize"
     regions = np.reshape(listed(roi, "roi") if crops else [0] * len(axes) + [1] * len(axes), (2, -1)).T.tolist()
     extents = np.array(shape_of(x))[axes]
-    new_sizes, factors = sizes_and_scales(
-        extents, listed(scales, "scales"), listed(sizes, "sizes"), keep_aspect_ratio_policy
-    )
+    given = listed(scales, "scales"), listed(sizes, "sizes")
+    new_sizes, factors = sizes_and_scales(extents, *given, keep_aspect_ratio_policy)
     compute(new_sizes.tolist(), lambda _: number(0, dtype))  # Refuses absurd sizes before any table is made.
 
     outside = {}
-    for axis, extent, size, scale, region in zip(
-        axes, extents.tolist(), new_sizes.tolist(), factors, regions, strict=True
-    ):
+    by_axis = zip(axes, extents.tolist(), new_sizes.tolist(), factors, regions, strict=True)
+    for axis, extent, size, scale, region in by_axis:
         if scale == 1 and region == [0, 1]:
             continue
         at = source_coordinates(transformation, extent, size, scale, region)
@@ -146,9 +132,8 @@ def resize(
             x = take(x, axis, ROUNDINGS[rounding](at).clip(0, extent - 1))
         else:
             stretch = 1 / min(float(scale), 1) if antialias else 1
-            x = _blend(
-                x, axis, *filter_taps(at, extent, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
-            )
+            cubic_a = cubic_coeff_a if mode == "cubic" else None
+            x = _blend(x, axis, *filter_taps(at, extent, cubic_a, stretch, exclude_outside))
     for axis in outside if crops else ():
         x = _fill_outside(x, axis, outside[axis], extrapolation_value)
     return elementwise(lambda value: value.astype(dtype), x)

@@ -9,18 +9,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library import tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    dtype_of,
-    elementwise,
-    primitive,
-    reduce_axes,
-    shape_of,
-    widen,
-)
+from ops.library import computes, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, primitive, shape_of, widen
 from ops.library.onnx import Operand, listed, one_of, onnx_op
 from ops.library.onnx.convolutions import check_filters, conv
 from ops.library.onnx.elementwise import clamp
@@ -46,7 +36,7 @@ def blend(
 ) -> te.Tensor:
     """Weighted pixels, where those outside `x` are 0. `locate` gives an element's image and channel, and its point in
     the taps of each axis."""
-    axes = reduce_axes([shape_of(each.weights)[0] for each in taps])
+    axes = computes.reduce_axes([shape_of(each.weights)[0] for each in taps])
 
     def element(index: Indices) -> PrimExpr:
         plane, points = locate(index)
@@ -78,10 +68,8 @@ def _taps_around(at: te.Tensor, mode: str) -> Taps:
     def pixel(i: Indices) -> PrimExpr:
         return primitive("floor", at(*i[1:])) + (i[0] + 1 - radius).astype(dtype)
 
-    return Taps(
-        compute((2 * radius, *shape), lambda i: pixel(i).astype("int64")),
-        compute((2 * radius, *shape), lambda i: weight(at(*i[1:]) - pixel(i))),
-    )
+    pixels = compute((2 * radius, *shape), lambda i: pixel(i).astype("int64"))
+    return Taps(pixels, compute((2 * radius, *shape), lambda i: weight(at(*i[1:]) - pixel(i))))
 
 
 def _reflected(position: PrimExpr, extent: int, align_corners: int) -> PrimExpr:

@@ -7,18 +7,8 @@ from tvm import te, tirx
 
 from opforge.dtypes import DType
 from opforge.errors import invalid
-from ops.library import extern, tensors
-from ops.library.computes import (
-    PrimExpr,
-    compute,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    number,
-    primitive,
-    replaced,
-    shape_of,
-)
+from ops.library import computes, extern, tensors
+from ops.library.computes import PrimExpr, compute, dtype_of, elementwise, number, primitive, replaced, shape_of
 from ops.library.onnx import Operand, listed, onnx_op, unsupported
 
 COMBINES = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -50,11 +40,9 @@ def _averaged(rows: te.Tensor, targets: te.Tensor, updates: te.Tensor) -> te.Ten
         return extern.scatter(of_rows, targets, of_updates, "add")
 
     # The sum itself could overflow, so each term is divided first.
+    parts = summed("floor_divide"), summed("mod"), counts
     return elementwise(
-        lambda whole, rest, count: primitive("add", whole, primitive("floor_divide", rest, count)).astype(dtype),
-        summed("floor_divide"),
-        summed("mod"),
-        counts,
+        lambda whole, rest, n: primitive("add", whole, primitive("floor_divide", rest, n)).astype(dtype), *parts
     )
 
 
@@ -62,11 +50,8 @@ def _scattered(data: te.Tensor, depth: int, targets: te.Tensor, updates: te.Tens
     """Each target is a flat position within the first `depth` axes."""
     shape, count = shape_of(data), math.prod(shape_of(targets))
     width = math.prod(shape[depth:])
-    operands = (
-        tensors.reshape(data, [math.prod(shape[:depth]), width]),
-        tensors.reshape(targets, [count]),
-        tensors.reshape(updates, [count, width]),
-    )
+    rows = tensors.reshape(data, [math.prod(shape[:depth]), width])
+    operands = rows, tensors.reshape(targets, [count]), tensors.reshape(updates, [count, width])
     if dtype_of(data) == "bool":
         reduction = ON_BOOLS.get(reduction, reduction)
     elif reduction == "mean":
@@ -86,7 +71,7 @@ def _require_shape(role: str, tensor: te.Tensor, shape: Sequence[int]) -> None:
 def scatter_elements(
     data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> te.Tensor:
-    axis = normalize_axis(axis, data.ndim)
+    axis = computes.normalize_axis(axis, data.ndim)
     _require_shape("updates", updates, shape_of(indices))
     targets = compute(shape_of(indices), lambda i: _flat_position(replaced(i, axis, indices(*i)), shape_of(data)))
     return _scattered(data, data.ndim, targets, updates, reduction)

@@ -9,21 +9,8 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library import extern, tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-    compute,
-    constant,
-    dtype_of,
-    elementwise,
-    normalize_axis,
-    notes_of,
-    number,
-    primitive,
-    replaced,
-    shape_of,
-)
+from ops.library import computes, extern, tensors
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of
 from ops.library.onnx import Operand, listed, onnx_op
 
 
@@ -38,8 +25,8 @@ def _compacted(mask: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
 
 
 def _taken(x: te.Tensor, axis: int, positions: te.Tensor) -> te.Tensor:
-    shape = replaced(shape_of(x), axis, shape_of(positions)[0])
-    return compute(shape, lambda i: x(*replaced(i, axis, positions(i[axis]))))
+    shape = computes.replaced(shape_of(x), axis, shape_of(positions)[0])
+    return compute(shape, lambda i: x(*computes.replaced(i, axis, positions(i[axis]))))
 
 
 def _is_nan(value: PrimExpr) -> PrimExpr:
@@ -49,7 +36,7 @@ def _is_nan(value: PrimExpr) -> PrimExpr:
 @onnx_op("TopK", fails_on={1: "excess_count"})
 def top_k(x: te.Tensor, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[te.Tensor]:
     """The results are always sorted, which `sorted` of 0 allows."""
-    axis, (count,) = normalize_axis(axis, x.ndim), listed(k, "k")
+    axis, (count,) = computes.normalize_axis(axis, x.ndim), listed(k, "k")
     extent, others = shape_of(x)[axis], [each for each in range(x.ndim) if each != axis]
     if not 0 <= count <= extent:
         raise invalid("bad_shape", "k", f"{count} of the {extent} values on axis {axis} are asked for; ask for fewer")
@@ -57,7 +44,7 @@ def top_k(x: te.Tensor, k: Operand, *, axis: int = -1, largest: int = 1, sorted:
     keys = tensors.reshape(tensors.transpose(x, [*others, axis]), [math.prod(row_shape), extent, 1])
     by_row = tensors.reshape(extern.first_in_order(keys, count, bool(largest)), [*row_shape, count])
     positions = tensors.transpose(by_row, np.argsort([*others, axis]).tolist())
-    return [compute(shape_of(positions), lambda i: x(*replaced(i, axis, positions(*i)))), positions]
+    return [compute(shape_of(positions), lambda i: x(*computes.replaced(i, axis, positions(*i)))), positions]
 
 
 @onnx_op("NonZero")
@@ -65,7 +52,7 @@ def non_zero(x: te.Tensor) -> list[te.Tensor]:
     # As in ONNX Runtime, a scalar counts as a vector.
     shape = np.array(shape_of(x) or [1], "int64").clip(1)
     positions, count = _compacted(_flat(elementwise(lambda value: tirx.Cast("bool", value), x)))
-    extents, strides = constant(shape), constant(shape.prod() // shape.cumprod())
+    extents, strides = computes.constant(shape), computes.constant(shape.prod() // shape.cumprod())
 
     def coordinate(index: Indices) -> PrimExpr:
         return primitive("fmod", primitive("divide", positions(index[1]), strides(index[0])), extents(index[0]))
@@ -75,7 +62,7 @@ def non_zero(x: te.Tensor) -> list[te.Tensor]:
 
 @onnx_op("Compress")
 def compress(x: te.Tensor, condition: te.Tensor, *, axis: int | None = None) -> list[te.Tensor]:
-    x, axis = (_flat(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (_flat(x), 0) if axis is None else (x, computes.normalize_axis(axis, x.ndim))
     shared = min(shape_of(x)[axis], *shape_of(condition))
     positions, count = _compacted(compute([shared], lambda i: condition(*i)))
     return [_taken(x, axis, positions), count]
@@ -86,9 +73,8 @@ def _starts_of_runs(rows: te.Tensor) -> te.Tensor:
 
     def differs(index: Indices) -> PrimExpr:
         mine, previous = rows(*index), rows(tirx.Max(index[0] - 1, number(0, "int64")), index[1])
-        return tirx.all(
-            primitive("not_equal", mine, previous, dtype="bool"), tirx.Not(tirx.all(_is_nan(mine), _is_nan(previous)))
-        )
+        differs = primitive("not_equal", mine, previous, dtype="bool")
+        return tirx.all(differs, tirx.Not(tirx.all(_is_nan(mine), _is_nan(previous))))
 
     changes = tensors.reduce(compute(shape_of(rows), differs), "maximum", [1])
     return compute(shape_of(rows)[:1], lambda i: tirx.any(i[0] < 1, changes(i[0], 0) > 0))
@@ -105,7 +91,7 @@ def _inverted(order: te.Tensor) -> te.Tensor:
 
 @onnx_op("Unique")
 def unique(x: te.Tensor, *, axis: int | None = None, sorted: int = 1) -> list[te.Tensor]:
-    x, axis = (_flat(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (_flat(x), 0) if axis is None else (x, computes.normalize_axis(axis, x.ndim))
     length, others = shape_of(x)[axis], [each for each in range(x.ndim) if each != axis]
     width = math.prod(shape_of(x)[each] for each in others)
     rows = tensors.reshape(tensors.transpose(x, [axis, *others]), [length, width])
@@ -139,7 +125,7 @@ def _corners(boxes: te.Tensor, centred: bool) -> te.Tensor:
 
 
 def _scalar_or_zero(x: te.Tensor | None, dtype: str) -> te.Tensor:
-    return constant(np.zeros((), dtype)) if x is None else x if x.ndim == 0 else tensors.reshape(x, [])
+    return computes.constant(np.zeros((), dtype)) if x is None else x if x.ndim == 0 else tensors.reshape(x, [])
 
 
 @onnx_op("NonMaxSuppression")
@@ -158,7 +144,7 @@ def non_max_suppression(
     if center_point_box not in (0, 1):
         raise invalid("bad_attr", "attrs.center_point_box", f"{center_point_box} names no box format; use 0 or 1")
     _, classes, room = shape_of(scores)
-    known_limit = 0 if limit is None else notes_of(limit).value
+    known_limit = 0 if limit is None else computes.notes_of(limit).value
     if known_limit is not None:
         room = int(np.clip(known_limit, 0, room).item())
     if score_threshold is not None:

@@ -9,10 +9,7 @@ from tvm import te
 
 from opforge.errors import invalid
 from ops.library import tensors
-from ops.library.computes import (
-    Indices,
-    PrimExpr,
-)
+from ops.library.computes import Indices, PrimExpr
 from ops.library.onnx import unsupported
 
 Ints = list[int] | None
@@ -68,9 +65,8 @@ def slides_over(
         reach = (size - 1) * dilation + 1
         before, after = (pads[axis], pads[axis + rank]) if pads and auto_pad != "VALID" else (0, 0)
         if auto_pad.startswith("SAME"):
-            before, after = halves(
-                max((-(-extent // stride) - 1) * stride + reach - extent, 0), auto_pad == "SAME_UPPER"
-            )
+            padding = max((-(-extent // stride) - 1) * stride + reach - extent, 0)
+            before, after = halves(padding, auto_pad == "SAME_UPPER")
         room = extent + before + after - reach
         steps = room // stride + 1
         # Rounding up adds a window, unless it would start in the padding.
@@ -86,6 +82,5 @@ def window_element(
     x: te.Tensor, slides: list[Slide], leading: Indices, steps: Indices, taps: Sequence[Any], fill: float
 ) -> PrimExpr:
     positions = (slide.position(step, tap.var) for slide, step, tap in zip(slides, steps, taps, strict=True))
-    return tensors.read_padded(
-        x, (*leading, *positions), fill, [2 + at for at, slide in enumerate(slides) if slide.leaves_input]
-    )
+    padded_axes = [2 + at for at, slide in enumerate(slides) if slide.leaves_input]
+    return tensors.read_padded(x, (*leading, *positions), fill, padded_axes)
