@@ -1,14 +1,10 @@
-"""The built-in formats and their mappings: importing each module of these packages registers what it holds."""
+"""The built-in formats and their mappings."""
 
-from importlib import import_module
-from pkgutil import walk_packages
-
+from ops.registry import import_all
 from workers import converters
 from workers.compiler import lowering
 from workers.registry import registry
 
-for package in (converters, lowering):
-    for module in walk_packages(package.__path__, f"{package.__name__}."):
-        import_module(module.name)
+import_all(converters, lowering)
 
 __all__ = ["registry"]

@@ -4,37 +4,22 @@ from functools import reduce
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
 from ops.library import reproducible
 from ops.library.onnx import unsupported
+from workers.converters.caffe.bottoms import along, axis_of, misshapen, same_shape, sizes_of
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
-from workers.converters.caffe.parameters import (
-    Repeated,
-    along,
-    axis_of,
-    layer,
-    malformed,
-    misshapen,
-    numbered,
-    same_shape,
-    sizes_of,
-)
+from workers.converters.caffe.parameters import AxisCount, Repeated, layer, malformed, numbered
 from workers.graph.builder import GraphBuilder, Value
 
 BASE_E = -1
-AxisCount = Annotated[int, Field(ge=-1)]
 
 
-def _map_to(layer_type: str, op_type: str) -> None:
-    @layer(layer_type)
-    def unary(g: GraphBuilder, x: Value) -> Value:
-        return g.op(op_type, x)
-
-
-for row in {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}.items():
-    _map_to(*row)
+layer("AbsVal")(lambda g, x: g.Abs(x))
+layer("BNLL")(lambda g, x: g.Softplus(x))
+layer("Sigmoid")(lambda g, x: g.Sigmoid(x))
+layer("TanH")(lambda g, x: g.Tanh(x))
 
 
 @layer("ReLU")

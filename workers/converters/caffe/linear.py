@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
+from workers.converters.caffe.bottoms import axis_of, check_made_size, misshapen, sizes_of
 from workers.converters.caffe.caffemodel import Blobs
-from workers.converters.caffe.parameters import Repeated, axis_of, check_made_size, layer, misshapen, sizes_of
+from workers.converters.caffe.parameters import Repeated, layer
 from workers.converters.caffe.windows import Window, per_axis
 from workers.graph.builder import GraphBuilder, Value
 

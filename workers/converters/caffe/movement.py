@@ -2,24 +2,14 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated
 
 import numpy as np
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 
 from ops.library.onnx import unsupported
+from workers.converters.caffe.bottoms import axis_of, check_made_size, misshapen, sizes_of
 from workers.converters.caffe.caffemodel import Blobs
-from workers.converters.caffe.parameters import (
-    BlobShape,
-    Fields,
-    Repeated,
-    axis_of,
-    check_made_size,
-    layer,
-    malformed,
-    misshapen,
-    sizes_of,
-)
+from workers.converters.caffe.parameters import AxisCount, BlobShape, Fields, Repeated, layer, malformed
 from workers.converters.caffe.windows import per_axis
 from workers.graph.builder import GraphBuilder, Value
 
@@ -73,9 +63,7 @@ def _replace_axes(g: GraphBuilder, x: Value, start: int, end: int, sizes: list[i
 
 
 @layer("Reshape")
-def reshape(
-    g: GraphBuilder, x: Value, *, shape: BlobShape, axis: int = 0, num_axes: Annotated[int, Field(ge=-1)] = -1
-) -> Value:
+def reshape(g: GraphBuilder, x: Value, *, shape: BlobShape, axis: int = 0, num_axes: AxisCount = -1) -> Value:
     # -1 is after the last axis here.
     start = axis if axis >= 0 else x.rank + axis + 1
     end = x.rank if num_axes == -1 else start + num_axes
@@ -128,11 +116,6 @@ def shuffle_channel(g: GraphBuilder, x: Value, *, group: PositiveInt = 1) -> Val
     return g.Reshape(g.Transpose(grouped, perm=[0, 2, 1, 3]), g.Shape(x))
 
 
-@layer("BatchReindex")
-def batch_reindex(g: GraphBuilder, x: Value, indices: Value) -> Value:
-    return g.Gather(x, g.cast(indices, "int64"))
-
-
 @layer("Filter")
 def filter_(g: GraphBuilder, x: Value, *others: Value) -> list[Value]:
     """The last bottom has a flag for each item of the batch."""
@@ -177,3 +160,6 @@ def dummy_data(
         value = data_filler[top % len(data_filler)].value if data_filler else 0
         tops.append(g.constant(np.broadcast_to(np.float32(value), dims)))
     return tops
+
+
+layer("BatchReindex")(lambda g, x, indices: g.Gather(x, g.cast(indices, "int64")))

@@ -1,24 +1,22 @@
 """How a layer's mapping is declared. Its annotations are the schema of its parameters, as the prototxt has none."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, validate_call
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 
 from opforge.errors import InputError
 from opforge.plugin import Function
 from ops.library.onnx import unsupported
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.types import Dims
 from workers.registry import registry
 
 Item = TypeVar("Item")
 Repeated = Annotated[Sequence[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
+AxisCount = Annotated[int, Field(ge=-1)]
 CONFIG = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
-MAX_MADE_SIZE = 2**25
 
 
 class Fields(BaseModel):
@@ -77,42 +75,3 @@ def first_fault(error: ValidationError) -> str:
 
 def malformed(problem: str) -> InputError:
     return InputError("bad_attr", f"{problem}; correct the layer in the prototxt")
-
-
-def misshapen(problem: str) -> InputError:
-    return InputError("bad_shape", f"{problem}; check the input shapes and the layer in the prototxt")
-
-
-def axis_of(x: Value, axis: int) -> int:
-    if not -x.rank <= axis < x.rank:
-        raise misshapen(f"its bottom {list(x.dims)} has no axis {axis}")
-    return axis % x.rank
-
-
-def sizes_of(x: Value, start: int, end: int | None = None) -> list[int]:
-    """Sizes that the mapping cannot do without."""
-    return [x.dim(axis) for axis in range(x.rank)[start:end]]
-
-
-def check_images(x: Value) -> None:
-    if x.rank != 4:
-        raise misshapen(f"its bottom {list(x.dims)} is no batch of images, which has four axes")
-
-
-def check_made_size(shape: Sequence[int]) -> None:
-    """For a constant that a few numbers in the prototxt would have us allocate."""
-    if math.prod(shape) > MAX_MADE_SIZE:
-        problem = f"it needs a table of {list(shape)}, over {MAX_MADE_SIZE} numbers; use smaller shapes"
-        raise InputError("tensor_too_large", problem)
-
-
-def same_shape(first: Dims, second: Dims) -> bool:
-    """As far as the dynamic dimensions let us tell."""
-    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
-
-
-def along(g: GraphBuilder, operand: Any, x: Value, axis: int) -> Value:
-    """A Value or an array, shaped to broadcast over `x` from `axis` on."""
-    value = operand if isinstance(operand, Value) else g.constant(operand)
-    missing = x.rank - axis - value.rank
-    return g.Unsqueeze(value, list(range(-missing, 0))) if missing and value.rank else value

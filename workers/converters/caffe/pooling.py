@@ -7,16 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from ops.library.onnx import unsupported
+from workers.converters.caffe.bottoms import check_images, check_made_size, misshapen, sizes_of
 from workers.converters.caffe.net import Phase
-from workers.converters.caffe.parameters import (
-    check_images,
-    check_made_size,
-    layer,
-    malformed,
-    misshapen,
-    numbered,
-    sizes_of,
-)
+from workers.converters.caffe.parameters import layer, malformed, numbered
 from workers.converters.caffe.windows import Window
 from workers.graph.builder import GraphBuilder, Value
 

@@ -62,9 +62,8 @@ def _value(tokens: Tokenizer, depth: int) -> Any:
     if token[:1].isalpha():
         return BOOLEANS.get(token, tokens.ConsumeIdentifier())
     try:
-        number = (
-            ParseInteger(token, is_signed=True, is_long=True) if token.lstrip("+-").isdigit() else ParseFloat(token)
-        )
+        is_whole = token.lstrip("+-").isdigit()
+        number = ParseInteger(token, is_signed=True, is_long=True) if is_whole else ParseFloat(token)
     except ValueError:
         raise tokens.ParseError("no value") from None  # type: ignore[arg-type]  # The stub is wrong.
     tokens.NextToken()

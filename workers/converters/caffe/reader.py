@@ -27,16 +27,9 @@ NOT_MODELS = {
     (".caffemodel.h5",): "is a snapshot in HDF5; load it in Caffe, and save it as a .caffemodel",
 }
 # The layers whose block of parameters is not named after their type.
-BLOCKS = {
-    "ConvolutionDepthwise": "convolution_param",
-    "Deconvolution": "convolution_param",
-    "DepthwiseConvolution": "convolution_param",
-    "Im2col": "convolution_param",
-    "LSTM": "recurrent_param",
-    "Normalize": "norm_param",
-    "RNN": "recurrent_param",
-    "SpatialTransformer": "st_param",
-}
+CONVOLUTIONS = ("ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Im2col")
+BLOCKS = dict.fromkeys(CONVOLUTIONS, "convolution_param") | dict.fromkeys(("LSTM", "RNN"), "recurrent_param")
+BLOCKS |= {"Normalize": "norm_param", "SpatialTransformer": "st_param"}
 # These steer training or pick a library, and no result at inference depends on them.
 IGNORED = frozenset(
     {"phase", "loss_weight", "propagate_down", "blobs_lr", "weight_decay", "blob_share_mode", "transform_param"}

@@ -1,31 +1,32 @@
 """LSTM and RNN, as a `Loop`: their second bottom may restart a sequence at any step, which ONNX's layers cannot do."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import PositiveInt
 
+from workers.converters.caffe.bottoms import misshapen, same_shape, sizes_of
 from workers.converters.caffe.caffemodel import Blobs
-from workers.converters.caffe.parameters import layer, malformed, misshapen, same_shape, sizes_of
+from workers.converters.caffe.parameters import Fields, layer, malformed
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.loops import loop, step_count
 from workers.graph.lstm import by_gate, lstm_step
 
 
+class Recurrence(Fields):
+    num_output: PositiveInt
+    expose_hidden: bool = False
+
+
 def _prepared(
-    g: GraphBuilder,
-    bottoms: Sequence[Value],
-    blobs: Blobs,
-    shapes: list[list[int]],
-    state_count: int,
-    expose_hidden: bool,
+    g: GraphBuilder, bottoms: list[Value], blobs: Blobs, shapes: list[list[int]], state_count: int, fields: Recurrence
 ) -> tuple[Value, Value, list[Value], list[Value]]:
     """The inputs' share of the gates, 0 or 1 for whether each sequence goes on, the states, and the other blobs.
 
     The bottoms are the sequence, its flags, perhaps an input that is the same at each step, and exposed states.
     """
-    x, flags, *rest = bottoms
+    (x, flags, *rest), expose_hidden = bottoms, fields.expose_hidden
     static_count = len(rest) - state_count * expose_hidden
     if static_count not in (0, 1):
         raise malformed(f'{len(bottoms)} bottoms do not go with "expose_hidden: {str(expose_hidden).lower()}"')
@@ -45,17 +46,10 @@ def _prepared(
 
 
 @layer("LSTM", ignores=["debug_info"])
-def lstm(
-    g: GraphBuilder,
-    x: Value,
-    flags: Value,
-    *rest: Value,
-    blobs: Blobs,
-    num_output: PositiveInt,
-    expose_hidden: bool = False,
-) -> list[Value]:
-    shapes = [[4 * num_output, num_output]]
-    shares, flags, states, (from_hidden,) = _prepared(g, [x, flags, *rest], blobs, shapes, 2, expose_hidden)
+def lstm(g: GraphBuilder, x: Value, flags: Value, *rest: Value, blobs: Blobs, **fields: Any) -> list[Value]:
+    parameters = Recurrence(**fields)
+    shapes = [[4 * parameters.num_output, parameters.num_output]]
+    shares, flags, states, (from_hidden,) = _prepared(g, [x, flags, *rest], blobs, shapes, 2, parameters)
 
     def one_pass(at: Value, hidden: Value, cell: Value) -> list[Value]:
         goes_on = g.Gather(flags, at)
@@ -68,17 +62,10 @@ def lstm(
 
 
 @layer("RNN", ignores=["debug_info"])
-def rnn(
-    g: GraphBuilder,
-    x: Value,
-    flags: Value,
-    *rest: Value,
-    blobs: Blobs,
-    num_output: PositiveInt,
-    expose_hidden: bool = False,
-) -> list[Value]:
-    shapes = [[num_output, num_output]] * 2 + [[num_output]]
-    shares, flags, states, weights = _prepared(g, [x, flags, *rest], blobs, shapes, 1, expose_hidden)
+def rnn(g: GraphBuilder, x: Value, flags: Value, *rest: Value, blobs: Blobs, **fields: Any) -> list[Value]:
+    parameters = Recurrence(**fields)
+    shapes = [[parameters.num_output] * 2] * 2 + [[parameters.num_output]]
+    shares, flags, states, weights = _prepared(g, [x, flags, *rest], blobs, shapes, 1, parameters)
     from_hidden, to_output, output_bias = weights
 
     def one_pass(at: Value, hidden: Value) -> list[Value]:

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeInt, NonPositiveInt, PositiveInt
 
-from workers.converters.caffe.parameters import check_images, check_made_size, layer, malformed, misshapen, sizes_of
+from workers.converters.caffe.bottoms import check_images, check_made_size, misshapen, sizes_of
+from workers.converters.caffe.parameters import layer, malformed
 from workers.graph.builder import GraphBuilder, Value
 
 

@@ -3,23 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ops.library.onnx import unsupported
-from workers.converters.caffe.parameters import (
-    Fields,
-    Repeated,
-    check_images,
-    check_made_size,
-    layer,
-    malformed,
-    misshapen,
-    numbered,
-    sizes_of,
-)
+from workers.converters.caffe.bottoms import check_images, check_made_size, misshapen, sizes_of
+from workers.converters.caffe.parameters import Fields, Repeated, layer, malformed, numbered
 from workers.converters.common.boxes import decoded, distinct_ratios, halves, prior_sizes
 from workers.converters.common.detections import VACANT, Detections, multiclass_nms
 from workers.graph.builder import GraphBuilder, Value
@@ -127,25 +118,19 @@ def detection_output(
     count, box_classes = priors.dim(2) // 4, 1 if share_location else num_classes
     widths = [math.prod(sizes_of(each, 1)) for each in (offsets, confidences, priors)]
     if widths != [count * box_classes * 4, count * num_classes, count * 8]:
-        raise misshapen(
-            f"{widths[0]} offsets and {widths[1]} scores are not for {count} priors of {num_classes} classes"
-        )
+        given = f"{widths[0]} offsets and {widths[1]} scores"
+        raise misshapen(f"{given} are not for {count} priors of {num_classes} classes")
     corners, variances = (g.Reshape(g.Gather(g.Gather(priors, 0), row), [count, 4]) for row in range(2))
     if share_location:
         offsets = g.Reshape(offsets, [0, count, 4])
     else:
         offsets = g.Transpose(g.Reshape(offsets, [0, count, num_classes, 4]), perm=[0, 2, 1, 3])
     boxes = _decoded(g, offsets if variance_encoded_in_target else offsets * variances, corners, code_type)
-    found = multiclass_nms(
-        g,
-        g.Clip(boxes, 0, 1) if clip else boxes,
-        g.Transpose(g.Reshape(confidences, [0, count, num_classes]), perm=[0, 2, 1]),
-        score_threshold=confidence_threshold,
-        iou_threshold=nms.nms_threshold,
-        top_k=nms.top_k,
-        keep_top_k=keep_top_k,
-        background=background_label_id,
-    )
+    boxes = g.Clip(boxes, 0, 1) if clip else boxes
+    scores = g.Transpose(g.Reshape(confidences, [0, count, num_classes]), perm=[0, 2, 1])
+    thresholds: dict[str, Any] = {"score_threshold": confidence_threshold, "iou_threshold": nms.nms_threshold}
+    limits: dict[str, Any] = {"top_k": nms.top_k, "keep_top_k": keep_top_k}
+    found = multiclass_nms(g, boxes, scores, **thresholds, **limits, background=background_label_id)
     return g.Unsqueeze(_rows(g, found), [0, 1])
 
 

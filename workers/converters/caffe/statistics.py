@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from workers.converters.caffe.bottoms import along, axis_of, check_images, misshapen
 from workers.converters.caffe.caffemodel import Blobs
 from workers.converters.caffe.net import Phase
-from workers.converters.caffe.parameters import along, axis_of, check_images, layer, malformed, misshapen, numbered
+from workers.converters.caffe.parameters import layer, malformed, numbered
 from workers.graph.builder import GraphBuilder, Value
 
 Region = Annotated[Literal["ACROSS_CHANNELS", "WITHIN_CHANNEL"], numbered("ACROSS_CHANNELS", "WITHIN_CHANNEL")]

@@ -43,9 +43,8 @@ class Detections:
 
     def taken(self, g: GraphBuilder, slots: Value) -> "Detections":
         """Each image's slots, in this order."""
-        scores, labels, indices = (
-            g.GatherElements(each, slots, axis=1) for each in (self.scores, self.labels, self.indices)
-        )
+        columns = (self.scores, self.labels, self.indices)
+        scores, labels, indices = (g.GatherElements(each, slots, axis=1) for each in columns)
         return Detections(scores, labels, indices, g.GatherND(self.boxes, g.Unsqueeze(slots, [2]), batch_dims=1))
 
     def rows(self, g: GraphBuilder, *columns: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,11 @@ class ReadOptions(ConvertOptions):
 
 def mapped_types(options: ConvertOptions, format_name: str) -> set[str]:
     return {node_type for kind, node_type in getattr(options, "mapped", ()) if kind == format_name}
+
+
+def map_slots(node: SourceNode, function: Callable[[str], Any]) -> dict[str, Any]:
+    slots = node.slots.items()
+    return {slot: function(names) if isinstance(names, str) else list(map(function, names)) for slot, names in slots}
 
 
 def numbered_outputs(nodes: Sequence[SourceNode], inputs: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:

@@ -109,10 +109,8 @@ def _check_names(source: SourceModel, options: ConvertOptions) -> None:
 def _input(entry: ModelInput, described: TensorType) -> TensorType:
     field, dtype = "options.inputs", described.dtype or entry.dtype or "float32"
     if dtype not in DTYPES:
-        problem = (
-            f'input "{entry.name}" has the type {dtype}; it must be a tensor of {", ".join(DTYPES)}, so cut after it'
-        )
-        raise invalid("bad_dtype", field, problem)
+        advice = f"it must be a tensor of {', '.join(DTYPES)}, so cut after it"
+        raise invalid("bad_dtype", field, f'input "{entry.name}" has the type {dtype}; {advice}')
     if entry.shape is None:
         return replace(described, dtype=dtype)
     if described.shape and len(entry.shape) != len(described.shape):

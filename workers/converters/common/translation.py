@@ -15,7 +15,7 @@ from ops.library.onnx import unsupported
 from ops.library.signatures import keywords_of
 from ops.requests import DEFAULT_OPSET
 from workers.converters.common.if_conversion import IfConverter
-from workers.converters.common.source import SourceModel
+from workers.converters.common.source import SourceModel, map_slots
 from workers.converters.common.subgraph_extraction import extract_subgraph
 from workers.graph.builder import Value
 from workers.graph.dataflow import Dataflow, FlowNode, Origin
@@ -100,10 +100,7 @@ class Translator(IfConverter):
 
     def apply(self, mapping: NodeMapping, node: SourceNode, operands: dict[str, Any]) -> Any:
         named, takes_any = keywords_of(mapping)
-        slots = {
-            slot: operands.get(names) if isinstance(names, str) else [operands.get(name) for name in names]
-            for slot, names in node.slots.items()
-        }
+        slots = map_slots(node, operands.get)
         ignored = (self.format.ignores | mapping.ignores) - named
         keywords = {name: value for name, value in (node.attrs | slots).items() if name not in ignored}
         if not takes_any and (unknown := sorted(keywords.keys() - named)):
@@ -171,9 +168,8 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
             names[value.name] = name
     _finish(model, g, names)
     flow = [FlowNode(g.members[node], list(node.reads()), node.outputs) for node in part.nodes]
-    model.flow = Dataflow(
-        flow, {name: source.resolve(name) for name in inputs}, [*map(source.resolve_output, part.outputs)]
-    )
+    sources = {name: source.resolve(name) for name in inputs}
+    model.flow = Dataflow(flow, sources, [*map(source.resolve_output, part.outputs)])
     model.missing = source.missing_for(part.nodes) if source.missing_for else None
     return model
 

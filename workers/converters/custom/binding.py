@@ -134,9 +134,8 @@ def bound_outputs(function: Function, node: SourceNode, results: Sequence[Item])
     if set(returned).isdisjoint(names):
         wanted = ", ".join(numbered(labels))
         problem = f"its outputs are called {wanted}, and its file has them in no meaningful order"
-        raise InputError(
-            "wrong_arity", f'{problem}; end {function.name} with variables of those names: "return {wanted}"'
-        )
+        advice = f'end {function.name} with variables of those names: "return {wanted}"'
+        raise InputError("wrong_arity", f"{problem}; {advice}")
     by_name = dict(zip(returned, results, strict=True))
     return [by_name.get(name) for name in names]
 

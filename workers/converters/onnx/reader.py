@@ -66,9 +66,8 @@ def read(uploads: Uploads, options: ConvertOptions) -> OnnxSource:
         except (RuntimeError, onnx.checker.ValidationError) as error:
             problem = f"has functions that cannot be inlined ({str(error)[:200]})"
             raise bad_file(file, f"{problem}; export it without functions, in one opset", "unsupported_ops") from None
-        opsets = {
-            each.domain: each.version for each in proto.opset_import if each.domain not in STANDARD_DOMAINS
-        } | opsets
+        others = {each.domain: each.version for each in proto.opset_import if each.domain not in STANDARD_DOMAINS}
+        opsets = others | opsets
     graph = proto.graph
     _prepare_nodes(graph, uploads, file)
     nodes = [node for node in graph.node if not (_holds_weights(node) and node.output[0] in weights)]

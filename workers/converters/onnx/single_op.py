@@ -56,9 +56,8 @@ def naming_inputs() -> Iterator[None]:
     except NodesRefused as refusal:
         node = refusal.nodes[0]
         operands = node.operands if isinstance(node, Refusal) else []
-        if not (
-            fields := [f"inputs[{found[1]}]" for name in operands if (found := re.fullmatch(r"input_(\d+)", name))]
-        ):
+        fields = [f"inputs[{found[1]}]" for name in operands if (found := re.fullmatch(r"input_(\d+)", name))]
+        if not fields:
             raise
         reason = f'{without_advice(node.reason)}; add a "value" to {" and ".join(fields)}'
         raise NodesRefused([node.model_copy(update={"reason": reason})]) from None
@@ -67,9 +66,8 @@ def naming_inputs() -> Iterator[None]:
 def _check_inputs(schema: onnx.defs.OpSchema, spec: OpSpec) -> None:
     optional = [each.option == schema.FormalParameterOption.Optional for each in schema.inputs]
     if not schema.min_input <= len(spec.inputs) <= schema.max_input:
-        names = ", ".join(
-            each.name + "?" * is_optional for each, is_optional in zip(schema.inputs, optional, strict=True)
-        )
+        formals = zip(schema.inputs, optional, strict=True)
+        names = ", ".join(each.name + "?" * is_optional for each, is_optional in formals)
         problem = f"{spec.op} takes the inputs ({names}) but got {len(spec.inputs)}; give one entry for each"
         raise invalid("wrong_arity", "inputs", problem)
     for position, entry in enumerate(spec.inputs):

@@ -12,9 +12,8 @@ from workers.graph.refusals import bad_file, damaged
 
 def weights_of(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
     if tensor.data_type > max(onnx.TensorProto.DataType.values()):
-        problem = (
-            f'has weights "{tensor.name}" of the type {tensor.data_type}, which is newer than ONNX {onnx.__version__}'
-        )
+        kind = f"the type {tensor.data_type}, which is newer than ONNX {onnx.__version__}"
+        problem = f'has weights "{tensor.name}" of {kind}'
         raise bad_file(file, f"{problem}; export it with an older opset, or check that it uploads whole")
     try:
         if external_data_helper.uses_external_data(tensor):

@@ -83,17 +83,6 @@ def along(g: GraphBuilder, values: Value, axis: int, rank: int) -> Value:
     return g.Reshape(values, [-1] + [1] * (rank - axis - 1))
 
 
-def channels_first(g: GraphBuilder, x: Value, data_format: str) -> Value:
-    is_moved = data_format.endswith("C") and x.rank > 2
-    return g.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)]) if is_moved else x
-
-
-def in_format(g: GraphBuilder, x: Value, data_format: str) -> Value:
-    """Undoes `channels_first`."""
-    is_moved = data_format.endswith("C") and x.rank > 2
-    return g.Transpose(x, perm=[0, *range(2, x.rank), 1]) if is_moved else x
-
-
 def promoted(g: GraphBuilder, *operands: Value) -> list[Value]:
     """In one dtype: the widest float among them, or else the widest integer."""
     dtypes = [str(each.dtype) for each in operands]

@@ -6,15 +6,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from workers.converters.paddle import schema
 from workers.converters.paddle.program import Op, PaddleProgram, stated
-from workers.converters.paddle.schema import (
-    ATTRIBUTE_FIELDS,
-    DENSE_TENSOR,
-    DTYPES,
-    SCALAR_FIELDS,
-    TENSOR_ARRAY,
-    ProgramDesc,
-)
 from workers.converters.paddle.spellings import Spelling
 from workers.graph.refusals import damaged, not_understood
 
@@ -31,7 +24,7 @@ Slots = dict[str, list[str]]
 
 def read_program(data: bytes, file: str, spellings: Mapping[str, Spelling]) -> PaddleProgram:
     try:
-        reader = _Reader(ProgramDesc.FromString(data), spellings)
+        reader = _Reader(schema.ProgramDesc.FromString(data), spellings)
         reader.program.ops = reader.block(0)
     except DecodeError:
         raise damaged(file, "is cut short, damaged or no Paddle program") from None
@@ -56,10 +49,10 @@ class _Reader:
         block, ops = self.unread.pop(index), []
         for variable in block.vars:
             name, tensor = _text(variable.name), variable.type.dense_tensor.tensor
-            if variable.type.type == TENSOR_ARRAY:
+            if variable.type.type == schema.TENSOR_ARRAY:
                 ops.append(Op(name, "pd_op.create_array", [], [name]))
-            elif variable.type.type == DENSE_TENSOR:
-                self.program.tensors[name] = stated(DTYPES.get(tensor.data_type), tensor.dims)
+            elif variable.type.type == schema.DENSE_TENSOR:
+                self.program.tensors[name] = stated(schema.DTYPES.get(tensor.data_type), tensor.dims)
                 if variable.persistable:
                     self.program.parameters.add(name)
         for desc in block.ops:
@@ -79,9 +72,8 @@ class _Reader:
         if kind not in self.spellings:
             inputs |= variables
             op = Op(next(iter(_flat(outputs)), kind), kind, _flat(inputs), _flat(outputs), attrs)
-            op.input_labels, op.output_labels = (
-                [slot for slot in side for _ in side[slot]] for side in (inputs, outputs)
-            )
+            op.input_labels = [slot for slot in inputs for _ in inputs[slot]]
+            op.output_labels = [slot for slot in outputs for _ in outputs[slot]]
             return [op]
         if kind == "write_to_array":
             inputs["Array"] = outputs["Out"]
@@ -123,12 +115,12 @@ def _attributes(descs: Any) -> tuple[dict[str, Any], Slots]:
     """The attributes that have values, and those that name variables."""
     attrs, variables = {}, {}
     for desc in descs:
-        name, field = _text(desc.name), list(ATTRIBUTE_FIELDS)[desc.type]
+        name, field = _text(desc.name), list(schema.ATTRIBUTE_FIELDS)[desc.type]
         value = _value(desc, field)
         if field in ("var_name", "vars_name"):
             variables[name] = [_text(each) for each in (value if isinstance(value, list) else [value])]
         elif name in DTYPE_ATTRS:
-            attrs[name] = None if value == -1 else DTYPES.get(value, f"number {value}")
+            attrs[name] = None if value == -1 else schema.DTYPES.get(value, f"number {value}")
         # A fusion that is switched on stays, to be refused.
         elif not (name.startswith("fuse") and not value) and not NOTED_RANGE.fullmatch(name):
             attrs[name] = value
@@ -138,10 +130,10 @@ def _attributes(descs: Any) -> tuple[dict[str, Any], Slots]:
 def _value(desc: Any, field: str) -> Any:
     value = getattr(desc, field)
     if field == "scalar":
-        return getattr(value, SCALAR_FIELDS[value.type])
+        return getattr(value, schema.SCALAR_FIELDS[value.type])
     if field == "scalars":
-        return [getattr(each, SCALAR_FIELDS[each.type]) for each in value]
-    return list(value) if ATTRIBUTE_FIELDS[field][1].endswith("[]") else value
+        return [getattr(each, schema.SCALAR_FIELDS[each.type]) for each in value]
+    return list(value) if schema.ATTRIBUTE_FIELDS[field][1].endswith("[]") else value
 
 
 def _slots(descs: Any) -> Slots:

@@ -11,17 +11,8 @@ from workers.converters.paddle.spellings import PIR_PREFIX, Spelling, Version
 from workers.graph.refusals import damaged, not_understood
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
-DTYPES = {
-    "t_bool": "bool",
-    "t_i8": "int8",
-    "t_ui8": "uint8",
-    "t_i16": "int16",
-    "t_i32": "int32",
-    "t_i64": "int64",
-    "t_f16": "float16",
-    "t_f32": "float32",
-    "t_f64": "float64",
-}
+DTYPES = {f"t_i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)} | {"t_bool": "bool", "t_ui8": "uint8"}
+DTYPES |= {f"t_f{bits}": f"float{bits}" for bits in (16, 32, 64)}
 # An op whose name ends in "_" overwrites its first operand, except for these, which update statistics.
 KEEP_THEIR_INPUT = {"pd_op.batch_norm", "pd_op.sync_batch_norm", "pd_op.rnn"}
 RNN_DROPOUT_STATE = 4

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workers.converters.common.source import SourceModel
+from workers.converters.common.source import SourceModel, map_slots
 from workers.graph.origins import SourceNode
 from workers.graph.types import TensorType
 
@@ -56,10 +56,7 @@ class Scope:
             if op.type == COPY:
                 self.latest |= dict(zip(op.outputs, map(self._read, op.inputs), strict=True))
                 continue
-            slots = {
-                slot: self._read(names) if isinstance(names, str) else [self._read(name) for name in names]
-                for slot, names in op.slots.items()
-            }
+            slots = map_slots(op, self._read)
             node = SourceNode(op.name, op.type, [self._read(name) for name in op.inputs], [], op.attrs, slots)
             node.input_labels, node.output_labels = op.input_labels, op.output_labels
             written = self._add_bodies(op, node) if op.blocks else op.outputs

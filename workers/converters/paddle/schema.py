@@ -2,14 +2,7 @@
 
 from workers.converters.common.protobufs import declare
 
-DTYPES = {
-    0: "bool",
-    1: "int16",
-    2: "int32",
-    3: "int64",
-    4: "float16",
-    5: "float32",
-    6: "float64",
+DTYPES = dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))) | {
     20: "uint8",
     21: "int8",
 }

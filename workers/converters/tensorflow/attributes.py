@@ -12,12 +12,9 @@ from workers.graph.types import Dims
 RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 # The field that lists a type's values where `tensor_content` is empty.
 VALUE_FIELDS = {
+    **{dtype: f"{dtype}_val" for dtype in ("int64", "uint32", "uint64", "bool")},
     "float32": "float_val",
     "float64": "double_val",
-    "int64": "int64_val",
-    "uint32": "uint32_val",
-    "uint64": "uint64_val",
-    "bool": "bool_val",
     "complex64": "scomplex_val",
     "complex128": "dcomplex_val",
     **dict.fromkeys(("float16", "bfloat16"), "half_val"),

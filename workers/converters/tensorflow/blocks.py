@@ -1,6 +1,7 @@
 """Moves between a tensor's space and its batch or its depth."""
 
 import math
+from functools import partial
 
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, reshaped, size_of, sizes_of, sliced
@@ -9,14 +10,12 @@ from workers.converters.tensorflow.windows import channels_first, in_format
 from workers.graph.builder import GraphBuilder, Value
 
 
-@maps("DepthToSpace")
-def depth_to_space(g: GraphBuilder, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
-    return in_format(g, g.DepthToSpace(channels_first(g, x, data_format), blocksize=block_size), data_format)
+def _rearranged(op_type: str, g: GraphBuilder, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
+    return in_format(g, g.op(op_type, channels_first(g, x, data_format), blocksize=block_size), data_format)
 
 
-@maps("SpaceToDepth")
-def space_to_depth(g: GraphBuilder, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
-    return in_format(g, g.SpaceToDepth(channels_first(g, x, data_format), blocksize=block_size), data_format)
+for op_type in ("DepthToSpace", "SpaceToDepth"):
+    maps(op_type)(partial(_rearranged, op_type))
 
 
 @maps("SpaceToBatchND")
@@ -48,11 +47,5 @@ def batch_to_space(g: GraphBuilder, x: Value, block_shape: Value, crops: Value) 
     return sliced(g, x, [starts], [g.Concat(*whole, axis=0) - margins], range(1, count + 1))
 
 
-@maps("SpaceToBatch")
-def space_to_batch_2d(g: GraphBuilder, x: Value, paddings: Value, *, block_size: int) -> Value:
-    return space_to_batch(g, x, g.constant([block_size] * 2), paddings)
-
-
-@maps("BatchToSpace")
-def batch_to_space_2d(g: GraphBuilder, x: Value, crops: Value, *, block_size: int) -> Value:
-    return batch_to_space(g, x, g.constant([block_size] * 2), crops)
+maps("SpaceToBatch")(lambda g, x, pads, *, block_size: space_to_batch(g, x, g.constant([block_size] * 2), pads))
+maps("BatchToSpace")(lambda g, x, crops, *, block_size: batch_to_space(g, x, g.constant([block_size] * 2), crops))

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
+from opforge.plugin import Function
 from ops.library.onnx import unsupported
 from workers.graph.builder import GraphBuilder, Value
 
-Linear = TypeVar("Linear", bound=Callable[..., Any])
 PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -24,7 +24,7 @@ class Complex:
     __array__ = __getattr__ = __add__ = __sub__ = __mul__ = __truediv__ = _refuse
 
 
-def partwise(mapping: Linear) -> Linear:
+def partwise(mapping: Function) -> Function:
     """For a mapping that only moves or adds elements, and so treats the two parts alike."""
 
     @wraps(mapping)
@@ -37,7 +37,7 @@ def partwise(mapping: Linear) -> Linear:
         )
         return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
 
-    return cast(Linear, on_parts)
+    return cast(Function, on_parts)
 
 
 def power_of(x: Complex) -> Value:
@@ -50,9 +50,8 @@ def conjugate(g: GraphBuilder, x: Complex) -> Complex:
 
 def product(multiply: Callable[[Any, Any], Value], x: Any, y: Any) -> Complex:
     """Either side may be a complex array."""
-    return Complex(
-        multiply(x.real, y.real) - multiply(x.imag, y.imag), multiply(x.real, y.imag) + multiply(x.imag, y.real)
-    )
+    real = multiply(x.real, y.real) - multiply(x.imag, y.imag)
+    return Complex(real, multiply(x.real, y.imag) + multiply(x.imag, y.real))
 
 
 def _divide(g: GraphBuilder, x: Complex, y: Complex) -> Complex:

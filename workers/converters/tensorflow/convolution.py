@@ -1,21 +1,13 @@
 """Convolutions. `convolve` and `deconvolve` work on channels-first tensors and ONNX's weights, for any format."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from ops.library.onnx import unsupported
-from workers.converters.tensorflow import maps
+from workers.converters.common.attributes import forwards_to
+from workers.converters.tensorflow import maps, windows
 from workers.converters.tensorflow.operands import Size, entry, malformed, size_of, sliced, vector
-from workers.converters.tensorflow.windows import (
-    channels_first,
-    in_format,
-    padding_attrs,
-    spans_of,
-    spatial,
-    spatial_pads,
-    spatial_steps,
-)
+from workers.converters.tensorflow.windows import Window, channels_first, in_format, window_of
 from workers.graph.builder import GraphBuilder, Value
 
 
@@ -30,44 +22,22 @@ def _groups(channels: int | None, per_group: int) -> int:
 
 
 def convolve(
-    g: GraphBuilder,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: str,
-    explicit_pads: Sequence[int] = (),
-    groups: int | None = None,
+    g: GraphBuilder, x: Value, weights: Value, bias: Value | None, window: Window, groups: int | None
 ) -> Value:
-    """The weights are [out, in / groups, *kernel]. By default the groups follow from the shapes."""
-    kernel = _kernel(weights)
-    pads = padding_attrs(x, kernel, strides, dilations, padding, explicit_pads)
-    groups = groups or _groups(x.dims[1], weights.dim(1))
-    return g.Conv(x, weights, bias, kernel_shape=kernel, strides=strides, dilations=dilations, group=groups, **pads)
+    """The weights are [out, in / groups, *kernel]. With no `groups`, they follow from the shapes."""
+    kernel, steps = _kernel(weights), {"strides": window.strides, "dilations": window.dilations}
+    pads, groups = windows.padding_attrs(x, kernel, window), groups or _groups(x.dims[1], weights.dim(1))
+    return g.Conv(x, weights, bias, kernel_shape=kernel, **steps, group=groups, **pads)
 
 
 def deconvolve(
-    g: GraphBuilder,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    sizes: Sequence[Size],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: str,
-    explicit_pads: Sequence[int] = (),
-    groups: int = 1,
+    g: GraphBuilder, x: Value, weights: Value, bias: Value | None, window: Window, sizes: list[Size], groups: int = 1
 ) -> Value:
     """The weights are [in, out / groups, *kernel], and `sizes` are the result's spatial ones."""
-    kernel = _kernel(weights)
-    axes, spans = range(2, weights.rank), spans_of(kernel, dilations)
-    spread = partial(
-        g.ConvTranspose, x, weights, bias, kernel_shape=kernel, strides=strides, dilations=dilations, group=groups
-    )
-    wanted = vector(g, sizes)
+    kernel, (strides, dilations, padding, explicit_pads) = _kernel(weights), window
+    axes, spans = range(2, weights.rank), windows.spans_of(kernel, dilations)
+    attrs = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "group": groups}
+    spread, wanted = partial(g.ConvTranspose, x, weights, bias, **attrs), vector(g, sizes)
     whole = (vector(g, [size_of(g, x, axis) for axis in axes]) - 1) * list(strides) + spans
     if padding == "SAME":
         starts = g.Max(whole - wanted, 0) / 2
@@ -88,28 +58,12 @@ def _onnx_weights(g: GraphBuilder, filters: Value) -> Value:
 
 
 @maps("Conv2D", "Conv3D", ignores=["use_cudnn_on_gpu"])
+@forwards_to(window_of)
 def convolution(
-    g: GraphBuilder,
-    x: Value,
-    filters: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] | None = None,
-    groups: int | None = None,
+    g: GraphBuilder, x: Value, filters: Value, *, data_format: str = "NHWC", groups: int | None = None, **attrs: Any
 ) -> Value:
-    result = convolve(
-        g,
-        channels_first(g, x, data_format),
-        _onnx_weights(g, filters),
-        strides=spatial_steps(strides, data_format, "strides"),
-        dilations=spatial_steps(dilations or [1] * len(strides), data_format, "dilations"),
-        padding=padding,
-        explicit_pads=spatial_pads(explicit_paddings, data_format),
-        groups=groups,
-    )
+    planes, weights = channels_first(g, x, data_format), _onnx_weights(g, filters)
+    result = convolve(g, planes, weights, None, window_of(data_format=data_format, **attrs), groups)
     return in_format(g, result, data_format)
 
 
@@ -124,60 +78,25 @@ def any_convolution(
 
 
 @maps("DepthwiseConv2dNative")
-def depthwise_convolution(
-    g: GraphBuilder,
-    x: Value,
-    filters: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] | None = None,
-) -> Value:
-    return convolution(
-        g,
-        x,
-        g.Reshape(filters, [filters.dim(0), filters.dim(1), 1, -1]),
-        strides=strides,
-        padding=padding,
-        explicit_paddings=explicit_paddings,
-        data_format=data_format,
-        dilations=dilations,
-        groups=filters.dim(2),
-    )
+@forwards_to(window_of)
+def depthwise_convolution(g: GraphBuilder, x: Value, filters: Value, **attrs: Any) -> Value:
+    grouped = g.Reshape(filters, [filters.dim(0), filters.dim(1), 1, -1])
+    return convolution(g, x, grouped, groups=filters.dim(2), **attrs)
 
 
 @maps("Conv2DBackpropInput", "Conv3DBackpropInputV2", ignores=["use_cudnn_on_gpu"])
+@forwards_to(window_of)
 def transposed_convolution(
-    g: GraphBuilder,
-    shape: Value,
-    filters: Value,
-    x: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] | None = None,
+    g: GraphBuilder, shape: Value, filters: Value, x: Value, *, data_format: str = "NHWC", **attrs: Any
 ) -> Value:
     sizes, groups = [entry(g, shape, position) for position in range(shape.dim(0))], 1
     # The shape may leave out the batch and the channels.
     if len(sizes) == filters.rank:
         channels = sizes[-1 if data_format.endswith("C") else 1]
         groups = _groups(channels if isinstance(channels, int) else None, filters.dim(-2))
-        sizes = spatial(sizes, data_format)
-    result = deconvolve(
-        g,
-        channels_first(g, x, data_format),
-        _onnx_weights(g, filters),
-        sizes=sizes,
-        strides=spatial_steps(strides, data_format, "strides"),
-        dilations=spatial_steps(dilations or [1] * len(strides), data_format, "dilations"),
-        padding=padding,
-        explicit_pads=spatial_pads(explicit_paddings, data_format),
-        groups=groups,
-    )
+        sizes = windows.spatial(sizes, data_format)
+    planes, weights = channels_first(g, x, data_format), _onnx_weights(g, filters)
+    result = deconvolve(g, planes, weights, None, window_of(data_format=data_format, **attrs), sizes, groups)
     return in_format(g, result, data_format)
 
 

@@ -19,13 +19,8 @@ def _selected(
     if overlap.value is not None:
         overlap = g.constant(detections.strict_threshold(overlap.value))
     least = g.cast(score_threshold, "float32") if score_threshold else g.constant(-np.inf, "float32")
-    triples = g.NonMaxSuppression(
-        g.Unsqueeze(g.cast(boxes, "float32"), [0]),
-        g.Unsqueeze(g.cast(scores, "float32"), [0, 1]),
-        vector(g, [limit]),
-        g.Reshape(overlap, [1]),
-        g.Reshape(least, [1]),
-    )
+    batch, classes = g.Unsqueeze(g.cast(boxes, "float32"), [0]), g.Unsqueeze(g.cast(scores, "float32"), [0, 1])
+    triples = g.NonMaxSuppression(batch, classes, vector(g, [limit]), g.Reshape(overlap, [1]), g.Reshape(least, [1]))
     return g.cast(g.Gather(triples, 2, axis=1), "int32")
 
 
@@ -89,16 +84,9 @@ def _soft_suppression(
 
 @maps("NonMaxSuppressionV5")
 def suppress_with_scores(
-    g: GraphBuilder,
-    boxes: Value,
-    scores: Value,
-    limit: Value,
-    iou_threshold: Value,
-    score_threshold: Value,
-    soft_nms_sigma: Value,
-    *,
-    pad_to_max_output_size: bool = False,
+    g: GraphBuilder, boxes: Value, scores: Value, *settings: Value, pad_to_max_output_size: bool = False
 ) -> list[Value]:
+    limit, iou_threshold, score_threshold, soft_nms_sigma = settings
     if sigma := soft_nms_sigma.known("soft_nms_sigma").item():
         *results, count = _soft_suppression(g, boxes, scores, limit, score_threshold, sigma)
     else:
@@ -109,28 +97,16 @@ def suppress_with_scores(
 
 @maps("CombinedNonMaxSuppression")
 def suppress_by_class(
-    g: GraphBuilder,
-    boxes: Value,
-    scores: Value,
-    limit_per_class: Value,
-    limit: Value,
-    iou_threshold: Value,
-    score_threshold: Value,
-    *,
-    pad_per_class: bool = False,
-    clip_boxes: bool = True,
+    g: GraphBuilder, boxes: Value, scores: Value, *settings: Value, pad_per_class: bool = False, clip_boxes: bool = True
 ) -> list[Value]:
+    limit_per_class, limit, iou_threshold, score_threshold = settings
     per_class, total = limit_per_class.known("max_output_size_per_class").item(), limit.known("max_total_size").item()
     if pad_per_class:
         total = min(total, per_class * scores.dim(2))
-    candidates = detections.best_per_class(
-        g,
-        g.Squeeze(boxes, [2]) if boxes.dim(2) == 1 else g.Transpose(boxes, perm=[0, 2, 1, 3]),
-        g.Transpose(scores, perm=[0, 2, 1]),
-        score_threshold=max(score_threshold.known("score_threshold").item(), detections.VACANT / 2),
-        top_k=-1,
-        background=-1,
-    )
+    boxes = g.Squeeze(boxes, [2]) if boxes.dim(2) == 1 else g.Transpose(boxes, perm=[0, 2, 1, 3])
+    scores = g.Transpose(scores, perm=[0, 2, 1])
+    least = max(score_threshold.known("score_threshold").item(), detections.VACANT / 2)
+    candidates = detections.best_per_class(g, boxes, scores, score_threshold=least, top_k=-1, background=-1)
     turned = replace(candidates, boxes=g.Concat(*upright(g, candidates.boxes), axis=-1))
     overlap = iou_threshold.known("iou_threshold").item()
     survivors = detections.suppress(g, turned, iou_threshold=overlap, max_per_class=per_class)

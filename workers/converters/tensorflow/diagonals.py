@@ -60,12 +60,10 @@ def diagonal_of(g: GraphBuilder, x: Value, k: Value | None = None, padding: Valu
     return g.Gather(flat, positions(g, g.Min(rows, columns)) * (columns + 1), axis=-1)
 
 
-@maps("Diag")
-def diagonal_tensor(g: GraphBuilder, x: Value) -> Value:
-    return reshaped(g, diagonal_matrix(g, g.Reshape(x, [-1])), [g.Shape(x), g.Shape(x)])
-
-
 @maps("DiagPart")
 def diagonal_of_tensor(g: GraphBuilder, x: Value) -> Value:
     shape = g.Shape(x, end=x.rank // 2)
     return reshaped(g, diagonal_of(g, reshaped(g, x, [g.ReduceProd(shape)] * 2)), [shape])
+
+
+maps("Diag")(lambda g, x: reshaped(g, diagonal_matrix(g, g.Reshape(x, [-1])), [g.Shape(x), g.Shape(x)]))

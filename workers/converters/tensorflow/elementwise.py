@@ -18,27 +18,12 @@ from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
-SAME_NAME = (
-    *("Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Ceil"),
-    *("Cos", "Cosh", "Div", "Elu", "Erf", "Exp", "Floor", "Greater", "Less", "Log", "LogSoftmax", "Mul", "Neg", "Pow"),
-    *("Reciprocal", "Relu", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax", "Softplus", "Softsign", "Sqrt", "Sub"),
-    *("Tan", "Tanh"),
-)
-ONNX_NAMES = {name: name for name in SAME_NAME} | {
-    "AddV2": "Add",
-    "GreaterEqual": "GreaterOrEqual",
-    "Inv": "Reciprocal",
-    "Invert": "BitwiseNot",
-    "IsInf": "IsInf",
-    "IsNan": "IsNaN",
-    "LessEqual": "LessOrEqual",
-    "LogicalAnd": "And",
-    "LogicalNot": "Not",
-    "LogicalOr": "Or",
-    "Maximum": "Max",
-    "Minimum": "Min",
-    "RealDiv": "Div",
-}
+SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Elu Erf Exp
+    Floor Greater IsInf Less Log LogSoftmax Mul Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax Softplus
+    Softsign Sqrt Sub Tan Tanh"""
+ONNX_NAMES = {name: name for name in SAME_NAME.split()} | {f"Logical{name}": name for name in ("And", "Not", "Or")}
+ONNX_NAMES |= {"AddV2": "Add", "Inv": "Reciprocal", "Maximum": "Max", "Minimum": "Min", "RealDiv": "Div"}
+ONNX_NAMES |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual", "Invert": "BitwiseNot", "IsNan": "IsNaN"}
 
 
 def _unless_zero(g: GraphBuilder, operand: Value, result: Value) -> Value:
@@ -46,12 +31,19 @@ def _unless_zero(g: GraphBuilder, operand: Value, result: Value) -> Value:
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
+    "AddN": lambda g, *terms: reduce(Value.__add__, terms),
+    "ApproximateEqual": lambda g, x, y, *, tolerance=1e-5: g.Less(g.Abs(x - y), tolerance),
     "ClipByValue": lambda g, x, low, high: g.Max(g.Min(x, high), low),
     "DivNoNan": lambda g, x, y: _unless_zero(g, y, x / y),
     "Erfc": lambda g, x: 1 - g.Erf(x),
+    "Expm1": lambda g, x: g.same_as(composites.expm1(g, x), "expm1", x),
     "IsFinite": lambda g, x: g.Not(g.Or(g.IsNaN(x), g.IsInf(x))),
+    "LeakyRelu": lambda g, x, *, alpha=0.2: g.LeakyRelu(x, alpha=alpha),
+    "Log1p": lambda g, x: g.same_as(composites.log1p(g, x), "log1p", x),
+    "Mod TruncateMod": lambda g, x, y: g.Mod(x, y, fmod=1),
     "MulNoNan": lambda g, x, y: _unless_zero(g, y, x * y),
     "Relu6": lambda g, x: g.Clip(x, 0, 6),
+    "Round Rint": lambda g, x: g.Round(x) if is_float(x) else x,
     "Rsqrt": lambda g, x: g.Reciprocal(g.Sqrt(x)),
     "SelectV2": where,
     "Square": lambda g, x: g.same_as(x * x, "square", x),
@@ -69,13 +61,10 @@ def _renamed(op_type: str, g: GraphBuilder, *operands: Value | Complex) -> Value
 
 for node_type, op_type in ONNX_NAMES.items():
     maps(node_type)(partial(_renamed, op_type))
-for node_type, formula in FORMULAS.items():
-    maps(node_type)(formula)
-
-
-@maps("AddN")
-def add_all(g: GraphBuilder, *terms: Value) -> Value:
-    return reduce(Value.__add__, terms)
+for node_types, formula in FORMULAS.items():
+    maps(*node_types.split())(formula)
+maps("Equal", ignores=["incompatible_shape_error"])(lambda g, x, y: g.Equal(x, y))
+maps("NotEqual", ignores=["incompatible_shape_error"])(lambda g, x, y: g.Not(g.Equal(x, y)))
 
 
 @maps("Cast")
@@ -89,21 +78,6 @@ def cast(g: GraphBuilder, x: Any, *, DstT: str, Truncate: bool = False) -> Value
     if Truncate and is_float(x) and DType(DstT).is_float and DType(DstT).itemsize < DType(x.dtype).itemsize:
         raise unsupported("a cast between floats that truncates")
     return g.cast(x, DstT)
-
-
-@maps("Equal", ignores=["incompatible_shape_error"])
-def equal(g: GraphBuilder, x: Value, y: Value) -> Value:
-    return g.Equal(x, y)
-
-
-@maps("NotEqual", ignores=["incompatible_shape_error"])
-def not_equal(g: GraphBuilder, x: Value, y: Value) -> Value:
-    return g.Not(g.Equal(x, y))
-
-
-@maps("ApproximateEqual")
-def approximately_equal(g: GraphBuilder, x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
-    return g.Less(g.Abs(x - y), tolerance)
 
 
 def _power_of_two(g: GraphBuilder, shift: Value) -> Value:
@@ -121,11 +95,6 @@ def shift_left(g: GraphBuilder, x: Value, shift: Value) -> Value:
     return x * g.cast(_power_of_two(g, shift), x.dtype)
 
 
-@maps("RightShift")
-def shift_right(g: GraphBuilder, x: Value, shift: Value) -> Value:
-    return g.cast(floor_divide(g, g.cast(x, "int64"), _power_of_two(g, shift)), x.dtype)
-
-
 @maps("Select")
 def select(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions picks whole rows."""
@@ -137,35 +106,10 @@ def bias_add(g: GraphBuilder, x: Value, bias: Value, *, data_format: str = "NHWC
     return x + (bias if is_channels_last(data_format) else along(g, bias, 1, x.rank))
 
 
-@maps("LeakyRelu")
-def leaky_relu(g: GraphBuilder, x: Value, *, alpha: float = 0.2) -> Value:
-    return g.LeakyRelu(x, alpha=alpha)
-
-
-@maps("Round", "Rint")
-def round_(g: GraphBuilder, x: Value) -> Value:
-    return g.Round(x) if is_float(x) else x
-
-
 @maps("SquaredDifference")
 def squared_difference(g: GraphBuilder, x: Value, y: Value) -> Value:
     difference = x - y
     return g.same_as(difference * difference, "squared_difference", x, y)
-
-
-@maps("Expm1")
-def expm1(g: GraphBuilder, x: Value) -> Value:
-    return g.same_as(composites.expm1(g, x), "expm1", x)
-
-
-@maps("Log1p")
-def log1p(g: GraphBuilder, x: Value) -> Value:
-    return g.same_as(composites.log1p(g, x), "log1p", x)
-
-
-@maps("Mod", "TruncateMod")
-def truncate_mod(g: GraphBuilder, x: Value, y: Value) -> Value:
-    return g.Mod(x, y, fmod=1)
 
 
 @maps("FloorMod")
@@ -202,3 +146,6 @@ def bucketize(g: GraphBuilder, x: Value, *, boundaries: list[float]) -> Value:
     edges = np.array(boundaries, "float32")
     is_past = g.GreaterOrEqual(g.Unsqueeze(x if is_float(x) else g.cast(x, "float32"), [-1]), edges)
     return g.ReduceSum(g.cast(is_past, "int32"), [-1], keepdims=0)
+
+
+maps("RightShift")(lambda g, x, shift: g.cast(floor_divide(g, g.cast(x, "int64"), _power_of_two(g, shift)), x.dtype))

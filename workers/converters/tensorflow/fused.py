@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import forwards_to
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.convolution import convolution, depthwise_convolution
 from workers.converters.tensorflow.elementwise import bias_add
@@ -13,15 +14,12 @@ from workers.converters.tensorflow.products import matmul
 from workers.converters.tensorflow.resizing import resize_bilinear
 from workers.converters.tensorflow.slicing import mirror_pad
 from workers.graph.builder import GraphBuilder, Value
+from workers.registry import registry
 
 ACTIVATIONS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
-    "Elu": lambda g, x: g.Elu(x),
+    **{name: registry.mappings["tensorflow", name].function for name in ("Elu", "Relu", "Relu6", "Sigmoid", "Tanh")},
     "GeluApproximate": lambda g, x: g.Gelu(x, approximate="tanh"),
     "GeluExact": lambda g, x: g.Gelu(x),
-    "Relu": lambda g, x: g.Relu(x),
-    "Relu6": lambda g, x: g.Clip(x, 0, 6),
-    "Sigmoid": lambda g, x: g.Sigmoid(x),
-    "Tanh": lambda g, x: g.Tanh(x),
 }
 IGNORED_ATTRS = ["num_args", "num_host_args", "TArgs", "use_cudnn_on_gpu"]
 
@@ -72,17 +70,9 @@ def pad_and_convolve(
 
 
 @maps("FusedResizeAndPadConv2D")
+@forwards_to(pad_and_convolve)
 def resize_pad_and_convolve(
-    g: GraphBuilder,
-    x: Value,
-    size: Value,
-    paddings: Value,
-    filters: Value,
-    *,
-    mode: str,
-    strides: Sequence[int],
-    padding: str,
-    resize_align_corners: bool = False,
+    g: GraphBuilder, x: Value, size: Value, *operands: Value, resize_align_corners: bool = False, **attrs: Any
 ) -> Value:
     resized = g.cast(resize_bilinear(g, x, size, align_corners=resize_align_corners), x.dtype)
-    return pad_and_convolve(g, resized, paddings, filters, mode=mode, strides=strides, padding=padding)
+    return pad_and_convolve(g, resized, *operands, **attrs)

@@ -15,32 +15,26 @@ MAX_OUTPUTS = 20_000
 RECURSION = "which is not supported; export a model without one"
 MAX_INLINED_NODES = 2_000_000
 BATCH_NORM_OUTPUTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
-LSTM_OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
 # A function refers to an output by its label, and the file does not say in which order the labels come.
 OUTPUT_LABELS = {
-    "BlockLSTM": LSTM_OUTPUTS,
-    "BlockLSTMV2": LSTM_OUTPUTS,
+    **dict.fromkeys(("BlockLSTM", "BlockLSTMV2", "LSTMBlockCell"), ("i", "cs", "f", "o", "ci", "co", "h")),
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2"), BATCH_NORM_OUTPUTS),
+    **dict.fromkeys(("Switch", "RefSwitch"), ("output_false", "output_true")),
+    **dict.fromkeys(("TopK", "TopKV2"), ("values", "indices")),
     "CTCGreedyDecoder": ("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
     "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
     "DecodeWav": ("audio", "sample_rate"),
-    "FusedBatchNorm": BATCH_NORM_OUTPUTS,
-    "FusedBatchNormV2": BATCH_NORM_OUTPUTS,
     "FusedBatchNormV3": (*BATCH_NORM_OUTPUTS, "reserve_space_3"),
     "GRUBlockCell": ("r", "u", "c", "h"),
-    "LSTMBlockCell": LSTM_OUTPUTS,
     "ListDiff": ("out", "idx"),
     "MaxPoolWithArgmax": ("output", "argmax"),
     "Merge": ("output", "value_index"),
     "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
-    "RefSwitch": ("output_false", "output_true"),
-    "Switch": ("output_false", "output_true"),
     "TensorArrayConcatV3": ("value", "lengths"),
     "TensorArrayV3": ("handle", "flow"),
     "TensorListConcatV2": ("tensor", "lengths"),
     "TensorListPopBack": ("output_handle", "tensor"),
-    "TopK": ("values", "indices"),
-    "TopKV2": ("values", "indices"),
     "Unique": ("y", "idx"),
     "UniqueWithCounts": ("y", "idx", "count"),
 }
@@ -48,8 +42,7 @@ OUTPUT_LABELS = {
 OUTPUT_COUNTS = {
     **dict.fromkeys(("Split", "SplitV"), "num_split"),
     **dict.fromkeys(("IdentityN", "While", "StatelessWhile"), "T"),
-    **dict.fromkeys((*CALLS, "If", "StatelessIf"), "Tout"),
-    **dict.fromkeys(("Case", "StatelessCase"), "Tout"),
+    **dict.fromkeys((*CALLS, "If", "StatelessIf", "Case", "StatelessCase"), "Tout"),
     "DynamicPartition": "num_partitions",
     "ShapeN": "N",
     "Unpack": "num",
@@ -96,10 +89,8 @@ def _function(file: str, proto: Any, functions: Mapping[str, Graph]) -> Graph:
     effects = [entry.value.decode() for entry in proto.control_ret]
     end = Node(RETURN, "IdentityN", results, [], {"T": results}, controls=effects)
     nodes = _structured(file, [*(_node(file, each, functions) for each in proto.node_def), end])
-    inputs, labels = (
-        [argument.name.decode() for argument in side]
-        for side in (proto.signature.input_arg, proto.signature.output_arg)
-    )
+    inputs = [argument.name.decode() for argument in proto.signature.input_arg]
+    labels = [argument.name.decode() for argument in proto.signature.output_arg]
     return Graph(file, nodes, inputs, end.outputs, labels=labels)
 
 
@@ -119,9 +110,8 @@ def _node(file: str, proto: Any, functions: Mapping[str, Graph]) -> Node:
             try:
                 node.attrs[entry.key.decode()] = value_of(entry.value, functions)
             except OverflowError as error:
-                raise bad_file(
-                    file, f'has a node "{name}" in which {error}; export a smaller one', "too_large"
-                ) from None
+                problem = f'has a node "{name}" in which {error}; export a smaller one'
+                raise bad_file(file, problem, "too_large") from None
             except ValueError as error:
                 raise damaged(file, f'has a node "{name}" whose values do not match their shape ({error})') from None
     return node
@@ -158,9 +148,8 @@ def _connect(file: str, nodes: Sequence[Node]) -> None:
 
 def _label_foreign_outputs(nodes: Sequence[Node]) -> dict[str, Sequence[str]]:
     """Of an op that we do not know, only the labels that are read show. Each becomes an output, or a run of them."""
-    foreign = {
-        node.name: node for node in nodes if ("tensorflow", node.type) not in registry.mappings and not node.labels
-    }
+    unlabelled = (node for node in nodes if not node.labels)
+    foreign = {node.name: node for node in unlabelled if ("tensorflow", node.type) not in registry.mappings}
     counts: dict[str, dict[str, int]] = {}
     for name, *path in (reference.split(":") for node in nodes for reference in node.inputs):
         if name in foreign and len(path) == 2:

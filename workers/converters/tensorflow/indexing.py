@@ -3,17 +3,10 @@
 from functools import partial
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import forwards_to
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.complex_numbers import partwise
-from workers.converters.tensorflow.operands import (
-    along,
-    axis_of,
-    is_float,
-    moved,
-    positions,
-    size_of,
-    transposed,
-)
+from workers.converters.tensorflow.operands import along, axis_of, is_float, moved, positions, size_of, transposed
 from workers.converters.tensorflow.shapes import broadcast_to, fill
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
@@ -60,10 +53,9 @@ for ending, reduction in SCATTERS.items():
 
 
 @maps("TensorScatterSub")
-def scatter_subtract(
-    g: GraphBuilder, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = ""
-) -> Value:
-    return scatter("add", g, x, indices, -updates, bad_indices_policy=bad_indices_policy)
+@forwards_to(scatter)
+def scatter_subtract(g: GraphBuilder, x: Value, indices: Value, updates: Value, **attrs: str) -> Value:
+    return scatter("add", g, x, indices, -updates, **attrs)
 
 
 @maps("ScatterNd")
@@ -84,11 +76,6 @@ def one_hot(g: GraphBuilder, indices: Value, depth: Value, on: Value, off: Value
     """ONNX's own counts a negative index from the end, where TensorFlow has it match nothing."""
     classes = along(g, positions(g, depth), axis, indices.rank + 1)
     return where(g, g.Equal(g.Unsqueeze(g.cast(indices, "int64"), [axis]), classes), on, off)
-
-
-@maps("Where")
-def true_places(g: GraphBuilder, condition: Value) -> Value:
-    return g.Transpose(g.NonZero(g.cast(condition, "bool")), perm=[1, 0])
 
 
 @maps("Unique", "UniqueWithCounts")
@@ -120,3 +107,4 @@ def search_sorted(comparison: str, g: GraphBuilder, rows: Value, values: Value, 
 
 maps("LowerBound")(partial(search_sorted, "Less"))
 maps("UpperBound")(partial(search_sorted, "LessOrEqual"))
+maps("Where")(lambda g, condition: g.Transpose(g.NonZero(g.cast(condition, "bool")), perm=[1, 0]))

@@ -7,6 +7,7 @@ as TensorFlow names them when it freezes a graph: `call/node`.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from workers.converters.common.source import map_slots
 from workers.converters.tensorflow.nodes import CALLS, RETURN, Node
 
 
@@ -33,9 +34,7 @@ def _body(call: Node) -> list[Node]:
 
     nodes = []
     for node in function.nodes:
-        slots: dict[str, str | list[str]] = {
-            slot: outer([names])[0] if isinstance(names, str) else outer(names) for slot, names in node.slots.items()
-        }
+        slots = map_slots(node, lambda name: outer([name])[0])
         if node.name == RETURN:
             after = [*call.slots.get("after", ()), *slots.get("after", ())]
             for result, name in zip(outer(node.inputs) or [""], call.outputs, strict=True):

@@ -10,6 +10,9 @@ DATA_TYPES = (
     *("FLOAT8_E5M2FNUZ", "INT4", "UINT4", "INT2", "UINT2", "FLOAT4_E2M1FN"),
 )
 REFERENCE_OFFSET = 100
+# An attribute holds one of these, or a list of them.
+ATTR_VALUES = {"s": (2, "bytes"), "i": (3, "int64"), "f": (4, "float"), "b": (5, "bool")}
+ATTR_VALUES |= {"type": (6, "DataType"), "shape": (7, "Shape"), "tensor": (8, "Tensor")}
 
 MESSAGES = declare(
     "tensorflow",
@@ -37,27 +40,9 @@ MESSAGES = declare(
             "uint64_val": (17, "uint64[]"),
         },
         "FunctionName": {"name": (1, "bytes")},
-        "AttrList": {
-            "s": (2, "bytes[]"),
-            "i": (3, "int64[]"),
-            "f": (4, "float[]"),
-            "b": (5, "bool[]"),
-            "type": (6, "DataType[]"),
-            "shape": (7, "Shape[]"),
-            "tensor": (8, "Tensor[]"),
-            "func": (9, "FunctionName[]"),
-        },
-        "Attr": {
-            "list": (1, "AttrList"),
-            "s": (2, "bytes"),
-            "i": (3, "int64"),
-            "f": (4, "float"),
-            "b": (5, "bool"),
-            "type": (6, "DataType"),
-            "shape": (7, "Shape"),
-            "tensor": (8, "Tensor"),
-            "func": (10, "FunctionName"),
-        },
+        "AttrList": {name: (at, f"{kind}[]") for name, (at, kind) in ATTR_VALUES.items()}
+        | {"func": (9, "FunctionName[]")},
+        "Attr": {"list": (1, "AttrList"), **ATTR_VALUES, "func": (10, "FunctionName")},
         "AttrEntry": {"key": (1, "bytes"), "value": (2, "Attr")},
         "Node": {"name": (1, "bytes"), "op": (2, "bytes"), "input": (3, "bytes[]"), "attr": (5, "AttrEntry[]")},
         "Argument": {"name": (1, "bytes")},

@@ -46,16 +46,9 @@ def batch_norm(
 
 @maps("BatchNormWithGlobalNormalization")
 def global_batch_norm(
-    g: GraphBuilder,
-    x: Value,
-    mean: Value,
-    variance: Value,
-    offset: Value,
-    scale: Value,
-    *,
-    variance_epsilon: float,
-    scale_after_normalization: bool,
+    g: GraphBuilder, x: Value, *per_channel: Value, variance_epsilon: float, scale_after_normalization: bool
 ) -> Value:
+    mean, variance, offset, scale = per_channel
     scale = scale if scale_after_normalization else g.constant(1, x.dtype)
     return batch_norm(g, x, scale, offset, mean, variance, epsilon=variance_epsilon, is_training=False)[0]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from opforge.dtypes import DType
 from opforge.errors import InputError
+from workers.converters.common.attributes import Ints
 from workers.graph.builder import DYNAMIC, GraphBuilder, Value
 from workers.graph.types import Dims
 
@@ -76,7 +77,7 @@ def reshaped(g: GraphBuilder, x: Value, parts: Sequence[Size]) -> Value:
     return g.Reshape(x, shape, allowzero=1 if may_have_zero else None)
 
 
-def transposed(g: GraphBuilder, x: Value, order: Sequence[int]) -> Value:
+def transposed(g: GraphBuilder, x: Value, order: Ints) -> Value:
     return x if list(order) == sorted(order) else g.Transpose(x, perm=order)
 
 
@@ -96,7 +97,7 @@ def positions(g: GraphBuilder, count: Value) -> Value:
     return g.Range(np.int64(0), scalar(g, g.cast(count, "int64")), np.int64(1))
 
 
-def keeping_sizes(result: Value, x: Value, changed_axes: Sequence[int]) -> Value:
+def keeping_sizes(result: Value, x: Value, changed_axes: Ints) -> Value:
     """ONNX infers no size at all from operands that are open, although the other axes stay as they are."""
     if result.dtype and x.shape is not None:
         inferred = result.shape or (None,) * x.rank
@@ -105,12 +106,7 @@ def keeping_sizes(result: Value, x: Value, changed_axes: Sequence[int]) -> Value
 
 
 def sliced(
-    g: GraphBuilder,
-    x: Value,
-    starts: Sequence[Size],
-    ends: Sequence[Size],
-    axes: Sequence[int],
-    steps: Sequence[int] | None = None,
+    g: GraphBuilder, x: Value, starts: Sequence[Size], ends: Sequence[Size], axes: Ints, steps: Ints | None = None
 ) -> Value:
     if not axes:
         return x

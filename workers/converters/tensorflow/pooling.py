@@ -1,41 +1,30 @@
 """Pools, and the other ops that slide a window without summing over channels."""
 
-from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from workers.converters.tensorflow import maps
+from workers.converters.common.attributes import Ints
+from workers.converters.tensorflow import maps, windows
 from workers.converters.tensorflow.operands import FAR, along, ints, is_float, positions, reshaped, sizes_of, sliced
-from workers.converters.tensorflow.windows import (
-    channels_first,
-    fixed_pads,
-    in_format,
-    padding_attrs,
-    spans_of,
-    spatial_pads,
-    spatial_steps,
-)
+from workers.converters.tensorflow.windows import channels_first, in_format, window_of
 from workers.graph.builder import GraphBuilder, Value
 
 
-def pool(
-    g: GraphBuilder,
-    op_type: str,
-    x: Value,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    padding: str,
-    data_format: str = "NHWC",
-    explicit_paddings: Sequence[int] = (),
-) -> Value:
-    """ONNX's MaxPool or AveragePool. Neither counts the padding, as in TensorFlow."""
-    kernel, steps = spatial_steps(ksize, data_format, "ksize"), spatial_steps(strides, data_format, "strides")
+def _planes(
+    g: GraphBuilder, x: Value, ksize: Ints, data_format: str = "NHWC", **attrs: Any
+) -> tuple[Value, dict[str, Any]]:
+    """The input and the attributes of ONNX's pool."""
+    kernel, window = windows.spatial_steps(ksize, data_format, "ksize"), window_of(data_format=data_format, **attrs)
     planes = channels_first(g, x if is_float(x) else g.cast(x, "float32"), data_format)
-    pads = padding_attrs(
-        planes, kernel, steps, [1] * len(kernel), padding, spatial_pads(explicit_paddings, data_format)
-    )
-    return g.cast(in_format(g, g.op(op_type, planes, kernel_shape=kernel, strides=steps, **pads), data_format), x.dtype)
+    return planes, {"kernel_shape": kernel, "strides": window.strides, **windows.padding_attrs(planes, kernel, window)}
+
+
+def pool(op_type: str, g: GraphBuilder, x: Value, ksize: Ints, data_format: str = "NHWC", **attrs: Any) -> Value:
+    """ONNX's MaxPool or AveragePool. Neither counts the padding, as in TensorFlow."""
+    planes, window = _planes(g, x, ksize, data_format, **attrs)
+    return g.cast(in_format(g, g.op(op_type, planes, **window), data_format), x.dtype)
 
 
 @maps("MaxPool", "MaxPool3D")
@@ -43,23 +32,24 @@ def max_pool(
     g: GraphBuilder,
     x: Value,
     *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
+    ksize: Ints,
+    strides: Ints,
     padding: str,
-    explicit_paddings: Sequence[int] = (),
+    explicit_paddings: Ints = (),
     data_format: str = "NHWC",
 ) -> Value:
     if data_format == "NHWC" and ksize == strides and ksize[-1] > 1 and set(ksize[:-1]) == {1}:
         groups = reshaped(g, x, [*sizes_of(g, x)[:-1], x.dim(-1) // ksize[-1], ksize[-1]])
         return g.ReduceMax(groups, [-1], keepdims=0)
-    return pool(g, "MaxPool", x, ksize, strides, padding, data_format, explicit_paddings)
+    window = {"strides": strides, "padding": padding, "explicit_paddings": explicit_paddings}
+    return pool("MaxPool", g, x, ksize, data_format, **window)
 
 
 @maps("MaxPoolV2")
 def max_pool_v2(
     g: GraphBuilder, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
 ) -> Value:
-    return pool(g, "MaxPool", x, ints(ksize, "ksize"), ints(strides, "strides"), padding, data_format)
+    return pool("MaxPool", g, x, ints(ksize, "ksize"), data_format, strides=ints(strides, "strides"), padding=padding)
 
 
 @maps("MaxPoolWithArgmax")
@@ -67,17 +57,15 @@ def max_pool_with_places(
     g: GraphBuilder,
     x: Value,
     *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
+    ksize: Ints,
+    strides: Ints,
     padding: str,
     Targmax: str = "int64",
     include_batch_in_index: bool = False,
 ) -> list[Value]:
     """ONNX numbers the elements with their channels first."""
-    kernel, steps = spatial_steps(ksize, "NHWC", "ksize"), spatial_steps(strides, "NHWC", "strides")
-    planes = channels_first(g, x if is_float(x) else g.cast(x, "float32"))
-    pads = padding_attrs(planes, kernel, steps, [1, 1], padding)
-    largest, places = (in_format(g, y) for y in g.ops("MaxPool", 2, planes, kernel_shape=kernel, strides=steps, **pads))
+    planes, window = _planes(g, x, ksize, strides=strides, padding=padding)
+    largest, places = (in_format(g, y) for y in g.ops("MaxPool", 2, planes, **window))
     batch, height, width, channels = sizes_of(g, x)
     pixels = g.Mod(places, height * width)
     if include_batch_in_index:
@@ -87,24 +75,18 @@ def max_pool_with_places(
 
 @maps("AvgPool", "AvgPool3D")
 def average_pool(
-    g: GraphBuilder, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
+    g: GraphBuilder, x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC"
 ) -> Value:
-    return pool(g, "AveragePool", x, ksize, strides, padding, data_format)
+    return pool("AveragePool", g, x, ksize, data_format, strides=strides, padding=padding)
 
 
 def _taps(
-    g: GraphBuilder,
-    x: Value,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    rates: Sequence[int],
-    padding: str,
-    fill: float,
+    g: GraphBuilder, x: Value, kernel: Ints, strides: Ints, rates: Ints, padding: str, fill: float
 ) -> list[Value]:
     """For each place in the window, row by row, what all the windows have there."""
-    steps, dilations = spatial_steps(strides, "NHWC", "strides"), spatial_steps(rates, "NHWC", "rates")
-    spans = spans_of(kernel, dilations)
-    top, left, bottom, right = fixed_pads(channels_first(g, x), spans, steps, padding)
+    steps, dilations = windows.spatial_steps(strides, "NHWC", "strides"), windows.spatial_steps(rates, "NHWC", "rates")
+    spans = windows.spans_of(kernel, dilations)
+    top, left, bottom, right = windows.fixed_pads(channels_first(g, x), spans, steps, padding)
     padded = g.Pad(x, [0, top, left, 0, 0, bottom, right, 0], fill)
     taps = []
     for starts in product(range(0, spans[0], dilations[0]), range(0, spans[1], dilations[1])):
@@ -114,16 +96,12 @@ def _taps(
 
 
 @maps("ExtractImagePatches")
-def image_patches(
-    g: GraphBuilder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
-) -> Value:
-    return g.Concat(*_taps(g, x, spatial_steps(ksizes, "NHWC", "ksizes"), strides, rates, padding, 0), axis=3)
+def image_patches(g: GraphBuilder, x: Value, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Value:
+    return g.Concat(*_taps(g, x, windows.spatial_steps(ksizes, "NHWC", "ksizes"), strides, rates, padding, 0), axis=3)
 
 
 @maps("Dilation2D")
-def dilation(
-    g: GraphBuilder, x: Value, filters: Value, *, strides: Sequence[int], rates: Sequence[int], padding: str
-) -> Value:
+def dilation(g: GraphBuilder, x: Value, filters: Value, *, strides: Ints, rates: Ints, padding: str) -> Value:
     taps = _taps(g, x, [filters.dim(0), filters.dim(1)], strides, rates, padding, -np.inf)
     heights = g.Reshape(filters, [len(taps), -1])
     return g.Max(*(tap + g.Gather(heights, place) for place, tap in enumerate(taps)))

@@ -29,10 +29,8 @@ def einsum(g: GraphBuilder, *operands: Value, equation: str) -> Value:
     terms = equation.partition("->")[0].split(",")
     spans = [x.rank - len(term) + 3 if "..." in term else None for term, x in zip(terms, operands, strict=True)]
     widest = max(span or 0 for span in spans)
-    inputs = [
-        x
-        if span in (None, widest)
-        else g.Unsqueeze(x, [term.index(".") + each for each in range(widest - (span or 0))])
-        for term, span, x in zip(terms, spans, operands, strict=True)
-    ]
+    inputs = list(operands)
+    for at, (term, span) in enumerate(zip(terms, spans, strict=True)):
+        if span is not None and span != widest:
+            inputs[at] = g.Unsqueeze(inputs[at], [term.index(".") + each for each in range(widest - span)])
     return g.Einsum(*inputs, equation=equation)

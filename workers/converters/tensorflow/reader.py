@@ -113,9 +113,8 @@ def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
                 raise damaged(file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
             tensors[node.name] = TensorType(str(node.attrs["dtype"]), shape)
     # Freezing a function leaves placeholders where its loops and branches took variables.
-    inputs = [
-        node.name for node in nodes if node.type == "Placeholder" and "unused_control_flow_input" not in node.name
-    ]
+    placeholders = [node.name for node in nodes if node.type == "Placeholder"]
+    inputs = [name for name in placeholders if "unused_control_flow_input" not in name]
     aliases = {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs and ":" not in node.name}
     return Graph(file, nodes, inputs, outputs, tensors=tensors, aliases=aliases)
 

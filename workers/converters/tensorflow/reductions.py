@@ -4,17 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ops.library.onnx import unsupported
-from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import (
-    axis_of,
-    ints,
-    is_float,
-    keeping_sizes,
-    scalar,
-    size_of,
-    sliced,
-    vector,
-)
+from workers.converters.tensorflow import maps, operands
+from workers.converters.tensorflow.operands import axis_of, ints, is_float, size_of, vector
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
 
@@ -35,7 +26,7 @@ def _mean(g: GraphBuilder, x: Value, axes: Sequence[int], keep_dims: bool) -> Va
     if is_float(x) and all(x.dims[axis] for axis in axes):
         return _reduced("ReduceMean", g, x, axes, keep_dims)
     wide = "float32" if x.dtype == "float16" else x.dtype if is_float(x) else "int64"
-    count = reduce(Value.__mul__, (scalar(g, size_of(g, x, axis)) for axis in axes), g.constant(1, "int64"))
+    count = reduce(Value.__mul__, (operands.scalar(g, size_of(g, x, axis)) for axis in axes), g.constant(1, "int64"))
     return g.cast(_sum(g, g.cast(x, wide), axes, keep_dims) / g.cast(count, wide), x.dtype)
 
 
@@ -93,16 +84,11 @@ def cumprod(g: GraphBuilder, x: Value, axis: Value, *, exclusive: bool = False, 
 def top_k(g: GraphBuilder, x: Value, k: Value, *, index_type: str = "int32") -> list[Value]:
     """Sorted is one of the orders that `sorted=False` allows."""
     if k.value == 0:
-        none = sliced(g, x, [0], [0], [x.rank - 1])
+        none = operands.sliced(g, x, [0], [0], [x.rank - 1])
         return [none, g.cast(none, index_type)]
     values, indices = g.ops("TopK", 2, x, vector(g, [k]), axis=-1)
-    values, indices = (keeping_sizes(each, x, [len(x.shape or ()) - 1]) for each in (values, indices))
+    values, indices = (operands.keeping_sizes(each, x, [len(x.shape or ()) - 1]) for each in (values, indices))
     return [values, g.cast(indices, index_type)]
-
-
-@maps("TopK", ignores=["sorted"])
-def top_k_fixed(g: GraphBuilder, x: Value, *, k: int) -> list[Value]:
-    return top_k(g, x, g.constant(k))
 
 
 @maps("InTopKV2")
@@ -110,3 +96,6 @@ def in_top_k(g: GraphBuilder, scores: Value, targets: Value, k: Value) -> Value:
     """All the classes that tie for the last place are in."""
     own = g.GatherElements(scores, g.Unsqueeze(targets, [1]), axis=1)
     return g.Less(g.ReduceSum(g.cast(g.Greater(scores, own), k.dtype), [1], keepdims=0), k)
+
+
+maps("TopK", ignores=["sorted"])(lambda g, x, *, k: top_k(g, x, g.constant(k)))

@@ -3,17 +3,8 @@
 import numpy as np
 
 from ops.library.onnx import unsupported
-from workers.converters.tensorflow import maps
-from workers.converters.tensorflow.operands import (
-    entry,
-    ints,
-    keeping_sizes,
-    positions,
-    reshaped,
-    size_of,
-    sizes_of,
-    vector,
-)
+from workers.converters.tensorflow import maps, operands
+from workers.converters.tensorflow.operands import entry, ints, size_of, vector
 from workers.converters.tensorflow.windows import channels_first, in_format
 from workers.graph.builder import GraphBuilder, Value
 
@@ -36,13 +27,14 @@ def resize_bilinear(
     return _resize(g, g.cast(x, "float32"), size, mode="linear", coordinate_transformation_mode=coordinates)
 
 
-def _nearest_pixels(g: GraphBuilder, old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
-    pixels = g.cast(positions(g, new), "float32")
+def _nearest_pixels(g: GraphBuilder, x: Value, size: Value, axis: int, align_corners: bool, is_centred: bool) -> Value:
+    old, new = size_of(g, x, axis), vector(g, [entry(g, size, axis - 1)])
+    pixels = g.cast(operands.positions(g, new), "float32")
     before, after = g.cast(old, "float32"), g.cast(new, "float32")
     if align_corners:
         places = pixels * ((before - 1) / g.Max(after - 1, 1)) + 0.5
     else:
-        places = (pixels + 0.5 if half_pixel_centers else pixels) * (before / after)
+        places = (pixels + 0.5 if is_centred else pixels) * (before / after)
     return g.Min(g.cast(g.Floor(places), "int64"), old - 1)
 
 
@@ -57,12 +49,7 @@ def resize_nearest(
     g: GraphBuilder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     """At a fractional scale ONNX's Resize rounds otherwise, and would now and then pick the pixel next door."""
-    rows, columns = (
-        _nearest_pixels(
-            g, size_of(g, x, axis), vector(g, [entry(g, size, axis - 1)]), align_corners, half_pixel_centers
-        )
-        for axis in (1, 2)
-    )
+    rows, columns = (_nearest_pixels(g, x, size, axis, align_corners, half_pixel_centers) for axis in (1, 2))
     if x.dtype == "float32" and _only_repeats(rows, x.dims[1]) and _only_repeats(columns, x.dims[2]):
         return _resize(g, x, size, mode="nearest")
     return g.Gather(g.Gather(x, rows, axis=1), columns, axis=2)
@@ -89,13 +76,13 @@ def crop_and_resize(
 ) -> Value:
     if method not in ("bilinear", "nearest"):
         raise unsupported(f'the method "{method}"')
-    _, height, width, channels = sizes_of(g, image)
+    _, height, width, channels = operands.sizes_of(g, image)
     last_row, last_column = g.cast(height - 1, "float32"), g.cast(width - 1, "float32")
     rows, columns = ints(crop_size, "crop_size")
     wanted_y = g.Unsqueeze(_crop_places(g, boxes, 0, last_row, rows), [2])
     wanted_x = g.Unsqueeze(_crop_places(g, boxes, 1, last_column, columns), [1])
     y, x = g.Min(g.Max(wanted_y, 0), last_row), g.Min(g.Max(wanted_x, 0), last_column)
-    pixels = reshaped(g, g.cast(image, "float32"), [-1, channels])
+    pixels = operands.reshaped(g, g.cast(image, "float32"), [-1, channels])
     first_row = g.Unsqueeze(g.cast(box_index, "int64"), [1, 2]) * height
 
     def pixel(row: Value, column: Value) -> Value:
@@ -110,4 +97,4 @@ def crop_and_resize(
         top, bottom = (between(pixel(row, g.Floor(x)), pixel(row, g.Ceil(x)), x) for row in (g.Floor(y), g.Ceil(y)))
         crops = between(top, bottom, y)
     is_inside = g.Unsqueeze(g.And(g.Equal(y, wanted_y), g.Equal(x, wanted_x)), [3])
-    return keeping_sizes(g.Where(is_inside, crops, extrapolation_value), image, [0, 1, 2])
+    return operands.keeping_sizes(g.Where(is_inside, crops, extrapolation_value), image, [0, 1, 2])

@@ -45,9 +45,8 @@ def with_signature(model: Graph, meta_graph: Any, options: ConvertOptions) -> Gr
     known = {*model.inputs, *producers_of(model.nodes)}
     for key, tensor in (*inputs.items(), *outputs.items()):
         if tensor not in known:
-            raise bad_file(
-                model.file, f'has no dense tensor for "{key}" of its signature; export it with plain tensors'
-            )
+            problem = f'has no dense tensor for "{key}" of its signature; export it with plain tensors'
+            raise bad_file(model.file, problem)
     aliases = {**model.aliases, **outputs, **inputs}
     return replace(model, inputs=list(inputs), outputs=list(outputs), aliases=aliases, output_aliases=outputs)
 
@@ -84,14 +83,10 @@ def restore_variables(nodes: Sequence[Node], meta_graph: Any, uploads: Uploads, 
 def _restored(nodes: Sequence[Node], arguments: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The variables that these nodes assign from a checkpoint, each with its key."""
     producers = producers_of(nodes)
-    keys = {
-        output: key_of(key, part)
-        for node in nodes
-        if node.type == "RestoreV2"
-        for output, key, part in zip(
-            node.outputs, *(producers[name].attrs["value"] for name in node.inputs[1:]), strict=False
-        )
-    }
+    keys: dict[str, str] = {}
+    for node in (node for node in nodes if node.type == "RestoreV2"):
+        names_and_parts = (producers[name].attrs["value"] for name in node.inputs[1:])
+        keys |= {out: key_of(key, part) for out, key, part in zip(node.outputs, *names_and_parts, strict=False)}
     for node in nodes:
         origins = [origin_of(name, producers) for name in node.inputs]
         outer = [arguments.get(name, name) for name in origins]

@@ -77,11 +77,6 @@ def count_values(g: GraphBuilder, x: Value, size: Value, weights: Value, *, bina
     return reshaped(g, totals, [rows, size]) if x.rank == 2 else totals
 
 
-@maps("Bincount")
-def count_all_values(g: GraphBuilder, x: Value, size: Value, weights: Value) -> Value:
-    return count_values(g, g.Reshape(x, [-1]), size, g.Reshape(weights, [-1]))
-
-
 def _as_rows(g: GraphBuilder, x: Value, numbers: Value) -> Value:
     """With one row for each of the numbers."""
     return x if numbers.rank == 1 else reshaped(g, x, [g.Size(numbers), g.Shape(x, start=numbers.rank)])
@@ -105,3 +100,6 @@ def stitch(g: GraphBuilder, *operands: Value) -> Value:
     count = g.Min(count, g.Size(places)) if count.value is None else count
     unfilled = fill(g, vector(g, [count]), g.constant(0, "int64"))
     return g.Gather(rows, scatter("max", g, unfilled, g.Unsqueeze(places, [1]), numbers))
+
+
+maps("Bincount")(lambda g, x, size, weights: count_values(g, g.Reshape(x, [-1]), size, g.Reshape(weights, [-1])))

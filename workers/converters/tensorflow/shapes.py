@@ -6,40 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from opforge.errors import InputError
-from workers.converters.tensorflow import maps
+from workers.converters.tensorflow import maps, operands
 from workers.converters.tensorflow.complex_numbers import Complex, partwise
-from workers.converters.tensorflow.operands import (
-    axis_of,
-    ints,
-    keeping_sizes,
-    known_sizes,
-    positions,
-    reshaped,
-    scalar,
-    transposed,
-    vector,
-)
+from workers.converters.tensorflow.operands import axis_of, ints, vector
 from workers.graph.builder import GraphBuilder, Value
 
 
 @maps("Shape", "VariableShape")
 def shape(g: GraphBuilder, x: Value | Complex, *, out_type: str = "int32") -> Value:
     return g.cast(g.Shape(x.real if isinstance(x, Complex) else x), out_type)
-
-
-@maps("ShapeN")
-def shapes(g: GraphBuilder, *tensors: Value, out_type: str = "int32") -> list[Value]:
-    return [shape(g, x, out_type=out_type) for x in tensors]
-
-
-@maps("Size")
-def size(g: GraphBuilder, x: Value, *, out_type: str = "int32") -> Value:
-    return g.cast(g.Size(x), out_type)
-
-
-@maps("Rank")
-def rank(g: GraphBuilder, x: Value) -> Value:
-    return g.constant(x.rank, "int32")
 
 
 def _element_count(x: Value) -> int | None:
@@ -49,7 +24,7 @@ def _element_count(x: Value) -> int | None:
 @maps("Reshape")
 @partwise
 def reshape(g: GraphBuilder, x: Value, shape: Value) -> Value:
-    result = reshaped(g, x, [shape])
+    result = operands.reshaped(g, x, [shape])
     before, after = _element_count(x), _element_count(result)
     if before is not None and after is not None and before != after:
         problem = f'{list(x.dims)} does not reshape to {list(result.dims)}; check the shapes in "inputs"'
@@ -76,19 +51,14 @@ def squeeze(g: GraphBuilder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> V
 @partwise
 def transpose(g: GraphBuilder, x: Value, perm: Value) -> Value:
     order = ints(perm, "perm")
-    return transposed(g, x, [axis_of(axis, len(order)) for axis in order])
+    return operands.transposed(g, x, [axis_of(axis, len(order)) for axis in order])
 
 
 @maps("ConcatV2")
 @partwise
-def concat(g: GraphBuilder, *operands: Value) -> Value:
-    *parts, axis = operands
+def concat(g: GraphBuilder, *parts_and_axis: Value) -> Value:
+    *parts, axis = parts_and_axis
     return g.Concat(*parts, axis=axis_of(axis, parts[0].rank))
-
-
-@maps("Concat")
-def concat_axis_first(g: GraphBuilder, axis: Value, *parts: Value) -> Value:
-    return concat(g, *parts, axis)
 
 
 @maps("Pack")
@@ -101,11 +71,11 @@ def pack(g: GraphBuilder, *parts: Value, axis: int = 0) -> Value:
 @maps("Tile")
 @partwise
 def tile(g: GraphBuilder, x: Value, multiples: Value) -> Value:
-    repeats = known_sizes(multiples)
+    repeats = operands.known_sizes(multiples)
     if all(count == 1 for count in repeats):
         return x
     result = g.Tile(x, g.cast(multiples, "int64"))
-    return keeping_sizes(result, x, [axis for axis, count in enumerate(repeats) if count != 1])
+    return operands.keeping_sizes(result, x, [axis for axis, count in enumerate(repeats) if count != 1])
 
 
 @maps("BroadcastTo")
@@ -113,13 +83,13 @@ def broadcast_to(g: GraphBuilder, x: Value, shape: Value) -> Value:
     sizes = vector(g, [shape])
     result = g.Expand(x, sizes)
     if result.value is None and sizes.shape not in (None, (None,)):
-        result.shape = known_sizes(sizes)
+        result.shape = operands.known_sizes(sizes)
     return result
 
 
 @maps("Fill")
 def fill(g: GraphBuilder, shape: Value, value: Value) -> Value:
-    return broadcast_to(g, scalar(g, value), shape)
+    return broadcast_to(g, operands.scalar(g, value), shape)
 
 
 @maps("ZerosLike")
@@ -139,23 +109,21 @@ def broadcast_shapes(g: GraphBuilder, first: Value, second: Value) -> Value:
     return g.Where(g.Equal(first, 1), second, first)
 
 
-@maps("Range")
-def range_(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
-    return g.Range(scalar(g, start), scalar(g, limit), scalar(g, delta))
-
-
 @maps("LinSpace")
 def linspace(g: GraphBuilder, start: Value, stop: Value, count: Value) -> Value:
     step = (stop - start) / g.cast(g.Max(count - 1, 1), start.dtype)
-    return start + step * g.cast(positions(g, count), start.dtype)
-
-
-@maps("InvertPermutation")
-def invert_permutation(g: GraphBuilder, order: Value) -> Value:
-    return g.constant(np.argsort(order.known("x")), order.dtype)
+    return start + step * g.cast(operands.positions(g, count), start.dtype)
 
 
 @maps("ListDiff")
 def list_difference(g: GraphBuilder, x: Value, y: Value, *, out_idx: str = "int32") -> list[Value]:
     kept = np.flatnonzero(~np.isin(x.known("x"), y.known("y")))
     return [g.constant(x.known("x")[kept]), g.constant(kept, out_idx)]
+
+
+maps("ShapeN")(lambda g, *tensors, out_type="int32": [shape(g, x, out_type=out_type) for x in tensors])
+maps("Size")(lambda g, x, *, out_type="int32": g.cast(g.Size(x), out_type))
+maps("Rank")(lambda g, x: g.constant(x.rank, "int32"))
+maps("Concat")(lambda g, axis, *parts: concat(g, *parts, axis))
+maps("Range")(lambda g, *start_limit_delta: g.Range(*(operands.scalar(g, each) for each in start_limit_delta)))
+maps("InvertPermutation")(lambda g, order: g.constant(np.argsort(order.known("x")), order.dtype))

@@ -3,24 +3,9 @@
 from dataclasses import dataclass
 
 from ops.library.onnx import unsupported
-from workers.converters.tensorflow import maps
+from workers.converters.tensorflow import maps, operands
 from workers.converters.tensorflow.complex_numbers import partwise
-from workers.converters.tensorflow.operands import (
-    FAR,
-    Size,
-    axis_of,
-    entry,
-    ints,
-    keeping_sizes,
-    known_sizes,
-    malformed,
-    positions,
-    reshaped,
-    scalar,
-    size_of,
-    sliced,
-    vector,
-)
+from workers.converters.tensorflow.operands import FAR, Size, axis_of, entry, ints, malformed, size_of, vector
 from workers.graph.builder import GraphBuilder, Value
 
 
@@ -49,7 +34,7 @@ def _span(x: Value, axis: int, start: Size | None, end: Size | None, step: int) 
 def _cut(g: GraphBuilder, x: Value, spans: list[Span | None]) -> Value:
     cuts = [span for span in spans if span]
     starts, ends = [span.start for span in cuts], [span.end for span in cuts]
-    return sliced(g, x, starts, ends, [span.axis for span in cuts], [span.step for span in cuts])
+    return operands.sliced(g, x, starts, ends, [span.axis for span in cuts], [span.step for span in cuts])
 
 
 @maps("StridedSlice")
@@ -91,7 +76,7 @@ def strided_slice(
             axis += 1
     x = _cut(g, x, spans)
     for axis, index in reversed(picks.items()):
-        x = g.Gather(x, scalar(g, index) if isinstance(index, Value) else index, axis=axis)
+        x = g.Gather(x, operands.scalar(g, index) if isinstance(index, Value) else index, axis=axis)
     return g.Unsqueeze(x, new_axes) if new_axes else x
 
 
@@ -99,10 +84,10 @@ def strided_slice(
 def update_slice(
     g: GraphBuilder, x: Value, begin: Value, end: Value, strides: Value, value: Value, **masks: int
 ) -> Value:
-    numbers = reshaped(g, positions(g, g.Size(x)), [g.Shape(x)])
+    numbers = operands.reshaped(g, operands.positions(g, g.Size(x)), [g.Shape(x)])
     places = strided_slice(g, numbers, begin, end, strides, **masks)
     updates = g.Reshape(g.Expand(value, g.Shape(places)), [-1])
-    return reshaped(g, g.ScatterND(g.Reshape(x, [-1]), g.Reshape(places, [-1, 1]), updates), [g.Shape(x)])
+    return operands.reshaped(g, g.ScatterND(g.Reshape(x, [-1]), g.Reshape(places, [-1, 1]), updates), [g.Shape(x)])
 
 
 @maps("Slice")
@@ -135,7 +120,7 @@ def split_by_sizes(g: GraphBuilder, x: Value, sizes: Value, axis: Value, *, num_
     if sizes.value is None or -1 in sizes.value:
         rest = size_of(g, x, position) - g.ReduceSum(g.Max(sizes, 0))
         sizes = g.Where(g.Less(sizes, 0), rest, sizes)
-    return [keeping_sizes(part, x, [position]) for part in g.ops("Split", num_split, x, sizes, axis=position)]
+    return [operands.keeping_sizes(part, x, [position]) for part in g.ops("Split", num_split, x, sizes, axis=position)]
 
 
 @maps("Unpack")
@@ -158,8 +143,8 @@ def roll(g: GraphBuilder, x: Value, shift: Value, axis: Value) -> Value:
     for position, each in enumerate(ints(axis, "axis")):
         rolled = axis_of(each, x.rank)
         seam = g.Mod(-vector(g, [entry(g, vector(g, [shift]), position)]), size_of(g, x, rolled))
-        parts = sliced(g, x, [seam], [FAR], [rolled]), sliced(g, x, [0], [seam], [rolled])
-        x = keeping_sizes(g.Concat(*parts, axis=rolled), x, [])
+        parts = operands.sliced(g, x, [seam], [FAR], [rolled]), operands.sliced(g, x, [0], [seam], [rolled])
+        x = operands.keeping_sizes(g.Concat(*parts, axis=rolled), x, [])
     return x
 
 
@@ -169,9 +154,9 @@ def pad(g: GraphBuilder, x: Value, paddings: Value, fill: Value | None = None, *
     if x.shape == () or (paddings.value is not None and not paddings.value.any()):
         return x
     starts, ends = (g.Gather(paddings, side, axis=1) for side in (0, 1))
-    pairs = zip(known_sizes(starts), known_sizes(ends), strict=True)
+    pairs = zip(operands.known_sizes(starts), operands.known_sizes(ends), strict=True)
     padded_axes = [axis for axis, pair in enumerate(pairs) if pair != (0, 0)]
-    return keeping_sizes(g.Pad(x, vector(g, [starts, ends]), fill, mode=mode), x, padded_axes)
+    return operands.keeping_sizes(g.Pad(x, vector(g, [starts, ends]), fill, mode=mode), x, padded_axes)
 
 
 @maps("MirrorPad")
@@ -181,8 +166,8 @@ def mirror_pad(g: GraphBuilder, x: Value, paddings: Value, *, mode: str) -> Valu
     if mode != "SYMMETRIC":
         raise unsupported(f'the mode "{mode}"')
     for axis, (before, after) in enumerate(paddings.known("paddings").tolist()):
-        head = [sliced(g, x, [before - 1], [-FAR], [axis], [-1])] if before else []
-        tail = [sliced(g, x, [-1], [-after - 1], [axis], [-1])] if after else []
+        head = [operands.sliced(g, x, [before - 1], [-FAR], [axis], [-1])] if before else []
+        tail = [operands.sliced(g, x, [-1], [-after - 1], [axis], [-1])] if after else []
         if head or tail:
             x = g.Concat(*head, x, *tail, axis=axis)
     return x

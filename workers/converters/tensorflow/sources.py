@@ -46,16 +46,6 @@ def identity(g: GraphBuilder, x: Any) -> Any:
     return x
 
 
-@maps("Print", ignores=["message", "first_n", "summarize"])
-def print_(g: GraphBuilder, x: Any, *printed: Any) -> Any:
-    return x
-
-
-@maps("IdentityN")
-def identities(g: GraphBuilder, *values: Any) -> list[Any]:
-    return list(values) or [nothing(g)]
-
-
 @maps("OptionalFromValue", "OptionalNone", ignores=["Toutput_types"])
 @maps("Stack", "StackV2", ignores=["elem_type", "stack_name"])
 def saved_for_gradients(g: GraphBuilder, *values: Any) -> Value:
@@ -67,3 +57,7 @@ def saved_for_gradients(g: GraphBuilder, *values: Any) -> Value:
 def nothing(g: GraphBuilder) -> Value:
     """Something for the nodes that wait for it to read."""
     return g.constant(False)
+
+
+maps("Print", ignores=["message", "first_n", "summarize"])(lambda g, x, *printed: x)
+maps("IdentityN")(lambda g, *values: list(values) or [nothing(g)])

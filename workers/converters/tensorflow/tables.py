@@ -92,6 +92,4 @@ def find(g: GraphBuilder, table: Table, wanted: Value, default: Value) -> Value:
     return g.Gather(g.Concat(table.values, g.Reshape(default, [1]), axis=0), g.Where(is_found, place, table.keys.size))
 
 
-@maps("LookupTableSize", "LookupTableSizeV2")
-def size(g: GraphBuilder, table: Table) -> Value:
-    return g.constant(table.keys.size, "int64")
+maps("LookupTableSize", "LookupTableSizeV2")(lambda g, table: g.constant(table.keys.size, "int64"))

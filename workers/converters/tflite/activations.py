@@ -34,25 +34,10 @@ def activate(g: GraphBuilder, x: Value, activation: str) -> Value:
     return g.Tanh(x) if activation == "TANH" else fused(g, x, activation)
 
 
-@maps("LEAKY_RELU")
-def leaky_relu(g: GraphBuilder, x: Value, *, alpha: float) -> Value:
-    return g.LeakyRelu(x, alpha=alpha)
-
-
 @maps("PRELU")
 def prelu(g: GraphBuilder, x: Value, slopes: Value) -> Value:
     # Given a vector, OpenVINO lays it along axis 1 wherever it fits there.
     return g.PRelu(x, g.Unsqueeze(slopes, list(range(x.rank - slopes.rank))) if x.rank > slopes.rank else slopes)
-
-
-@maps("GELU")
-def gelu(g: GraphBuilder, x: Value, *, approximate: bool = False) -> Value:
-    return g.Gelu(x, approximate="tanh" if approximate else "none")
-
-
-@maps("SOFTMAX")
-def softmax(g: GraphBuilder, x: Value, *, beta: float) -> Value:
-    return g.Softmax(x if beta == 1 else x * beta, axis=-1)
 
 
 @maps("L2_NORMALIZATION")
@@ -60,13 +45,14 @@ def l2_normalization(g: GraphBuilder, x: Value, *, fused_activation_function: st
     return fused(g, x / g.Max(g.ReduceL2(x, [-1]), SMALLEST_NORM), fused_activation_function)
 
 
-@maps("HARD_SWISH")
-def hard_swish(g: GraphBuilder, x: Value) -> Value:
-    return g.HardSwish(x)
-
-
 @maps("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(
     g: GraphBuilder, x: Value, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
     return local_response_norm(g, x, depth_radius=radius, bias=bias, alpha=alpha, beta=beta)
+
+
+maps("LEAKY_RELU")(lambda g, x, *, alpha: g.LeakyRelu(x, alpha=alpha))
+maps("GELU")(lambda g, x, *, approximate=False: g.Gelu(x, approximate="tanh" if approximate else "none"))
+maps("SOFTMAX")(lambda g, x, *, beta: g.Softmax(x if beta == 1 else x * beta, axis=-1))
+maps("HARD_SWISH")(lambda g, x: g.HardSwish(x))

@@ -82,11 +82,6 @@ maps("ARG_MAX")(partial(arg_extremum, "ArgMax"))
 maps("ARG_MIN")(partial(arg_extremum, "ArgMin"))
 
 
-@maps("TOPK_V2")
-def top_k(g: GraphBuilder, x: Value, k: Value, *, output_dtype: str) -> list[Value]:
-    return reductions.top_k(g, x, k, index_type=output_dtype)
-
-
 @maps("CAST")
 def cast(g: GraphBuilder, x: Value | Complex, *, output_dtype: str) -> Value | Complex:
     if output_dtype not in (*DTYPES, *PART_DTYPES):
@@ -106,3 +101,6 @@ def fake_quant(g: GraphBuilder, x: Value, *, min: float, max: float, num_bits: i
     zero = np.floor(np.clip(-np.float32(min) / step, 0, last) + 0.5)
     low, high = -zero * step, (last - zero) * step
     return g.Floor((g.Clip(x, low, high) - low) * (1 / step) + 0.5) * step + low
+
+
+maps("TOPK_V2")(lambda g, x, k, *, output_dtype: reductions.top_k(g, x, k, index_type=output_dtype))

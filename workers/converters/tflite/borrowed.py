@@ -3,19 +3,8 @@
 import re
 from dataclasses import replace
 
-from workers.converters.tensorflow import (  # noqa: F401  They register the mappings.
-    blocks,
-    diagonals,
-    elementwise,
-    indexing,
-    products,
-    reductions,
-    resizing,
-    segments,
-    shapes,
-    slicing,
-    spectra,
-)
+from ops.registry import import_all
+from workers.converters import tensorflow
 from workers.registry import registry
 
 # TFLite spells these in capitals, with "_" between the words.
@@ -28,15 +17,10 @@ SAME_NAME = """
     SquaredDifference Squeeze Sum Tanh Tile Transpose UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
     UnsortedSegmentSum Where ZerosLike
 """
-TENSORFLOW_TYPES = {re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper(): name for name in SAME_NAME.split()} | {
-    "LOGISTIC": "Sigmoid",
-    "PADV2": "PadV2",
-    "REDUCE_ALL": "All",
-    "REDUCE_ANY": "Any",
-    "REDUCE_MAX": "Max",
-    "REDUCE_MIN": "Min",
-    "REDUCE_PROD": "Prod",
-}
+TENSORFLOW_TYPES = {re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper(): name for name in SAME_NAME.split()}
+TENSORFLOW_TYPES |= {f"REDUCE_{name.upper()}": name for name in ("All", "Any", "Max", "Min", "Prod")}
+TENSORFLOW_TYPES |= {"LOGISTIC": "Sigmoid", "PADV2": "PadV2"}
 
+import_all(tensorflow)
 for node_type, theirs in TENSORFLOW_TYPES.items():
     registry.add(replace(registry.mappings["tensorflow", theirs], format="tflite", node_type=node_type))

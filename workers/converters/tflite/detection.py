@@ -42,16 +42,9 @@ def detection_postprocess(
     scores = g.Slice(scores, [scores.dim(2) - num_classes], [scores.dim(2)], [2])
     # The fast way suppresses across classes, by each box's best score.
     contest = scores if use_regular_nms else g.ReduceMax(scores, [2])
-    best = multiclass_nms(
-        g,
-        boxes,
-        g.Transpose(contest, perm=[0, 2, 1]),
-        score_threshold=_just_below(nms_score_threshold),
-        iou_threshold=nms_iou_threshold,
-        max_per_class=min(detections_per_class, max_detections) if use_regular_nms else max_detections,
-        keep_top_k=max_detections,
-        by_label=False,
-    )
+    scores_by_class, least = g.Transpose(contest, perm=[0, 2, 1]), _just_below(nms_score_threshold)
+    per_class = min(detections_per_class, max_detections) if use_regular_nms else max_detections
+    best = _best(g, boxes, scores_by_class, least, nms_iou_threshold, per_class, max_detections)
     if use_regular_nms:
         columns = [best.or_zero(g, each) for each in (best.boxes, g.cast(best.labels, "float32"), best.scores)]
     else:
@@ -73,20 +66,20 @@ def non_max_suppression(
     if soft_nms_sigma and soft_nms_sigma.known("soft_nms_sigma").item() != 0:
         raise unsupported("soft suppression")
     size, overlap = max_output_size.known("max_output_size").item(), iou_threshold.known("iou_threshold").item()
-    best = multiclass_nms(
-        g,
-        g.Concat(*upright(g, g.Unsqueeze(boxes, [0])), axis=2),
-        g.Unsqueeze(scores, [0, 1]),
-        score_threshold=score_threshold.known("score_threshold").item(),
-        # Here an overlap at the threshold suppresses, so with 0 the best box suppresses all others.
-        iou_threshold=_just_below(overlap),
-        max_per_class=size if overlap > 0 else 1,
-        keep_top_k=size,
-        by_label=False,
-    )
+    boxes, scores = g.Concat(*upright(g, g.Unsqueeze(boxes, [0])), axis=2), g.Unsqueeze(scores, [0, 1])
+    least = score_threshold.known("score_threshold").item()
+    # Here an overlap at the threshold suppresses, so with 0 the best box suppresses all others.
+    best = _best(g, boxes, scores, least, _just_below(overlap), size if overlap > 0 else 1, size)
     columns = [g.cast(best.indices, "int32"), *([best.scores] if soft_nms_sigma else [])]
     outputs = [*(padded(g, best.or_zero(g, column), 1, max_output_size) for column in columns), best.counts(g)]
     return [g.Squeeze(output, [0]) for output in outputs]
+
+
+def _best(
+    g: GraphBuilder, boxes: Value, scores: Value, least: float, overlap: float, per_class: int, total: int
+) -> Detections:
+    limits = {"max_per_class": per_class, "keep_top_k": total}
+    return multiclass_nms(g, boxes, scores, score_threshold=least, iou_threshold=overlap, **limits, by_label=False)
 
 
 def _just_below(threshold: float) -> float:

@@ -109,9 +109,8 @@ class _Decoder:
         table, fields, previous = Table(self.data, position), {}, None
         for slot, (name, kind) in enumerate(layout.items()):
             if kind is not None:
-                previous = fields[name] = self._field(
-                    table, table.Offset(FIRST_SLOT + SLOT_BYTES * slot), kind, previous
-                )
+                offset = table.Offset(FIRST_SLOT + SLOT_BYTES * slot)
+                previous = fields[name] = self._field(table, offset, kind, previous)
         return fields
 
     def _field(self, table: Table, offset: int, kind: Any, previous: Any) -> Any:

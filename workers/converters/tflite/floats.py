@@ -21,12 +21,9 @@ ON_ONE_SCALE = {
 }
 # The mappings of these ops dequantise their own weights, which are input 1, and their bias. Here is where the data and
 # the bias are among the inputs.
-WEIGHTED = {
-    "BATCH_MATMUL": (0, None),
-    "CONV_2D": (0, 2),
-    "DEPTHWISE_CONV_2D": (0, 2),
-    "EMBEDDING_LOOKUP": (0, None),
-    "FULLY_CONNECTED": (0, 2),
+WEIGHTED: dict[str, tuple[int, int | None]] = {
+    **dict.fromkeys(("BATCH_MATMUL", "EMBEDDING_LOOKUP"), (0, None)),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 2)),
     "TRANSPOSE_CONV": (2, 3),
 }
 RECURRENT = {"BIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"}
@@ -92,10 +89,8 @@ class _Rewrite:
 
     def _dequantized(self, name: str, node: SourceNode) -> str:
         # Elsewhere a wide integer is an index or a size, even if it was given a scale.
-        is_real = name in self.quantizations and (
-            self.model.tensors[name].dtype in ACTIVATION_DTYPES or node.type in RECURRENT
-        )
-        if not is_real:
+        has_scale = name in self.quantizations
+        if not (has_scale and (self.model.tensors[name].dtype in ACTIVATION_DTYPES or node.type in RECURRENT)):
             return name
         real, quantization = f"{name}#dequantized", self._as_read(name, node)
         if node.type in ON_ONE_SCALE and node.name in self.quantizations:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import forwards_to
 from workers.converters.tensorflow import indexing, shapes, slicing
 from workers.converters.tensorflow.operands import along, axis_of, entry, positions, size_of, vector
 from workers.converters.tflite import maps
@@ -20,11 +21,6 @@ def reshape(g: GraphBuilder, x: Value, shape: Value | None = None, *, new_shape:
     return shapes.reshape(g, x, shape)
 
 
-@maps("SHAPE")
-def shape(g: GraphBuilder, x: Value, *, output_dtype: str) -> Value:
-    return shapes.shape(g, x, out_type=output_dtype)
-
-
 @maps("DENSIFY")
 def densify(g: GraphBuilder, x: Value) -> Value:
     """The reader has made it dense."""
@@ -36,46 +32,23 @@ def concatenation(g: GraphBuilder, *parts: Value, axis: int = 0, fused_activatio
     return fused(g, g.Concat(*parts, axis=axis_of(axis, parts[0].rank)), fused_activation_function)
 
 
-@maps("UNPACK")
-def unpack(g: GraphBuilder, x: Value, *, axis: int = 0, output_count: int) -> list[Value]:
-    return slicing.unpack(g, x, num=output_count, axis=axis)
-
-
-@maps("SPLIT")
-def split(g: GraphBuilder, axis: Value, x: Value, *, output_count: int) -> list[Value]:
-    return slicing.split(g, axis, x, num_split=output_count)
-
-
 @maps("SPLIT_V")
 def split_by_sizes(g: GraphBuilder, x: Value, sizes: Value, axis: Value, *, output_count: int) -> list[Value]:
     return slicing.split_by_sizes(g, x, sizes, axis, num_split=output_count)
 
 
 @maps("STRIDED_SLICE")
+@forwards_to(slicing.strided_slice)
 def strided_slice(
-    g: GraphBuilder,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-    offset: bool = False,
+    g: GraphBuilder, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool = False, **masks: int
 ) -> Value:
     """With `offset`, the end counts from the beginning."""
-    if offset and (begin_mask or ellipsis_mask or new_axis_mask):
+    if offset and any(map(masks.get, ("begin_mask", "ellipsis_mask", "new_axis_mask"))):
         raise unsupported('"offset" with a mask that moves the beginning')
     if offset:
         sizes = g.cast(g.Shape(x, end=begin.dim(0)), begin.dtype)
         end = end + g.Where(g.Less(begin, 0), begin + sizes, begin)
-    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
-    return slicing.strided_slice(
-        g, x, begin, end, strides, **masks, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask
-    )
+    return slicing.strided_slice(g, x, begin, end, strides, **masks)
 
 
 @maps("GATHER")
@@ -98,11 +71,6 @@ def embedding_lookup(g: GraphBuilder, ids: Value, table: Value, *, scales: Scale
     return (g.cast(rows, "float32") - zero_point) * scale
 
 
-@maps("UNIQUE")
-def unique(g: GraphBuilder, x: Value, *, output_dtype: str) -> list[Value]:
-    return indexing.unique(g, x, out_idx=output_dtype)
-
-
 @maps("DYNAMIC_UPDATE_SLICE")
 def update_slice(g: GraphBuilder, x: Value, update: Value, starts: Value) -> Value:
     """A start is moved as far as it takes for the update to fit."""
@@ -115,3 +83,9 @@ def update_slice(g: GraphBuilder, x: Value, update: Value, starts: Value) -> Val
         update = g.Gather(update, nearest, axis=axis)
         is_inside = g.And(is_inside, along(g, g.Equal(places, nearest), axis, x.rank))
     return where(g, is_inside, update, x)
+
+
+maps("SHAPE")(lambda g, x, *, output_dtype: shapes.shape(g, x, out_type=output_dtype))
+maps("UNPACK")(lambda g, x, *, axis=0, output_count: slicing.unpack(g, x, num=output_count, axis=axis))
+maps("SPLIT")(lambda g, axis, x, *, output_count: slicing.split(g, axis, x, num_split=output_count))
+maps("UNIQUE")(lambda g, x, *, output_dtype: indexing.unique(g, x, out_idx=output_dtype))

@@ -170,9 +170,8 @@ def _with_ports(source: SourceModel, graph: _Subgraph, signature: Fields, option
         # A library needs a batch size, and LiteRT too runs with the one in the file until it is told another.
         if options.to in ("native", "check") and shape and usual and shape == (None, *usual[1:]) and usual[0] > 0:
             tensors[name] = replace(tensors[name], shape=usual)
-    inputs, outputs = (
-        [public.get(name, name) for name in dict.fromkeys(side)] for side in (source.inputs, source.outputs)
-    )
+    inputs = [public.get(name, name) for name in dict.fromkeys(source.inputs)]
+    outputs = [public.get(name, name) for name in dict.fromkeys(source.outputs)]
     return replace(source, inputs=inputs, outputs=outputs, tensors=tensors, aliases=aliases)
 
 

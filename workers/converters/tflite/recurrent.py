@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import forwards_to
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import activate
 from workers.converters.tflite.quantization import Quantization, dequantize, quantize
@@ -22,6 +23,7 @@ LSTM_STATES = slice(WEIGHT_COUNT + 1, WEIGHT_COUNT + 3)
 GATES = "ifco"
 
 Operands = tuple[Value | None, ...]
+Body = Callable[..., list[Value]]
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,8 @@ class IntegerStates:
 
 
 @maps("UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(
-    g: GraphBuilder,
-    x: Value,
-    weights: Value,
-    recurrent_weights: Value,
-    bias: Value,
-    hidden: Value,
-    *,
-    time_major: bool,
-    fused_activation_function: str,
-) -> Value:
+def rnn(g: GraphBuilder, x: Value, *operands: Value, time_major: bool, fused_activation_function: str) -> Value:
+    weights, recurrent_weights, bias, hidden = operands
     recurrence = g.Transpose(recurrent_weights)
 
     def step(projected: Value, hidden: Value) -> list[Value]:
@@ -53,74 +46,31 @@ def rnn(
     return _over_steps(g, g.MatMul(x, g.Transpose(weights)) + bias, [hidden], step, time_major)
 
 
-@maps("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(
-    g: GraphBuilder,
-    x: Value,
-    *operands: Value | None,
-    fused_activation_function: str,
-    cell_clip: float,
-    proj_clip: float,
-    time_major: bool,
-    diagonal_recurrent_tensors: bool,
-    integers: IntegerStates | None = None,
-) -> Value:
-    if diagonal_recurrent_tensors:
-        raise unsupported('"diagonal_recurrent_tensors"')
-    return _Lstm(fused_activation_function, cell_clip, proj_clip, time_major, integers).run(g, x, operands)
-
-
-@maps("BIDIRECTIONAL_SEQUENCE_LSTM")
-def bidirectional_lstm(
-    g: GraphBuilder,
-    x: Value,
-    *operands: Value | None,
-    fused_activation_function: str,
-    cell_clip: float,
-    proj_clip: float,
-    time_major: bool,
-    merge_outputs: bool,
-) -> list[Value]:
-    states, (backward_x, *auxiliary_weights) = operands[2 * WEIGHT_COUNT :][:4], operands[2 * WEIGHT_COUNT + 4 :]
-    if any(map(_present, auxiliary_weights)):
-        raise unsupported("an auxiliary input with weights of its own")
-    layer, backward = _Lstm(fused_activation_function, cell_clip, proj_clip, time_major), operands[WEIGHT_COUNT:]
-    outputs = [
-        layer.run(g, x, operands[:WEIGHT_COUNT] + states[:2]),
-        layer.run(g, _present(backward_x) or x, backward[:WEIGHT_COUNT] + states[2:], backwards=True),
-    ]
-    return [g.Concat(*outputs, axis=2)] if merge_outputs else outputs
-
-
 def _present(operand: Value | None) -> Value | None:
     """Some writers give an empty tensor for an absent one."""
     return None if operand is None or operand.shape == (0,) else operand
 
 
 def _over_steps(
-    g: GraphBuilder,
-    x: Value,
-    states: list[Value],
-    step: Callable[..., list[Value]],
-    time_major: bool,
-    backwards: bool = False,
+    g: GraphBuilder, x: Value, states: list[Value], step: Body, time_major: bool, backwards: bool = False
 ) -> Value:
     """`step` takes a step of `x` and the states, and gives the next states and its output."""
     axis = 0 if time_major else 1
     # The file has the states for a batch of its own, which "inputs" may have changed.
     batch = g.Shape(x, start=1 - axis, end=2 - axis)
     starts = [g.Expand(each, g.Concat(batch, [each.dim(1)], axis=0)) for each in states]
-    *_, outputs = loop(
-        g, step_count(g, x, axis), starts, lambda at, *now: step(g.Gather(x, at, axis=axis), *now), backwards=backwards
-    )
+    count = step_count(g, x, axis)
+    *_, outputs = loop(g, count, starts, lambda at, *now: step(g.Gather(x, at, axis=axis), *now), backwards=backwards)
     return outputs if time_major else g.Transpose(outputs, perm=[1, 0, 2])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Lstm:
-    activation: str
+    """The options of both kinds of LSTM."""
+
+    fused_activation_function: str
     cell_clip: float
-    projection_clip: float
+    proj_clip: float
     time_major: bool
     integers: IntegerStates | None = None
 
@@ -137,14 +87,14 @@ class _Lstm:
         def activated(name: str, total: Value) -> Value:
             if norms and name in GATES:
                 total = g.LayerNormalization(total, norms[name], biases[name], epsilon=LAYER_NORM_EPSILON)
-            return activate(g, total, self.activation) if name in "ch" else g.Sigmoid(total)
+            return activate(g, total, self.fused_activation_function) if name in "ch" else g.Sigmoid(total)
 
         def step(projected: Value, hidden: Value, cell: Value) -> list[Value]:
             sums = by_gate(g, projected + g.MatMul(hidden, recurrence), "".join(weights))
             following = lstm_step(g, sums, cell, peepholes=peepholes, cell_clip=cell_clip, activate=activated)
             hidden = g.Gemm(following.hidden, projection, given[16]) if projection else following.hidden
-            if projection and self.projection_clip > 0:
-                hidden = g.Clip(hidden, -self.projection_clip, self.projection_clip)
+            if projection and self.proj_clip > 0:
+                hidden = g.Clip(hidden, -self.proj_clip, self.proj_clip)
             if not integers:
                 return [hidden, following.cell, hidden]
             stored = quantize(g, hidden, quantization=integers.hidden if projection else integers.output)
@@ -155,6 +105,28 @@ class _Lstm:
         projected = projected if norms else projected + g.Concat(*(biases[gate] for gate in weights), axis=0)
         states = [g.Reshape(given[WEIGHT_COUNT + n], [-1, recurrent["c"].dim(1 - n)]) for n in (0, 1)]
         return _over_steps(g, projected, states, step, self.time_major, backwards)
+
+
+@maps("UNIDIRECTIONAL_SEQUENCE_LSTM")
+@forwards_to(_Lstm)
+def lstm(g: GraphBuilder, x: Value, *operands: Value | None, diagonal_recurrent_tensors: bool, **attrs: Any) -> Value:
+    if diagonal_recurrent_tensors:
+        raise unsupported('"diagonal_recurrent_tensors"')
+    return _Lstm(**attrs).run(g, x, operands)
+
+
+@maps("BIDIRECTIONAL_SEQUENCE_LSTM")
+@forwards_to(_Lstm)
+def bidirectional_lstm(
+    g: GraphBuilder, x: Value, *operands: Value | None, merge_outputs: bool, **attrs: Any
+) -> list[Value]:
+    states, (backward_x, *auxiliary_weights) = operands[2 * WEIGHT_COUNT :][:4], operands[2 * WEIGHT_COUNT + 4 :]
+    if any(map(_present, auxiliary_weights)):
+        raise unsupported("an auxiliary input with weights of its own")
+    layer, later = _Lstm(**attrs), operands[WEIGHT_COUNT:]
+    forward = layer.run(g, x, operands[:WEIGHT_COUNT] + states[:2])
+    backward = layer.run(g, _present(backward_x) or x, later[:WEIGHT_COUNT] + states[2:], backwards=True)
+    return [g.Concat(forward, backward, axis=2)] if merge_outputs else [forward, backward]
 
 
 def _named(operands: list[Value | None]) -> dict[str, Value]:

@@ -2,23 +2,8 @@
 
 from dataclasses import replace
 
-from workers.converters.tflite.flatbuffer import (
-    BOOL,
-    BYTES,
-    FLOAT32,
-    INT8,
-    INT32,
-    INT64,
-    TEXT,
-    UINT8,
-    UINT16,
-    UINT32,
-    UINT64,
-    Layout,
-    Union,
-    Vector,
-    enum,
-)
+from workers.converters.tflite import flatbuffer
+from workers.converters.tflite.flatbuffer import BOOL, FLOAT32, INT32, UINT8, UINT32, Layout, Vector, enum
 
 # In the order of their codes.
 _OPERATORS = """
@@ -139,12 +124,14 @@ QUANTIZATION: Layout = {
     "min": None,
     "max": None,
     "scale": Vector(FLOAT32),
-    "zero_point": Vector(INT64),
+    "zero_point": Vector(flatbuffer.INT64),
     "details_type": UINT8,
     "details": None,
     "quantized_dimension": INT32,
 }
-INDICES = Union({1: {"values": INTS}, 2: {"values": Vector(UINT16)}, 3: {"values": BYTES}})
+INDICES = flatbuffer.Union(
+    {1: {"values": INTS}, 2: {"values": Vector(flatbuffer.UINT16)}, 3: {"values": flatbuffer.BYTES}}
+)
 SPARSE_DIMENSION: Layout = {
     "format": enum("DENSE", "SPARSE_CSR"),
     "dense_size": INT32,
@@ -157,7 +144,7 @@ TENSOR: Layout = {
     "shape": INTS,
     "type": DTYPE,
     "buffer": UINT32,
-    "name": TEXT,
+    "name": flatbuffer.TEXT,
     "quantization": QUANTIZATION,
     "is_variable": BOOL,
     "sparsity": {"traversal_order": INTS, "block_map": INTS, "dim_metadata": Vector(SPARSE_DIMENSION)},
@@ -171,25 +158,28 @@ OPERATOR: Layout = {
     "inputs": INTS,
     "outputs": INTS,
     "builtin_options_type": UINT8,
-    "builtin_options": Union(OPTIONS),
-    "custom_options": BYTES,
-    "custom_options_format": None,
-    "mutating_variable_inputs": None,
-    "intermediates": None,
-    "large_custom_options_offset": UINT64,
-    "large_custom_options_size": UINT64,
+    "builtin_options": flatbuffer.Union(OPTIONS),
+    "custom_options": flatbuffer.BYTES,
+    **dict.fromkeys(["custom_options_format", "mutating_variable_inputs", "intermediates"]),
+    "large_custom_options_offset": flatbuffer.UINT64,
+    "large_custom_options_size": flatbuffer.UINT64,
     "builtin_options_2_type": UINT8,
-    "builtin_options_2": Union(OPTIONS_2),
+    "builtin_options_2": flatbuffer.Union(OPTIONS_2),
 }
-PORTS = Vector({"name": TEXT, "tensor_index": UINT32})
+PORTS = Vector({"name": flatbuffer.TEXT, "tensor_index": UINT32})
 MODEL: Layout = {
     "version": UINT32,
     "operator_codes": Vector(
-        {"deprecated_builtin_code": INT8, "custom_code": TEXT, "version": None, "builtin_code": INT32}
+        {
+            "deprecated_builtin_code": flatbuffer.INT8,
+            "custom_code": flatbuffer.TEXT,
+            "version": None,
+            "builtin_code": INT32,
+        }
     ),
     "subgraphs": Vector({"tensors": Vector(TENSOR), "inputs": INTS, "outputs": INTS, "operators": Vector(OPERATOR)}),
     "description": None,
-    "buffers": Vector({"data": BYTES, "offset": UINT64, "size": UINT64}),
+    "buffers": Vector({"data": flatbuffer.BYTES, "offset": flatbuffer.UINT64, "size": flatbuffer.UINT64}),
     "metadata_buffer": None,
     "metadata": None,
     "signature_defs": Vector(

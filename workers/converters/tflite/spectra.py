@@ -1,7 +1,5 @@
 """Complex tensors, which the audio front ends of speech models have between a Fourier transform and its magnitude."""
 
-import numpy as np
-
 from workers.converters.tensorflow.complex_numbers import Complex
 from workers.converters.tensorflow.operands import ints
 from workers.converters.tensorflow.spectra import real_transform_2d
@@ -19,6 +17,4 @@ def real_transform(g: GraphBuilder, x: Value, fft_length: Value) -> Complex:
     return real_transform_2d(g, x, fft_length)
 
 
-@maps("COMPLEX64_CONSTANT")
-def complex_constant(g: GraphBuilder, *, value: np.ndarray) -> Complex:
-    return Complex(g.constant(value.real.copy()), g.constant(value.imag.copy()))
+maps("COMPLEX64_CONSTANT")(lambda g, *, value: Complex(g.constant(value.real.copy()), g.constant(value.imag.copy())))

@@ -1,16 +1,17 @@
 """Convolutions and pools, all with their channels last."""
 
 import struct
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import Ints, forwards_to
 from workers.converters.tensorflow.convolution import convolve, deconvolve
 from workers.converters.tensorflow.operands import Size, entry, malformed, size_of
 from workers.converters.tensorflow.pooling import pool
-from workers.converters.tensorflow.windows import channels_first, in_format
+from workers.converters.tensorflow.windows import Window, channels_first, in_format
 from workers.converters.tflite import maps
 from workers.converters.tflite.activations import fused
 from workers.converters.tflite.quantization import UNSCALED, Scales
@@ -28,33 +29,34 @@ def _steps(*steps: int | None) -> list[int]:
     return given
 
 
+def _window(
+    *,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+    stride_d: int | None = None,
+    dilation_h_factor: int = 1,
+    dilation_w_factor: int = 1,
+    dilation_d_factor: int | None = None,
+) -> Window:
+    dilations = _steps(dilation_d_factor, dilation_h_factor, dilation_w_factor)
+    return Window(_steps(stride_d, stride_h, stride_w), dilations, padding)
+
+
+@forwards_to(_window)
 def convolution(
-    order: Sequence[int],
+    order: Ints,
     g: GraphBuilder,
     x: Value,
     filters: Value,
     bias: Value | None = None,
     *,
-    padding: str,
     fused_activation_function: str,
-    stride_h: int,
-    stride_w: int,
-    dilation_h_factor: int,
-    dilation_w_factor: int,
-    stride_d: int | None = None,
-    dilation_d_factor: int | None = None,
     scales: Scales = UNSCALED,
+    **attrs: Any,
 ) -> Value:
-    result = convolve(
-        g,
-        channels_first(g, x),
-        scales.weights(g, filters, order),
-        scales.bias(g, bias),
-        strides=_steps(stride_d, stride_h, stride_w),
-        dilations=_steps(dilation_d_factor, dilation_h_factor, dilation_w_factor),
-        padding=padding,
-        groups=x.dim(-1) if order == DEPTHWISE else None,
-    )
+    operands = channels_first(g, x), scales.weights(g, filters, order), scales.bias(g, bias)
+    result = convolve(g, *operands, _window(**attrs), x.dim(-1) if order == DEPTHWISE else None)
     return in_format(g, fused(g, result, fused_activation_function))
 
 
@@ -64,6 +66,7 @@ maps("CONV_3D")(partial(convolution, FILTER_3D))
 
 
 @maps("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+@forwards_to(_window)
 def transposed_convolution(
     g: GraphBuilder,
     shape: Value,
@@ -71,30 +74,15 @@ def transposed_convolution(
     x: Value,
     bias: Value | None = None,
     *,
-    padding: str,
     fused_activation_function: str,
-    stride_h: int,
-    stride_w: int,
-    stride_d: int | None = None,
-    dilation_d_factor: int | None = None,
-    dilation_h_factor: int = 1,
-    dilation_w_factor: int = 1,
     scales: Scales = UNSCALED,
+    **attrs: Any,
 ) -> Value:
-    sizes = [entry(g, shape, axis) for axis in range(1, filters.rank - 1)]
-    strides = _steps(stride_d, stride_h, stride_w)
-    if padding == "SAME" and not all(map(_is_same, x.dims[1:-1], sizes, strides)):
+    sizes, window = [entry(g, shape, axis) for axis in range(1, filters.rank - 1)], _window(**attrs)
+    if window.padding == "SAME" and not all(map(_is_same, x.dims[1:-1], sizes, window.strides)):
         raise malformed("its output's shape does not fit its input's")
-    result = deconvolve(
-        g,
-        channels_first(g, x),
-        scales.weights(g, filters, TRANSPOSED if stride_d is None else FILTER_3D),
-        scales.bias(g, bias),
-        sizes=sizes,
-        strides=strides,
-        dilations=_steps(dilation_d_factor, dilation_h_factor, dilation_w_factor),
-        padding=padding,
-    )
+    order = TRANSPOSED if len(window.strides) == 2 else FILTER_3D
+    result = deconvolve(g, channels_first(g, x), scales.weights(g, filters, order), scales.bias(g, bias), window, sizes)
     return in_format(g, fused(g, result, fused_activation_function))
 
 
@@ -113,17 +101,9 @@ def mediapipe_upsampling(
     fits = all(x.dim(axis) % step == 0 and filters.dim(axis) >= step for axis, step in enumerate(strides, 1))
     if padding != 1 or not fits:
         raise unsupported("anything but SAME padding of sizes that the strides divide")
-    result = deconvolve(
-        g,
-        channels_first(g, x),
-        g.Transpose(filters, perm=TRANSPOSED),
-        bias,
-        sizes=[size_of(g, x, axis) * step for axis, step in enumerate(strides, 1)],
-        strides=strides,
-        dilations=[1, 1],
-        padding="SAME",
-    )
-    return in_format(g, result)
+    planes, weights = channels_first(g, x), g.Transpose(filters, perm=TRANSPOSED)
+    sizes: list[Size] = [size_of(g, x, axis) * step for axis, step in enumerate(strides, 1)]
+    return in_format(g, deconvolve(g, planes, weights, bias, Window(strides, [1, 1], "SAME"), sizes))
 
 
 def pooling(
@@ -138,8 +118,9 @@ def pooling(
     filter_height: int,
     filter_width: int,
 ) -> Value:
-    window = [1, filter_height, filter_width, 1], [1, stride_h, stride_w, 1], padding
-    result = g.Sqrt(pool(g, "AveragePool", x * x, *window)) if kind == "L2" else pool(g, kind, x, *window)
+    ksize, strides = [1, filter_height, filter_width, 1], [1, stride_h, stride_w, 1]
+    pooled = partial(pool, ksize=ksize, strides=strides, padding=padding)
+    result = g.Sqrt(pooled("AveragePool", g, x * x)) if kind == "L2" else pooled(kind, g, x)
     return fused(g, result, fused_activation_function)
 
 

@@ -52,6 +52,7 @@ def test_decoded_labels_are_made_dense_in_a_library(forge):
 REFUSED = {
     "Relu": ([X], {"leak": 0.1}, 'attribute "leak"'),
     "Conv2D": ([IMAGE, FILTERS], {"strides": [2, 1, 1, 1], "padding": "SAME"}, "across the batch"),
+    "DepthwiseConv2dNative": ([IMAGE, FILTERS], {"holes": 2, **STEPS}, 'attribute "holes"'),
     "BiasAdd": ([IMAGE, X[0]], {"data_format": "NCHW_VECT_C"}, "NCHW_VECT_C"),
     "Cast": ([X], {"DstT": np.dtype("float16"), "Truncate": True}, "truncates"),
     "GatherNd": ([X, [[5]]], {"bad_indices_policy": "IGNORE"}, "IGNORE"),

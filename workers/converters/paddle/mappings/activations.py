@@ -6,16 +6,6 @@ from workers.converters.paddle.spellings import Version, maps
 from workers.graph.builder import GraphBuilder, Value
 
 
-@maps("relu6")
-def relu6(g: GraphBuilder, x: Value, *, threshold: float = 6) -> Value:
-    return g.Clip(x, 0, threshold)
-
-
-@maps("hardtanh", "brelu")
-def hard_tanh(g: GraphBuilder, x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
-    return g.Clip(x, t_min, t_max)
-
-
 @maps("leaky_relu", renames={"alpha": "negative_slope"})
 def leaky_relu(g: GraphBuilder, x: Value, *, negative_slope: float = 0.02) -> Value:
     return g.LeakyRelu(x, alpha=negative_slope)
@@ -34,26 +24,6 @@ def prelu(g: GraphBuilder, x: Value, alpha: Value, *, mode: str = "all", data_fo
     return g.PRelu(x, g.Unsqueeze(slope, [0]) if slope.rank == 1 < x.rank else slope)
 
 
-@maps("elu")
-def elu(g: GraphBuilder, x: Value, *, alpha: float = 1) -> Value:
-    return g.Elu(x, alpha=alpha)
-
-
-@maps("celu")
-def celu(g: GraphBuilder, x: Value, *, alpha: float = 1) -> Value:
-    return g.Where(g.Greater(x, 0), x, (g.Exp(x / alpha) - 1) * alpha)
-
-
-@maps("selu")
-def selu(g: GraphBuilder, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
-    return g.Selu(x, alpha=alpha, gamma=scale)
-
-
-@maps("gelu")
-def gelu(g: GraphBuilder, x: Value, *, approximate: bool = False) -> Value:
-    return g.Gelu(x, approximate="tanh" if approximate else "none")
-
-
 @maps("swish")
 def swish(g: GraphBuilder, x: Value, *, beta: float = 1) -> Value:
     return x * g.Sigmoid(x if beta == 1 else x * beta)
@@ -63,11 +33,6 @@ def swish(g: GraphBuilder, x: Value, *, beta: float = 1) -> Value:
 def swiglu(g: GraphBuilder, x: Value, y: Value | None = None) -> Value:
     gate, linear = g.ops("Split", 2, x, axis=-1, num_outputs=2) if y is None else (x, y)
     return swish(g, gate) * linear
-
-
-@maps("hardsigmoid", "hard_sigmoid")
-def hard_sigmoid(g: GraphBuilder, x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
-    return g.HardSigmoid(x, alpha=slope, beta=offset)
 
 
 @maps("hardswish", "hard_swish")
@@ -97,30 +62,10 @@ def hard_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5, saved_by: 
     return g.Where(g.Greater(g.Abs(x), threshold), x, 0)
 
 
-@maps("softshrink", renames={"lambda": "threshold"})
-def soft_shrink(g: GraphBuilder, x: Value, *, threshold: float = 0.5) -> Value:
-    return x - g.Clip(x, -threshold, threshold)
-
-
-@maps("thresholded_relu")
-def thresholded_relu(g: GraphBuilder, x: Value, *, threshold: float = 1, value: float = 0) -> Value:
-    return g.Where(g.Greater(x, threshold), x, value)
-
-
-@maps("stanh")
-def scaled_tanh(g: GraphBuilder, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
-    return g.Tanh(x * scale_a) * scale_b
-
-
 @maps("logit")
 def logit(g: GraphBuilder, x: Value, *, eps: float = 1e-6) -> Value:
     x = g.Clip(x, eps, 1 - eps) if eps else x
     return g.Log(x / (1 - x))
-
-
-@maps("softmax", ignores=["data_format"])
-def softmax(g: GraphBuilder, x: Value, *, axis: int = -1) -> Value:
-    return g.Softmax(x, axis=axis)
 
 
 @maps("log_softmax")
@@ -136,12 +81,7 @@ def maxout(g: GraphBuilder, x: Value, *, groups: int, axis: int = 1) -> Value:
     return g.ReduceMax(grouped, [axis + 1], keepdims=0)
 
 
-@maps(
-    "dropout",
-    inputs="X Seed dropout_prob",
-    renames={"dropout_implementation": "mode"},
-    ignores=("seed", "fix_seed"),
-)
+@maps("dropout", inputs="X Seed dropout_prob", renames={"dropout_implementation": "mode"}, ignores=("seed", "fix_seed"))
 def dropout(
     g: GraphBuilder,
     x: Value,
@@ -155,3 +95,16 @@ def dropout(
     if not is_test and rate.known("p"):
         raise unsupported("dropout in training mode (call eval() on the model before you export it)")
     return x if mode == "upscale_in_train" else x * (1 - rate)
+
+
+maps("relu6")(lambda g, x, *, threshold=6: g.Clip(x, 0, threshold))
+maps("hardtanh", "brelu")(lambda g, x, *, t_min=0, t_max=24: g.Clip(x, t_min, t_max))
+maps("elu")(lambda g, x, *, alpha=1: g.Elu(x, alpha=alpha))
+maps("celu")(lambda g, x, *, alpha=1: g.Where(g.Greater(x, 0), x, (g.Exp(x / alpha) - 1) * alpha))
+maps("gelu")(lambda g, x, *, approximate=False: g.Gelu(x, approximate="tanh" if approximate else "none"))
+maps("hardsigmoid", "hard_sigmoid")(lambda g, x, *, slope=0.2, offset=0.5: g.HardSigmoid(x, alpha=slope, beta=offset))
+maps("softshrink", renames={"lambda": "threshold"})(lambda g, x, *, threshold=0.5: x - g.Clip(x, -threshold, threshold))
+maps("thresholded_relu")(lambda g, x, *, threshold=1, value=0: g.Where(g.Greater(x, threshold), x, value))
+maps("stanh")(lambda g, x, *, scale_a=0.67, scale_b=1.7159: g.Tanh(x * scale_a) * scale_b)
+maps("softmax", ignores=["data_format"])(lambda g, x, *, axis=-1: g.Softmax(x, axis=axis))
+maps("selu")(lambda g, x, *, scale=1.0507009873554805, alpha=1.6732632423543772: g.Selu(x, alpha=alpha, gamma=scale))

@@ -1,6 +1,7 @@
 """Elementwise ops of two operands."""
 
 from collections.abc import Callable
+from functools import partial
 
 from opforge.plugin import FLOATS
 from ops.library.onnx import unsupported
@@ -31,12 +32,9 @@ def _logical(op_type: str) -> Binary:
     return lambda g, x, y: g.op(op_type, g.cast(x, "bool"), g.cast(y, "bool"))
 
 
-def _ignoring_nan(op_type: str) -> Binary:
-    def binary(g: GraphBuilder, x: Value, y: Value) -> Value:
-        result = g.op(op_type, x, y)
-        return g.Where(g.IsNaN(x), y, g.Where(g.IsNaN(y), x, result)) if x.dtype in FLOATS else result
-
-    return binary
+def _ignoring_nan(op_type: str, g: GraphBuilder, x: Value, y: Value) -> Value:
+    result = g.op(op_type, x, y)
+    return g.Where(g.IsNaN(x), y, g.Where(g.IsNaN(y), x, result)) if x.dtype in FLOATS else result
 
 
 # By the names in Paddle 3 and in a .pdmodel.
@@ -47,8 +45,8 @@ BINARY: dict[tuple[str, str | None], Binary] = {
     ("divide", "elementwise_div"): _arithmetic("Div"),
     ("maximum", "elementwise_max"): _arithmetic("Max"),
     ("minimum", "elementwise_min"): _arithmetic("Min"),
-    ("fmax", "elementwise_fmax"): _ignoring_nan("Max"),
-    ("fmin", "elementwise_fmin"): _ignoring_nan("Min"),
+    ("fmax", "elementwise_fmax"): partial(_ignoring_nan, "Max"),
+    ("fmin", "elementwise_fmin"): partial(_ignoring_nan, "Min"),
     ("elementwise_pow", None): _arithmetic("Pow"),
     ("remainder", "elementwise_mod"): floor_mod,
     ("floor_divide", "elementwise_floordiv"): _floor_divide,
@@ -75,17 +73,14 @@ def _aligned(g: GraphBuilder, x: Value, other: Value, axis: int) -> Value:
     return g.Unsqueeze(x, list(range(x.rank, x.rank + missing))) if spare > 0 and missing > 0 else x
 
 
-def _broadcasting(binary: Binary) -> Callable[..., Value]:
-    def mapping(g: GraphBuilder, x: Value, y: Value, *, axis: int = -1) -> Value:
-        if axis != -1:
-            x, y = _aligned(g, x, y, axis), _aligned(g, y, x, axis)
-        return binary(g, *promoted(g, x, y))
-
-    return mapping
+def _broadcasting(binary: Binary, g: GraphBuilder, x: Value, y: Value, *, axis: int = -1) -> Value:
+    if axis != -1:
+        x, y = _aligned(g, x, y, axis), _aligned(g, y, x, axis)
+    return binary(g, *promoted(g, x, y))
 
 
 for names, function in BINARY.items():
-    maps(*names, inputs="X Y", ignores=("x_data_format", "y_data_format"))(_broadcasting(function))
+    maps(*names, inputs="X Y", ignores=("x_data_format", "y_data_format"))(partial(_broadcasting, function))
 
 
 @maps("scale", inputs="X ScaleTensor")
@@ -98,11 +93,6 @@ def scaled(g: GraphBuilder, x: Value, scale: Number = 1, bias: Number = 0, *, bi
     x = x if bias_after_scale else shifted(x)
     x = x if is_constant(factor, 1) else x * factor
     return shifted(x) if bias_after_scale else x
-
-
-@maps("increment", inputs="X", renames={"step": "value"})
-def increment(g: GraphBuilder, x: Value, *, value: float = 1) -> Value:
-    return x + value
 
 
 @maps("pow", inputs="X FactorTensor|factor")
@@ -121,24 +111,9 @@ def clip(g: GraphBuilder, x: Value, min: Number, max: Number) -> Value:
     return g.Min(g.Max(x, low), high)
 
 
-@maps("add_n", "sum", inputs="X*")
-def add_all(g: GraphBuilder, terms: list[Value]) -> Value:
-    return sum(terms[1:], terms[0])
-
-
 @maps("where", inputs="Condition X Y")
 def where_(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     return where(g, g.cast(condition, "bool"), *promoted(g, x, y))
-
-
-@maps("masked_fill", "")
-def masked_fill(g: GraphBuilder, x: Value, mask: Value, value: Value) -> Value:
-    return where(g, g.cast(mask, "bool"), g.cast(value, x.dtype), x)
-
-
-@maps("lerp", inputs="X Y Weight")
-def lerp(g: GraphBuilder, x: Value, y: Value, weight: Value) -> Value:
-    return x + weight * (y - x)
 
 
 @maps("atan2", inputs="X1 X2")
@@ -155,3 +130,9 @@ def is_close(
     bound = scalar(g, atol, x.dtype) + scalar(g, rtol, x.dtype) * g.Abs(y)
     close = g.Or(g.Equal(x, y), g.And(g.LessOrEqual(g.Abs(x - y), bound), g.Not(g.IsInf(y))))
     return g.Or(close, g.And(g.IsNaN(x), g.IsNaN(y))) if equal_nan else close
+
+
+maps("increment", inputs="X", renames={"step": "value"})(lambda g, x, *, value=1: x + value)
+maps("add_n", "sum", inputs="X*")(lambda g, terms: sum(terms[1:], terms[0]))
+maps("masked_fill", "")(lambda g, x, mask, value: where(g, g.cast(mask, "bool"), g.cast(value, x.dtype), x))
+maps("lerp", inputs="X Y Weight")(lambda g, x, y, weight: x + weight * (y - x))

@@ -64,10 +64,6 @@ def _priors(
     return g.Clip(boxes, 0, 1) if clip else boxes
 
 
-def _with_variances(g: GraphBuilder, boxes: Value, variances: Sequence[float]) -> list[Value]:
-    return [boxes, g.Expand(g.constant(variances, boxes.dtype), g.Shape(boxes))]
-
-
 @maps("prior_box", inputs="Input Image", outputs="Boxes Variances")
 def prior_box(
     g: GraphBuilder,
@@ -87,7 +83,8 @@ def prior_box(
 ) -> list[Value]:
     sizes = prior_sizes(min_sizes, max_sizes, distinct_ratios(aspect_ratios, flip), min_max_aspect_ratios_order)
     edges = np.tile(sizes, 2) * [-0.5, -0.5, 0.5, 0.5]
-    return _with_variances(g, _priors(g, x, image, edges, (step_w, step_h), offset, clip), variances)
+    boxes = _priors(g, x, image, edges, (step_w, step_h), offset, clip)
+    return [boxes, g.Expand(g.constant(variances, boxes.dtype), g.Shape(boxes))]
 
 
 @maps("yolo_box", inputs="X ImgSize", outputs="Boxes Scores")

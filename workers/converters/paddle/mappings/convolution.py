@@ -1,11 +1,10 @@
 """Convolutions."""
 
-from collections.abc import Sequence
-
 from opforge.errors import InputError
-from workers.converters.paddle.operands import Integers, channels_first, in_format, integers, size_of
+from workers.converters.common.attributes import Ints
+from workers.converters.paddle.operands import Integers, integers, size_of
 from workers.converters.paddle.spellings import maps
-from workers.converters.paddle.windows import explicit_pads, is_same_on_open_sizes, window_pads
+from workers.converters.paddle.windows import explicit_pads, in_any_format, is_same_on_open_sizes, window_pads
 from workers.graph.builder import GraphBuilder, Value
 
 
@@ -14,45 +13,44 @@ def _kernel(weights: Value) -> list[int]:
 
 
 @maps("conv2d depthwise_conv2d conv3d", inputs="Input Filter", outputs="Output")
+@in_any_format
 def convolution(
     g: GraphBuilder,
     x: Value,
     weights: Value,
     *,
-    strides: Sequence[int] = (),
-    paddings: Sequence[int] = (),
-    dilations: Sequence[int] = (),
+    strides: Ints = (),
+    paddings: Ints = (),
+    dilations: Ints = (),
     groups: int = 1,
     padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NCHW",
 ) -> Value:
-    x, kernel = channels_first(g, x, data_format), _kernel(weights)
+    kernel = _kernel(weights)
     strides = strides or [1] * len(kernel)
     if is_same_on_open_sizes(x, strides, padding_algorithm):
-        return in_format(g, g.Conv(x, weights, strides=strides, group=groups, auto_pad="SAME_UPPER"), data_format)
+        return g.Conv(x, weights, strides=strides, group=groups, auto_pad="SAME_UPPER")
     before, after = window_pads(x, kernel, strides, paddings, padding_algorithm)
     # With SAME, Paddle drops the dilation.
     spacing = dilations if dilations and padding_algorithm != "SAME" else None
-    result = g.Conv(x, weights, strides=strides, pads=before + after, dilations=spacing, group=groups)
-    return in_format(g, result, data_format)
+    return g.Conv(x, weights, strides=strides, pads=before + after, dilations=spacing, group=groups)
 
 
 @maps("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", inputs="Input Filter", outputs="Output")
+@in_any_format
 def transposed_convolution(
     g: GraphBuilder,
     x: Value,
     weights: Value,
     output_size: Integers = (),
     *,
-    strides: Sequence[int] = (),
-    paddings: Sequence[int] = (),
-    output_padding: Sequence[int] = (),
-    dilations: Sequence[int] = (),
+    strides: Ints = (),
+    paddings: Ints = (),
+    output_padding: Ints = (),
+    dilations: Ints = (),
     groups: int = 1,
     padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NCHW",
 ) -> Value:
-    x, kernel = channels_first(g, x, data_format), _kernel(weights)
+    kernel = _kernel(weights)
     ones = [1] * len(kernel)
     strides, dilations = strides or ones, dilations if dilations and padding_algorithm != "SAME" else ones
     before, after = window_pads(x, kernel, strides, paddings, padding_algorithm)
@@ -62,10 +60,8 @@ def transposed_convolution(
         extra[at] = size - natural
     if min(extra) < 0:
         raise InputError("bad_shape", f"its output_size is too small for the input {list(x.dims)}")
-    result = g.ConvTranspose(
-        x, weights, strides=strides, pads=before + after, dilations=dilations, group=groups, output_padding=extra
-    )
-    return in_format(g, result, data_format)
+    window = {"strides": strides, "pads": before + after, "dilations": dilations}
+    return g.ConvTranspose(x, weights, **window, group=groups, output_padding=extra)
 
 
 @maps(
@@ -82,9 +78,9 @@ def deformable_convolution(
     weights: Value,
     mask: Value | None = None,
     *,
-    strides: Sequence[int] = (1, 1),
-    paddings: Sequence[int] = (),
-    dilations: Sequence[int] = (1, 1),
+    strides: Ints = (1, 1),
+    paddings: Ints = (),
+    dilations: Ints = (1, 1),
     deformable_groups: int = 1,
     groups: int = 1,
 ) -> Value:
@@ -105,15 +101,7 @@ def frame(g: GraphBuilder, x: Value, *, frame_length: int, hop_length: int, axis
 
 
 @maps("unfold", outputs="Y")
-def unfold(
-    g: GraphBuilder,
-    x: Value,
-    *,
-    kernel_sizes: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
-) -> Value:
+def unfold(g: GraphBuilder, x: Value, *, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Value:
     """[N, C x kernel, windows]. The paddings are top, left, bottom and right."""
     x = g.Pad(x, paddings, None, [2, 3]) if any(paddings) else x
     for axis, extent, stride, dilation in zip((2, 4), kernel_sizes, strides, dilations, strict=True):

@@ -5,16 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ops.library.onnx import unsupported
-from workers.converters.paddle.operands import (
-    Integers,
-    Number,
-    along,
-    checked_dtype,
-    positions,
-    promoted,
-    scalar,
-    vector,
-)
+from workers.converters.paddle import operands
+from workers.converters.paddle.operands import Integers, Number, positions, scalar, vector
 from workers.converters.paddle.spellings import maps
 from workers.graph.builder import GraphBuilder, Value
 
@@ -36,17 +28,12 @@ def full(
     """The text has digits that the float attribute lacks."""
     if str_value and dtype != "bool" and not isinstance(value, Value):
         value = int(str_value) if str_value.removeprefix("-").isdecimal() else float(str_value)
-    return g.Expand(scalar(g, value, checked_dtype(dtype)), vector(g, shape))
-
-
-@maps("empty", inputs=SHAPE)
-def empty(g: GraphBuilder, shape: Integers = (), *, dtype: str = "float32") -> Value:
-    return full(g, 0, shape, dtype=dtype)
+    return g.Expand(scalar(g, value, operands.checked_dtype(dtype)), vector(g, shape))
 
 
 @maps("full_like empty_like", "fill_any_like fill_zeros_like")
 def full_like(g: GraphBuilder, x: Value, value: Number = 0, *, dtype: str | None = None) -> Value:
-    return g.Expand(scalar(g, value, checked_dtype(dtype) or x.dtype), g.Shape(x))
+    return g.Expand(scalar(g, value, operands.checked_dtype(dtype) or x.dtype), g.Shape(x))
 
 
 @maps("full_batch_size_like", "fill_constant_batch_size_like", inputs="Input")
@@ -66,29 +53,24 @@ def full_batch(
     return full(g, value, sizes, dtype=dtype, str_value=str_value)
 
 
-@maps("full_int_array", "")
-def full_int_array(g: GraphBuilder, *, value: list[int], dtype: str = "int64") -> Value:
-    return g.constant(value, checked_dtype(dtype))
-
-
 @maps("assign_value", inputs="")
 def assign_value(
     g: GraphBuilder, overwritten: Value | None = None, *, shape: list[int], dtype: str, **lists: Sequence[float]
 ) -> Value:
-    return g.constant(np.array(listed_values(lists), checked_dtype(dtype)).reshape(shape))
+    return g.constant(np.array(listed_values(lists), operands.checked_dtype(dtype)).reshape(shape))
 
 
 @maps("arange", "range", inputs="Start End Step")
 def arange(g: GraphBuilder, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
-    dtype = checked_dtype(dtype) or start.dtype
+    dtype = operands.checked_dtype(dtype) or start.dtype
     # With float bounds, the count follows from them even where the result is whole.
-    bounds = promoted(g, start, end, step)
+    bounds = operands.promoted(g, start, end, step)
     return g.cast(g.Range(*(scalar(g, each, bounds[0].dtype) for each in bounds)), dtype)
 
 
 @maps("linspace", inputs="Start Stop Num")
 def linspace(g: GraphBuilder, start: Value, stop: Value, number: Value, *, dtype: str = "float32") -> Value:
-    first, last = (g.cast(scalar(g, each, checked_dtype(dtype)), "float64") for each in (start, stop))
+    first, last = (g.cast(scalar(g, each, operands.checked_dtype(dtype)), "float64") for each in (start, stop))
     count = scalar(g, number, "int64")
     steps = positions(g, count, "float64") * (last - first) / g.cast(g.Max(count - 1, 1), "float64")
     return g.cast(first + steps, dtype)
@@ -98,13 +80,13 @@ def linspace(g: GraphBuilder, start: Value, stop: Value, number: Value, *, dtype
 def eye(g: GraphBuilder, num_rows: Number, num_columns: Number = -1, *, dtype: str = "float32") -> Value:
     rows, columns = scalar(g, num_rows, "int64"), scalar(g, num_columns, "int64")
     columns = g.Where(g.Less(columns, 0), rows, columns)
-    return g.cast(g.Equal(g.Unsqueeze(positions(g, rows), [1]), positions(g, columns)), checked_dtype(dtype))
+    return g.cast(g.Equal(g.Unsqueeze(positions(g, rows), [1]), positions(g, columns)), operands.checked_dtype(dtype))
 
 
 @maps("one_hot", "one_hot_v2", inputs="X depth_tensor|depth", ignores=["allow_out_of_range"])
 def one_hot(g: GraphBuilder, x: Value, num_classes: Number, *, dtype: str = "float32") -> Value:
     classes = positions(g, scalar(g, num_classes, "int64"), x.dtype)
-    return g.cast(g.Equal(g.Unsqueeze(x, [-1]), classes), checked_dtype(dtype))
+    return g.cast(g.Equal(g.Unsqueeze(x, [-1]), classes), operands.checked_dtype(dtype))
 
 
 @maps("sequence_mask", inputs="X MaxLenTensor|maxlen", outputs="Y")
@@ -112,26 +94,18 @@ def sequence_mask(g: GraphBuilder, x: Value, max_len: Number = -1, *, out_dtype:
     length = scalar(g, max_len, "int64")
     if length.value is not None and length.value < 0:
         length = g.cast(g.ReduceMax(x, keepdims=0), "int64")
-    return g.cast(g.Less(positions(g, length, x.dtype), g.Unsqueeze(x, [-1])), checked_dtype(out_dtype))
-
-
-@maps("shape", inputs="Input")
-def shape32(g: GraphBuilder, x: Value) -> Value:
-    return g.cast(g.Shape(x), "int32")
-
-
-@maps("shape64", "")
-def shape64(g: GraphBuilder, x: Value) -> Value:
-    return g.Shape(x)
-
-
-@maps("numel", "size", inputs="Input")
-def element_count(g: GraphBuilder, x: Value) -> Value:
-    return g.Size(x)
+    return g.cast(g.Less(positions(g, length, x.dtype), g.Unsqueeze(x, [-1])), operands.checked_dtype(out_dtype))
 
 
 @maps("meshgrid", inputs="X*")
 def meshgrid(g: GraphBuilder, lines: list[Value]) -> list[Value]:
     lines = [g.Reshape(line, [-1]) for line in lines]
     shape = g.Concat(*map(g.Shape, lines), axis=0)
-    return [g.Expand(along(g, line, axis, len(lines)), shape) for axis, line in enumerate(lines)]
+    return [g.Expand(operands.along(g, line, axis, len(lines)), shape) for axis, line in enumerate(lines)]
+
+
+maps("empty", inputs=SHAPE)(lambda g, shape=(), *, dtype="float32": full(g, 0, shape, dtype=dtype))
+maps("full_int_array", "")(lambda g, *, value, dtype="int64": g.constant(value, operands.checked_dtype(dtype)))
+maps("shape", inputs="Input")(lambda g, x: g.cast(g.Shape(x), "int32"))
+maps("shape64", "")(lambda g, x: g.Shape(x))
+maps("numel", "size", inputs="Input")(lambda g, x: g.Size(x))

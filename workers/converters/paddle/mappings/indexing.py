@@ -7,6 +7,7 @@ from workers.graph.builder import GraphBuilder, Value
 from workers.graph.choices import where
 
 SCATTERS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+CAPITALISED = {"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"}
 # How an embedding is trained and spread over servers.
 TABLE_HINTS = """
     sparse is_sparse is_distributed remote_prefetch trainer_id slot epmap height_sections table_names grad_inplace
@@ -19,27 +20,12 @@ def gather(g: GraphBuilder, x: Value, index: Value, axis: Integers = 0) -> Value
     return g.Gather(x, g.Reshape(index, [-1]) if index.rank == 2 else index, axis=integer(g, axis, "axis"))
 
 
-@maps("gather_nd", inputs="X Index")
-def gather_nd(g: GraphBuilder, x: Value, index: Value) -> Value:
-    return g.GatherND(x, g.cast(index, "int64"))
-
-
-@maps("index_sample", inputs="X Index")
-def index_sample(g: GraphBuilder, x: Value, index: Value) -> Value:
-    return g.GatherElements(x, index, axis=1)
-
-
 @maps("take_along_axis", inputs="Input Index", outputs="Result", renames={"Axis": "axis"})
 def take_along_axis(g: GraphBuilder, x: Value, indices: Value, *, axis: int) -> Value:
     return g.GatherElements(x, indices, axis=axis)
 
 
-@maps(
-    "put_along_axis",
-    inputs="Input Index Value",
-    outputs="Result",
-    renames={"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"},
-)
+@maps("put_along_axis", inputs="Input Index Value", outputs="Result", renames=CAPITALISED)
 def put_along_axis(
     g: GraphBuilder,
     x: Value,
@@ -97,11 +83,9 @@ def index_put(g: GraphBuilder, x: Value, indices: list[Value], value: Value, *, 
         mask = g.Unsqueeze(mask, list(range(mask.rank, x.rank))) if mask.rank < x.rank else mask
         value = g.Reshape(value, [])
         return where(g, mask, x + value if accumulate else value, x)
-    columns = [
-        column
-        for index in indices
-        for column in (_true_places(g, index) if index.dtype == "bool" else [g.cast(index, "int64")])
-    ]
+    columns: list[Value] = []
+    for index in indices:
+        columns += _true_places(g, index) if index.dtype == "bool" else [g.cast(index, "int64")]
     shape = g.Shape(sum(columns[1:], columns[0]))
     places = g.Concat(*(g.Unsqueeze(g.Expand(column, shape), [-1]) for column in columns), axis=-1)
     updates = g.Expand(value, g.Concat(shape, g.Shape(x, start=len(columns)), axis=0))
@@ -111,11 +95,6 @@ def index_put(g: GraphBuilder, x: Value, indices: list[Value], value: Value, *, 
 def _true_places(g: GraphBuilder, mask: Value) -> list[Value]:
     places = g.NonZero(mask)
     return [g.Gather(places, axis) for axis in range(mask.rank)]
-
-
-@maps("nonzero", "where_index", inputs="Condition")
-def nonzero(g: GraphBuilder, condition: Value) -> Value:
-    return g.Transpose(g.NonZero(condition), perm=[1, 0])
 
 
 @maps("masked_select", inputs="X Mask", outputs="Y")
@@ -142,3 +121,8 @@ def diag(g: GraphBuilder, x: Value, *, offset: int = 0, padding_value: float = 0
     line = g.Pad(g.Reshape(x, [-1]), [max(offset, 0), max(-offset, 0)])
     places = positions(g, size_of(g, line, 0))
     return g.Where(g.Equal(g.Unsqueeze(places, [1]) + offset, places), line, padding_value)
+
+
+maps("gather_nd", inputs="X Index")(lambda g, x, index: g.GatherND(x, g.cast(index, "int64")))
+maps("index_sample", inputs="X Index")(lambda g, x, index: g.GatherElements(x, index, axis=1))
+maps("nonzero", "where_index", inputs="Condition")(lambda g, condition: g.Transpose(g.NonZero(condition), perm=[1, 0]))

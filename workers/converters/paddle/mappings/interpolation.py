@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workers.converters.paddle.operands import (
-    along,
-    channels_first,
-    chosen,
-    in_format,
-    positions,
-    size_of,
-    vector,
-)
+from workers.converters.paddle.operands import along, chosen, positions, size_of, vector
 from workers.converters.paddle.spellings import Version, maps
+from workers.converters.paddle.windows import in_any_format
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.origins import SourceNode
 
 MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 INTERPOLATIONS = " ".join(f"{method}_interp" for method in MODES)
+SECOND_VERSIONS = INTERPOLATIONS.replace("interp", "interp_v2")
 # Up to this whole factor, every runtime's float arithmetic picks the same nearest pixel.
 MAX_PLAIN_FACTOR = 32
 
@@ -118,11 +112,8 @@ def _scaled_sizes(g: GraphBuilder, x: Value, factors: Value, saved_by: Version) 
     return g.cast(g.Floor(g.cast(g.Shape(x, start=2), dtype) * g.cast(factors, dtype)), "int64")
 
 
-@maps(
-    INTERPOLATIONS,
-    INTERPOLATIONS + " " + INTERPOLATIONS.replace("interp", "interp_v2"),
-    inputs="X OutSize SizeTensor* Scale",
-)
+@maps(INTERPOLATIONS, f"{INTERPOLATIONS} {SECOND_VERSIONS}", inputs="X OutSize SizeTensor* Scale")
+@in_any_format
 def interpolate(
     g: GraphBuilder,
     x: Value,
@@ -138,17 +129,16 @@ def interpolate(
     interp_method: str = "bilinear",
     align_corners: bool = True,
     align_mode: int = 1,
-    data_format: str = "NCHW",
     saved_by: Version,
 ) -> Value:
-    mode, x = chosen(MODES, "interp_method", interp_method), channels_first(g, x, data_format)
+    mode = chosen(MODES, "interp_method", interp_method)
     rank, listed = x.rank - 2, list(scale) if isinstance(scale, Sequence) else [scale]
     sizes, factors = vector(g, size_tensor or out_size or [out_d, out_h, out_w][-rank:]), None
     if not size_tensor and not out_size and (scale_tensor or min(listed, default=0) > 0):
         factors = g.Expand(scale_tensor or g.constant(listed, "float64"), [rank])
         sizes = _scaled_sizes(g, x, factors, saved_by)
     if sizes.value is not None and tuple(sizes.value) == x.dims[2:]:
-        return in_format(g, x, data_format)
+        return x
     starts_when_lone = saved_by < (3, 3) or interp_method not in ("linear", "trilinear")
     target = _Target(sizes, factors, align_corners, starts_when_lone)
     # The first version of these ops takes its step from the sizes, even where a scale gave those.
@@ -156,5 +146,5 @@ def interpolate(
     if (align_corners or is_first_version) and not target.whole_factors(x):
         target = replace(target, factors=None)
     if mode == "linear":
-        return in_format(g, _linear(g, x, target, is_centred=align_mode == 0), data_format)
-    return in_format(g, (_nearest if mode == "nearest" else _cubic)(g, x, target), data_format)
+        return _linear(g, x, target, is_centred=align_mode == 0)
+    return (_nearest if mode == "nearest" else _cubic)(g, x, target)

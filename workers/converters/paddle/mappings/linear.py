@@ -4,12 +4,7 @@ from ops.library.onnx import unsupported
 from workers.converters.paddle.spellings import maps
 from workers.graph.builder import GraphBuilder, Value
 
-TRANSPOSES = {
-    "trans_x": "transpose_x",
-    "trans_y": "transpose_y",
-    "transpose_X": "transpose_x",
-    "transpose_Y": "transpose_y",
-}
+TRANSPOSES = {old: f"transpose_{side}" for side in "xy" for old in (f"trans_{side}", f"transpose_{side.upper()}")}
 
 
 def _transposed(g: GraphBuilder, x: Value, is_asked: bool) -> Value:
@@ -31,11 +26,6 @@ def matmul(
         raise unsupported("a head_number other than 1")
     product = g.MatMul(_transposed(g, x, transpose_x), _transposed(g, y, transpose_y))
     return product if alpha == 1 else product * alpha
-
-
-@maps("mv", inputs="X Vec")
-def matrix_by_vector(g: GraphBuilder, x: Value, vec: Value) -> Value:
-    return g.MatMul(x, vec)
 
 
 @maps("matmul_with_flatten", "mul", inputs="X Y")
@@ -71,9 +61,11 @@ def einsum(g: GraphBuilder, operands: list[Value], *, equation: str) -> Value:
     terms, arrow, output = equation.replace(" ", "").partition("->")
     if arrow and "." not in equation:
         # ONNX infers only the rank. A size of 1 may be broadcast, so any other comes first.
-        pairs = [
-            pair for term, x in zip(terms.split(","), operands, strict=True) for pair in zip(term, x.dims, strict=True)
-        ]
+        labelled = zip(terms.split(","), operands, strict=True)
+        pairs = [pair for term, x in labelled for pair in zip(term, x.dims, strict=True)]
         sizes = dict(sorted(pairs, key=lambda pair: (pair[1] != 1, pair[1] is not None)))
         result.shape = tuple(sizes[letter] for letter in output)
     return result
+
+
+maps("mv", inputs="X Vec")(lambda g, x, vec: g.MatMul(x, vec))

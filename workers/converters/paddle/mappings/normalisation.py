@@ -1,14 +1,18 @@
 """Ops that scale a tensor by its statistics."""
 
-from workers.converters.paddle.operands import along, axis_of, channels_first, in_format
+from workers.converters.paddle.operands import along, axis_of
 from workers.converters.paddle.spellings import maps
+from workers.converters.paddle.windows import in_any_format
 from workers.graph.builder import GraphBuilder, Value
+
+# A scale or a bias, which a norm may lack.
+Affine = Value | None
 
 
 def _or_filled(g: GraphBuilder, operand: Value | None, number: float, x: Value, shape: Value) -> Value:
-    return (
-        g.Expand(g.constant(number, x.dtype), shape) if operand is None else g.Reshape(g.cast(operand, x.dtype), shape)
-    )
+    if operand is None:
+        return g.Expand(g.constant(number, x.dtype), shape)
+    return g.Reshape(g.cast(operand, x.dtype), shape)
 
 
 def _per_channel(g: GraphBuilder, x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
@@ -22,6 +26,7 @@ def _per_channel(g: GraphBuilder, x: Value, scale: Value | None, bias: Value | N
     outputs="Y",
     ignores=["momentum", "MomentumTensor"],
 )
+@in_any_format
 def batch_norm(
     g: GraphBuilder,
     x: Value,
@@ -31,19 +36,16 @@ def batch_norm(
     bias: Value | None = None,
     *,
     epsilon: float = 1e-5,
-    data_format: str = "NCHW",
     is_test: bool = True,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> Value:
-    x = channels_first(g, x, data_format)
     if not use_global_stats and (trainable_statistics or not is_test):
         others = [0, *range(2, x.rank)]
         centred = x - g.ReduceMean(x, others)
         mean, variance = (g.ReduceMean(each, others, keepdims=0) for each in (x, centred * centred))
     statistics = (g.cast(each, x.dtype) for each in (mean, variance))
-    result = g.BatchNormalization(x, *_per_channel(g, x, scale, bias), *statistics, epsilon=epsilon)
-    return in_format(g, result, data_format)
+    return g.BatchNormalization(x, *_per_channel(g, x, scale, bias), *statistics, epsilon=epsilon)
 
 
 @maps("layer_norm", inputs="X Scale Bias", outputs="Y")
@@ -64,31 +66,22 @@ def layer_norm(
 
 @maps("instance_norm", inputs="X Scale Bias", outputs="Y", ignores=["momentum"])
 def instance_norm(
-    g: GraphBuilder, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-5
+    g: GraphBuilder, x: Value, scale: Affine = None, bias: Affine = None, *, epsilon: float = 1e-5
 ) -> Value:
     return g.InstanceNormalization(x, *_per_channel(g, x, scale, bias), epsilon=epsilon)
 
 
 @maps("group_norm", inputs="X Scale Bias", outputs="Y")
+@in_any_format
 def group_norm(
-    g: GraphBuilder,
-    x: Value,
-    scale: Value | None = None,
-    bias: Value | None = None,
-    *,
-    groups: int,
-    epsilon: float = 1e-5,
-    data_format: str = "NCHW",
+    g: GraphBuilder, x: Value, scale: Affine = None, bias: Affine = None, *, groups: int, epsilon: float = 1e-5
 ) -> Value:
-    x = channels_first(g, x, data_format)
     normal = g.Reshape(instance_norm(g, g.Reshape(x, [0, groups, -1]), epsilon=epsilon), g.Shape(x))
-    return in_format(g, affine_channel(g, normal, scale, bias), data_format)
+    return affine_channel(g, normal, scale, bias)
 
 
 @maps("affine_channel", inputs="X Scale Bias")
-def affine_channel(
-    g: GraphBuilder, x: Value, scale: Value | None, bias: Value | None, *, data_format: str = ""
-) -> Value:
+def affine_channel(g: GraphBuilder, x: Value, scale: Affine, bias: Affine, *, data_format: str = "") -> Value:
     axis = x.rank - 1 if data_format == "NHWC" else 1
     x = x * along(g, scale, axis, x.rank) if scale else x
     return x + along(g, bias, axis, x.rank) if bias else x
@@ -109,16 +102,9 @@ def l2_normalise(g: GraphBuilder, x: Value, *, axis: int = 1, epsilon: float = 1
 
 
 @maps("lrn")
+@in_any_format
 def local_response_norm(
-    g: GraphBuilder,
-    x: Value,
-    *,
-    n: int = 5,
-    k: float = 2,
-    alpha: float = 1e-4,
-    beta: float = 0.75,
-    data_format: str = "NCHW",
+    g: GraphBuilder, x: Value, *, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75
 ) -> Value:
     """ONNX divides alpha by the window's size, and Paddle does not."""
-    result = g.LRN(channels_first(g, x, data_format), size=n, bias=k, alpha=alpha * n, beta=beta)
-    return in_format(g, result, data_format)
+    return g.LRN(x, size=n, bias=k, alpha=alpha * n, beta=beta)

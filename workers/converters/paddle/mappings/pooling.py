@@ -1,23 +1,12 @@
 """Pools. Paddle rounds sizes up by a rule of its own, so the ONNX nodes round down and pad the overhang."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ops.library.onnx import unsupported
-from workers.converters.paddle.operands import (
-    Integers,
-    channels_first,
-    chosen,
-    in_format,
-    integers,
-    is_constant,
-    positions,
-    size_of,
-    vector,
-)
+from workers.converters.common.attributes import Ints
+from workers.converters.paddle.operands import Integers, chosen, integers, is_constant, positions, size_of, vector
 from workers.converters.paddle.spellings import maps
-from workers.converters.paddle.windows import Pads, is_same_on_open_sizes, window_pads
+from workers.converters.paddle.windows import Pads, in_any_format, is_same_on_open_sizes, window_pads
 from workers.graph.builder import GraphBuilder, Value
 
 OP_TYPES = {"max": "MaxPool", "avg": "AveragePool"}
@@ -32,20 +21,18 @@ def _padded(g: GraphBuilder, x: Value, pads: Pads, value: float) -> Value:
     return g.Pad(x, [0, 0, *pads[0], 0, 0, *pads[1]], value)
 
 
-def _reaches_outside(kernel: Sequence[int], pads: Pads) -> bool:
+def _reaches_outside(kernel: Ints, pads: Pads) -> bool:
     """ONNX has no window that is all padding."""
     return any(max(sides) >= extent for extent, *sides in zip(kernel, *pads, strict=True))
 
 
-def _maximum(g: GraphBuilder, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads) -> Value:
+def _maximum(g: GraphBuilder, x: Value, kernel: Ints, strides: Ints, pads: Pads) -> Value:
     if _reaches_outside(kernel, pads):
         return g.MaxPool(_padded(g, x, pads, float(np.finfo(str(x.dtype)).min)), kernel_shape=kernel, strides=strides)
     return g.MaxPool(x, kernel_shape=kernel, strides=strides, pads=pads[0] + pads[1])
 
 
-def _average(
-    g: GraphBuilder, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads, exclusive: bool
-) -> Value:
+def _average(g: GraphBuilder, x: Value, kernel: Ints, strides: Ints, pads: Pads, exclusive: bool) -> Value:
     """A divisor that counts padding counts as much after the input as there is before it, and no more."""
     before, after = pads
     counted = list(map(min, before, after))
@@ -73,7 +60,7 @@ def _adaptive_axis(g: GraphBuilder, x: Value, axis: int, count: int, op_type: st
     return g.Transpose(g.MatMul(g.Transpose(x, perm=swap), shares / g.cast(ends - starts, x.dtype)), perm=swap)
 
 
-def _adaptive(g: GraphBuilder, x: Value, counts: Sequence[int], op_type: str) -> Value:
+def _adaptive(g: GraphBuilder, x: Value, counts: Ints, op_type: str) -> Value:
     if set(counts) == {1}:
         return g.op(f"Global{op_type}", x)
     sizes = x.dims[2:]
@@ -86,29 +73,29 @@ def _adaptive(g: GraphBuilder, x: Value, counts: Sequence[int], op_type: str) ->
 
 
 @maps("pool2d pool3d", inputs="X ksize")
+@in_any_format
 def pool(
     g: GraphBuilder,
     x: Value,
     kernel_size: Integers,
     *,
     pooling_type: str,
-    strides: Sequence[int] = (),
-    paddings: Sequence[int] = (),
+    strides: Ints = (),
+    paddings: Ints = (),
     ceil_mode: bool = False,
     exclusive: bool = True,
     global_pooling: bool = False,
     adaptive: bool = False,
     padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NCHW",
 ) -> Value:
-    op_type, x = chosen(OP_TYPES, "pooling_type", pooling_type), channels_first(g, x, data_format)
+    op_type = chosen(OP_TYPES, "pooling_type", pooling_type)
     kernel = [1] if global_pooling else integers(g, kernel_size, "kernel_size")
     if adaptive or global_pooling:
-        return in_format(g, _adaptive(g, x, kernel, op_type), data_format)
+        return _adaptive(g, x, kernel, op_type)
     strides = strides or [1] * len(kernel)
     is_plain = (exclusive or op_type == "MaxPool") and not ceil_mode
     if is_plain and is_same_on_open_sizes(x, strides, padding_algorithm):
-        return in_format(g, g.op(op_type, x, kernel_shape=kernel, strides=strides, auto_pad="SAME_UPPER"), data_format)
+        return g.op(op_type, x, kernel_shape=kernel, strides=strides, auto_pad="SAME_UPPER")
     before, after = window_pads(x, kernel, strides, paddings, padding_algorithm)
     for at, (size, extent, stride) in enumerate(zip(x.dims[2:], kernel, strides, strict=True)):
         padding = before[at] + after[at]
@@ -116,8 +103,8 @@ def pool(
         if ceil_mode or (size and 0 < extent - size - padding < stride):
             after[at] += _overhang(size, padding, extent, stride)
     if op_type == "MaxPool":
-        return in_format(g, _maximum(g, x, kernel, strides, (before, after)), data_format)
-    return in_format(g, _average(g, x, kernel, strides, (before, after), exclusive), data_format)
+        return _maximum(g, x, kernel, strides, (before, after))
+    return _average(g, x, kernel, strides, (before, after), exclusive)
 
 
 @maps("max_pool2d_with_index max_pool3d_with_index", inputs="X ksize", outputs="Out Mask")
@@ -126,15 +113,15 @@ def max_pool_with_index(
     x: Value,
     kernel_size: Integers,
     *,
-    strides: Sequence[int] = (),
-    paddings: Sequence[int] = (),
+    strides: Ints = (),
+    paddings: Ints = (),
     global_pooling: bool = False,
     adaptive: bool = False,
     ceil_mode: bool = False,
 ) -> list[Value]:
     """Adaptive max pools are saved as this op. Only a plain pool gives its indices."""
     window = {"strides": strides, "paddings": paddings, "global_pooling": global_pooling, "adaptive": adaptive}
-    result = pool(g, x, kernel_size, pooling_type="max", ceil_mode=ceil_mode, **window)  # type: ignore[arg-type]
+    result = pool(g, x, kernel_size, pooling_type="max", ceil_mode=ceil_mode, **window)
     if adaptive or global_pooling or ceil_mode:
         return [result]
     kernel = integers(g, kernel_size, "kernel_size")
@@ -150,9 +137,9 @@ def unpool(
     indices: Value,
     output_size: Integers = (),
     *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
+    ksize: Ints,
+    strides: Ints,
+    paddings: Ints,
     data_format: str = "NCHW",
 ) -> Value:
     chosen({"NCHW": True}, "data_format", data_format)

@@ -1,14 +1,17 @@
 """Reductions, scans and sorting."""
 
 import math
-from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from ops.library.onnx import unsupported
+from workers.converters.common.attributes import forwards_to
 from workers.converters.paddle.operands import Integers, axis_of, checked_dtype, integer, integers, promoted, vector
 from workers.converters.paddle.spellings import maps
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
 
+AXES = "AxisTensor|AxisTensorList*|dim"
 REDUCTIONS = {
     ("sum", "reduce_sum"): "ReduceSum",
     ("mean mean_all", "reduce_mean mean"): "ReduceMean",
@@ -27,59 +30,41 @@ def _axes(g: GraphBuilder, x: Value, axis: Integers, reduce_all: bool = False) -
     return None if reduce_all or not x.rank else [axis_of(x, each) for each in integers(g, axis, "axis")] or None
 
 
-def _reduction(op_type: str, is_logical: bool) -> Callable[..., Value]:
-    def mapping(
-        g: GraphBuilder,
-        x: Value,
-        axis: Integers = (),
-        *,
-        keepdim: bool = False,
-        reduce_all: bool = False,
-        dtype: str | None = None,
-    ) -> Value:
-        widens = op_type == "ReduceSum" and x.dtype in ("bool", "int32")
-        dtype = "bool" if is_logical else checked_dtype(dtype) or ("int64" if widens else x.dtype)
-        x = g.cast(x, dtype)
-        numbers = g.cast(x, "int32") if dtype == "bool" else x
-        return g.cast(g.op(op_type, numbers, _axes(g, x, axis, reduce_all), keepdims=keepdim), dtype)
-
-    return mapping
-
-
-for names, op_type in REDUCTIONS.items():
-    register = maps(
-        *names, inputs="X AxisTensor|AxisTensorList*|dim", renames={"out_dtype": "dtype"}, ignores=["in_dtype"]
-    )
-    register(_reduction(op_type, names[0] in ("any", "all")))
-
-
-@maps("var", "")
-def variance(
+def _reduction(
+    op_type: str,
+    is_logical: bool,
     g: GraphBuilder,
     x: Value,
     axis: Integers = (),
     *,
     keepdim: bool = False,
-    unbiased: bool = True,
-    correction: float = 1,
+    reduce_all: bool = False,
+    dtype: str | None = None,
 ) -> Value:
+    widens = op_type == "ReduceSum" and x.dtype in ("bool", "int32")
+    dtype = "bool" if is_logical else checked_dtype(dtype) or ("int64" if widens else x.dtype)
+    x = g.cast(x, dtype)
+    numbers = g.cast(x, "int32") if dtype == "bool" else x
+    return g.cast(g.op(op_type, numbers, _axes(g, x, axis, reduce_all), keepdims=keepdim), dtype)
+
+
+for names, op_type in REDUCTIONS.items():
+    register = maps(*names, inputs=f"X {AXES}", renames={"out_dtype": "dtype"}, ignores=["in_dtype"])
+    register(partial(_reduction, op_type, names[0] in ("any", "all")))
+
+
+@maps("var", "", ignores=["unbiased"])
+def variance(g: GraphBuilder, x: Value, axis: Integers = (), *, keepdim: bool = False, correction: float = 1) -> Value:
     axes = _axes(g, x, axis)
     centred = x - g.ReduceMean(x, axes)
     count = g.ReduceProd(g.Gather(g.Shape(x), axes or list(range(x.rank))), keepdims=0)
     return g.ReduceSum(centred * centred, axes, keepdims=keepdim) / (g.cast(count, x.dtype) - correction)
 
 
-@maps("std", "")
-def deviation(
-    g: GraphBuilder,
-    x: Value,
-    axis: Integers = (),
-    *,
-    keepdim: bool = False,
-    unbiased: bool = True,
-    correction: float = 1,
-) -> Value:
-    return g.Sqrt(variance(g, x, axis, keepdim=keepdim, unbiased=unbiased, correction=correction))
+@maps("std", "", ignores=["unbiased"])
+@forwards_to(variance)
+def deviation(g: GraphBuilder, x: Value, axis: Integers = (), **attrs: Any) -> Value:
+    return g.Sqrt(variance(g, x, axis, **attrs))
 
 
 @maps("p_norm", ignores=["epsilon"])
@@ -98,37 +83,25 @@ def p_norm(
     return g.Pow(reduced("ReduceSum", g.Pow(g.Abs(x), g.constant(porder, x.dtype))), g.constant(1 / porder, x.dtype))
 
 
-@maps("dist", inputs="X Y")
-def distance(g: GraphBuilder, x: Value, y: Value, *, p: float = 2) -> Value:
-    return p_norm(g, x - y, porder=p, asvector=True)
+def _position_of(
+    op_type: str,
+    g: GraphBuilder,
+    x: Value,
+    axis: Integers = -1,
+    *,
+    keepdim: bool = False,
+    flatten: bool = False,
+    dtype: str | None = None,
+) -> Value:
+    if flatten or not x.rank:
+        place = g.Reshape(g.op(op_type, g.Reshape(x, [-1])), [1] * x.rank if keepdim else [])
+    else:
+        place = g.op(op_type, x, axis=integer(g, axis, "axis"), keepdims=keepdim)
+    return g.cast(place, checked_dtype(dtype) or "int64")
 
 
-@maps("squared_l2_norm")
-def squared_l2_norm(g: GraphBuilder, x: Value) -> Value:
-    return g.Reshape(g.ReduceSumSquare(x), [1])
-
-
-def _position_of(op_type: str) -> Callable[..., Value]:
-    def mapping(
-        g: GraphBuilder,
-        x: Value,
-        axis: Integers = -1,
-        *,
-        keepdim: bool = False,
-        flatten: bool = False,
-        dtype: str | None = None,
-    ) -> Value:
-        if flatten or not x.rank:
-            place = g.Reshape(g.op(op_type, g.Reshape(x, [-1])), [1] * x.rank if keepdim else [])
-        else:
-            place = g.op(op_type, x, axis=integer(g, axis, "axis"), keepdims=keepdim)
-        return g.cast(place, checked_dtype(dtype) or "int64")
-
-    return mapping
-
-
-maps("argmax", "arg_max")(_position_of("ArgMax"))
-maps("argmin", "arg_min")(_position_of("ArgMin"))
+maps("argmax", "arg_max")(partial(_position_of, "ArgMax"))
+maps("argmin", "arg_min")(partial(_position_of, "ArgMin"))
 
 
 @maps("cumsum")
@@ -143,11 +116,6 @@ def cumulative_sum(
 ) -> Value:
     x, at = (g.Reshape(x, [-1]), 0) if flatten else (x, integer(g, axis, "axis"))
     return g.CumSum(x, at, exclusive=exclusive, reverse=reverse)
-
-
-@maps("cumprod")
-def cumulative_product(g: GraphBuilder, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
-    return composites.cumprod(g, x, dim, exclusive, reverse)
 
 
 @maps("searchsorted", inputs="SortedSequence Values")
@@ -169,11 +137,7 @@ def argsort(g: GraphBuilder, x: Value, *, axis: int = -1, descending: bool = Fal
     return top_k(g, x, g.Gather(g.Shape(x), [axis_of(x, axis)]), axis=axis, largest=descending)
 
 
-@maps(
-    "unique",
-    outputs="Out Indices Index Counts",
-    ignores=("return_index", "return_inverse", "return_counts"),
-)
+@maps("unique", outputs="Out Indices Index Counts", ignores=("return_index", "return_inverse", "return_counts"))
 def unique(
     g: GraphBuilder, x: Value, *, axis: Integers = (), dtype: str = "int64", is_sorted: bool = True
 ) -> list[Value]:
@@ -181,3 +145,8 @@ def unique(
         raise unsupported("an unsorted result")
     found, *places = g.ops("Unique", 4, x, axis=next(iter(integers(g, axis, "axis")), None))
     return [found, *(g.cast(each, checked_dtype(dtype)) for each in places)]
+
+
+maps("dist", inputs="X Y")(lambda g, x, y, *, p=2: p_norm(g, x - y, porder=p, asvector=True))
+maps("squared_l2_norm")(lambda g, x: g.Reshape(g.ReduceSumSquare(x), [1]))
+maps("cumprod")(lambda g, x, *, dim, exclusive=False, reverse=False: composites.cumprod(g, x, dim, exclusive, reverse))

@@ -37,16 +37,10 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Value:
-    return g.RoiAlign(
-        x,
-        g.Reshape(boxes, [0, 4]),  # OpenVINO must know the width.
-        _images(g, x, boxes, boxes_num),
-        output_height=pooled_height,
-        output_width=pooled_width,
-        spatial_scale=spatial_scale,
-        sampling_ratio=max(sampling_ratio, 0),
-        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-    )
+    rois = g.Reshape(boxes, [0, 4])  # OpenVINO must know the width.
+    bins = {"output_height": pooled_height, "output_width": pooled_width, "spatial_scale": spatial_scale}
+    mode = {"coordinate_transformation_mode": "half_pixel" if aligned else "output_half_pixel"}
+    return g.RoiAlign(x, rois, _images(g, x, boxes, boxes_num), **bins, sampling_ratio=max(sampling_ratio, 0), **mode)
 
 
 @maps("roi_pool", inputs="X ROIs RoisNum")

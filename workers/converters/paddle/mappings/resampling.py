@@ -5,18 +5,9 @@ from functools import reduce
 import numpy as np
 
 from workers.converters.paddle.mappings.unary import round_away_from_zero
-from workers.converters.paddle.operands import (
-    Integers,
-    channels_first,
-    chosen,
-    in_format,
-    is_constant,
-    positions,
-    size_of,
-    sliced,
-    vector,
-)
+from workers.converters.paddle.operands import Integers, chosen, is_constant, positions, size_of, sliced, vector
 from workers.converters.paddle.spellings import Version, maps
+from workers.converters.paddle.windows import in_any_format
 from workers.graph.builder import GraphBuilder, Value
 
 
@@ -87,37 +78,32 @@ def affine_grid(g: GraphBuilder, theta: Value, output_shape: Integers, *, align_
 
 
 @maps("pixel_shuffle")
-def pixel_shuffle(g: GraphBuilder, x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Value:
-    result = g.DepthToSpace(channels_first(g, x, data_format), blocksize=upscale_factor, mode="CRD")
-    return in_format(g, result, data_format)
+@in_any_format
+def pixel_shuffle(g: GraphBuilder, x: Value, *, upscale_factor: int = 1) -> Value:
+    return g.DepthToSpace(x, blocksize=upscale_factor, mode="CRD")
 
 
-def _interleaved(g: GraphBuilder, x: Value, groups: int) -> Value:
+@maps("pixel_unshuffle")
+@in_any_format
+def pixel_unshuffle(g: GraphBuilder, x: Value, *, downscale_factor: int = 1) -> Value:
+    return channel_shuffle(g, g.SpaceToDepth(x, blocksize=downscale_factor), groups=downscale_factor**2)
+
+
+@maps("channel_shuffle shuffle_channel", renames={"group": "groups"})
+@in_any_format
+def channel_shuffle(g: GraphBuilder, x: Value, *, groups: int = 1) -> Value:
     grouped = g.Reshape(x, g.Concat([0, groups, -1], g.Shape(x, start=2), axis=0))
     return g.Reshape(g.Transpose(grouped, perm=[0, 2, 1, 3, 4]), g.Shape(x))
 
 
-@maps("pixel_unshuffle")
-def pixel_unshuffle(g: GraphBuilder, x: Value, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Value:
-    stacked = g.SpaceToDepth(channels_first(g, x, data_format), blocksize=downscale_factor)
-    return in_format(g, _interleaved(g, stacked, downscale_factor**2), data_format)
-
-
-@maps("channel_shuffle shuffle_channel", renames={"group": "groups"})
-def channel_shuffle(g: GraphBuilder, x: Value, *, groups: int = 1, data_format: str = "NCHW") -> Value:
-    return in_format(g, _interleaved(g, channels_first(g, x, data_format), groups), data_format)
-
-
 @maps("temporal_shift")
-def temporal_shift(
-    g: GraphBuilder, x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
-) -> Value:
+@in_any_format
+def temporal_shift(g: GraphBuilder, x: Value, *, seg_num: int, shift_ratio: float = 0.25) -> Value:
     """The first channels come from the frame before, and as many more from the frame after."""
-    x = channels_first(g, x, data_format)
     clips = g.Pad(g.Reshape(x, g.Concat([-1, seg_num], g.Shape(x, start=1), axis=0)), [1, 1], None, [1])
     bounds = [0, int(x.dim(1) * shift_ratio), int(x.dim(1) * 2 * shift_ratio), x.dim(1)]
     parts = (
         sliced(g, sliced(g, clips, 1, first, first + seg_num), 2, start, end)
         for first, start, end in zip((0, 2, 1), bounds, bounds[1:], strict=False)
     )
-    return in_format(g, g.Reshape(g.Concat(*parts, axis=2), g.Shape(x)), data_format)
+    return g.Reshape(g.Concat(*parts, axis=2), g.Shape(x))

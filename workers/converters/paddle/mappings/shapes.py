@@ -3,51 +3,27 @@
 import math
 from collections.abc import Sequence
 
-from workers.converters.paddle.operands import (
-    END,
-    Integers,
-    Number,
-    axis_of,
-    chosen,
-    integer,
-    integers,
-    owners,
-    positions,
-    promoted,
-    scalar,
-    size_of,
-    sliced,
-    vector,
-)
+from workers.converters.paddle import operands
+from workers.converters.paddle.operands import Integers, Number, positions, scalar, size_of, vector
 from workers.converters.paddle.spellings import maps
 from workers.graph.builder import GraphBuilder, Value
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"}
 
 
-@maps("reshape", "reshape reshape2", inputs="X ShapeTensor*|Shape")
-def reshape(g: GraphBuilder, x: Value, shape: Integers) -> Value:
-    return g.Reshape(x, vector(g, shape))
-
-
 @maps("flatten", "flatten_contiguous_range")
 def flatten(g: GraphBuilder, x: Value, *, start_axis: int = 1, stop_axis: int = 1) -> Value:
     if not x.rank:
         return g.Reshape(x, [1])
-    start, end = axis_of(x, start_axis), axis_of(x, stop_axis) + 1
+    start, end = operands.axis_of(x, start_axis), operands.axis_of(x, stop_axis) + 1
     merged = -1 if None in x.dims[start:end] else math.prod(map(x.dim, range(start, end)))
     return g.Reshape(x, g.Concat([0] * start + [merged], g.Shape(x, start=end), axis=0))
-
-
-@maps("", "flatten flatten2")
-def flatten_to_matrix(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
-    return g.Flatten(x, axis=axis)
 
 
 @maps("squeeze", "squeeze squeeze2", inputs="X axes")
 def squeeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
     """Paddle passes over an axis whose size is not 1."""
-    named = {axis_of(x, each) for each in integers(g, axis, "axis")}
+    named = {operands.axis_of(x, each) for each in operands.integers(g, axis, "axis")}
     axes = [at for at in range(x.rank) if (x.dims[at] in (1, None) and at in named if named else x.dim(at) == 1)]
     return g.Squeeze(x, axes) if axes else x
 
@@ -55,32 +31,32 @@ def squeeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
 @maps("unsqueeze", "unsqueeze unsqueeze2", inputs="X AxesTensorList*|AxesTensor|axes")
 def unsqueeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
     """Each axis counts in the result of those before it."""
-    for each in integers(g, axis, "axis"):
+    for each in operands.integers(g, axis, "axis"):
         x = g.Unsqueeze(x, [each])
     return x
 
 
 @maps("transpose", "transpose transpose2", renames={"axis": "perm"}, ignores=["data_format"])
 def transpose(g: GraphBuilder, x: Value, *, perm: Sequence[int]) -> Value:
-    return g.Transpose(x, perm=[axis_of(x, each) for each in perm]) if perm else x
+    return g.Transpose(x, perm=[operands.axis_of(x, each) for each in perm]) if perm else x
 
 
 @maps("concat", inputs="X* AxisTensor")
 def concat(g: GraphBuilder, parts: list[Value], axis: Integers = 0) -> Value:
     filled = [each for each in parts if each.shape != (0,)] or parts
-    return g.Concat(*promoted(g, *filled), axis=integer(g, axis, "axis"))
+    return g.Concat(*operands.promoted(g, *filled), axis=operands.integer(g, axis, "axis"))
 
 
 @maps("stack", inputs="X*", outputs="Y")
 def stack(g: GraphBuilder, parts: list[Value], *, axis: int = 0) -> Value:
-    return g.Concat(*(g.Unsqueeze(each, [axis]) for each in promoted(g, *parts)), axis=axis)
+    return g.Concat(*(g.Unsqueeze(each, [axis]) for each in operands.promoted(g, *parts)), axis=axis)
 
 
 @maps("split", inputs="X SectionsTensorList* AxisTensor")
 def split(
     g: GraphBuilder, x: Value, sections: Integers = (), axis: Integers = 0, *, num: int = 0, output_count: int
 ) -> list[Value]:
-    at = axis_of(x, integer(g, axis, "axis"))
+    at = operands.axis_of(x, operands.integer(g, axis, "axis"))
     if num > 0:
         return g.ops("Split", output_count, x, axis=at, num_outputs=num)
     sizes = vector(g, sections)
@@ -104,11 +80,9 @@ def unstack(g: GraphBuilder, x: Value, *, axis: int = 0, output_count: int) -> l
 def expand(g: GraphBuilder, x: Value, shape: Integers) -> Value:
     """-1 keeps a size, as 1 does in ONNX."""
     sizes = vector(g, shape)
-    return (
-        g.Expand(x, g.Concat(*(g.Abs(g.Gather(sizes, [at])) for at in range(sizes.dim(0))), axis=0))
-        if sizes.dim(0)
-        else x
-    )
+    if not sizes.dim(0):
+        return x
+    return g.Expand(x, g.Concat(*(g.Abs(g.Gather(sizes, [at])) for at in range(sizes.dim(0))), axis=0))
 
 
 @maps("expand_as", "expand_as_v2", inputs="X Y|target_tensor")
@@ -142,15 +116,15 @@ def tile(g: GraphBuilder, x: Value, repeat_times: Integers) -> Value:
 )
 def repeat_interleave(g: GraphBuilder, x: Value, repeats: Value | int, *, axis: int = 0) -> Value:
     if isinstance(repeats, int):
-        return g.Gather(x, positions(g, size_of(g, x, axis_of(x, axis)) * repeats) / repeats, axis=axis)
+        return g.Gather(x, positions(g, size_of(g, x, operands.axis_of(x, axis)) * repeats) / repeats, axis=axis)
     counts = vector(g, repeats)
-    return g.Gather(x, owners(g, counts, g.ReduceSum(counts, keepdims=0)), axis=axis)
+    return g.Gather(x, operands.owners(g, counts, g.ReduceSum(counts, keepdims=0)), axis=axis)
 
 
 @maps("flip reverse")
 def flip(g: GraphBuilder, x: Value, axis: Integers) -> Value:
-    for each in integers(g, axis, "axis"):
-        x = sliced(g, x, each, -1, -END, -1)
+    for each in operands.integers(g, axis, "axis"):
+        x = operands.sliced(g, x, each, -1, -operands.END, -1)
     return x
 
 
@@ -160,8 +134,8 @@ def roll(g: GraphBuilder, x: Value, shifts: Integers, *, axis: Sequence[int] = (
         return g.Reshape(roll(g, g.Reshape(x, [-1]), shifts, axis=[0]), g.Shape(x))
     rolled = x
     for number, at in enumerate(axis):
-        cut = g.Mod(-g.Gather(vector(g, shifts), number), size_of(g, x, axis_of(x, at)))
-        rolled = g.Concat(sliced(g, rolled, at, cut), sliced(g, rolled, at, 0, cut), axis=at)
+        cut = g.Mod(-g.Gather(vector(g, shifts), number), size_of(g, x, operands.axis_of(x, at)))
+        rolled = g.Concat(operands.sliced(g, rolled, at, cut), operands.sliced(g, rolled, at, 0, cut), axis=at)
     rolled.shape = x.shape
     return rolled
 
@@ -174,11 +148,10 @@ def _padded(g: GraphBuilder, x: Value, pads: Value, axes: Sequence[int], mode: s
             size = size_of(g, x, axis)
             x = g.Gather(x, g.Mod(g.Range(-before, size + after, 1), size), axis=axis)
         return x
-    order = [
-        2 * axes.index(axis) + side if axis in axes else 2 * len(axes) for side in (0, 1) for axis in range(x.rank)
-    ]
+    zero = 2 * len(axes)
+    order = [2 * axes.index(axis) + side if axis in axes else zero for side in (0, 1) for axis in range(x.rank)]
     amounts = g.Gather(g.Concat(pads, [0], axis=0), order)
-    result = g.Pad(x, amounts, scalar(g, value, x.dtype), mode=chosen(PAD_MODES, "mode", mode))
+    result = g.Pad(x, amounts, scalar(g, value, x.dtype), mode=operands.chosen(PAD_MODES, "mode", mode))
     if amounts.value is None:
         result.shape = tuple(None if axis in axes else size for axis, size in enumerate(x.dims))
     return result
@@ -204,11 +177,7 @@ def pad_image(
     return _padded(g, x, vector(g, paddings), axes[::-1] if x.rank == 5 else axes, mode, pad_value)
 
 
-@maps("tril", "tril_triu")
-def lower_triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0, lower: bool = True) -> Value:
-    return g.Trilu(x, diagonal, upper=not lower)
-
-
-@maps("triu", "")
-def upper_triangle(g: GraphBuilder, x: Value, *, diagonal: int = 0) -> Value:
-    return g.Trilu(x, diagonal, upper=True)
+maps("reshape", "reshape reshape2", inputs="X ShapeTensor*|Shape")(lambda g, x, shape: g.Reshape(x, vector(g, shape)))
+maps("", "flatten flatten2")(lambda g, x, *, axis=1: g.Flatten(x, axis=axis))
+maps("tril", "tril_triu")(lambda g, x, *, diagonal=0, lower=True: g.Trilu(x, diagonal, upper=not lower))
+maps("triu", "")(lambda g, x, *, diagonal=0: g.Trilu(x, diagonal, upper=True))

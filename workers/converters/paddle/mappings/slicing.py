@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from workers.converters.common.attributes import Ints
 from workers.converters.paddle.mappings.arrays import TensorArray, sliced_array
 from workers.converters.paddle.mappings.creation import listed_values
 from workers.converters.paddle.operands import END, Integers, axis_of, integers, positions, size_of, vector
@@ -13,7 +14,7 @@ from workers.graph.builder import GraphBuilder, Value
 BOUNDS = "StartsTensor|StartsTensorList* EndsTensor|EndsTensorList*"
 
 
-def _slice(g: GraphBuilder, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int]) -> Value:
+def _slice(g: GraphBuilder, x: Value, axes: Ints, starts: Value, ends: Value, steps: Ints) -> Value:
     axes = [axis_of(x, axis) for axis in axes]
     result = g.Slice(x, starts, ends, axes, steps)
     if starts.value is None or ends.value is None:
@@ -21,7 +22,7 @@ def _slice(g: GraphBuilder, x: Value, axes: Sequence[int], starts: Value, ends: 
     return result
 
 
-def _ends(g: GraphBuilder, starts: Value, ends: Integers, axes: Sequence[int], dropped: Sequence[int]) -> Value:
+def _ends(g: GraphBuilder, starts: Value, ends: Integers, axes: Ints, dropped: Ints) -> Value:
     """The index -1 is saved as the slice from -1 to 0."""
     ends = vector(g, ends)
     is_last = g.And(g.And(g.Equal(starts, -1), g.Equal(ends, 0)), [axis in dropped for axis in axes])
@@ -29,7 +30,7 @@ def _ends(g: GraphBuilder, starts: Value, ends: Integers, axes: Sequence[int], d
 
 
 def _backward_bounds(
-    g: GraphBuilder, x: Value, axes: Sequence[int], starts: Value, ends: Value, steps: Sequence[int], saved_by: Version
+    g: GraphBuilder, x: Value, axes: Ints, starts: Value, ends: Value, steps: Ints, saved_by: Version
 ) -> tuple[Value, Value]:
     """Bounds within the axis, on which runtimes agree, or the end -END for a slice that takes in the first element.
 
@@ -46,7 +47,7 @@ def _backward_bounds(
     return g.Where(is_backward, g.Min(g.Max(starts, -sizes), sizes), starts), g.Where(is_backward, within, ends)
 
 
-def _backward_sizes(g: GraphBuilder, x: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
+def _backward_sizes(g: GraphBuilder, x: Value, axes: Ints, steps: Ints) -> Value:
     """The other axes count as endless, so that an open one does not make every bound unknown."""
     sizes = (g.Gather(g.Shape(x), [axis]) if step < 0 else [END] for axis, step in zip(axes, steps, strict=True))
     return g.Concat(*(vector(g, size) for size in sizes), axis=0)
@@ -54,13 +55,7 @@ def _backward_sizes(g: GraphBuilder, x: Value, axes: Sequence[int], steps: Seque
 
 @maps("slice", inputs=f"Input {BOUNDS}", ignores=["infer_flags"])
 def plain_slice(
-    g: GraphBuilder,
-    x: Value | TensorArray,
-    starts: Integers,
-    ends: Integers,
-    *,
-    axes: Sequence[int],
-    decrease_axis: Sequence[int] = (),
+    g: GraphBuilder, x: Value | TensorArray, starts: Integers, ends: Integers, *, axes: Ints, decrease_axis: Ints = ()
 ) -> Value | TensorArray:
     if isinstance(x, TensorArray):
         part = sliced_array(g, x, starts, ends)
@@ -68,15 +63,7 @@ def plain_slice(
     return _read(g, x, axes, vector(g, starts), vector(g, ends), [1] * len(axes), decrease_axis)
 
 
-def _read(
-    g: GraphBuilder,
-    x: Value,
-    axes: Sequence[int],
-    starts: Value,
-    ends: Value,
-    steps: Sequence[int],
-    dropped: Sequence[int],
-) -> Value:
+def _read(g: GraphBuilder, x: Value, axes: Ints, starts: Value, ends: Value, steps: Ints, dropped: Ints) -> Value:
     part = _slice(g, x, axes, starts, _ends(g, starts, ends, axes, dropped), steps)
     return g.Squeeze(part, dropped) if dropped else part
 
@@ -89,8 +76,8 @@ def strided_slice(
     ends: Integers,
     strides: Integers,
     *,
-    axes: Sequence[int],
-    decrease_axis: Sequence[int] = (),
+    axes: Ints,
+    decrease_axis: Ints = (),
     saved_by: Version,
 ) -> Value:
     steps, ends = integers(g, strides, "strides"), vector(g, ends)
@@ -117,9 +104,9 @@ def set_slice(
     ends: Integers,
     steps: Integers,
     *,
-    axes: Sequence[int],
-    decrease_axes: Sequence[int] = (),
-    none_axes: Sequence[int] = (),
+    axes: Ints,
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
     saved_by: Version,
 ) -> Value:
     """`x[slice] = source`, where the source is broadcast to the slice without its dropped axes."""
@@ -151,11 +138,7 @@ def set_slice(
     return g.Gather(g.Concat(g.Unsqueeze(x, [0]), g.Unsqueeze(updates, [0]), axis=0), g.cast(writes, "int64"))
 
 
-@maps(
-    "set_value",
-    inputs="Input StartsTensorList* EndsTensorList* StepsTensorList* ValueTensor",
-    ignores=["dtype"],
-)
+@maps("set_value", inputs="Input StartsTensorList* EndsTensorList* StepsTensorList* ValueTensor", ignores=["dtype"])
 def set_slice_to_numbers(
     g: GraphBuilder,
     x: Value,
@@ -164,10 +147,10 @@ def set_slice_to_numbers(
     steps: Integers = (),
     source: Value | None = None,
     *,
-    axes: Sequence[int] = (),
-    decrease_axes: Sequence[int] = (),
-    none_axes: Sequence[int] = (),
-    shape: Sequence[int] = (),
+    axes: Ints = (),
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
+    shape: Ints = (),
     saved_by: Version,
     **lists: Sequence[float],
 ) -> Value:

@@ -34,9 +34,8 @@ def _by_image(g: GraphBuilder, boxes: Value, scores: Value, counts: Value | None
     if counts is None:
         raise unsupported('suppression among regions without "RoisNum"')
     images = g.Reshape(positions(g, size_of(g, counts, 0)), [-1, 1, 1])
-    scores = g.Where(
-        g.Equal(owners(g, counts, size_of(g, scores, 0)), images), g.Transpose(scores, perm=[1, 0]), VACANT
-    )
+    is_own = g.Equal(owners(g, counts, size_of(g, scores, 0)), images)
+    scores = g.Where(is_own, g.Transpose(scores, perm=[1, 0]), VACANT)
     return g.Expand(g.Transpose(boxes, perm=[1, 0, 2]), g.Concat(g.Shape(scores), [4], axis=0)), scores
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from opforge.plugin import FLOATS
 from workers.converters.paddle.operands import checked_dtype
@@ -20,32 +21,26 @@ def _real(g: GraphBuilder, x: Value) -> Value:
     return x if x.dtype in FLOATS else g.cast(x, "float32")
 
 
-def _plain(op_type: str) -> Callable[[GraphBuilder, Value], Value]:
-    def mapping(g: GraphBuilder, x: Value) -> Value:
-        if op_type in ROUNDING and x.dtype not in FLOATS:
-            return x
-        return g.op(op_type, x if op_type in KEEP_INTEGERS else _real(g, x))
-
-    return mapping
+def _plain(op_type: str, g: GraphBuilder, x: Value) -> Value:
+    if op_type in ROUNDING and x.dtype not in FLOATS:
+        return x
+    return g.op(op_type, x if op_type in KEEP_INTEGERS else _real(g, x))
 
 
-def _own(op: str, formula: Callable[[GraphBuilder, Value], Value]) -> Callable[[GraphBuilder, Value], Value]:
-    def mapping(g: GraphBuilder, x: Value) -> Value:
-        x = _real(g, x)
-        return g.same_as(formula(g, x), op, x)
-
-    return mapping
+def _own(op: str, formula: Callable[[GraphBuilder, Value], Value], g: GraphBuilder, x: Value) -> Value:
+    x = _real(g, x)
+    return g.same_as(formula(g, x), op, x)
 
 
 # By the names in Paddle 3 and in a .pdmodel.
 UNARY: dict[tuple[str, str | None], Callable[[GraphBuilder, Value], Value]] = {
-    **{(op_type.lower(), None): _plain(op_type) for op_type in IN_ONNX.split()},
+    **{(op_type.lower(), None): partial(_plain, op_type) for op_type in IN_ONNX.split()},
     ("rsqrt", None): lambda g, x: g.Reciprocal(g.Sqrt(x)),
     ("square", None): lambda g, x: x * x,
     ("log2", None): lambda g, x: g.Log(_real(g, x)) / math.log(2),
     ("log10", None): lambda g, x: g.Log(_real(g, x)) / math.log(10),
-    ("log1p", None): _own("log1p", composites.log1p),
-    ("expm1", None): _own("expm1", composites.expm1),
+    ("log1p", None): partial(_own, "log1p", composites.log1p),
+    ("expm1", None): partial(_own, "expm1", composites.expm1),
     ("trunc", None): lambda g, x: g.Sign(x) * g.Floor(g.Abs(x)) if x.dtype in FLOATS else x,
     ("silu", None): lambda g, x: x * g.Sigmoid(x),
     ("logsigmoid", None): lambda g, x: -g.Softplus(-x),
