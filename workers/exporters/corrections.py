@@ -31,17 +31,20 @@ def corrected(model: Model) -> Model:
             return [node]
         x = g.operands(node)[0]
         if node.op_type == "SoftmaxCrossEntropyLoss" and x.dtype in NEAR_CERTAINTY:
-            return _from_body(g, node, opset, step)
+            body = g.function_body(node, opset)
+            return [new for each in body for new in step(each)] if body else [node]
         if node.op_type == "If":
             return [*_hiding_misfits(g, node, opset), node]
         if node.op_type == "AveragePool":
             _refuse_overhang(x, **attributes(node))
         rule = _pad_then_crop if _crops_into_padding(g, node) else _rule_for(node, x, opset)
-        return (
-            [new for each in g.apply(rule, node) for new in convert(g, DEFAULT_OPSET, opset, each)] if rule else [node]
-        )
+        return _in_opset(g, g.apply(rule, node), opset) if rule else [node]
 
     return g.rewrite(step)
+
+
+def _in_opset(g: Rewriter, nodes: list[onnx.NodeProto], opset: int) -> list[onnx.NodeProto]:
+    return [new for each in nodes for new in convert(g, DEFAULT_OPSET, opset, each)]
 
 
 def _is_suspect(node: onnx.NodeProto) -> bool:
@@ -57,13 +60,6 @@ def _rule_for(node: onnx.NodeProto, x: Value, opset: int) -> Callable[..., Value
     return _stft_of_rows if node.op_type == "STFT" and len(x.shape or ()) == 2 else None
 
 
-def _from_body(
-    g: Rewriter, node: onnx.NodeProto, opset: int, step: Callable[[onnx.NodeProto], list[onnx.NodeProto]]
-) -> list[onnx.NodeProto]:
-    body = g.function_body(node, opset)
-    return [new for each in body for new in step(each)] if body else [node]
-
-
 def _hiding_misfits(g: Rewriter, node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto]:
     """A branch that is meant for other shapes must fail when it is taken, and not when it is loaded.
 
@@ -74,13 +70,12 @@ def _hiding_misfits(g: Rewriter, node: onnx.NodeProto, opset: int) -> list[onnx.
         if all(_fits(g, each, opset) for each in branch.g.node):
             continue
         taken = g.cast(g.Reshape(condition if branch.name == "then_branch" else g.Not(condition), []), "int64")
-        read = (
-            g.values[name] for name in dict.fromkeys(n for each in branch.g.node for n in reads(each)) if name in outer
-        )
+        names = dict.fromkeys(name for each in branch.g.node for name in reads(each))
+        read = (g.values[name] for name in names if name in outer)
         # To Reshape, a size of 0 means the one that there is.
         hidden = {x.name: g.Reshape(x, g.Shape(x) * taken).name for x in read if x.shape and x.value is None}
         rename(branch.g.node, hidden)
-    return [new for each in list(g.nodes) for new in convert(g, DEFAULT_OPSET, opset, each)]
+    return _in_opset(g, list(g.nodes), opset)
 
 
 def _fits(g: Rewriter, node: onnx.NodeProto, opset: int) -> bool:

@@ -35,9 +35,8 @@ def why_not_loaded(model: Model, runtime: str, load: Load, error: Exception | No
             if kind not in verdicts:
                 verdicts[kind] = _load_error(alone, load, scratch)
             if fault := verdicts[kind]:
-                refused.setdefault(
-                    model.origin(node), refused_node(*model.origin(node), _refusal(node, runtime, fault))
-                )
+                origin = model.origin(node)
+                refused.setdefault(origin, refused_node(*origin, _refusal(node, runtime, fault)))
             if isinstance(fault, Hang):
                 break  # The build has no time for another.
     nodes: list[RefusedNode] = list(refused.values())
@@ -64,9 +63,8 @@ def _alone(node: onnx.NodeProto, typed: Rewriter, model: Model) -> Model | None:
 def _kind_of(alone: Model) -> bytes:
     (node,) = alone.nodes
     operands = [alone.inputs.get(name) or repr(alone.weights.get(name)) for name in node.input]
-    return repr((node.domain, node.op_type, operands, len(node.output))).encode() + b"".join(
-        each.SerializeToString() for each in node.attribute
-    )
+    attrs = b"".join(each.SerializeToString() for each in node.attribute)
+    return repr((node.domain, node.op_type, operands, len(node.output))).encode() + attrs
 
 
 def _load_error(alone: Model, load: Load, scratch: Path) -> RuntimeError | None:

@@ -101,6 +101,5 @@ def _with_ranks(model: Model, scratch: Path) -> Model:
         problem = f'the rank of the output "{vague[0]}" does not follow from the inputs; give all of their sizes'
         raise invalid("open_shape", "options.inputs", problem) from None
     found = {name: TensorType(a.dtype.name, (None,) * a.ndim) for name, a in zip(vague, oracle.outputs, strict=True)}
-    return replace(
-        model, tensors=model.tensors | {name: found[name].completed_by(model.tensors[name]) for name in vague}
-    )
+    completed = {name: found[name].completed_by(model.tensors[name]) for name in vague}
+    return replace(model, tensors=model.tensors | completed)

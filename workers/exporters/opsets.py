@@ -52,11 +52,8 @@ class Draft:
 
 def in_opset(model: Model, target: int) -> Model:
     source = model.opsets[""]
-    if (
-        source == target
-        and not model.uses
-        and not any(_needs_rewriting(node, source) for node in every_node(model.nodes))
-    ):
+    is_plain = source == target and not model.uses
+    if is_plain and not any(_needs_rewriting(node, source) for node in every_node(model.nodes)):
         return model
     g = Rewriter(model)
     converted = g.rewrite(lambda node: g.typed(convert(g, source, target, node), target))
@@ -188,9 +185,8 @@ def _input(g: Rewriter, draft: Draft, name: str) -> str:
         if draft.data.dtype is None:
             raise ValueError("the type of its input is unknown")
         return g.constant(value, draft.data.dtype).name
-    return g.constant(
-        [value] if name == "k" else value, "float32" if name in ("ratio", "roi", "scales") else "int64"
-    ).name
+    dtype = "float32" if name in ("ratio", "roi", "scales") else "int64"
+    return g.constant([value] if name == "k" else value, dtype).name
 
 
 def _attribute(draft: Draft, formal: Any, value: Any, target: int) -> onnx.AttributeProto:

@@ -1,13 +1,12 @@
 """Write nodes out in standard ops for an export, by the decompositions of a native build."""
 
-from typing import Any, cast
+from typing import cast
 
 import onnx
 
 from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.nodes import Lowering
-from workers.graph.builder import GraphBuilder, Value
 from workers.graph.folding import is_standard
 from workers.graph.rewriting import Rewriter
 from workers.registry import registry
@@ -23,8 +22,5 @@ def expanded(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     expand = decomposition_for(registry, node, None, DEFAULT_OPSET)
     assert expand is not None
 
-    def rule(emitter: GraphBuilder, *operands: Value | None, **_: Any) -> list[Any]:
-        # These decompositions use only `op`, `ops` and `constant`, which an emitter has too.
-        return expand(cast(Lowering, emitter), node, operands, {}, DEFAULT_OPSET)
-
-    return g.apply(rule, node)
+    # These decompositions use only the methods of `OpBuilder`, which `g` has too.
+    return g.apply(lambda g, *operands, **_: expand(cast(Lowering, g), node, operands, {}, DEFAULT_OPSET), node)

@@ -1,12 +1,9 @@
-"""The built-in steps: importing each module of `steps` registers what it holds."""
+"""The built-in steps."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
+from ops.registry import import_all
 from workers.pipelines import steps
 from workers.pipelines.registry import registry
 
-for module in iter_modules(steps.__path__, f"{steps.__name__}."):
-    import_module(module.name)
+import_all(steps)
 
 __all__ = ["registry"]

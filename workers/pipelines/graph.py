@@ -106,9 +106,8 @@ def _check_drawn(node: Node) -> None:
     """By name, as an output's Inputs may hold any more."""
     given = {"image", *map(key_of, node.inputs)}
     for key in (key for key, is_required in reads_of(node.step).items() if is_required and key not in given):
-        raise InputError(
-            "missing_key", f"{node.step.name} draws {key}; add it from a step that writes it", {"key": key}
-        )
+        problem = f"{node.step.name} draws {key}; add it from a step that writes it"
+        raise InputError("missing_key", problem, {"key": key})
 
 
 def _own_levels(node: Node, given: list[Levels]) -> Levels:

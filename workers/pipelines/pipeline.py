@@ -141,10 +141,8 @@ def _call(node: Node, function: Callable[..., Any], inputs: Sequence[Any], depth
     are_lists = [own > depth for own in node.depths]
     if depth < node.depth:
         count = len(inputs[are_lists.index(True)])
-        crops = (
-            [each[n] if is_list else each for each, is_list in zip(inputs, are_lists, strict=True)]
-            for n in range(count)
-        )
+        pairs = list(zip(inputs, are_lists, strict=True))
+        crops = ([each[n] if is_list else each for each, is_list in pairs] for n in range(count))
         results = [_call(node, function, crop, depth + 1) for crop in crops]
     elif node.step.crops == "batches" and any(are_lists):
         results = function(*inputs)

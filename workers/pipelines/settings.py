@@ -23,9 +23,8 @@ def within(field: str) -> Iterator[None]:
     except InputError as error:
         inner = error.details.get("field")
         place = f"{field}.{inner}" if inner else field
-        raise InputError(
-            error.code, f"{place}: {error.message.removeprefix(f'{inner}: ')}", error.details | {"field": place}
-        ) from None
+        problem = error.message.removeprefix(f"{inner}: ")
+        raise InputError(error.code, f"{place}: {problem}", error.details | {"field": place}) from None
 
 
 def checked(form: type[Form], values: Any, paths: Paths | None = None) -> Form:
@@ -45,11 +44,8 @@ def checked(form: type[Form], values: Any, paths: Paths | None = None) -> Form:
 
 
 def bound(function: Callable[..., Any], settings: Mapping[str, Any], paths: Paths) -> Callable[..., Any]:
-    fields: dict[str, Any] = {
-        each.name: (
-            Any if each.annotation is each.empty else each.annotation,
-            ... if each.default is each.empty else each.default,
-        )
-        for each in settings_of(function)
-    }
+    fields: dict[str, Any] = {}
+    for each in settings_of(function):
+        annotation = Any if each.annotation is each.empty else each.annotation
+        fields[each.name] = annotation, ... if each.default is each.empty else each.default
     return partial(function, **dict(checked(create_model("Settings", __config__=STRICT, **fields), settings, paths)))

@@ -93,9 +93,8 @@ def _as_ours(error: Exception, allowance: Allowance) -> OpforgeError:
         return allowance.out_of_disk()
     if number in (errno.ENOSPC, errno.EDQUOT):
         return OpforgeError("out_of_space", "the worker's disk is full; free some space, and send the job again")
-    return OpforgeError(
-        "internal_error", f"the compiler failed with {type(error).__name__}; the job's log has the cause"
-    )
+    problem = f"the compiler failed with {type(error).__name__}; the job's log has the cause"
+    return OpforgeError("internal_error", problem)
 
 
 def move_in(scratch: Scratch) -> None:

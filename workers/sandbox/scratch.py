@@ -94,9 +94,8 @@ class Scratch:
             shutil.copyfileobj(file, copy)
 
     def write_failure(self, error: OpforgeError) -> None:
-        text = json.dumps(
-            {"blames_input": isinstance(error, InputError), **error.as_json()}, default=str, ensure_ascii=False
-        )
+        report = {"blames_input": isinstance(error, InputError), **error.as_json()}
+        text = json.dumps(report, default=str, ensure_ascii=False)
         self._failure.write_text(text, encoding="utf-8", errors="replace")
 
     def read_failure(self) -> OpforgeError | None:

@@ -138,11 +138,9 @@ class LeasedWork(ABC):
         if not (status or failure) and is_complete:
             return
         # A compiler or linker that finds the disk full fails in its own way.
-        if not has_room(scratch.folder) or (
-            not isinstance(failure, InputError) and os.strerror(errno.ENOSPC) in self._output
-        ):
+        is_ours = not isinstance(failure, InputError)
+        if not has_room(scratch.folder) or (is_ours and os.strerror(errno.ENOSPC) in self._output):
             raise _out_of_space("the worker's disk")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        raise failure or OpforgeError(
-            "build_crashed", f"the build's process ended ({cause}); the job's log has its last words"
-        )
+        problem = f"the build's process ended ({cause}); the job's log has its last words"
+        raise failure or OpforgeError("build_crashed", problem)

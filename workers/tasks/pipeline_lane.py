@@ -61,9 +61,8 @@ class PipelineLane:
                 age = max(min_age, 0 if pipeline_id in warm else COLD_DELAY_SECONDS)
                 if place.stop.is_asked or (age and job_id > first_id_at(clock.now(connection) - age)):
                     continue
-                if has_room(place.folder) and (
-                    job := claims.claim(connection, job_id, place.name, place.settings.lease_seconds)
-                ):
+                lease = place.settings.lease_seconds
+                if has_room(place.folder) and (job := claims.claim(connection, job_id, place.name, lease)):
                     jobs.append_log(connection, job_id, f"attempt {job.attempts}, on {place.name}\n")
                     return job
         return None

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -69,8 +70,5 @@ class Shapes:
         share = 1 if self._sightings[key] > 1 else FIRST_SIGHT_SHARE
         question = connection, self._pipeline_id, step, key, math.ceil(self._place.settings.max_pipeline_shapes * share)
         # Asked again under the lock, which most requests need not take.
-        return (
-            pipelines.may_build(*question)
-            and pipelines.lock(connection, self._pipeline_id)
-            and pipelines.may_build(*question)
-        )
+        may_build = partial(pipelines.may_build, *question)
+        return may_build() and pipelines.lock(connection, self._pipeline_id) and may_build()

@@ -122,9 +122,8 @@ class ComputeWriter:
                 layout[place] = axis
                 continue
             # A batch of one stays where it is.
-            is_lined_up = (
-                len(index) - first <= len(self.operation.axes) and last_axes[0].extent == tensor.shape[first] == 1
-            )
+            has_axis = len(index) - first <= len(self.operation.axes)
+            is_lined_up = has_axis and last_axes[0].extent == tensor.shape[first] == 1
             if is_lined_up and index[first].op == "constant":
                 layout[layout.index(first)] = last_axes[0]
                 continue

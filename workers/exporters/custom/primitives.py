@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from opforge.dtypes import DType
+from workers.converters.tensorflow.operands import is_float
 from workers.exporters.custom.script import inexpressible
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
@@ -31,7 +32,7 @@ def primitive(g: GraphBuilder, *operands: Value, name: str, dtype: str) -> Value
         return where(g, *operands)
     if not name.startswith("logical"):
         operands = tuple(_widened(g, each) for each in operands)
-    if name == "rint" and not _is_float(operands[0]):
+    if name == "rint" and not is_float(operands[0]):
         return g.cast(operands[0], dtype)
     return g.cast(g.op(SAME[name], *operands) if name in SAME else FORMULAS[name](g, *operands), dtype)
 
@@ -55,15 +56,11 @@ def _widened(g: GraphBuilder, x: Value) -> Value:
     return g.cast(x, WIDER.get(x.dtype or "", x.dtype))
 
 
-def _is_float(x: Value) -> bool:
-    return DType(x.dtype).is_float
-
-
 def _dividing(function: Callable[[GraphBuilder, Value, Value], Value]) -> Callable[..., Value]:
     """An integer zero divisor gives 0."""
 
     def guarded(g: GraphBuilder, x: Value, y: Value) -> Value:
-        if _is_float(y) or (y.value is not None and y.value.all()):
+        if is_float(y) or (y.value is not None and y.value.all()):
             return function(g, x, y)
         is_zero = g.Equal(y, 0)
         return g.Where(is_zero, 0, function(g, x, g.Where(is_zero, 1, y)))
@@ -73,7 +70,7 @@ def _dividing(function: Callable[[GraphBuilder, Value, Value], Value]) -> Callab
 
 def _floor_divide(g: GraphBuilder, x: Value, y: Value) -> Value:
     quotient = (x - composites.floor_mod(g, x, y)) / y
-    return g.Where(g.Equal(y, 0), x / y, g.Round(quotient)) if _is_float(x) else quotient
+    return g.Where(g.Equal(y, 0), x / y, g.Round(quotient)) if is_float(x) else quotient
 
 
 def _small_count(operand: Value, role: str) -> int:
@@ -84,7 +81,7 @@ def _small_count(operand: Value, role: str) -> int:
 
 def _power(g: GraphBuilder, x: Value, y: Value) -> Value:
     """Runtimes raise integers through floats."""
-    if _is_float(x):
+    if is_float(x):
         return g.Pow(x, y)
     return reduce(Value.__mul__, [x] * _small_count(y, "the exponent of an integer") or [x * 0 + 1])
 

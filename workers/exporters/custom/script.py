@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,7 @@ def replay(
 
     for lines in zip(*(script.lines for script in scripts), strict=True):
         line, operands = lines[0], [value_of(each) for each in zip(*(line.operands for line in lines), strict=True)]
-        result = (
-            g.op(line.op, *operands, **line.attrs) if isinstance(line.op, str) else line.op(g, *operands, **line.attrs)
-        )
+        function = partial(g.op, line.op) if isinstance(line.op, str) else partial(line.op, g)
+        result = function(*operands, **line.attrs)
         values += result if isinstance(result, list) else [result]
     return [value for each in zip(*(script.outputs for script in scripts), strict=True) if (value := value_of(each))]

@@ -67,20 +67,15 @@ def lower(traced: TracedFunction) -> Script:
         if isinstance(operation, Compute):
             results = [ComputeWriter(script, operation, operand_of).result()]
         elif isinstance(operation, Reshape):
-            is_empty = 0 in operation.output.shape
-            results = [
-                script.add(
-                    "Reshape", operand_of(operation.source), list(operation.output.shape), allowzero=is_empty or None
-                )
-            ]
+            shape = list(operation.output.shape)
+            results = [script.add("Reshape", operand_of(operation.source), shape, allowzero=0 in shape or None)]
         elif isinstance(operation, Apply):
             results = [_add_registered(script, operation, list(map(operand_of, operation.inputs)))]
         else:
             operands = [operand_of(tensor) if tensor else None for tensor in operation.inputs]
-            attrs = {"op_type": _in_default_opset(operation.node, operation.opset), "count": len(operation.outputs)}
-            results = script.add_several(
-                _standard, len(operation.outputs), operands, attrs | attributes(operation.node)
-            )
+            count = len(operation.outputs)
+            attrs = {"op_type": _in_default_opset(operation.node, operation.opset), "count": count}
+            results = script.add_several(_standard, count, operands, attrs | attributes(operation.node))
         numbers |= dict(zip(operation.outputs, results, strict=True))
     script.outputs = [operand_of(tensor) for tensor in traced.outputs]
     return script
@@ -97,9 +92,8 @@ def _add_registered(script: Script, operation: Apply, operands: list[Operand]) -
 
 def _in_default_opset(node: onnx.NodeProto, opset: int) -> str:
     if opset != DEFAULT_OPSET:
-        raise inexpressible(
-            f"it calls onnx.{node.op_type} of opset {opset}, and only opset {DEFAULT_OPSET} is exported"
-        )
+        called = f"onnx.{node.op_type} of opset {opset}"
+        raise inexpressible(f"it calls {called}, and only opset {DEFAULT_OPSET} is exported")
     return node.op_type
 
 

@@ -10,22 +10,8 @@ from workers.graph.rewriting import Rewriter
 
 IN_FLOAT32 = {"ConvInteger", "Div", "Einsum", "Gemm", "MatMul", "MatMulInteger", "Mod", "Pow", "Relu", "Resize"}
 IN_FLOAT32 |= {f"Reduce{kind}" for kind in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")}
-FUSED = ORDERING | {
-    "Abs",
-    "Add",
-    "Cast",
-    "Div",
-    "Equal",
-    "Identity",
-    "Mod",
-    "Mul",
-    "Neg",
-    "Pow",
-    "Relu",
-    "Sign",
-    "Sub",
-    "Where",
-}
+FUSED = ORDERING | {"Abs", "Add", "Div", "Equal", "Mod", "Mul", "Neg", "Pow", "Relu", "Sign", "Sub"}
+FUSED |= {"Cast", "Identity", "Where"}
 
 
 class Fences:

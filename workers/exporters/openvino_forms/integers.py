@@ -38,9 +38,8 @@ def with_exact_integers(model: Model) -> Model:
         result = ranges.learn(node)
         refuse_wide_integers(g, node, ranges, result)
         if _overflows(g, node, result):
-            return [
-                new for each in g.apply(partial(_wrapping_around, op_type=node.op_type), node) for new in step(each)
-            ]
+            wrapped = g.apply(partial(_wrapping_around, op_type=node.op_type), node)
+            return [new for each in wrapped for new in step(each)]
         form = _form_for(g, node, ranges, result)
         before, twin = fences.around(node, checks.reading_checked_inputs(node))
         return before + checks.with_checked_result(node, result, g.apply(form, twin) if form else [twin])

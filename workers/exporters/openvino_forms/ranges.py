@@ -237,17 +237,15 @@ def _computed(node: onnx.NodeProto, operands: Sequence[Value], ranges: Sequence[
         case "Einsum" | "Gemm" | "ScatterElements" | "ScatterND":
             return Range()
         case "MatMulInteger" | "ConvInteger":
-            depth = (
-                (operands[0].shape or (None,))[-1:] if "MatMul" in node.op_type else (operands[1].shape or (0, 0))[1:]
-            )
+            x_shape, w_shape = operands[0].shape or (None,), operands[1].shape or (0, 0)
+            depth = x_shape[-1:] if "MatMul" in node.op_type else w_shape[1:]
             return Range(-(255**2), 255**2) * Range(0, math.prod(size or math.inf for size in depth))
     return None
 
 
 def _size(x: Value) -> float:
-    return (
-        math.inf if x.shape is None else math.prod(math.inf if size is None else size for size in x.shape if size != 0)
-    )
+    sizes = (None,) if x.shape is None else x.shape
+    return math.prod(math.inf if size is None else size for size in sizes if size != 0)
 
 
 def _are_modest(ranges: Sequence[Range], most: float) -> bool:

@@ -48,9 +48,8 @@ def resize_by_tables(
     if any(x.dims[axis] is None for axis in wanted) or not (mode == "nearest" or "float" in str(x.dtype)):
         raise lacks(f'has no "{ignored}" for integers or dynamic sizes', 'give the model\'s shapes in "inputs"')
     extents, numbers = [x.dim(axis) for axis in wanted], list(wanted.values())
-    new_sizes, factors = sizes_and_scales(
-        np.array(extents), [] if sizes else numbers, numbers if sizes else [], keep_aspect_ratio_policy
-    )
+    scales_and_sizes = ([], numbers) if sizes else (numbers, [])
+    new_sizes, factors = sizes_and_scales(np.array(extents), *scales_and_sizes, keep_aspect_ratio_policy)
     for axis, extent, size, scale in zip(wanted, extents, new_sizes.tolist(), factors, strict=True):
         if scale == 1:
             continue

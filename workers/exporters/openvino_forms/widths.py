@@ -12,16 +12,8 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError, invalid
+from workers.exporters.openvino_forms import uses
 from workers.exporters.openvino_forms.ranges import MAX_FACTOR, MULTIPLYING, Range, Ranges, is_integer
-from workers.exporters.openvino_forms.uses import (
-    INDICES,
-    LIMITS,
-    MOVED,
-    ORDERING,
-    UP_TO_32_BITS,
-    cast_to,
-    keeps_low_bits,
-)
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model
 from workers.graph.rewriting import Rewriter
@@ -48,17 +40,17 @@ def refuse_wide_integers(g: Rewriter, node: onnx.NodeProto, ranges: Ranges, resu
     is_count, is_whole = output.name in ranges.uses.counts, output.name in ranges.uses.whole
     wide = {at: x for at, x in enumerate(operands) if x and is_integer(x.dtype) and ranges[x].is_wide}
     for position, x in wide.items():
-        if position in (*INDICES.get(node.op_type, ()), *LIMITS.get(node.op_type, ())):
+        if position in (*uses.INDICES.get(node.op_type, ()), *uses.LIMITS.get(node.op_type, ())):
             continue
         if x.value is not None:
-            is_limit = node.op_type in ORDERING and (len(wide) == 1 or ranges[x].magnitude >= NO_LIMIT)
-            if not is_limit and not (is_count and node.op_type in MOVED):
+            is_limit = node.op_type in uses.ORDERING and (len(wide) == 1 or ranges[x].magnitude >= NO_LIMIT)
+            if not is_limit and not (is_count and node.op_type in uses.MOVED):
                 raise _too_wide(x, f"its constant {max(int(x.value.min()), int(x.value.max()), key=abs)} needs more")
         elif x.dtype == "uint32":
-            is_modular = keeps_low_bits(node, position) and output.dtype in (*UP_TO_32_BITS, "uint32")
+            is_modular = uses.keeps_low_bits(node, position) and output.dtype in (*uses.UP_TO_32_BITS, "uint32")
             if not is_modular and node.op_type != "Equal":
                 raise _too_wide(x, "its operand can need more", '"dtype": "int32" for the model\'s inputs')
-        elif node.op_type in HASHING and (is_whole or not keeps_low_bits(node, position)):
+        elif node.op_type in HASHING and (is_whole or not uses.keeps_low_bits(node, position)):
             raise _too_wide(x, "its operand can need more", '"dtype": "int32" for the model\'s inputs')
     grows = node.op_type in (*MULTIPLYING, "ReduceL2") or _accumulates(node)
     is_lost = output.dtype in WIDE_DTYPES and result.is_wide and is_whole
@@ -93,7 +85,8 @@ class Checks:
         self.nodes, g.nodes = g.nodes, []
 
     def reading_checked_inputs(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        if self._inputs.keys().isdisjoint(node.input) or node.op_type in ("Shape", "Size") or "float" in cast_to(node):
+        reads_input = not self._inputs.keys().isdisjoint(node.input)
+        if not reads_input or node.op_type in ("Shape", "Size") or "float" in uses.cast_to(node):
             return node
         twin = deepcopy(node)
         twin.input[:] = [self._inputs.get(name, name) for name in node.input]
@@ -151,7 +144,7 @@ def _is_widened_and_finite(model: Model, name: str) -> bool:
     if name not in makers or makers[name].op_type != "Cast":
         return False
     node: onnx.NodeProto | None = makers[name]
-    while node and (node.op_type in ("Add", "Cast", "Mul") or MOVED.get(node.op_type) == (0,)):
+    while node and (node.op_type in ("Add", "Cast", "Mul") or uses.MOVED.get(node.op_type) == (0,)):
         if not all(np.isfinite(model.weights.get(each, np.inf)).all() for each in node.input[1:]):
             return False
         node = makers.get(node.input[0])

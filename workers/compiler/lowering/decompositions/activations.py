@@ -17,13 +17,9 @@ PARAMETERS: dict[str, dict[str, float | None]] = {
     "Elu": {"alpha": 1.0},
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
     "LeakyRelu": {"alpha": 0.01},
-    "Relu": {},
     "ScaledTanh": {"alpha": None, "beta": None},
-    "Sigmoid": {},
-    "Softplus": {},
-    "Softsign": {},
-    "Tanh": {},
     "ThresholdedRelu": {"alpha": None},
+    **{name: {} for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")},
 }
 SPELLINGS = {name.lower(): name for name in PARAMETERS}
 
@@ -49,12 +45,7 @@ def _activation(g: Lowering, spelling: str, given: dict[str, Iterator[float]]) -
     return partial(g.op, name, **parameters)
 
 
-def _affine(g: Lowering, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return g.op("Add", scaled(g, x, alpha), like(x, beta))
-
-
-def _scaled_tanh(g: Lowering, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return scaled(g, g.op("Tanh", scaled(g, x, beta)), alpha)
-
-
-COMPOSED: dict[str, Callable[..., Tensor]] = {"Affine": _affine, "ScaledTanh": _scaled_tanh}
+COMPOSED: dict[str, Callable[..., Tensor]] = {
+    "Affine": lambda g, x, alpha, beta: g.Add(scaled(g, x, alpha), like(x, beta)),
+    "ScaledTanh": lambda g, x, alpha, beta: scaled(g, g.Tanh(scaled(g, x, beta)), alpha),
+}

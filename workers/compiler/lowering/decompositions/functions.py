@@ -13,30 +13,12 @@ from workers.graph.types import TensorType
 from workers.registry import registry
 
 # Only ops whose body passes all of ONNX's own tests of the op.
-OP_TYPES = (
-    "Attention",
-    "BlackmanWindow",
-    "CausalConvWithState",
-    "CenterCropPad",
-    "GeGLU",
-    "GroupNormalization",
-    "GroupedMatMul",
-    "HammingWindow",
-    "HannWindow",
-    "LinearAttention",
-    "LogCumSumExp",
-    "MeanVarianceNormalization",
-    "NegativeLogLikelihoodLoss",
-    "Pack",
-    "RMSNormalization",
-    "RotaryEmbedding",
-    "SoftmaxCrossEntropyLoss",
-    "SwiGLU",
-    "Unpack",
-)
+OP_TYPES = """Attention BlackmanWindow CausalConvWithState CenterCropPad GeGLU GroupNormalization GroupedMatMul
+    HammingWindow HannWindow LinearAttention LogCumSumExp MeanVarianceNormalization NegativeLogLikelihoodLoss Pack
+    RMSNormalization RotaryEmbedding SoftmaxCrossEntropyLoss SwiGLU Unpack"""
 
 
-@registry.maps("onnx", *OP_TYPES)
+@registry.maps("onnx", *OP_TYPES.split())
 def from_function(g: Lowering, *inputs: Tensor | None, node: onnx.NodeProto, opset: int, **attrs: Any) -> list[Any]:
     schema = onnx.defs.get_schema(node.op_type, opset)
     function = _function(schema, node, inputs, opset)

@@ -1,6 +1,7 @@
 """The fused ops that ONNX Runtime's optimiser writes, taken apart again. A native build does its own fusing."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,14 @@ from workers.compiler.lowering.decompositions.blocks import cast, dims, like, pl
 from workers.compiler.lowering.nodes import Lowering
 from workers.registry import registry
 
+maps = partial(registry.maps, "onnx")
 
-@registry.maps("onnx", "com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def gelu(g: Lowering, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return g.op("Gelu", plus(g, x, bias))
-
-
-@registry.maps("onnx", "com.microsoft.FastGelu")
-def fast_gelu(g: Lowering, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return g.op("Gelu", plus(g, x, bias), approximate="tanh")
+maps("com.microsoft.Gelu", "com.microsoft.BiasGelu")(lambda g, x, bias=None: g.Gelu(plus(g, x, bias)))
+maps("com.microsoft.FastGelu")(lambda g, x, bias=None: g.Gelu(plus(g, x, bias), approximate="tanh"))
+maps("com.microsoft.QuickGelu")(lambda g, x, *, alpha=1.702: g.Mul(x, g.Sigmoid(scaled(g, x, alpha))))
 
 
-@registry.maps("onnx", "com.microsoft.QuickGelu")
-def quick_gelu(g: Lowering, x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return g.op("Mul", x, g.op("Sigmoid", scaled(g, x, alpha)))
-
-
-@registry.maps("onnx", "com.microsoft.FusedMatMul")
+@maps("com.microsoft.FusedMatMul")
 def fused_matmul(
     g: Lowering,
     a: Tensor,
@@ -53,7 +45,7 @@ def _matrices(g: Lowering, x: Tensor, rows_first: int, transposed: int) -> Tenso
     return g.op("Transpose", x, perm=order + ([columns, rows] if transposed else [rows, columns]))
 
 
-@registry.maps("onnx", "com.microsoft.FusedGemm")
+@maps("com.microsoft.FusedGemm")
 def fused_gemm(
     g: Lowering,
     *operands: Tensor | None,
@@ -70,7 +62,7 @@ def fused_gemm(
     return function(g.op("Gemm", *operands, alpha=alpha, beta=beta, transA=transA, transB=transB))
 
 
-@registry.maps("onnx", "com.microsoft.FusedConv")
+@maps("com.microsoft.FusedConv")
 def fused_conv(
     g: Lowering,
     x: Tensor,
@@ -91,7 +83,7 @@ def fused_conv(
     return function(y)
 
 
-@registry.maps("onnx", "com.microsoft.MatMulIntegerToFloat")
+@maps("com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(
     g: Lowering,
     a: Tensor,
@@ -106,7 +98,7 @@ def matmul_integer_to_float(
     return plus(g, g.op("Mul", product, g.op("Mul", a_scale, b_scale)), bias)
 
 
-@registry.maps("onnx", "com.microsoft.DynamicQuantizeMatMul")
+@maps("com.microsoft.DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
     g: Lowering, a: Tensor, b: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
@@ -114,7 +106,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(g, quantized, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
-@registry.maps("onnx", "com.microsoft.SkipLayerNormalization")
+@maps("com.microsoft.SkipLayerNormalization")
 def skip_layer_normalization(
     g: Lowering,
     x: Tensor,
@@ -130,7 +122,7 @@ def skip_layer_normalization(
     return [g.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), None, None, total]
 
 
-@registry.maps("onnx", "com.microsoft.SkipSimplifiedLayerNormalization")
+@maps("com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_simplified_layer_normalization(
     g: Lowering, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor | None]:
@@ -138,7 +130,7 @@ def skip_simplified_layer_normalization(
     return [simplified_layer_normalization(g, total, gamma, epsilon=epsilon), None, None, total]
 
 
-@registry.maps("onnx", "SimplifiedLayerNormalization")
+@maps("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
     g: Lowering, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
@@ -152,7 +144,7 @@ def simplified_layer_normalization(
 
 
 # `mask_index_type` only guides shape inference.
-@registry.maps("onnx", "com.microsoft.EmbedLayerNormalization", ignores=["mask_index_type"])
+@maps("com.microsoft.EmbedLayerNormalization", ignores=["mask_index_type"])
 def embed_layer_normalization(
     g: Lowering,
     input_ids: Tensor,

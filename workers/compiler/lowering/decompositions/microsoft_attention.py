@@ -7,19 +7,8 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.library.onnx import unsupported
-from workers.compiler.lowering.decompositions.blocks import (
-    cast,
-    dims,
-    extent,
-    like,
-    places,
-    plus,
-    scaled,
-    size,
-    split,
-    stack,
-    unstack,
-)
+from workers.compiler.lowering.decompositions import blocks
+from workers.compiler.lowering.decompositions.blocks import dims, like, plus, size
 from workers.compiler.lowering.nodes import Lowering
 from workers.registry import registry
 
@@ -52,13 +41,13 @@ def attention(
     if past_present_share_buffer:
         raise unsupported('"past_present_share_buffer"')
     projected = plus(g, g.op("MatMul", x, weights), bias)
-    parts = split(g, projected, qkv_hidden_sizes or [size(weights, 1) // 3] * 3, 2)
+    parts = blocks.split(g, projected, qkv_hidden_sizes or [size(weights, 1) // 3] * 3, 2)
     query, key, value = (_by_head(g, part, num_heads) for part in parts)
     if past:
-        key, value = _after(g, unstack(g, past), [key, value])
+        key, value = _after(g, blocks.unstack(g, past), [key, value])
     penalty = _penalty(g, query, key, mask, mask_filter_value, unidirectional)
     y = _attend(g, query, key, value, scale, attention_bias, penalty)
-    return [y, stack(g, [key, value])] if output_count > 1 else [y]
+    return [y, blocks.stack(g, [key, value])] if output_count > 1 else [y]
 
 
 @registry.maps("onnx", "com.microsoft.MultiHeadAttention")
@@ -83,7 +72,7 @@ def multi_head_attention(
     if key is None or value is None or any(len(dims(each)) != 3 for each in (query, key, value)):
         raise unsupported("a query, key or value that is packed, or already split into heads,")
     parts = (query, key, value)
-    biases = split(g, bias, [size(part, 2) for part in parts]) if bias else [None] * 3
+    biases = blocks.split(g, bias, [size(part, 2) for part in parts]) if bias else [None] * 3
     query, key, value = (_by_head(g, plus(g, *pair), num_heads) for pair in zip(parts, biases, strict=True))
     if past_key and past_value:
         key, value = _after(g, [past_key, past_value], [key, value])
@@ -103,7 +92,7 @@ def _after(g: Lowering, pasts: Sequence[Tensor], presents: Sequence[Tensor]) -> 
 
 def _attend(g: Lowering, query: Tensor, key: Tensor, value: Tensor, scale: float, *biases: Tensor | None) -> Tensor:
     scores = g.op("MatMul", query, g.op("Transpose", key, perm=[0, 1, 3, 2]))
-    scores = plus(g, scaled(g, scores, scale or 1 / math.sqrt(size(query, 3))), *biases)
+    scores = plus(g, blocks.scaled(g, scores, scale or 1 / math.sqrt(size(query, 3))), *biases)
     mixed = g.op("MatMul", g.op("Softmax", scores), value)
     return g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, size(value, 1) * size(value, 3)])
 
@@ -116,9 +105,9 @@ def _penalty(
     if mask is not None:
         penalty = g.op("Where", _visible(g, mask, key), zero, like(query, filter_value))
     if unidirectional:
-        past_length = g.op("Sub", extent(g, key, 2), extent(g, query, 2))
-        own_places = g.op("Unsqueeze", g.op("Add", places(g, query, 2), past_length), [1])
-        is_not_later = g.op("LessOrEqual", places(g, key, 2), own_places)
+        past_length = g.op("Sub", blocks.extent(g, key, 2), blocks.extent(g, query, 2))
+        own_places = g.op("Unsqueeze", g.op("Add", blocks.places(g, query, 2), past_length), [1])
+        is_not_later = g.op("LessOrEqual", blocks.places(g, key, 2), own_places)
         penalty = g.op("Where", is_not_later, penalty or zero, np.finfo(query.dtype).min)
     return penalty
 
@@ -134,5 +123,5 @@ def _visible(g: Lowering, mask: Tensor, key: Tensor) -> Tensor:
     bounds = g.op("Concat", mask, g.op("Mul", mask, like(mask, 0)), axis=0)
     rows = g.op("Reshape", bounds, g.op("Concat", [-1], g.op("Shape", key, end=1), [1, 1, 1], axis=0))
     ends, starts = (g.op("Gather", rows, np.int64(row)) for row in range(2))
-    keys = cast(g, places(g, key, 2), mask.dtype)
+    keys = blocks.cast(g, blocks.places(g, key, 2), mask.dtype)
     return g.op("And", g.op("Less", keys, ends), g.op("GreaterOrEqual", keys, starts))

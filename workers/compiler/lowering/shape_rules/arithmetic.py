@@ -1,6 +1,6 @@
 """Elementwise ops, reductions and the layers that treat each row on its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,8 @@ import numpy as np
 from opforge.graph import Tensor
 from ops.ir.dimensions import Dim, total
 from ops.library.computes import normalize_axis
-from workers.compiler.lowering.bounded.tensors import (
-    Bounded,
-    Value,
-    agreed,
-    bounded,
-    conformed,
-    extremes,
-    is_static,
-    masked,
-    padded,
-    sizes_of,
-)
+from workers.compiler.lowering.bounded import tensors
+from workers.compiler.lowering.bounded.tensors import Bounded, Value, bounded, masked, padded, sizes_of
 from workers.compiler.lowering.decompositions.blocks import cast
 from workers.compiler.lowering.shape_rules import ELEMENTWISE, Site, no_shape_rule, shape_rule
 from workers.compiler.lowering.shape_rules.shapes import broadcast_sizes, stretched
@@ -29,11 +19,10 @@ BY_IMAGE = """AveragePool BatchNormalization Conv ConvInteger ConvTranspose Dept
 SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSum ReduceSumSquare"
 
 
-def _static(operands: Iterable[Value | None]) -> list[Tensor | None]:
-    tensors = list(operands)
-    if any(isinstance(each, Bounded) for each in tensors):
+def _static(operands: Sequence[Value | None]) -> list[Tensor | None]:
+    if any(isinstance(each, Bounded) for each in operands):
         raise no_shape_rule("the size of an input other than the first")
-    return [None if each is None else padded(each) for each in tensors]
+    return [None if each is None else padded(each) for each in operands]
 
 
 @shape_rule(ELEMENTWISE)
@@ -47,14 +36,9 @@ def of_one_tensor(site: Site, x: Value, *others: Value | None, **_: Any) -> list
     return [bounded(site.g, each, sizes_of(x)) for each in site.run(padded(x), *_static(others))]
 
 
-@shape_rule("CastLike")
-def cast_like(site: Site, x: Value, like: Value, **_: Any) -> Value:
-    return bounded(site.g, site.run(padded(x), padded(like))[0], sizes_of(x))
-
-
-def _by_rows(site: Site, x: Value, others: Iterable[Value | None], leading: int) -> list[Value]:
+def _by_rows(site: Site, x: Value, others: Sequence[Value | None], leading: int) -> list[Value]:
     own = sizes_of(x)
-    if not is_static(own[leading:]):
+    if not tensors.is_static(own[leading:]):
         raise no_shape_rule("the size of an axis that it works along")
     results = site.run(padded(x), *_static(others))
     return [bounded(site.g, each, (*own[:leading], *each.shape[leading:])) for each in results]
@@ -98,7 +82,7 @@ def reduction(site: Site, x: Value, axes: Any = None, *, keepdims: int = 1, noop
     chosen = sorted({normalize_axis(axis, len(own), "axes") for axis in site.constants(axes, "axes")})
     chosen = chosen if chosen or noop_with_empty_axes else list(range(len(own)))
     count = total(own[axis] for axis in chosen)
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = tensors.extremes(x.dtype)
     neutral = {"ReduceLogSumExp": lowest, "ReduceMax": lowest, "ReduceMin": highest, "ReduceProd": 1}.get(op_type, 0)
     source = masked(g, x, neutral, chosen)
     if op_type == "ReduceMean" and not isinstance(count, int):
@@ -114,7 +98,7 @@ def reduction(site: Site, x: Value, axes: Any = None, *, keepdims: int = 1, noop
 @shape_rule("ArgMax", "ArgMin")
 def arg_extreme(site: Site, x: Bounded, *, axis: int = 0, keepdims: int = 1, **_: Any) -> Value:
     g, axis = site.g, normalize_axis(axis, len(x.sizes))
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = tensors.extremes(x.dtype)
     (positions,) = site.run(masked(g, x, lowest if site.node.op_type == "ArgMax" else highest, [axis]))
     # Padding wins only a tie with every element, when the last one is asked for.
     return bounded(g, g.Min(positions, x.sizes[axis] - 1), _reduced(x.sizes, [axis], keepdims))
@@ -128,11 +112,11 @@ def matmul(site: Site, a: Value, b: Value) -> Value:
     if len(a.shape) == 1:
         return g.Squeeze(g.MatMul(g.Unsqueeze(a, [0]), b), [-2])
     (*a_batch, rows, a_depth), (*b_batch, b_depth, columns) = sizes_of(a), sizes_of(b)
-    batch, depth = broadcast_sizes(a_batch, b_batch), agreed([a_depth, b_depth])
+    batch, depth = broadcast_sizes(a_batch, b_batch), tensors.agreed([a_depth, b_depth])
 
     def operand(x: Value, matrix: tuple[Dim, Dim], depth_axis: int) -> Tensor:
         sizes = (*sizes_of(x)[:-2], *matrix)
-        summable = masked(g, bounded(g, conformed(g, x, sizes), sizes), 0, [len(sizes) + depth_axis])
+        summable = masked(g, bounded(g, tensors.conformed(g, x, sizes), sizes), 0, [len(sizes) + depth_axis])
         return stretched(g, bounded(g, summable, sizes), (*batch, *matrix))
 
     (product,) = site.run(operand(a, (rows, depth), -1), operand(b, (depth, columns), -2))
@@ -157,3 +141,6 @@ def gemm(
     product = op("MatMul", op("Transpose", a) if transA else a, op("Transpose", b) if transB else b)
     scaled = op("Mul", product, np.asarray(alpha, a.dtype))
     return op("Add", scaled, op("Mul", c, np.asarray(beta, a.dtype))) if c and beta else scaled
+
+
+shape_rule("CastLike")(lambda site, x, like, **_: bounded(site.g, site.run(padded(x), padded(like))[0], sizes_of(x)))

@@ -6,19 +6,8 @@ from typing import Any
 from opforge.graph import Tensor
 from ops.ir.dimensions import Dim, at_most, most
 from ops.library.computes import normalize_axis, replaced
-from workers.compiler.lowering.bounded.tensors import (
-    Value,
-    agreed,
-    bounded,
-    conformed,
-    fitted,
-    guarded,
-    is_static,
-    masked,
-    padded,
-    room_for,
-    sizes_of,
-)
+from workers.compiler.lowering.bounded import tensors
+from workers.compiler.lowering.bounded.tensors import Value, bounded, masked, padded, sizes_of
 from workers.compiler.lowering.decompositions.blocks import cast
 from workers.compiler.lowering.nodes import Lowering
 from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
@@ -46,15 +35,15 @@ def _covering(g: Lowering, x: Value, sizes: Sequence[Dim], axis: int, extent: in
     """With this extent on the axis, and on each other axis room for the sizes, which the real ones must reach."""
     own = sizes_of(x)
     covers = (at_most(size, have) for at, (size, have) in enumerate(zip(sizes, own, strict=True)) if at != axis)
-    shape = list(map(max, room_for(own), room_for(sizes)))
-    return guarded(g, fitted(g, padded(x), replaced(shape, axis, extent)), *covers)
+    shape = list(map(max, tensors.room_for(own), tensors.room_for(sizes)))
+    return tensors.guarded(g, tensors.fitted(g, padded(x), replaced(shape, axis, extent)), *covers)
 
 
 @shape_rule("Gather")
 def gather(site: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
     g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
-    positions = masked(g, indices, 0) if is_static([own[axis]]) else _resolved(g, indices, own[axis])
+    positions = masked(g, indices, 0) if tensors.is_static([own[axis]]) else _resolved(g, indices, own[axis])
     return bounded(g, site.run(padded(x), positions)[0], (*own[:axis], *sizes_of(indices), *own[axis + 1 :]))
 
 
@@ -69,11 +58,11 @@ def gather_elements(site: Site, x: Value, indices: Value, *, axis: int = 0) -> V
 @shape_rule("GatherND")
 def gather_nd(site: Site, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     g, own, end = site.g, sizes_of(x), batch_dims + _depth(indices)
-    batch = [agreed(pair) for pair in zip(own[:batch_dims], sizes_of(indices), strict=False)]
+    batch = [tensors.agreed(pair) for pair in zip(own[:batch_dims], sizes_of(indices), strict=False)]
     index_sizes = (*batch, *sizes_of(indices)[batch_dims:])
-    indices = bounded(g, conformed(g, indices, index_sizes), index_sizes)
+    indices = bounded(g, tensors.conformed(g, indices, index_sizes), index_sizes)
     positions = _resolved(g, indices, g.numbers.vector(own[batch_dims:end]))
-    (result,) = site.run(conformed(g, x, (*batch, *own[batch_dims:])), positions)
+    (result,) = site.run(tensors.conformed(g, x, (*batch, *own[batch_dims:])), positions)
     return bounded(g, result, (*index_sizes[:-1], *own[end:]))
 
 
@@ -85,16 +74,16 @@ def scatter_elements(site: Site, x: Value, indices: Value, updates: Value, *, ax
     spare = most(own[axis])
     target = _covering(g, x, sizes_of(indices), axis, spare + 1)
     positions = _resolved(g, indices, own[axis], spare)
-    return bounded(g, site.run(target, positions, conformed(g, updates, sizes_of(indices)))[0], own)
+    return bounded(g, site.run(target, positions, tensors.conformed(g, updates, sizes_of(indices)))[0], own)
 
 
 @shape_rule("ScatterND")
 def scatter_nd(site: Site, x: Value, indices: Value, updates: Value, **_: Any) -> Value:
     g, own, depth = site.g, sizes_of(x), _depth(indices)
     spare = most(own[0])
-    target = fitted(g, padded(x), replaced(room_for(own), 0, spare + 1))
+    target = tensors.fitted(g, padded(x), replaced(tensors.room_for(own), 0, spare + 1))
     positions = _resolved(g, indices, g.numbers.vector(own[:depth]), [spare, *[0] * (depth - 1)])
-    rows = conformed(g, updates, (*sizes_of(indices)[:-1], *own[depth:]))
+    rows = tensors.conformed(g, updates, (*sizes_of(indices)[:-1], *own[depth:]))
     return bounded(g, site.run(target, positions, rows)[0], own)
 
 
@@ -110,7 +99,7 @@ def one_hot(site: Site, indices: Value, depth: Value, values: Value, *, axis: in
 def roi_align(site: Site, x: Value, regions: Value, images: Value, **_: Any) -> Value:
     if not isinstance(x, Tensor):
         raise no_shape_rule("the size of the images")
-    g, count = site.g, agreed([sizes_of(regions)[0], sizes_of(images)[0]])
+    g, count = site.g, tensors.agreed([sizes_of(regions)[0], sizes_of(images)[0]])
     pairs = ((regions, (count, 4)), (images, (count,)))
-    (result,) = site.run(x, *(masked(g, bounded(g, conformed(g, each, n), n), 0) for each, n in pairs))
+    (result,) = site.run(x, *(masked(g, bounded(g, tensors.conformed(g, each, n), n), 0) for each, n in pairs))
     return bounded(g, result, (count, *result.shape[1:]))

@@ -9,19 +9,8 @@ from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.ir.dimensions import Dim, clamped, equal, less, minimum, most, select, steps_within
 from ops.library.computes import normalize_axis, replaced
-from workers.compiler.lowering.bounded.tensors import (
-    Value,
-    agreed,
-    bounded,
-    conformed,
-    counting,
-    guarded,
-    is_static,
-    padded,
-    sizes_of,
-    window,
-    with_shape,
-)
+from workers.compiler.lowering.bounded import tensors
+from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
 from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
 from workers.compiler.lowering.shape_rules.shapes import as_sizes
 
@@ -46,7 +35,7 @@ def slice_(site: Site, x: Value, starts: Any, ends: Any, axes: Any = None, steps
         first = clamped(_from_either_end(start, extent), 0, extent - backward)
         last = clamped(_from_either_end(end, extent), -backward, extent - backward)
         sizes[axis] = minimum(steps_within(last - first, step), most(extent))
-        tensor = window(site.g, tensor, axis, first, step, sizes[axis])
+        tensor = tensors.window(site.g, tensor, axis, first, step, sizes[axis])
     return bounded(site.g, tensor, sizes)
 
 
@@ -55,15 +44,15 @@ def split(site: Site, x: Value, split: Any = None, *, axis: int = 0, num_outputs
     g, own = site.g, sizes_of(x)
     axis = normalize_axis(axis, len(own))
     extent, wanted = own[axis], site.numbers(split, "split")
-    if is_static([extent, *wanted]):
+    if tensors.is_static([extent, *wanted]):
         parts = site.run(padded(x), *[split] * (len(site.node.input) - 1))
         return [bounded(g, part, replaced(own, axis, part.shape[axis])) for part in parts]
     if not wanted:
         raise no_shape_rule("the size of the axis that is split evenly")
     sizes = [clamped(size, 0, most(extent)) for size in wanted]
-    tensor = guarded(g, padded(x), equal(sum(sizes), extent), *map(equal, sizes, wanted))
+    tensor = tensors.guarded(g, padded(x), equal(sum(sizes), extent), *map(equal, sizes, wanted))
     return [
-        bounded(g, window(g, tensor, axis, start, 1, size), replaced(own, axis, size))
+        bounded(g, tensors.window(g, tensor, axis, start, 1, size), replaced(own, axis, size))
         for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
     ]
 
@@ -71,13 +60,13 @@ def split(site: Site, x: Value, split: Any = None, *, axis: int = 0, num_outputs
 @shape_rule("Concat")
 def concat(site: Site, *parts: Value, axis: int) -> Value:
     g = site.g
-    shared = [agreed(on_axis) for on_axis in zip(*map(sizes_of, parts), strict=True)]
+    shared = [tensors.agreed(on_axis) for on_axis in zip(*map(sizes_of, parts), strict=True)]
     axis = normalize_axis(axis, len(shared))
     lengths = [sizes_of(part)[axis] for part in parts]
-    tensors = [conformed(g, part, replaced(shared, axis, n)) for part, n in zip(parts, lengths, strict=True)]
-    joined = g.Concat(*tensors, axis=axis)
-    if not is_static(lengths[:-1]):
-        is_real = g.Concat(*(g.Less(counting(length), length) for length in lengths), axis=0)
+    pieces = [tensors.conformed(g, part, replaced(shared, axis, n)) for part, n in zip(parts, lengths, strict=True)]
+    joined = g.Concat(*pieces, axis=axis)
+    if not tensors.is_static(lengths[:-1]):
+        is_real = g.Concat(*(g.Less(tensors.counting(length), length) for length in lengths), axis=0)
         joined = padded(g.Compress(joined, is_real, axis=axis))
     return bounded(g, joined, replaced(shared, axis, sum(lengths)))
 
@@ -89,7 +78,7 @@ def tile(site: Site, x: Value, repeats: Value) -> Value:
     for axis, (extent, count) in enumerate(zip(sizes_of(x), counts, strict=True)):
         if count != 1:
             sizes[axis] = extent * count
-            tensor = g.Gather(tensor, g.Mod(counting(sizes[axis]), extent), axis=axis)
+            tensor = g.Gather(tensor, g.Mod(tensors.counting(sizes[axis]), extent), axis=axis)
     return bounded(g, tensor, sizes)
 
 
@@ -102,10 +91,10 @@ def pad(site: Site, x: Value, pads: Any, value: Any = None, axes: Any = None, *,
     befores, afters = (dict(zip(chosen, half, strict=True)) for half in (widths[: len(chosen)], widths[len(chosen) :]))
     wanted = [befores.get(axis, 0) + size + afters.get(axis, 0) for axis, size in enumerate(own)]
     tensor, sizes = as_sizes(g, padded(x), wanted, "pads")
-    fill = with_shape(g, value, []) if isinstance(value, Tensor) else np.asarray(value or 0, x.dtype)
+    fill = tensors.with_shape(g, value, []) if isinstance(value, Tensor) else np.asarray(value or 0, x.dtype)
     for axis, before in befores.items():
         if (before, afters[axis]) != (0, 0):
-            source = g.Sub(counting(sizes[axis], len(own) - 1 - axis), before)
+            source = g.Sub(tensors.counting(sizes[axis], len(own) - 1 - axis), before)
             inside = g.And(g.GreaterOrEqual(source, 0), g.Less(source, own[axis]))
-            tensor = g.Where(inside, window(g, tensor, axis, -before, 1, sizes[axis]), fill)
+            tensor = g.Where(inside, tensors.window(g, tensor, axis, -before, 1, sizes[axis]), fill)
     return bounded(g, tensor, sizes)

@@ -8,17 +8,8 @@ import numpy as np
 from opforge.graph import Tensor
 from ops.ir.dimensions import Dim, at_most, clamped, element, minimum, most, total
 from ops.library.computes import normalize_axis, replaced
-from workers.compiler.lowering.bounded.tensors import (
-    Value,
-    bounded,
-    conformed,
-    extremes,
-    guarded,
-    masked,
-    padded,
-    reshaped,
-    sizes_of,
-)
+from workers.compiler.lowering.bounded import tensors
+from workers.compiler.lowering.bounded.tensors import Value, bounded, masked, padded, sizes_of
 from workers.compiler.lowering.shape_rules import Site, no_shape_rule, shape_rule
 
 
@@ -42,7 +33,7 @@ def non_zero(site: Site, x: Value) -> Value:
 def compress(site: Site, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     g = site.g
     if axis is None:
-        x, axis = reshaped(g, x, [total(sizes_of(x))]), 0
+        x, axis = tensors.reshaped(g, x, [total(sizes_of(x))]), 0
     own = sizes_of(x)
     axis = normalize_axis(axis, len(own))
     length = minimum(own[axis], sizes_of(condition)[0])
@@ -60,12 +51,8 @@ def unique(site: Site, x: Value, **attrs: Any) -> list[Value]:
     values, firsts, inverse, counts, count = _counted(site, 4, x, **attrs)
     axis = normalize_axis(attrs.get("axis", 0), len(values.shape))
     size = element(count, 0, min(inverse.size, 1), inverse.size)
-    return [
-        bounded(site.g, values, replaced(values.shape, axis, size)),
-        bounded(site.g, firsts, [size]),
-        inverse,
-        bounded(site.g, counts, [size]),
-    ]
+    distinct = bounded(site.g, values, replaced(values.shape, axis, size))
+    return [distinct, bounded(site.g, firsts, [size]), inverse, bounded(site.g, counts, [size])]
 
 
 @shape_rule("NonMaxSuppression", deciding=range(5))
@@ -73,7 +60,7 @@ def non_max_suppression(
     site: Site, boxes: Value, scores: Value, limit: Tensor | None = None, *thresholds: Tensor | None, **attrs: Any
 ) -> Value:
     g, (images, classes, candidates) = site.g, sizes_of(scores)
-    corners = conformed(g, boxes, (images, candidates, 4))
+    corners = tensors.conformed(g, boxes, (images, candidates, 4))
     # The op passes over a score that is NaN.
     rows, count = _counted(site, 1, corners, masked(g, scores, math.nan), limit, *thresholds, **attrs)
     (per_class,) = site.numbers(limit, "max_output_boxes_per_class") or [0]
@@ -85,9 +72,9 @@ def top_k(site: Site, x: Value, k: Any, *, axis: int = -1, largest: int = 1, **_
     g, own, (wanted,) = site.g, sizes_of(x), site.numbers(k, "k")
     axis = normalize_axis(axis, len(own))
     # A tie goes to the earlier element, so padding with the value that sorts last is never chosen.
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = tensors.extremes(x.dtype)
     last = lowest if largest else math.nan if x.dtype.is_float else highest
-    source = guarded(g, masked(g, x, last, [axis]), at_most(0, wanted), at_most(wanted, own[axis]))
+    source = tensors.guarded(g, masked(g, x, last, [axis]), at_most(0, wanted), at_most(wanted, own[axis]))
     count = clamped(wanted, 0, most(own[axis]))
     results = g.ops("TopK", 2, source, [most(count)], axis=axis, largest=largest)
     return [bounded(g, each, replaced(own, axis, count)) for each in results]

@@ -6,31 +6,10 @@ from typing import Any
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from ops.ir.dimensions import (
-    Dim,
-    SymbolicDim,
-    at_most,
-    divided,
-    equal,
-    maximum,
-    select,
-    steps_within,
-    total,
-)
+from ops.ir.dimensions import Dim, SymbolicDim, at_most, divided, equal, maximum, select, steps_within, total
 from ops.library.computes import normalize_axis
-from workers.compiler.lowering.bounded.tensors import (
-    Bounded,
-    Value,
-    bounded,
-    counting,
-    guarded,
-    padded,
-    reshaped,
-    room_for,
-    sizes_of,
-    window,
-    with_shape,
-)
+from workers.compiler.lowering.bounded import tensors
+from workers.compiler.lowering.bounded.tensors import Bounded, Value, bounded, padded, sizes_of
 from workers.compiler.lowering.decompositions.blocks import cast
 from workers.compiler.lowering.nodes import Lowering
 from workers.compiler.lowering.shape_rules import Site, no_shape_rule, require_bound, shape_rule
@@ -39,17 +18,12 @@ from workers.compiler.lowering.shape_rules import Site, no_shape_rule, require_b
 def as_sizes(g: Lowering, x: Tensor, numbers: Sequence[Dim], role: str) -> tuple[Tensor, list[Dim]]:
     """The numbers as sizes, and the tensor guarded against one that is negative."""
     require_bound(numbers, role)
-    return guarded(g, x, *(at_most(0, each) for each in numbers)), [maximum(each, 0) for each in numbers]
+    return tensors.guarded(g, x, *(at_most(0, each) for each in numbers)), [maximum(each, 0) for each in numbers]
 
 
 @shape_rule("Shape")
 def shape(site: Site, x: Bounded, *, start: int = 0, end: int | None = None) -> Tensor:
     return site.g.numbers.vector(x.sizes[start:end])
-
-
-@shape_rule("Size")
-def size(site: Site, x: Bounded) -> Tensor:
-    return site.g.Identity(total(x.sizes))
 
 
 @shape_rule("ConstantOfShape", deciding=[0])
@@ -61,17 +35,14 @@ def constant_of_shape(site: Site, shape: Value, **_: Any) -> Value:
 
 @shape_rule("Range", deciding=[0, 1, 2])
 def range_(site: Site, start: Value, limit: Value, delta: Value, **_: Any) -> Value:
-    (first,), (end,), (step,) = (
-        site.numbers(start, "start"),
-        site.numbers(limit, "limit"),
-        site.constants(delta, "delta"),
-    )
+    (first,), (end,) = site.numbers(start, "start"), site.numbers(limit, "limit")
+    (step,) = site.constants(delta, "delta")
     if not step:
         raise InputError("bad_attr", '"delta" is 0, so the range never ends; give another step')
     count = steps_within(end - first, step)
     # The span, since a long step would make an unbounded count look bounded.
     require_bound([end - first if step > 0 else first - end], "limit")
-    values = site.g.Add(counting(count) * step, first)
+    values = site.g.Add(tensors.counting(count) * step, first)
     return bounded(site.g, cast(site.g, values, start.dtype), [count])
 
 
@@ -90,13 +61,13 @@ def stretched(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Tensor:
     tensor, own = padded(x), sizes_of(x)
     for axis, (have, wanted) in enumerate(zip(own, sizes[len(sizes) - len(own) :], strict=True)):
         if have not in (1, wanted):
-            tensor = window(g, tensor, axis, 0, 1 - equal(have, 1), wanted)
-            tensor = guarded(g, tensor, maximum(equal(have, wanted), equal(have, 1)))
+            tensor = tensors.window(g, tensor, axis, 0, 1 - equal(have, 1), wanted)
+            tensor = tensors.guarded(g, tensor, maximum(equal(have, wanted), equal(have, 1)))
     return tensor
 
 
 def expanded(g: Lowering, x: Value, sizes: Sequence[Dim]) -> Value:
-    return bounded(g, g.Expand(stretched(g, x, sizes), g.numbers.vector(room_for(sizes))), sizes)
+    return bounded(g, g.Expand(stretched(g, x, sizes), g.numbers.vector(tensors.room_for(sizes))), sizes)
 
 
 @shape_rule("Expand", deciding=[1])
@@ -105,7 +76,7 @@ def expand(site: Site, x: Value, shape: Value) -> Value:
     tensor, wanted = as_sizes(g, padded(x), site.numbers(shape, "shape"), "shape")
     sizes = broadcast_sizes(sizes_of(x), wanted)
     fits = (maximum(equal(each, 1), equal(each, size)) for each, size in zip(wanted[::-1], sizes[::-1], strict=False))
-    return expanded(g, bounded(g, guarded(g, tensor, *fits), sizes_of(x)), sizes)
+    return expanded(g, bounded(g, tensors.guarded(g, tensor, *fits), sizes_of(x)), sizes)
 
 
 @shape_rule("Reshape", deciding=[1])
@@ -120,7 +91,7 @@ def reshape(site: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         sizes.insert(numbers.index(-1), rest)
         wanted *= rest
     fits = maximum(equal(have, wanted), equal(total(own) + total(sizes), 0)) if have != wanted else 1
-    return reshaped(g, bounded(g, guarded(g, tensor, fits), own), sizes)
+    return tensors.reshaped(g, bounded(g, tensors.guarded(g, tensor, fits), own), sizes)
 
 
 def _cancelled(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, Dim]:
@@ -135,7 +106,7 @@ def _cancelled(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, Dim]:
 
 @shape_rule("Flatten")
 def flatten(site: Site, x: Bounded, *, axis: int = 1) -> Value:
-    return reshaped(site.g, x, [total(x.sizes[:axis]), total(x.sizes[axis:])])
+    return tensors.reshaped(site.g, x, [total(x.sizes[:axis]), total(x.sizes[axis:])])
 
 
 @shape_rule("Squeeze")
@@ -146,9 +117,9 @@ def squeeze(site: Site, x: Value, axes: Any = None) -> Value:
         raise no_shape_rule("which axes have the size 1, and so the rank")
     tensor = padded(x)
     for axis in sorted(dropped):
-        tensor = guarded(g, window(g, tensor, axis, 0, 1, 1), equal(own[axis], 1))
+        tensor = tensors.guarded(g, tensors.window(g, tensor, axis, 0, 1, 1), equal(own[axis], 1))
     sizes = [size for axis, size in enumerate(own) if axis not in dropped]
-    return bounded(g, with_shape(g, tensor, room_for(sizes)), sizes)
+    return bounded(g, tensors.with_shape(g, tensor, tensors.room_for(sizes)), sizes)
 
 
 @shape_rule("Unsqueeze")
@@ -156,9 +127,12 @@ def unsqueeze(site: Site, x: Value, axes: Any) -> Value:
     sizes, added = list(sizes_of(x)), site.constants(axes, "axes")
     for axis in sorted(normalize_axis(axis, len(sizes) + len(added)) for axis in added):
         sizes.insert(axis, 1)
-    return reshaped(site.g, x, sizes)
+    return tensors.reshaped(site.g, x, sizes)
 
 
 @shape_rule("Transpose")
 def transpose(site: Site, x: Bounded, *, perm: list[int] | None = None) -> Value:
     return bounded(site.g, site.run(x.padded)[0], [x.sizes[axis] for axis in perm] if perm else x.sizes[::-1])
+
+
+shape_rule("Size")(lambda site, x: site.g.Identity(total(x.sizes)))
