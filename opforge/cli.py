@@ -11,21 +11,14 @@ from typing import Annotated
 import typer
 
 import opforge
+from opforge.commands.flags import ANY_FLAGS
 from opforge.commands.session import failures
 from opforge.errors import InputError
 
 # Each module has a Typer app, `commands`.
-BUILT_IN = (
-    "opforge.commands.builds",
-    "opforge.commands.running",
-    "opforge.commands.project",
-    "opforge.commands.omg",
-    "opforge.pipelines.commands",
-    "opforge.commands.jobs",
-    "opforge.commands.artifacts",
-    "opforge.commands.catalogue",
-    "opforge.commands.tokens",
-)
+BUILDING = ("commands.builds", "commands.running", "commands.project", "commands.omg", "pipelines.commands")
+MANAGING = ("commands.jobs", "commands.artifacts", "commands.catalogue", "commands.tokens")
+BUILT_IN = [f"opforge.{module}" for module in (*BUILDING, *MANAGING)]
 HELP = """Compile operators and models to standalone libraries.
 
 The commands talk to the service at OPFORGE_URL with OPFORGE_TOKEN, or else to the one on this machine.
@@ -71,8 +64,7 @@ def application() -> typer.Typer:
     for module in (*BUILT_IN, *added):
         app.add_typer(import_module(module).commands)
     for name in () if "service.commands" in added else ("serve", "worker", "migrate"):
-        any_flags = {"ignore_unknown_options": True, "allow_extra_args": True}
-        app.command(name, hidden=True, context_settings=any_flags)(_without_the_service)
+        app.command(name, hidden=True, context_settings=ANY_FLAGS)(_without_the_service)
     return app
 
 

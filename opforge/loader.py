@@ -148,9 +148,8 @@ class Bundle:
         self._check("inputs", arrays)
         self._check("outputs", outputs)
         for position, array in enumerate(() if out is None else outputs):
-            if not array.flags.carray or any(
-                np.may_share_memory(array, other) for other in arrays + outputs[:position]
-            ):
+            others = arrays + outputs[:position]
+            if not array.flags.carray or any(np.may_share_memory(array, other) for other in others):
                 raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
         with self._turn:
             if not self.context.destroy.alive:
@@ -171,9 +170,8 @@ class Bundle:
             raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(arrays)} were given")
         for port, array in zip(ports, arrays, strict=True):
             if array.dtype != port["dtype"] or list(array.shape) != port["shape"]:
-                raise ValueError(
-                    f"{port['name']} must be {port['dtype']}{port['shape']}, not {array.dtype}{list(array.shape)}"
-                )
+                wanted = f"{port['dtype']}{port['shape']}"
+                raise ValueError(f"{port['name']} must be {wanted}, not {array.dtype}{list(array.shape)}")
 
     def close(self) -> None:
         with self._turn:

@@ -159,22 +159,16 @@ class Registry(StepRegistry):
     def define(self, name: str, **fields: Any) -> Callable[[Function], Function]:
         """Register the decorated compute function as an op. Its docstring is the op's summary."""
 
-        def register(compute: Function) -> Function:
-            self.add(Definition(name, compute, " ".join((compute.__doc__ or "").split()), **fields))
-            return compute
-
-        return register
+        return self._adding(
+            lambda compute: Definition(name, compute, " ".join((compute.__doc__ or "").split()), **fields)
+        )
 
     def kernel(
         self, name: str, *, device: str, ops: Iterable[str] = (), **fields: Any
     ) -> Callable[[Function], Function]:
         """Register the decorated score function as a kernel."""
 
-        def register(score: Function) -> Function:
-            self.add(Kernel(name, device, score, tuple(ops), **fields))
-            return score
-
-        return register
+        return self._adding(lambda score: Kernel(name, device, score, tuple(ops), **fields))
 
     def maps(
         self, format: str, *node_types: str, ignores: Iterable[str] = (), takes_dead: bool = False
@@ -215,9 +209,8 @@ class Registry(StepRegistry):
             expanded = (f"onnx.{node_type}" for kind, node_type in self.mappings if kind == "onnx")
             guesses = nearest(name, {*self._op_names, *(each for each in expanded if each.count(".") == 1)})
             hint = f"did you mean {', '.join(guesses)}? " if guesses else ""
-            raise invalid(
-                "unknown_op", "op", f'there is no op "{name[:100]}"; {hint}GET /ops lists them', nearest=guesses
-            )
+            problem = f'there is no op "{name[:100]}"; {hint}GET /ops lists them'
+            raise invalid("unknown_op", "op", problem, nearest=guesses)
         return self._op_names[name]
 
     def kernels_for(self, definition: Definition, device: str) -> list[Kernel]:

@@ -129,9 +129,7 @@ class StepRegistry(ABC):
         general_first = sorted(self.transforms.values(), key=lambda each: each.step)
         return {each.name: each for each in general_first if each.part == part and each.step in ("", step)}
 
-    def _adding(
-        self, entry_for: Callable[[Callable[..., Any]], PipelineStep | Transform]
-    ) -> Callable[[Function], Function]:
+    def _adding(self, entry_for: Callable[[Callable[..., Any]], object]) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             self.add(entry_for(function))
             return function

@@ -31,10 +31,8 @@ class _SqliteChannel(sql_transport.Channel):
         oldest = f"SELECT min(id) FROM {self.message_tablename}"
         with self.session.bind.begin() as connection:
             if connection.exec_driver_sql(oldest).scalar() is not None:
-                taken = connection.exec_driver_sql(
-                    f"DELETE FROM {self.message_tablename} WHERE id = ({oldest}) RETURNING payload"
-                )
-                for (payload,) in taken.all():
+                take = f"DELETE FROM {self.message_tablename} WHERE id = ({oldest}) RETURNING payload"
+                for (payload,) in connection.exec_driver_sql(take).all():
                     return json.loads(payload)
         raise Empty
 

@@ -15,9 +15,8 @@ def configure_logging(settings: Settings, **fields: str) -> None:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     else:
         names = {"levelname": "level", "name": "logger", "process": "pid"}
-        handler.setFormatter(
-            JsonFormatter([*names, "message"], rename_fields=names, static_fields=fields, timestamp="time")
-        )
+        formatter = JsonFormatter([*names, "message"], rename_fields=names, static_fields=fields, timestamp="time")
+        handler.setFormatter(formatter)
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     # Libraries say little, as their details may hold URLs with passwords.
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)

@@ -96,9 +96,8 @@ def _bind(host: str, port: int) -> socket.socket:
     try:
         listener.bind((host, port))
     except OSError as error:
-        raise InputError(
-            "bad_setting", f"cannot listen on {host}:{port} ({error.strerror}); use another --host or --port"
-        ) from None
+        problem = f"cannot listen on {host}:{port} ({error.strerror}); use another --host or --port"
+        raise InputError("bad_setting", problem) from None
     return listener
 
 

@@ -3,24 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    ByteSize,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    TypeAdapter,
-    model_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opforge.specs import Limits
 
 # A number of bytes, or one with a unit, such as 2GiB.
-Bytes = Annotated[int, BeforeValidator(TypeAdapter(ByteSize).validate_python), Field(gt=0)]
+Bytes = Annotated[int, BeforeValidator(pydantic.TypeAdapter(pydantic.ByteSize).validate_python), Field(gt=0)]
 
 
 class Settings(BaseSettings):
@@ -31,7 +21,7 @@ class Settings(BaseSettings):
     home: Path = Path("~/.opforge")
     database_url: str = Field("", repr=False)
     broker_url: str = Field("", repr=False)
-    admin_token: Annotated[SecretStr, Field(min_length=20)] | None = None
+    admin_token: Annotated[pydantic.SecretStr, Field(min_length=20)] | None = None
     host_target: str | None = None
     allow_unconfined_builds: bool = False
 
@@ -64,7 +54,7 @@ class Settings(BaseSettings):
     grace_seconds: NonNegativeFloat = 900
     clean_up_seconds: PositiveFloat = 60
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _fill_defaults(self) -> Self:
         self.home = self.home.expanduser().resolve()
         self.database_url = self.database_url or f"sqlite:///{self.home / 'opforge.db'}"

@@ -91,9 +91,8 @@ class Draft:
 
     def __init__(self, files: Path, folder: Path) -> None:
         self._files, self.folder = files, folder
-        self.hashes = {
-            path.relative_to(files).as_posix(): sha256_of(path) for path in files.rglob("*") if path.is_file()
-        }
+        paths = filter(Path.is_file, files.rglob("*"))
+        self.hashes = {path.relative_to(files).as_posix(): sha256_of(path) for path in paths}
         self._known = recorded(folder) | set(self.hashes.items())
         self._ours = _unchanged(folder, self._known)
 

@@ -7,30 +7,29 @@ import typer
 from rich.filesize import decimal
 
 import opforge
-from opforge.commands.flags import Force, Id, Json, Limit, Output, group
-from opforge.commands.output import describe_bundle, moment, show, table, tensor
+from opforge.commands.flags import Force, Id, Limit, Output, group
+from opforge.commands.output import describe_bundle, moment, table, tensor
 from opforge.commands.requests import parse_shape
 from opforge.commands.saving import save
-from opforge.commands.session import session
+from opforge.commands.session import Shown, command
 
 commands = typer.Typer()
 artifacts = group(commands, "artifacts", "List, download, pin and delete what is in the cache.")
 INPUTS_SHOWN = 3
 
 
-@artifacts.command("list")
+@command(artifacts, "list")
 def list_artifacts(
+    client: "opforge.Client",
     op: Annotated[str | None, typer.Option(help="An op's name or alias.")] = None,
     shapes: Annotated[list[str] | None, typer.Option("--shape", help="An input's, as 8x128. Repeat it.")] = None,
     target: Annotated[str | None, typer.Option(help="One of `opforge targets`.")] = None,
     limit: Limit = 20,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """List what is in the cache."""
-    with session(as_json) as client:
-        sizes = [parse_shape(shape, "--shape") for shape in shapes or ()]
-        found = list(islice(client.artifacts(op, sizes, target), limit))
-    show(as_json, {"items": found}, table("id name for size created pinned inputs", map(_row, found), "no artifacts"))
+    sizes = [parse_shape(shape, "--shape") for shape in shapes or ()]
+    found = list(islice(client.artifacts(op, sizes, target), limit))
+    return {"items": found}, table("id name for size created pinned inputs", map(_row, found), "no artifacts")
 
 
 def _row(artifact: "opforge.Artifact") -> tuple[object, ...]:
@@ -40,46 +39,38 @@ def _row(artifact: "opforge.Artifact") -> tuple[object, ...]:
     return artifact.id, artifact.name, kind, decimal(artifact.size), moment(artifact.created_at), pinned, inputs
 
 
-def _show(as_json: bool, artifact: "opforge.Artifact") -> None:
+def _shown(artifact: "opforge.Artifact") -> Shown:
     heading = f"{artifact.name}: {decimal(artifact.size)}{', pinned' * artifact.pinned}, SHA-256 {artifact.sha256}"
-    show(as_json, artifact, [heading, *describe_bundle(artifact.manifest)])
+    return artifact, [heading, *describe_bundle(artifact.manifest)]
 
 
-@artifacts.command("show")
-def show_artifact(artifact_id: Id, as_json: Json = False) -> None:
+@command(artifacts, "show")
+def show_artifact(client: "opforge.Client", artifact_id: Id) -> Shown:
     """Show an artifact. With --json, that has its whole manifest."""
-    with session(as_json) as client:
-        artifact = client.artifact(artifact_id)
-    _show(as_json, artifact)
+    return _shown(client.artifact(artifact_id))
 
 
-@artifacts.command()
-def download(artifact_id: Id, output: Output = None, force: Force = False, as_json: Json = False) -> None:
+@command(artifacts)
+def download(client: "opforge.Client", artifact_id: Id, output: Output = None, force: Force = False) -> Shown:
     """Download a bundle."""
-    with session(as_json) as client:
-        saved = save(client, client.artifact(artifact_id), output, force)
-    saved.show(as_json)
+    saved = save(client, client.artifact(artifact_id), output, force)
+    return saved.as_json(), saved.lines()
 
 
-@artifacts.command()
-def pin(artifact_id: Id, as_json: Json = False) -> None:
+@command(artifacts)
+def pin(client: "opforge.Client", artifact_id: Id) -> Shown:
     """Keep an artifact from being evicted or deleted."""
-    with session(as_json) as client:
-        artifact = client.pin(artifact_id)
-    _show(as_json, artifact)
+    return _shown(client.pin(artifact_id))
 
 
-@artifacts.command()
-def unpin(artifact_id: Id, as_json: Json = False) -> None:
+@command(artifacts)
+def unpin(client: "opforge.Client", artifact_id: Id) -> Shown:
     """Let an artifact be evicted again."""
-    with session(as_json) as client:
-        artifact = client.unpin(artifact_id)
-    _show(as_json, artifact)
+    return _shown(client.unpin(artifact_id))
 
 
-@artifacts.command()
-def delete(artifact_id: Id, as_json: Json = False) -> None:
+@command(artifacts)
+def delete(client: "opforge.Client", artifact_id: Id) -> Shown:
     """Delete an artifact."""
-    with session(as_json) as client:
-        client.delete_artifact(artifact_id)
-    show(as_json, {"deleted": artifact_id}, [f"deleted {artifact_id}"])
+    client.delete_artifact(artifact_id)
+    return {"deleted": artifact_id}, [f"deleted {artifact_id}"]

@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 BUILDING, MANAGING = "Build", "Look up and manage"
+ANY_FLAGS = {"ignore_unknown_options": True, "allow_extra_args": True}
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 Timeout = Annotated[

@@ -12,7 +12,7 @@ import opforge
 from opforge.client.folders import replacing
 from opforge.client.texts import read_json
 from opforge.commands.builds import describe_check
-from opforge.commands.flags import BUILDING, Json
+from opforge.commands.flags import ANY_FLAGS, BUILDING, Json
 from opforge.commands.output import notice, show
 from opforge.commands.saving import Saved, save, save_batch, show_batch
 from opforge.commands.session import Exit, failures, session
@@ -38,9 +38,7 @@ HELP = """Take the command line of Huawei's OMG or ATC, and build a bundle.
 Values = dict[str, str]
 
 
-@commands.command(
-    help=HELP, rich_help_panel=BUILDING, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
-)
+@commands.command(help=HELP, rich_help_panel=BUILDING, context_settings=ANY_FLAGS)
 def omg(context: typer.Context, as_json: Json = False) -> None:
     with failures(as_json):
         flags = omg_flags.parse(context.args)

@@ -59,7 +59,6 @@ def _milliseconds(loaded: "opforge.Bundle", arrays: list[Any]) -> float:
 
 
 def _start(array: Any) -> str:
-    values = [
-        f"{value:.6g}" if isinstance(value, float) else str(value) for value in array.flat[:VALUES_SHOWN].tolist()
-    ]
+    first = array.flat[:VALUES_SHOWN].tolist()
+    values = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in first]
     return " ".join(values + ["..."] * (array.size > VALUES_SHOWN))

@@ -1,13 +1,16 @@
 """What every command does around its work: connect, show progress, and turn a failure into an exit code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from inspect import Signature, signature
+from typing import Any
 
 import typer
 
 import opforge
 from opforge.client.errors import AccessError, CheckFailed, NotFinished
+from opforge.commands.flags import Json
 from opforge.commands.output import describe_nodes, notice, show
 from opforge.commands.progress import shown_progress
 from opforge.commands.spellings import SHELL, Spellings, respelled
@@ -29,6 +32,8 @@ EXITS = {
     NotFinished: Exit.NOT_FINISHED,
 }
 MAX_CAUSES_SHOWN = 50
+# A command's result for programs, and its lines for people.
+Shown = tuple[Any, Iterable[str]]
 
 
 def describe_error(error: OpforgeError, spellings: Spellings = SHELL) -> list[str]:
@@ -63,3 +68,19 @@ def session(as_json: bool = False, spellings: Spellings = SHELL) -> Iterator["op
     """Show the result after the block, when the progress line has gone."""
     with failures(as_json, spellings), shown_progress() as listener, opforge.Client(on_progress=listener) as client:
         yield client
+
+
+def command(app: typer.Typer, name: str = "", **settings: Any) -> Callable[[Callable[..., Shown]], None]:
+    """Register a command that takes a client first, and gives what to show. It gains the flag `--json`."""
+
+    def register(function: Callable[..., Shown]) -> None:
+        def run(*, as_json: Json = False, **arguments: Any) -> None:
+            with session(as_json) as client:
+                value, lines = function(client, **arguments)
+            show(as_json, value, lines)
+
+        _, *own = signature(function).parameters.values()
+        vars(run)["__signature__"] = Signature([*own, signature(run).parameters["as_json"]])
+        app.command(name or function.__name__, help=function.__doc__, **settings)(run)
+
+    return register

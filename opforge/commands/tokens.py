@@ -4,23 +4,21 @@ from typing import Annotated
 
 import typer
 
+import opforge
 from opforge.commands.flags import Id, Json, group
 from opforge.commands.output import moment, notice, show, table
-from opforge.commands.session import session
+from opforge.commands.session import Shown, command, session
 
 commands = typer.Typer()
 tokens = group(commands, "tokens", "List, create and revoke tokens.")
 
 
-@tokens.command("list")
-def list_tokens(as_json: Json = False) -> None:
+@command(tokens, "list")
+def list_tokens(client: "opforge.Client") -> Shown:
     """List the tokens."""
-    with session(as_json) as client:
-        found = list(client.tokens())
-    rows = (
-        (each.id, ",".join(each.scopes), moment(each.expires_at), moment(each.revoked_at), each.name) for each in found
-    )
-    show(as_json, {"items": found}, table("id scopes expires revoked name", rows, "no tokens"))
+    found = list(client.tokens())
+    rows = ((t.id, ",".join(t.scopes), moment(t.expires_at), moment(t.revoked_at), t.name) for t in found)
+    return {"items": found}, table("id scopes expires revoked name", rows, "no tokens")
 
 
 @tokens.command()
@@ -37,9 +35,8 @@ def create(
     show(as_json, token, [str(token.token)])
 
 
-@tokens.command()
-def revoke(token_id: Id, as_json: Json = False) -> None:
+@command(tokens)
+def revoke(client: "opforge.Client", token_id: Id) -> Shown:
     """Revoke a token at once."""
-    with session(as_json) as client:
-        client.revoke_token(token_id)
-    show(as_json, {"revoked": token_id}, [f"revoked {token_id}"])
+    client.revoke_token(token_id)
+    return {"revoked": token_id}, [f"revoked {token_id}"]

@@ -65,9 +65,8 @@ def parse(words: Sequence[str]) -> Flags:
         word = pending.pop()
         if not (found := re.fullmatch(r"--?([A-Za-z][\w-]*)(?:=(.*))?", word, re.S)):
             if word.strip():
-                raise InputError(
-                    "bad_flag", f'"{word}" belongs to no flag; write --flag=value, with the value in quotes'
-                )
+                problem = f'"{word}" belongs to no flag; write --flag=value, with the value in quotes'
+                raise InputError("bad_flag", problem)
             continue
         name, value = found[1].replace("-", "_"), found[2]
         _require_known(name)

@@ -67,9 +67,8 @@ def options_of(flags: Mapping[str, str]) -> Options:
     outputs = _items(flags.get("out_nodes", ""))
     kind, layout = _framework(flags), flags.get("input_format", "ND").upper()
     if layout not in LAYOUTS or (kind == "caffe" and layout not in ("NCHW", "ND")):
-        raise invalid(
-            "unsupported_flag", "--input_format", f'"{layout}" is not supported; give the model\'s own layout'
-        )
+        problem = f'"{layout}" is not supported; give the model\'s own layout'
+        raise invalid("unsupported_flag", "--input_format", problem)
     options = {
         "format": kind,
         "inputs": list(map(_input, _items(flags.get("input_shape", "")))),
@@ -100,10 +99,8 @@ def _output_dtype(items: list[str], outputs: list[str]) -> str | dict[str, str]:
         if not node and len(items) == 1:
             return DTYPES[kind.upper()]
         if node not in outputs:
-            problem = (
-                f'"{node}" is not in --out_nodes; give one type for all outputs, or "node:0:FP16" for each of those'
-            )
-            raise invalid("bad_flag", "--output_type", problem)
+            advice = 'give one type for all outputs, or "node:0:FP16" for each of those'
+            raise invalid("bad_flag", "--output_type", f'"{node}" is not in --out_nodes; {advice}')
         dtypes[node] = DTYPES[kind.upper()]
     return dtypes
 
@@ -123,10 +120,8 @@ def with_aipp(options: Options, blocks: list[AippOp], layout: str, check: Callab
         if not block.name and ("outputs" in options or (shaped and len(names) > 1)):
             own = [port.name for port in check({"format": found.format}).inputs]
             if position >= len(own) or own[position].removesuffix(":0") != names[position].removesuffix(":0"):
-                problem = (
-                    "is ambiguous, as --input_shape or --out_nodes gives the inputs other positions than the model does"
-                )
-                raise block.refusal("related_input_rank", f"{problem}; use related_input_name")
+                cause = "--input_shape or --out_nodes gives the inputs other positions than the model does"
+                raise block.refusal("related_input_rank", f"is ambiguous, as {cause}; use related_input_name")
         if "preprocess" in inputs[position]:
             raise block.refusal("related_input_rank", f'two blocks are for input "{names[position]}"; keep one')
         shape = found.inputs[position].shape or []
@@ -151,15 +146,10 @@ def check_report(name: str, found: Check) -> dict[str, Any]:
     """ATC's keys beside our own. Its `op` has only the nodes that fail."""
     failed = [node for node in found.nodes if "native" in (node.blocks or ["native"])]
     total = max(sum(found.node_types.values()), len(failed))
-    ops = [
-        {
-            "name": node.name,
-            "type": node.type,
-            "result": "failed",
-            "cause": [{"code": node.code, "message": node.reason}],
-        }
-        for node in failed
-    ]
+    ops = []
+    for node in failed:
+        cause = [{"code": node.code, "message": node.reason}]
+        ops.append({"name": node.name, "type": node.type, "result": "failed", "cause": cause})
     counts = {"total": total, "pass": total - len(failed), "fail": len(failed)}
     result = "success" if found.converts["native"] else "failed"
     return {"name": name, "result": result, **counts, "op": ops, **found.model_dump()}

@@ -41,9 +41,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         # Quoted, so that a character that only looks like a space shows.
         lines = [text.split("\n")[int(number) - 1][:200] for number in re.findall(r"\(at line (\d+),", str(error))]
-        raise InputError(
-            "bad_project", ": ".join([f'"{path}" is not valid TOML', str(error), *map(ascii, lines)])
-        ) from None
+        problem = ": ".join([f'"{path}" is not valid TOML', str(error), *map(ascii, lines)])
+        raise InputError("bad_project", problem) from None
 
 
 def find_project() -> Path:
@@ -127,9 +126,8 @@ class Project:
 
     def _table(self, value: Any, field: str) -> dict[str, Any]:
         if not isinstance(value, dict):
-            heading = (
-                f"{field}.NAME" if field in ("ops", "models") else field.partition(".")[0] + ".NAME" * ("." in field)
-            )
+            is_named = "." in field or field in ("ops", "models")
+            heading = field.partition(".")[0] + ".NAME" * is_named
             raise self._fault(field, f"must be a table, under a heading such as [{heading}]")
         return value
 

@@ -11,12 +11,8 @@ from opforge.errors import invalid
 from opforge.plugin import DTYPES
 from opforge.specs import MAX_INPUTS, MAX_RANK
 
-TYPES = {name: name for name in DTYPES} | {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "fp16": "float16",
-}
+TYPES = {name: name for name in DTYPES}
+TYPES |= {"float": "float32", "double": "float64", "half": "float16", "fp16": "float16"}
 # By their numbers in Ascend's `DataType`.
 TYPE_CODES = {0: "float32", 1: "float16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16", 7: "uint16", 8: "uint32"}
 TYPE_CODES |= {9: "int64", 10: "uint64", 11: "float64", 12: "bool"}
@@ -59,10 +55,8 @@ class TensorDesc(_Part):
     @classmethod
     def _is_plain(cls, name: str | None) -> str | None:
         if name is not None and name.upper() not in (*PLAIN_FORMATS, ABSENT[0]):
-            raise ValueError(
-                f'"{name[:100]}" is no plain layout, and only Ascend chips take tiled ones; '
-                f"describe the tensor in its origin format and shape, one of {', '.join(PLAIN_FORMATS)}"
-            )
+            advice = f"describe the tensor in its origin format and shape, one of {', '.join(PLAIN_FORMATS)}"
+            raise ValueError(f'"{name[:100]}" is no plain layout, and only Ascend chips take tiled ones; {advice}')
         return name and name.upper()
 
     @field_validator("shape")

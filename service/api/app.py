@@ -29,9 +29,8 @@ def create_app(settings: Settings, engine: Engine, stop: Stop | None = None) -> 
     app = FastAPI(title="opforge", version=version("opforge"), docs_url=None, redoc_url=None)
     engine = engine.execution_options(admission=Admission(settings.max_waiting_jobs, _plugins_by_use()))
     short, stop = ShortTransactions(engine), stop or Stop()
-    app.state.service = Service(
-        settings, engine, short, celery_app(settings), registry, host, stop, Watcher(short, stop)
-    )
+    watcher = Watcher(short, stop)
+    app.state.service = Service(settings, engine, short, celery_app(settings), registry, host, stop, watcher)
     handle_errors(app)
     for module in (builds, pipelines, catalogue, status, metrics, jobs, artifacts, tokens):
         app.include_router(module.router)

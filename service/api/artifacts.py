@@ -11,7 +11,7 @@ from sqlalchemy import Row, true
 from opforge.errors import invalid
 from service.api.context import Admin, Builder, Caller, Reader, Service
 from service.api.downloads import bundle_download, file_download
-from service.api.errors import HttpError, json_reply, not_found
+from service.api.errors import HttpError, existing, json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
 from service.api.views import artifact_view
 from service.store import artifacts
@@ -32,10 +32,7 @@ def _shape(text: str) -> list[int]:
 
 def find_artifact(caller: Caller, artifact_id: str) -> Row[Any]:
     with caller.service.engine.connect() as connection:
-        artifact = artifacts.get(connection, artifact_id)
-    if artifact is None:
-        raise not_found("artifact")
-    return artifact
+        return existing("artifact", artifacts.get(connection, artifact_id))
 
 
 def page_of_artifacts(
@@ -91,8 +88,8 @@ def pin_artifact(caller: Builder, artifact_id: Text) -> Response:
     """Keep it from being evicted or deleted."""
     cap = caller.service.settings.max_cache_bytes
     with caller.service.engine.begin() as connection:
-        artifact = artifacts.set_pin(connection, artifact_id, True)
-        if artifact and artifacts.total_bytes(connection, Artifact.pinned == true()) > cap:
+        artifact = existing("artifact", artifacts.set_pin(connection, artifact_id, True))
+        if artifacts.total_bytes(connection, Artifact.pinned == true()) > cap:
             advice = "unpin others, or raise OPFORGE_MAX_CACHE_BYTES"
             raise HttpError(409, "too_many_pins", f"the pins would take over {cap} bytes; {advice}", limit=cap)
     return _changed(caller, artifact, "pinned")
@@ -101,7 +98,7 @@ def pin_artifact(caller: Builder, artifact_id: Text) -> Response:
 @router.delete("/{artifact_id}/pin")
 def unpin_artifact(caller: Admin, artifact_id: Text) -> Response:
     with caller.service.engine.begin() as connection:
-        artifact = artifacts.set_pin(connection, artifact_id, False)
+        artifact = existing("artifact", artifacts.set_pin(connection, artifact_id, False))
     return _changed(caller, artifact, "unpinned")
 
 
@@ -115,9 +112,7 @@ def delete_artifact(caller: Admin, artifact_id: Text) -> None:
     _log_change(caller, artifact_id, "deleted")
 
 
-def _changed(caller: Caller, artifact: Row[Any] | None, change: str) -> Response:
-    if artifact is None:
-        raise not_found("artifact")
+def _changed(caller: Caller, artifact: Row[Any], change: str) -> Response:
     _log_change(caller, artifact.id, change)
     return json_reply(artifact_view(artifact))
 

@@ -15,7 +15,7 @@ from starlette.types import Message
 
 from opforge.errors import InputError, invalid
 from opforge.specs import ConvertOptions
-from service.api.errors import field_error, too_large
+from service.api.errors import HttpError, field_error, too_large
 from service.api.forms import read_form, too_many_files, too_much_text
 from service.settings import Settings
 
@@ -89,6 +89,14 @@ async def _parsed(text: bytes, settings: Settings, model: type[Model], *prefix: 
     return await run_in_threadpool(parse) if len(text) > QUICK_JSON_BYTES else parse()
 
 
+async def read_short_body(request: Request, limit: int, subject: str, advice: str) -> bytes:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > limit:
+            raise HttpError(413, "too_large", f"{subject} is over {limit} bytes; {advice}")
+    return body
+
+
 async def read_json(request: Request, settings: Settings, model: type[Model]) -> Model:
     text = await _limited(request, settings.max_json_bytes, "OPFORGE_MAX_JSON_BYTES").body()
     return await _parsed(text, settings, model)
@@ -149,9 +157,8 @@ def file_name(path: str) -> str:
     """Without its folders, which some clients send."""
     name = path.replace("\\", "/").rpartition("/")[2]
     if name in ("", ".", "..") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
-        raise invalid(
-            "bad_request", "files", f"each file needs a printable name of up to {MAX_NAME_BYTES} bytes; rename it"
-        )
+        problem = f"each file needs a printable name of up to {MAX_NAME_BYTES} bytes; rename it"
+        raise invalid("bad_request", "files", problem)
     return name
 
 

@@ -19,9 +19,8 @@ def csrf_token(cookie: str) -> str:
 def refuse_forgery(request: Request, cookie: str, sent_token: str) -> None:
     is_foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
     if is_foreign or not cookie or not hmac.compare_digest(sent_token.encode(), csrf_token(cookie).encode()):
-        raise HttpError(
-            403, "bad_csrf_token", "this did not come from a current page of the dashboard; reload the page"
-        )
+        problem = "this did not come from a current page of the dashboard; reload the page"
+        raise HttpError(403, "bad_csrf_token", problem)
 
 
 def set_cookie(request: Request, reply: Response, name: str, value: str, seconds: int | None) -> None:

@@ -37,10 +37,8 @@ def file_download(request: Request, service: Service, artifact: Row[Any], name: 
         archive = zipfile.ZipFile(open_blob(service.engine, Content(sound.sha256, sound.size)))
         if name not in archive.namelist():
             raise HttpError(404, "not_found", f"the bundle has no such file; it has {', '.join(archive.namelist())}")
-        size = archive.getinfo(name).file_size
-        return _download(
-            request, partial(archive.open, name), size, f"{sound.sha256}-{name}", name.rpartition("/")[2], {}
-        )
+        size, tag = archive.getinfo(name).file_size, f"{sound.sha256}-{name}"
+        return _download(request, partial(archive.open, name), size, tag, name.rpartition("/")[2], {})
 
     return MendingReply(request.state.caller, artifact, reply_with)
 
@@ -85,10 +83,6 @@ def _requested_range(header: str, size: int) -> range | None:
         return None
     part = range(size)[int(first) : int(last) + 1 if last else size] if first else range(max(size - int(last), 0), size)
     if not part:
-        raise HttpError(
-            416,
-            "bad_range",
-            f"the file has {size} bytes; ask for a range within it",
-            {"Content-Range": f"bytes */{size}"},
-        )
+        problem = f"the file has {size} bytes; ask for a range within it"
+        raise HttpError(416, "bad_range", problem, {"Content-Range": f"bytes */{size}"})
     return part

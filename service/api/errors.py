@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -15,6 +15,7 @@ from opforge.errors import InputError, OpforgeError, invalid
 from service.store import counters
 from service.store.errors import DATABASE_FAULTS, TryLater, cause_of, is_out_of_space
 
+Found = TypeVar("Found")
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +29,12 @@ class HttpError(OpforgeError):
 
 def not_found(kind: str) -> HttpError:
     return HttpError(404, "not_found", f"there is no such {kind}; GET /{kind}s lists them")
+
+
+def existing(kind: str, found: Found | None) -> Found:
+    if found is None:
+        raise not_found(kind)
+    return found
 
 
 def too_large(subject: str, limit: int, unit: str, setting: str) -> HttpError:

@@ -68,7 +68,6 @@ async def cancel_job(caller: Builder, job_id: Text) -> Response:
     await caller.service.short.run(lambda connection: jobs.cancel(connection, job_id))
     outcome = await look_up(caller.service, job_id)
     if outcome.job["status"] != "cancelled":
-        raise HttpError(
-            409, "already_finished", f"the job has already {outcome.job['status']}, so there is nothing to cancel"
-        )
+        problem = f"the job has already {outcome.job['status']}, so there is nothing to cancel"
+        raise HttpError(409, "already_finished", problem)
     return json_reply(outcome.view())

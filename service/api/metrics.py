@@ -18,6 +18,8 @@ from service.store.clock import NOW
 from service.store.errors import DATABASE_FAULTS
 from service.store.models import Artifact, Job
 
+Family = type[CounterMetricFamily | GaugeMetricFamily]
+
 router = APIRouter(tags=["status"])
 
 
@@ -32,8 +34,12 @@ def metrics(caller: Reader) -> Response:
         return Response(generate_latest(_Figures(connection, caller.service.settings)), media_type=CONTENT_TYPE_LATEST)
 
 
+def _gauge(name: str, meaning: str, value: float | None) -> Metric:
+    return GaugeMetricFamily(f"opforge_{name}", meaning, value)
+
+
 def _family(
-    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    kind: Family,
     name: str,
     meaning: str,
     label: str,
@@ -77,9 +83,8 @@ class _Figures(Collector):
 
     def _jobs(self) -> Iterator[Metric]:
         # From the counters, as there may be millions of rows.
-        on_record = {
-            each: self._totals["ended"].get(each, 0) - self._totals["expired"].get(each, 0) for each in jobs.ENDED
-        }
+        ended, expired = self._totals["ended"], self._totals["expired"]
+        on_record = {each: ended.get(each, 0) - expired.get(each, 0) for each in jobs.ENDED}
         on_record["succeeded"] += self._totals["hits"].get("", 0)
         on_record |= dict.fromkeys(jobs.UNDER_WAY, 0)
         depths, ages = {"short": 0.0, "long": 0.0}, {"short": 0.0, "long": 0.0}
@@ -96,20 +101,12 @@ class _Figures(Collector):
 
     def _cache_and_workers(self) -> Iterator[Metric]:
         connection, live = self._connection, workers.live(self._connection)
-        for name, meaning, value in (
-            ("artifacts", "Stored artifacts", connection.scalar(select(func.count()).select_from(Artifact))),
-            ("artifact_bytes", "Their size", artifacts.total_bytes(connection)),
-            (
-                "pinned_bytes",
-                "The size of the pinned ones",
-                artifacts.total_bytes(connection, Artifact.pinned == true()),
-            ),
-            ("cache_cap_bytes", "OPFORGE_MAX_CACHE_BYTES", self._settings.max_cache_bytes),
-            ("workers", "Live workers", len(live)),
-            (
-                "workers_unconfined",
-                "Those that lack a protection",
-                sum(each.missing_protections != "[]" for each in live),
-            ),
-        ):
-            yield GaugeMetricFamily(f"opforge_{name}", meaning, value)
+        stored = connection.scalar(select(func.count()).select_from(Artifact))
+        yield _gauge("artifacts", "Stored artifacts", stored)
+        yield _gauge("artifact_bytes", "Their size", artifacts.total_bytes(connection))
+        pinned = artifacts.total_bytes(connection, Artifact.pinned == true())
+        yield _gauge("pinned_bytes", "The size of the pinned ones", pinned)
+        yield _gauge("cache_cap_bytes", "OPFORGE_MAX_CACHE_BYTES", self._settings.max_cache_bytes)
+        yield _gauge("workers", "Live workers", len(live))
+        unconfined = sum(each.missing_protections != "[]" for each in live)
+        yield _gauge("workers_unconfined", "Those that lack a protection", unconfined)

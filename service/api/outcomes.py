@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 
 from service.api.context import Service
 from service.api.downloads import bundle_download
-from service.api.errors import HttpError, json_reply, not_found
+from service.api.errors import HttpError, existing, json_reply
 from service.api.views import job_view
 from service.store import artifacts, jobs
 
@@ -32,10 +32,7 @@ class Outcome:
 
 async def look_up(service: Service, job_id: str) -> Outcome:
     def read(connection: Connection) -> Outcome:
-        job = jobs.get(connection, job_id)
-        if job is None:
-            raise not_found("job")
-        return Outcome.of_each(connection, [job])[0]
+        return Outcome.of_each(connection, [existing("job", jobs.get(connection, job_id))])[0]
 
     return await service.short.run(read)
 
@@ -69,16 +66,14 @@ def bundle_reply(request: Request, service: Service, outcome: Outcome) -> Respon
     job = outcome.job
     headers = {"X-Opforge-Job": job["id"], "X-Opforge-Cached": json.dumps(job["cached"])}
     if job["status"] in jobs.UNDER_WAY:
-        message = (
-            f"the job is still {job['status']}; {job.get('blocked') or 'ask again, and add ?wait=300 to wait for it'}"
-        )
+        advice = job.get("blocked") or "ask again, and add ?wait=300 to wait for it"
+        message = f"the job is still {job['status']}; {advice}"
         raise HttpError(504, "not_finished", message, headers | {"Location": f"/jobs/{job['id']}"}, job=job["id"])
     if job["status"] == "cancelled":
         raise _cancelled(job["id"])
     if job["status"] == "failed":
         return json_reply(outcome.view(), job["error_status"], headers)
     if outcome.artifact is None:
-        raise HttpError(
-            404, "not_found", "the job's artifact was deleted or evicted; send the request again to rebuild it"
-        )
+        problem = "the job's artifact was deleted or evicted; send the request again to rebuild it"
+        raise HttpError(404, "not_found", problem)
     return bundle_download(request, service, outcome.artifact, headers)

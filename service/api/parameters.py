@@ -12,9 +12,8 @@ def _storable(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_storable)]
-Wait = Annotated[
-    float, Query(ge=0, le=300, description="Hold the reply until the job ends, for up to this many seconds.")
-]
+WAIT_HELP = "Hold the reply until the job ends, for up to this many seconds."
+Wait = Annotated[float, Query(ge=0, le=300, description=WAIT_HELP)]
 Cursor = Annotated[Text | None, Query(description="The `next` of the page before.")]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 DEFAULT_PAGE_SIZE = 50

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
@@ -15,10 +15,8 @@ from service.api.bodies import by_name, file_name, no_files
 from service.api.context import Caller
 from service.api.errors import HttpError
 from service.api.outcomes import Outcome
-from service.api.submissions import contents_of, store_files
-from service.broker import send_build
+from service.api.submissions import contents_of, enqueue, store_files
 from service.store import artifacts, jobs, pipelines
-from service.store.blobs import Content
 
 MAX_CONFIG_BYTES, MAX_PATH_CHARACTERS, MAX_PIPELINES = 2**20, 500, 10_000
 
@@ -60,7 +58,7 @@ def submit_check(caller: Caller, form: FormData, uploads: Uploads) -> Row[Any] |
         if pipelines.count(connection) >= MAX_PIPELINES:
             raise HttpError(409, "too_many_pipelines", f"there are {MAX_PIPELINES} pipelines; delete some first")
     store_files(caller.service, files, contents)
-    return _enqueue(caller, jobs.CHECK, key, {"name": name}, contents, plugins_for_pipelines())
+    return enqueue(caller, jobs.CHECK, key, {"name": name}, contents, plugins_for_pipelines())
 
 
 def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads) -> Outcome:
@@ -69,20 +67,8 @@ def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads) -> Outcome:
     # By number, as two images may have one name.
     files = {str(number): file for number, (_, file) in enumerate(uploads)}
     names = [name[-MAX_PATH_CHARACTERS:] for name, _ in uploads]
-    request, contents = (
-        {"pipeline": pipeline.id, "target": caller.service.host_target, "files": names},
-        contents_of(files),
-    )
+    request = {"pipeline": pipeline.id, "target": caller.service.host_target, "files": names}
+    contents = contents_of(files)
     store_files(caller.service, files, contents)
     key = artifacts.request_key(jobs.RUN, request, contents)
-    return _enqueue(caller, jobs.RUN, key, request, contents, json.loads(pipeline.description)["plugins"])
-
-
-def _enqueue(
-    caller: Caller, kind: str, key: str, request: Any, contents: Mapping[str, Content], plugins: Collection[str]
-) -> Outcome:
-    with caller.service.engine.begin() as connection:
-        job, is_new = jobs.enqueue(connection, kind, key, request, contents, caller.token_id, plugins)
-    if is_new:
-        send_build(caller.service.celery, job["id"])
-    return Outcome(job)
+    return enqueue(caller, jobs.RUN, key, request, contents, json.loads(pipeline.description)["plugins"])

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from ops.pipeline_steps import describe_steps
 from service.api.bodies import StoredFiles, documented_body, read_uploads, schema_reference
 from service.api.context import Builder, Reader
-from service.api.errors import json_reply, not_found
+from service.api.errors import existing, json_reply
 from service.api.outcomes import Outcome, submission_reply, wait_for
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
 from service.api.pipeline_jobs import submit_check, submit_run
@@ -34,9 +34,7 @@ def _form(required: str, properties: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_pipeline(pipeline_id: str, connection: Connection) -> Row[Any]:
-    if pipeline := pipelines.get(connection, pipeline_id):
-        return pipeline
-    raise not_found("pipeline")
+    return existing("pipeline", pipelines.get(connection, pipeline_id))
 
 
 @router.post("/pipelines", openapi_extra=_form("config", _PIPELINE))

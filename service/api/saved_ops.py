@@ -13,7 +13,7 @@ from opforge.specs import Spec
 from ops.dsl.source import parse
 from ops.mappings import Key, is_built_in, mapped_by, overlap
 from ops.plugins import describe_ops
-from service.api.bodies import parse_json, schema_reference
+from service.api.bodies import parse_json, read_short_body, schema_reference
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import HttpError, json_reply, not_found
 from service.api.parameters import Text
@@ -45,12 +45,7 @@ async def save_op(request: Request, caller: Builder, name: Text) -> Response:
     _refuse_built_in(caller, name, "replaced; choose another name")
     if not saved_ops.NAME.fullmatch(name):
         raise invalid("bad_name", "name", "must be a letter and up to 63 more letters, digits, or any of _ . -")
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BODY_BYTES:
-            raise HttpError(
-                413, "too_large", f"the source is over {MAX_BODY_BYTES} bytes; send only the op's functions"
-            )
+    body = await read_short_body(request, MAX_BODY_BYTES, "the source", "send only the op's functions")
     return await run_in_threadpool(_save, caller, name, body)
 
 

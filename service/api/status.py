@@ -34,9 +34,8 @@ def readiness(caller: Reader) -> Response:
     }
     if not facts["workers"]:
         cause = "takes jobs (GET /workers says why)" if live else "is up"
-        raise TryLater(
-            503, "no_workers", f"no worker {cause}, so only cache hits are served; run `opforge worker`", 5, **facts
-        )
+        problem = f"no worker {cause}, so only cache hits are served; run `opforge worker`"
+        raise TryLater(503, "no_workers", problem, 5, **facts)
     return json_reply({"status": "ready", **facts})
 
 

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, BinaryIO
@@ -22,6 +22,8 @@ from service.api.outcomes import Outcome
 from service.broker import send_build
 from service.store import artifacts, blobs, jobs, saved_ops
 
+Contents = dict[str, blobs.Content]
+
 
 def is_built_in_name(name: str, registry: Registry) -> bool:
     return registry.knows(name) or name.startswith("onnx.")
@@ -30,9 +32,8 @@ def is_built_in_name(name: str, registry: Registry) -> bool:
 def _with_saved_source(service: Service, name: str, spec: OpSpec) -> OpSpec:
     with service.engine.connect() as connection:
         if saved_ops.NAME.fullmatch(name) and (row := saved_ops.get(connection, name)):
-            return spec.model_copy(
-                update={"op": "", "source": row.source, "name": spec.name or default_name(name, "op")}
-            )
+            saved = {"op": "", "source": row.source, "name": spec.name or default_name(name, "op")}
+            return spec.model_copy(update=saved)
         guesses = get_close_matches(name[:100], [row.name for row in saved_ops.every(connection)], 1, 0.8)
     if guesses:
         problem = f'there is no op "{name[:100]}"; did you mean the saved op {guesses[0]}? GET /ops lists them'
@@ -40,14 +41,14 @@ def _with_saved_source(service: Service, name: str, spec: OpSpec) -> OpSpec:
     return spec
 
 
-def contents_of(files: Mapping[str, BinaryIO | str]) -> dict[str, blobs.Content]:
+def contents_of(files: Mapping[str, BinaryIO | str]) -> Contents:
     return {
         name: blobs.Content(file, 0) if isinstance(file, str) else blobs.Content.of(file)
         for name, file in files.items()
     }
 
 
-def store_files(service: Service, files: Mapping[str, BinaryIO | str], contents: dict[str, blobs.Content]) -> None:
+def store_files(service: Service, files: Mapping[str, BinaryIO | str], contents: Contents) -> None:
     """The contents of those that are only named get their sizes."""
     needed, limit = [], service.settings.max_upload_bytes
     size = sum(content.size for name, content in contents.items() if name != SAVED_OPS_FILE)
@@ -64,6 +65,16 @@ def store_files(service: Service, files: Mapping[str, BinaryIO | str], contents:
     for name, file in files.items():
         if not isinstance(file, str):
             blobs.write(service.engine, contents[name], file)
+
+
+def enqueue(
+    caller: Caller, kind: str, key: str, request: Any, contents: Contents, plugins: Collection[str] | None = None
+) -> Outcome:
+    with caller.service.engine.begin() as connection:
+        job, is_new = jobs.enqueue(connection, kind, key, request, contents, caller.token_id, plugins)
+    if is_new:
+        send_build(caller.service.celery, job["id"])
+    return Outcome(job)
 
 
 class Submission:
@@ -102,11 +113,7 @@ class Submission:
             op_graph(self.canonical, service.registry, service.settings.limits)
         caller.require("build", "this is not in the cache, and building it")
         store_files(service, self.files, self.contents)
-        with service.engine.begin() as connection:
-            job, is_new = jobs.enqueue(connection, self.kind, self.key, self.request, self.contents, caller.token_id)
-        if is_new:
-            send_build(service.celery, job["id"])
-        return Outcome(job)
+        return enqueue(caller, self.kind, self.key, self.request, self.contents)
 
 
 class Conversion(Submission):

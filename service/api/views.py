@@ -13,20 +13,15 @@ def _moment(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
+def _columns(row: Row[Any], *names: str) -> dict[str, Any]:
+    """Under their own names, with times as text."""
+    return {name: _moment(getattr(row, name)) if name.endswith("_at") else getattr(row, name) for name in names}
+
+
 def artifact_view(artifact: Row[Any]) -> dict[str, Any]:
-    return {
-        "id": artifact.id,
-        "url": f"/artifacts/{artifact.id}/bundle",
-        "kind": artifact.kind,
-        "name": artifact.name,
-        "op": artifact.op,
-        "target": artifact.target,
-        "sha256": artifact.sha256,
-        "size": artifact.size,
-        "pinned": artifact.pinned,
-        "created_at": _moment(artifact.created_at),
-        "manifest": from_json(artifact.manifest),
-    }
+    facts = _columns(artifact, "kind", "name", "op", "target", "sha256", "size", "pinned", "created_at")
+    url = f"/artifacts/{artifact.id}/bundle"
+    return {"id": artifact.id, "url": url, **facts, "manifest": from_json(artifact.manifest)}
 
 
 def job_view(job: Mapping[str, Any], artifact: Row[Any] | None) -> dict[str, Any]:
@@ -43,29 +38,23 @@ def job_view(job: Mapping[str, Any], artifact: Row[Any] | None) -> dict[str, Any
 
 def pipeline_view(pipeline: Row[Any]) -> dict[str, Any]:
     description = from_json(pipeline.description)
-    return {
-        "id": pipeline.id,
-        "name": pipeline.name,
-        "created_at": _moment(pipeline.created_at),
-        **{key: description[key] for key in ("steps", "keys", "notices")},
-    }
+    shown = {key: description[key] for key in ("steps", "keys", "notices")}
+    return _columns(pipeline, "id", "name", "created_at") | shown
 
 
 def token_view(token: Row[Any]) -> dict[str, Any]:
-    moments = {key: _moment(getattr(token, key)) for key in ("created_at", "expires_at", "revoked_at")}
+    moments = _columns(token, "created_at", "expires_at", "revoked_at")
     return {"id": token.id, "name": token.name, "scopes": token.scopes.split(), **moments}
 
 
 def worker_view(worker: Row[Any], job_ids: list[str]) -> dict[str, Any]:
     return {
-        "name": worker.name,
-        "host": worker.host,
+        **_columns(worker, "name", "host"),
         "state": worker.paused or ("building" if job_ids else "idle"),
         "jobs": job_ids,
         "toolchain": worker.toolchain,
         "plugins": worker.plugins.split(),
         "targets": json.loads(worker.targets),
         "missing_protections": json.loads(worker.missing_protections),
-        "admin_jobs_only": worker.admin_jobs_only,
-        **{key: _moment(getattr(worker, key)) for key in ("started_at", "seen_at")},
+        **_columns(worker, "admin_jobs_only", "started_at", "seen_at"),
     }

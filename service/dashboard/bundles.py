@@ -34,10 +34,8 @@ def opened(engine: Engine, artifact: Row[Any]) -> Iterator[zipfile.ZipFile]:
 
 def code_files(archive: zipfile.ZipFile) -> dict[str, str | None]:
     """With their languages, in that table's order."""
-    names = archive.namelist()
-    return {
-        name: language for end, language in LANGUAGES.items() for name in names if PurePosixPath(name).suffix == end
-    }
+    endings = {name: PurePosixPath(name).suffix for name in archive.namelist()}
+    return {name: language for end, language in LANGUAGES.items() for name in endings if endings[name] == end}
 
 
 def text_of(archive: zipfile.ZipFile, name: str) -> str:

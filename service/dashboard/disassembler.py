@@ -57,9 +57,8 @@ def functions(unit: Any) -> tuple[str, dict[Any, tuple[Any, int]]]:
     """The machine's name, and the section and offset of each global symbol."""
     if isinstance(unit, lief.MachO.Binary):
         placed = ((each, unit.sections[each.numberof_sections - 1]) for each in unit.symbols if each.numberof_sections)
-        found = {
-            each.name[1:]: (part, each.value - part.virtual_address) for each, part in placed if each.name[0] == "_"
-        }
+        own = ((each, part) for each, part in placed if each.name[0] == "_")
+        found = {each.name[1:]: (part, each.value - part.virtual_address) for each, part in own}
         return unit.header.cpu_type.name, found
     is_elf = isinstance(unit, lief.ELF.Binary)
     symbols = (each for each in unit.symbols if each.section and each.is_function)

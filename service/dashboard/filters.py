@@ -75,14 +75,7 @@ def counted(count: float, noun: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    "coloured": coloured,
-    "counted": counted,
-    "duration": duration,
+    **{each.__name__: each for each in (coloured, counted, duration, moment, number, percent_of, shape, words)},
     "json": partial(json.dumps, ensure_ascii=False),
-    "moment": moment,
-    "number": number,
-    "percent_of": percent_of,
-    "shape": shape,
     "size": partial(humanize.naturalsize, binary=True),
-    "words": words,
 }

@@ -68,9 +68,8 @@ class OpForm:
 def form_of_entry(entry: Mapping[str, Any]) -> OpForm:
     """Of a built-in, saved or custom op, as `GET /ops` describes it."""
     dtypes, schema = tuple(entry.get("dtypes", DTYPES)), entry["attrs"]
-    inputs = [
-        InputField(name.rstrip("?."), dtypes, name.endswith("?"), name.endswith("...")) for name in entry["inputs"]
-    ]
+    names = entry["inputs"]
+    inputs = [InputField(name.rstrip("?."), dtypes, name.endswith("?"), name.endswith("...")) for name in names]
     required = schema.get("required", ())
     attrs = [_attr_of_json_schema(name, each, name in required) for name, each in schema.get("properties", {}).items()]
     return OpForm(entry["name"], entry["summary"], inputs, attrs)

@@ -1,5 +1,6 @@
 """The dashboard's pages and files, as part of the application."""
 
+from importlib import import_module
 from importlib.resources import files
 
 from fastapi import FastAPI, Response
@@ -7,22 +8,11 @@ from fastapi.staticfiles import StaticFiles
 
 from service.api.context import Reader
 from service.api.errors import HttpError
-from service.dashboard.pages import (
-    artifact,
-    cache,
-    compiling,
-    converting,
-    jobs,
-    overview,
-    pipelines,
-    reference,
-    signing,
-    tokens,
-)
 from service.dashboard.rendering import page_router
 
 # In the order of the navigation.
-PAGES = (overview, compiling, converting, pipelines, jobs, cache, artifact, tokens, reference, signing)
+NAMES = "overview compiling converting pipelines jobs cache artifact tokens reference signing"
+PAGES = [import_module(f"service.dashboard.pages.{name}") for name in NAMES.split()]
 
 _fallback = page_router()
 

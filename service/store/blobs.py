@@ -77,9 +77,8 @@ def _write_chunk(engine: Engine, sha256: str, number: int, data: bytes) -> float
         row = upsert(connection, Chunk)
         new = {"data": row.excluded.data, "digest": row.excluded.digest}
         differs = (Chunk.data != row.excluded.data) | (Chunk.digest != row.excluded.digest)
-        connection.execute(
-            row.on_conflict_do_update(index_elements=["sha256", "number"], set_=new, where=differs), chunk
-        )
+        row = row.on_conflict_do_update(index_elements=["sha256", "number"], set_=new, where=differs)
+        connection.execute(row, chunk)
     return now
 
 
@@ -158,12 +157,8 @@ def delete_unused_since(engine: Engine, moment: float) -> None:
 
 
 def _delete_unreferenced(engine: Engine, *conditions: ColumnElement[bool]) -> None:
-    unused = (
-        *conditions,
-        ~exists().where(Artifact.sha256 == Blob.sha256),
-        ~exists().where(JobFile.sha256 == Blob.sha256),
-        ~exists().where(PipelineFile.sha256 == Blob.sha256),
-    )
+    referrers = (Artifact.sha256, JobFile.sha256, PipelineFile.sha256)
+    unused = (*conditions, *(~exists().where(column == Blob.sha256) for column in referrers))
     with engine.connect() as connection:
         for sha256 in connection.scalars(select(Blob.sha256).where(*unused)).all():
             while _delete_some_chunks(connection, sha256, unused):
@@ -174,15 +169,12 @@ def _delete_unreferenced(engine: Engine, *conditions: ColumnElement[bool]) -> No
 def _delete_some_chunks(connection: Connection, sha256: str, unused: Sequence[ColumnElement[bool]]) -> bool:
     """Whether there are more. A few at a time, as all of a large blob would hold SQLite's lock for seconds."""
     # An update that changes nothing takes the lock.
-    if not connection.execute(
-        update(Blob).where(Blob.sha256 == sha256, *unused).values(touched_at=Blob.touched_at)
-    ).rowcount:
+    lock = update(Blob).where(Blob.sha256 == sha256, *unused).values(touched_at=Blob.touched_at)
+    if not connection.execute(lock).rowcount:
         return False
     some = select(Chunk.number).filter_by(sha256=sha256).limit(CHUNKS_A_DELETE).correlate(None)
-    if (
-        connection.execute(delete(Chunk).where(Chunk.sha256 == sha256, Chunk.number.in_(some))).rowcount
-        == CHUNKS_A_DELETE
-    ):
+    deleted = connection.execute(delete(Chunk).where(Chunk.sha256 == sha256, Chunk.number.in_(some)))
+    if deleted.rowcount == CHUNKS_A_DELETE:
         return True
     connection.execute(delete(Blob).filter_by(sha256=sha256))
     return False

@@ -21,12 +21,9 @@ def add(connection: Connection, amounts: Amounts) -> None:
     """The rows stay locked until the transaction ends. They go in order, so that two writers cannot deadlock."""
     if amounts:
         row = upsert(connection, Counter)
-        connection.execute(
-            row.on_conflict_do_update(
-                index_elements=["name", "label"], set_={"value": Counter.value + row.excluded.value}
-            ),
-            [{"name": name, "label": label, "value": value} for (name, label), value in sorted(amounts.items())],
-        )
+        summed = {"value": Counter.value + row.excluded.value}
+        rows = [{"name": name, "label": label, "value": value} for (name, label), value in sorted(amounts.items())]
+        connection.execute(row.on_conflict_do_update(index_elements=["name", "label"], set_=summed), rows)
 
 
 class _Noted:

@@ -4,22 +4,9 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    ExceptionContext,
-    Row,
-    Select,
-    create_engine,
-    delete,
-    event,
-    exc,
-    false,
-    make_url,
-    text,
-)
+from sqlalchemy import Connection, Engine, Row, Select, create_engine, delete, event, exc, false, text
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import URL, ExceptionContext, make_url
 
 from opforge.errors import InputError
 from service.store import clock

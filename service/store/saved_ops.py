@@ -54,9 +54,8 @@ def mapping(connection: Connection, format_name: str | None) -> list[dict[str, A
         if entries:
             maps = [[each["format"], each["type"]] for each in entries]
             overrides = any(each["overrides"] for each in entries)
-            ops.append(
-                {"name": row.name, "sha256": row.sha256, "source": row.source, "maps": maps, "overrides": overrides}
-            )
+            source = {"name": row.name, "sha256": row.sha256, "source": row.source}
+            ops.append(source | {"maps": maps, "overrides": overrides})
     return ops
 
 

@@ -43,9 +43,8 @@ def announce(connection: Connection, worker: Announcement, live_seconds: float) 
         "seen_at": NOW,
         "live_until": NOW + live_seconds,
     }
-    connection.execute(
-        upsert(connection, Worker).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
-    )
+    row = upsert(connection, Worker).values(values)
+    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=values))
 
 
 def retire(connection: Connection, name: str) -> None:

@@ -36,15 +36,8 @@ def cache_page(
     with service.engine.connect() as connection:
         used = artifacts.total_bytes(connection)
         ops, targets = (artifacts.values_of(connection, column) for column in (Artifact.op, Artifact.target))
-    return render(
-        request,
-        "cache.html",
-        error.status if error else 200,
-        entries=[(row, from_json(row.manifest)["inputs"]) for row in rows],
-        after=after,
-        used=used,
-        ops=ops,
-        targets=sorted({*targets, target} - {""}),
-        error=error,
-        filters={"op": op, "shape": shape, "target": target, "pinned": pinned},
-    )
+    offered = sorted({*targets, target} - {""})
+    entries = [(row, from_json(row.manifest)["inputs"]) for row in rows]
+    filters = {"op": op, "shape": shape, "target": target, "pinned": pinned}
+    page = {"entries": entries, "after": after, "used": used, "error": error, "filters": filters, "ops": ops}
+    return render(request, "cache.html", error.status if error else 200, targets=offered, **page)

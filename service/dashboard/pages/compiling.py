@@ -65,9 +65,8 @@ def _form(spec: Mapping[str, Any], catalogue: Mapping[str, list[dict[str, Any]]]
         raise HttpError(404, "not_found", f'there is no op "{name[:100]}"; search the catalogue for it')
     opset = spec.get("opset") or first_opset_with(op_type)
     if not (MIN_OPSET <= opset <= onnx.defs.onnx_opset_version() and onnx.defs.has(op_type, opset)):
-        raise invalid(
-            "bad_opset", "opset", f"{opset} is not one in which we build {op_type}; use {first_opset_with(op_type)}"
-        )
+        problem = f"{opset} is not one in which we build {op_type}; use {first_opset_with(op_type)}"
+        raise invalid("bad_opset", "opset", problem)
     return form_of_onnx(op_type, opset)
 
 
@@ -76,9 +75,8 @@ def _earlier_spec(service: Service, table: type[Job | Artifact], row_id: str) ->
     with service.engine.connect() as connection:
         text = connection.scalar(select(table.request).where(table.id == row_id, table.kind == "compile", fits))
     if text is None:
-        raise HttpError(
-            404, "not_found", "that op's request is not on record, or too long for a form; fill in a new one"
-        )
+        problem = "that op's request is not on record, or too long for a form; fill in a new one"
+        raise HttpError(404, "not_found", problem)
     spec = json.loads(text)
     # So that it follows an edit of the source.
     return spec | {"name": None} if spec.get("name") == default_name(spec["op"], "op") else spec

@@ -108,10 +108,9 @@ def jobs_page(
     cursor: Cursor = None,
 ) -> Response:
     query = jobs.matching(status, None)
+    query = query.where(Job.id.in_(ids)) if ids else query
     with caller.service.engine.connect() as connection:
-        entries, after = page_of_jobs(
-            connection, query.where(Job.id.in_(ids)) if ids else query, cursor, DEFAULT_PAGE_SIZE
-        )
+        entries, after = page_of_jobs(connection, query, cursor, DEFAULT_PAGE_SIZE)
     statuses = (*jobs.UNDER_WAY, *jobs.ENDED)
     return render(request, "jobs.html", entries=entries, after=after, status=status, statuses=statuses, ids=ids)
 

@@ -39,6 +39,5 @@ def pipeline_page(request: Request, caller: Reader, pipeline_id: Text, run: Text
         artifact = Outcome.of_each(connection, [job])[0].artifact if job else None
     records = json.loads(job["result"] or "[]") if job else []
     shown = [(record, Table.of(record)) for record in records[:MAX_RECORDS_SHOWN]]
-    return render(
-        request, "pipeline.html", pipeline=pipeline, job=job, artifact=artifact, shown=shown, count=len(records)
-    )
+    found = {"artifact": artifact, "shown": shown, "count": len(records)}
+    return render(request, "pipeline.html", pipeline=pipeline, job=job, **found)

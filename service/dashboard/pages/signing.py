@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from opforge.errors import OpforgeError
 from service.api import cookies
+from service.api.bodies import read_short_body
 from service.api.context import Service, admin_token, by_token
 from service.api.errors import HttpError
 from service.dashboard.rendering import page_router, redirect, render
@@ -29,10 +30,7 @@ def _own_page(address: str) -> str:
 
 async def _fields(request: Request) -> dict[str, str]:
     """Anyone may send these, so no more is read than a form of ours could have."""
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_FORM_BYTES:
-            raise HttpError(413, "too_large", f"the form is over {MAX_FORM_BYTES} bytes; paste only the token")
+    body = await read_short_body(request, MAX_FORM_BYTES, "the form", "paste only the token")
     return dict(parse_qsl(body.decode(errors="replace")))
 
 
