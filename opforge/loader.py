@@ -152,9 +152,8 @@ class Bundle:
         self._check("inputs", arrays)
         self._check("outputs", outputs)
         for position, array in enumerate(() if out is None else outputs):
-            if not array.flags.carray or any(
-                np.may_share_memory(array, other) for other in arrays + outputs[:position]
-            ):
+            others = arrays + outputs[:position]
+            if not array.flags.carray or any(np.may_share_memory(array, other) for other in others):
                 raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
         with self._turn:
             if not self.context.destroy.alive:

@@ -59,10 +59,8 @@ class TensorDesc(_Part):
     @classmethod
     def _is_plain(cls, name: str | None) -> str | None:
         if name is not None and name.upper() not in (*PLAIN_FORMATS, ABSENT[0]):
-            raise ValueError(
-                f'"{name[:100]}" is no plain layout, and only Ascend chips take tiled ones; '
-                f"describe the tensor in its origin format and shape, one of {', '.join(PLAIN_FORMATS)}"
-            )
+            advice = f"describe the tensor in its origin format and shape, one of {', '.join(PLAIN_FORMATS)}"
+            raise ValueError(f'"{name[:100]}" is no plain layout, and only Ascend chips take tiled ones; {advice}')
         return name and name.upper()
 
     @field_validator("shape")
