@@ -4,20 +4,9 @@ import os
 import sys
 from importlib import import_module
 
-SUITES = (
-    "ops",
-    "matmul",
-    "service",
-    "models",
-    "pipelines",
-    "accuracy",
-    "conversion",
-    "production",
-    "custom",
-    "quantization",
-)
+DEFAULT_SUITES = ("ops", "matmul", "service", "models", "low_precision", "pipelines")
 # Each of the others takes some minutes.
-DEFAULT_SUITES = SUITES[:5]
+SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization")
 
 if __name__ == "__main__":
     # Let OpenBLAS pick its best kernels, and keep the peers from reporting to their makers.

@@ -37,10 +37,26 @@ def onnxruntime(
     return lambda: session.run(None, feed)
 
 
-def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
+def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int, precision: str = "f32") -> Infer:
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     request.infer(list(inputs))
     return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+def litert(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(model), num_threads=threads)
+    interpreter.allocate_tensors()
+    given, results = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def infer() -> Sequence[np.ndarray]:
+        for port, array in zip(given, inputs, strict=True):
+            interpreter.set_tensor(port["index"], array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(port["index"]) for port in results]
+
+    return infer

@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from benchmarks import harness
 from benchmarks.classifiers import mobilenet_v2, resnet
+from benchmarks.vision_transformer import vision_transformer
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "opforge-benchmarks")
@@ -84,13 +85,21 @@ def _resnet(name: str, depth: int, *shape: int) -> Network:
     return Network(name, lambda: resnet(safetensors.numpy.load_file(weights())), {"x": shape})
 
 
-def _minilm(name: str, *shape: int) -> Network:
-    file = partial(_downloaded, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+def _minilm(name: str, *shape: int, stem: str = "model") -> Network:
+    file = partial(_downloaded, "Xenova/all-MiniLM-L6-v2", f"onnx/{stem}.onnx")
     return Network(
         name, lambda: onnx.load(file()), dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), shape)
     )
 
 
+def _vit() -> onnx.ModelProto:
+    return vision_transformer(
+        safetensors.numpy.load_file(_downloaded("google/vit-base-patch16-224", "model.safetensors"))
+    )
+
+
+VIT = Network("ViT-B/16", _vit, {"x": (1, 3, 224, 224)})
+QUANTISED_MINILM = _minilm("MiniLM-L6, dynamic", 1, 96, stem="model_quantized")
 RESNET_50 = _resnet("ResNet-50", 50, 1, 3, 224, 224)
 NETWORKS = (
     _resnet("ResNet-18", 18, 1, 3, 224, 224),

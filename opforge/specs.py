@@ -11,9 +11,9 @@ MAX_RANK = 16
 MAX_INPUTS = 1024
 MIN_OPSET = 7
 # The first that has a scale for each channel.
-MIN_INT8_OPSET = 13
+MIN_PRECISION_OPSET = 13
 # Those that can be built.
-PRECISIONS = ("int8",)
+PRECISIONS = ("bfloat16", "int8")
 MAX_TUNE_SECONDS = 3600
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]

@@ -13,7 +13,7 @@ from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import (
     MAX_RANK,
-    MIN_INT8_OPSET,
+    MIN_PRECISION_OPSET,
     NATIVE_KEYS,
     PRECISIONS,
     BuildOptions,
@@ -129,8 +129,9 @@ def _precision_fields(options: ConvertOptions, opset: int | None) -> dict[str, A
         raise invalid("unsupported_precision", "options.precision", f"{problem}, or leave it out for the model's own")
     if options.to == "check":
         return {"precision": None, "accuracy": None}
-    if options.precision == "int8" and opset and opset < MIN_INT8_OPSET:
-        raise invalid("bad_opset", "options.opset", f"int8 needs opset {MIN_INT8_OPSET}; use that or a newer one")
+    if options.precision and opset and opset < MIN_PRECISION_OPSET:
+        problem = f"{options.precision} needs opset {MIN_PRECISION_OPSET}; use that or a newer one"
+        raise invalid("bad_opset", "options.opset", problem)
     return {}
 
 

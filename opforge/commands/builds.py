@@ -36,7 +36,7 @@ Tensors = Annotated[
     list[str] | None, typer.Option("--output-tensor", metavar="NAME", help="A tensor to give as an output. Repeat it.")
 ]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The options of /convert, as text or in a file.")]
-Precision = Annotated[str | None, typer.Option(metavar="int8", help="Lower a float model's precision.")]
+Precision = Annotated[str | None, typer.Option(metavar="bfloat16|int8", help="Lower a float model's precision.")]
 Dataset = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .npz of samples, which checks the build and calibrates int8.")
 ]

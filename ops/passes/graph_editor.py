@@ -43,6 +43,12 @@ class GraphEditor:
         """The same op on other operands."""
         return self.call(call.definition, operands, call.attrs, len(call.outputs), call.name)
 
+    def as_gemm(self, call: Call, product: Tensor, c: Tensor | None) -> Tensor:
+        """The result of this call of Gemm, from its product."""
+        alpha, beta = (np.array(call.attrs.get(name, 1), product.dtype) for name in ("alpha", "beta"))
+        y = product if alpha == 1 else self.op("Mul", product, alpha)
+        return self.op("Add", y, c if beta == 1 else self.op("Mul", c, beta)) if c and beta else y
+
     def keep(self, call: Call, made_anew: Tensor | None = None) -> None:
         """`made_anew` is the result of the last call that was added, which then gives this call's."""
         if made_anew:

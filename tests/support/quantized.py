@@ -114,3 +114,28 @@ def qdq_network(dtype="int8"):
     net.outputs.append(net.op("Gemm", net.op("Flatten", x), net.quantized_weights(10, 32), transB=1))
     net.finished()
     return net
+
+
+def bfloat16_products():
+    """Of small whole numbers, whose sums are exact in any order. The first has an infinity in a step's repeated term."""
+    net = Quantized()
+
+    def whole(*shape):
+        return net._random.integers(1, 40, shape).astype("float32") * net._random.choice(np.float32([-1, 1]), shape)
+
+    def rounded(array):
+        narrow = net.op("Cast", net.given(array * np.float32(1.001)), to=onnx.TensorProto.BFLOAT16)
+        return net.op("Cast", narrow, to=onnx.TensorProto.FLOAT)
+
+    def product(op_type, x, w, *bias, **attrs):
+        net.outputs.append(net.op(op_type, rounded(x), net.constant(w), *map(net.constant, bias), **attrs))
+
+    x = whole(9, 33)
+    x[2, 31] = np.inf
+    product("MatMul", x, whole(33, 21))
+    product("Gemm", whole(35, 48), whole(40, 48), whole(40), transB=1, alpha=2.0)
+    product("Conv", whole(1, 3, 9, 10), whole(18, 3, 3, 3), whole(18), strides=[2, 1], pads=[1] * 4)
+    product("Conv", whole(1, 17, 5, 5), whole(17, 1, 3, 3), group=17, pads=[1] * 4)
+    net.outputs.append(net.op("MatMul", rounded(whole(2, 7, 13)), rounded(whole(2, 13, 19))))
+    net.finished()
+    return net

@@ -42,6 +42,7 @@ PASSES = (
     Pass(GRAPH, whole_graph.eliminate_dead_code),
     Pass(GRAPH, whole_graph.fuse_qdq, when=whole_graph.runs_in_integers),
     Pass(GRAPH, whole_graph.keep_weights_small, when=whole_graph.runs_in_integers),
+    Pass(GRAPH, whole_graph.fuse_bfloat16, when=whole_graph.multiplies_bfloat16),
     Pass(GRAPH, whole_graph.select_kernels),
     Pass(GRAPH, tune, when=lambda compilation: bool(compilation.options.tune)),
     Pass(PARTS, whole_graph.partition),

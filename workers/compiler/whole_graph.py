@@ -9,6 +9,7 @@ from opforge.specs import Limits
 from ops.backends.cpu.gemm.microkernels import activation_dtype
 from ops.backends.cpu.variants import variants_for
 from ops.dsl.traced import TracedFunction
+from ops.passes.bfloat16_fusion import has_bfloat16, with_bfloat16_products
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
 from ops.passes.placement import choices
@@ -48,12 +49,25 @@ def eliminate_dead_code(c: Compilation) -> None:
     c.graph = without_dead_calls(c.graph)
 
 
+def _has_cpu_kernels(c: Compilation) -> bool:
+    return c.target.device == "cpu" and c.options.kernels != "reference"
+
+
 def runs_in_integers(c: Compilation) -> bool:
-    return c.target.device == "cpu" and c.options.kernels != "reference" and is_quantized(c.graph)
+    return _has_cpu_kernels(c) and is_quantized(c.graph)
 
 
 def fuse_qdq(c: Compilation) -> None:
     c.graph = with_integer_products(c.graph, c.registry, activation_dtype(c.target))
+
+
+def multiplies_bfloat16(c: Compilation) -> bool:
+    """Not an op spec's product, which keeps its denormals."""
+    return _has_cpu_kernels(c) and isinstance(c.source, Model) and has_bfloat16(c.graph)
+
+
+def fuse_bfloat16(c: Compilation) -> None:
+    c.graph = with_bfloat16_products(c.graph, c.registry, activation_dtype(c.target, "bfloat16") == "bfloat16")
 
 
 def keep_weights_small(c: Compilation) -> None:

@@ -8,7 +8,7 @@ from onnx import helper
 
 from opforge.dtypes import DType
 from opforge.plugin import Registry
-from opforge.specs import MIN_INT8_OPSET
+from opforge.specs import MIN_PRECISION_OPSET
 from ops.opsets import DEFAULT_OPSET
 from workers.exporters.opsets import in_opset
 from workers.exporters.unfusing import is_fused
@@ -30,7 +30,7 @@ def prepared(model: Model, registry: Registry) -> Model:
     model = replace(model, own_ops={})
     if model.channels_last:
         model = replace(without_transpose_pairs(model, registry), channels_last=False)
-    if model.opsets[""] < MIN_INT8_OPSET or any(map(is_fused, model.nodes)):
+    if model.opsets[""] < MIN_PRECISION_OPSET or any(map(is_fused, model.nodes)):
         model = in_opset(model, max(model.opsets[""], DEFAULT_OPSET))
     for step in (specialized, _with_folded_constants, _in_float32, with_folded_scales):
         if (model := step(model)).refused:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from workers.graph.model import Model
+from workers.precision.bfloat16 import with_bfloat16_operands
 from workers.precision.calibration import calibrate
 from workers.precision.dynamic import with_dynamic_ranges
 from workers.precision.editing import Editor
@@ -40,8 +41,12 @@ def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | N
     return Scheme(layers, {method: partial(write, ranges=ranges) for method, ranges in found.ranges.items()})
 
 
+def bfloat16(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
+    return Scheme(layers, {"none": partial(with_bfloat16_operands, model)})
+
+
 def _obstructed(layers: Sequence[Layer], is_obstructed: Callable[[Layer], bool], reason: str) -> list[Layer]:
     return [replace(each, obstacle=reason) if not each.obstacle and is_obstructed(each) else each for each in layers]
 
 
-SCHEMES = {"int8": int8}
+SCHEMES = {"bfloat16": bfloat16, "int8": int8}

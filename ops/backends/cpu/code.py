@@ -119,6 +119,8 @@ class Code:
         # Inside a loop over blocks of rows: the block's first row along each axis. The block is one task's.
         self.block_origin: dict[Hashable, Value] = {}
         self._in_scratch: dict[Tensor, Memory] = {}
+        # Functions in LLVM's own language, by name.
+        self.imported_llvm: dict[str, str] = {}
         self.scratch_bytes = 0
         self.max_tasks = 1
         self.registers: Counter[str] = Counter()
@@ -282,6 +284,8 @@ class Code:
 
     def function(self) -> tirx.PrimFunc:
         body = _sequence([*self.declarations, *self.statements, tirx.Return(tirx.const(0, "int32"))])
+        for text in self.imported_llvm.values():
+            body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
         parameters = [self._arguments, self._scratch, self.task.expr, self.tasks.expr]
         return tirx.PrimFunc(parameters, body, ir.PrimType("int32"))
 

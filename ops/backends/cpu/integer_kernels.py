@@ -4,7 +4,6 @@ microkernels can, and take the zero points out of the sum:
     sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)
 """
 
-import math
 from functools import partial
 from typing import Any
 
@@ -19,19 +18,17 @@ from ops.backends.cpu.schedules.depthwise import integer_depthwise
 from ops.backends.cpu.schedules.loops import Schedule
 from ops.library import tensors
 from ops.library.computes import (
-    Indices,
     PrimExpr,
     compute,
     constant,
     dtype_of,
     elementwise,
     notes_of,
-    reduce_axes,
     shape_of,
     value_of,
 )
+from ops.library.narrow_products import Windows, dense_along
 from ops.library.onnx.quantization import shape_along, spread
-from ops.library.onnx.windows import slides_over, window_element
 from ops.registry import registry
 
 
@@ -57,10 +54,6 @@ def _minus_product(total: te.Tensor, left: te.Tensor, right: te.Tensor) -> te.Te
     return elementwise(lambda a, b: a - b, total, product)
 
 
-def _dense_along(x: te.Tensor, order: tuple[int, ...]) -> te.Tensor:
-    return compute(shape_of(x), lambda i: x(*i), order=order)
-
-
 def _wide(value: PrimExpr) -> PrimExpr:
     return value.astype("int32")
 
@@ -79,7 +72,7 @@ def _matmul(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor | None = None, b_zero:
         b = elementwise(lambda value: (_wide(value) - shift).astype("int8"), b, order=in_order, stored=True)
         sums = tensors.reduce(b, "add", [b.ndim - 2], _wide)
         column_sums = elementwise(lambda total, zero: total - depth * zero, sums, b_zero)
-    a = _dense_along(a, tuple(range(a.ndim)))
+    a = dense_along(a, range(a.ndim))
     total = tensors.matmul(a, b, factor=_wide)
     if a_zero is not None and not _is_zero(a_zero):
         total = _minus_product(total, spread(a_zero, a, -2), column_sums)
@@ -101,12 +94,9 @@ def _conv(
     w_zero: te.Tensor | None = None,
     *,
     by_channel: bool = False,
-    group: int = 1,
-    kernel_shape: Any = None,
     **window: Any,
 ) -> te.Tensor:
-    (batch, *_), (filters, channels, *sizes) = shape_of(x), shape_of(w)
-    # Laid out as the image is, so that a row of a window is one run of terms.
+    filters, _, *sizes = shape_of(w)
     values = np.moveaxis(value_of(w, "w"), 1, -1)
     zeros = np.zeros((), "int32") if w_zero is None else value_of(w_zero, "w_zero_point")
     zeros = zeros.reshape(-1, *[1] * (values.ndim - 1))
@@ -116,31 +106,14 @@ def _conv(
     x_zero = constant(np.zeros((), dtype_of(x))) if x_zero is None else x_zero
     is_centred, x_zero = _is_zero(x_zero), spread(x_zero, x, 1)
 
-    slides, channels_last = slides_over(shape_of(x), sizes, **window), (0, *range(2, x.ndim), 1)
-    if math.prod(sizes) > 1 or any(slide.leaves_input for slide in slides):
-        before, after = ([0, 0, *(getattr(slide, side) for slide in slides)] for side in ("before", "after"))
-        x = tensors.pad(x, before, after, x_zero, stored=True, order=channels_last)
-        slides = slides_over(shape_of(x), sizes, strides=window.get("strides"), dilations=window.get("dilations"))
-    else:
-        x = _dense_along(x, channels_last)
-
-    def window_sums(count: int, weights: te.Tensor | None) -> te.Tensor:
-        *taps, channel = axes = reduce_axes([*sizes, channels])
-
-        def element(i: Indices) -> PrimExpr:
-            source = i[1] // (count // group) * channels + channel.var
-            term = _wide(window_element(x, slides, (i[0], source), i[2:], taps, 0))
-            return te.sum(term if weights is None else term * _wide(weights(i[1], *(a.var for a in axes))), axis=axes)
-
-        return compute((batch, count, *(slide.steps for slide in slides)), element)
-
-    total, by_filter = window_sums(filters, constant(np.ascontiguousarray(values))), (-1, *[1] * len(sizes))
+    windows = Windows(x, sizes, x_zero, **window)
+    total, by_filter = windows.sums(_wide, constant(np.ascontiguousarray(values))), (-1, *[1] * len(sizes))
     if not is_centred:
         sums = values.reshape(filters, -1).sum(1, "int32") - np.int32(values[0].size) * zeros.ravel()
         total = _minus_product(total, x_zero, constant(sums.reshape(by_filter)))
     if zeros.any():
-        by_group = window_sums(group, None)
-        inputs = compute(shape_of(total), lambda i: by_group(i[0], i[1] // (filters // group), *i[2:]))
+        by_group = windows.sums(_wide)
+        inputs = compute(shape_of(total), lambda i: by_group(i[0], i[1] // (filters // windows.group), *i[2:]))
         total = _minus_product(total, constant(np.resize(zeros, filters).reshape(by_filter)), inputs)
     return total
 

@@ -75,13 +75,10 @@ def _matmul(g: IntegerEditor, call: Call, a: Tensor, b: Tensor) -> Tensor | None
 
 
 def _gemm(g: IntegerEditor, call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor | None:
-    alpha, beta = (np.array(call.attrs.get(name, 1), "float32") for name in ("alpha", "beta"))
     if call.attrs.get("transA") or len(a.shape) != 2 or not isinstance(b, Dequantized):
         return None
     y = _in_floats_again(g, call, a, b.transposed() if call.attrs.get("transB") else b, -1)
-    if y and alpha != 1:
-        y = g.op("Mul", y, alpha)
-    return g.op("Add", y, c if beta == 1 else g.op("Mul", c, beta)) if y and c and beta else y
+    return y and g.as_gemm(call, y, c)
 
 
 # Each takes the editor, the call and its inputs. It gives the new result, or None to keep the call.

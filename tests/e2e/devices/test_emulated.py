@@ -11,7 +11,7 @@ from ops.plugins import load_registry
 from tests.e2e.devices.catalogue import EVERY_FUNCTION, NETWORK, OPS, build_ops, check_ops
 from tests.e2e.devices.conftest import require_runnable
 from tests.support.building import assert_identical, parse_model, ulps, values
-from tests.support.quantized import integer_products, qdq_network
+from tests.support.quantized import bfloat16_products, integer_products, qdq_network
 from workers.compiler.zig import Zig
 from workers.verification import libraries, qemu
 
@@ -117,10 +117,10 @@ def test_what_would_take_qemu_minutes_is_run_only_on_demand(forge, monkeypatch):
 
 
 @pytest.mark.parametrize("emulated", ["aarch64", "aarch64-dotprod", "aarch64-i8mm", "armv7", "riscv64-v", "wasm32"])
-def test_integer_kernels_are_exact(forge, emulated):
+def test_narrow_products_are_exact(forge, emulated):
     require_runnable(emulated)
     products, sums = integer_products()
-    for net, wanted in ((products, sums), (qdq_network(), None)):
+    for net, wanted in ((products, sums), (qdq_network(), None), (bfloat16_products(), None)):
         with running(forge, forge.model(net.model, target=emulated, verify=False)) as run:
             net.check(run(net.arrays), wanted)
 

@@ -9,6 +9,7 @@ from opforge.dtypes import DType
 from opforge.plugin import Target
 from ops.backends.cpu.code import Value
 from ops.backends.cpu.maths.arithmetic import add, multiply_add
+from ops.backends.cpu.maths.bfloat16 import bfloat16_intrinsic
 from ops.backends.cpu.maths.conversions import from_storage
 
 # From the sums, and `kr` values of each operand for each sum in turn. The left ones may be given once for all.
@@ -60,7 +61,7 @@ def _repeated(left: Value, lanes: int) -> Value:
 
 
 def _widening(total: Value, left: Value, right: Value) -> Value:
-    left, right = (from_storage(x, "bfloat16") if total.is_float else x.cast("int32") for x in (left, right))
+    left, right = (from_storage(x, "bfloat16") if x.dtype == "uint16" else x.cast(total.dtype) for x in (left, right))
     kr = right.lanes // total.lanes
     for term in range(kr):
         total = multiply_add(left.pick(range(term, left.lanes, kr)), right.pick(range(term, right.lanes, kr)), total)
@@ -74,18 +75,13 @@ def _widening_pairs(total: Value, left: Value, right: Value) -> Value:
     return _widening(total, left.pick(ours), right.pick(theirs))
 
 
-def _matrices(intrinsic: str, dtype: str) -> Step:
+def _matrices(intrinsic: str) -> Step:
     """Arm's product of two rows and two columns."""
 
     def step(total: Value, left: Value, right: Value) -> Value:
-        code, size = total.code, left.lanes
+        call, size = bfloat16_intrinsic if total.is_float else total.code.intrinsic, left.lanes
         blocks = ((total.pick(range(4 * n, 4 * n + 4)), right.pick(range(n * size, (n + 1) * size))) for n in (0, 1))
-        return code.join(
-            [
-                code.intrinsic(intrinsic, total.dtype, 4, sums, left.view(dtype), columns.view(dtype))
-                for sums, columns in blocks
-            ]
-        )
+        return total.code.join([call(intrinsic, total.dtype, 4, sums, left, columns) for sums, columns in blocks])
 
     return step
 
@@ -97,6 +93,18 @@ def _fused(total: Value, left: Value, right: Value) -> Value:
 def _vpdpbusd(total: Value, left: Value, right: Value) -> Value:
     name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
     return total.code.intrinsic(name, "int32", total.lanes, total, _repeated(left, total.lanes), right)
+
+
+def _vdpbf16ps(total: Value, left: Value, right: Value) -> Value:
+    return bfloat16_intrinsic("x86.avx512bf16.dpbf16ps.512", "float32", 16, total, _repeated(left, 16), right)
+
+
+def _bfloat16_halves(total: Value, left: Value, right: Value) -> Value:
+    """A bfloat16 is the high half of a float32."""
+    ours, theirs = left.view("uint32"), right.view("uint32")
+    for half in (lambda word: word << 16, lambda word: word & 0xFFFF0000):
+        total = multiply_add(half(ours.spread(total.lanes)).view("float32"), half(theirs).view("float32"), total)
+    return total
 
 
 def _sdot(total: Value, left: Value, right: Value) -> Value:
@@ -139,16 +147,21 @@ MICROKERNELS = [
     Microkernel("avx512_pairs", "int16", "int8", 2, _pairs("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 1),
     Microkernel("avx2_pairs", "int16", "int8", 2, _pairs("x86.avx2.pmadd.wd"), "x86_64", "avx2", 1),
     Microkernel("sse_pairs", "int16", "int8", 2, _pairs("x86.sse2.pmadd.wd"), "x86_64", "", 1),
-    Microkernel("neon_i8mm", "int8", "int8", 8, _matrices("aarch64.neon.smmla", "int8"), "aarch64", "i8mm", 6, mr=2),
+    Microkernel("neon_i8mm", "int8", "int8", 8, _matrices("aarch64.neon.smmla"), "aarch64", "i8mm", 6, mr=2),
     Microkernel("neon_dot", "int8", "int8", 4, _sdot, "aarch64", "asimddp"),
     Microkernel("apple_dot", "int8", "int8", 4, _sdot, "arm64"),
     Microkernel("wasm_pairs", "int16", "int8", 2, _pairs("wasm.dot"), "wasm32", "", 1),
     Microkernel("widening", "int16", "int8", 1, _widening),
+    Microkernel("amx_bf16", "bfloat16", "bfloat16", 2, _vdpbf16ps, "x86_64", "amx_bf16", tile_product="tdpbf16ps"),
+    Microkernel("avx512_bf16", "bfloat16", "bfloat16", 2, _vdpbf16ps, "x86_64", "avx512_bf16"),
+    Microkernel("neon_bf16", "bfloat16", "bfloat16", 4, _matrices("aarch64.neon.bfmmla"), "aarch64", "bf16", 6, mr=2),
+    Microkernel("bfloat16_weights", "float32", "bfloat16", 1, _widening),
     # Slower, for a library whose weights and activations are laid out for a richer CPU.
     Microkernel("avx512_quads", "uint8", "int8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 6),
     Microkernel("avx2_quads", "uint8", "int8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 5),
     Microkernel("sse_quads", "uint8", "int8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 5),
     Microkernel("neon_quads", "int8", "int8", 4, _neon_quads, "aarch64", "", 2),
+    Microkernel("bfloat16_halves", "bfloat16", "bfloat16", 2, _bfloat16_halves, temporaries=5),
 ]
 
 
@@ -162,6 +175,6 @@ def elementwise_microkernel(target: Target, dtype: str) -> Microkernel:
     return Microkernel("multiply_add", dtype, dtype, 1, _fused, temporaries=int(not target.has_fma))
 
 
-def activation_dtype(target: Target) -> str:
-    """What the target's fastest integer product takes beside int8 weights."""
-    return next(row.left for row in MICROKERNELS if row.right == "int8" and row.runs_on(target))
+def activation_dtype(target: Target, weights: str = "int8") -> str:
+    """What the target's fastest product takes beside such weights."""
+    return next(row.left for row in MICROKERNELS if row.right == weights and row.runs_on(target))

@@ -17,6 +17,8 @@ from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop
 
+FROM_BITS = "bfloat16_from_bits"
+
 
 class Operands:
     """The innermost loop of `product.depth` counts steps. Its last step moves back to end with the terms, so that no
@@ -66,7 +68,18 @@ class Operands:
     def left(self, places: Places) -> Value:
         if self.kr > 1:
             places = places | {self.terms[-1].axis: self._terms(places)}
-        return Emitter(self.code, places).value(self.product.left).spread(self.kr)
+        terms = Emitter(self.code, places).value(self.product.left).spread(self.kr)
+        if not (self.microkernel.accumulator.is_float and self._repeats().any()):
+            return terms
+        # An infinity times the right operand's 0 would be NaN.
+        return self._is_last(places).where(
+            terms & self.code.vector((~self._repeats() * 0xFFFF).tolist(), "uint16"), terms
+        )
+
+    def _is_last(self, places: Places) -> Value:
+        step = self._step(places)
+        number = self.code.as_value(0, "int64") if step.base is None else step.base
+        return number.equals(self.product.depth[-1].extent - 1 - int(step.offsets[0]))
 
     def right_words(self, places: Places, used: int, lanes: int) -> Value:
         """For the `used` columns that `places` has, and 0 in the other lanes."""
@@ -77,10 +90,9 @@ class Operands:
 
         if self.kr == 1:
             return vector(places)
-        terms, step, code = self._terms(places), self._step(places), self.code
+        terms, code = self._terms(places), self.code
         rows = [vector(places | {self.terms[-1].axis: Place(terms.base).shifted(at)}) for at in terms.offsets]
-        number = code.as_value(0, "int64") if step.base is None else step.base
-        is_last = number.equals(self.product.depth[-1].extent - 1 - int(step.offsets[0]))
+        is_last = self._is_last(places)
         rows = [is_last.where(0, row) if repeats else row for row, repeats in zip(rows, self._repeats(), strict=True)]
         return code.shuffle(rows, np.arange(self.kr * lanes).reshape(self.kr, -1).T.ravel().tolist()).view(
             self.microkernel.word
@@ -101,10 +113,11 @@ class Operands:
 
 
 def microkernel_of(target: Target, left: Expr, right: Expr) -> Microkernel:
-    found = microkernel_for(target, narrow(left).dtype, narrow(right).dtype)
+    found = microkernel_for(target, *("bfloat16" if x.op == FROM_BITS else narrow(x).dtype for x in (left, right)))
     return found if found and found.accumulator == right.dtype else elementwise_microkernel(target, right.dtype)
 
 
 def narrow(operand: Expr) -> Expr:
     """What a factor was before it was widened for the sum."""
-    return operand.args[0] if operand.op == "cast" and operand.args[0].dtype.accumulator == operand.dtype else operand
+    is_widened = operand.op == "cast" and operand.args[0].dtype.accumulator == operand.dtype
+    return operand.args[0] if is_widened or operand.op == FROM_BITS else operand

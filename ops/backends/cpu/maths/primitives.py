@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ops.backends.cpu.code import Value
 from ops.backends.cpu.maths import arithmetic, transcendental, trigonometry
+from ops.backends.cpu.maths.bfloat16 import bfloat16_operand
 from ops.backends.cpu.maths.bits import fabs, is_nan, libm, rounded
 from ops.backends.cpu.maths.conversions import from_storage, to_bfloat16, to_float16, to_storage
 from ops.backends.cpu.maths.power import power
@@ -66,6 +67,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "divide": arithmetic.divide,
     "equal": Value.equals,
     "bfloat16_from_bits": lambda bits: from_storage(bits, "bfloat16"),
+    "bfloat16_operand": bfloat16_operand,
     "bfloat16_to_bits": lambda x: to_storage(x, "bfloat16"),
     "float16_from_bits": lambda bits: from_storage(bits, "float16"),
     "float16_to_bits": lambda x: to_storage(x, "float16"),
