@@ -31,6 +31,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # ONNX Runtime's GPU build takes the place of its other one, so it has an environment of its own.

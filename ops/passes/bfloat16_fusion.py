@@ -43,7 +43,7 @@ def has_bfloat16(graph: Graph) -> bool:
 def with_bfloat16_products(graph: Graph, registry: Registry, narrows_activations: bool) -> Graph:
     """Without an instruction for such products, activations stay float32, and only the weights are narrow."""
     fuser = _Fuser(graph, registry, narrows_activations)
-    products = {"batch_matmul": fuser.matmul, "onnx.Conv": fuser.conv, "onnx.Gemm": fuser.gemm}
+    products: dict[str, Any] = {"batch_matmul": fuser.matmul, "onnx.Conv": fuser.conv, "onnx.Gemm": fuser.gemm}
     for call in graph.calls:
         fuser.node, rewrite = call.name, products.get(call.definition.name)
         is_rounded = rewrite and all(x and x.size and fuser.holds_bfloat16(x) for x in call.inputs[:2])

@@ -117,7 +117,7 @@ def qdq_network(dtype="int8"):
 
 
 def bfloat16_products():
-    """Of small whole numbers, whose sums are exact in any order. The first has an infinity in a step's repeated term."""
+    """Of small whole numbers, whose sums are exact in any order. The first has an infinity in a repeated term."""
     net = Quantized()
 
     def whole(*shape):

@@ -113,7 +113,8 @@ class Operands:
 
 
 def microkernel_of(target: Target, left: Expr, right: Expr) -> Microkernel:
-    found = microkernel_for(target, *("bfloat16" if x.op == FROM_BITS else narrow(x).dtype for x in (left, right)))
+    ours, theirs = ("bfloat16" if x.op == FROM_BITS else narrow(x).dtype for x in (left, right))
+    found = microkernel_for(target, ours, theirs)
     return found if found and found.accumulator == right.dtype else elementwise_microkernel(target, right.dtype)
 
 
