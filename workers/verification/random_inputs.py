@@ -35,6 +35,8 @@ TINY, SMALL = 2**35, 2**40
 # Fewer inputs count as this many, since token numbers stand for far more.
 LEAST_INPUTS = 2**15
 SEARCH_TRIES, SMALL_SEARCH_TRIES = 48, 400
+# Of all the tries together, since a detector has few weights and large pictures.
+MAX_SEARCHED_INPUTS = 2**27
 # In steps. The oracle computes a quantised network in floats, as we do, so only values at a tie can differ.
 DITHER = 2.0**-8
 
@@ -56,6 +58,8 @@ class RandomCheck:
         self.tolerances = Tolerances(model, is_network(model))
         weights, inputs = (sum(each.size for each in side) for side in (model.weights.values(), self.oracle.inputs))
         self.size = weights * max(inputs, LEAST_INPUTS)
+        most_tries = min(SMALL_SEARCH_TRIES, MAX_SEARCHED_INPUTS // max(inputs, 1))
+        self.tries = max(SEARCH_TRIES, most_tries if self.size <= SMALL and has_layers(model) else 0)
 
     def verify(self, run: Run, given: Mapping[str, Sequence[np.ndarray]]) -> dict[str, float]:
         """The share of the tolerance that each case needed. The `given` inputs are cases too."""
@@ -112,8 +116,7 @@ class RandomCheck:
         is_new = self.real and all(case.inputs is not self.real for case in cases)
         more = self._case("the sample's", self.real) if is_new and wants_more else []
         if unmoved_outputs(self.tolerances, cases + more):
-            tries = SMALL_SEARCH_TRIES if self.size <= SMALL and has_layers(self.model) else SEARCH_TRIES
-            if found := search(self.model, self.oracle, self.tolerances, cases + more, tries, self.scratch / "search"):
+            if found := search(self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search"):
                 more += self._case("searched", found)
         return more
 
