@@ -29,6 +29,10 @@ class Rewriter(GraphBuilder):
         super().__init__()
         self.model, self.graph, self.refused = model, annotated(model), list(model.refused)
         self._numbers = count()
+        # A subgraph's tensors join `values` only once it is entered.
+        graphs = [graph for node in every_node(model.nodes) for graph in subgraphs(node)]
+        self._taken = {*model.origins, *(each.name for graph in graphs for each in graph.initializer)}
+        self._taken.update(name for graph in graphs for name in (*types_in(graph), *_outputs(graph.node)))
         self._learn(self.graph)
         for name, array in model.weights.items():
             self.values[name] = Value(self, name, array.dtype.name, array.shape, array)
@@ -150,7 +154,7 @@ class Rewriter(GraphBuilder):
     def _unique(self, stem: str) -> str:
         """A node takes its output's name, and keeps it when that output is renamed."""
         names = (f"{stem}#{number}" for number in self._numbers)
-        return next(name for name in names if name not in self.values and name not in self.model.origins)
+        return next(name for name in names if name not in self.values and name not in self._taken)
 
 
 def _outputs(nodes: Iterable[onnx.NodeProto]) -> list[str]:
