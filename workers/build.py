@@ -31,10 +31,10 @@ from workers.exporters.onnx_file import export_onnx, with_output_types
 from workers.exporters.openvino_ir import export_openvino
 from workers.exporters.report import report
 from workers.graph.causes import Diagnosis
-from workers.graph.control_flow import specialized
 from workers.graph.model import Model
 from workers.graph.paging import paged, release_memory
 from workers.graph.ports import with_ports
+from workers.graph.specialization import specialized
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
 from workers.timing import stage
@@ -125,7 +125,11 @@ class Builder:
         if not isinstance(options, ConvertOptions) or options.to not in EXPORTERS:
             return self.native(options, model, scratch)
         model = without_transpose_pairs(model, self.registry) if model.channels_last else model
-        return self.exporters[options.to](options, specialized(model), scratch)
+        return self.exporters[options.to](options, self._for_export(model), scratch)
+
+    def _for_export(self, model: Model) -> Model:
+        """A translated model was specialized as it was read."""
+        return model if model.flow else specialized(model, self.registry)
 
     def native(self, options: BuildOptions, source: Source, scratch: Path) -> Artifact:
         target = self.registry.target(options.target)
@@ -143,7 +147,7 @@ class Builder:
         return self.make(plain, model, Path(tempfile.mkdtemp(dir=scratch))).start()
 
     def _check(self, source: Model, model: Model, kind: Format, options: ConvertOptions, scratch: Path) -> Manifest:
-        exports = {kind: partial(export, options, specialized(model)) for kind, export in self.exporters.items()}
+        exports = {kind: partial(export, options, self._for_export(model)) for kind, export in self.exporters.items()}
         found = report(
             source, model, kind, {"native": lambda _: lowered(model, self.registry, self.limits), **exports}, scratch
         )

@@ -18,6 +18,7 @@ from workers.converters.onnx.reader import OnnxSource, cut_model
 from workers.graph.model import Model, every_node, subgraphs
 from workers.graph.node_count import check_node_count
 from workers.graph.refusals import bad_file
+from workers.graph.specialization import specialized
 
 CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors)$", re.I)
 # Caffe's snapshots may be HDF5 too.
@@ -39,6 +40,7 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
         log.info("not used: %s", ", ".join(unused[:20]))
     is_onnx = isinstance(source, OnnxSource)
     model = cut_model(source, options) if is_onnx else translate(source, kind.name, options, registry)
+    model = model if is_onnx else specialized(model, registry, is_export=options.to not in ("native", "check"))
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     model.channels_last = kind.channels_last

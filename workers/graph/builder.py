@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,6 +95,9 @@ class Value:
 
 
 class GraphBuilder(OpBuilder[Value]):
+    # Of the nodes that it folds.
+    opset = DEFAULT_OPSET
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.values: dict[str, Value] = {}
@@ -118,6 +123,15 @@ class GraphBuilder(OpBuilder[Value]):
             return self.tensor(TensorType())
         return x if x.dtype == dtype else self.op("Cast", x, to=element_type(dtype))
 
+    @contextmanager
+    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
+        """What is emitted in here goes to a list of its own."""
+        outer, self.nodes = self.nodes, []
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer
+
     def same_as(self, result: Value, op: str, *inputs: Value, **attrs: Any) -> Value:
         """Say that `result` is this op of `/compile`, whose kernels a native build then uses. Give every attr."""
         if result.value is None and result not in inputs:
@@ -133,21 +147,24 @@ class GraphBuilder(OpBuilder[Value]):
         node.name = outputs[0].name
         for output, inferred in zip(outputs, infer(node, inputs, DEFAULT_OPSET), strict=True):
             output.dtype, output.shape = inferred.dtype, inferred.shape
-        if not self._fold(node, inputs, outputs):
-            self._follow_sizes(node, [each for each in inputs if each], outputs)
+        self.fold(node, inputs, outputs)
         if any(output.value is None for output in outputs):
             self.nodes.append(node)
             self.origins[node.name] = self.origin
         return outputs
 
-    def _fold(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[Value]) -> bool:
+    def fold(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[Value]) -> None:
+        if not self._fold_values(node, inputs, outputs):
+            self._follow_sizes(node, [each for each in inputs if each], outputs)
+
+    def _fold_values(self, node: onnx.NodeProto, inputs: list[Value | None], outputs: list[Value]) -> bool:
         # Quantised weights stay small, and in the form that other runtimes look for.
         if not can_fold(node, inputs) or node.op_type == "DequantizeLinear":
             return False
         most = max(MAX_GROWN_CONSTANT, sum(each.value.size for each in set(inputs) if each and each.value is not None))
         if any(math.prod(size or 1 for size in output.shape or ()) > most for output in outputs):
             return False
-        for output, array in zip(outputs, fold_operands(node, inputs, DEFAULT_OPSET).values(), strict=True):
+        for output, array in zip(outputs, fold_operands(node, inputs, self.opset).values(), strict=True):
             _settle(output, array.astype(output.dtype or array.dtype, copy=False))
         return True
 
@@ -165,7 +182,7 @@ class GraphBuilder(OpBuilder[Value]):
             known = {name: value for name, value in values.items() if value is not None}
             if len(known) < len(values):
                 return
-            results = list(fold(node, known, DEFAULT_OPSET).values())
+            results = list(fold(node, known, self.opset).values())
         else:
             return
         for output, sizes in zip(outputs, results, strict=True):

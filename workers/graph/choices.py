@@ -23,6 +23,8 @@ def where(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
 
 def either(g: GraphBuilder, condition: Value, then: Value, otherwise: Value) -> Value:
     """One of two whole tensors, whose sizes may differ, by a scalar condition."""
+    if then is otherwise:
+        return then
     if not (then.dtype and otherwise.dtype):  # Behind a refused node.
         return g.cast(then, None)
     if then.shape == otherwise.shape and None not in then.dims:

@@ -29,6 +29,9 @@ class OwnOp:
     inputs: tuple[str, ...]
     attrs: Mapping[str, Any]
 
+    def renamed(self, names: Mapping[str, str]) -> "OwnOp":
+        return OwnOp(self.op, tuple(names.get(name, name) for name in self.inputs), self.attrs)
+
 
 @dataclass
 class Model:
@@ -68,7 +71,7 @@ class Model:
         producers = {name: node for node in self.nodes for name in node.output if name}
 
         def reads_of(node: onnx.NodeProto) -> list[str]:
-            own_ops = (self.own_ops[name] for name in node.output if name in self.own_ops)
+            own_ops = (self.own_ops[x] for each in every_node([node]) for x in each.output if x in self.own_ops)
             return [*reads(node), *(name for own in own_ops for name in own.inputs)]
 
         # Behind a refused node, those that lead nowhere are still to be checked.

@@ -198,7 +198,6 @@ def test_the_fused_ops_of_onnx_runtime(forge, to):
 
 
 DOUBLE = "next = Identity(going) b = Add(a, a)"
-NESTED = f'next = Identity(going) b = Loop{body(DOUBLE)}(hundred, "", a)'
 DECIDED_BY_DATA = [
     f'out# = Loop{body(DOUBLE)}(n, "", x)',
     f'out# = Loop{body("next = Less(i, n) b = Neg(a)")}("", yes, x)',
@@ -221,15 +220,14 @@ def test_only_the_sequences_that_openvino_cannot_take_are_refused(forge):
 
 REFUSALS = [
     (f'out = Loop{body(DOUBLE)}(n, "", x)', "trip count depends on the data"),
-    (f'out = Loop{body(DOUBLE)}(endless, "", x)', "more than 4096 passes"),
-    (f'out = Loop{body(DOUBLE)}("", yes, x)', "more than 4096 passes"),
-    (f'out = Loop{body(NESTED)}(hundred, "", x)', "more than 4096 passes"),
-    (f'out = Loop{body("next = Less(i, n) b = Neg(a)")}("", yes, x)', "it has no trip count"),
+    (f'out = Loop{body(DOUBLE)}(endless, "", x)', "over 100 passes"),
+    (f'out = Loop{body(DOUBLE)}("", yes, x)', "over 100 passes"),
+    (f'out = Loop{body("next = Less(i, n) b = Neg(a)")}("", yes, x)', "how often it loops depends on the data"),
     (f"b, out = Loop{body('next = Less(i, n) b = Neg(a)', 'next, b, a')}(three, yes, x)", "length of its scan outputs"),
     (f"c = Less(n, two) out = If{branches('p = Neg(x)', 'q = Transpose(x)')}(c)", r"\[3, 2\] and the shape \[2, 3\]"),
     (f"out = If{branches('[inner] p = acme.Odd(x)', 'q = Neg(x)')}(yes)", r'in its node "inner" \(Odd\)'),
     ("s = SequenceConstruct(x) out = SequenceAt(s, two)", "position 2 is outside a sequence of 1"),
-    ("out = RNN<hidden_size=3>(long, rnn_w1, rnn_r1)", "more than 4096 passes"),
+    ("out = RNN<hidden_size=3>(long, rnn_w1, rnn_r1)", "over 100 passes"),
     ("out = GRU<hidden_size=3>(short, rnn_w1, rnn_r1)", r'"W" has the shape \[1, 3, 2\], and should have \[1, 9, 2\]'),
     ('out = RNN<hidden_size=3, activations=["Swish"]>(short, rnn_w1, rnn_r1)', 'the activation "Swish"'),
     ('out = RNN<hidden_size=3, activations=["Affine"]>(short, rnn_w1, rnn_r1)', "has no default alpha"),
@@ -241,7 +239,8 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("row", "complaint"), REFUSALS, ids=[complaint for _, complaint in REFUSALS])
-def test_what_does_not_unroll_is_refused_with_the_cause(forge, row, complaint):
+def test_what_does_not_unroll_is_refused_with_the_cause(forge, monkeypatch, row, complaint):
+    monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 100)
     inputs = "float[3,2] x, int64 n, float[2,1,2] short, float[5000,1,2] long"
     with pytest.raises(InputError, match=complaint):
-        forge.model(model_of(inputs, [row], hundred=100, **CONSTANTS, **recurrent_weights()))
+        forge.model(model_of(inputs, [row], **CONSTANTS, **recurrent_weights()))

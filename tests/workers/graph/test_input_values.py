@@ -83,7 +83,7 @@ def test_a_branch_that_is_not_taken_need_not_convert(forge):
         *((to, 21, "n", "more = Identity(going)", 3, True) for to in KINDS),
         ("onnx", 11, '""', "more = Less(i, n)", 2, True),
         ("onnx", 21, "n", "top = ReduceMax<keepdims = 0>(a) more = Greater(top, half)", 9, False),
-        ("onnx", 21, "n", "more = Identity(going)", 500, False),
+        ("onnx", 21, "n", "more = Identity(going)", 1000, False),
     ],
 )
 def test_a_value_decides_a_loop(forge, to, opset, trip_count, condition, n, is_unrolled):

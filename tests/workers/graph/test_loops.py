@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from opforge.specs import Limits
 from tests.support.building import values
 from tests.support.formats import caffe_references, tensorflow_references
 from tests.support.formats.caffe_building import caffemodel, files, input_layer, layer
@@ -30,6 +31,24 @@ def test_the_steps_past_a_block_lstms_length_are_zeros(forge, to, steps):
     built = forge.files(sent, to=to, inputs=[{"name": "x"}, {"name": "n"}], outputs=["y:6"], verify=False)
     for length in (0, 3, 5):
         assert_outputs(built(X, np.array(length)), [hidden_states(X) * (np.arange(5) < length)[:, None, None]])
+
+
+@pytest.mark.parametrize(("to", "steps"), [("native", 5), ("onnx", -1)])
+def test_a_constant_length_takes_only_its_steps(forge, monkeypatch, to, steps):
+    monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 3)
+    sent = block_lstm([steps, 2, 3], const("n", np.int64(3)), node("s Identity x"))
+    built = forge.files(sent, to=to, outputs=["y:6"], verify=False)
+    assert_outputs(built(X), [hidden_states(X) * (np.arange(5) < 3)[:, None, None]])
+
+
+def test_a_library_has_room_for_the_steps_that_an_export_keeps_in_a_loop(forge, monkeypatch):
+    """Counters and copies take none of the limit on nodes, so it holds a step for each 14."""
+    monkeypatch.setattr("workers.graph.specialization.ROOM_OF_EXPORT", 20)
+    sent = block_lstm(X.shape, const("n", np.int64(5)), node("s Identity x"))
+    exported = forge.files(sent, to="onnx", outputs=["y:6"])
+    assert "Loop" in {each.op_type for each in onnx.load(exported.folder / "model.onnx").graph.node}
+    monkeypatch.setattr(forge.builder, "limits", Limits(max_nodes=5 * 14 + 5))
+    assert_outputs(forge.files(sent, outputs=["y:6"], verify=False)(X), [hidden_states(X)])
 
 
 @pytest.mark.parametrize("to", ["native", *EXPORTS])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,9 +39,6 @@ class Float16Promotion:
     _wide: dict[Tensor, Tensor] = field(default_factory=dict)
     # For the result of the model's own Cast to float16: what it was given, in float32.
     _uncast: dict[Tensor, Tensor] = field(default_factory=dict)
-
-    def for_lowering(self, lowering: Lowering) -> Float16Promotion:
-        return replace(self, lowering=lowering, _wide=dict(self._wide), _uncast=dict(self._uncast))
 
     @contextmanager
     def turned_off(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """Lower ONNX to a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
 import math
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -26,6 +27,7 @@ from workers.compiler.lowering.deciders import deciding_operands, sources_of
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.float16 import Float16Promotion
 from workers.compiler.lowering.shape_rules import Site, rule_for
+from workers.graph.choices import cannot_miss
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
 from workers.graph.dead_code import live_nodes
 from workers.graph.folding import SHAPE_READERS, can_fold, fold_operands, infer, is_foldable, is_standard
@@ -59,11 +61,25 @@ class Lowering(OpBuilder[Tensor]):
         self.float16 = Float16Promotion(self, promotes_float16)
         self._serials, self._applied = count(), 0
 
-    def rehearsal(self) -> "Lowering":
-        """A lowering that folds the same constants, and whose calls are thrown away."""
-        other = Lowering(self.registry, self.limits)
-        other.float16, other.most_folded = self.float16.for_lowering(other), self.most_folded
-        return other
+    @contextmanager
+    def only_if(self, guard: tuple[Tensor, bool]) -> Iterator[None]:
+        """What is built inside always runs, but unless the flag has that value, its indices are 0 and cannot fail."""
+        (flag, holds), first = guard, len(self.calls)
+        yield
+        if flag.value is not None:
+            return
+        calls, self.calls[first:] = self.calls[first:], []
+        for call in calls:
+            inputs = list(call.inputs)
+            for position, x in enumerate(inputs):
+                # The other hazards are those of sizes, which are static here, and an integer divided by 0 gives 0.
+                is_index = call.definition.fails_on.get(position) == "bad_index"
+                if x and is_index and not cannot_miss(call.definition.name, call.inputs, call.attrs):
+                    inputs[position] = self.Where(flag, *((x, 0) if holds else (0, x)))
+            self.calls.append(replace(call, inputs=tuple(inputs)))
+
+    def sources_of(self, operands: Sequence[Any]) -> list[str]:
+        return sources_of(operands, self.calls)
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
         """An operand may also be a symbolic dimension."""
@@ -95,7 +111,7 @@ class Lowering(OpBuilder[Tensor]):
             if error.code != "not_constant" or isinstance(error, NotConstant):
                 raise
             operands = deciding_operands(node, inputs, error.message, opset)
-            raise NotConstant(error.message, sources_of(operands, self.calls)) from None
+            raise NotConstant(error.message, self.sources_of(operands)) from None
 
     def _apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
         if rule := rule_for(node, inputs):

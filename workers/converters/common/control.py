@@ -1,33 +1,26 @@
-"""Calls, branches and loops, written out in a straight line.
+"""A source's calls, branches and loops. A call is inlined, a branch becomes an `If`, and a loop a `Loop`.
 
-Mappings need constants that only a pass of its own has, such as the index of a tensor list, so no `Loop` can hold them.
+A subgraph has one form for all its runs, and only tensors pass in and out. Where that will not do, as for an axis that
+follows a loop's counter, the mappings run under the unroller instead, once for each pass.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from contextlib import suppress
 from typing import Any
 
 from opforge.errors import InputError
+from workers.converters.common.loop_nodes import is_same_type, write_loop
 from workers.converters.common.source import SourceModel
 from workers.converters.common.subgraph_extraction import nodes_between
 from workers.converters.common.translation import Translator
-from workers.graph.builder import GraphBuilder, Value
+from workers.graph.builder import Value
 from workers.graph.choices import either
-from workers.graph.refusals import NotConstant
+from workers.graph.loops import add_node, as_graph, like
 from workers.graph.types import TensorType
+from workers.graph.unrolling import Results, Select, if_convert, unroll
 
-MAX_PASSES = 10_000
 # Loops within loops, and functions that call others twice, grow far faster than their file.
 MAX_TENSORS = 1_000_000
-
-# One of two results by a scalar condition. A format has its own if its results are more than tensors.
-Select = Callable[[GraphBuilder, Value, Any, Any], Any]
-
-
-def require_few_passes(g: GraphBuilder, passes: int) -> None:
-    if passes > MAX_PASSES or len(g.values) > MAX_TENSORS:
-        problem = f"it unrolls to over {MAX_PASSES} passes or {MAX_TENSORS} tensors"
-        raise InputError("too_large", f'{problem}; give a shorter sequence in "inputs"')
 
 
 class Body:
@@ -37,13 +30,18 @@ class Body:
     """
 
     def __init__(self, g: Translator, graph: SourceModel) -> None:
-        self.g, self.graph = g, graph
+        self.g, self.graph, self._emitted_to = g, graph, g.nodes
         self._tensors: dict[str, Any] = {}
         self._nodes = nodes_between(graph, (), graph.outputs)[0]
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         g, graph = self.g, self.graph
-        require_few_passes(g, 1)
+        if len(g.values) > MAX_TENSORS:
+            raise InputError(
+                "too_large", f'it unrolls to over {MAX_TENSORS} tensors; give a shorter sequence in "inputs"'
+            )
+        if self._emitted_to is not g.nodes:  # One subgraph cannot read another's tensors.
+            self._tensors, self._emitted_to = {}, g.nodes
         given = dict(zip(map(graph.resolve, graph.inputs), inputs, strict=True))
         changed = {name for name, value in given.items() if self._tensors.get(name) is not value}
         stale = []
@@ -56,69 +54,50 @@ class Body:
         return [g.read(graph, self._tensors, graph.resolve(name)) for name in graph.outputs]
 
 
-def branch(
-    g: Translator,
-    conditions: Sequence[Value],
-    sides: Sequence[SourceModel | None],
-    inputs: Sequence[Any],
-    select: Select = either,
-) -> list[Any]:
-    """The first side whose condition holds, and else the last. A side that is None gives the inputs."""
-
-    def run(side: SourceModel | None) -> list[Any]:
-        return Body(g, side)(inputs) if side else list(inputs)
-
-    undecided, last = [], sides[-1]
-    for condition, side in zip(conditions, sides[:-1], strict=True):
-        if condition.value is None:
-            undecided.append((condition, side))
-        elif condition.value:
-            last = side
-            break
-    with g.only_if(*((condition, False) for condition, _ in undecided)):
-        results = run(last)
-    for condition, side in reversed(undecided):
-        with g.only_if((condition, True)):
-            pairs = zip(run(side), results, strict=False)
-        results = [select(g, condition, *pair) for pair in pairs]
-    return results
+class _Blind(Exception):
+    """Behind a refused node nothing is known, so further passes would show nothing."""
 
 
-def unroll(
-    g: Translator,
-    test: Callable[[list[Any]], list[Value]],
-    body: SourceModel,
-    inputs: Sequence[Any],
-    select: Select = either,
-) -> list[Any]:
-    """It goes on while all the scalars that `test` gives hold. One must be a constant, and then others may be data.
+def branch(g: Translator, flag: Value, sides: Sequence[Callable[[], Results]], select: Select = either) -> Results:
+    """The first side is for a flag that holds. A format has its own `select` if its results are more than tensors."""
+    if g.writes_subgraphs and flag.value is None and (results := _write_if(g, flag, sides)) is not None:
+        return results
+    return if_convert(g, flag, sides, select)
 
-    What the body gives no result for stays as it is.
-    """
-    step, is_running = Body(g, body), g.constant(True)
-    state = results = list(inputs)
-    for number in count():
-        require_few_passes(g, number)
-        with g.only_if((is_running, True)):
-            terms = test(state)
-        bounds = [bool(term.value) for term in terms if term.value is not None]
-        if not all(bounds):
-            break
-        for term in terms:
-            is_running = is_running if term.value is not None else g.And(is_running, term)
-        with g.only_if((is_running, True)):
-            state = step(state) + state[len(body.outputs) :]
-        # One pass shows which of the body's nodes are refused.
-        if g.refused:
-            return [g.tensor(TensorType()) for _ in inputs]
-        if not bounds:
-            problem = "how often it loops depends on the data or on a dynamic size"
-            advice = 'give the shapes in "inputs", or export it with a fixed limit'
-            raise NotConstant(f"{problem}; {advice}", [term.name for term in terms])
-        if is_running.value is None:
-            # Once the data has ended the loop its results stay, while its counters run on to the bound.
-            results = [select(g, is_running, new, old) for new, old in zip(state, results, strict=True)]
-            state = [new if isinstance(new, Value) else result for new, result in zip(state, results, strict=True)]
-        else:
-            results = state
-    return results
+
+def _write_if(g: Translator, flag: Value, sides: Sequence[Callable[[], Results]]) -> Results | None:
+    traces = []
+    for side in sides:
+        with g.subgraph() as nodes:
+            traces.append((nodes, side()))
+    (_, results), (_, others) = traces
+    chosen = [at for at, (x, y) in enumerate(zip(results, others, strict=False)) if x is not y]
+    if not chosen or not flag.dtype or not all(is_same_type(results[at], others[at]) for at in chosen):
+        return None
+    then, otherwise = (as_graph(g, nodes, [], [values[at] for at in chosen]) for nodes, values in traces)
+    outputs = {at: like(g, results[at]) for at in chosen}
+    add_node(g, "If", [flag], list(outputs.values()), then_branch=then, else_branch=otherwise)
+    g.has_subgraphs = True
+    return [outputs.get(at, each) for at, each in enumerate(results)]
+
+
+def while_loop(
+    g: Translator, test: Callable[[Results], list[Value]], body: SourceModel, inputs: Results, select: Select = either
+) -> Results:
+    """It goes on while all the flags that `test` gives hold. What the body gives no result for stays as it is."""
+    call, refused = Body(g, body), dict(g.refused)
+
+    def step(state: Results) -> Results:
+        state = call(state) + state[len(body.outputs) :]
+        if len(g.refused) > len(refused) or any(isinstance(each, Value) and not each.dtype for each in state):
+            raise _Blind
+        return state
+
+    with suppress(Exception):  # If the model is at fault, unrolling it shows where.
+        if g.writes_subgraphs and (results := write_loop(g, test, step, inputs)) and len(g.refused) == len(refused):
+            g.has_subgraphs = True
+            return results
+    call, g.refused = Body(g, body), dict(refused)
+    with suppress(_Blind):
+        return unroll(g, test, step, inputs, select)
+    return [g.tensor(TensorType()) for _ in inputs]

@@ -14,11 +14,11 @@ from opforge.specs import ConvertOptions
 from ops.library.onnx import unsupported
 from ops.library.signatures import keywords_of
 from ops.requests import DEFAULT_OPSET
-from workers.converters.common.if_conversion import IfConverter
 from workers.converters.common.source import SourceModel, map_slots
 from workers.converters.common.subgraph_extraction import extract_subgraph
 from workers.graph.builder import Value
 from workers.graph.dataflow import Dataflow, FlowNode, Origin
+from workers.graph.if_conversion import IfConverter
 from workers.graph.model import Model, rename
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NotConstant, Refusal, refused_node
@@ -38,8 +38,10 @@ class Translator(IfConverter):
     A mapping gives a Value or a list of them. It is also given its `node` and `output_count` if it names them.
     """
 
-    def __init__(self, format_name: str, registry: Registry) -> None:
+    def __init__(self, format_name: str, registry: Registry, writes_subgraphs: bool) -> None:
         super().__init__(registry)
+        # Whether a source's loop or branch may become a node, and whether one has.
+        self.writes_subgraphs, self.has_subgraphs = writes_subgraphs, False
         self.format = registry.formats[format_name]
         self.refused: dict[Origin, Refusal] = {}
         # For each node of the main graph, the nodes that ran for it: itself, and those of its branches and bodies.
@@ -139,10 +141,18 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
             return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
         return {}
 
-    part, g = extract_subgraph(source, options, inferred), Translator(format_name, registry)
-    inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
-    given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
-    tensors = g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
+    def attempt(writes_subgraphs: bool) -> tuple[Translator, dict[str, Value], dict[str, Any]]:
+        g = Translator(format_name, registry, writes_subgraphs)
+        inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
+        given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
+        return g, inputs, g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
+
+    part = extract_subgraph(source, options, inferred)
+    g, inputs, tensors = attempt(True)
+    if g.refused and g.has_subgraphs:
+        # A mapping behind a loop may need one of its results as a constant.
+        unrolled = attempt(False)
+        g, inputs, tensors = (g, inputs, tensors) if g.refused.keys() < unrolled[0].refused.keys() else unrolled
 
     names = {value.name: name for name, value in inputs.items()}
     model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins, unmapped=g.unmapped)
@@ -181,8 +191,7 @@ def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:
         return [names.get(name, name) for name in old]
 
     rename(g.nodes, names)
-    for name, own in g.own_ops.items():
-        model.own_ops[names.get(name, name)] = replace(own, inputs=tuple(named(own.inputs)))
+    model.own_ops = {names.get(name, name): own.renamed(names) for name, own in g.own_ops.items()}
     values = dict(zip(named(list(g.values)), g.values.values(), strict=True))
     model.tensors = {name: TensorType(each.dtype, each.shape) for name, each in values.items()} | model.tensors
     for refusal in g.refused.values():

@@ -6,7 +6,7 @@ from workers.converters.common.boxes import halves
 from workers.converters.common.detections import VACANT, Detections, suppress
 from workers.converters.paddle.operands import positions, size_of
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.loops import loop
+from workers.graph.loops import STAYS_A_LOOP, loop
 
 # What a box of no area grows by, of its coordinate and at least: enough to share an area with those that it touches.
 GROWTH, LEAST_GROWTH = 2.0**-23, 1e-12
@@ -77,7 +77,8 @@ def _one_by_one(g: GraphBuilder, boxes: Value, waiting: Value, threshold: float,
         left = g.And(g.And(waiting, g.Not(is_first)), g.LessOrEqual(overlap(g, boxes, best, 1), threshold))
         return [left, g.Or(kept, is_first)]
 
-    return loop(g, passes, [waiting, g.And(waiting, False)], one_pass, goes_on=lambda left, _: _any(g, left))[1]
+    states = [waiting, g.And(waiting, False)]
+    return loop(g, passes, states, one_pass, goes_on=lambda left, _: _any(g, left), note=STAYS_A_LOOP)[1]
 
 
 def overlap(g: GraphBuilder, boxes: Value, others: Value, pixel: int) -> Value:

@@ -1,6 +1,7 @@
 """TensorFlow 1's TensorArrays, as lists. The handle is the same throughout, so the contents travel as the flow."""
 
 from dataclasses import replace
+from typing import Any
 
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import (
@@ -9,6 +10,7 @@ from workers.converters.tensorflow.lists import (
     item_of,
     length_of,
     scatter,
+    set_item,
     shaped,
     split,
     unwritten,
@@ -33,8 +35,8 @@ def array_read(g: GraphBuilder, handle: TensorList, index: Value, flow: TensorLi
 
 
 @maps("TensorArrayWriteV3")
-def array_write(g: GraphBuilder, handle: TensorList, index: Value, item: Value, flow: TensorList) -> TensorList:
-    return flow.written(ints(index, "index"), [item])
+def array_write(g: GraphBuilder, handle: TensorList, index: Value, item: Value, flow: TensorList) -> Any:
+    return set_item(g, flow, index, item)
 
 
 @maps("TensorArrayScatterV3")

@@ -1,11 +1,12 @@
-"""Calls are inlined, and loops unrolled. A branch on data runs both sides, and selects."""
+"""Calls, branches and loops. TensorFlow 1's branches have no subgraphs, so a Merge is an `If` between two results."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ops.library.onnx import unsupported
-from workers.converters.common.control import Body, branch, unroll
+from workers.converters.common.control import Body, branch, while_loop
 from workers.converters.common.translation import DEAD, Translator
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.lists import TensorList
@@ -27,9 +28,7 @@ def _truth(g: GraphBuilder, condition: Value) -> Value:
 
 
 def _select(g: GraphBuilder, condition: Value, then: Any, otherwise: Any) -> Any:
-    if then is otherwise:
-        return then
-    if isinstance(then, TensorList):
+    if isinstance(then, TensorList) and then is not otherwise:
         return _select_list(g, condition, then, otherwise)
     return either(g, condition, then, otherwise)
 
@@ -53,7 +52,7 @@ def switch(g: GraphBuilder, x: Any, predicate: Value) -> list[Any]:
 
 
 @maps("Merge", takes_dead=True)
-def merge(g: GraphBuilder, *inputs: Any, predicate: Any = None, true_input: int = 1) -> list[Any]:
+def merge(g: Translator, *inputs: Any, predicate: Any = None, true_input: int = 1) -> list[Any]:
     """The reader finds the predicate that tells the two inputs apart."""
     live = [position for position, each in enumerate(inputs) if each is not DEAD]
     if not live or predicate is DEAD:
@@ -65,19 +64,27 @@ def merge(g: GraphBuilder, *inputs: Any, predicate: Any = None, true_input: int 
     condition, false_input = scalar(g, predicate), 1 - true_input
     position = g.cast(condition if true_input else g.Not(condition), "int32")
     then, otherwise = inputs[true_input], inputs[false_input]
-    if condition.value is not None:
-        return [then if condition.value else otherwise, position]
-    return [_select(g, condition, then, otherwise), position]
+    return [*branch(g, condition, [lambda: [then], lambda: [otherwise]], _select), position]
 
 
 @maps("If", "StatelessIf", ignores=["Tcond"])
 def if_(g: Translator, condition: Value, *inputs: Any, then_branch: Graph, else_branch: Graph) -> list[Any]:
-    return branch(g, [_truth(g, condition)], [then_branch, else_branch], inputs, _select)
+    return branch(
+        g, _truth(g, condition), [partial(call, g, *inputs, f=f) for f in (then_branch, else_branch)], _select
+    )
 
 
 @maps("Case", "StatelessCase")
 def case(g: Translator, index: Value, *inputs: Any, branches: Sequence[Graph]) -> list[Any]:
-    return branch(g, [g.Equal(index, number) for number in range(len(branches) - 1)], branches, inputs, _select)
+    """By halves, so that many branches nest only a few deep. An index out of range takes the last."""
+    number = scalar(g, g.Where(g.Less(index, 0), len(branches), index))
+
+    def among(first: int, end: int) -> list[Any]:
+        if (middle := (first + end) // 2) == first:
+            return call(g, *inputs, f=branches[first])
+        return branch(g, g.Less(number, middle), [partial(among, first, middle), partial(among, middle, end)], _select)
+
+    return among(0, len(branches))
 
 
 def _by_terms(condition: Graph) -> Graph:
@@ -94,4 +101,4 @@ def _by_terms(condition: Graph) -> Graph:
 @maps("While", "StatelessWhile", ignores=["parallel_iterations"])
 def while_(g: Translator, *inputs: Any, cond: Graph, body: Graph) -> list[Any]:
     test = Body(g, _by_terms(cond))
-    return unroll(g, lambda state: [_truth(g, term) for term in test(state)], body, inputs, _select)
+    return while_loop(g, lambda state: [_truth(g, term) for term in test(state)], body, list(inputs), _select)

@@ -6,10 +6,10 @@ import numpy as np
 
 from workers.converters.common import detections
 from workers.converters.common.boxes import upright
-from workers.converters.common.control import require_few_passes
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import FAR, positions, size_of, vector
 from workers.graph.builder import GraphBuilder, Value
+from workers.graph.unrolling import check_passes
 
 
 def _selected(
@@ -60,7 +60,7 @@ def _soft_suppression(
 ) -> list[Value]:
     """Each pass takes the best box, and lowers the others' scores by their overlap with it, however large that is."""
     passes = min(limit.known("max_output_size").item(), scores.dims[0] or FAR)
-    require_few_passes(g, passes)
+    check_passes(passes)
     # One more box that is never selected, since there may be none.
     near, far = upright(g, g.Pad(g.cast(boxes, "float32"), [0, 0, 1, 0]))
     least = g.Max(g.cast(least, "float32"), detections.VACANT)

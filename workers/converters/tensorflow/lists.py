@@ -7,6 +7,7 @@ from typing import Any
 
 from opforge.errors import InputError
 from ops.library.onnx import unsupported
+from workers.converters.common.loop_nodes import Scanned
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.operands import ints, known_sizes, malformed, size_of, sliced, vector
 from workers.converters.tensorflow.shapes import fill, pack, zeros_like
@@ -14,6 +15,12 @@ from workers.graph.builder import GraphBuilder, Value
 from workers.graph.types import Dims
 
 MAX_LENGTH = 100_000
+
+
+class _Rows(tuple[Value, ...]):
+    """Elements that are still those of one tensor."""
+
+    whole: Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,8 @@ class TensorList:
     def read(self, g: GraphBuilder, indices: Sequence[int]) -> Value:
         if not all(0 <= index < len(self.elements) for index in indices):
             raise malformed(f"it reads past the end of a list of {len(self.elements)}")
+        if isinstance(self.elements, _Rows) and list(indices) == list(range(len(self.elements))):
+            return self.elements.whole
         if not indices:
             return g.Slice(g.Unsqueeze(self.blank(g), [0]), [0], [0])
         return pack(g, *(self.elements[index] or self.blank(g) for index in indices))
@@ -48,7 +57,14 @@ class TensorList:
             if not 0 <= index < len(elements):
                 raise malformed(f"it writes past the end of a list of {len(elements)}")
             elements[index] = value
+        if isinstance(values, _Rows) and list(indices) == list(range(len(elements))):
+            return replace(self, elements=values)
         return replace(self, elements=tuple(elements))
+
+    def with_rows(self, g: GraphBuilder, rows: Value, first: int, stride: int) -> "TensorList":
+        """After a loop that wrote one of these in each pass."""
+        items = _rows(g, rows)
+        return self.written([first + stride * number for number in range(len(items))], items)
 
 
 def unwritten(length: int) -> tuple[None, ...]:
@@ -57,8 +73,10 @@ def unwritten(length: int) -> tuple[None, ...]:
     return (None,) * length
 
 
-def _rows(g: GraphBuilder, x: Value) -> list[Value]:
-    return [g.Gather(x, index) for index, _ in enumerate(unwritten(x.dim(0)))]
+def _rows(g: GraphBuilder, x: Value) -> _Rows:
+    rows = _Rows(g.Gather(x, index) for index, _ in enumerate(unwritten(x.dim(0))))
+    rows.whole = x
+    return rows
 
 
 def _dims(shape: Value) -> Dims | None:
@@ -91,7 +109,7 @@ def empty(g: GraphBuilder, element_shape: Value, max_length: Value, *, element_d
 
 @maps("TensorListFromTensor", ignores=["element_dtype"])
 def from_tensor(g: GraphBuilder, x: Value, element_shape: Value) -> TensorList:
-    return TensorList(tuple(_rows(g, x)), x.dtype, x.dims[1:])
+    return TensorList(_rows(g, x), x.dtype, x.dims[1:])
 
 
 @maps("TensorListGetItem", ignores=["element_dtype"])
@@ -101,8 +119,15 @@ def get_item(g: GraphBuilder, tensors: TensorList, index: Value, element_shape: 
 
 @maps("TensorListSetItem", ignores=["element_dtype"])
 def set_item(
-    g: GraphBuilder, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
-) -> TensorList:
+    g: GraphBuilder,
+    tensors: TensorList | Scanned,
+    index: Value,
+    item: Value,
+    *,
+    resize_if_index_out_of_bounds: bool = False,
+) -> TensorList | Scanned:
+    if isinstance(tensors, Scanned):
+        return Scanned(tensors, index, item)
     return tensors.written(ints(index, "index"), [item], resize_if_index_out_of_bounds)
 
 

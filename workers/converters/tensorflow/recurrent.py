@@ -3,6 +3,7 @@
 from functools import partial
 
 from workers.converters.tensorflow import maps
+from workers.converters.tensorflow.detection import padded
 from workers.converters.tensorflow.operands import malformed, scalar
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.loops import loop, step_count
@@ -58,9 +59,11 @@ def block_lstm(
         step = _step(g, sums, cell, peepholes if use_peephole else [], forget_bias, cell_clip)
         return [step.cell, step.hidden, *step]
 
-    sequences = loop(g, total, [cell, hidden], one_pass)[2:]
+    sequences = loop(g, count if count.value else total, [cell, hidden], one_pass)[2:]
     if g.Equal(count, total).value:
         return sequences
+    if count.value:
+        return [padded(g, each, 0, total) for each in sequences]
     is_live = g.Unsqueeze(g.Less(g.Range(0, total, 1), count), [1, 2])
     return [g.Where(is_live, each, 0) for each in sequences]
 

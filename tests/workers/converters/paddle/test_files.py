@@ -190,9 +190,11 @@ def test_a_loop_is_unrolled(forge, files):
     assert_identical(forge.mapped(files, X), X * 8)
 
 
-def test_a_loop_whose_end_the_data_decides_is_refused(forge):
-    with pytest.raises(InputError, match="how often it loops depends on the data"):
-        forge.mapped(old_loop(op("arg_max", "x", "limit", flatten=True)), X)
+def test_only_an_export_has_a_loop_whose_end_the_data_decides(forge):
+    files = old_loop(op("arg_max", "x", "limit", flatten=True))
+    assert_identical(forge.mapped(files, X), X * 2 ** int(X.argmax()))
+    with pytest.raises(InputError, match="its trip count depends on the data"):
+        forge.files(files)
 
 
 def test_an_error_lists_every_refused_node(forge):

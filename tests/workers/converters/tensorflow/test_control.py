@@ -1,6 +1,7 @@
 """Functions, branches and loops, in TensorFlow 2's form and in TensorFlow 1's."""
 
 import numpy as np
+import onnx
 import pytest
 
 from opforge.errors import InputError
@@ -17,6 +18,8 @@ from tests.support.formats.tensorflow_files import (
     nodes,
     placeholder,
 )
+from workers.graph.model import every_node, subgraphs
+from workers.graph.specialization import specialized
 
 X, WEIGHTS = values((3, 2)), values(2, seed=1) / 4
 INPUTS = [placeholder("x", X.shape), placeholder("n", [], INT)]
@@ -153,13 +156,120 @@ def test_the_data_may_end_a_loop_early(forge):
     check(build(forge, *rnn(BOTH, "y Identity loop:1")), {0: np.zeros(2), 2: states(X)[1]})
 
 
-def test_a_loop_needs_a_limit(forge):
+def test_a_loop_that_fills_a_list_needs_a_limit(forge):
     with pytest.raises(InputError, match=r"how often it loops.*the input .n., so give it a value"):
         build(forge, *rnn("go Less step n"))
 
 
+def counting(condition, lines, start="zero"):
+    """A loop whose body makes `next` and `new` of the counter `i` and of `x`."""
+    numbers = [const("zero", 0), const("one", 1), const("three", 3)]
+    return [
+        function("test", "i x n", [*numbers, *nodes(condition)], "go:z:0"),
+        function("body", "i x n", [*numbers, *nodes(lines)], "next:z:0 new:y:0 n"),
+        node(f"loop While {start} x n", cond=Call("test"), body=Call("body"), T=[INT, FLOAT, INT]),
+    ]
+
+
+LAST, UP, THRICE = node("y Identity loop:1"), "next AddV2 i one:output:0", "go Less i three:output:0"
+TANH = f"{UP}; new Tanh x"
+TANHS = [X, np.tanh(X), np.tanh(np.tanh(X)), np.tanh(np.tanh(np.tanh(X)))]
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The nodes with subgraphs that the reader writes, before they are unrolled."""
+    found = []
+
+    def noting(model, *others, **options):
+        found.extend(each for each in every_node(model.nodes) if subgraphs(each))
+        return specialized(model, *others, **options)
+
+    monkeypatch.setattr("workers.converters.conversion.specialized", noting)
+    return found
+
+
+def test_a_branch_is_read_as_an_if(forge, written):
+    check(build(forge, branch("n", "negate", "square")), {0: X * X, 1: -X})
+    assert [each.op_type for each in written] == ["If"]
+
+
+def test_an_rnn_is_read_as_a_counted_loop_with_a_scan_output(forge, written):
+    built = build(forge, *rnn("go Less step length"))
+    (loop,) = written
+    assert (loop.op_type, bool(loop.input[0]), bool(loop.input[1])) == ("Loop", True, False)
+    assert (len(loop.input[2:]), len(loop.output)) == (2, 3)
+    assert "Loop" not in exported_types(built)
+    check(built, {0: states(X)})
+
+
+def exported_types(built):
+    return [each.op_type for each in onnx.load(built.folder / "model.onnx").graph.node]
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+@pytest.mark.parametrize(
+    ("loop", "passes"),
+    [
+        (counting("go Less i n", TANH), {-2: 0, 0: 0, 1: 1, 3: 3}),
+        (counting(THRICE, TANH, start="n"), {0: 3, 2: 1, 7: 0}),
+        (counting("go LessEqual i n", "next AddV2 i i; new Tanh x", start="one"), {0: 0, 1: 1, 5: 3}),
+    ],
+    ids=["up to an input", "from an input", "doubling"],
+)
+def test_an_export_keeps_a_loop_that_the_data_counts(forge, to, loop, passes):
+    check(build(forge, *loop, LAST, to=to, verify=False), {n: TANHS[count] for n, count in passes.items()})
+    with pytest.raises(InputError, match=r'the input "n", so give it a value.*or use "to": "onnx"'):
+        build(forge, *loop, LAST, to="native")
+
+
+def test_a_loop_does_not_run_on_the_side_that_is_not_taken(forge):
+    *functions, loop = counting("go Less i n", TANH)
+    looping = function("looping", "x n", [const("zero", 0), loop], "loop:output:1")
+    built = build(forge, *functions, looping, node("few Less n three"), branch("few", "looping", "same"), verify=False)
+    assert exported_types(built).count("If") == 1
+    check(built, {2: TANHS[2], 2**31 - 1: X})
+
+
+@pytest.mark.parametrize("to", ["onnx", "native"])
+def test_a_mapping_may_need_the_counter_as_a_constant(forge, written, to):
+    lines = f"{UP}; wide ExpandDims x i; both ConcatV2 wide:output:0 wide:output:0 i; sum Sum both:output:0 i"
+    check(build(forge, *counting(THRICE, f"{lines}; new Neg sum:output:0"), LAST, to=to), {0: -8 * X})
+    assert not written
+
+
+def test_a_mapping_may_need_the_last_counter_as_a_constant(forge):
+    behind = nodes("axis Sub loop three; y ConcatV2 loop:1 x axis")
+    check(build(forge, *counting(THRICE, TANH), *behind), {0: np.vstack([TANHS[3], X])})
+
+
+def test_a_variable_may_grow(forge):
+    lines = f"{UP}; both ConcatV2 x x zero:output:0; new Neg both:output:0"
+    check(build(forge, *counting(THRICE, lines), LAST, to="native"), {0: -np.tile(X, (8, 1))})
+
+
+def test_a_switch_on_the_counter_keeps_one_side_in_each_pass(forge):
+    lines = f"""{UP}; first Less i one:output:0; side Switch x first:z:0; later Tanh side:output_false:0;
+        early Square side:output_true:0; either Merge later:y:0 early:y:0; new Neg either:output:0"""
+    built = build(forge, *counting(THRICE, lines), LAST)
+    assert [each for each in exported_types(built) if each in ("Mul", "Tanh", "Where")] == ["Mul", "Tanh", "Tanh"]
+    check(built, {0: -np.tanh(np.tanh(X * X))})
+
+
+def test_a_pass_reads_what_the_one_before_wrote(forge):
+    body = nodes(f"""{UP}; before TensorListGetItem items i one:output:0; new Tanh before:item:0;
+        written TensorListSetItem items next:z:0 new:y:0""")
+    members = [
+        function("test", "i items", [const("two", 2), node("go Less i two:output:0")], "go:z:0"),
+        function("body", "i items", [const("one", 1), *body], "next:z:0 written:output_handle:0"),
+        node("rows TensorListFromTensor x one"),
+        node("loop While zero rows", cond=Call("test"), body=Call("body"), T=[INT] * 2),
+    ]
+    check(build(forge, *members, node("y TensorListStack loop:1 one")), {0: np.array([x[0] for x in TANHS[:3]])})
+
+
 def test_an_endless_loop_is_refused(forge, monkeypatch):
-    monkeypatch.setattr("workers.converters.common.control.MAX_PASSES", 20)
+    monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 20)
     loop = node("y While x one", cond=Call("number"), body=Call("both"), T=[FLOAT, INT])
     with pytest.raises(InputError, match="over 20 passes"):
         build(forge, function("both", "x n", [], "x n"), loop)

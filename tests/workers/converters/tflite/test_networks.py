@@ -242,7 +242,7 @@ def test_other_outputs(forge, name, to):
 @pytest.mark.parametrize(
     ("refused", "reason"),
     [
-        (counted_loop(fed(0), 3), "how often it loops depends on the data"),
+        (counted_loop(fed(0), 3), "its trip count depends on the data"),
         (counted_loop(0, 3, "Mystery"), r"1 node cannot be converted, .*\(Mystery\)"),
         (counted_loop(0, 100), "over 10 passes"),
         (case("FlexErf", ROW, ROW, **flex("Erf", heat={"i": 1})), 'the attribute "heat"'),
@@ -251,6 +251,6 @@ def test_other_outputs(forge, name, to):
     ],
 )
 def test_refusal(forge, monkeypatch, refused, reason):
-    monkeypatch.setattr("workers.converters.common.control.MAX_PASSES", 10)
+    monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 10)
     with pytest.raises(InputError, match=reason):
-        forge.files(refused.files, to="onnx")
+        forge.files(refused.files)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import count
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from onnx.shape_inference import InferenceError
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.library.onnx import unsupported
-from workers.compiler.lowering.deciders import sources_of
+from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
 from workers.compiler.lowering.decompositions.blocks import stack, unstack
-from workers.compiler.lowering.decompositions.limits import MAX_PASSES, check_passes, unrolling
-from workers.compiler.lowering.decompositions.subgraphs import Body, as_flag, failing_unless, only_counting_if, select
 from workers.compiler.lowering.nodes import Lowering, Scope
-from workers.graph.model import described, reads
+from workers.graph.model import described
 from workers.graph.refusals import NotConstant
+from workers.graph.unrolling import Subgraph, as_flag, check_passes, if_convert, unroll_loop
 from workers.registry import registry
+
+# What a branch gives that does not fit its inputs' shapes. Any runtime fails in it, and so does the library.
+MISFIT = object()
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +36,50 @@ def if_(
     scope: Scope,
     opset: int,
 ) -> list[Any]:
-    flag = as_flag(g, condition)
-    if flag.value is not None:
-        return Body(g, then_branch if flag.value else else_branch, scope, opset)()
-    built, misfits = [], list[Exception]()
-    for taken, branch in ((flag, then_branch), (g.op("Not", flag), else_branch)):
+    flag, misfits = as_flag(g, condition), list[Exception]()
+
+    def side(branch: onnx.GraphProto) -> list[Any]:
         try:
-            with only_counting_if(g, taken):
-                built.append((taken, Body(g, branch, scope, opset)()))
+            return Subgraph(g, branch, scope, opset)()
         except (InputError, InferenceError, IndexError) as error:
-            if misfits or not _is_misfit(error):
+            if flag.value is not None or misfits or not _is_misfit(error):
                 raise
             misfits.append(error)
-    if misfits:
-        # Any runtime fails in that branch at these shapes, and so does the library.
-        log.info('a run fails if it takes the other branch of "%s": %s', g.node_name, misfits[0])
-        ((taken, results),) = built
-        return [failing_unless(g, taken, each) for each in results]
-    return [select(g, flag, *pair) for pair in zip(built[0][1], built[1][1], strict=True)]
+            log.info('a run fails if it takes one branch of "%s": %s', g.node_name, error)
+            return [MISFIT] * len(branch.output)
+
+    return if_convert(g, flag, [partial(side, then_branch), partial(side, else_branch)], _select)
+
+
+def _failing_unless(g: Lowering, flag: Tensor, result: Any) -> Any:
+    """The same tensor or sequence, but that reading it fails the run unless the flag holds."""
+    if isinstance(result, tuple):
+        return tuple(_failing_unless(g, flag, each) for each in result)
+    if not isinstance(result, Value):
+        return result
+    # Gather takes the one row there is, or finds its index out of range.
+    row = g.op("Where", flag, 0, 1)
+    return bounded(g, g.op("Gather", g.op("Unsqueeze", padded(result), [0]), row), sizes_of(result))
+
+
+def _select(g: Lowering, flag: Tensor, chosen: Any, other: Any) -> Any:
+    """One of two tensors or sequences, by a flag that is known only at run time."""
+    if chosen is other:
+        return chosen
+    if chosen is MISFIT or other is MISFIT:
+        return _failing_unless(g, *((flag, chosen) if other is MISFIT else (g.op("Not", flag), other)))
+    if isinstance(chosen, tuple) and isinstance(other, tuple) and len(chosen) == len(other):
+        return tuple(_select(g, flag, *pair) for pair in zip(chosen, other, strict=True))
+    if not (isinstance(chosen, Tensor) and isinstance(other, Tensor) and chosen.shape == other.shape):
+        problem = f"the data decide between {_described(chosen)} and {_described(other)}, and native shapes are static"
+        raise NotConstant(problem, g.sources_of([flag]))
+    return g.op("Where", flag, chosen, other)
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, Tensor):
+        return f"the shape {list(result.shape)}"
+    return f"a sequence of {len(result)}" if isinstance(result, tuple) else "an empty optional"
 
 
 def _is_misfit(error: Exception) -> bool:
@@ -72,69 +100,9 @@ def loop(
     opset: int,
 ) -> list[Any]:
     """Where the data may end it early, every pass runs, and those after the end change nothing."""
-    if trip_count is not None and trip_count.value is None:
-        problem = "its trip count depends on the data, and a native build unrolls it"
-        raise NotConstant(problem, sources_of([trip_count], g.calls))
-    most = None if trip_count is None else max(_number(trip_count), 0)
-    # Without a condition to start from, the one that the body gives means nothing.
-    state = [condition or g.constant(True), *carried]
-    passes, deciders = most, list[str]()
-    if condition is not None:
-        rehearsal = Body(g.rehearsal(), body, scope, opset)
-        passes, last_condition = _passes(rehearsal, state, most)
-        deciders = sources_of([last_condition], [*g.calls, *rehearsal.g.calls])
-    # PyTorch gives a while loop the largest trip count there is.
-    if passes is None or (deciders and passes > MAX_PASSES):
-        problem = f"it has no trip count within {MAX_PASSES} passes, and no condition that ends it whatever the data"
-        raise NotConstant(problem, deciders)
-
-    step, rows = Body(g, body, scope, opset), []
-    with unrolling(passes, len(body.node)):
-        for number in range(passes):
-            going = as_flag(g, state[0]) if condition else None
-            if going is None or going.value is not None:
-                results = step(g.constant(np.int64(number)), *state)
-                state = results[: len(state)]
-                rows.append(results[len(state) :])
-                continue
-            if len(body.output) > len(state):
-                raise NotConstant("the data decide when it ends, and so the length of its scan outputs", deciders)
-            with only_counting_if(g, going):
-                following, *results = step(g.constant(np.int64(number)), *state)
-            values = (select(g, going, *pair) for pair in zip(results, state[1:], strict=True))
-            state = [g.op("And", going, following), *values]
-    ports = body.output[len(state) :]
-    return [*state[1:], *(_scanned(g, [row[n] for row in rows], port, 0) for n, port in enumerate(ports))]
-
-
-def _number(constant: Tensor) -> int:
-    return int(np.asarray(constant.value).item())
-
-
-def _passes(body: Body, state: list[Any], most: int | None) -> tuple[int | None, Tensor]:
-    """`most` if the data decide, and the last condition. Only what that depends on runs, so as to refuse soon."""
-    positions, state = _deciding_positions(body), list(state)
-    outputs = [body.outputs[position] for position in positions]
-    for number in count():
-        if number == most or state[0].value is None:
-            return most, state[0]
-        if not _number(state[0]):
-            break
-        check_passes(number + 1, len(body.graph.node))
-        results = body(body.g.constant(np.int64(number)), *state, outputs=outputs)
-        for position, result in zip(positions, results, strict=True):
-            state[position] = result
-    return number, state[0]
-
-
-def _deciding_positions(body: Body) -> list[int]:
-    """The places in the loop's state of the condition, and of every value that ever reaches it."""
-    positions = [0]
-    for position in positions:
-        output = body.outputs[position]
-        names = {output, *(name for node in body.nodes_for([output]) for name in reads(node))}
-        positions += [at for at, name in enumerate(body.inputs[1:]) if name in names and at not in positions]
-    return positions
+    step, ports = Subgraph(g, body, scope, opset), body.output[1 + len(carried) :]
+    lasts, scanned = unroll_loop(g, step, _select, len(ports), trip_count, condition, *carried)
+    return lasts + [_scanned(g, rows, port, 0) for rows, port in zip(scanned, ports, strict=True)]
 
 
 @registry.maps("onnx", "Scan")
@@ -157,12 +125,12 @@ def scan(
     lengths = {x.shape[axis] for x, axis, _ in sources}
     if len(lengths) > 1:
         raise InputError("bad_shape", f"its scan inputs have the lengths {sorted(lengths)}; make them equal")
-    step, rows = Body(g, body, scope, opset), []
-    with unrolling(lengths.pop(), len(body.node)):
-        for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
-            results = step(*state, *elements)
-            state = results[: len(state)]
-            rows.append(results[len(state) :])
+    check_passes(lengths.pop())
+    step, rows = Subgraph(g, body, scope, opset), []
+    for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
+        results = step(*state, *elements)
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
     ports = enumerate(_with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions))
     return state + [_scanned(g, [row[n] for row in rows[::order]], port, axis) for n, (port, axis, order) in ports]
 

@@ -6,10 +6,10 @@ from typing import Any
 import onnx
 
 from opforge.graph import Tensor
-from workers.compiler.lowering.decompositions.subgraphs import Body
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.model import STANDARD_DOMAINS, subgraphs, value_info
 from workers.graph.types import TensorType
+from workers.graph.unrolling import Subgraph
 from workers.registry import registry
 
 # Only ops whose body passes all of ONNX's own tests of the op.
@@ -29,7 +29,7 @@ def from_function(g: Lowering, *inputs: Tensor | None, node: onnx.NodeProto, ops
     graph = onnx.GraphProto(node=function.node, output=map(onnx.helper.make_empty_tensor_value_info, wanted))
     scope = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
     version = next((each.version for each in function.opset_import if each.domain in STANDARD_DOMAINS), opset)
-    results = iter(Body(g, graph, scope, version)())
+    results = iter(Subgraph(g, graph, scope, version)())
     return [next(results) if name else None for name in node.output]
 
 

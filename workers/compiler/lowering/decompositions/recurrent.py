@@ -21,9 +21,9 @@ from workers.compiler.lowering.decompositions.blocks import (
     stack,
 )
 from workers.compiler.lowering.decompositions.cells import CELLS, Cell, Transition, direction_count, directions
-from workers.compiler.lowering.decompositions.limits import check_passes
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.op_builder import OpBuilder
+from workers.graph.unrolling import check_passes
 from workers.registry import registry
 
 SWAPPED = [1, 0, 2]

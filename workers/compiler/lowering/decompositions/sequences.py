@@ -8,9 +8,8 @@ import onnx
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from workers.compiler.lowering.decompositions.blocks import reshape, split, stack, unstack
-from workers.compiler.lowering.decompositions.limits import check_passes, unrolling
-from workers.compiler.lowering.decompositions.subgraphs import Body
 from workers.compiler.lowering.nodes import Lowering, Scope
+from workers.graph.unrolling import Subgraph, check_passes
 from workers.registry import registry
 
 Tensors = tuple[Tensor, ...]
@@ -106,8 +105,7 @@ def split_to_sequence(
 def sequence_map(
     g: Lowering, sequence: Tensors, *others: Any, body: onnx.GraphProto, scope: Scope, opset: int
 ) -> list[Tensors]:
-    step = Body(g, body, scope, opset)
+    step = Subgraph(g, body, scope, opset)
     columns = [each if isinstance(each, tuple) else (each,) * len(sequence) for each in others]
-    with unrolling(len(sequence), len(body.node)):
-        rows = [step(*elements) for elements in zip(sequence, *columns, strict=True)]
+    rows = [step(*elements) for elements in zip(sequence, *columns, strict=True)]
     return [tuple(row[n] for row in rows) for n in range(len(body.output))]

@@ -1,11 +1,12 @@
-"""Branches and loops. A loop is unrolled, and where the data decides a branch, both sides run."""
+"""Branches and loops."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ops.library.onnx import unsupported
-from workers.converters.common.control import branch, unroll
+from workers.converters.common.control import Body, branch, while_loop
 from workers.converters.common.source import SourceModel
 from workers.converters.common.translation import DEAD, Translator
 from workers.converters.paddle.operands import is_constant
@@ -48,7 +49,9 @@ def _either(g: GraphBuilder, condition: Value, chosen: Any, other: Any) -> Any:
 def if_(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
     if condition is DEAD:
         return [DEAD] * len(state)
-    return branch(g, [_flag(g, condition)], [*bodies, None][:2], _or_dead(state), _either)
+    # Without a second block, the state stays as it is.
+    sides: list[Any] = [*(Body(g, each) for each in bodies), list][:2]
+    return branch(g, _flag(g, condition), [partial(side, _or_dead(state)) for side in sides], _either)
 
 
 @maps("", "conditional_block conditional_block_infer", takes_dead=True)
@@ -68,7 +71,7 @@ def select_input(g: Translator, choices: list[Any], mask: Value) -> Any:
         return choices[int(mask.value.item())]
     result = choices[0]
     for number, choice in enumerate(choices[1:], 1):
-        result = _either(g, _flag(g, g.Equal(mask, number)), choice, result)
+        (result,) = branch(g, _flag(g, g.Equal(mask, number)), [[choice].copy, [result].copy], _either)
     return result
 
 
@@ -76,7 +79,7 @@ def select_input(g: Translator, choices: list[Any], mask: Value) -> Any:
 def loop(g: Translator, *, condition: Value, state: list[Any], bodies: list[SourceModel]) -> list[Any]:
     """The first variable of the state is the condition."""
     (body,) = bodies
-    return unroll(g, lambda now: [g.constant(False) if now[0] is DEAD else _flag(g, now[0])], body, _or_dead(state))
+    return while_loop(g, lambda now: [g.constant(False) if now[0] is DEAD else _flag(g, now[0])], body, _or_dead(state))
 
 
 @maps(

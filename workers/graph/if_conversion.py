@@ -44,20 +44,30 @@ class IfConverter(GraphBuilder):
         finally:
             self._guards = outer
 
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._guards)
+
+    def sources_of(self, values: Sequence[Value]) -> list[str]:
+        return [each.name for each in values]
+
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Value]:
+        return super().ops(op_type, output_count, *self.harmless(op_type, operands, attrs), **attrs)
+
+    def harmless(self, op_type: str, operands: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+        """Operands that cannot fail the run where the guards do not hold."""
         guards, name = self._guards, f"onnx.{op_type}"
         hazards = self.registry.definition(name).fails_on if guards and self.registry.knows(name) else {}
         if not hazards or any(isinstance(x, Value) and not x.dtype for x in operands):
-            return super().ops(op_type, output_count, *operands, **attrs)
+            return list(operands)
         with self._under(()):
             sides = [self.Reshape(condition if side else self.Not(condition), []) for condition, side in guards]
             node = _Node(op_type, self.inputs_of(op_type, operands), attrs)
             is_taken = reduce(self.And, sides)
-            harmless = [
+            return [
                 REMEDIES[hazards[at]](self, is_taken, x, node) if x and at in hazards else x
                 for at, x in enumerate(node.operands)
             ]
-        return super().ops(op_type, output_count, *harmless, **attrs)
 
 
 def _with_elements(g: GraphBuilder, is_taken: Value, x: Value, node: _Node) -> Value:

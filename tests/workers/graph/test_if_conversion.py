@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from ops.plugins import load_registry
 from tests.support.building import parse_model, run_onnxruntime, values
-from workers.converters.common.if_conversion import IfConverter
+from workers.graph.if_conversion import IfConverter
 from workers.graph.model import value_info
 from workers.graph.types import TensorType
 
