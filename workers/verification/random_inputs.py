@@ -116,7 +116,9 @@ class RandomCheck:
         is_new = self.real and all(case.inputs is not self.real for case in cases)
         more = self._case("the sample's", self.real) if is_new and wants_more else []
         if unmoved_outputs(self.tolerances, cases + more):
-            if found := search(self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search"):
+            if found := search(
+                self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search"
+            ):
                 more += self._case("searched", found)
         return more
 
