@@ -13,10 +13,10 @@ from ops.opsets import DEFAULT_OPSET
 from workers.exporters.opsets import in_opset
 from workers.exporters.unfusing import is_fused
 from workers.graph.builder import MAX_GROWN_CONSTANT, Value
-from workers.graph.control_flow import specialized
 from workers.graph.folding import can_fold, fold_operands
 from workers.graph.model import Model, element_type
 from workers.graph.refusals import NodesRefused
+from workers.graph.specialization import specialized
 from workers.graph.transposes import without_transpose_pairs
 from workers.graph.types import TensorType
 from workers.precision.editing import Editor, is_op
@@ -32,7 +32,8 @@ def prepared(model: Model, registry: Registry) -> Model:
         model = replace(without_transpose_pairs(model, registry), channels_last=False)
     if model.opsets[""] < MIN_PRECISION_OPSET or any(map(is_fused, model.nodes)):
         model = in_opset(model, max(model.opsets[""], DEFAULT_OPSET))
-    for step in (specialized, _with_folded_constants, _in_float32, with_folded_scales):
+    model = model if model.flow else specialized(model, registry)
+    for step in (_with_folded_constants, _in_float32, with_folded_scales):
         if (model := step(model)).refused:
             raise NodesRefused(model.refused)
     return model

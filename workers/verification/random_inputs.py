@@ -115,12 +115,10 @@ class RandomCheck:
         wants_more = has_cuts or unmoved_outputs(self.tolerances, cases)
         is_new = self.real and all(case.inputs is not self.real for case in cases)
         more = self._case("the sample's", self.real) if is_new and wants_more else []
-        if unmoved_outputs(self.tolerances, cases + more):
-            if found := search(
-                self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search"
-            ):
-                more += self._case("searched", found)
-        return more
+        if not unmoved_outputs(self.tolerances, cases + more):
+            return more
+        found = search(self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search")
+        return more + self._case("searched", found) if found else more
 
     def _probe(self, cuts: Mapping[str, str], run: Run, stack: ExitStack) -> tuple[Segments, Run] | None:
         if not cuts:
