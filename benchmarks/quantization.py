@@ -92,6 +92,5 @@ def main() -> None:
     calibration, judged = crops(CALIBRATED_ON, CALIBRATION_CROPS), crops(JUDGED_ON, JUDGED_CROPS)
     title = f"int8 against float32, calibrated on {len(calibration)} crops and judged on {len(judged)} others"
     harness.print_header(title, "network", "quantiser", "relative error", "cosine", "same top-1")
-    for network in (each for each in NETWORKS if each.name.startswith("ResNet")):
-        for row in _rows(network, calibration, judged):
-            harness.print_row(*row)
+    for row in _rows(next(each for each in NETWORKS if each.name == "ResNet-18"), calibration, judged):
+        harness.print_row(*row)

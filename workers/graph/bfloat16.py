@@ -7,7 +7,7 @@ from onnx import helper
 
 from workers.graph.builder import BFLOAT16_MOVERS, Value
 from workers.graph.folding import is_standard
-from workers.graph.model import Model, every_node, subgraphs
+from workers.graph.model import Model, every_node
 from workers.graph.rewriting import Rewriter
 from workers.graph.types import TensorType
 
@@ -42,12 +42,7 @@ def with_bfloat16_widened(model: Model) -> Model:
         if not is_standard(node) and operands and _is_bfloat16(operands[0]) and results[0]:
             results[0].dtype = results[0].dtype or "bfloat16"
         is_container = any(x and x.dtype in ("optional", "sequence") for x in operands + results)
-        if (
-            node.op_type in BFLOAT16_MOVERS
-            or subgraphs(node)
-            or is_container
-            or not any(map(_is_bfloat16, operands + results))
-        ):
+        if node.op_type in BFLOAT16_MOVERS or is_container or not any(map(_is_bfloat16, operands + results)):
             return [node]
         twin, before, after = deepcopy(node), [], []
         twin.name = node.name or g.tensor(TensorType()).name

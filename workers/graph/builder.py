@@ -13,7 +13,7 @@ import onnx
 
 from opforge.errors import InputError
 from ops.requests import DEFAULT_OPSET
-from workers.graph.folding import MAX_SHAPE_OPERAND, can_fold, fold, fold_operands, infer
+from workers.graph.folding import MAX_SHAPE_OPERAND, WITH_SUBGRAPHS, can_fold, fold, fold_operands, infer
 from workers.graph.model import OwnOp, element_type
 from workers.graph.op_builder import OpBuilder
 from workers.graph.refusals import NotConstant
@@ -34,6 +34,7 @@ BFLOAT16_MOVERS = MOVERS | {
     "Size",
     "Transpose",
 }
+BFLOAT16_MOVERS |= WITH_SUBGRAPHS
 DYNAMIC = -(2**31) + 7
 
 

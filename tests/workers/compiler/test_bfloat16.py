@@ -116,3 +116,17 @@ def test_a_table_takes_two_bytes_for_each_value(forge):
 def test_what_bfloat16_cannot_do_is_refused(forge, spec):
     with pytest.raises(InputError, match="bfloat16"):
         forge.spec(**spec)
+
+
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+def test_a_deep_model_is_verified_though_its_roundings_fall_both_ways(forge, to):
+    layers = " ".join(f"m{n} = MatMul(h{n}, w{n}) t{n} = Tanh(m{n}) h{n + 1} = Add(t{n}, h{n})" for n in range(12))
+    weights = {f"w{n}": (values((96, 96), seed=n) / 16).astype(bfloat16) for n in range(12)}
+    graph = f"net (float[16,96] x) => (y) {{ h0 = Cast<to=16>(x) {layers} y = Cast<to=1>(h12) }}"
+    assert forge.model(parse_model(graph, **weights), to=to).manifest.verification.status == "passed"
+
+
+def test_a_loop_carries_bfloat16(forge):
+    body = "b (int64 i, bool go, bfloat16[2] s) => (bool on, bfloat16[2] t) { on = Identity(go) t = Add(s, x) }"
+    model = parse_model(f'net (bfloat16[2] x) => (bfloat16[2] y) {{ y = Loop<body={body}>(n, "", x) }}', n=3)
+    assert_same(forge.model(model)(np.array([1, -0.5], bfloat16)), np.float32([4, -2]))

@@ -253,3 +253,32 @@ def test_a_model_that_does_not_convert_gets_its_usual_refusal(forge, graph, code
     with pytest.raises(InputError) as caught:
         build(forge, parse_model(graph, w=(8, 8)), samples(2, 2, 8), precision="int8")
     assert caught.value.code == code
+
+
+@pytest.mark.parametrize("to", ["native", "onnx"])
+def test_a_custom_node_and_an_input_with_a_value(forge, to):
+    nodes = "a = MatMul(x, w) m = Mul(a, gain) b = acme.Odd(m) y = MatMul(b, v)"
+    (w, v), xs = samples(2, 8, 8), samples(5, 3, 8, seed=1)
+    files = {
+        "net.onnx": parse_model(f"net (float[3,8] x, float gain) => (y) {{ {nodes} }}", w=w, v=v).SerializeToString(),
+        "odd.py": b'@maps("onnx", "acme.Odd")\ndef odd(x):\n    return abs(x) + 1\n',
+        "dataset.npz": npz(input_0=xs),
+    }
+    built = forge.files(files, to=to, precision="int8", inputs=[{"name": "x"}, {"name": "gain", "value": 2}])
+    assert (built.manifest.verification.status, built.manifest.accuracy.float_nodes) == ("passed", [])
+    assert 1e-3 < relative_error(list(map(built, xs)), (np.abs(2 * xs @ w) + 1) @ v) < 0.03
+
+
+def test_a_bfloat16_model_with_a_data_set_of_float32(forge):
+    (w, v), xs = samples(2, 8, 8).astype("bfloat16"), samples(5, 3, 8, seed=1)
+    model = parse_model("net (bfloat16[3,8] x) => (y) { a = MatMul(x, w) r = Relu(a) y = MatMul(r, v) }", w=w, v=v)
+    built = build(forge, model, xs, precision="int8")
+    assert [each.precision for each in built.manifest.accuracy.layers] == ["int8"] * 2
+    want = np.maximum(xs @ w.astype("float32"), 0) @ v.astype("float32")
+    assert relative_error(np.stack([built(x.astype("bfloat16")) for x in xs]), want) < 0.03
+
+
+def test_the_library_multiplies_integers(forge):
+    for arrays in (IMAGES, None):
+        kernels = build(forge, residual_net(), arrays, precision="int8", verify=False).kernels
+        assert sum(each.startswith("integer_") for each in kernels) == 3
