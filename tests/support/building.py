@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import openvino
 import pytest
+from ml_dtypes import finfo
 
 from opforge import ConvertOptions, OpSpec, plugin
 from opforge.loader import Bundle
@@ -114,6 +115,8 @@ def values(shape, dtype="float32", seed=0):
 
 def assert_identical(got, want):
     """Equal, with NaN equal to NaN and -0 unequal to 0."""
+    if got.dtype.name == want.dtype.name == "bfloat16":
+        got, want = got.astype("float32"), want.astype("float32")
     np.testing.assert_array_equal(got, want, strict=True)
     if got.dtype.kind == "f":
         np.testing.assert_array_equal(np.signbit(got) | np.isnan(got), np.signbit(want) | np.isnan(want))
@@ -124,7 +127,7 @@ def ulps(got, exact):
     with np.errstate(all="ignore"):
         rounded = exact.astype(got.dtype)
         same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
-        step = np.spacing(np.minimum(np.abs(rounded), np.finfo(got.dtype).max * 0.75)).astype("float64")
+        step = np.spacing(np.minimum(np.abs(rounded), finfo(got.dtype).max * 0.75)).astype("float64")
         return np.where(same, 0, np.nan_to_num(np.abs(got - exact) / step, nan=np.inf))
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 from pydantic import ValidationError
 
 from opforge import InputError, OpSpec
@@ -14,6 +15,7 @@ from ops.requests import canonical_op_spec, op_graph
 from tests.e2e.production.generating import WIDER, examples
 from tests.e2e.production.op_specs import CALLS, spoilt_specs, valid_specs
 from tests.support.building import HOST, assert_identical, ulps, values
+from workers.verification.comparison import has_floats
 
 
 def test_every_op_with_a_reference_is_generated():
@@ -33,9 +35,10 @@ def test_a_valid_spec_builds_and_agrees_with_numpy(forge, spec, seed):
     ]
     got = built(*(array for array, each in zip(arrays, spec["inputs"], strict=True) if "value" not in each))
     attrs = built.manifest.request["attrs"]
+    arrays = [each.astype("float32") if each.dtype == bfloat16 else each for each in arrays]
     with np.errstate(all="ignore"):
         exact = np.asarray(definition.reference(*arrays, **attrs)).reshape(got.shape)
-        if got.dtype.kind != "f" or not definition.ulps:
+        if not has_floats(got) or not definition.ulps:
             assert_identical(got, exact.astype(got.dtype))
             return
         close = ulps(got, exact.astype("float64")) <= definition.ulps

@@ -9,16 +9,13 @@ from ml_dtypes import bfloat16
 
 from opforge.errors import InputError
 from tests.e2e.devices.catalogue import OPS, build_ops, check_ops
-from tests.support.building import HOST, parse_model, values
+from tests.support.building import HOST, assert_identical, parse_model, values
 
 EVERY = np.arange(2**16, dtype="uint16").view(bfloat16)
 
 
 def assert_same(got, want):
-    assert got.dtype == bfloat16
-    got, want = got.astype("float32"), want.astype(bfloat16).astype("float32")
-    np.testing.assert_array_equal(got, want)
-    np.testing.assert_array_equal(np.signbit(got) | np.isnan(got), np.signbit(want) | np.isnan(want))
+    assert_identical(got, want.astype(bfloat16))
 
 
 def rounded(x):
