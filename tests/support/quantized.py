@@ -7,6 +7,15 @@ from onnx import helper
 from benchmarks.networks import Network
 from tests.support.building import assert_identical, run_onnxruntime
 
+# For the tests of passes: a target that stores bytes, two scales and a zero point, and a model that uses them.
+VNNI = "x86-64-v4-vnni"
+GRIDS = {"s": np.float32(0.1), "t": np.float32(0.03), "z": np.uint8(77)}
+TWO_LAYERS = """g (uint8[1, 16, 6, 6] x) => (y) {
+    filters = DequantizeLinear(w, t)
+    a = DequantizeLinear(x, s, z) b = Conv(a, filters) c = Relu(b) d = QuantizeLinear(c, t, z)
+    e = DequantizeLinear(d, t, z) f = Conv(e, filters) y = QuantizeLinear(f, s, z)
+}"""
+
 
 class Quantized(Network):
     """Every scale is a power of two, so no float is rounded, and ties are common."""

@@ -18,6 +18,8 @@ from ops.passes.scale_folding import MAX_VALUES, is_ordinary
 
 # Beside this number a float32 has no fractions.
 WHOLE = 1.5 * 2.0**23
+# Terms of more steps than this could cancel, and leave their rounding errors as whole steps.
+MAX_TERM = 2.0**18
 SCALINGS: dict[str, np.ufunc] = {"multiply": np.multiply, "divide": np.divide}
 
 
@@ -31,6 +33,10 @@ class _Constant:
 
     values: np.ndarray
     address: Index | None = None
+
+    @property
+    def largest(self) -> float:
+        return float(np.abs(self.values).max(initial=0))
 
     def combined(self, operation: np.ufunc, other: _Constant) -> _Constant:
         if self.address and other.address and (self.address, self.values.size) != (other.address, other.values.size):
@@ -123,6 +129,8 @@ def _steps(node: Expr, factor: _Constant, limits: tuple[int, int]) -> tuple[Expr
     if other.op == "constant" and node.op in SCALINGS and other.data > 0:
         return _steps(node.args[0], factor.combined(SCALINGS[node.op], _constant(other)), limits)
     terms, shift = _linear(node, factor), _Constant(np.array(0.0))
+    if len(terms) > 1 and any(each.largest * (256 if base else 1) > MAX_TERM for base, each in terms):
+        raise _NotLinear
     for constant in (constant for base, constant in terms if base is None):
         shift = shift.combined(np.add, constant)
     total = shift.as_expr() if shift.values.any() else None
@@ -130,7 +138,7 @@ def _steps(node: Expr, factor: _Constant, limits: tuple[int, int]) -> tuple[Expr
         if base is not None:
             scale = constant.as_expr()
             total = _float("multiply_add", base, scale, total) if total else _float("multiply", base, scale)
-    most = sum(np.abs(constant.values).max(initial=0) * _largest(base) for base, constant in terms)
+    most = sum(constant.largest * _largest(base) for base, constant in terms)
     return total or shift.as_expr(), most
 
 

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from ops.ir.expressions import subexpressions
+from tests.support.building import assert_identical, parse_model, run_onnxruntime
+from tests.support.passes import module_after
+from tests.support.quantized import GRIDS, VNNI
+
+
+def requantized(nodes):
+    return f"""g (uint8[256] x, uint8[256] other) => (y) {{
+        a = DequantizeLinear(x, s, z) b = DequantizeLinear(other, s, z) {nodes} y = QuantizeLinear(c, t, zero)
+    }}"""
+
+
+def operations(forge, nodes, zero):
+    module = module_after(forge, "fold-requantization", requantized(nodes), target=VNNI, zero=np.uint8(zero), **GRIDS)
+    ((nest,),) = (function.nests for function in module.functions())
+    return sorted(node.op for node in subexpressions(nest.value) if node.op not in ("cast", "constant", "load"))
+
+
+def test_a_sum_of_two_grids_is_a_multiply_add_for_each(forge):
+    assert operations(forge, "c = Add(a, b)", 9) == ["multiply_add", "multiply_add", "quantize"]
+
+
+@pytest.mark.parametrize(("zero", "count"), [(0, 0), (1, 1)])
+def test_a_relu_is_left_out_if_the_grid_starts_at_zero(forge, zero, count):
+    assert operations(forge, "c = Relu(a)", zero).count("maximum") == count
+
+
+@pytest.mark.parametrize(
+    ("nodes", "step"),
+    [("c = Identity(a)", 1.1e-7), ("c = Sub(a, b)", 1.1e-7), ("d = Add(a, large) c = Sub(d, large)", 0.25)],
+    ids=["a zero point", "two tensors", "two constants"],
+)
+def test_terms_that_cancel_leave_no_error_on_a_fine_grid(forge, nodes, step):
+    constants = {"s": np.float32(0.13), "t": np.float32(step), "zero": np.uint8(99), "large": np.float32(1.5 * 2**23)}
+    model, x = parse_model(requantized(nodes), **GRIDS | constants), np.arange(256, dtype="uint8")
+    assert_identical(forge.model(model, verify=False)(x, x), *run_onnxruntime(model, x, x))
