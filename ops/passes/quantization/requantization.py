@@ -19,7 +19,9 @@ from ops.passes.scale_folding import MAX_VALUES, is_ordinary
 # Beside this number a float32 has no fractions.
 WHOLE = 1.5 * 2.0**23
 # Terms of more steps than this could cancel, and leave their rounding errors as whole steps.
-MAX_TERM = 2.0**18
+MAX_TERM_STEPS = 2.0**18
+# A value that is read twice has its terms twice, so their count can double with each node.
+MAX_TERMS = 16
 SCALINGS: dict[str, np.ufunc] = {"multiply": np.multiply, "divide": np.divide}
 
 
@@ -129,7 +131,7 @@ def _steps(node: Expr, factor: _Constant, limits: tuple[int, int]) -> tuple[Expr
     if other.op == "constant" and node.op in SCALINGS and other.data > 0:
         return _steps(node.args[0], factor.combined(SCALINGS[node.op], _constant(other)), limits)
     terms, shift = _linear(node, factor), _Constant(np.array(0.0))
-    if len(terms) > 1 and any(each.largest * (256 if base else 1) > MAX_TERM for base, each in terms):
+    if len(terms) > 1 and any(each.largest * (256 if base else 1) > MAX_TERM_STEPS for base, each in terms):
         raise _NotLinear
     for constant in (constant for base, constant in terms if base is None):
         shift = shift.combined(np.add, constant)
@@ -177,7 +179,10 @@ def _linear(node: Expr, factor: _Constant) -> Linear:
     if node.op == "cast" and node.args[0].dtype.is_integer:
         return [(node, factor)]
     if node.op in ("add", "subtract"):
-        return _linear(node.args[0], factor) + _linear(node.args[1], factor if node.op == "add" else times(-1))
+        terms = _linear(node.args[0], factor) + _linear(node.args[1], factor if node.op == "add" else times(-1))
+        if len(terms) > MAX_TERMS:
+            raise _NotLinear
+        return terms
     if node.op in SCALINGS:
         varying, fixed = (
             node.args[::-1] if node.op == "multiply" and node.args[0].op in ("constant", "load") else node.args

@@ -37,3 +37,11 @@ def test_terms_that_cancel_leave_no_error_on_a_fine_grid(forge, nodes, step):
     constants = {"s": np.float32(0.13), "t": np.float32(step), "zero": np.uint8(99), "large": np.float32(1.5 * 2**23)}
     model, x = parse_model(requantized(nodes), **GRIDS | constants), np.arange(256, dtype="uint8")
     assert_identical(forge.model(model, verify=False)(x, x), *run_onnxruntime(model, x, x))
+
+
+def test_values_that_are_each_read_twice_are_not_multiplied_out(forge):
+    halvings = " ".join(f"half{n} = Mul(a{n}, t) a{n + 1} = Sub(a{n}, half{n})" for n in range(8))
+    constants = {"s": np.float32(64), "t": np.float32(0.5), "zero": np.uint8(99)}
+    model = parse_model(requantized(f"a0 = Identity(a) {halvings} c = Identity(a8)"), **GRIDS | constants)
+    x = np.arange(256, dtype="uint8")
+    assert_identical(forge.model(model, verify=False)(x, x), *run_onnxruntime(model, x, x))
