@@ -70,7 +70,8 @@ def test_narrow_groups_keep_nan_to_themselves(forge, groups, channels, filters, 
     model, x = parse_model(text, w=(groups * filters, channels, size, size), b=(groups * filters,)), values(shape)
     x[1, channels, 4, 4] = np.nan
     built = forge.model(model)
-    assert built.kernels[0] == ("grouped_conv" if filters == 2 or HOST in ("x86-64-v3", "x86-64-v4") else "direct_conv")
+    has_wide_vectors = HOST.startswith(("x86-64-v3", "x86-64-v4"))
+    assert built.kernels[0] == ("grouped_conv" if filters == 2 or has_wide_vectors else "direct_conv")
     assert_close(built(x), run_onnxruntime(model, x))
 
 

@@ -15,6 +15,7 @@ from workers.compiler.passes import PASSES
 ROOT = Path(__file__).parents[3]
 LOOP = """g (float[3] x) => (y) { y = Loop<body = b (int64 i, bool c, float[3] v) => (bool d, float[3] u) {
     d = Identity(c) u = Exp(v) }>(n, , x) }"""
+LOW_PRECISION_PASSES = ("fuse-qdq", "keep-weights-small", "fuse-bfloat16", "fold-requantization", "hoist-parameters")
 BUILDS = {
     "an op": lambda forge, **keys: forge.spec(op="cumprod", inputs=[{"shape": [4, 9]}], **keys),
     "a custom op": lambda forge, **keys: forge.spec(
@@ -38,7 +39,7 @@ def test_each_pass_leaves_a_file_and_the_library_is_the_same(forge, build):
     plain, dumped = (build(forge, dump=dump, verify=False) for dump in (False, True))
     assert len({(each.folder / each.manifest.library).read_bytes() for each in (plain, dumped)}) == 1
     assert not (plain.folder / "ir").exists()
-    ran = [each.name for each in PASSES if each.name not in ("cancel-transposes", "tune")]
+    ran = [each.name for each in PASSES if each.name not in ("cancel-transposes", "tune", *LOW_PRECISION_PASSES)]
     assert list(dumps(dumped)) == [f"{number:02}-{name}.txt" for number, name in enumerate(["read", *ran])]
     assert all(dumps(dumped).values())
 
