@@ -68,17 +68,23 @@ def test_an_engine_keeps_the_sums_of_a_webassembly_tile_in_registers(forge):
     ("target", "instruction", "fewest", "most_instructions"),
     [
         ("x86-64-v3", "vpmaddwd", 10, 3.2),
-        ("x86-64-v3-vnni", "vpdpbusd", 10, 2.2),
-        ("x86-64-v4-vnni", "vpdpbusd", 20, 1.8),
+        ("x86-64-v3-vnni", "vpdpbusd", 10, 2.1),
+        ("x86-64-v4-vnni", "vpdpbusd", 20, 1.7),
         ("x86-64-v4-amx", "tdpbusd", 4, 10),
         ("aarch64-dotprod", "sdot", 20, 2),
         ("aarch64-i8mm", "smmla", 16, 2.4),
         ("wasm32", "i32x4.dot_i16x8_s", 8, 13),
+        ("x86-64-v4-bf16", "vdpbf16ps", 20, 1.7),
+        ("x86-64-v4-amx", "tdpbf16ps", 4, 10),
+        ("aarch64-i8mm", "bfmmla", 16, 2.4),
     ],
 )
-def test_integer_products_use_the_targets_instruction(forge, target, instruction, fewest, most_instructions):
+def test_narrow_products_use_the_targets_instruction(forge, target, instruction, fewest, most_instructions):
     net = parse_model("g (uint8[96,2048] a) => (y) { y = MatMulInteger(a, w) }", w=values((2048, 192), "int8"))
-    _, assembly = assembly_of(lambda: forge.model(net, target=target, verify=False))
+    options = {"precision": "bfloat16"} if "bf" in instruction else {}
+    if options:
+        net = parse_model("g (float[96,2048] a) => (y) { y = MatMul(a, w) }", w=(2048, 192))
+    _, assembly = assembly_of(lambda: forge.model(net, target=target, verify=False, **options))
     functions = loops_by_function(assembly.replace("{vex}\t", ""), load_registry().target(target).machine)
 
     def products(loop):
@@ -87,4 +93,5 @@ def test_integer_products_use_the_targets_instruction(forge, target, instruction
     hot = max((loop for loops in functions.values() for loop in loops), key=products)
     listing = "\n".join(hot.lines)
     assert products(hot) >= fewest and not hot.spills, listing
-    assert len(hot.lines) <= most_instructions * products(hot), listing
+    # How much is prefetched depends on the size of the weights, and not on the microkernel.
+    assert sum(not line.startswith("prefetch") for line in hot.lines) <= most_instructions * products(hot), listing

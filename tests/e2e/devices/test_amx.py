@@ -1,0 +1,55 @@
+"""The machine code for AMX, on a CPU that has all of its target but the tiles."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from opforge.loader import Bundle
+from tests.e2e.devices.fake_cuda import apart
+from tests.support.building import RUNNABLE_TARGETS
+from tests.support.quantized import bfloat16_products, integer_products, qdq_network
+from workers.compiler import sources
+
+pytestmark = pytest.mark.skipif(
+    "x86-64-v4-bf16" not in RUNNABLE_TARGETS or "x86-64-v4-amx" in RUNNABLE_TARGETS,
+    reason="needs AVX-512 with bfloat16, and no AMX",
+)
+NETWORKS = {
+    "int8": integer_products,
+    "QDQ": lambda: (qdq_network(), None),
+    "bfloat16": lambda: (bfloat16_products(), None),
+}
+
+
+@pytest.fixture(scope="module")
+def traps(tmp_path_factory):
+    library = tmp_path_factory.mktemp("amx") / "traps.so"
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("trapped_amx.c"), "-o", library], check=True
+    )
+    return library
+
+
+def run_trapped(traps, folder, inputs):
+    products = ctypes.c_long.in_dll(ctypes.CDLL(str(traps)), "products")
+    # The threads of a pool block every signal.
+    with Bundle(folder, threads=1) as bundle:
+        return bundle(*inputs), products.value
+
+
+@pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
+def test_tile_instructions_give_exact_sums(forge, traps, monkeypatch, network):
+    monkeypatch.setattr(sources, "CHECKED_FLAGS", set(sources.CHECKED_FLAGS) - {"amx_tile"})
+    net, wanted = network()
+    built = forge.model(net.model, target="x86-64-v4-amx", verify=False)
+    results, products = apart(run_trapped, traps, built.folder, net.arrays)
+    assert products
+    net.check(results, wanted)
+
+
+def test_create_refuses_a_cpu_without_tiles(forge):
+    built = forge.model(qdq_network().model, target="x86-64-v4-amx", verify=False)
+    with pytest.raises(RuntimeError, match="x86-64-v4-amx"):
+        Bundle(built.folder)
