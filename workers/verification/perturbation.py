@@ -94,6 +94,8 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
         if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
             return [node]
         if node.op_type in SUMS | TRANSFORMS:
+            # ONNX infers no dtype for a transform of unknown rank.
+            g.values[node.output[0]].dtype = operands[0].dtype
             change = nudged if node.op_type in SUMS else blurred
             return [node] if operands[0].dtype not in NUDGES else g.after(node, change)
         g.nodes, twin = [], deepcopy(node)

@@ -113,3 +113,10 @@ def test_an_export_that_its_runtime_computes_wrongly_is_refused_with_a_422(forge
     with pytest.raises(InputError, match="OpenVINO does not compute this model right") as failure:
         forge.model(parse_model("g (float[8] x) => (y) { y = Abs(x) }"), to="openvino")
     assert (failure.value.status, failure.value.details["node"]["type"]) == (422, "Abs")
+
+
+def test_a_transform_of_unknown_rank_passes_though_its_zeros_are_rounding_errors(forge):
+    text = """g (float[2,400] x) => (y) {
+        shape = Abs(sizes) signal = Reshape(x, shape) spectrum = STFT(signal, hop, window) y = Transpose(spectrum) }"""
+    model = parse_model(text, sizes=[2, 400], hop=16, window=np.hanning(64).astype("float32"))
+    assert forge.model(model).manifest.verification.status == "passed"
