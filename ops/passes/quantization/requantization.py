@@ -161,13 +161,6 @@ def _constant(node: Expr) -> _Constant:
 
 def _linear(node: Expr, factor: _Constant) -> Linear:
     """The terms of the node times the factor."""
-
-    def times(number: float) -> _Constant:
-        return factor.combined(np.multiply, _Constant(np.array(float(number))))
-
-    narrow, zero_point = _centred(node)
-    if narrow:
-        return [(_float("cast", expr("cast", "int32", narrow)), factor), (None, times(-zero_point))]
     is_rounded = node.op == "subtract" and node.args[1] is literal(WHOLE, "float32")
     if (
         is_rounded
@@ -176,10 +169,12 @@ def _linear(node: Expr, factor: _Constant) -> Linear:
         and total.args[0].op == "where"
     ):
         return [(_float("rint", total.args[0]), factor)]
+    # A zero point stays out of the shift, so that ties fall alike whether or not the integers were stored.
     if node.op == "cast" and node.args[0].dtype.is_integer:
         return [(node, factor)]
     if node.op in ("add", "subtract"):
-        terms = _linear(node.args[0], factor) + _linear(node.args[1], factor if node.op == "add" else times(-1))
+        second = factor if node.op == "add" else replace(factor, values=-factor.values)
+        terms = _linear(node.args[0], factor) + _linear(node.args[1], second)
         if len(terms) > MAX_TERMS:
             raise _NotLinear
         return terms

@@ -19,8 +19,22 @@ def operations(forge, nodes, zero):
     return sorted(node.op for node in subexpressions(nest.value) if node.op not in ("cast", "constant", "load"))
 
 
-def test_a_sum_of_two_grids_is_a_multiply_add_for_each(forge):
-    assert operations(forge, "c = Add(a, b)", 9) == ["multiply_add", "multiply_add", "quantize"]
+def test_a_sum_of_two_grids_is_one_multiplication_for_each(forge):
+    wanted = ["multiply", "multiply_add", "quantize", "subtract", "subtract"]
+    assert operations(forge, "c = Add(a, b)", 9) == wanted
+
+
+def test_ties_fall_alike_whether_or_not_the_integers_between_are_stored(forge):
+    """Verification holds a library to a second build, in which they are outputs."""
+    text = """g (float[65536] x, uint8[65536] other) => ({}) {{
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) b = DequantizeLinear(other, s, z)
+        c = Add(a, b) y = QuantizeLinear(c, t, z) }}"""
+    # Every sixth sum is at a tie.
+    grids = {"s": np.float32(0.013), "t": np.float32(0.078), "z": np.uint8(131)}
+    steps, other = np.divmod(np.arange(65536), 256)
+    inputs = np.float32((steps - 131) * 0.013), np.uint8(other)
+    fused, stored = (forge.model(parse_model(text.format(each), **grids), verify=False) for each in ("y", "y, q"))
+    assert_identical(fused(*inputs), stored(*inputs)[0])
 
 
 @pytest.mark.parametrize(("zero", "count"), [(0, 0), (1, 1)])
