@@ -55,7 +55,7 @@ class RandomCheck:
     ) -> None:
         self.model, self.real, self.rebuild, self.options, self.scratch = model, real, rebuild, options, scratch
         self.oracle = find_oracle(model, scratch / "oracle", real)
-        self.tolerances = Tolerances(model, is_network(model))
+        self.tolerances, self.uses_noise = Tolerances(model, is_network(model)), True
         weights, inputs = (sum(each.size for each in side) for side in (model.weights.values(), self.oracle.inputs))
         self.size = weights * max(inputs, LEAST_INPUTS)
         most_tries = min(SMALL_SEARCH_TRIES, MAX_SEARCHED_INPUTS // max(inputs, 1))
@@ -77,8 +77,13 @@ class RandomCheck:
         cuts = discontinuities(self.model)
         if hides_layers(self.tolerances, cases):
             cuts |= saturations(self.model)
-        cases += self._telling(cases, bool(cuts))
+        if self.real and (cuts or unmoved_outputs(self.tolerances, cases)):
+            is_new = all(case.inputs is not self.real for case in cases)
+            cases += self._case("the sample's", self.real) if is_new else []
         probe = self._probe(cuts, run, stack)
+        # An artifact that repeats its probe is allowed no noise, so smaller changes tell it from a fixed answer.
+        self.uses_noise = has_searched_past_noise = not probe
+        cases += self._searched(cases)
         used, decided, doubt = dict[str, float](), list[Case](), ""
         for case in cases:
             try:
@@ -90,6 +95,9 @@ class RandomCheck:
                 log.info("%s inputs decide nothing: %s", case.sample, doubt)
                 # The loop goes on to this one.
                 cases += islice(drawn, 1)
+            if self.uses_noise and not has_searched_past_noise:
+                cases += self._searched(cases)
+                has_searched_past_noise = True
         if not decided:
             raise NotRun(f"{self.oracle.name} is no oracle for this model: {doubt}; send a sample.npz")
         self._require_an_answer_to_change(decided)
@@ -110,15 +118,13 @@ class RandomCheck:
         except RuntimeError:
             return []
 
-    def _telling(self, cases: list[Case], has_cuts: bool) -> list[Case]:
-        """More cases, where the random ones leave outputs unmoved or layers hidden."""
-        wants_more = has_cuts or unmoved_outputs(self.tolerances, cases)
-        is_new = self.real and all(case.inputs is not self.real for case in cases)
-        more = self._case("the sample's", self.real) if is_new and wants_more else []
-        if not unmoved_outputs(self.tolerances, cases + more):
-            return more
-        found = search(self.model, self.oracle, self.tolerances, cases + more, self.tries, self.scratch / "search")
-        return more + self._case("searched", found) if found else more
+    def _searched(self, cases: list[Case]) -> list[Case]:
+        """One more, if these leave outputs unmoved."""
+        tolerances = self.tolerances if self.uses_noise else self.tolerances.without_noise()
+        if not unmoved_outputs(tolerances, cases):
+            return []
+        found = search(self.model, self.oracle, tolerances, cases, self.tries, self.scratch / "search")
+        return self._case("searched", found) if found else []
 
     def _probe(self, cuts: Mapping[str, str], run: Run, stack: ExitStack) -> tuple[Segments, Run] | None:
         if not cuts:
@@ -146,6 +152,7 @@ class RandomCheck:
                     repeated = self.tolerances.around([inner[name] for name in self.model.outputs])
                     return max(share, judge(results, replace(case, outputs=repeated)))
                 log.info("on %s inputs, the two builds round differently", case.sample)
+                self.uses_noise = True
             return self._judge(results, case)
 
         try:

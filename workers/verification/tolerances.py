@@ -1,6 +1,7 @@
 """How far a model's outputs may be from the oracle's. It depends on what each output has passed through."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +34,12 @@ MAX_TIED_SHARE, FEW = 0.5, 8
 class Tolerances:
     def __init__(self, model: Model, is_network: bool) -> None:
         self.outputs, self.is_network = model.outputs, is_network
-        self.behind, self.steps = traits_behind(model), _steps(model)
+        self.behind, self.steps, self._allows_noise = traits_behind(model), _steps(model), True
+
+    def without_noise(self) -> "Tolerances":
+        twin = copy(self)
+        twin._allows_noise = False
+        return twin
 
     def around(self, results: Sequence[np.ndarray]) -> dict[str, Expected]:
         return {name: self.expected(name, values) for name, values in zip(self.outputs, results, strict=True)}
@@ -67,6 +73,8 @@ class Tolerances:
         return self.has(name, "quantised") and (has_floats(values) or name in self.steps)
 
     def noise_cap(self, name: str, values: np.ndarray, moved: np.ndarray) -> float:
+        if not self._allows_noise:
+            return 0
         largest = float(magnitudes(values).max(where=moved, initial=0))
         if self.is_quantised(name, values):
             return max(NOISE_CAPS["quantised"] * largest, MAX_NOISE_STEPS * self.steps.get(name, 0))
