@@ -36,7 +36,7 @@ def _python(*arguments: object) -> list[float]:
 
 def _is_held_to_avx2() -> bool:
     """Whether the build leaves AVX-512 unused. OpenVINO can be told to do so too, and ONNX Runtime cannot."""
-    return (harness.target(), host_target(load_registry())) == ("x86-64-v3", "x86-64-v4")
+    return harness.target() == "x86-64-v3" and host_target(load_registry()).startswith("x86-64-v4")
 
 
 def measure(files: dict[str, Path], inputs: list[np.ndarray], threads: int) -> dict[str, float]:
