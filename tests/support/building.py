@@ -27,6 +27,8 @@ FLOATS, NUMBERS, DTYPES = (
 HOST = host_target(load_registry())
 CPU_TARGETS = load_registry().devices["cpu"].targets
 RUNNABLE_TARGETS = [each.name for each in CPU_TARGETS if not each.variants and why_not_runnable(each) is None]
+# The others differ from these only in their products of int8 and bfloat16.
+ONE_OF_EACH_WIDTH = [name for name in RUNNABLE_TARGETS if not name.endswith(("vnni", "bf16", "amx", "dotprod", "i8mm"))]
 
 
 @dataclass

@@ -8,7 +8,15 @@ import pytest
 from opforge.plugin import Registry
 from ops.backends.cpu.winograd.plans import Layer, best_plan
 from ops.plugins import load_registry
-from tests.support.building import HOST, RUNNABLE_TARGETS, Forge, assert_identical, parse_model, run_onnxruntime, values
+from tests.support.building import (
+    HOST,
+    ONE_OF_EACH_WIDTH,
+    Forge,
+    assert_identical,
+    parse_model,
+    run_onnxruntime,
+    values,
+)
 from tests.support.models import assert_close
 from tests.support.random_graphs import RandomGraph
 
@@ -50,7 +58,7 @@ def forge_with(root, *, kernel=None, variant=None, l2_bytes=None):
 )
 def test_winograd_on_odd_sizes(forge, variant, shape, filters, pads):
     x, w = values(shape), values((filters, shape[1], 3, 3), seed=1)
-    target = RUNNABLE_TARGETS[filters % len(RUNNABLE_TARGETS)]
+    target = ONE_OF_EACH_WIDTH[filters % len(ONE_OF_EACH_WIDTH)]
     forced = forge_with(forge.root, kernel="winograd_conv", variant=variant)
     built = forced.model(conv_model(shape, w, pads), target=target)
     assert_close(built(x), correlate(x, w, pads), 4e-6)

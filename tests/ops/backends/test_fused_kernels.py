@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.building import HOST, RUNNABLE_TARGETS, assert_identical, parse_model, run_onnxruntime, values
+from tests.support.building import HOST, ONE_OF_EACH_WIDTH, assert_identical, parse_model, run_onnxruntime, values
 from tests.support.models import assert_close, softmax
 
 
@@ -30,7 +30,7 @@ def test_attention_keeps_the_least_weights(forge, far):
     np.testing.assert_allclose(forge.model(parse_model(text))(x, u), softmax(x) @ -u, 1e-6 if far < 1e38 else 1e-3)
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_many_short_rows(forge, target):
     shapes = [(9, 17), (37, 49), (2, 19, 64), (8, 1000)]
     ports = ", ".join(f"float{list(shape)} x{n}" for n, shape in enumerate(shapes))
@@ -45,7 +45,7 @@ def test_many_short_rows(forge, target):
         assert_identical(peak, x.max(-1, keepdims=True))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_transpositions_in_squares(forge, target):
     text = """g (float[2,21,5,35] x, float[2,35,5,21] z, float16[9,70] h, uint8[40,33] u) => (a, b, c, d) {
         a = Transpose<perm=[0,3,2,1]>(x) b = Sub(z, a) c = Transpose(h) d = Transpose(u) }"""

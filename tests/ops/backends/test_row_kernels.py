@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.building import RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
+from tests.support.building import ONE_OF_EACH_WIDTH, parse_model, run_onnxruntime, values
 from tests.support.models import assert_close, softmax
 
 
@@ -12,7 +12,7 @@ def normalised(x):
     return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_each_is_one_step(forge, target):
     text = """g (float[3,301,77] x, float[77] s, float[5,2,9000] z, float16[2,3,5,40] h) => (a, b, c) {
         a = LayerNormalization(x, s, s) b = Softmax(z) c = Softmax(h) }"""

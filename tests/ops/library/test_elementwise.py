@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opforge.plugin import INTEGERS
-from tests.support.building import FLOATS, NUMBERS, RUNNABLE_TARGETS, assert_identical, parse_model, ulps, values
+from tests.support.building import FLOATS, NUMBERS, ONE_OF_EACH_WIDTH, assert_identical, parse_model, ulps, values
 from tests.support.references import awkward, squared_difference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -35,7 +35,7 @@ EXACT = {
 }
 UNARY = list(EXACT)[:10]
 APPROXIMATE = {"exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "pow": np.power}
-BUILDS = [{"target": target} for target in RUNNABLE_TARGETS] + [{"kernels": "reference"}]
+BUILDS = [{"target": target} for target in ONE_OF_EACH_WIDTH] + [{"kernels": "reference"}]
 NARROWEST, WIDEST = BUILDS[0], BUILDS[-2]
 
 
@@ -78,14 +78,14 @@ def test_approximate_ops_keep_special_values_and_signs(forge, op, dtype, build):
     )
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 @pytest.mark.parametrize("op", list(APPROXIMATE)[:4])
 def test_vector_maths_is_within_4_ulp_across_float32(forge, op, target):
     x = np.arange(0, 2**32, 1021, dtype="uint64").astype("uint32").view("float32")
     assert ulps(forge.run(op, x, target=target, verify=False), APPROXIMATE[op](x.astype("float64"))).max() <= 4
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_sine_and_cosine_are_within_2_ulp_also_near_their_zeros(forge, target):
     anywhere = np.arange(0, 2**32, 10007, dtype="uint64").astype("uint32").view("float32")
     x = np.concatenate([[-0.0, 0, np.inf], anywhere, np.arange(700_000) * (np.pi / 2)], dtype="float32")
@@ -95,7 +95,7 @@ def test_sine_and_cosine_are_within_2_ulp_also_near_their_zeros(forge, target):
     assert_identical(np.stack([sine[:3], cosine[:3]]), np.array([[-0.0, 0, np.nan], [1, 1, np.nan]], "float32"))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_erf_is_within_3_ulp_and_reaches_one(forge, target):
     anywhere = np.arange(0, 2**32, 10007, dtype="uint64").astype("uint32").view("float32")
     x = np.concatenate([[-0.0, 4, -np.inf, np.nan], anywhere, np.linspace(-5, 5, 500_000)], dtype="float32")
@@ -104,7 +104,7 @@ def test_erf_is_within_3_ulp_and_reaches_one(forge, target):
     assert_identical(got[:4], np.array([-0.0, 1, -1, np.nan], "float32"))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_pow_is_within_4_ulp_where_results_are_huge_or_tiny(forge, target):
     random = np.random.default_rng(0)
     anywhere = random.integers(1, 0x7F800000, 500_000, dtype="uint32").view("float32")
@@ -144,7 +144,7 @@ def test_integer_remainders_never_trap(forge, op, want):
         assert forge.run(op, x, y, kernels=kernels).tolist() == want
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_float_remainders_are_exact_for_any_quotient(forge, target):
     random = np.random.default_rng(0)
     y = random.lognormal(0, 20, 200_000).astype("float32")
@@ -154,7 +154,7 @@ def test_float_remainders_are_exact_for_any_quotient(forge, target):
     assert_identical(forge.run("mod", x, y, target=target), np.mod(x, y))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 def test_every_float16_survives_and_rounds_to_even(forge, target):
     x = np.arange(2**16, dtype="uint16").view("float16")
     y = np.random.default_rng(0).permutation(x)

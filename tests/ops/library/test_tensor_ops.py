@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.building import FLOATS, RUNNABLE_TARGETS, assert_identical, values
+from tests.support.building import FLOATS, ONE_OF_EACH_WIDTH, assert_identical, values
 from tests.support.references import code_one_box
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -135,7 +135,7 @@ def test_a_zero_scale_does_not_hide_infinity(forge):
     assert_identical(forge.run("caffe.exp", x, attrs={"scale": 0}), np.array([np.nan, 1], "float32"))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "attrs", "kernel"),
     [

@@ -9,7 +9,7 @@ import pytest
 
 from opforge import InputError
 from opforge.loader import Bundle
-from tests.support.building import RUNNABLE_TARGETS, assert_identical, parse_model, run_onnxruntime, values
+from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model, run_onnxruntime, values
 
 CONSTANTS = {f"c{n}": [n] for n in range(10)} | {f"s{n}": n for n in range(10)}
 CONSTANTS |= {"last": [-1], "far": [2**63 - 1], "near": [-(2**63)], "zero": np.float32(0), "half": np.float32([0.5])}
@@ -212,7 +212,7 @@ def test_nan_sorts_last(forge):
 
 
 @pytest.mark.parametrize(
-    "options", [{"kernels": "reference"}, *({"target": name} for name in RUNNABLE_TARGETS[::2])], ids=str
+    "options", [{"kernels": "reference"}, *({"target": name} for name in ONE_OF_EACH_WIDTH[::2])], ids=str
 )
 def test_suppression_decides_ties_as_onnxruntime_does(forge, options):
     nodes = """t0 = NonMaxSuppression(boxes, scores, far, half, zero) t1 = NonMaxSuppression(boxes, scores, c5)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from opforge import InputError
-from tests.support.building import RUNNABLE_TARGETS, assert_identical, parse_model, run_onnxruntime, values
+from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model, run_onnxruntime, values
 from tests.support.models import IMAGE, ROWS, assert_matches, classifier, floats, model_of_row
 from tests.support.random_graphs import RandomGraph
 
@@ -20,7 +20,9 @@ def test_nodes(forge, nodes, opset, weights):
 def test_random_networks(forge, seed):
     graph = RandomGraph(seed)
     model = graph.model(graph.outputs)
-    options = {"kernels": "reference"} if seed % 8 == 7 else {"target": RUNNABLE_TARGETS[seed % len(RUNNABLE_TARGETS)]}
+    options = (
+        {"kernels": "reference"} if seed % 8 == 7 else {"target": ONE_OF_EACH_WIDTH[seed % len(ONE_OF_EACH_WIDTH)]}
+    )
     assert_matches(forge.model(model, **options)(graph.input), run_onnxruntime(model, graph.input))
 
 
