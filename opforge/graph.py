@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -50,6 +50,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.dtype.nbytes(self.size)
+
+
+# An input that the context gives: its seed, and the number of runs since that was set, each with its low word first.
+SEED = Tensor("seed", (4,), "uint32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,23 @@ class ParallelRegion:
 
 
 @dataclass(frozen=True)
+class Instruction:
+    """What the runtime does itself, for a branch or a loop.
+
+    `jump` skips `operand` of the program's steps, and `jump_unless` does if its flag is false. `fail_from` ends the run
+    once its counter has reached `operand`. `copy` moves `operand` bytes from its first buffer to its second, and
+    `copy_row` to the row there that its third names.
+    """
+
+    action: Literal["jump", "jump_unless", "fail_from", "copy", "copy_row"]
+    buffers: tuple[Tensor, ...]
+    operand: int
+
+
+Work = Step | ParallelRegion | Instruction
+
+
+@dataclass(frozen=True)
 class Driver:
     """C source that holds a device open for the life of a context.
 
@@ -125,15 +146,34 @@ class Program:
     """Object code, and the steps that run it. A buffer that is no input, output or constant lives in the arena."""
 
     objects: tuple[bytes, ...]
-    steps: tuple[Step | ParallelRegion, ...]
+    steps: tuple[Work, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     scratch_bytes: int
     drivers: tuple[Driver, ...] = ()
 
     @property
+    def ports(self) -> tuple[Tensor, ...]:
+        """The inputs that the caller gives."""
+        return tuple(each for each in self.inputs if each is not SEED)
+
+    @property
     def regions(self) -> list[ParallelRegion]:
-        return [each if isinstance(each, ParallelRegion) else ParallelRegion(((each,),)) for each in self.steps]
+        """One for each of `steps`. An instruction's has no task."""
+        return [
+            each if isinstance(each, ParallelRegion) else ParallelRegion(((each,),) if isinstance(each, Step) else ())
+            for each in self.steps
+        ]
+
+    @property
+    def instructions(self) -> dict[int, Instruction]:
+        """By their places among `steps`."""
+        return {number: each for number, each in enumerate(self.steps) if isinstance(each, Instruction)}
+
+    def tasks_at(self, number: int) -> Sequence[Sequence[Step | Instruction]]:
+        """What uses buffers in one of `steps`."""
+        work = self.steps[number]
+        return work.tasks if isinstance(work, ParallelRegion) else [[work]]
 
     @property
     def all_steps(self) -> list[Step]:

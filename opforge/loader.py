@@ -25,11 +25,13 @@ from typing import Any
 
 import numpy as np
 
-ENTRY_POINTS = ("create", "run", "output_shape", "destroy")
+ENTRY_POINTS = ("create", "run", "output_shape", "set_seed", "destroy")
+PAST_LIMIT = 4
 ERRORS = {
     1: "the data gives an index or a size that is out of range",
     2: "a buffer is missing",
     3: "the device's driver failed",
+    PAST_LIMIT: "a loop would make more passes than the max_dynamic_size that it was built with",
 }
 CHUNK_BYTES = 2**20
 
@@ -104,6 +106,7 @@ class Context:
         self._pointer = ctypes.c_void_p(create(ctypes.c_int(threads)))
         if not self._pointer:
             raise MemoryError
+        self._symbols, self._name = library.symbols, name
         self.destroy = weakref.finalize(self, _destroy, destroy, self._pointer, library)
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], int]:
@@ -112,6 +115,9 @@ class Context:
         run = partial(self._run, self._pointer, *pointers)
         vars(run)["owners"] = self, *inputs, *outputs
         return run
+
+    def set_seed(self, seed: int) -> None:
+        self._symbols[f"{self._name}_set_seed"](self._pointer, ctypes.c_uint64(seed))
 
     def output_shape(self, position: int, rank: int) -> list[int]:
         return list(self._output_shape(self._pointer, position)[:rank])
@@ -156,11 +162,21 @@ class Bundle:
             if not array.flags.carray or any(np.may_share_memory(array, other) for other in others):
                 raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
         with self._turn:
-            if not self.context.destroy.alive:
-                raise RuntimeError("this bundle is closed")
-            if status := self.context.bind(arrays, outputs)():
+            if status := self._open_context().bind(arrays, outputs)():
                 raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
             return [self._real_part(position, array) for position, array in enumerate(outputs)]
+
+    def set_seed(self, seed: int) -> None:
+        """For a model that draws random numbers. After the same seed, its runs draw the same ones."""
+        if not 0 <= seed < 2**64:
+            raise ValueError(f"a seed is from 0 up to 2**64, not {seed}")
+        with self._turn:
+            self._open_context().set_seed(seed)
+
+    def _open_context(self) -> Context:
+        if not self.context.destroy.alive:
+            raise RuntimeError("this bundle is closed")
+        return self.context
 
     def _real_part(self, position: int, array: np.ndarray) -> np.ndarray:
         if not self.manifest["outputs"][position].get("bounded"):

@@ -14,6 +14,7 @@ MIN_OPSET = 7
 MIN_PRECISION_OPSET = 13
 # Those that can be built.
 PRECISIONS = ("bfloat16", "int8")
+DEFAULT_DYNAMIC_SIZE, MAX_PASSES_OF_A_LOOP = 2048, 2**20
 MAX_TUNE_SECONDS = 3600
 
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
@@ -150,8 +151,11 @@ class ConvertOptions(BuildOptions):
     outputs: list[str] = []
     output_dtype: str | dict[str, str] | None = Field(None, description="One dtype, or a map from outputs' names.")
     opset: Opset | None = Field(None, description="Of an exported ONNX model.")
-    precision: str | None = Field(None, description="`int8` lowers a float model's, by a `dataset.npz` if one is sent.")
+    precision: str | None = Field(None, description="`int8` or `bfloat16` lowers a float model's.")
     accuracy: AccuracyGoal | None = None
+    max_dynamic_size: Annotated[StrictInt, Field(ge=1, le=MAX_PASSES_OF_A_LOOP)] | None = Field(
+        None, description=f"The most passes of a loop that only the data ends. {DEFAULT_DYNAMIC_SIZE} by default."
+    )
 
 
 class Limits(Spec):

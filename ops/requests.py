@@ -12,6 +12,7 @@ from opforge.errors import InputError, invalid
 from opforge.graph import Graph, Tensor
 from opforge.plugin import DTYPES, Registry
 from opforge.specs import (
+    DEFAULT_DYNAMIC_SIZE,
     MAX_RANK,
     MIN_PRECISION_OPSET,
     NATIVE_KEYS,
@@ -120,6 +121,8 @@ def canonical_convert_options(
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
+    if options.to != "native" or options.max_dynamic_size == DEFAULT_DYNAMIC_SIZE:
+        own["max_dynamic_size"] = None
     return options.model_copy(update=shared | own | _precision_fields(options, opset))
 
 

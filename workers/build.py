@@ -14,7 +14,7 @@ import onnx
 from opforge.errors import invalid
 from opforge.manifest import Manifest, Verification, Winner
 from opforge.plugin import Format, Registry
-from opforge.specs import BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
+from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
@@ -44,10 +44,12 @@ from workers.timing import stage
 from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
 from workers.verification.datasets import Dataset, take_dataset
+from workers.verification.endless import with_limited_loops
 from workers.verification.inputs import is_dynamic
 from workers.verification.libraries import emulator_of, guarded_library
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
+from workers.verification.seeded import with_seeded_nodes
 from workers.verification.uploaded import Sample, take_sample
 from workers.verification.variants import of_every_variant
 from workers.verification.verdict import NotRun, Run, Start, verdict
@@ -83,7 +85,8 @@ class Builder:
             return self._verified(self.native(spec, traced, scratch), verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
             model = in_standard_forms(single_op_model(spec, self.limits))
-            check = ModelCheck(model, model, True, None, partial(self._rebuilt, spec, scratch), scratch)
+            seeded = with_seeded_nodes(model)
+            check = ModelCheck(seeded, seeded, True, None, partial(self._rebuilt, spec, scratch), scratch)
             with naming_inputs():
                 artifact = self.native(spec, model, scratch)
             return self._verified(artifact, check.verify, spec, scratch)
@@ -141,8 +144,12 @@ class Builder:
             built = self._at_precision(request, scratch)
             artifact = self.make(options, built, scratch)
         artifact.manifest.accuracy = request.measure(artifact)
+        float_model = None if built is model else model
+        if options.to == "native":
+            checked = with_seeded_nodes(with_limited_loops(built, options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE))
+            built, source = checked, checked if source is built else source
         check = ModelCheck(built, source, is_as_uploaded, sample, rebuild, scratch, RUNTIMES.get(options.to))
-        check = replace(check, dataset=request.samples, float_model=None if built is model else model)
+        check = replace(check, dataset=request.samples, float_model=float_model)
         return self._verified(artifact, check.verify, options, scratch)
 
     def _at_precision(self, request: PrecisionRequest, scratch: Path) -> Model:
@@ -195,7 +202,11 @@ class Builder:
     def _check(self, source: Model, model: Model, kind: Format, options: ConvertOptions, scratch: Path) -> Manifest:
         exports = {kind: partial(export, options, self._for_export(model)) for kind, export in self.exporters.items()}
         found = report(
-            source, model, kind, {"native": lambda _: lowered(model, self.registry, self.limits), **exports}, scratch
+            source,
+            model,
+            kind,
+            {"native": lambda _: lowered(model, options, self.registry, self.limits), **exports},
+            scratch,
         )
         manifest = described_model(with_output_types(model), options, report=found)
         manifest.verification.reason = "a check builds nothing"

@@ -7,7 +7,7 @@ size.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -70,6 +70,11 @@ def _symbol(op: str, operands: tuple[Any, ...], low: int, high: int) -> Dim:
 
 def element(tensor: Tensor, position: int, low: int, high: int) -> Dim:
     return _symbol(ELEMENT, (tensor, position), low, high)
+
+
+def one_of(tensor: Tensor, position: int, sizes: Sequence[Dim]) -> Dim:
+    """An element that is one of these."""
+    return element(tensor, position, min(map(least, sizes)), max(map(most, sizes)))
 
 
 def bounds(size: Dim) -> Interval:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from opforge.graph import Call, Graph, Program, Tensor
 from opforge.plugin import Kernel
+from ops.ir.control import Control
 from ops.ir.expression_printer import ExpressionPrinter
 from ops.ir.indices import Axis
 from ops.ir.module import LoopFunction, Module
@@ -32,7 +33,10 @@ def listed(names: Names, tensors: Iterable[Tensor | None]) -> str:
 
 
 def graph_text(graph: Graph, kernels: Mapping[Call, Kernel]) -> str:
-    names = Names()
+    return joined(_graph_lines(Names(), graph, kernels))
+
+
+def _graph_lines(names: Names, graph: Graph, kernels: Mapping[Call, Kernel]) -> list[str]:
     lines = [f"input {declared(names, each)}" for each in graph.inputs]
     read = dict.fromkeys([*(each for call in graph.calls for each in call.inputs), *graph.results])
     lines += (f"constant {declared(names, each)}" for each in read if each and each.value is not None)
@@ -41,7 +45,9 @@ def graph_text(graph: Graph, kernels: Mapping[Call, Kernel]) -> str:
         results = ", ".join(declared(names, each) for each in call.outputs)
         note = f"  # {kernels[call].name}" if call in kernels else ""
         lines.append(f"{results} = {call.definition.name}({listed(names, call.inputs)}{attrs}){note}")
-    return joined([*lines, f"return {listed(names, graph.results)}"])
+        for body in call.bodies if isinstance(call, Control) else ():
+            lines += indented(["body:", *indented(_graph_lines(names, body, kernels))])
+    return [*lines, f"return {listed(names, graph.results)}"]
 
 
 def stage_lines(names: Names, stage: Stage, notes: Sequence[str] = ()) -> Iterator[str]:
@@ -128,10 +134,15 @@ def program_text(program: Program, arena: Arena | None) -> str:
     names = Names()
     lines = [f"input {declared(names, each)}" for each in program.inputs]
     lines += (f"output {declared(names, each)}" for each in program.outputs)
-    for region in program.regions:
+    shown, instructions = set[Tensor](), program.instructions
+    for number, region in enumerate(program.regions):
+        if own := instructions.get(number):
+            lines.append(f"{own.action} {own.operand} ({listed(names, own.buffers)})".removesuffix(" ()"))
+            shown.update(own.buffers)
+            continue
         calls = [f"{step.symbol}({listed(names, step.buffers)})  # {step.kernel}" for step in region.tasks[0]]
         lines += _region_lines(len(region.tasks), [call.removesuffix("  # ") for call in calls])
-    shown = {buffer for region in program.regions for step in region.tasks[0] for buffer in step.buffers}
+        shown.update(buffer for step in region.tasks[0] for buffer in step.buffers)
     for title, offsets in (("arena", arena.offsets), ("each thread's own", arena.local)) if arena else ():
         placed = sorted((each for each in offsets if each in shown), key=offsets.__getitem__)
         spans = [f"{offsets[each]} to {offsets[each] + each.nbytes}: {names(each, each.name)}" for each in placed]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from opforge.graph import Graph, Program, Tensor
+from ops.ir.control import Control
 from ops.ir.expressions import Expr, loads, subexpressions
 from ops.ir.module import Module
 from ops.ir.stages import Stage
@@ -29,6 +30,11 @@ def verify_graph(graph: Graph) -> None:
         for tensor in call.outputs:
             require(tensor not in known and tensor.value is None, tensor.name, "is made twice")
             known.add(tensor)
+    for control in (call for call in graph.calls if isinstance(call, Control)):
+        for body in control.bodies:
+            takes, given = ([x and (x.shape, x.dtype) for x in side] for side in (body.inputs, control.inputs))
+            require(takes == given and len(body.outputs) == len(control.outputs), control.name, "does not fit a body")
+            verify_graph(body)
     for tensor in graph.results:
         require(tensor in known or tensor.value is not None, tensor.name, "is a result that nothing makes")
     for tensor in (each for call in graph.calls for each in call.inputs if each and each.value is not None):
@@ -113,7 +119,8 @@ def verify_program(program: Program, arena: Arena | None) -> None:
         return
     outside = {*program.inputs, *program.outputs, *(driver.state for driver in program.drivers)}
     times = defaultdict[Tensor, list[int]](list)
-    for time, step in enumerate(program.all_steps):
+    in_order = (step for at in range(len(program.steps)) for task in program.tasks_at(at) for step in task)
+    for time, step in enumerate(in_order):
         for buffer in (each for each in step.buffers if each.value is None and each not in outside):
             require(buffer in arena.offsets or buffer in arena.local, buffer.name, "has no place")
             times[buffer].append(time)

@@ -8,6 +8,7 @@ from tvm import te
 
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Definition, Registry
+from ops.ir.control import every_call
 from ops.library import tensors
 from ops.library.computes import PrimExpr, constant, dtype_of, elementwise, primitive, shape_of, value_of
 from ops.library.narrow_products import Windows, dense_along
@@ -37,7 +38,7 @@ BITS = Definition("bfloat16_bits", _rounded)
 
 
 def has_bfloat16(graph: Graph) -> bool:
-    return any(x and x.dtype == "bfloat16" for call in graph.calls for x in call.inputs)
+    return any(x and x.dtype == "bfloat16" for call in every_call(graph) for x in call.inputs)
 
 
 def with_bfloat16_products(graph: Graph, registry: Registry, narrows_activations: bool) -> Graph:

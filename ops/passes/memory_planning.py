@@ -16,8 +16,8 @@ def plan_arena(program: Program) -> Arena:
     # For each buffer: the region, the task and the step of each use.
     uses: defaultdict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
     regions = program.regions
-    for number, region in enumerate(regions):
-        for task, steps in enumerate(region.tasks):
+    for number in range(len(regions)):
+        for task, steps in enumerate(program.tasks_at(number)):
             for position, step in enumerate(steps):
                 for buffer in (each for each in step.buffers if each.value is None and each not in elsewhere):
                     uses[buffer].append((number, task, position))
@@ -33,6 +33,11 @@ def plan_arena(program: Program) -> Arena:
             by_task[first[:2]][buffer] = (first[2], last[2])
         else:
             shared[buffer] = (first[0], last[0])
+    # What enters or leaves a loop must last through all its passes. An inner loop ends first.
+    for top, end in ((at + 1 + each.operand, at) for at, each in program.instructions.items() if each.operand < 0):
+        for buffer, (born, dies) in shared.items():
+            if born < top <= dies or born <= end < dies:
+                shared[buffer] = (min(born, top), max(dies, end))
     local = {buffer: offset for lives in by_task.values() for buffer, offset in _place(lives).items()}
     return Arena(_place(shared), local)
 

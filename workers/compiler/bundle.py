@@ -27,7 +27,7 @@ def write_sources(c: Compilation) -> None:
     (c.scratch / "work").mkdir()
     c.folder.mkdir(exist_ok=True)
     sources.write_sources(c.variants, name, target, c.scratch / "work", c.folder)
-    first_tasks = (step for region in program.regions for step in region.tasks[0])
+    first_tasks = (step for region in program.regions for task in region.tasks[:1] for step in task)
     c.manifest = new_manifest(
         c.options,
         abi_version=1,
@@ -39,7 +39,7 @@ def write_sources(c: Compilation) -> None:
         flops=sum(step.flops for step in program.all_steps),
         arena_bytes=max(arena.size for _, arena in arenas),
         scratch_bytes_per_thread=max(each.scratch_bytes + arena.local_size for each, arena in arenas),
-        inputs=_ports(program.inputs, c.source),
+        inputs=_ports(program.ports, c.source),
         outputs=_ports(program.outputs, c.source),
         kernels=list(c.choices.values()),
         steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in first_tasks],

@@ -75,7 +75,7 @@ class Compilation:
 
     @property
     def parts(self) -> list[Part]:
-        return self.partition.parts if self.partition else []
+        return list(self.partition.every_part()) if self.partition else []
 
     def drop_ir(self) -> None:
         """It holds the packed weights."""

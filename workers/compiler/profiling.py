@@ -57,13 +57,14 @@ class Profiler:
     def _runs(self, program: Program) -> list[np.ndarray]:
         """Each step's seconds in each run. Floats are drawn, and integers are 0, which is an index in any tensor."""
         random = np.random.default_rng(0)
-        inputs = [np.array(random.random(each.shape) * (each.dtype.is_float), each.dtype) for each in program.inputs]
+        inputs = [np.array(random.random(each.shape) * (each.dtype.is_float), each.dtype) for each in program.ports]
         outputs = [np.empty(each.shape, each.dtype) for each in program.outputs]
         library = self._timed_library(program)
         run = Context(library, self.name, 1).bind(inputs, outputs)
         seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library.symbols, f"{self.name}_step_seconds")
         runs, deadline = list[np.ndarray](), time.monotonic() + SECONDS
         while len(runs) <= MIN_RUNS or (len(runs) <= MAX_RUNS and time.monotonic() < deadline):
+            ctypes.memset(seconds, 0, ctypes.sizeof(seconds))  # A step in a loop adds up its passes.
             run()
             runs.append(np.array(seconds))
         return runs[1:]

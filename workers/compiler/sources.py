@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from opforge.errors import invalid
-from opforge.graph import Program, Tensor
+from opforge.graph import SEED, Program, Tensor
 from opforge.plugin import Target
 from ops.ir.storage import Arena, aligned
 from workers.compiler.compilation import Variant
@@ -57,7 +57,7 @@ def write_sources(
         plans = [_plan(each, weights) for each in variants]
     weights_bytes, program = (work / "weights.bin").stat().st_size, variants[0].program
     _require_room(program, plans[0]["arena"], weights_bytes, target)
-    interface = {"name": name, "target": target.name, "inputs": program.inputs, "outputs": program.outputs}
+    interface = {"name": name, "target": target.name, "inputs": program.ports, "outputs": program.outputs}
     room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
     (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
@@ -91,7 +91,7 @@ def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
     assert arena is not None
     places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
     places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
-    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.inputs)}
+    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.ports)} | {SEED: ("SEED", 0)}
     places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
     places |= {driver.state: ("DRIVER", number) for number, driver in enumerate(program.drivers)}
     slots = list[tuple[str, int, int]]()
@@ -104,6 +104,10 @@ def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
         return len(slots) - len(buffers)
 
     drivers = [(driver.name, first_slot(driver.constants)) for driver in program.drivers]
+    instructions = {
+        number: (each.action.upper(), first_slot(each.buffers), each.operand)
+        for number, each in program.instructions.items()
+    }
     steps = [(step.symbol, first_slot(step.buffers, step.shifts), step.max_tasks) for step in program.all_steps]
     prefetched = dict.fromkeys(step.buffers[number] for step in program.all_steps for number in step.prefetched)
     return {
@@ -117,6 +121,7 @@ def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
         "symbols": dict.fromkeys(symbol for symbol, *_ in steps),
         "steps": steps,
         "drivers": drivers,
+        "instructions": instructions,
         "slots": slots,
         "prefetched": [(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
         "real_shapes": [arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],

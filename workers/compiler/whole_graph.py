@@ -5,10 +5,11 @@ from collections import Counter
 
 from opforge.graph import Graph
 from opforge.plugin import Registry
-from opforge.specs import Limits
+from opforge.specs import BuildOptions, Limits
 from ops.backends.cpu.gemm.microkernels import activation_dtype
 from ops.backends.cpu.variants import variants_for
 from ops.dsl.traced import TracedFunction
+from ops.ir.control import in_every_body
 from ops.passes.bfloat16_fusion import has_bfloat16, with_bfloat16_products
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
@@ -32,9 +33,9 @@ def cancel_transposes(c: Compilation) -> None:
     c.source = without_transpose_pairs(c.source, c.registry)
 
 
-def lowered(source: Source, registry: Registry, limits: Limits) -> Graph:
+def lowered(source: Source, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
     if isinstance(source, Model):
-        graph = to_graph(without_float8(source), registry, limits)
+        graph = to_graph(without_float8(source), options, registry, limits)
         require_static_inputs(source)
         return graph
     lowering = Lowering(registry, limits)
@@ -42,7 +43,7 @@ def lowered(source: Source, registry: Registry, limits: Limits) -> Graph:
 
 
 def lower(c: Compilation) -> None:
-    c.graph = lowered(c.source, c.registry, c.limits)
+    c.graph = lowered(c.source, c.options, c.registry, c.limits)
 
 
 def eliminate_dead_code(c: Compilation) -> None:
@@ -58,7 +59,7 @@ def runs_in_integers(c: Compilation) -> bool:
 
 
 def fuse_qdq(c: Compilation) -> None:
-    c.graph = with_integer_products(c.graph, c.registry, activation_dtype(c.target))
+    c.graph = in_every_body(c.graph, lambda graph: with_integer_products(graph, c.registry, activation_dtype(c.target)))
 
 
 def multiplies_bfloat16(c: Compilation) -> bool:
@@ -67,11 +68,12 @@ def multiplies_bfloat16(c: Compilation) -> bool:
 
 
 def fuse_bfloat16(c: Compilation) -> None:
-    c.graph = with_bfloat16_products(c.graph, c.registry, activation_dtype(c.target, "bfloat16") == "bfloat16")
+    narrows = activation_dtype(c.target, "bfloat16") == "bfloat16"
+    c.graph = in_every_body(c.graph, lambda graph: with_bfloat16_products(graph, c.registry, narrows))
 
 
 def keep_weights_small(c: Compilation) -> None:
-    c.graph = with_small_weights(c.graph, c.registry)
+    c.graph = in_every_body(c.graph, lambda graph: with_small_weights(graph, c.registry))
 
 
 def select_kernels(c: Compilation) -> None:
@@ -87,11 +89,12 @@ def partition(c: Compilation) -> None:
 
 def generate_code(c: Compilation) -> None:
     assert c.partition is not None
-    if not (c.library_target.variants and (module := c.parts[0].module)):
+    if not (c.library_target.variants and (modules := [part.module for part in c.parts if part.module])):
         c.variants = [Variant(c.target, build_program(c.registry, c.partition, c.target, f"{c.name}_"))]
         return
-    for number, target in enumerate(variants_for(module, c.library_target, c.only_variant)):
-        module.target = target
+    for number, target in enumerate(variants_for(modules, c.library_target, c.only_variant)):
+        for module in modules:
+            module.target = target
         c.variants.append(Variant(target, build_program(c.registry, c.partition, target, f"{c.name}_{number}_")))
 
 

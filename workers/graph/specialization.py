@@ -1,8 +1,8 @@
 """Unroll a model's loops and inline its branches, from ONNX to ONNX. What cannot be written out stays as it is.
 
-A translated model loses all that it can, since cancelling transposes, our own ops and parts of verification do not
-enter subgraphs, and OpenVINO runs an unrolled layer up to twice as fast. The export of an ONNX model loses only what
-constants decide.
+A translated model loses all but its long loops, since cancelling transposes, our own ops and parts of verification do
+not enter subgraphs, and OpenVINO runs an unrolled layer up to twice as fast. The export of an ONNX model loses only
+what constants decide.
 """
 
 import math
@@ -23,14 +23,16 @@ from workers.graph.choices import either
 from workers.graph.folding import infer, is_standard
 from workers.graph.if_conversion import IfConverter
 from workers.graph.loops import STAYS_A_LOOP
-from workers.graph.model import Model, attributes, constant_of, every_node, rename, subgraphs
+from workers.graph.model import Model, attributes, constant_of, described, every_node, rename, subgraphs
 from workers.graph.types import TensorType
 from workers.graph.unrolling import Subgraph, as_flag, if_convert, needed_nodes, unroll_loop
 
 # Of an ONNX model only conditions and counters need values, and those are small.
 MAX_FOLDED_ELEMENTS = 1024
-# Past this many unrolled nodes in one model, a loop stays a loop. A library has none, so it gets more room.
+# Past this many unrolled nodes in one model, a loop stays a loop. A library needs static shapes, so it gets more room.
 ROOM_OF_ONNX, ROOM_OF_EXPORT, ROOM_OF_LIBRARY = 2000, 100_000, 1_000_000
+# For a library, a counted loop of static shapes stays one if it would unroll to more nodes than this.
+LONG_LOOP = 1000
 
 Scope = MutableMapping[str, Value]
 
@@ -43,7 +45,7 @@ def specialized(model: Model, registry: Registry, is_export: bool = True) -> Mod
     if not any(map(subgraphs, model.nodes)):
         return model
     room = ROOM_OF_EXPORT if is_export else ROOM_OF_LIBRARY
-    g = _Specializer(model, registry, room if model.flow else ROOM_OF_ONNX)
+    g = _Specializer(model, registry, room if model.flow else ROOM_OF_ONNX, is_export)
     scope = {name: Value(g, name, port.dtype, port.shape) for name, port in model.inputs.items()}
     scope |= {name: Value(g, name, array.dtype.name, array.shape, array) for name, array in model.weights.items()}
     g.run(model.nodes, scope, g.opset, keeps_names=True)
@@ -60,10 +62,10 @@ def specialized(model: Model, registry: Registry, is_export: bool = True) -> Mod
 
 
 class _Specializer(IfConverter):
-    def __init__(self, model: Model, registry: Registry, room: int) -> None:
+    def __init__(self, model: Model, registry: Registry, room: int, is_export: bool) -> None:
         super().__init__(registry)
         self.model, self.opset, self.origins = model, model.opsets[""], dict(model.origins)
-        self.has_inlined, self._room = False, room
+        self.has_inlined, self._room, self._is_export = False, room, is_export
         # The names of a loop's or a branch's results, which the new nodes take once they are all there.
         self.names: dict[str, str] = {}
         # A mapping may know more of a shape than inference does, and that holds for every pass.
@@ -126,7 +128,7 @@ class _Specializer(IfConverter):
             if not self.model.fixed.values:
                 raise _Stays
             condition = condition or self.constant(True)  # ONNX Runtime heeds the body's condition even so.
-        elif not condition and (most.value or 0) * len(body.node) > self._room:
+        elif not condition and (most.value or 0) * len(body.node) > self._room_for(body):
             raise _Stays
 
         def one_pass(*inputs: Value) -> list[Value]:
@@ -137,6 +139,11 @@ class _Specializer(IfConverter):
         step, scan_count = Subgraph(self, body, scope, self.opset), len(body.output) - 1 - len(carried)
         lasts, scanned = unroll_loop(self, one_pass, either, scan_count, most, condition, *carried)
         return lasts + [self._stacked(rows) for rows in scanned]
+
+    def _room_for(self, body: onnx.GraphProto) -> int:
+        shapes = (described(port.type).shape for port in body.output)
+        may_stay = not (self._is_export or self.is_guarded) and all(x is not None and None not in x for x in shapes)
+        return min(self._room, LONG_LOOP) if may_stay else self._room
 
     def _give_name(self, x: Value, name: str, is_outermost: bool) -> None:
         if is_outermost and x.name in self.values and x.value is None and x.name not in self.names:

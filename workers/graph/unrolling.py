@@ -12,7 +12,8 @@ from opforge.errors import InputError
 from ops.library.onnx import unsupported
 from workers.graph.builder import Value
 from workers.graph.dead_code import live_nodes
-from workers.graph.model import dependents, reads
+from workers.graph.folding import RANDOM
+from workers.graph.model import dependents, every_node, reads
 from workers.graph.refusals import NotConstant
 
 MAX_PASSES = 10_000
@@ -24,13 +25,17 @@ Select = Callable[[Builder, Any, Any, Any], Any]
 Results = list[Any]
 
 
+class Uncounted(NotConstant):
+    """The data decide how many passes a loop makes."""
+
+
 def check_passes(passes: int) -> None:
     if passes > MAX_PASSES:
         raise InputError("too_large", f'it unrolls to over {MAX_PASSES} passes; give a shorter sequence in "inputs"')
 
 
 class Subgraph:
-    """An ONNX graph to call. What does not depend on its inputs is built once, however many calls there are."""
+    """An ONNX graph to call. What depends on neither its inputs nor chance is built once for all calls."""
 
     def __init__(self, g: Builder, graph: onnx.GraphProto, outer: MutableMapping[str, Any], opset: int) -> None:
         if graph.sparse_initializer:
@@ -41,7 +46,8 @@ class Subgraph:
         self.outputs = [port.name for port in graph.output]
         self._scope: ChainMap[str, Any] = ChainMap(weights, outer)
         self._nodes = needed_nodes(graph)
-        self._varying = dependents(self.inputs, self._nodes)
+        drawn = (node for node in self._nodes if any(each.op_type in RANDOM for each in every_node([node])))
+        self._varying = dependents([*self.inputs, *(name for node in drawn for name in node.output)], self._nodes)
 
     def __call__(self, *inputs: Any) -> Results:
         if len(inputs) != len(self.inputs):
@@ -101,7 +107,7 @@ def unroll(
         if not bounds:
             problem = "how often it loops depends on the data or on a dynamic size"
             advice = 'give the shapes in "inputs", or export it with a fixed limit'
-            raise NotConstant(f"{problem}; {advice}", g.sources_of(terms))
+            raise Uncounted(f"{problem}; {advice}", g.sources_of(terms))
         if is_running.value:
             results = state
         else:
@@ -123,8 +129,8 @@ def unroll_loop(
 ) -> tuple[Results, list[Results]]:
     """Of an ONNX `Loop`: the last states, and the rows of each scan output."""
     if trip_count and trip_count.value is None:
-        problem = "its trip count depends on the data, and a native build unrolls it"
-        raise NotConstant(problem, g.sources_of([trip_count]))
+        problem = "its trip count depends on the data, and this build unrolls it"
+        raise Uncounted(problem, g.sources_of([trip_count]))
     most, size, rows = trip_count.value.item() if trip_count else 2**63, 1 + len(carried), list[Results]()
     if not condition:
         check_passes(most)
@@ -138,7 +144,7 @@ def unroll_loop(
     def step(state: Results) -> Results:
         if condition and state[0].value is None and scan_count:
             problem = "the data decide when it ends, and so the length of its scan outputs"
-            raise NotConstant(problem, g.sources_of(state[:1]))
+            raise Uncounted(problem, g.sources_of(state[:1]))
         results = body(g.constant(len(rows), "int64"), *state)
         rows.append(results[size:])
         return results[:size]

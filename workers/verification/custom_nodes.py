@@ -1,4 +1,4 @@
-"""Run a model that has custom nodes. NumPy evaluates those from their source, whatever a build or an export made."""
+"""Run a model that has custom or seeded nodes. NumPy evaluates those, whatever a build or an export made of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, use_of
 from workers.graph.model import Model, reads
 from workers.graph.saving import save_apart
 from workers.graph.types import TensorType
+from workers.verification.seeded import draw, is_seeded
 from workers.verification.verdict import Run
 
 
@@ -26,15 +27,21 @@ def _evaluate(use: Use, node: onnx.NodeProto, arrays: Sequence[np.ndarray], mode
         return use.evaluate(arrays, [True] * len(arrays))
 
 
+def _apart(node: onnx.NodeProto, model: Model) -> str | None:
+    return node.output[0] if is_seeded(node) or use_of(node, model.uses) else None
+
+
 def in_pieces(model: Model, folder: Path, load: Callable[[Path], Run]) -> Run:
     """Each stretch of standard nodes is a model of its own, which is loaded once its inputs' dtypes are seen."""
-    stretches = [list(nodes) for _, nodes in groupby(model.nodes, lambda node: use_of(node, model.uses))]
+    stretches = [list(nodes) for _, nodes in groupby(model.nodes, lambda node: _apart(node, model))]
     last_reads = {name: number for number, nodes in enumerate(stretches) for node in nodes for name in reads(node)}
     last_reads |= dict.fromkeys(model.outputs, len(stretches))
     loaded: dict[int, Run] = {}
 
     def run_stretch(number: int, known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         nodes = stretches[number]
+        if is_seeded(nodes[0]):
+            return {nodes[0].output[0]: draw(nodes[0], [known[name] for name in nodes[0].input])}
         if use := use_of(nodes[0], model.uses):
             results = _evaluate(use, nodes[0], [known[name] for name in nodes[0].input], model)
             return dict(zip(nodes[0].output, results, strict=False))

@@ -12,9 +12,10 @@ from workers.graph.model import Model, attributes, constant_of, dtype_name, ever
 # The position of the scale that each rounds its result by. A dynamic one finds its own.
 QUANTISERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "DynamicQuantizeLinear": None}
 # The position of the scores that each ranks.
-RANKINGS = {"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "NonMaxSuppression": 1, "TopK": 0}
+RANKINGS = {"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "Multinomial": 0, "NonMaxSuppression": 1, "TopK": 0}
 ROUNDINGS = {"Ceil", "Floor", "Round"}
 THRESHOLDS = {
+    "Bernoulli",
     "Equal",
     "Greater",
     "GreaterOrEqual",

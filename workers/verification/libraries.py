@@ -55,6 +55,7 @@ def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterat
 
         def run_in_place(block: np.ndarray) -> list[np.ndarray]:
             inputs, outputs = layout.arrays(block)
+            bundle.set_seed(0)
             return bundle(*inputs, out=outputs)
 
         yield layout.guarding(run_in_place)

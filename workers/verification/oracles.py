@@ -17,6 +17,7 @@ from workers.graph.unsigned_weights import with_unsigned_weights
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_dynamic, recipes
+from workers.verification.seeded import is_seeded
 from workers.verification.verdict import NotRun, Run
 
 
@@ -40,12 +41,17 @@ def default_onnxruntime_run(path: Path, **options: Any) -> Run:
 
 def _load_in_onnxruntime(model: Model, folder: Path) -> Run:
     model = with_unsigned_weights(model)
-    return in_pieces(model, folder, onnxruntime_run) if model.uses else onnxruntime_run(save_apart(model, folder))
+    if model.uses or any(map(is_seeded, model.nodes)):
+        return in_pieces(model, folder, onnxruntime_run)
+    return onnxruntime_run(save_apart(model, folder))
 
 
 def _load_in_reference(model: Model, folder: Path) -> Run:
-    evaluator = onnx.reference.ReferenceEvaluator(onnx.load(save_apart(model, folder)), new_ops=reference_ops(model))
-    return _runner(evaluator, list(model.inputs))
+    def load(path: Path) -> Run:
+        evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=reference_ops(model))
+        return _runner(evaluator, evaluator.input_names)
+
+    return in_pieces(model, folder, load) if any(map(is_seeded, model.nodes)) else load(save_apart(model, folder))
 
 
 def _runner(session: InferenceSession, names: list[str]) -> Run:

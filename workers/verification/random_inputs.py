@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from opforge.errors import InputError, OpforgeError
+from opforge.loader import ERRORS, PAST_LIMIT
 from opforge.specs import Verify
 from workers.graph.folding import RANDOM
 from workers.graph.model import Model, every_node
@@ -19,6 +20,7 @@ from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import find_oracle
 from workers.verification.perturbation import perturbed_runs
 from workers.verification.search import hides_layers, search, unmoved_outputs
+from workers.verification.seeded import is_seeded
 from workers.verification.segments import Segments, discontinuities, inner_tensors, saturations
 from workers.verification.tolerances import Tolerances
 from workers.verification.undefined import undefined_values
@@ -140,7 +142,12 @@ class RandomCheck:
             return None
 
     def _check(self, run: Run, probe: tuple[Segments, Run] | None, case: Case) -> dict[str, float]:
-        results, used = results_of(run, case), dict[str, float]()
+        try:
+            results, used = results_of(run, case), dict[str, float]()
+        except Mismatch as failure:
+            if ERRORS[PAST_LIMIT] in failure.problem:
+                raise Undecided(case, "a loop does not end within max_dynamic_size", {}) from None
+            raise
 
         def by_default() -> float:
             if probe:
@@ -160,8 +167,8 @@ class RandomCheck:
         except Mismatch as mismatch:
             if not mismatch.wrong:
                 raise
-            if any(node.op_type in RANDOM for node in every_node(self.model.nodes)):
-                raise NotRun("the model draws random numbers, so no two runs agree") from None
+            if any(node.op_type in RANDOM and not is_seeded(node) for node in every_node(self.model.nodes)):
+                raise NotRun("the model draws random numbers that its oracle cannot repeat") from None
             if isinstance(mismatch, Undecided):
                 raise
             if not (undefined := undefined_values(self.model, case, self.scratch / "defined")):

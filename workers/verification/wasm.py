@@ -42,6 +42,7 @@ def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
 
         def run_in_place(block: np.ndarray) -> list[np.ndarray]:
             at(start, "uint8", block.size)[:] = block
+            exports[f"{manifest.name}_set_seed"](store, context, 0)
             status = call(f"{manifest.name}_run", context, table, table + 4 * layout.input_count)
             block[:] = at(start, "uint8", block.size)
             shapes = [

@@ -7,9 +7,9 @@ from ops.backends.cpu.gemm.operands import microkernel_of
 from ops.ir.module import Module
 
 
-def variants_for(module: Module, target: Target, only: str | None = None) -> list[Target]:
-    """The richest first. One whose further instructions the module has no use for is left out."""
-    sources = (nest.source for function in module.functions() for nest in function.nests)
+def variants_for(modules: list[Module], target: Target, only: str | None = None) -> list[Target]:
+    """The richest first. One whose further instructions the modules have no use for is left out."""
+    sources = (nest.source for module in modules for function in module.functions() for nest in function.nests)
     products = [source.args for source in sources if source and source.op == "multiply"]
     poorest = {}
     for variant in target.variants:

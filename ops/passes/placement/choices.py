@@ -5,6 +5,7 @@ from opforge.graph import Call, Graph
 from opforge.manifest import Candidate, KernelChoice
 from opforge.plugin import Declined, Registry, Target
 from opforge.specs import BuildOptions
+from ops.ir.control import every_call
 from ops.passes.placement.islands import unprofitable
 from ops.passes.placement.parts import cpu_of
 
@@ -14,7 +15,7 @@ MAX_NODES_IN_MESSAGE = 5
 def select_kernels(registry: Registry, graph: Graph, target: Target, options: BuildOptions) -> dict[Call, KernelChoice]:
     plain_only, accelerator = options.kernels == "reference", registry.accelerator(target)
     if accelerator is None:
-        return {call: choose_kernel(registry, call, target, plain_only) for call in graph.calls}
+        return {call: choose_kernel(registry, call, target, plain_only) for call in every_call(graph)}
     if reason := target.why_no_compiler():
         raise invalid("unsupported_target", "target", f"{target.name} cannot be built: {reason}")
 

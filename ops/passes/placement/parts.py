@@ -1,10 +1,12 @@
-"""Cut a graph into parts that take turns on the CPU and on an accelerator."""
+"""Cut a graph into parts that take turns on the CPU and on an accelerator, or that lie around branches and loops."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Registry, Target
+from ops.ir.control import Control
 from ops.ir.module import Module
 
 
@@ -59,4 +61,16 @@ def parts_of(graph: Graph, on_device: Collection[Call]) -> list[Part]:
             turn % 2 == 1, Graph(inputs[turn], tuple(calls), tuple(t for t in producers(calls) if t in in_host_memory))
         )
         for turn, calls in calls_by_turn.items()
+    ]
+
+
+def parts_around_control(graph: Graph) -> list[Part]:
+    """In the calls' order. A branch or a loop is a part by itself."""
+    runs = [tuple(calls) for _, calls in groupby(graph.calls, lambda call: isinstance(call, Control) and call)]
+    made = [producers(calls) for calls in runs]
+    inputs = [tuple(x for x in variables(calls) if x not in own) for calls, own in zip(runs, made, strict=True)]
+    stored = set(graph.results).union(*inputs)
+    return [
+        Part(False, Graph(read, calls, tuple(each for each in own if each in stored)))
+        for read, calls, own in zip(inputs, runs, made, strict=True)
     ]

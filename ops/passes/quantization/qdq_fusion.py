@@ -9,6 +9,7 @@ from typing import Any
 
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Registry
+from ops.ir.control import every_call
 from ops.library.dequantized import Dequantized
 from ops.passes.graph_editor import Operand
 from ops.passes.quantization.grids import BYTES, Grid, Quantized, grid_of
@@ -35,7 +36,8 @@ def is_quantized(graph: Graph) -> bool:
         "onnx.QLinearMatMul",
     }
     return any(
-        call.definition.name in names or any(isinstance(x, Dequantized) for x in call.inputs) for call in graph.calls
+        call.definition.name in names or any(isinstance(x, Dequantized) for x in call.inputs)
+        for call in every_call(graph)
     )
 
 

@@ -224,7 +224,7 @@ REFUSALS = [
     (f'out = Loop{body(DOUBLE)}("", yes, x)', "over 100 passes"),
     (f'out = Loop{body("next = Less(i, n) b = Neg(a)")}("", yes, x)', "how often it loops depends on the data"),
     (f"b, out = Loop{body('next = Less(i, n) b = Neg(a)', 'next, b, a')}(three, yes, x)", "length of its scan outputs"),
-    (f"c = Less(n, two) out = If{branches('p = Neg(x)', 'q = Transpose(x)')}(c)", r"\[3, 2\] and the shape \[2, 3\]"),
+    (f"c = Less(n, two) out = If{branches('p = Neg(x)', 'q = Transpose(x)')}(c)", r"\[3, 2\] and float32\[2, 3\]"),
     (f"out = If{branches('[inner] p = acme.Odd(x)', 'q = Neg(x)')}(yes)", r'in its node "inner" \(Odd\)'),
     ("s = SequenceConstruct(x) out = SequenceAt(s, two)", "position 2 is outside a sequence of 1"),
     ("out = RNN<hidden_size=3>(long, rnn_w1, rnn_r1)", "over 100 passes"),
@@ -240,7 +240,8 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("row", "complaint"), REFUSALS, ids=[complaint for _, complaint in REFUSALS])
 def test_what_does_not_unroll_is_refused_with_the_cause(forge, monkeypatch, row, complaint):
+    """For a GPU, which has no branches or loops."""
     monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 100)
     inputs = "float[3,2] x, int64 n, float[2,1,2] short, float[5000,1,2] long"
     with pytest.raises(InputError, match=complaint):
-        forge.model(model_of(inputs, [row], **CONSTANTS, **recurrent_weights()))
+        forge.model(model_of(inputs, [row], **CONSTANTS, **recurrent_weights()), target="opencl")

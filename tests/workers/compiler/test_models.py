@@ -107,13 +107,13 @@ def test_a_single_onnx_op_compiles(forge):
 
 
 def test_every_node_that_cannot_be_compiled_is_listed_at_once(forge):
-    model = parse_model("g (float[4] x) => (y) { [mine] a = acme.Relu(x) b = RandomUniformLike(a) y = Neg(b) }")
+    model = parse_model("g (float[4] x) => (y) { [mine] a = acme.Relu(x) b = acme.Elu(a) y = Neg(b) }")
     with pytest.raises(InputError) as refusal:
         forge.model(model)
     assert refusal.value.code == "unsupported_ops"
     assert [(node["name"], node["type"]) for node in refusal.value.details["nodes"]] == [
         ("mine", "acme.Relu"),
-        ("b", "RandomUniformLike"),
+        ("b", "acme.Elu"),
     ]
     assert forge.model(model, inputs=[{"name": "b", "shape": [1, 2], "dtype": "int64"}])(
         np.array([[1, 2]])

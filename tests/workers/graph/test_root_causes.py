@@ -147,11 +147,12 @@ def test_a_check_names_open_inputs_beside_refused_nodes(forge):
     assert ([node.name for node in report.nodes], list(report.problems)) == (["y"], ["native"])
 
 
-WHILE = """y = Loop(most, yes, x) <body = b (int64 i, bool going, float[4] a) => (bool more, float[4] b) {
-    more = Less(i, n) b = Neg(a) }>"""
+WHILE = """y = Loop(most, yes, x) <body = b (int64 i, bool going, float[N] a) => (bool more, float[M] b) {
+    more = Less(i, n) b = Concat<axis = 0>(a, a) }>"""
+GROWING = "j AddV2 i one:output:0; y ExpandDims x one:output:0"
 TF_LOOP = [
     tf.function("test", "i x n", tf.nodes("less Less i n"), "less:z:0"),
-    tf.function("step", "i x n", [tf.const("one", 1), *tf.nodes("j AddV2 i one:output:0; y Neg x")], "j:z:0 y:y:0 n"),
+    tf.function("step", "i x n", [tf.const("one", 1), *tf.nodes(GROWING)], "j:z:0 y:output:0 n"),
     tf.const("zero", 0),
     tf.node("loop StatelessWhile zero x n", cond=tf.Call("test"), body=tf.Call("step"), T=[tf.INT, tf.FLOAT, tf.INT]),
     tf.node("y Identity loop:1"),
@@ -173,7 +174,7 @@ def deciding(nodes):
         deciding(WHILE.replace("most", "n")),
         deciding(
             """flag = Less(n, one) y = If(flag) <
-                then_branch = t () => (r) { r = Neg(x) }, else_branch = e () => (r) { r = Concat<axis = 0>(x, x) }>"""
+                then_branch = t () => (r) { r = Neg(x) }, else_branch = e () => (r) { r = Unsqueeze(x, zero) }>"""
         ),
         tf.frozen(*tf_control.INPUTS, tf.node("y ConcatV2 x x n")),
         tf.frozen(*tf_control.INPUTS, *TF_LOOP),

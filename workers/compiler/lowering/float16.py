@@ -40,6 +40,10 @@ class Float16Promotion:
     # For the result of the model's own Cast to float16: what it was given, in float32.
     _uncast: dict[Tensor, Tensor] = field(default_factory=dict)
 
+    @property
+    def caches(self) -> list[dict[Tensor, Tensor]]:
+        return [self._wide, self._uncast]
+
     @contextmanager
     def turned_off(self) -> Iterator[None]:
         was_on, self.is_on = self.is_on, False

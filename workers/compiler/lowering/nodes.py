@@ -1,6 +1,7 @@
 """Lower ONNX to a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,10 +12,10 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError
-from opforge.graph import Call, Graph, Tensor
+from opforge.graph import SEED, Call, Graph, Tensor
 from opforge.manifest import RefusedNode
 from opforge.plugin import DTYPES, Registry
-from opforge.specs import Limits
+from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits
 from ops.ir.dimensions import SymbolicDim
 from ops.library.calls import Widened, check_size, make_call
 from ops.library.dequantized import with_integers
@@ -63,13 +64,53 @@ class Lowering(OpBuilder[Tensor]):
         self.most_folded: float = FOLDED_ELEMENTS
         self.left_unfolded, self._grown = False, 0
         self.float16 = Float16Promotion(self, promotes_float16)
+        # Whether branches and loops may stay so, and the numbers of the passes of the loops that are being built.
+        self.has_jumps, self.max_dynamic_size, self.pass_numbers = False, DEFAULT_DYNAMIC_SIZE, list[Tensor]()
+        # For each random node, its uses.
+        self.draws = defaultdict[str, Iterator[int]](count)
         self._serials, self._applied = count(), 0
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If it fails, nothing is left of what was built inside."""
+        first, caches = len(self.calls), [(each, dict(each)) for each in self._caches()]
+        try:
+            yield
+        except Exception:
+            self._go_back(first, caches)
+            raise
+
+    @contextmanager
+    def block(self, *pass_number: Tensor) -> Iterator[list[Call]]:
+        """What is built inside goes to the list, and later calls read none of it."""
+        first, caches = len(self.calls), [(each, dict(each)) for each in self._caches()]
+        calls, outer, self.pass_numbers = list[Call](), self.pass_numbers, [*self.pass_numbers, *pass_number]
+        try:
+            yield calls
+        finally:
+            calls += self.calls[first:]
+            self.pass_numbers = outer
+            self._go_back(first, caches)
+
+    def _caches(self) -> list[dict[Any, Tensor]]:
+        return [self.numbers.scalars, *self.float16.caches]
+
+    def _go_back(self, first: int, caches: list[tuple[dict[Any, Tensor], dict[Any, Tensor]]]) -> None:
+        del self.calls[first:]
+        for cache, before in caches:
+            cache.clear()
+            cache.update(before)
 
     @contextmanager
     def only_if(self, guard: tuple[Tensor, bool]) -> Iterator[None]:
         """What is built inside always runs, but unless the flag has that value, its indices are 0 and cannot fail."""
-        (flag, holds), first = guard, len(self.calls)
-        yield
+        (flag, holds), first, had_jumps = guard, len(self.calls), self.has_jumps
+        # A loop might never end on the side that is not taken.
+        self.has_jumps &= flag.value is not None
+        try:
+            yield
+        finally:
+            self.has_jumps = had_jumps
         if flag.value is not None:
             return
         calls, self.calls[first:] = self.calls[first:], []
@@ -96,6 +137,9 @@ class Lowering(OpBuilder[Tensor]):
 
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value, dtype))
+
+    def tensor(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return Tensor(f"{self.node_name}#{next(self._serials)}", shape, dtype)
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
         """Add the outputs of a subgraph's or a function's nodes to its scope."""
@@ -203,21 +247,28 @@ def with_bfloat16_casts(graph: Graph, lowering: Lowering) -> Graph:
     return Graph(graph.inputs, tuple(lowering.calls), tuple(made.get(each, each) for each in graph.outputs))
 
 
-def to_graph(model: Model, registry: Registry, limits: Limits) -> Graph:
+def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
     """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
-    # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
-    is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
-    lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
-    lowering.most_folded = max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))
+
+    def folding(most: float) -> Lowering:
+        # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
+        is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
+        lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
+        lowering.most_folded = most
+        # The request for a check has no target.
+        lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
+        if isinstance(options, ConvertOptions) and options.max_dynamic_size:
+            lowering.max_dynamic_size = options.max_dynamic_size
+        return lowering
+
+    lowering = folding(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values())))
     try:
         return _lowered(model, lowering)
     except NodesRefused:
         if not lowering.left_unfolded:
             raise
     # A shape may follow from a large constant.
-    lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
-    lowering.most_folded = math.inf
-    return _lowered(model, lowering)
+    return _lowered(model, folding(math.inf))
 
 
 def _lowered(model: Model, lowering: Lowering) -> Graph:
@@ -258,7 +309,8 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     if refused:
         raise NodesRefused(list(refused.values()))
     outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
-    return Graph(tuple(scope[name] for name in model.inputs if name in scope), tuple(lowering.calls), tuple(outputs))
+    inputs = [scope[name] for name in model.inputs if name in scope] + [SEED] * bool(lowering.draws)
+    return Graph(tuple(inputs), tuple(lowering.calls), tuple(outputs))
 
 
 def _unrepeated(array: np.ndarray) -> np.ndarray:

@@ -11,7 +11,11 @@ const ARRAYS = {
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
   bfloat16: Uint16Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
 };
-const ERRORS = { 1: "the data gives an index or a size that is out of range", 2: "a buffer is missing" };
+const ERRORS = {
+  1: "the data gives an index or a size that is out of range",
+  2: "a buffer is missing",
+  4: "a loop would make more passes than the max_dynamic_size that it was built with",
+};
 
 const count = (shape) => shape.reduce((product, size) => product * size, 1);
 const kindOf = (array) => array?.[Symbol.toStringTag]?.replace("Clamped", "") ?? array?.constructor?.name;
@@ -74,6 +78,11 @@ class Bundle {
       const shape = Array.from(sizes, Number);
       return { data: this.#view(ARRAYS[port.dtype], this.#addresses[inputs.length + index], count(shape)).slice(), shape };
     });
+  }
+
+  /** For a model that draws random numbers. After the same seed, its runs draw the same ones. */
+  setSeed(seed) {
+    this.#call("set_seed", this.#context, BigInt(seed));
   }
 
   #call(entry, ...values) {

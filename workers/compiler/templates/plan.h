@@ -16,6 +16,13 @@ typedef struct {
     uint32_t first_slot, max_tasks;
 } Step;
 
+/* As opforge.graph.Instruction describes them. */
+typedef struct {
+    enum { RUN_REGION, JUMP, JUMP_UNLESS, FAIL_FROM, COPY, COPY_ROW } action;
+    uint32_t first_slot;
+    int64_t operand;
+} Instruction;
+
 typedef void *Open(void *const *constants);
 typedef void Close(void *state);
 
@@ -27,7 +34,7 @@ typedef struct {
 
 /* One argument of a step: the number of an input, output or driver, or an offset into one of the blocks. */
 typedef struct {
-    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER } place;
+    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER, SEED } place;
     size_t at;
     int64_t shift; /* Bytes added to the address. */
 } Slot;
@@ -63,6 +70,7 @@ typedef struct {
     /* Where each parallel region's tasks and each task's steps start, and where the last ones end. */
     const uint32_t *first_tasks, *first_steps;
     const Step *steps;
+    const Instruction *instructions; /* One for each region, or NULL without branches and loops. */
     const Slot *slots;
     const Driver *drivers;
     const Shape *output_shapes;

@@ -1,8 +1,8 @@
 /* Runs a bundle for the worker, under an emulator: runner LIBRARY NAME THREADS. Every number is an int64.
  *
  * It writes 0 once it has a context. It reads the counts of inputs and outputs, the size of a block that holds them,
- * each one's offset, and each output's rank. Then, for each block that it reads, it writes the status of a run, the
- * block, and the outputs' shapes.
+ * each one's offset, and each output's rank. Then, for each block that it reads, it writes the status of a run with
+ * the seed 0, the block, and the outputs' shapes.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -37,6 +37,7 @@ int main(int count, char **arguments) {
     void *(*create)(int) = function(library, arguments[2], "_create");
     int (*run)(void *, void *const *, void *const *) = function(library, arguments[2], "_run");
     const int64_t *(*output_shape)(void *, int) = function(library, arguments[2], "_output_shape");
+    void (*set_seed)(void *, uint64_t) = function(library, arguments[2], "_set_seed");
     void (*destroy)(void *) = function(library, arguments[2], "_destroy");
     void *context = create(atoi(arguments[3]));
     if (!context) fail("its CPU lacks the target's instructions, or memory ran out");
@@ -53,6 +54,7 @@ int main(int count, char **arguments) {
     for (size_t index = 0; index < outputs; index++) ranks[index] = read_number();
 
     while (fread(block, bytes, 1, stdin)) {
+        set_seed(context, 0);
         write_number(run(context, buffers, buffers + inputs));
         fwrite(block, bytes, 1, stdout);
         for (size_t index = 0; index < outputs; index++) fwrite(output_shape(context, index), sizeof(int64_t), ranks[index], stdout);

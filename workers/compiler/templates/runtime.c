@@ -12,7 +12,7 @@
 extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
-enum { OK = 0, ERROR_NULL_POINTER = 2 };
+enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4 };
 /* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
 enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
 enum { SMALLEST_PAGE_BYTES = 4096 };
@@ -38,6 +38,7 @@ struct Context {
     _Alignas(ALIGNMENT) Monitor monitor;
     int threads, has_results;
     int process; /* The one that has the workers. */
+    uint64_t seed[2]; /* And the runs since it was set. */
     const Plan *plan;
     char *arena;
     void **states; /* One for each driver. */
@@ -160,6 +161,25 @@ static void run_region(Context *context, uint32_t first, uint32_t end) {
     }
 }
 
+/* It gives the number of regions to skip. */
+static ptrdiff_t follow(Context *context, const Instruction *instruction) {
+    void *const *buffers = context->buffers + instruction->first_slot;
+    int64_t operand = instruction->operand;
+    switch (instruction->action) {
+    case JUMP:
+        return operand;
+    case JUMP_UNLESS:
+        return *(const uint8_t *)buffers[0] ? 0 : operand;
+    case FAIL_FROM:
+        if (*(const int64_t *)buffers[0] >= operand) atomic_store(&context->status, ERROR_PAST_LIMIT);
+        return 0;
+    default:;
+        int64_t row = instruction->action == COPY_ROW ? *(const int64_t *)buffers[2] : 0;
+        __builtin_memcpy((char *)buffers[1] + row * operand, buffers[0], operand);
+        return 0;
+    }
+}
+
 /* With fewer threads than asked for the results are the same, so a thread that cannot start is no error. */
 static void start_workers(Context *context, int threads) {
     const Plan *plan = context->plan;
@@ -237,6 +257,7 @@ void *BUNDLE_NAME_create(int threads) {
     for (size_t index = 0; index < plan->slot_count; index++) {
         if (plan->slots[index].place == ARENA) place_buffer(context, index, context->arena + plan->slots[index].at);
         if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, plan->weights + plan->slots[index].at);
+        if (plan->slots[index].place == SEED) place_buffer(context, index, context->seed);
     }
     if (!open_drivers(context)) {
         release(context);
@@ -260,11 +281,24 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
     }
     if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
-    for (size_t index = 0; index < plan->region_count; index++)
-        run_region(context, plan->first_tasks[index], plan->first_tasks[index + 1]);
-    int status = atomic_load(&context->status);
+    int status = OK;
+    for (size_t index = 0; index < plan->region_count && status == OK; index++) {
+        if (plan->instructions && plan->instructions[index].action != RUN_REGION)
+            index += follow(context, &plan->instructions[index]);
+        else
+            run_region(context, plan->first_tasks[index], plan->first_tasks[index + 1]);
+        status = atomic_load(&context->status);
+    }
     context->has_results = status == OK;
+    context->seed[1]++;
     return status;
+}
+
+void BUNDLE_NAME_set_seed(void *handle, uint64_t seed) {
+    Context *context = handle;
+    if (!context) return;
+    context->seed[0] = seed;
+    context->seed[1] = 0;
 }
 
 const int64_t *BUNDLE_NAME_output_shape(void *handle, int index) {

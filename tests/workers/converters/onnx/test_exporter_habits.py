@@ -58,7 +58,7 @@ def test_a_branch_that_does_not_fit_the_shapes_fails_only_the_runs_that_take_it(
 
 
 @pytest.mark.parametrize(
-    "branches", [("r = MatMul(x, other)", "r = Reshape(x, square)"), ("r = MatMul(x, w)", "r = RandomNormalLike(x)")]
+    "branches", [("r = MatMul(x, other)", "r = Reshape(x, square)"), ("r = MatMul(x, w)", "r = acme.Odd(x)")]
 )
 def test_an_if_is_refused_where_no_branch_fits_or_one_is_not_supported(forge, branches):
     with pytest.raises(InputError, match="If"):

@@ -68,5 +68,5 @@ def test_a_wrong_spec_is_refused_with_the_cause(forge, spec, complaint):
 
 def test_the_list_of_ops_has_those_that_can_stand_alone():
     names = {op["name"] for op in describe_ops(load_registry())}
-    assert {"onnx.LSTM", "onnx.Attention", "onnx.Shape", "onnx.Conv"} <= names
-    assert not {"onnx.SequenceAt", "onnx.com.microsoft.Gelu", "onnx.RandomNormal"} & names
+    assert {"onnx.LSTM", "onnx.Attention", "onnx.Shape", "onnx.Conv", "onnx.RandomNormal"} <= names
+    assert not {"onnx.SequenceAt", "onnx.com.microsoft.Gelu"} & names

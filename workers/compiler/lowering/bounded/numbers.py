@@ -67,7 +67,7 @@ class Numbers:
     def __init__(self, g: Lowering) -> None:
         self._g = g
         self._elements: dict[Tensor, np.ndarray] = {}
-        self._scalars: dict[SymbolicDim | Symbol, Tensor] = {}
+        self.scalars: dict[SymbolicDim | Symbol, Tensor] = {}
         # Tensors of any size that hold only 0 and 1, and whose sum is so a count.
         self._flags: set[Any] = set()
 
@@ -136,6 +136,17 @@ class Numbers:
         self._elements[tensor] = elements
         return tensor
 
+    def between(self, scalar: Tensor, low: int, high: int) -> Tensor:
+        return self._learn(scalar, dimensions.element(scalar, 0, low, high))
+
+    def one_of(self, tensor: Tensor, choices: Sequence[Any]) -> Tensor:
+        """With what is known of the elements of all the choices."""
+        known = [self.elements(x) if _is_small(x) and x.shape == tensor.shape else None for x in choices]
+        if any(each is None for each in known):
+            return tensor
+        columns = enumerate(zip(*(np.asarray(each).flat for each in known), strict=True))
+        return self._learn(tensor, [dimensions.one_of(tensor, position, sizes) for position, sizes in columns])
+
     def vector(self, numbers: Sequence[Dim]) -> Tensor:
         if not any(isinstance(each, SymbolicDim) for each in numbers):
             return self._g.constant(np.array(numbers, "int64"))
@@ -146,15 +157,15 @@ class Numbers:
         while pending:
             last = pending[-1]
             parts = dict(last.parts) if isinstance(last, SymbolicDim) else last.operands
-            missing = [each for each in parts if isinstance(each, SymbolicDim | Symbol) and each not in self._scalars]
+            missing = [each for each in parts if isinstance(each, SymbolicDim | Symbol) and each not in self.scalars]
             pending += missing
-            if not missing and pending.pop() not in self._scalars:
-                self._scalars[last] = self._sum(last) if isinstance(last, SymbolicDim) else self._operation(last)
-        return self._scalars[size]
+            if not missing and pending.pop() not in self.scalars:
+                self.scalars[last] = self._sum(last) if isinstance(last, SymbolicDim) else self._operation(last)
+        return self.scalars[size]
 
     def _sum(self, size: SymbolicDim) -> Tensor:
         op = self._g.op
-        terms = [self._scalars[each] if n == 1 else op("Mul", self._scalars[each], n) for each, n in size.parts]
+        terms = [self.scalars[each] if n == 1 else op("Mul", self.scalars[each], n) for each, n in size.parts]
         tensor = reduce(lambda a, b: op("Add", a, b), [*terms, size.offset] if size.offset else terms)
         return self._learn(tensor, size)  # type: ignore[arg-type]
 

@@ -71,6 +71,10 @@ def stack(g: Lowering, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     return g.op("Concat", *(g.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
 
 
+def reversed_rows(g: Lowering, x: Tensor) -> Tensor:
+    return g.op("Slice", x, [-1], [np.iinfo("int64").min], [0], [-1])
+
+
 def expect_shape(x: Tensor | None, role: str, *shape: int) -> None:
     if x is not None and x.shape != shape:
         raise InputError("bad_shape", f'"{role}" has the shape {list(x.shape)}, and should have {list(shape)}')

@@ -1,7 +1,7 @@
-"""If, Loop and Scan, written out in a straight line."""
+"""If, Loop and Scan. Each stays a branch or a loop where it can and that pays, or else is written out in a line."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,13 @@ from onnx.shape_inference import InferenceError
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from ops.library.onnx import unsupported
+from workers.compiler.lowering import jumps
 from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
-from workers.compiler.lowering.decompositions.blocks import stack, unstack
+from workers.compiler.lowering.decompositions.blocks import reversed_rows, stack, unstack
 from workers.compiler.lowering.nodes import Lowering, Scope
 from workers.graph.model import described
 from workers.graph.refusals import NotConstant
-from workers.graph.unrolling import Subgraph, as_flag, check_passes, if_convert, unroll_loop
+from workers.graph.unrolling import Select, Subgraph, Uncounted, as_flag, check_passes, if_convert, unroll_loop
 from workers.registry import registry
 
 # What a branch gives that does not fit its inputs' shapes. Any runtime fails in it, and so does the library.
@@ -48,7 +49,26 @@ def if_(
             log.info('a run fails if it takes one branch of "%s": %s', g.node_name, error)
             return [MISFIT] * len(branch.output)
 
-    return if_convert(g, flag, [partial(side, then_branch), partial(side, else_branch)], _select)
+    def as_branch() -> list[Any]:
+        return jumps.branch(g, flag, [Subgraph(g, each, scope, opset) for each in (then_branch, else_branch)])
+
+    both_sides = partial(if_convert, g, flag, [partial(side, then_branch), partial(side, else_branch)], _select)
+    return _first_that_builds(g, [as_branch, both_sides] if g.has_jumps and flag.value is None else [both_sides])
+
+
+def _first_that_builds(g: Lowering, ways: Sequence[Callable[[], list[Any]]]) -> list[Any]:
+    """The next is tried where one lacks a constant, or its shapes do not fit."""
+    errors = []
+    for way in ways:
+        try:
+            with g.attempt():
+                return way()
+        except (InputError, InferenceError, IndexError) as error:
+            if not (isinstance(error, NotConstant) or _is_misfit(error)):
+                raise
+            errors.append(error)
+    # That a loop cannot be unrolled is no news, where it could have stayed a loop.
+    raise next((each for each in reversed(errors) if not isinstance(each, Uncounted)), errors[-1])
 
 
 def _failing_unless(g: Lowering, flag: Tensor, result: Any) -> Any:
@@ -71,15 +91,9 @@ def _select(g: Lowering, flag: Tensor, chosen: Any, other: Any) -> Any:
     if isinstance(chosen, tuple) and isinstance(other, tuple) and len(chosen) == len(other):
         return tuple(_select(g, flag, *pair) for pair in zip(chosen, other, strict=True))
     if not (isinstance(chosen, Tensor) and isinstance(other, Tensor) and chosen.shape == other.shape):
-        problem = f"the data decide between {_described(chosen)} and {_described(other)}, and native shapes are static"
-        raise NotConstant(problem, g.sources_of([flag]))
+        problem = f"the data decide between {jumps.described(chosen)} and {jumps.described(other)}"
+        raise NotConstant(f"{problem}, which this build cannot hold in one tensor", g.sources_of([flag]))
     return g.op("Where", flag, chosen, other)
-
-
-def _described(result: Any) -> str:
-    if isinstance(result, Tensor):
-        return f"the shape {list(result.shape)}"
-    return f"a sequence of {len(result)}" if isinstance(result, tuple) else "an empty optional"
 
 
 def _is_misfit(error: Exception) -> bool:
@@ -99,10 +113,56 @@ def loop(
     scope: Scope,
     opset: int,
 ) -> list[Any]:
-    """Where the data may end it early, every pass runs, and those after the end change nothing."""
-    step, ports = Subgraph(g, body, scope, opset), body.output[1 + len(carried) :]
-    lasts, scanned = unroll_loop(g, step, _select, len(ports), trip_count, condition, *carried)
-    return lasts + [_scanned(g, rows, port, 0) for rows, port in zip(scanned, ports, strict=True)]
+    ports = body.output[1 + len(carried) :]
+
+    def unrolled(select: Select) -> list[Any]:
+        step = Subgraph(g, body, scope, opset)
+        lasts, scanned = unroll_loop(g, step, select, len(ports), trip_count, condition, *carried)
+        return lasts + [_scanned(g, rows, port, 0) for rows, port in zip(scanned, ports, strict=True)]
+
+    def as_loop(is_counted: bool = False) -> list[Any]:
+        fixed = _unchanged(body, carried)
+
+        def one_pass(number: Tensor, *states: Tensor) -> list[Any]:
+            step = Subgraph(g, body, scope, opset)
+            going, *results = step(number, g.constant(True), *_merged(fixed, states))
+            # Without a condition to start from, the one that the body gives means nothing.
+            going = condition and as_flag(g, going)
+            if is_counted and going and not (going.value is not None and going.value):
+                raise Uncounted("its condition may end it early", [])
+            return [going, *(each for at, each in enumerate(results) if at not in fixed)]
+
+        states = [each for at, each in enumerate(carried) if at not in fixed]
+        return _merged(fixed, jumps.loop(g, trip_count, condition and as_flag(g, condition), states, one_pass))
+
+    # Where the data may end it early, every pass then runs, and those after the end change nothing.
+    to_the_limit = partial(unrolled, _select)
+    if not g.has_jumps:
+        return to_the_limit()
+    is_long = trip_count and trip_count.value is not None and trip_count.value.item() > jumps.FEW_PASSES
+    counted = [partial(as_loop, is_counted=True)] if is_long else []
+    return _first_that_builds(g, [*counted, partial(unrolled, _decided_by_data), as_loop, to_the_limit])
+
+
+def _decided_by_data(*_: Any) -> Any:
+    raise Uncounted("the data may end it", [])
+
+
+def _unchanged(body: onnx.GraphProto, carried: Sequence[Any]) -> dict[int, Any]:
+    """The variables that a body only hands on, by their positions. Exporters pass weights and shapes that way."""
+    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity" and not node.domain}
+    fixed = dict[int, Any]()
+    for at, (value, taken, given) in enumerate(zip(carried, body.input[2:], body.output[1:], strict=False)):
+        name = given.name
+        for _ in copies:
+            name = copies.get(name, name)
+        fixed |= {at: value} if name == taken.name else {}
+    return fixed
+
+
+def _merged(fixed: dict[int, Any], others: Sequence[Any]) -> list[Any]:
+    rest = iter(others)
+    return [fixed[at] if at in fixed else next(rest) for at in range(len(fixed) + len(others))]
 
 
 @registry.maps("onnx", "Scan")
@@ -125,14 +185,36 @@ def scan(
     lengths = {x.shape[axis] for x, axis, _ in sources}
     if len(lengths) > 1:
         raise InputError("bad_shape", f"its scan inputs have the lengths {sorted(lengths)}; make them equal")
-    check_passes(lengths.pop())
-    step, rows = Subgraph(g, body, scope, opset), []
-    for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
-        results = step(*state, *elements)
-        state = results[: len(state)]
-        rows.append(results[len(state) :])
-    ports = enumerate(_with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions))
-    return state + [_scanned(g, [row[n] for row in rows[::order]], port, axis) for n, (port, axis, order) in ports]
+    passes, ports = lengths.pop(), _with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions)
+
+    def unrolled() -> list[Any]:
+        check_passes(passes)
+        step, rows, lasts = Subgraph(g, body, scope, opset), [], state
+        for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
+            results = step(*lasts, *elements)
+            lasts = results[: len(state)]
+            rows.append(results[len(state) :])
+        return lasts + [
+            _scanned(g, [row[n] for row in rows[::order]], port, axis) for n, (port, axis, order) in enumerate(ports)
+        ]
+
+    def one_pass(number: Tensor, *states: Tensor) -> list[Any]:
+        places = {1: number, -1: g.Sub(passes - 1, number)}
+        elements = [g.Gather(x, places[order], axis=axis) for x, axis, order in sources]
+        return [None, *Subgraph(g, body, scope, opset)(*states, *elements)]
+
+    def as_loop() -> list[Any]:
+        results = jumps.loop(g, g.constant(passes), None, state, one_pass)
+        stacks = zip(results[len(state) :], ports, strict=True)
+        return [*results[: len(state)], *(_along(g, padded(x), axis, order) for x, (_, axis, order) in stacks)]
+
+    return _first_that_builds(g, [as_loop, unrolled] if g.has_jumps and passes > jumps.FEW_PASSES else [unrolled])
+
+
+def _along(g: Lowering, rows: Tensor, axis: int, order: int) -> Tensor:
+    others = list(range(1, len(rows.shape)))
+    axis %= len(rows.shape)
+    return g.Transpose(reversed_rows(g, rows) if order < 0 else rows, perm=[*others[:axis], 0, *others[axis:]])
 
 
 def _with_axes(items: Sequence[Any], axes: Sequence[int], directions: Sequence[int]) -> list[tuple[Any, int, int]]:

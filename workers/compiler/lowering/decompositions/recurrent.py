@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN: one product projects the whole input, and the steps are unrolled."""
+"""LSTM, GRU and RNN: one product projects the whole input, and the steps are a loop, unless they are few."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +9,8 @@ import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
+from workers.compiler.lowering import jumps
+from workers.compiler.lowering.bounded.tensors import padded
 from workers.compiler.lowering.decompositions.blocks import (
     cast,
     expect_shape,
@@ -17,6 +19,7 @@ from workers.compiler.lowering.decompositions.blocks import (
     places,
     plus,
     reshape,
+    reversed_rows,
     size,
     stack,
 )
@@ -66,9 +69,9 @@ def layer(
     expect_shape(lengths, "sequence_lens", batch)
     if not steps:
         raise InputError("bad_shape", "its input has no steps; give it one or more")
-    check_passes(steps)
     lengths = None if lengths and lengths.value is not None and (lengths.value >= steps).all() else lengths
-    results = over_steps(g, _unrolled, cell, x, weights, lengths, initials, direction=direction, **attrs)
+    loop = _looped if g.has_jumps and steps > jumps.FEW_PASSES else _unrolled
+    results = over_steps(g, loop, cell, x, weights, lengths, initials, direction=direction, **attrs)
     return [cast(g, each, dtype) for each in results]
 
 
@@ -112,11 +115,22 @@ def over_steps(
     return [stack(g, parts, int(at == 0)) for at, parts in enumerate(zip(*results, strict=True))]
 
 
+def _looped(
+    g: Lowering, passes: Tensor, states: list[Tensor], one_pass: Callable[..., list[Tensor]], backwards: bool
+) -> list[Tensor]:
+    def step(number: Tensor, *before: Tensor) -> list[Any]:
+        return [None, *one_pass(g.Sub(g.Sub(passes, 1), number) if backwards else number, *before)]
+
+    *lasts, rows = map(padded, jumps.loop(g, passes, None, states, step))
+    return [*lasts, reversed_rows(g, rows) if backwards else rows]
+
+
 def _unrolled(
     g: Lowering, passes: Tensor, states: list[Tensor], one_pass: Callable[..., list[Tensor]], backwards: bool
 ) -> list[Tensor]:
     rows, order = [], -1 if backwards else 1
-    for at in range(int(np.asarray(passes.value)))[::order]:
+    check_passes(count := int(np.asarray(passes.value)))
+    for at in range(count)[::order]:
         *states, row = one_pass(np.int64(at), *states)
         rows.append(row)
     return [*states, reshape(g, g.Concat(*rows[::order], axis=0), len(rows), *rows[0].shape)]
