@@ -190,11 +190,10 @@ def test_a_loop_is_unrolled(forge, files):
     assert_identical(forge.mapped(files, X), X * 8)
 
 
-def test_only_an_export_has_a_loop_whose_end_the_data_decides(forge):
+def test_the_data_may_decide_a_loops_end(forge):
     files = old_loop(op("arg_max", "x", "limit", flatten=True))
     assert_identical(forge.mapped(files, X), X * 2 ** int(X.argmax()))
-    with pytest.raises(InputError, match="its trip count depends on the data"):
-        forge.files(files)
+    assert_identical(forge.files(files)(X), X * 2 ** int(X.argmax()))
 
 
 def test_an_error_lists_every_refused_node(forge):

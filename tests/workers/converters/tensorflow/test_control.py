@@ -207,7 +207,7 @@ def exported_types(built):
     return [each.op_type for each in onnx.load(built.folder / "model.onnx").graph.node]
 
 
-@pytest.mark.parametrize("to", ["onnx", "openvino"])
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
 @pytest.mark.parametrize(
     ("loop", "passes"),
     [
@@ -217,10 +217,13 @@ def exported_types(built):
     ],
     ids=["up to an input", "from an input", "doubling"],
 )
-def test_an_export_keeps_a_loop_that_the_data_counts(forge, to, loop, passes):
+def test_a_loop_that_the_data_counts_stays_one(forge, to, loop, passes):
     check(build(forge, *loop, LAST, to=to, verify=False), {n: TANHS[count] for n, count in passes.items()})
+
+
+def test_a_gpu_refuses_a_loop_that_the_data_counts(forge):
     with pytest.raises(InputError, match=r'the input "n", so give it a value.*or use "to": "onnx"'):
-        build(forge, *loop, LAST, to="native")
+        build(forge, *counting("go Less i n", TANH), LAST, to="native", target="opencl")
 
 
 def test_a_loop_does_not_run_on_the_side_that_is_not_taken(forge):

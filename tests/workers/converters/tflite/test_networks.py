@@ -253,4 +253,4 @@ def test_other_outputs(forge, name, to):
 def test_refusal(forge, monkeypatch, refused, reason):
     monkeypatch.setattr("workers.graph.unrolling.MAX_PASSES", 10)
     with pytest.raises(InputError, match=reason):
-        forge.files(refused.files)
+        forge.files(refused.files, target="opencl")  # It unrolls every loop.
