@@ -88,9 +88,13 @@ def if_convert(g: Builder, flag: Any, sides: Sequence[Callable[[], Results]], se
 
 
 def unroll(
-    g: Builder, test: Callable[[Results], Results], step: Callable[[Results], Results], state: Results, select: Select
+    g: Builder,
+    test: Callable[[Results], Results],
+    step: Callable[[Results], Results],
+    state: Results,
+    select: Select | None,
 ) -> Results:
-    """It goes on while all the flags that `test` gives hold. One must be a constant, and then others may be data."""
+    """It goes on while all the flags of `test` hold. One must be a constant. With `select`, others may be data."""
     is_running, results = g.constant(True), state
     for number in count(1):
         with g.only_if((is_running, True)):
@@ -99,6 +103,8 @@ def unroll(
         if not all(bounds):
             break
         check_passes(number)
+        if len(bounds) < len(terms) and not select:
+            raise Uncounted("the data may end it", g.sources_of(terms))
         for term in (term for term in terms if term.value is None):
             is_running = term if is_running.value else g.And(is_running, term)
         with g.only_if((is_running, True)):
@@ -108,7 +114,7 @@ def unroll(
             problem = "how often it loops depends on the data or on a dynamic size"
             advice = 'give the shapes in "inputs", or export it with a fixed limit'
             raise Uncounted(f"{problem}; {advice}", g.sources_of(terms))
-        if is_running.value:
+        if is_running.value or not select:
             results = state
         else:
             # Once the data has ended the loop its results stay. Mappings need its counters to run on as constants,
@@ -121,7 +127,7 @@ def unroll(
 def unroll_loop(
     g: Builder,
     body: Callable[..., Results],
-    select: Select,
+    select: Select | None,
     scan_count: int,
     trip_count: Any,
     condition: Any,

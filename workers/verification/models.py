@@ -10,7 +10,8 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.manifest import Verification
 from opforge.specs import Verify
-from workers.graph.model import Model
+from workers.graph.folding import RANDOM
+from workers.graph.model import Model, every_node
 from workers.graph.refusals import bad_file
 from workers.graph.saving import save_apart
 from workers.verification.noise import Undecided, judge_with_noise
@@ -114,6 +115,8 @@ class ModelCheck:
         advice = "check that the sample comes from this model in inference mode, with its outputs in the same order"
         if isinstance(mismatches[0], Undecided):
             advice = 'rounding alone changes the outputs as much on this input, so send another, or set "verify.atol"'
+        if any(node.op_type in RANDOM for node in every_node(self.model.nodes)):
+            advice = "the model draws random numbers, so send a sample in which they are scaled to 0, or none"
         place = "" if self.sample.number is None else f" in sample {self.sample.number}"
         problem = f'the result differs from "{self.sample.file}"{place}: {mismatches[0].problem}; {advice}'
         raise InputError("verification_failed", problem, mismatches[0].details)

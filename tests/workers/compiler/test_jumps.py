@@ -179,3 +179,58 @@ def test_random_nests(forge, seed):
     with Bundle(forge.model(model, verify=False, max_dynamic_size=8).folder, threads=2) as bundle:
         for inputs in runs:
             assert_close(bundle(*inputs), run_onnxruntime(model, *inputs))
+
+
+COUNTING = "d = Identity(c) m = Add(k, one)"
+NEED_CONSTANTS = {
+    "in the body": f"""g (float[1,1,30] x, float[1,1,1] s) => (y) {{ y, last = Loop<
+        body = b (int64 i, bool c, float[1,1,1] v, int64[1] k) => (bool d, float[1,1,1] u, int64[1] m) {{ {COUNTING}
+            e = Add(k, three) p = Slice(x, k, e, two) q = Conv(p, w) u = Add(v, q) }}>(n, yes, s, zero) }}""",
+    "behind it": f"""g (float[1,1,40] x, float[1,1,1] s) => (y) {{ t, rows = Loop<
+        body = b (int64 i, bool c, float[1,1,40] v, int64[1] k) => (bool d, float[1,1,40] u, int64[1] m) {{ {COUNTING}
+            u = Sin(v) }}>(n, yes, x, zero) shape = Concat<axis=0>(rows, two) y = Reshape(t, shape) }}""",
+}
+
+
+@pytest.mark.parametrize("text", NEED_CONSTANTS.values(), ids=NEED_CONSTANTS)
+def test_a_long_loop_is_unrolled_where_a_shape_needs_what_it_counts(forge, text):
+    model = parse_model(text, n=20, yes=np.True_, zero=[0], one=[1], two=[2], three=[3], w=(1, 1, 3))
+    check(
+        forge, model, [values((1, 1, model.graph.input[0].type.tensor_type.shape.dim[2].dim_value)), values((1, 1, 1))]
+    )
+
+
+def test_a_counter_may_end_a_loop_past_the_limit_for_the_data(forge):
+    text = """g (float[4] x) => (y) { y = Loop<body = b (int64 i, bool c, float[4] v) => (bool d, float[4] u) {
+        d = Less(i, n) u = Neg(v) }>(most, yes, x) }"""
+    check(forge, parse_model(text, n=10, **CONSTANTS), [values(4)], max_dynamic_size=5)
+
+
+def test_a_long_loop_within_one_that_the_data_ends_is_not_unrolled(forge):
+    text = """g (float[4] x, float[12000,4] z) => (y) { y = Loop<
+        body = b (int64 i, bool c, float[4] v) => (bool d, float[4] u) {
+            u = Scan<num_scan_inputs=1, body = s (float[4] p, float[4] e) => (float[4] q) { q = Max(p, e) }>(v, z)
+            m = ReduceMax<keepdims=0>(u) d = Less(m, half) }>(n, yes, x) }"""
+    check(forge, parse_model(text, n=5, **CONSTANTS), [values(4), values((12000, 4))])
+
+
+@pytest.mark.parametrize("operands", ['n, ""', '"", ""'])
+def test_a_bodys_condition_counts_though_the_loop_is_given_none(forge, operands):
+    check(forge, parse_model(HALVING.replace("most, yes", operands), n=30, **CONSTANTS), [np.full(4, 40, "float32")])
+
+
+def test_the_one_branch_that_fits_may_hold_a_loop(forge):
+    text = """g (bool flag, int64 n, float[4] x) => (y) { y = If<then_branch = t () => (a) { a = MatMul(x, w) },
+        else_branch = e () => (z) { z = Loop<body = b (int64 i, bool c, float[4] v) => (bool d, float[4] u) {
+            d = Identity(c) u = Add(v, v) }>(n, "", x) }>(flag) }"""
+    built, x = forge.model(parse_model(text, w=(3, 4)), verify=False), values(4)
+    assert_close([built(np.array(False), np.array(3), x)], [8 * x])
+    with pytest.raises(RuntimeError, match="code 1"):
+        built(np.array(True), np.array(3), x)
+
+
+def test_an_oracle_stops_a_loop_whose_trip_count_is_computed(forge, monkeypatch):
+    monkeypatch.setattr("workers.verification.endless.MAX_PASSES_OF_A_LOOP", 3000)
+    text = HALVING.replace("Mul(v, half)", "Max(v, nine)").replace("{ y, seen", "{ n = Identity(most) y, seen")
+    model = parse_model(text.replace("(most, yes", "(n, yes"), nine=np.float32(9), **CONSTANTS)
+    assert forge.model(model).manifest.verification.status == "not_run"

@@ -71,27 +71,32 @@ def loop(
     if not all(isinstance(each, Tensor) for each in states):
         raise NotConstant("a loop that is not unrolled carries only tensors of fixed shapes", [])
     passes = passes and g.Reshape(passes, [])
-    most_passes = _most_passes(g, passes)
+    limit = most_passes(g, passes)
     goes = _both(g, starts, passes and g.Less(0, passes))
     formals = [g.tensor(x.shape, x.dtype) for x in (goes, g.constant(0), *states)]
     with _blaming_starts(g, formals, [starts, passes, *states]), g.block(formals[1]) as calls:
-        number = g.numbers.between(formals[1], 0, most_passes - 1)
+        number = g.numbers.between(formals[1], 0, limit - 1)
         going, *results = one_pass(number, *formals[2:])
         _check_results(g, states, results, [passes, starts, going])
         following = g.Add(number, 1)
         outputs = (_both(g, going, passes and g.Less(following, passes)), following, *results)
     runs_once = goes.value is not None and bool(goes.value)
-    count = passes.value.item() if passes and passes.value is not None and runs_once and _holds(going) else None
-    if count and count > most_passes:
-        raise _too_many_passes(count)
+    count = passes.value.item() if passes and passes.value is not None and runs_once and holds(going) else None
+    if count and count > limit:
+        # A condition may hold only as far as the limit.
+        if going is None:
+            raise _too_many_passes(count)
+        count = None
     body = without_dead_calls(Graph(tuple(formals), tuple(calls), outputs))
     body = _without_invariants(g, body) if runs_once else body
     outer = _read_from_outside(body)
-    stacks = [Tensor("", (most_passes, *row.shape), row.dtype) for row in results[len(states) :]]
-    attrs = {"states": len(formals), "most_passes": most_passes, "passes": count}
+    stacks = [Tensor("", (limit, *row.shape), row.dtype) for row in results[len(states) :]]
+    for each in stacks if limit == g.max_dynamic_size and not count else ():
+        check_size(each, f'the rows of {limit} passes, by "max_dynamic_size"', g.limits)
+    attrs = {"states": len(formals), "most_passes": limit, "passes": count}
     inputs, body = (goes, g.constant(0), *states, *outer), Graph((*formals, *outer), body.calls, body.outputs)
     _, made, *lasts = _call(g, WHILE, inputs, attrs, [body], [*formals, *stacks])
-    length = count or element(made, 0, int(runs_once), most_passes)
+    length = count or element(made, 0, int(runs_once), limit)
     return [*lasts[: len(states)], *(bounded(g, each, [length, *each.shape[1:]]) for each in lasts[len(states) :])]
 
 
@@ -112,19 +117,19 @@ def _too_many_passes(count: int) -> InputError:
     return InputError("too_large", f'{problem}; give a shorter sequence in "inputs"')
 
 
-def _most_passes(g: Lowering, passes: Tensor | None) -> int:
+def most_passes(g: Lowering, passes: Tensor | None) -> int:
     """PyTorch gives a while loop the largest trip count there is, which is no limit."""
     known = g.numbers.elements(passes)
     bound = None if known is None else most(known.item())
     return max(bound, 1) if bound is not None and bound <= MAX_PASSES_OF_A_LOOP else g.max_dynamic_size
 
 
-def _holds(flag: Tensor | None) -> bool:
+def holds(flag: Tensor | None) -> bool:
     return flag is None or (flag.value is not None and bool(flag.value))
 
 
 def _both(g: Lowering, first: Tensor | None, second: Tensor | None) -> Tensor:
-    flags = [each for each in (first, second) if each and not _holds(each)]
+    flags = [each for each in (first, second) if each and not holds(each)]
     return reduce(g.And, flags) if flags else g.constant(True)
 
 
@@ -165,6 +170,7 @@ def _call(
     outputs = tuple(g.tensor(each.shape, each.dtype) for each in like)
     for each in outputs:
         check_size(each, f'tensor "{each.name}"', g.limits)
+    g.has_jumped = True
     g.calls.append(Control(g.node_name, definition, inputs, attrs, outputs, tuple(bodies)))
     return outputs
 

@@ -66,6 +66,7 @@ class Lowering(OpBuilder[Tensor]):
         self.float16 = Float16Promotion(self, promotes_float16)
         # Whether branches and loops may stay so, and the numbers of the passes of the loops that are being built.
         self.has_jumps, self.max_dynamic_size, self.pass_numbers = False, DEFAULT_DYNAMIC_SIZE, list[Tensor]()
+        self.has_jumped, self.prefers_unrolling = False, False
         # For each random node, its uses.
         self.draws = defaultdict[str, Iterator[int]](count)
         self._serials, self._applied = count(), 0
@@ -250,11 +251,11 @@ def with_bfloat16_casts(graph: Graph, lowering: Lowering) -> Graph:
 def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
     """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
 
-    def folding(most: float) -> Lowering:
+    def folding(most: float, prefers_unrolling: bool = False) -> Lowering:
         # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
         is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
         lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
-        lowering.most_folded = most
+        lowering.most_folded, lowering.prefers_unrolling = most, prefers_unrolling
         # The request for a check has no target.
         lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
         if isinstance(options, ConvertOptions) and options.max_dynamic_size:
@@ -264,11 +265,19 @@ def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Li
     lowering = folding(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values())))
     try:
         return _lowered(model, lowering)
-    except NodesRefused:
-        if not lowering.left_unfolded:
+    except NodesRefused as refusal:
+        if not (lowering.left_unfolded or lowering.has_jumped):
             raise
-    # A shape may follow from a large constant.
-    return _lowered(model, folding(math.inf))
+        first = refusal
+    # A shape may follow from a large constant, or from one that a loop counts up.
+    try:
+        return _lowered(
+            model, folding(math.inf if lowering.left_unfolded else lowering.most_folded, lowering.has_jumped)
+        )
+    except InputError:
+        if lowering.left_unfolded:
+            raise
+        raise first from None
 
 
 def _lowered(model: Model, lowering: Lowering) -> Graph:

@@ -11,6 +11,7 @@ from onnx.shape_inference import InferenceError
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
+from opforge.specs import MAX_PASSES_OF_A_LOOP
 from ops.library.onnx import unsupported
 from workers.compiler.lowering import jumps
 from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
@@ -18,7 +19,16 @@ from workers.compiler.lowering.decompositions.blocks import reversed_rows, stack
 from workers.compiler.lowering.nodes import Lowering, Scope
 from workers.graph.model import described
 from workers.graph.refusals import NotConstant
-from workers.graph.unrolling import Select, Subgraph, Uncounted, as_flag, check_passes, if_convert, unroll_loop
+from workers.graph.unrolling import (
+    MAX_PASSES,
+    Select,
+    Subgraph,
+    Uncounted,
+    as_flag,
+    check_passes,
+    if_convert,
+    unroll_loop,
+)
 from workers.registry import registry
 
 # What a branch gives that does not fit its inputs' shapes. Any runtime fails in it, and so does the library.
@@ -49,23 +59,30 @@ def if_(
             log.info('a run fails if it takes one branch of "%s": %s', g.node_name, error)
             return [MISFIT] * len(branch.output)
 
-    def as_branch() -> list[Any]:
-        return jumps.branch(g, flag, [Subgraph(g, each, scope, opset) for each in (then_branch, else_branch)])
+    sides = [partial(side, then_branch), partial(side, else_branch)]
 
-    both_sides = partial(if_convert, g, flag, [partial(side, then_branch), partial(side, else_branch)], _select)
-    return _first_that_builds(g, [as_branch, both_sides] if g.has_jumps and flag.value is None else [both_sides])
+    def as_branch() -> list[Any]:
+        misfits.clear()
+        return jumps.branch(g, flag, sides)
+
+    def both_sides() -> list[Any]:
+        has_misfit, misfits[:] = bool(misfits), []
+        if has_misfit:  # The other side may fail when it is not taken, since that run fails anyway.
+            return [_select(g, flag, *pair) for pair in zip(*(each() for each in sides), strict=False)]
+        return if_convert(g, flag, sides, _select)
+
+    ways = [both_sides, as_branch] if g.prefers_unrolling else [as_branch, both_sides]
+    return _first_that_builds(g, ways if g.has_jumps and flag.value is None else [both_sides])
 
 
 def _first_that_builds(g: Lowering, ways: Sequence[Callable[[], list[Any]]]) -> list[Any]:
-    """The next is tried where one lacks a constant, or its shapes do not fit."""
     errors = []
     for way in ways:
         try:
             with g.attempt():
                 return way()
         except (InputError, InferenceError, IndexError) as error:
-            if not (isinstance(error, NotConstant) or _is_misfit(error)):
-                raise
+            g.check_node_count()
             errors.append(error)
     # That a loop cannot be unrolled is no news, where it could have stayed a loop.
     raise next((each for each in reversed(errors) if not isinstance(each, Uncounted)), errors[-1])
@@ -113,22 +130,33 @@ def loop(
     scope: Scope,
     opset: int,
 ) -> list[Any]:
-    ports = body.output[1 + len(carried) :]
+    ports, failures = body.output[1 + len(carried) :], list[InputError]()
+    if not (condition or _hands_on(body, 1, 0)):
+        # The specification says to ignore the body's condition then, but ONNX Runtime and ONNX's reference heed it.
+        condition = g.constant(True)
 
-    def unrolled(select: Select) -> list[Any]:
-        step = Subgraph(g, body, scope, opset)
-        lasts, scanned = unroll_loop(g, step, select, len(ports), trip_count, condition, *carried)
+    def unrolled(select: Select | None) -> list[Any]:
+        if failures:
+            raise failures[0]
+        try:
+            step = Subgraph(g, body, scope, opset)
+            lasts, scanned = unroll_loop(g, step, select, len(ports), trip_count, condition, *carried)
+        except InputError as error:
+            failures.extend([] if isinstance(error, Uncounted) else [error])
+            raise
         return lasts + [_scanned(g, rows, port, 0) for rows, port in zip(scanned, ports, strict=True)]
 
     def as_loop(is_counted: bool = False) -> list[Any]:
-        fixed = _unchanged(body, carried)
+        if failures and failures[0].code == "too_large" and jumps.most_passes(g, trip_count) <= MAX_PASSES:
+            raise failures[0]  # Every run would pass its limit.
+        # Exporters pass weights and shapes as variables.
+        fixed = {at: each for at, each in enumerate(carried) if _hands_on(body, 2 + at, 1 + at)}
 
         def one_pass(number: Tensor, *states: Tensor) -> list[Any]:
             step = Subgraph(g, body, scope, opset)
             going, *results = step(number, g.constant(True), *_merged(fixed, states))
-            # Without a condition to start from, the one that the body gives means nothing.
             going = condition and as_flag(g, going)
-            if is_counted and going and not (going.value is not None and going.value):
+            if is_counted and not jumps.holds(going):
                 raise Uncounted("its condition may end it early", [])
             return [going, *(each for at, each in enumerate(results) if at not in fixed)]
 
@@ -137,27 +165,21 @@ def loop(
 
     # Where the data may end it early, every pass then runs, and those after the end change nothing.
     to_the_limit = partial(unrolled, _select)
-    if not g.has_jumps:
-        return to_the_limit()
-    is_long = trip_count and trip_count.value is not None and trip_count.value.item() > jumps.FEW_PASSES
-    counted = [partial(as_loop, is_counted=True)] if is_long else []
-    return _first_that_builds(g, [*counted, partial(unrolled, _decided_by_data), as_loop, to_the_limit])
+    if not g.has_jumps or g.prefers_unrolling:
+        return _first_that_builds(g, [to_the_limit, as_loop][: 1 + g.has_jumps])
+    count = trip_count.value.item() if trip_count and trip_count.value is not None else 0
+    counted = [partial(as_loop, is_counted=True)] if jumps.FEW_PASSES < count <= MAX_PASSES_OF_A_LOOP else []
+    return _first_that_builds(g, [*counted, partial(unrolled, None), as_loop, to_the_limit])
 
 
-def _decided_by_data(*_: Any) -> Any:
-    raise Uncounted("the data may end it", [])
-
-
-def _unchanged(body: onnx.GraphProto, carried: Sequence[Any]) -> dict[int, Any]:
-    """The variables that a body only hands on, by their positions. Exporters pass weights and shapes that way."""
-    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity" and not node.domain}
-    fixed = dict[int, Any]()
-    for at, (value, taken, given) in enumerate(zip(carried, body.input[2:], body.output[1:], strict=False)):
-        name = given.name
-        for _ in copies:
-            name = copies.get(name, name)
-        fixed |= {at: value} if name == taken.name else {}
-    return fixed
+def _hands_on(body: onnx.GraphProto, taken: int, given: int) -> bool:
+    """Whether the output at `given` is only a copy of the input at `taken`."""
+    if taken >= len(body.input) or given >= len(body.output):
+        return False
+    name = body.output[given].name
+    for node in reversed(body.node):
+        name = node.input[0] if (node.op_type, node.domain, *node.output) == ("Identity", "", name) else name
+    return bool(name == body.input[taken].name)
 
 
 def _merged(fixed: dict[int, Any], others: Sequence[Any]) -> list[Any]:
@@ -208,7 +230,8 @@ def scan(
         stacks = zip(results[len(state) :], ports, strict=True)
         return [*results[: len(state)], *(_along(g, padded(x), axis, order) for x, (_, axis, order) in stacks)]
 
-    return _first_that_builds(g, [as_loop, unrolled] if g.has_jumps and passes > jumps.FEW_PASSES else [unrolled])
+    ways = [unrolled, as_loop] if g.prefers_unrolling else [as_loop, unrolled]
+    return _first_that_builds(g, ways if g.has_jumps and passes > jumps.FEW_PASSES else [unrolled])
 
 
 def _along(g: Lowering, rows: Tensor, axis: int, order: int) -> Tensor:
