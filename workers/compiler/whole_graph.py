@@ -19,7 +19,8 @@ from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_produc
 from ops.passes.quantization.weights import with_small_weights
 from workers.compiler.compilation import Compilation, Source, Variant
 from workers.compiler.lowering.custom_ops import graph_of
-from workers.compiler.lowering.nodes import Lowering, to_graph, with_bfloat16_casts
+from workers.compiler.lowering.models import to_graph
+from workers.compiler.lowering.nodes import Lowering, with_bfloat16_casts
 from workers.graph.float8 import without_float8
 from workers.graph.model import Model
 from workers.graph.ports import require_static_inputs

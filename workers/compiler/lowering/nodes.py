@@ -1,6 +1,5 @@
-"""Lower ONNX to a graph of calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
+"""Lower ONNX nodes to calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -12,10 +11,9 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError
-from opforge.graph import SEED, Call, Graph, Tensor
-from opforge.manifest import RefusedNode
+from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import DTYPES, Registry
-from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits
+from opforge.specs import DEFAULT_DYNAMIC_SIZE, Limits
 from ops.ir.dimensions import SymbolicDim
 from ops.library.calls import Widened, check_size, make_call
 from ops.library.dequantized import with_integers
@@ -24,7 +22,6 @@ from ops.library.signatures import parameters
 from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.bounded.numbers import Numbers
-from workers.compiler.lowering.bounded.tensors import Bounded, Value, dense
 from workers.compiler.lowering.deciders import deciding_operands, sources_of
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.float16 import Float16Promotion
@@ -32,12 +29,11 @@ from workers.compiler.lowering.shape_rules import Site, rule_for
 from workers.graph.bfloat16 import BFLOAT16, FLOAT32
 from workers.graph.choices import cannot_miss
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
-from workers.graph.dead_code import live_nodes
-from workers.graph.folding import SHAPE_READERS, can_fold, fold_operands, infer, is_foldable, is_standard
-from workers.graph.model import Model, OwnOp, attributes, reads
+from workers.graph.folding import can_fold, fold_operands, infer, is_standard
+from workers.graph.model import attributes
 from workers.graph.node_count import check_node_count
 from workers.graph.op_builder import OpBuilder
-from workers.graph.refusals import NodesRefused, NotConstant, refused_node
+from workers.graph.refusals import NotConstant
 from workers.graph.types import TensorType
 
 Inputs = Sequence[Tensor | None]
@@ -184,7 +180,7 @@ class Lowering(OpBuilder[Tensor]):
         if not is_standard(node):
             raise unsupported("this node type")
         # This also shows an oversized result before it is made.
-        outputs = list(map(_static, node.output, infer(node, inputs, opset)))
+        outputs = list(map(static_tensor, node.output, infer(node, inputs, opset)))
         for tensor in filter(None, outputs):
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         if can_fold(node, inputs) and not self._outgrows(node, inputs, outputs):
@@ -215,7 +211,7 @@ class Lowering(OpBuilder[Tensor]):
 
     def call(self, op: str, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]) -> list[Tensor]:
         """An op of the registry."""
-        _check_dtypes(inputs)
+        check_dtypes(inputs)
         if op not in BFLOAT16_READERS and any(each and each.dtype == "bfloat16" for each in inputs):
             return self._call_in_float32(op, inputs, attrs, names)
         call = make_call(self.node_name, self.registry.definition(op), inputs, attrs, names)
@@ -248,143 +244,13 @@ def with_bfloat16_casts(graph: Graph, lowering: Lowering) -> Graph:
     return Graph(graph.inputs, tuple(lowering.calls), tuple(made.get(each, each) for each in graph.outputs))
 
 
-def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
-    """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
-
-    def folding(most: float, prefers_unrolling: bool = False) -> Lowering:
-        # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
-        is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
-        lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
-        lowering.most_folded, lowering.prefers_unrolling = most, prefers_unrolling
-        # The request for a check has no target.
-        lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
-        if isinstance(options, ConvertOptions) and options.max_dynamic_size:
-            lowering.max_dynamic_size = options.max_dynamic_size
-        return lowering
-
-    lowering = folding(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values())))
-    try:
-        return _lowered(model, lowering)
-    except NodesRefused as refusal:
-        if not (lowering.left_unfolded or lowering.has_jumped):
-            raise
-        first = refusal
-    # A shape may follow from a large constant, or from one that a loop counts up.
-    try:
-        return _lowered(
-            model, folding(math.inf if lowering.left_unfolded else lowering.most_folded, lowering.has_jumped)
-        )
-    except InputError:
-        if lowering.left_unfolded:
-            raise
-        raise first from None
-
-
-def _lowered(model: Model, lowering: Lowering) -> Graph:
-    registry, limits = lowering.registry, lowering.limits
-    refused = {(node.name, node.type): node for node in model.refused}
-    scope: dict[str, Any] = {name: _weight(lowering, name, array) for name, array in model.weights.items()}
-    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _static(name, described))}
-    for name in model.inputs.keys() & scope.keys():
-        check_size(scope[name], f'input "{name}"', limits)
-    # Tensors that would be constants, were their shapes known.
-    fixed = set(model.weights)
-    producers = {name: node for node in model.nodes for name in node.output}
-    for node in _native_nodes(model, producers):
-        lowering.node_name, node_type = model.origin(node)
-        own = model.own_ops.get(node.output[0]) if node.output else None
-        if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
-            fixed.update(node.output)
-        try:
-            if not all(name in scope for name in (own.inputs if own else reads(node))):
-                if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
-                    raise unsupported("this node type")
-            elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
-                lowering.run(_replaced_nodes(node, producers, scope), scope, model.opsets[""])
-            elif own:
-                scope[node.output[0]] = _call_own(lowering, own, [scope[name] for name in own.inputs], node.output[0])
-            else:
-                lowering.run([node], scope, model.opsets[""])
-        except MemoryError:
-            raise
-        except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
-            lowering.check_node_count()  # That is no one node's fault.
-            refused.setdefault(
-                (lowering.node_name, node_type), _refusal(lowering.node_name, node_type, node, scope, error)
-            )
-            # Go on from what the file says of its outputs, to find the faults behind it too.
-            stated = (_static(name, model.tensors.get(name, TensorType())) for name in node.output)
-            scope |= {tensor.name: tensor for tensor in stated if tensor and tensor.name not in fixed}
-    if refused:
-        raise NodesRefused(list(refused.values()))
-    outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
-    inputs = [scope[name] for name in model.inputs if name in scope] + [SEED] * bool(lowering.draws)
-    return Graph(tuple(inputs), tuple(lowering.calls), tuple(outputs))
-
-
-def _unrepeated(array: np.ndarray) -> np.ndarray:
-    """A reader gives a constant that its file states as one value and a shape as a view with strides of 0."""
-    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
-
-
-def _weight(lowering: Lowering, name: str, array: np.ndarray) -> Tensor:
-    if array.size <= lowering.most_folded or array.dtype.name not in DTYPES:
-        return Tensor.constant(name, array)
-    lowering.node_name = name
-    return lowering.op("Expand", _unrepeated(array), list(array.shape))
-
-
-def _call_own(lowering: Lowering, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
-    if not (lowering.float16.is_on and any(each.dtype == "float16" for each in inputs)):
-        return lowering.call(own.op, inputs, own.attrs, [name])[0]
-    return lowering.float16.narrowed(
-        lowering.call(own.op, list(map(lowering.float16.widened, inputs)), own.attrs, [name])[0]
-    )
-
-
-def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Without the standard nodes that our own ops stand in for."""
-    if not model.own_ops or model.refused:
-        return model.nodes
-
-    def reads_of(node: onnx.NodeProto) -> Sequence[str]:
-        return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
-
-    return live_nodes(model.outputs, producers, reads_of)[0]
-
-
-def _replaced_nodes(
-    last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
-) -> list[onnx.NodeProto]:
-    """The standard nodes that one of our own ops would have stood in for."""
-    return live_nodes(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
-
-
-def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
-    has_definition = is_standard(node) and registry.knows(f"onnx.{node.op_type}")
-    return has_definition or decomposition_for(registry, node, None, opset) is not None
-
-
-def _as_output(name: str, result: Any, lowering: Lowering) -> Tensor:
-    if not isinstance(result, Value):
-        raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
-    lowering.node_name = name
-    if isinstance(result, Bounded):
-        real_shape = lowering.numbers.vector(result.sizes)
-        (tensor,) = lowering.call("onnx.Identity", [dense(lowering, result)], {}, [name])
-        lowering.calls[-1] = replace(lowering.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
-        return lowering.calls[-1].outputs[0]
-    _check_dtypes([result])
-    return result if result.name == name else lowering.call("onnx.Identity", [result], {}, [name])[0]
-
-
-def _static(name: str, tensor: TensorType) -> Tensor | None:
+def static_tensor(name: str, tensor: TensorType) -> Tensor | None:
     if tensor.dtype not in DTYPES or tensor.shape is None or None in tensor.shape:
         return None
     return Tensor(name, tuple(size or 0 for size in tensor.shape), tensor.dtype)
 
 
-def _check_dtypes(tensors: Inputs) -> None:
+def check_dtypes(tensors: Inputs) -> None:
     for tensor in tensors:
         if tensor and tensor.dtype not in DTYPES:
             raise unsupported(f'the dtype {tensor.dtype} of "{tensor.name}"')
@@ -401,16 +267,3 @@ def _own_op(name: str, sources: Inputs, attrs: dict[str, Any]) -> tuple[str, dic
             return "batch_matmul", {"adj_x": False, "adj_y": False}
         return {"onnx.Max": "maximum", "onnx.Min": "minimum", "onnx.Pow": "pow"}.get(name, name), attrs
     return name, attrs
-
-
-def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
-    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
-    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
-    refusal = refused_node(name, node_type, error)
-    if (
-        refusal.code != "unsupported_ops"
-        or not isinstance(error, InputError)
-        or node.op_type != node_type.rpartition(".")[2]
-    ):
-        refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
-    return refusal

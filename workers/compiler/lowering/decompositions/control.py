@@ -166,7 +166,7 @@ def loop(
     # Where the data may end it early, every pass then runs, and those after the end change nothing.
     to_the_limit = partial(unrolled, _select)
     if not g.has_jumps or g.prefers_unrolling:
-        return _first_that_builds(g, [to_the_limit, as_loop][: 1 + g.has_jumps])
+        return _first_that_builds(g, [to_the_limit, as_loop] if g.has_jumps else [to_the_limit])
     count = trip_count.value.item() if trip_count and trip_count.value is not None else 0
     counted = [partial(as_loop, is_counted=True)] if jumps.FEW_PASSES < count <= MAX_PASSES_OF_A_LOOP else []
     return _first_that_builds(g, [*counted, partial(unrolled, None), as_loop, to_the_limit])

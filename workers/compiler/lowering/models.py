@@ -1,0 +1,168 @@
+"""Lower a whole model to a graph, or refuse all the nodes that cannot be built."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from opforge.errors import InputError
+from opforge.graph import SEED, Graph, Tensor
+from opforge.manifest import RefusedNode
+from opforge.plugin import DTYPES, Registry
+from opforge.specs import BuildOptions, ConvertOptions, Limits
+from ops.library.calls import check_size
+from ops.library.onnx import unsupported
+from workers.compiler.lowering.bounded.tensors import Bounded, Value, dense
+from workers.compiler.lowering.decomposition import decomposition_for
+from workers.compiler.lowering.nodes import FOLDED_ELEMENTS, Lowering, Scope, check_dtypes, static_tensor
+from workers.graph.dead_code import live_nodes
+from workers.graph.folding import SHAPE_READERS, is_foldable, is_standard
+from workers.graph.model import Model, OwnOp, reads
+from workers.graph.refusals import NodesRefused, refused_node
+from workers.graph.types import TensorType
+
+
+def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
+    """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
+
+    def folding(most: float, prefers_unrolling: bool = False) -> Lowering:
+        # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
+        is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
+        lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
+        lowering.most_folded, lowering.prefers_unrolling = most, prefers_unrolling
+        # The request for a check has no target.
+        lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
+        if isinstance(options, ConvertOptions) and options.max_dynamic_size:
+            lowering.max_dynamic_size = options.max_dynamic_size
+        return lowering
+
+    lowering = folding(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values())))
+    try:
+        return _lowered(model, lowering)
+    except NodesRefused as refusal:
+        if not (lowering.left_unfolded or lowering.has_jumped):
+            raise
+        first = refusal
+    # A shape may follow from a large constant, or from one that a loop counts up.
+    try:
+        return _lowered(
+            model, folding(math.inf if lowering.left_unfolded else lowering.most_folded, lowering.has_jumped)
+        )
+    except InputError:
+        if lowering.left_unfolded:
+            raise
+        raise first from None
+
+
+def _lowered(model: Model, lowering: Lowering) -> Graph:
+    registry, limits = lowering.registry, lowering.limits
+    refused = {(node.name, node.type): node for node in model.refused}
+    scope: dict[str, Any] = {name: _weight(lowering, name, array) for name, array in model.weights.items()}
+    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := static_tensor(name, described))}
+    for name in model.inputs.keys() & scope.keys():
+        check_size(scope[name], f'input "{name}"', limits)
+    # Tensors that would be constants, were their shapes known.
+    fixed = set(model.weights)
+    producers = {name: node for node in model.nodes for name in node.output}
+    for node in _native_nodes(model, producers):
+        lowering.node_name, node_type = model.origin(node)
+        own = model.own_ops.get(node.output[0]) if node.output else None
+        if is_foldable(node) and (node.op_type in SHAPE_READERS or fixed.issuperset(reads(node))):
+            fixed.update(node.output)
+        try:
+            if not all(name in scope for name in (own.inputs if own else reads(node))):
+                if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
+                    raise unsupported("this node type")
+            elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
+                lowering.run(_replaced_nodes(node, producers, scope), scope, model.opsets[""])
+            elif own:
+                scope[node.output[0]] = _call_own(lowering, own, [scope[name] for name in own.inputs], node.output[0])
+            else:
+                lowering.run([node], scope, model.opsets[""])
+        except MemoryError:
+            raise
+        except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
+            lowering.check_node_count()  # That is no one node's fault.
+            refused.setdefault(
+                (lowering.node_name, node_type), _refusal(lowering.node_name, node_type, node, scope, error)
+            )
+            # Go on from what the file says of its outputs, to find the faults behind it too.
+            stated = (static_tensor(name, model.tensors.get(name, TensorType())) for name in node.output)
+            scope |= {tensor.name: tensor for tensor in stated if tensor and tensor.name not in fixed}
+    if refused:
+        raise NodesRefused(list(refused.values()))
+    outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
+    inputs = [scope[name] for name in model.inputs if name in scope] + [SEED] * bool(lowering.draws)
+    return Graph(tuple(inputs), tuple(lowering.calls), tuple(outputs))
+
+
+def _unrepeated(array: np.ndarray) -> np.ndarray:
+    """A reader gives a constant that its file states as one value and a shape as a view with strides of 0."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
+def _weight(lowering: Lowering, name: str, array: np.ndarray) -> Tensor:
+    if array.size <= lowering.most_folded or array.dtype.name not in DTYPES:
+        return Tensor.constant(name, array)
+    lowering.node_name = name
+    return lowering.op("Expand", _unrepeated(array), list(array.shape))
+
+
+def _call_own(lowering: Lowering, own: OwnOp, inputs: Sequence[Tensor], name: str) -> Tensor:
+    if not (lowering.float16.is_on and any(each.dtype == "float16" for each in inputs)):
+        return lowering.call(own.op, inputs, own.attrs, [name])[0]
+    return lowering.float16.narrowed(
+        lowering.call(own.op, list(map(lowering.float16.widened, inputs)), own.attrs, [name])[0]
+    )
+
+
+def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Without the standard nodes that our own ops stand in for."""
+    if not model.own_ops or model.refused:
+        return model.nodes
+
+    def reads_of(node: onnx.NodeProto) -> Sequence[str]:
+        return model.own_ops[node.output[0]].inputs if node.output[0] in model.own_ops else list(reads(node))
+
+    return live_nodes(model.outputs, producers, reads_of)[0]
+
+
+def _replaced_nodes(
+    last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
+) -> list[onnx.NodeProto]:
+    """The standard nodes that one of our own ops would have stood in for."""
+    return live_nodes(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
+
+
+def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
+    has_definition = is_standard(node) and registry.knows(f"onnx.{node.op_type}")
+    return has_definition or decomposition_for(registry, node, None, opset) is not None
+
+
+def _as_output(name: str, result: Any, lowering: Lowering) -> Tensor:
+    if not isinstance(result, Value):
+        raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
+    lowering.node_name = name
+    if isinstance(result, Bounded):
+        real_shape = lowering.numbers.vector(result.sizes)
+        (tensor,) = lowering.call("onnx.Identity", [dense(lowering, result)], {}, [name])
+        lowering.calls[-1] = replace(lowering.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
+        return lowering.calls[-1].outputs[0]
+    check_dtypes([result])
+    return result if result.name == name else lowering.call("onnx.Identity", [result], {}, [name])[0]
+
+
+def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
+    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
+    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
+    refusal = refused_node(name, node_type, error)
+    if (
+        refusal.code != "unsupported_ops"
+        or not isinstance(error, InputError)
+        or node.op_type != node_type.rpartition(".")[2]
+    ):
+        refusal.reason = f"{node.op_type} of {shapes} cannot be built: {refusal.reason}"
+    return refusal
