@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# They start a service each, or sweep many builds.
+SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_measuring.py tests/service/test_pipelines.py \
+	tests/ops/backends/test_variants.py tests/ops/passes/quantization/test_random_graphs.py \
+	tests/workers/compiler/test_reproducible.py tests/workers/exporters/test_openvino_integers.py \
+	tests/workers/verification/test_mutation.py
 
-.PHONY: run test test-production test-devices install lint bench bench-gpu docs lock
+.PHONY: run test test-slow test-production test-devices install lint bench bench-gpu docs lock
 
 run: install
 	exec $(BIN)/opforge serve
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/e2e
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/e2e $(SLOW_TESTS:%=--ignore %)
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist loadfile $(SLOW_TESTS)
 
 test-production: install
 	$(BIN)/pytest -n 2 --dist loadfile --cluster tests/e2e/production tests/e2e/dashboard \

@@ -18,12 +18,12 @@ LOOP = """g (float[4] x) => (y) { y = Loop(passes, "", x)
 
 
 @pytest.mark.parametrize(
-    ("graph", "limit", "when"), [(CHAIN, 3, "in its file"), (LOOP, 2, "once converted"), (LOOP, 50, "once unrolled")]
+    ("graph", "limit", "when"), [(CHAIN, 3, "in its file"), (LOOP, 2, "once converted"), (LOOP, 20, "once unrolled")]
 )
 def test_too_many_nodes_are_refused(forge, monkeypatch, graph, limit, when):
     monkeypatch.setattr(forge.builder, "limits", Limits(max_nodes=limit))
     with pytest.raises(InputError, match=f"^the model has over {limit} nodes {when}.*OPFORGE_MAX_NODES"):
-        forge.model(parse_model(graph, passes=100))
+        forge.model(parse_model(graph, passes=16))
 
 
 def test_files_are_counted_with_those_in_every_zip(tmp_path):
