@@ -1,4 +1,4 @@
-"""A graph of op calls with static shapes, and the program that a device makes of it."""
+"""A graph of op calls, and the program that a device makes of it."""
 
 from __future__ import annotations
 
@@ -10,21 +10,24 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from opforge.dtypes import DType
+from opforge.specs import MAX_DIMS
 
 if TYPE_CHECKING:
     from opforge.plugin import Definition
+
+# An int. Only the CPU also meets symbolic sizes, which have an int's arithmetic.
+Size = Any
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Tensor:
     """A dense, row-major tensor. One with a `value` is a constant.
 
-    An output whose size the data decides has its largest `shape`. `real_shape` holds its sizes after a run, and its
-    values lie densely at its start.
+    An output whose size the data decides has a `real_shape`, which holds its sizes after a run.
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: DType
     value: np.ndarray | None = field(default=None, repr=False)
     real_shape: Tensor | None = None
@@ -32,7 +35,7 @@ class Tensor:
     def __init__(
         self,
         name: str,
-        shape: tuple[int, ...],
+        shape: tuple[Size, ...],
         dtype: str,
         value: np.ndarray | None = None,
         real_shape: Tensor | None = None,
@@ -44,16 +47,20 @@ class Tensor:
         return cls(name, value.shape, value.dtype.name, value)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Size:
         return self.dtype.nbytes(self.size)
 
 
 # An input that the context gives: its seed, and the number of runs since that was set, each with its low word first.
 SEED = Tensor("seed", (4,), "uint32")
+# Another, with the dimensions that the caller has set.
+DIMS = Tensor("dims", (MAX_DIMS,), "int64")
+# The number of the task that a thread is running, in a region that repeats one.
+TASK = Tensor("task", (1,), "int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +97,7 @@ class Step:
 
     symbol: str
     buffers: tuple[Tensor, ...]
-    max_tasks: int
+    max_tasks: Size
     nodes: tuple[str, ...] = ()
     # Bytes to add to each buffer's address, so that one function serves steps that read other parts of a tensor.
     shifts: tuple[int, ...] = ()
@@ -103,9 +110,17 @@ class Step:
 
 @dataclass(frozen=True)
 class ParallelRegion:
-    """Tasks, each a run of steps, that may run side by side. A buffer that only one task uses is its thread's own."""
+    """Tasks, each a run of steps, that may run side by side. A buffer that only one task uses is its thread's own.
+
+    With `repeats`, there is one task, which stands for that many.
+    """
 
     tasks: tuple[tuple[Step, ...], ...]
+    repeats: Size | None = None
+
+    @property
+    def is_parallel(self) -> bool:
+        return len(self.tasks) > 1 or self.repeats is not None
 
 
 @dataclass(frozen=True)
@@ -114,12 +129,12 @@ class Instruction:
 
     `jump` skips `operand` of the program's steps, and `jump_unless` does if its flag is false. `fail_from` ends the run
     once its counter has reached `operand`. `copy` moves `operand` bytes from its first buffer to its second, and
-    `copy_row` to the row there that its third names.
+    `copy_row` to the row there that its third names. The tensors that a symbolic `operand` comes from follow those.
     """
 
     action: Literal["jump", "jump_unless", "fail_from", "copy", "copy_row"]
     buffers: tuple[Tensor, ...]
-    operand: int
+    operand: Size
 
 
 Work = Step | ParallelRegion | Instruction
@@ -155,7 +170,7 @@ class Program:
     @property
     def ports(self) -> tuple[Tensor, ...]:
         """The inputs that the caller gives."""
-        return tuple(each for each in self.inputs if each is not SEED)
+        return tuple(each for each in self.inputs if each not in (SEED, DIMS))
 
     @property
     def regions(self) -> list[ParallelRegion]:

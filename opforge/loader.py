@@ -17,21 +17,23 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-ENTRY_POINTS = ("create", "run", "output_shape", "set_seed", "destroy")
-PAST_LIMIT = 4
+ENTRY_POINTS = ("create", "set_dims", "run", "output_shape", "set_seed", "destroy")
+PAST_LIMIT, BAD_DIMS = 4, 5
 ERRORS = {
     1: "the data gives an index or a size that is out of range",
     2: "a buffer is missing",
     3: "the device's driver failed",
-    PAST_LIMIT: "a loop would make more passes than the max_dynamic_size that it was built with",
+    PAST_LIMIT: "a size or a count of passes is past the max_dynamic_size that it was built with",
+    BAD_DIMS: "the model cannot run with these sizes",
 }
 CHUNK_BYTES = 2**20
 
@@ -116,11 +118,42 @@ class Context:
         vars(run)["owners"] = self, *inputs, *outputs
         return run
 
+    def set_dims(self, sizes: Sequence[int]) -> int:
+        """It gives the status."""
+        return int(self._symbols[f"{self._name}_set_dims"](self._pointer, (ctypes.c_int64 * len(sizes))(*sizes)))
+
     def set_seed(self, seed: int) -> None:
         self._symbols[f"{self._name}_set_seed"](self._pointer, ctypes.c_uint64(seed))
 
     def output_shape(self, position: int, rank: int) -> list[int]:
         return list(self._output_shape(self._pointer, position)[:rank])
+
+
+def named_shape(port: Mapping[str, Any]) -> list[int | str]:
+    """With the name of each dynamic dimension in place of its largest size."""
+    return [name or size for size, name in zip_longest(port["shape"], port.get("axes") or ())]
+
+
+def fits(shape: Sequence[int], wanted: Sequence[int | str]) -> bool:
+    return len(shape) == len(wanted) and all(isinstance(b, str) or a == b for a, b in zip(shape, wanted, strict=True))
+
+
+def dims_of(manifest: Mapping[str, Any], shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+    """The size of each dimension, in the manifest's order, from the shapes of inputs that have the right ranks."""
+    found: dict[str, tuple[int, str]] = {}
+    for port, shape in zip(manifest["inputs"], shapes, strict=True):
+        for name, size in zip(port.get("axes") or (), shape, strict=False):
+            if name is not None and found.setdefault(name, (size, port["name"]))[0] != size:
+                first, other = found[name]
+                raise ValueError(f"{name} is {first} in {other}, and {size} in {port['name']}; make them equal")
+    for each in manifest.get("dims") or ():
+        size, port_name = found[each["name"]]
+        if not each["min"] <= size <= each["max"] or size % each["step"]:
+            steps = f", in multiples of {each['step']}" * (each["step"] > 1)
+            raise ValueError(
+                f"{each['name']} is {size} in {port_name}; it must be from {each['min']} to {each['max']}{steps}"
+            )
+    return {each["name"]: found[each["name"]][0] for each in manifest.get("dims") or ()}
 
 
 class Bundle:
@@ -143,28 +176,50 @@ class Bundle:
         self._turn = threading.Lock()
         _bundles.add(self)
 
-    def __call__(self, *inputs: Any, out: Sequence[np.ndarray] | None = None) -> list[np.ndarray]:
+    def __call__(self, /, *inputs: Any, out: Sequence[np.ndarray] | None = None, **named: Any) -> list[np.ndarray]:
         """The outputs, in the manifest's order. They are written to the arrays in `out`, if given.
 
-        A `bounded` output's array in `out` has the manifest's shape. Its result is a view of that array's start.
+        Inputs go by position, by keyword, or in one dict by name. Dynamic dimensions are read from their shapes.
+
+        An array in `out` has its output's shape, or the manifest's largest. The result is then a view of its start.
 
         NumPy has no bfloat16, so pass its bits as uint16, or an array of `ml_dtypes`. Outputs come in the same form.
         """
-        arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
+        arrays = [np.require(array, requirements=["C", "A"]) for array in self._in_order(inputs, named)]
         ports = self.manifest["outputs"]
+        self._check("inputs", arrays, [[named_shape(port)] for port in self.manifest["inputs"]])
+        dims = dims_of(self.manifest, [array.shape for array in arrays])
         bfloat16 = next((array.dtype for array in arrays if array.dtype.name == "bfloat16"), np.dtype("uint16"))
-        made = (np.empty(port["shape"], bfloat16 if port["dtype"] == "bfloat16" else port["dtype"]) for port in ports)
-        outputs = list(made if out is None else out)
-        self._check("inputs", arrays)
-        self._check("outputs", outputs)
-        for position, array in enumerate(() if out is None else outputs):
-            others = arrays + outputs[:position]
-            if not array.flags.carray or any(np.may_share_memory(array, other) for other in others):
-                raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
         with self._turn:
-            if status := self._open_context().bind(arrays, outputs)():
+            context = self._open_context()
+            if dims and context.set_dims(list(dims.values())):
+                raise ValueError(f"the model cannot run with {', '.join(f'{name} = {n}' for name, n in dims.items())}")
+            shapes = [context.output_shape(at, len(x["shape"])) if dims else x["shape"] for at, x in enumerate(ports)]
+            if out is None:
+                dtypes = (bfloat16 if port["dtype"] == "bfloat16" else port["dtype"] for port in ports)
+                outputs = list(map(np.empty, shapes, dtypes))
+            else:
+                self._check_out(arrays, outputs := list(out), shapes)
+            if status := context.bind(arrays, outputs)():
                 raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
             return [self._real_part(position, array) for position, array in enumerate(outputs)]
+
+    def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if len(inputs) == 1 and isinstance(first := inputs[0], Mapping):
+            inputs, named = [], {**first, **named}
+        names = [port["name"] for port in self.manifest["inputs"]]
+        if named and set(named) != set(names[len(inputs) :]):
+            raise TypeError(f"the inputs are {names}, but {len(inputs)} by position and {list(named)} were given")
+        return [*inputs, *(named[name] for name in names if name in named)]
+
+    def _check_out(self, inputs: list[np.ndarray], outputs: list[np.ndarray], shapes: Sequence[list[int]]) -> None:
+        self._check(
+            "outputs", outputs, [[own, x["shape"]] for own, x in zip(shapes, self.manifest["outputs"], strict=True)]
+        )
+        for position, array in enumerate(outputs):
+            others = inputs + outputs[:position]
+            if not array.flags.carray or any(np.may_share_memory(array, other) for other in others):
+                raise ValueError("each array in `out` must be writable and contiguous, and overlap no other")
 
     def set_seed(self, seed: int) -> None:
         """For a model that draws random numbers. After the same seed, its runs draw the same ones."""
@@ -179,21 +234,22 @@ class Bundle:
         return self.context
 
     def _real_part(self, position: int, array: np.ndarray) -> np.ndarray:
-        if not self.manifest["outputs"][position].get("bounded"):
+        if not ("dims" in self.manifest or self.manifest["outputs"][position].get("bounded")):
             return array
         shape = self.context.output_shape(position, array.ndim)
-        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+        return array if shape == list(array.shape) else array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
-    def _check(self, side: str, arrays: list[np.ndarray]) -> None:
+    def _check(self, side: str, arrays: list[np.ndarray], shapes: Sequence[Sequence[Sequence[int | str]]]) -> None:
+        """Each array may have any of its shapes, in which a name stands for any size."""
         ports = self.manifest[side]
         if len(arrays) != len(ports):
             raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(arrays)} were given")
-        for port, array in zip(ports, arrays, strict=True):
+        for port, array, allowed in zip(ports, arrays, shapes, strict=True):
             names = ("bfloat16", "uint16") if port["dtype"] == "bfloat16" else (port["dtype"],)
-            if array.dtype.name not in names or not array.dtype.isnative or list(array.shape) != port["shape"]:
-                raise ValueError(
-                    f"{port['name']} must be {port['dtype']}{port['shape']}, not {array.dtype}{list(array.shape)}"
-                )
+            has_shape = any(fits(array.shape, shape) for shape in allowed)
+            if array.dtype.name not in names or not array.dtype.isnative or not has_shape:
+                wanted = f"{port['dtype']}[{', '.join(map(str, allowed[0]))}]"
+                raise ValueError(f"{port['name']} must be {wanted}, not {array.dtype}{list(array.shape)}")
 
     def close(self) -> None:
         with self._turn:

@@ -2,15 +2,28 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+from opforge.specs import MAX_DIM_SIZE
+
+
+class DynamicDim(BaseModel):
+    """Its sizes are the multiples of `step` from `min` to `max`."""
+
+    name: str
+    min: int = Field(ge=0, le=MAX_DIM_SIZE)
+    max: int = Field(ge=0, le=MAX_DIM_SIZE)
+    step: int = Field(ge=1, le=MAX_DIM_SIZE)
 
 
 class Port(BaseModel):
     name: str
     # In an exported model, null is a dynamic dimension, and an unknown rank has no shape.
     shape: list[int | None] | None = None
+    # The name of each axis that is a dynamic dimension. A library's `shape` is then its largest.
+    axes: list[str | None] | None = None
     dtype: str
-    # True where the data decides an output's size, and `shape` is the largest that it can have.
+    # True where an output has a size that changes and that `axes` does not name. `shape` is then the largest.
     bounded: bool | None = None
     scale: float | None = None
     zero_point: int | None = None
@@ -161,6 +174,8 @@ class Manifest(BaseModel):
     format_version: int = 1
     name: str
     to: str = "native"
+    # In the order of `set_dims`.
+    dims: list[DynamicDim] | None = None
     inputs: list[Port]
     outputs: list[Port]
     verification: Verification
@@ -176,7 +191,7 @@ class Manifest(BaseModel):
     variants: list[str] | None = None
     # True where float32 arithmetic may take a denormal for zero.
     flushes_denormals: bool | None = None
-    # The arithmetic of one run, roughly.
+    # The arithmetic of one run, roughly, at the typical sizes.
     flops: int | None = None
     arena_bytes: int | None = None
     scratch_bytes_per_thread: int | None = None

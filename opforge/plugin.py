@@ -40,6 +40,7 @@ class Definition:
 
     An op is `elementwise` if its inputs broadcast, and each element of its one result follows from theirs at the same
     index. `fails_on` has the hazard of each input, by position, that if-conversion must keep from an untaken branch.
+    The `sizing` inputs, by position, hold sizes or positions, which a run may decide.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Definition:
     magnitude: Callable[..., Any] | None = None
     elementwise: bool = False
     fails_on: Mapping[int, Hazard] = field(default_factory=dict)
+    sizing: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,20 @@
 """What users send: the op spec of `/compile` and the options of `/convert`."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from opforge.errors import nearest
 
@@ -16,9 +27,29 @@ MIN_PRECISION_OPSET = 13
 PRECISIONS = ("bfloat16", "int8")
 DEFAULT_DYNAMIC_SIZE, MAX_PASSES_OF_A_LOOP = 2048, 2**20
 MAX_TUNE_SECONDS = 3600
+MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
+MAX_DIM_NAME = 100
 
-Shape = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=MAX_RANK)]
-OpenShape = Annotated[list[Annotated[StrictInt, Field(ge=-1)] | None], Field(max_length=MAX_RANK)]
+
+def _size_or_name(least: int) -> BeforeValidator:
+    def checked(size: Any) -> Any:
+        if isinstance(size, str):
+            if not 0 < len(size) <= MAX_DIM_NAME or not size.isprintable() or size != size.strip():
+                raise ValueError(
+                    f"a dimension's name has 1 to {MAX_DIM_NAME} printable characters, and no blank at an end"
+                )
+            if re.fullmatch(r"[-+.\d]+", size):
+                raise ValueError(f"a string names a dimension; write the size {size} without quotes")
+        elif type(size) is not int or size < least:
+            raise ValueError(f"must be a whole number that is greater than or equal to {least}, or a dimension's name")
+        return size
+
+    return BeforeValidator(checked)
+
+
+Shape = Annotated[list[Annotated[StrictInt | str, _size_or_name(0)]], Field(max_length=MAX_RANK)]
+OpenShape = Annotated[list[Annotated[StrictInt | str, _size_or_name(-1)] | None], Field(max_length=MAX_RANK)]
+DimSize = Annotated[StrictInt, Field(ge=0, le=MAX_DIM_SIZE)]
 PerChannel = Annotated[list[Annotated[float, Field(allow_inf_nan=False, strict=True)]], Field(min_length=1)]
 Opset = Annotated[StrictInt, Field(ge=MIN_OPSET)]
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False, strict=True)]
@@ -48,6 +79,43 @@ class Verify(Spec):
     required: StrictBool = Field(False, description="Fail the job if the build cannot be run on the worker.")
 
 
+class DimRange(Spec):
+    """The sizes that a dynamic dimension may have: the multiples of `step` from `min` to `max`."""
+
+    min: DimSize = 1
+    max: DimSize
+    step: Annotated[DimSize, Field(ge=1)] = 1
+    typical: DimSize | None = Field(None, description="The size to choose schedules for. By default it is halfway.")
+
+    @model_validator(mode="after")
+    def _holds_a_size(self) -> "DimRange":
+        if self.min > self.max // self.step * self.step:
+            raise ValueError(f"no multiple of {self.step} lies from {self.min} to {self.max}; raise max")
+        if self.typical is not None and not self.min <= self.typical <= self.max:
+            raise ValueError(f"typical is {self.typical}; it must be from {self.min} to {self.max}")
+        return self
+
+    def normalized(self) -> "DimRange":
+        """With every size a multiple of the step."""
+        first, last = -(-self.min // self.step), self.max // self.step
+        usual = (first + last + 1) // 2 if self.typical is None else max(self.typical // self.step, first)
+        return DimRange(min=first * self.step, max=last * self.step, step=self.step, typical=usual * self.step)
+
+
+def _range_or_size(name: str, value: Any) -> DimRange | int:
+    subject = json.dumps(str(name)[:MAX_DIM_NAME])
+    if type(value) is int and 0 <= value <= MAX_DIM_SIZE:
+        return value
+    if not isinstance(value, DimRange) and not (isinstance(value, dict) and "max" in value):
+        raise ValueError(f'{subject} needs a max, or one size; send "dims": {{{subject}: {{"max": 512}}}}, for example')
+    try:
+        return DimRange.model_validate(value)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        key = "".join(f" has a bad {each}:" for each in error["loc"]) or ":"
+        raise ValueError(f"{subject}{key} {error['msg'].removeprefix('Value error, ')}") from None
+
+
 # They mean something only to a native build.
 NATIVE_KEYS = ("dump", "profile", "tune")
 
@@ -65,6 +133,23 @@ class BuildOptions(Spec):
     tune: Annotated[float, Field(ge=0, le=MAX_TUNE_SECONDS, strict=True)] = Field(
         0.0, description="Seconds to spend timing other schedules on the worker."
     )
+    dims: dict[str, DimRange | DimSize] | None = Field(
+        None, description="The range of each dimension that a shape names. A whole number fixes it."
+    )
+    max_dynamic_size: Annotated[StrictInt, Field(ge=1, le=MAX_PASSES_OF_A_LOOP)] | None = Field(
+        None,
+        description="Bounds each size or trip count that the data decides and nothing else bounds. "
+        f"{DEFAULT_DYNAMIC_SIZE} by default.",
+    )
+
+    @field_validator("dims", mode="before")
+    @classmethod
+    def _one_complaint_of_a_dim(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if len(value) > MAX_DIMS:
+            raise ValueError(f"there are {len(value)} dimensions, and the limit is {MAX_DIMS}")
+        return {name: _range_or_size(name, each) for name, each in value.items()}
 
     @field_validator("verify", mode="before")
     @classmethod
@@ -74,7 +159,7 @@ class BuildOptions(Spec):
 
 
 class OpInput(Spec):
-    shape: Shape | None = Field(None, description="May be left out when `value` is given.")
+    shape: Shape | None = Field(None, description="A string names a dimension. May be left out when `value` is given.")
     dtype: str = "float32"
     value: Any = Field(None, description="Nested lists. Makes this a constant, and not an input of the artifact.")
 
@@ -120,14 +205,16 @@ class Preprocess(Spec):
 
 class ModelInput(Spec):
     name: str
-    shape: OpenShape | None = Field(None, description="In the model's own layout. Null or -1 is a dynamic dimension.")
+    shape: OpenShape | None = Field(
+        None, description="In the model's own layout. A string names a dimension, and null or -1 leaves one open."
+    )
     dtype: str | None = None
     preprocess: Preprocess | None = None
     value: Any = Field(None, description="Nested lists. Makes this a constant, and not an input of the artifact.")
 
     @field_validator("shape")
     @classmethod
-    def _one_spelling_of_open(cls, value: list[int | None] | None) -> list[int | None] | None:
+    def _one_spelling_of_open(cls, value: list[int | str | None] | None) -> list[int | str | None] | None:
         return value and [None if size == -1 else size for size in value]
 
 
@@ -153,9 +240,6 @@ class ConvertOptions(BuildOptions):
     opset: Opset | None = Field(None, description="Of an exported ONNX model.")
     precision: str | None = Field(None, description="`int8` or `bfloat16` lowers a float model's.")
     accuracy: AccuracyGoal | None = None
-    max_dynamic_size: Annotated[StrictInt, Field(ge=1, le=MAX_PASSES_OF_A_LOOP)] | None = Field(
-        None, description=f"The most passes of a loop that only the data ends. {DEFAULT_DYNAMIC_SIZE} by default."
-    )
 
 
 class Limits(Spec):

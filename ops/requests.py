@@ -1,7 +1,7 @@
 """Bring a request to its one canonical form, so that equal requests have equal keys, and check it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from opforge.specs import (
     PRECISIONS,
     BuildOptions,
     ConvertOptions,
+    DimRange,
     Limits,
     ModelInput,
     OpInput,
@@ -26,11 +27,13 @@ from opforge.specs import (
     Preprocess,
     Verify,
 )
+from ops.dimension_ranges import canonical_dims, dimensions_of, names_in, require_used, with_fixed_sizes, without_max
 from ops.dsl.attrs import NON_FINITE, as_json
 from ops.dsl.source import parse
 from ops.dsl.traced import TracedFunction
 from ops.dsl.tracing import trace
 from ops.formats import formats_named_by, model_stem
+from ops.ir.sizes import Dimension
 from ops.library.calls import check_size, make_bfloat16_call, make_call
 from ops.library.signatures import check_arity, complete_attrs, input_names
 from ops.names import checked_name, default_name
@@ -47,7 +50,19 @@ def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
         own = _onnx_fields(spec.op, spec.opset) if is_built_as_onnx(spec.op, registry) else _own_fields(spec, registry)
     inputs = [entry and _canonical_input(entry, f"inputs[{position}]") for position, entry in enumerate(spec.inputs)]
     shared = _canonical_options(spec, registry, host, default_name(own["op"], "op"))
+    names, dims = names_in(entry.shape for entry in inputs if entry), shared["dims"] or {}
+    require_used(dims, names, "dims")
+    if missing := [name for name in names if name not in dims]:
+        raise without_max(missing, dims)
+    inputs = [
+        entry and entry.model_copy(update={"shape": with_fixed_sizes(entry.shape or (), dims)}) for entry in inputs
+    ]
+    shared["dims"] = {name: each for name, each in dims.items() if isinstance(each, DimRange)} or None
     return spec.model_copy(update=shared | own | {"inputs": inputs})
+
+
+def spec_dimensions(spec: OpSpec) -> list[Dimension]:
+    return dimensions_of(names_in(entry.shape for entry in spec.inputs if entry), spec.dims)
 
 
 def is_built_as_onnx(op: str, registry: Registry) -> bool:
@@ -121,7 +136,7 @@ def canonical_convert_options(
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
-    if options.to != "native" or options.max_dynamic_size == DEFAULT_DYNAMIC_SIZE:
+    if options.to != "native":
         own["max_dynamic_size"] = None
     return options.model_copy(update=shared | own | _precision_fields(options, opset))
 
@@ -171,7 +186,18 @@ def _canonical_options(options: BuildOptions, registry: Registry, host: str, nam
         raise invalid("bad_request", key, problem)
     if options.tune and options.kernels == "reference":
         raise invalid("bad_request", "tune", 'the reference kernels have one schedule; leave out "tune" or "kernels"')
+    dims, device = (
+        canonical_dims(options),
+        registry.target(target).device if getattr(options, "to", "native") == "native" else "cpu",
+    )
+    if device != "cpu" and (ranged := [name for name, each in (dims or {}).items() if isinstance(each, DimRange)]):
+        problem = (
+            f'{target} builds only static shapes, and "{ranged[0]}" is dynamic; give it one size, or use a CPU target'
+        )
+        raise invalid("unsupported_target", "dims", problem)
     return {
+        "dims": dims,
+        "max_dynamic_size": None if options.max_dynamic_size == DEFAULT_DYNAMIC_SIZE else options.max_dynamic_size,
         "target": target,
         "fallback": options.fallback or not accelerator,
         "tune": float(options.tune),
@@ -201,10 +227,12 @@ def _canonical_input(entry: OpInput, field: str) -> OpInput:
     return OpInput(shape=list(array.shape) if entry.shape is None else entry.shape, dtype=dtype, value=value.tolist())
 
 
-def _check_nesting(array: np.ndarray, shape: Sequence[int | None] | None, field: str) -> None:
+def _check_nesting(array: np.ndarray, shape: Sequence[int | str | None] | None, field: str) -> None:
     # Nested lists cannot show the sizes that follow a 0.
     if shape is None or (not array.size and 0 in shape and None not in shape):
         return
+    if names_in([shape]):
+        raise invalid("bad_value", field, "is a constant, so its shape can name no dimension; leave the shape out")
     if len(shape) != array.ndim or any(size not in (None, own) for size, own in zip(shape, array.shape, strict=True)):
         shapes = f"{list(array.shape)}, not {json.dumps(shape)}"
         raise invalid("bad_value", field, f"has the shape {shapes}; nest the lists to match, or leave the shape out")
@@ -234,17 +262,20 @@ def constant_array(value: Any, dtype: str, field: str, is_default: bool = False)
 def input_tensors(spec: OpSpec, names: list[str], limits: Limits) -> list[Tensor]:
     """Those that are present."""
     entries = enumerate(zip(names, spec.inputs, strict=True))
-    return [_tensor(name, entry, f"inputs[{position}]", limits) for position, (name, entry) in entries if entry]
+    sizes = {each.name: each.size for each in spec_dimensions(spec)}
+    return [_tensor(name, entry, f"inputs[{at}]", limits, sizes) for at, (name, entry) in entries if entry]
 
 
 def attr_tensor(entry: OpInput, field: str, limits: Limits) -> Tensor:
     """An attr that is written like an input."""
-    return _tensor(field, _canonical_input(entry, field), field, limits)
+    return _tensor(field, _canonical_input(entry, field), field, limits, {})
 
 
-def _tensor(name: str, entry: OpInput, field: str, limits: Limits) -> Tensor:
-    shape = tuple(entry.shape or ())
-    check_size(Tensor(name, tuple(max(n, 1) for n in shape), entry.dtype), f"{field}.shape", limits)
+def _tensor(name: str, entry: OpInput, field: str, limits: Limits, sizes: Mapping[str, Any]) -> Tensor:
+    if any(name not in sizes for name in names_in([entry.shape])):
+        raise invalid("bad_shape", f"{field}.shape", "can name no dimension; give numbers")
+    shape = tuple(sizes[size] if isinstance(size, str) else size for size in entry.shape or ())
+    check_size(Tensor(name, tuple(n or 1 for n in shape), entry.dtype), f"{field}.shape", limits)
     value = None if entry.value is None else constant_array(entry.value, entry.dtype, "value").reshape(shape)
     return Tensor(name, shape, entry.dtype, value)
 

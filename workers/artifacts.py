@@ -2,10 +2,11 @@
 
 import shutil
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from opforge.manifest import Manifest
+from workers.compiler.sizing import Ranges
 from workers.verification.verdict import Start
 
 # Larger files are mostly weights, which are slow to compress and hardly shrink.
@@ -20,6 +21,8 @@ class Artifact:
     start: Start
     # What `start` runs it under.
     emulator: str | None = None
+    # Of a library, the sizes that it takes.
+    ranges: Ranges = field(default_factory=Ranges)
 
 
 def write_zip(folder: Path, path: Path) -> None:

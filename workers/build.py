@@ -1,8 +1,9 @@
 """One build, from a canonical request to its files. It parses uploads and runs their code, so it needs a sandbox."""
 
 import logging
+import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
@@ -11,10 +12,11 @@ from pathlib import Path
 
 import onnx
 
-from opforge.errors import invalid
+from opforge.errors import InputError, invalid
 from opforge.manifest import Manifest, Verification, Winner
 from opforge.plugin import Format, Registry
 from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
+from ops.dsl.traced import TracedFunction
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
@@ -34,7 +36,7 @@ from workers.exporters.report import report
 from workers.graph.causes import Diagnosis
 from workers.graph.model import Model
 from workers.graph.paging import paged, release_memory
-from workers.graph.ports import with_ports
+from workers.graph.ports import is_bounded, with_ports
 from workers.graph.specialization import specialized
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
@@ -45,11 +47,11 @@ from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
 from workers.verification.datasets import Dataset, take_dataset
 from workers.verification.endless import with_limited_loops
-from workers.verification.inputs import is_dynamic
 from workers.verification.libraries import emulator_of, guarded_library
 from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.seeded import with_seeded_nodes
+from workers.verification.sizes import EMULATION_COST, MAX_FLOPS, Sized, sizes_to_try
 from workers.verification.uploaded import Sample, take_sample
 from workers.verification.variants import of_every_variant
 from workers.verification.verdict import NotRun, Run, Start, verdict
@@ -81,18 +83,21 @@ class Builder:
         flushes = self.registry.target(spec.target).flushes_denormals
         if spec.source is not None:
             traced = traced_op(spec, self.registry, self.limits)
-            verify = partial(verify_custom_op, traced, output_names(traced), flushes=flushes)
-            return self._verified(self.native(spec, traced, scratch), verify, spec, scratch)
+            artifact = self.native(spec, traced, scratch)
+            traces = _static_traces(spec, traced, _sizes(artifact, spec), self.registry, self.limits)
+            verify = partial(verify_custom_op, traces, output_names(traced), flushes=flushes)
+            return self._verified(artifact, verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
             model = in_standard_forms(single_op_model(spec, self.limits))
             seeded = with_seeded_nodes(model)
             check = ModelCheck(seeded, seeded, True, None, partial(self._rebuilt, spec, scratch), scratch)
             with naming_inputs():
                 artifact = self.native(spec, model, scratch)
-            return self._verified(artifact, check.verify, spec, scratch)
+            return self._verified(artifact, _at_its_sizes(check, artifact, spec).verify, spec, scratch)
         graph = op_graph(spec, self.registry, self.limits)
-        verify = partial(verify_op, graph.calls[0], flushes=flushes)
-        return self._verified(self.native(spec, graph, scratch), verify, spec, scratch)
+        artifact = self.native(spec, graph, scratch)
+        verify = partial(verify_op, graph.calls[0], flushes=flushes, sizes=_sizes(artifact, spec))
+        return self._verified(artifact, verify, spec, scratch)
 
     @stage("compile")
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
@@ -149,7 +154,7 @@ class Builder:
             checked = with_seeded_nodes(with_limited_loops(built, options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE))
             built, source = checked, checked if source is built else source
         check = ModelCheck(built, source, is_as_uploaded, sample, rebuild, scratch, RUNTIMES.get(options.to))
-        check = replace(check, dataset=request.samples, float_model=float_model)
+        check = _at_its_sizes(replace(check, dataset=request.samples, float_model=float_model), artifact, options)
         return self._verified(artifact, check.verify, options, scratch)
 
     def _at_precision(self, request: PrecisionRequest, scratch: Path) -> Model:
@@ -158,7 +163,7 @@ class Builder:
         def raise_its_own_refusal() -> None:
             self.make(options, model, Path(tempfile.mkdtemp(dir=scratch)))
 
-        if options.precision and (model.refused or (options.to == "native" and is_dynamic(model))):
+        if options.precision and (model.refused or (options.to == "native" and not is_bounded(model))):
             raise_its_own_refusal()
         try:
             return request.lowered(self.registry)
@@ -188,7 +193,8 @@ class Builder:
         compilation = Compilation(source, options, self.registry, self.limits, scratch, self.zig_cache, self.winners)
         compilation.dumps, compilation.verifies = options.dump, self.verifies_ir
         compilation.only_variant = self._variant
-        return self._runnable(compile_bundle(compilation), scratch, self._variant or target.name)
+        artifact = self._runnable(compile_bundle(compilation), scratch, self._variant or target.name)
+        return replace(artifact, ranges=compilation.ranges)
 
     def _runnable(self, manifest: Manifest, scratch: Path, target_name: str) -> Artifact:
         target = self.registry.target(target_name)
@@ -243,3 +249,36 @@ class Builder:
         log.info("verification %s: %s", found.status, found.reason or f"against {found.oracle}")
         write_manifest(manifest, scratch / "bundle")
         return manifest
+
+
+def _sizes(artifact: Artifact, options: BuildOptions) -> list[Sized]:
+    """A request that requires verification waits for the largest sizes, however long they take."""
+    manifest, is_required = artifact.manifest, isinstance(options.verify, Verify) and options.verify.required
+    shapes = [[name or n for name, n in zip(x.axes or (), x.shape or (), strict=False)] for x in manifest.inputs]
+    flops = (manifest.flops or 0) * (EMULATION_COST if artifact.emulator else 1)
+    return sizes_to_try(artifact.ranges, shapes, flops, math.inf if is_required else MAX_FLOPS)
+
+
+def _at_its_sizes(check: ModelCheck, artifact: Artifact, options: BuildOptions) -> ModelCheck:
+    has_data_sizes = any(port.bounded for port in artifact.manifest.outputs)
+    return replace(check, sizes=_sizes(artifact, options), has_data_sizes=has_data_sizes)
+
+
+def _static_traces(
+    spec: OpSpec, traced: TracedFunction, sizes: Sequence[Sized], registry: Registry, limits: Limits
+) -> list[tuple[str, TracedFunction]]:
+    """For the oracle, which so owes nothing to the algebra of sizes. A large size may pass a limit on tracing."""
+    found, refusals = [], []
+    for each in [*sizes[:1], *sizes] if spec.verify else ():
+        shapes = iter(each.shapes)
+        inputs = [x.model_copy(update={"shape": next(shapes)}) if x and x.value is None else x for x in spec.inputs]
+        try:
+            found.append((each.label, traced_op(spec.model_copy(update={"inputs": inputs}), registry, limits)))
+        except InputError as refusal:
+            if refusal.code == "bad_index":
+                refusal.message += f". That is at the sizes {each.label}; take a size that changes from .shape"
+                raise
+            refusals.append(refusal)
+    if refusals and not found:
+        raise refusals[0]
+    return found or [("", traced)]

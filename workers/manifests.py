@@ -24,7 +24,11 @@ def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
 
 def described_model(source: Model, options: BuildOptions, /, **fields: Any) -> Manifest:
     outputs = {name: source.tensors.get(name, TensorType()) for name in source.outputs}
-    return new_manifest(options, inputs=_ports(source.inputs), outputs=_ports(outputs), **fields)
+    inputs = _ports(source.inputs)
+    for port, tensor in zip(inputs, source.inputs.values(), strict=True):
+        axes = [size if isinstance(size, str) else None for size in tensor.named_shape] if tensor.shape else []
+        port.axes = axes if any(axes) else None
+    return new_manifest(options, inputs=inputs, outputs=_ports(outputs), **fields)
 
 
 def _ports(tensors: Mapping[str, TensorType]) -> list[Port]:

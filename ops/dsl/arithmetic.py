@@ -6,27 +6,32 @@ from typing import Any
 import numpy as np
 
 from opforge.dtypes import DType
-from ops.dsl.bounds import limits_of
+from ops.dsl.bounds import limits_of, numeric
 from ops.dsl.builder import Builder
 from ops.dsl.indices import MAX_POINTS_TRIED, reach, tried
 from ops.dsl.operands import Operand, broadcast_axes, common_dtype, dtype_of, element, fits, is_weak, operand
 from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import Refusal
+from ops.dsl.sizes import as_size, is_open
 from ops.dsl.traced import COMPARISONS, OF_BOOLS, ROUNDINGS, cast, constant, in_order, points
-from ops.dsl.values import Array
+from ops.dsl.values import Array, as_value
 from ops.ir.affine import interval
-from ops.ir.expressions import Expr, expr
+from ops.ir.expressions import Expr, expr, subexpressions
 from ops.ir.indices import Axis
+from ops.library.computes import holds
 
 ON_BOOLS = {"add": "logical_or", "maximum": "logical_or", "bitwise_or": "logical_or", "invert": "logical_not"}
 ON_BOOLS |= dict.fromkeys(("multiply", "minimum", "bitwise_and"), "logical_and") | {"bitwise_xor": "not_equal"}
+DIVISIONS = {"divide", "floor_divide", "mod"}
 CAN_OVERFLOW = {"add", "subtract", "multiply", "power", "left_shift"}
 
 
 def result(b: Builder, axes: tuple[Axis, ...], body: Expr, weak: bool) -> Any:
     """A Python number, where it is one that is known already."""
-    if weak and not body.axes and not body.reads_data:
+    if weak and not body.axes and body.is_known:
         return values_of(body, {}).item()
+    if weak and not axes and body.dtype == "int64" and (size := as_size(body)) is not None:
+        return as_value(size)
     return b.array(axes, body, weak)
 
 
@@ -46,11 +51,22 @@ def apply(b: Builder, op: str, *values: Any) -> Any:
     body = expr(op, "bool" if op in COMPARISONS | {"isnan"} else dtype, *elements)
     if weak and dtype == "int64" and op in CAN_OVERFLOW and not body.reads_data:
         _check_no_overflow(b, body)
+    if weak and op in DIVISIONS and body.has_sizes and not body.axes:
+        _require_a_divisor(b, elements[1])
     return result(b, axes, _as_index(b, body) if weak and op in ROUNDINGS else body, weak)
+
+
+def _require_a_divisor(b: Builder, divisor: Expr) -> None:
+    """Python raises for 0, so the library refuses the sizes that give it."""
+    is_zero = as_size(b.all_of([*b.guards, expr("equal", "bool", divisor, constant(0, divisor.dtype))]))
+    if is_zero is not None and not holds(1 - is_zero):
+        raise Refusal("this divides by zero; test the divisor first")
 
 
 def _as_index(b: Builder, whole: Expr) -> Expr:
     """A rounded Python float is an integer, as `math.floor` has it, if int64 is seen to hold it."""
+    if whole.has_sizes and not whole.reads_data:
+        return cast(whole, "int64")
     if whole.reads_data or points(whole.axes) > MAX_POINTS_TRIED:
         return whole
     fits = np.abs(tried(b, whole, grid_over(in_order(whole.axes)))) < 2**62
@@ -58,8 +74,10 @@ def _as_index(b: Builder, whole: Expr) -> Expr:
 
 
 def _check_no_overflow(b: Builder, body: Expr) -> None:
+    if any(is_open(node.data.extent if node.op == "axis" else node.data) for node in subexpressions(body)):
+        return
     least, most = limits_of("int64")
-    low, high = b.bounds().before_wrapping(body) or (0, 0)
+    low, high = numeric(b.bounds().before_wrapping(body) or (0, 0))
     if low < least or high > most:
         found = [reach(b, arg) for arg in body.args]
         low, high = interval(body.op, *((each.low, each.high) for each in found)) or (0, 0)

@@ -10,12 +10,12 @@ from ops.dsl.builder import Builder
 from ops.dsl.functions.shapes import swapaxes, transpose
 from ops.dsl.functions.table import METHODS
 from ops.dsl.refusals import Refusal, suggestion
-from ops.dsl.values import Array, Builtin, DTypeValue, Namespace, describe
+from ops.dsl.values import Array, Builtin, DTypeValue, Namespace, as_value, describe
 
 OF_TENSORS: dict[str, Callable[[Builder, Array], Any]] = {
-    "shape": lambda b, x: x.shape,
+    "shape": lambda b, x: tuple(map(as_value, x.shape)),
     "ndim": lambda b, x: x.ndim,
-    "size": lambda b, x: x.size,
+    "size": lambda b, x: as_value(x.size),
     "dtype": lambda b, x: DTypeValue(x.dtype),
     "T": transpose,
     "mT": lambda b, x: swapaxes(b, x, -1, -2),

@@ -13,10 +13,13 @@ from opforge.plugin import Registry
 from opforge.specs import MAX_RANK, Limits
 from ops.dsl.bounds import Bounds
 from ops.dsl.refusals import Refusal
-from ops.dsl.traced import Comparison, Compute, Operation, constant, in_order, points, position, read, shape_over
+from ops.dsl.sizes import largest
+from ops.dsl.traced import Compute, Operation, constant, in_order, points, position, read, shape_over
 from ops.dsl.values import Array
+from ops.ir.dimensions import Dim, less
 from ops.ir.expressions import Expr, expr
 from ops.ir.indices import Axis
+from ops.library.computes import holds
 
 MAX_STEPS = 50_000
 # The steps take well under this. It is for work that they undercount.
@@ -38,7 +41,8 @@ class Builder:
         self.guards: list[Expr] = []
         # Reductions over the indices of generators, by their results.
         self.hoisted: dict[Tensor, Compute] = {}
-        self.comparisons: list[Comparison] = []
+        # Whether the message of an `assert` or a `raise` is being made.
+        self.is_wording = False
         self._spent, self._deadline = 0.0, time.thread_time() + MAX_CPU_SECONDS
 
     def spend(self, work: float) -> None:
@@ -46,9 +50,6 @@ class Builder:
         if self._spent > MAX_STEPS or (work >= 1 and time.thread_time() > self._deadline):
             fix = "use whole tensors, compute, or sum(... for r in range(n)) in place of long loops and lists"
             raise Refusal(f"interpreting the source takes more than {MAX_STEPS} steps; {fix}")
-
-    def compared(self, symbol: str, left: float, right: float) -> None:
-        self.comparisons.append(Comparison(self.node, symbol, left, right))
 
     @contextmanager
     def assuming(self, *conditions: Expr) -> Iterator[None]:
@@ -59,6 +60,14 @@ class Builder:
         finally:
             del self.guards[depth:]
 
+    @contextmanager
+    def wording(self) -> Iterator[None]:
+        before, self.is_wording = self.is_wording, True
+        try:
+            yield
+        finally:
+            self.is_wording = before
+
     def bounds(self, guarded: bool = True) -> Bounds:
         return Bounds(tuple(self.guards) if guarded else (), self.spend)
 
@@ -66,16 +75,16 @@ class Builder:
         both = lambda a, b: self.bounded(expr("logical_and", "bool", a, b))  # noqa: E731
         return reduce(both, conditions) if conditions else constant(True, "bool")
 
-    def check_size(self, shape: Sequence[int], dtype: str) -> None:
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+    def check_size(self, shape: Sequence[Dim], dtype: str) -> None:
+        if len(shape) > MAX_RANK or not holds(*(less(-1, size) for size in shape)):
             problem = f"a tensor cannot have the shape {list(shape[:20])}; give up to {MAX_RANK} sizes, none negative"
             raise Refusal(problem, code="bad_shape")
-        size = Tensor("", tuple(max(extent, 1) for extent in shape), dtype).nbytes
+        size = Tensor("", tuple(max(largest(extent), 1) for extent in shape), dtype).nbytes
         if size > self.limits.max_tensor_bytes:
             problem = f"{dtype}{list(shape)} takes {size} bytes, and the limit is {self.limits.max_tensor_bytes}"
             raise Refusal(f"{problem}; use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES", code="tensor_too_large")
 
-    def tensor(self, shape: Sequence[int], dtype: str) -> Tensor:
+    def tensor(self, shape: Sequence[Dim], dtype: str) -> Tensor:
         return Tensor(f"t{len(self.operations)}", tuple(shape), dtype)
 
     def add(self, operation: Operation) -> None:

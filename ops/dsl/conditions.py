@@ -8,8 +8,9 @@ from ops.dsl.builder import Builder
 from ops.dsl.operands import broadcast_axes, common_dtype, element, is_weak, operand, strengthened
 from ops.dsl.primitives import values_of
 from ops.dsl.refusals import NotStatic, Refusal
+from ops.dsl.sizes import as_size
 from ops.dsl.traced import constant, negated
-from ops.dsl.values import Array, Series, describe, is_number
+from ops.dsl.values import Array, Series, describe
 from ops.ir.expressions import Expr, expr
 
 
@@ -26,8 +27,6 @@ def truth(b: Builder, value: Any) -> bool | Expr:
     """Whether a value counts as true: a bool, or a condition if that varies."""
     if isinstance(value, Series):
         value = value.count
-    if is_number(value) and not isinstance(value, bool):
-        b.compared("!=", value, 0)
     if not isinstance(value, Array):
         return bool(value)
     if value.size != 1:
@@ -35,8 +34,10 @@ def truth(b: Builder, value: Any) -> bool | Expr:
         raise Refusal(f"{describe(value)} is neither true nor false; {fix}")
     body = value.at([constant(0)] * value.ndim)
     condition = body if body.dtype == "bool" else expr("not_equal", "bool", body, constant(0, body.dtype))
-    if not condition.axes and not condition.reads_data:
+    if not condition.axes and condition.is_known:
         return bool(values_of(condition, {}))
+    if isinstance(always := as_size(condition), int):
+        return bool(always)
     decided = b.bounds().decide(condition)
     return condition if decided is None else decided
 

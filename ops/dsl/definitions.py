@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from opforge.graph import Tensor
 from opforge.plugin import DTYPES, Definition
 from ops.dsl.traced import Compute, points, position, shape_over
-from ops.ir.expressions import Expr, expr, literal, subexpressions
+from ops.ir.dimensions import typical
+from ops.ir.expressions import Expr, expr, literal, of_size, subexpressions
 from ops.ir.indices import Axis
 from ops.ir.stages import Stage
 from ops.library import tensors
@@ -41,9 +42,9 @@ class _Writer:
             case "cast" if args[0].dtype == dtype:
                 return args[0]
             case "clamp":
-                return _extreme("minimum", _extreme("maximum", args[0], ZERO), literal(node.data - 1, dtype))
+                return _extreme("minimum", _extreme("maximum", args[0], ZERO), of_size(node.data - 1))
             case "checked":
-                return expr("checked_index", dtype, args[0], literal(node.data, dtype))
+                return expr("checked_index", dtype, args[0], of_size(node.data))
             case "maximum" | "minimum" if is_index:
                 return _extreme(node.op, *args)
             case "negative" if dtype == "int64":
@@ -91,7 +92,7 @@ def _is_over_pairs_of_rows(operation: Compute) -> bool:
     if operation.combine != "add" or len(operation.reduced) != 1:
         return False
     reads = [node for node in subexpressions(operation.body) if node.op == "read" and operation.reduced[0] in node.axes]
-    is_shared = all(points(node.axes) < points(operation.body.axes) for node in reads)
+    is_shared = all(typical(points(node.axes)) < typical(points(operation.body.axes)) for node in reads)
     return bool(reads) and is_shared and all(node.args[-1] is position(operation.reduced[0]) for node in reads)
 
 
@@ -101,7 +102,7 @@ def definition_of(operation: Compute) -> Definition:
 
 def as_matmul(operation: Compute) -> tuple[list[Tensor], dict[str, bool]] | None:
     """The operands and attrs of `batch_matmul`, if a contraction is just that."""
-    is_broadcast = any(n.extent > 1 and n not in operation.body.axes for n in operation.axes)
+    is_broadcast = any(n.extent != 1 and n not in operation.body.axes for n in operation.axes)
     if len(operation.axes) < 2 or len(operation.reduced) != 1 or is_broadcast:
         return None
     *batch, row, column = map(position, operation.axes)

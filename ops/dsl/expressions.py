@@ -184,7 +184,8 @@ class Expressions:
     def _unpacked(self, target: ast.Tuple | ast.List, found: list[Any]) -> list[Any]:
         stars, count = [at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)], len(target.elts)
         if len(stars) > 1 or (len(found) < count - 1 if stars else len(found) != count):
-            problem = f"{as_text(self.b, tuple(found))} has {len(found)} values, for {count} names"
+            with self.b.wording():
+                problem = f"{as_text(self.b, tuple(found))} has {len(found)} values, for {count} names"
             raise Refusal(f"{problem}; give one name for each, and check the input's rank", target, "bad_shape")
         if not stars:
             return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from ops.dsl.arithmetic import apply
@@ -14,8 +15,11 @@ from ops.dsl.indices import in_range, reach
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.scopes import Scope
 from ops.dsl.sequences import items, series
+from ops.dsl.sizes import largest
 from ops.dsl.traced import position
 from ops.dsl.values import Array, Series
+from ops.ir import dimensions
+from ops.ir.dimensions import Dim, is_static, maximum
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 
@@ -88,8 +92,16 @@ def _masked(reduction: Reduction, holds: bool | Expr, term: Callable[[], Any]) -
     return reduction.masked(found, holds)
 
 
-def _lengths(b: Builder, count: int | Array) -> list[tuple[int, int | Array]]:
+def _lengths(b: Builder, count: int | Array) -> list[tuple[Dim, int | Array]]:
     """The most turns to try, each with the count to use. Data may say anything, so it is checked against a size."""
+    if isinstance(count, Array) and count.body.has_sizes and not count.body.reads_data:
+        longest = maximum(b.bounds().symbolic(count.body)[1], 0)
+        if largest(longest) <= MAX_TERMS:
+            return [(longest, count)]
+    if isinstance(count, Array) and count.body.reads_data and not is_static(*b.input_sizes):
+        wanted = apply(b, "maximum", count, 0).body
+        longest = reduce(maximum, sorted(b.input_sizes, key=repr))
+        return [(longest, Array((), in_range(b, wanted, longest + 1, 0), weak=True))]
     most = count if isinstance(count, int) else max(reach(b, count.body).high, 0)
     if isinstance(count, Array) and count.body.reads_data and most > max(*b.input_sizes, MAX_STATIC_TERMS):
         wanted = apply(b, "maximum", count, 0).body
@@ -107,9 +119,16 @@ def _is_before(b: Builder, at: Any, count: int | Array) -> bool | Expr:
 def each_turn(b: Builder, values: Series) -> Iterator[tuple[bool | Expr, Callable[[], Any]]]:
     """The condition on which each turn of a loop happens, and how to get its item."""
     most, count = _lengths(b, values.count)[0]
-    for number in range(most):
+    for number in range(_unrolled_count(most)):
         b.spend(1)
         yield _is_before(b, number, count), lambda: values.item(number)  # noqa: B023
+
+
+def _unrolled_count(most: Dim) -> int:
+    if not is_static(most) and dimensions.most(most) > MAX_STATIC_TERMS:
+        fix = "use whole tensors, compute, or sum(... for r in range(n)), or give that dimension one size"
+        raise Refusal(f"this loops in Python over a dynamic size; {fix}", code="dynamic_size")
+    return dimensions.most(most)
 
 
 def over_axis(reduction: Reduction, values: Series, name: str, term: Callable[[Any], Any]) -> Any:
@@ -126,7 +145,7 @@ def over_axis(reduction: Reduction, values: Series, name: str, term: Callable[[A
             if refusal.code == "bad_index" and most != lengths[-1][0]:
                 continue
             raise
-        if most <= MAX_STATIC_TERMS and not (isinstance(found, Array) and found.body.reads_data):
+        if is_static(most) and most <= MAX_STATIC_TERMS and not (isinstance(found, Array) and found.body.reads_data):
             raise NotStatic("these terms are better unrolled")
         return reduction.over(found, axis)
     return None

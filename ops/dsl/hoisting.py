@@ -15,6 +15,7 @@ from ops.dsl.builder import MAX_DEPTH, MAX_SIZE
 from ops.dsl.definitions import is_contraction
 from ops.dsl.primitives import INEXACT, grid_over, values_of
 from ops.dsl.traced import Compute, Operation, TracedFunction, constant, points, position, read
+from ops.ir.dimensions import is_static, least, maximum, typical
 from ops.ir.expressions import Expr, expr, subexpressions
 from ops.ir.indices import Axis
 
@@ -87,7 +88,7 @@ def _bends(node: Expr, reduced: tuple[Axis, ...]) -> bool:
 def _unrolled(operation: Compute) -> Compute:
     """Without its reduction, a small stencil's loops can be cut at the edges."""
     body, taps = operation.body, points(operation.reduced)
-    is_small = taps <= MAX_UNROLLED_WINDOW and body.size * taps <= MAX_SIZE
+    is_small = is_static(taps) and taps <= MAX_UNROLLED_WINDOW and body.size * taps <= MAX_SIZE
     if not (operation.combine and is_small and body.dtype != "float16" and _bends(body, operation.reduced)):
         return operation
     places = product(*(map(constant, range(axis.extent)) for axis in operation.reduced))
@@ -103,12 +104,14 @@ def _cost(node: Expr) -> int:
 
 def _hoisted(operation: Compute) -> list[Compute]:
     before: list[Compute] = []
-    total = points(operation.axes + operation.reduced)
+    total = typical(points(operation.axes + operation.reduced))
     factors = operation.body.args if is_contraction(operation) else ()
 
     def replacement(node: Expr) -> Expr | None:
         if not node.args:
             return node
+        if any(least(axis.extent) == 0 for axis in node.axes):
+            return None
         if _bends(node, operation.reduced) and not (node.dtype == "int64" and _is_index(node)):
             body, index = _over_windows(node)
         elif (node in factors and node.op != "read") or _cost(node) >= WORTH_A_TENSOR:
@@ -116,12 +119,12 @@ def _hoisted(operation: Compute) -> list[Compute]:
         else:
             return None
         axes = tuple(index)
-        is_table = not body.reads_data and points(axes) <= MAX_TABLE
-        if is_table and (2 * points(axes) <= total or _cost(node) >= COSTS["exp"]):
+        count = typical(points(axes))
+        if body.is_known and count <= MAX_TABLE and (2 * count <= total or _cost(node) >= COSTS["exp"]):
             table = np.broadcast_to(values_of(body, grid_over(axes)), traced.shape_over(axes))
             return read(Tensor.constant("table", table.copy()), *index.values())
-        largest = max(each.size for each in (operation.output, *operation.inputs))
-        if 2 * points(axes) > total or points(axes) > largest * 4:
+        largest = max(typical(each.size) for each in (operation.output, *operation.inputs))
+        if 2 * count > total or count > largest * 4:
             return None
         before.extend(
             _hoisted(Compute(Tensor("hoisted", traced.shape_over(axes), body.dtype), axes, body, stored=True))
@@ -144,8 +147,8 @@ def _over_windows(root: Expr) -> tuple[Expr, dict[Axis, Expr]]:
         key = frozenset(form.parts)
         if key not in sums:
             spans = [factor * (atom.data.extent - 1) for atom, factor in key]
-            low = sum(min(span, 0) for span in spans)
-            axis = Axis(sum(map(abs, spans)) + 1, serial=min(atom.data.serial for atom, _ in form.parts))
+            low = sum(span for span, (_, factor) in zip(spans, key, strict=True) if factor < 0)
+            axis = Axis(maximum(sum(spans) - 2 * low + 1, 0), serial=min(atom.data.serial for atom, _ in form.parts))
             sums[key], index[axis] = (axis, low), expr("subtract", "int64", node, constant(low + form.offset))
         return expr("add", "int64", position(sums[key][0]), constant(sums[key][1] + form.offset))
 

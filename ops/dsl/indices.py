@@ -1,6 +1,7 @@
 """Prove that an index is in range, or have it checked when the op runs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +9,11 @@ from ops.dsl.bounds import conjuncts
 from ops.dsl.builder import Builder
 from ops.dsl.primitives import Grid, grid_over, values_of
 from ops.dsl.refusals import Refusal
+from ops.dsl.sizes import as_size
 from ops.dsl.traced import constant, in_order, points
+from ops.ir.dimensions import Dim, is_static, less
 from ops.ir.expressions import Expr, expr, subexpressions
+from ops.library import computes
 
 # What intervals cannot prove is tried at every point, if there are no more than this.
 MAX_POINTS_TRIED = 2**21
@@ -34,12 +38,12 @@ def tried(b: Builder, value: Expr, grid: Grid) -> np.ndarray:
 def reach(b: Builder, value: Expr) -> Reach:
     """As tight as can be found, under the conditions that hold here."""
     axes, guards = value.axes, []
-    parts = [(part, holds) for guard in b.guards for part, holds in conjuncts(guard) if not part.reads_data]
+    parts = [(part, holds) for guard in b.guards for part, holds in conjuncts(guard) if part.is_known]
     for part, holds in sorted(parts, key=lambda each: not each[0].axes <= value.axes):
-        if part.axes & axes and points(axes | part.axes) <= MAX_POINTS_TRIED:
+        if not value.has_sizes and part.axes & axes and points(axes | part.axes) <= MAX_POINTS_TRIED:
             axes |= part.axes
             guards.append((part, holds))
-    if value.reads_data or points(axes) > MAX_POINTS_TRIED:
+    if not value.is_known or points(axes) > MAX_POINTS_TRIED:
         return Reach(*b.bounds().of(value))
     order = in_order(axes)
     grid, allowed = grid_over(order), np.ones([axis.extent for axis in order], bool)
@@ -58,8 +62,10 @@ def reach(b: Builder, value: Expr) -> Reach:
     return Reach(low, high, where(low), where(high))
 
 
-def in_range(b: Builder, index: Expr, extent: int, dimension: int, wraps: bool = True) -> Expr:
+def in_range(b: Builder, index: Expr, extent: Any, dimension: int, wraps: bool = True) -> Expr:
     """An int64 index from 0. If it `wraps`, one that is negative counts from the end."""
+    if index.has_sizes or not is_static(extent) or any(guard.has_sizes for guard in b.guards):
+        return _in_symbolic_range(b, index, extent, dimension, wraps)
 
     def fits(low: int, high: int) -> bool:
         return low > high or (low >= 0 and high < extent)
@@ -84,6 +90,25 @@ def in_range(b: Builder, index: Expr, extent: int, dimension: int, wraps: bool =
     if wraps and low >= -extent and high < extent and any(node.op == "read" for node in subexpressions(index)):
         return expr("clamp", "int64", either, data=extent)
     raise Refusal(_problem(Reach(low, high) if index.reads_data else found, index, extent, dimension), code="bad_index")
+
+
+def _in_symbolic_range(b: Builder, index: Expr, extent: Dim, dimension: int, wraps: bool) -> Expr:
+    """What is not proved for all sizes is checked in each run."""
+    if b.bounds(guarded=False).is_within(index, 0, extent):
+        return index
+    if b.bounds().is_within(index, 0, extent):
+        return expr("clamp", "int64", index, data=extent)
+    (low, high), from_end = b.bounds().of(index), expr("add", "int64", index, constant(extent))
+    if wraps and high < 0:
+        return _in_symbolic_range(b, from_end, extent, dimension, wraps=False)
+    if not b.guards and (size := as_size(index)) is not None and low >= 0:
+        if not computes.holds(less(size, extent)):
+            raise Refusal(f"the index {size} is out of bounds for axis {dimension}, of size {extent}", code="bad_index")
+        return index
+    if wraps and low < 0 and any(node.op == "read" for node in subexpressions(index)):
+        index = expr("where", "int64", expr("less", "bool", index, constant(0)), from_end, index)
+    wanted = expr("where", "int64", b.all_of(b.guards), index, constant(0)) if b.guards else index
+    return b.bounded(expr("checked", "int64", wanted, data=extent))
 
 
 def _problem(found: Reach, index: Expr, extent: int, dimension: int) -> str:

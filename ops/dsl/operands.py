@@ -11,17 +11,19 @@ from ops.dsl.bounds import limits_of
 from ops.dsl.builder import Builder
 from ops.dsl.refusals import Refusal
 from ops.dsl.traced import cast, constant, position
-from ops.dsl.values import Array, Series, describe, fresh_axes, is_number
+from ops.dsl.values import Array, Series, as_value, describe, fresh_axes, is_number
+from ops.ir.dimensions import Dim, SymbolicDim
 from ops.ir.expressions import Expr, expr
 from ops.ir.indices import Axis
+from ops.library import computes
 from ops.library.computes import broadcast_shape
 
 Operand = Array | float
 
 
 def operand(b: Builder, value: Any) -> Operand:
-    if isinstance(value, Array | int | float):
-        return value
+    if isinstance(value, Array | int | float | SymbolicDim):
+        return as_value(value) if isinstance(value, SymbolicDim) else value
     if isinstance(value, tuple | list):
         return from_items(b, value)
     fix = "call it" if callable(value) else "use arange" if isinstance(value, Series) else "give one"
@@ -68,7 +70,7 @@ def from_items(b: Builder, items: Sequence[Any], dtype: str | None = None, depth
     return b.array(axes, choose(b, position(first), range(len(arrays)), options))
 
 
-def choose(b: Builder, index: Expr, starts: Sequence[int], options: Sequence[Expr]) -> Expr:
+def choose(b: Builder, index: Expr, starts: Sequence[Dim], options: Sequence[Expr]) -> Expr:
     """The last option whose start is at or before the index, as a balanced tree."""
     if not (middle := len(options) // 2):
         return options[0]
@@ -120,7 +122,13 @@ def element(b: Builder, value: Operand, dtype: str, axes: Sequence[Axis] = ()) -
 
 
 def broadcast_axes(values: Sequence[Operand]) -> tuple[Axis, ...]:
+    """A symbolic size is never stretched: a run needs it to be the other one."""
+    shapes = [value.shape for value in values if isinstance(value, Array)]
+    for at in range(-max(map(len, shapes), default=0), 0):
+        sizes = [shape[at] for shape in shapes if len(shape) >= -at and shape[at] != 1]
+        if len(set(sizes)) > 1 and computes.fits(sizes, [size := computes.agreed(*sizes)] * len(sizes)):
+            shapes = [tuple(size if n == len(x) + at and own != 1 else own for n, own in enumerate(x)) for x in shapes]
     try:
-        return fresh_axes(broadcast_shape((), *(value.shape for value in values if isinstance(value, Array))))
+        return fresh_axes(broadcast_shape((), *shapes))
     except InputError as error:
         raise Refusal(error.message.removeprefix("inputs: "), code="bad_shape") from None

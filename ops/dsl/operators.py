@@ -12,7 +12,7 @@ from ops.dsl.conditions import truth
 from ops.dsl.functions.products import matmul
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items
-from ops.dsl.traced import COMPARISONS, negated
+from ops.dsl.traced import negated
 from ops.dsl.values import Array, Builtin, DTypeValue, describe, dtype_named, is_number
 
 # Room for a product of two 64-bit numbers.
@@ -65,8 +65,6 @@ def operate(b: Builder, kind: type[ast.AST], *values: Any) -> Any:
     symbol, name, function = OPERATORS[kind]
     b.spend(1)
     if all(map(is_number, values)):
-        if name in COMPARISONS:
-            b.compared(symbol, *values)
         return _of_numbers(symbol, function, values)
     has_array = any(isinstance(value, Array) for value in values)
     if kind in (ast.Eq, ast.NotEq) and not has_array:
@@ -138,6 +136,8 @@ def _all_or_any(b: Builder, combine: str, values: list[Any]) -> Any:
 def as_text(b: Builder, value: Any, nested: bool = False) -> str:
     """For messages."""
     b.spend(1)
+    if isinstance(value, Array) and not value.ndim and value.body.has_sizes and not b.is_wording:
+        raise Refusal("a dynamic size has no text when compiling; use it only in the message of an assert or a raise")
     if isinstance(value, tuple | list):
         inner = ", ".join(as_text(b, item, True) for item in value[:20])[:MAX_STRING]
         return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"

@@ -136,7 +136,7 @@ def _is_product(operation: Compute) -> bool:
 
 def _block_sizes(axes: Sequence[Axis], groups: Sequence[frozenset[Axis]], most: int) -> dict[Axis, int]:
     """Outer axes are cut first, until the block of each group of axes is small enough."""
-    sizes = {axis: max(axis.extent, 1) for axis in axes}
+    sizes = {axis: max(int(axis.extent), 1) for axis in axes}
     for group, axis in product(groups, axes):
         if axis in group:
             others = math.prod(sizes[each] for each in group if each is not axis)

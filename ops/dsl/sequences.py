@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from ops.dsl.builder import Builder
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.subscripts import subscript
-from ops.dsl.values import Array, Series, describe
+from ops.dsl.values import Array, Series, as_value, describe
 
 
 @runtime_checkable
@@ -19,7 +19,7 @@ def series(b: Builder, value: Any) -> Series:
     if isinstance(value, Series):
         return value
     if isinstance(value, Array) and value.ndim:
-        return Series(value.shape[0], lambda at: subscript(b, value, at))
+        return Series(as_value(value.shape[0]), lambda at: subscript(b, value, at))
     if isinstance(value, tuple | list | Generator):
         listed = list(items(b, value))
         return Series(len(listed), lambda at: subscript(b, listed, at), is_lazy=False)

@@ -22,9 +22,11 @@ from ops.dsl.operators import as_text, operate
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.scopes import Closure, Scope, Unusable
 from ops.dsl.sequences import series
+from ops.dsl.sizes import as_size
 from ops.dsl.traced import negated
 from ops.dsl.values import Array, describe
 from ops.ir.expressions import Expr
+from ops.library import computes
 
 MAX_CALL_DEPTH = 24
 Variables = dict[str, Any]
@@ -105,26 +107,26 @@ class Interpreter(Expressions):
                 return False
             case ast.If():
                 sides = (partial(self.block, side, scope) for side in (node.body, node.orelse))
-                is_check = any(isinstance(each, ast.Raise) for each in (*node.body, *node.orelse))
-                return self._either((self._check if is_check else self.condition)(node.test, scope), scope, *sides)
+                return self._either(self.condition(node.test, scope), scope, *sides)
             case ast.For():
                 return self._loop(node, scope)
-            case ast.Assert() if (holds := self._check(node.test, scope)) is not True:
-                message = node.msg and self.value(node.msg, scope)
-                self._fail(holds, message, f"{ast.unparse(node.test)[:200]} does not hold")
+            case ast.Assert() if (holds := self.condition(node.test, scope)) is not True:
+                self._fail(holds, self._message(node.msg, scope), f"{ast.unparse(node.test)[:200]} does not hold")
             case ast.Raise():
-                self._fail(False, node.exc and self.value(node.exc, scope), "the function refuses these inputs")
+                self._fail(False, self._message(node.exc, scope), "the function refuses these inputs")
+                return False
         return None
 
-    def _check(self, test: ast.expr, scope: Scope) -> Any:
-        """A condition that only refuses inputs, and so picks no other result."""
-        earlier = len(self.b.comparisons)
-        holds = self.condition(test, scope)
-        del self.b.comparisons[earlier:]
-        return holds
+    def _message(self, node: ast.expr | None, scope: Scope) -> Any:
+        with self.b.wording():
+            return node and self.value(node, scope)
 
     def _fail(self, holds: bool | Expr, message: Any, otherwise: str) -> None:
-        if holds is not False or self.b.guards:
+        fails = self.b.all_of([*self.b.guards, *([] if isinstance(holds, bool) else [negated(holds)])])
+        if fails.has_sizes and (truth := as_size(fails)) is not None:
+            if computes.holds(1 - truth):
+                return
+        elif holds is not False or self.b.guards:
             fix = "test only shapes, dtypes and attrs, and use where for the rest"
             raise NotStatic(f"this depends on an index or on data, and a library cannot raise; {fix}")
         text = as_text(self.b, message) if isinstance(message, str) and message else ""

@@ -11,7 +11,9 @@ from ops.dsl.indices import in_range
 from ops.dsl.operands import as_array, broadcast_axes
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.traced import ROUNDINGS, cast, constant, position, read
-from ops.dsl.values import Array, Series, describe, integer, is_number
+from ops.dsl.values import Array, Series, as_value, describe, integer, is_number, size
+from ops.ir import dimensions
+from ops.ir.dimensions import Dim, ceil_divide, clamped, less, maximum
 from ops.ir.expressions import Expr, expr
 from ops.ir.indices import Axis
 
@@ -43,7 +45,7 @@ def stepped(b: Builder, start: Any, step: int, number: Any) -> Any:
 
 
 def _item_number(b: Builder, key: Any, length: int) -> Any:
-    if isinstance(key, Array) and not key.ndim and (key.body.axes or key.body.reads_data):
+    if isinstance(key, Array) and not key.ndim and (key.body.axes or not key.body.is_known):
         return Array((), in_range(b, index_array(b, key).body, length, 0), weak=True)
     if not -length <= (number := integer(key, "an index")) < length:
         fix = f"use {-length} to {length - 1}, or check the rank of the input" if length else "check the input's rank"
@@ -112,17 +114,27 @@ def _of_array(b: Builder, array: Array, keys: list[Any]) -> Array:
     return b.array(tuple(ordered.values()), body)
 
 
-def _sliced(b: Builder, key: slice, extent: int, dimension: int) -> tuple[Axis, Expr]:
+def _sliced(b: Builder, key: slice, extent: Dim, dimension: int) -> tuple[Axis, Expr]:
     try:
-        chosen = range(extent)[_static_slice(key)]
+        start, stop = (None if part is None else size(part, "a slice's bound") for part in (key.start, key.stop))
+        step = _static_slice(slice(None, None, key.step)).step or 1
     except NotStatic:
         return _moving_slice(b, key, extent, dimension)
-    axis = Axis(len(chosen))
-    start = chosen.start if chosen else 0
-    return axis, as_array(b, stepped(b, start, chosen.step, Array((), position(axis), weak=True))).body
+    backward = int(step < 0)
+
+    def end(given: Dim | None, otherwise: Dim) -> Dim:
+        """As Python has it."""
+        if given is None:
+            return otherwise
+        return clamped(dimensions.select(less(given, 0), given + extent, given), -backward, extent - backward)
+
+    first, last = end(start, (extent - 1) * backward), end(stop, -1 if backward else extent)
+    axis = Axis(ceil_divide(maximum(first - last if backward else last - first, 0), abs(step)))
+    first = as_value(first) if axis.extent else 0
+    return axis, as_array(b, stepped(b, first, step, Array((), position(axis), weak=True))).body
 
 
-def _moving_slice(b: Builder, key: slice, extent: int, dimension: int) -> tuple[Axis, Expr]:
+def _moving_slice(b: Builder, key: slice, extent: Dim, dimension: int) -> tuple[Axis, Expr]:
     """A window, such as `x[i : i + 3]`."""
     step = 1 if key.step is None else integer(key.step, "a slice's step")
     start = index_array(b, 0 if key.start is None else key.start)
@@ -130,6 +142,6 @@ def _moving_slice(b: Builder, key: slice, extent: int, dimension: int) -> tuple[
     length = linear(stop.body).plus(linear(start.body), -1)
     if length.parts or step <= 0 or start.ndim or stop.ndim:
         raise NotStatic("the length of this slice varies; use a generator, as in sum(x[r] for r in range(i))")
-    axis = Axis(len(range(0, length.offset, step)))
+    axis = Axis(ceil_divide(maximum(length.offset, 0), step))
     moved = stepped(b, start, step, Array((), position(axis), weak=True))
     return axis, in_range(b, moved.body, extent, dimension, wraps=False)

@@ -1,4 +1,4 @@
-"""What a traced function is: a list of operations with static shapes, free of Python and of any backend.
+"""What a traced function is: a list of operations, free of Python and of any backend.
 
 Every expression has a value at every point of its axes, so both sides of a `where` may be evaluated. Nothing is
 promoted or broadcast implicitly: the operands of a primitive have one dtype. A read's indices are int64s from 0, and in
@@ -9,7 +9,6 @@ range. Besides the primitives, there are:
 - `cast`, which truncates floats, and `isnan`.
 """
 
-import ast
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,7 +19,8 @@ import numpy as np
 
 from opforge.graph import Tensor
 from opforge.plugin import Definition
-from ops.ir.expressions import Expr, expr, subexpressions
+from ops.ir.dimensions import Dim, SymbolicDim
+from ops.ir.expressions import Expr, expr, of_size, subexpressions
 from ops.ir.indices import Axis
 
 # The primitives, with NumPy's names and meanings. An integer zero divisor gives 0.
@@ -56,6 +56,12 @@ class Compute:
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (self.output,)
+
+    @cached_property
+    def sizes(self) -> list[Dim]:
+        """All that may be symbolic."""
+        inner = (node.data for node in subexpressions(self.body) if isinstance(node.data, SymbolicDim))
+        return [*inner, *shape_over(self.reduced)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,16 +104,6 @@ Operation = Compute | Reshape | Apply | OnnxNode
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One of plain numbers that the source made while it was traced. Its result leaves no operation."""
-
-    node: ast.AST | None
-    symbol: str
-    left: float
-    right: float
-
-
-@dataclass(frozen=True)
 class TracedFunction:
     """`inputs` are the tensors that were traced, less the constants. A tensor with a `value` comes from no operation.
 
@@ -118,11 +114,13 @@ class TracedFunction:
     inputs: tuple[Tensor, ...]
     operations: tuple[Operation, ...]
     outputs: tuple[Tensor, ...]
-    # Less those that only decide whether the source refuses its inputs.
-    comparisons: tuple[Comparison, ...] = ()
+    # The truths that must hold of its symbolic sizes.
+    requirements: tuple[Dim, ...] = ()
 
 
-def constant(value: float, dtype: str = "int64") -> Expr:
+def constant(value: float | Dim, dtype: str = "int64") -> Expr:
+    if isinstance(value, SymbolicDim):
+        return cast(of_size(value), dtype)
     with np.errstate(over="ignore"):
         return expr("constant", dtype, data=np.array(value, dtype).item())
 
@@ -143,11 +141,11 @@ def negated(condition: Expr) -> Expr:
     return condition.args[0] if condition.op == "logical_not" else expr("logical_not", "bool", condition)
 
 
-def shape_over(axes: tuple[Axis, ...]) -> tuple[int, ...]:
+def shape_over(axes: tuple[Axis, ...]) -> tuple[Any, ...]:
     return tuple(axis.extent for axis in axes)
 
 
-def points(axes: frozenset[Axis] | tuple[Axis, ...]) -> int:
+def points(axes: frozenset[Axis] | tuple[Axis, ...]) -> Any:
     return math.prod(axis.extent for axis in axes)
 
 

@@ -13,11 +13,14 @@ from ops.dsl.builder import Builder
 from ops.dsl.operands import as_array
 from ops.dsl.refusals import Refusal
 from ops.dsl.scopes import Scope
+from ops.dsl.sizes import largest
 from ops.dsl.source import Function
 from ops.dsl.statements import Interpreter
 from ops.dsl.traced import Compute, Operation, TracedFunction, points
 from ops.dsl.values import DTYPES, Array, describe
+from ops.ir.dimensions import NotStatic
 from ops.ir.expressions import subexpressions
+from ops.ir.size_scope import size_scope
 from ops.opsets import DEFAULT_OPSET
 
 # These bound the time to compile, and the last the time to run.
@@ -39,16 +42,19 @@ def trace(
         raise InputError("bad_dtype", f"a custom op does not take {tensor.dtype}; give it float32")
     builder, scope = Builder(registry, limits, present, opset), Scope()
     try:
-        (interpreter := Interpreter(builder)).block(function.source.tree.body, scope)
-        closure = interpreter.closure(function.node, scope)
-        found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
-        outputs = _outputs(builder, found, function.node)
-        operations = _live_operations(builder, outputs)
+        with size_scope() as sizes:
+            (interpreter := Interpreter(builder)).block(function.source.tree.body, scope)
+            closure = interpreter.closure(function.node, scope)
+            found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
+            outputs = _outputs(builder, found, function.node)
+            operations = _live_operations(builder, outputs)
+    except NotStatic as error:
+        raise function.source.lines.located(Refusal(error.message, builder.node or function.node, error.code)) from None
     except Refusal as refusal:
         refusal.node = refusal.node or function.node
         raise function.source.lines.located(refusal) from None
     fed = tuple(each for each in present if each.value is None)
-    return TracedFunction(function.name, fed, operations, outputs, tuple(builder.comparisons))
+    return TracedFunction(function.name, fed, operations, outputs, tuple(sizes.requirements))
 
 
 def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...]:
@@ -77,7 +83,7 @@ def _live_operations(b: Builder, outputs: Sequence[Tensor]) -> tuple[Operation, 
             if isinstance(operation, Compute):
                 primitives += sum(1 for _ in subexpressions(operation.body))
                 b.check_size(operation.output.shape, operation.output.dtype)
-                if (terms := points(operation.axes + operation.reduced)) > MAX_TERMS:
+                if (terms := largest(points(operation.axes + operation.reduced))) > MAX_TERMS:
                     raise Refusal(f"this has {terms} terms in all, and the limit is {MAX_TERMS}; use smaller shapes")
             if len(operations) > MAX_TRACED_OPERATIONS or primitives > MAX_OPERATIONS:
                 problem = f"the op unrolls to more than {MAX_TRACED_OPERATIONS} tensors or {MAX_OPERATIONS} operations"

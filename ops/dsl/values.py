@@ -15,8 +15,10 @@ from opforge.dtypes import DType
 from opforge.graph import Tensor
 from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import NotStatic, Refusal
+from ops.dsl.sizes import as_size
 from ops.dsl.traced import position, read, shape_over, substitute
-from ops.ir.expressions import Expr
+from ops.ir.dimensions import Dim, SymbolicDim
+from ops.ir.expressions import Expr, of_size
 from ops.ir.indices import Axis
 
 # The oracle is NumPy, which has no bfloat16.
@@ -42,7 +44,7 @@ class Array:
         return cls(axes, read(tensor, *map(position, axes)))
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
         return shape_over(self.axes)
 
     @property
@@ -50,7 +52,7 @@ class Array:
         return len(self.axes)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
@@ -117,7 +119,7 @@ class Namespace:
     member: Callable[[str], Any]
 
 
-def fresh_axes(shape: Sequence[int]) -> tuple[Axis, ...]:
+def fresh_axes(shape: Sequence[Dim]) -> tuple[Axis, ...]:
     return tuple(map(Axis, shape))
 
 
@@ -127,6 +129,8 @@ def is_number(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     match value:
+        case Array(axes=()) if value.body.op == "size":
+            return repr(value.body.data)
         case Array(axes=()):
             return f"a{'n' * value.dtype.startswith('i')} {value.dtype} element"
         case Array():
@@ -146,6 +150,8 @@ def static(value: Any, role: str) -> Any:
     """As Python's own value. A tensor that is a constant gives nested lists."""
     if not isinstance(value, Array):
         return value
+    if not value.body.reads_data and value.is_whole and (value.body.has_sizes or isinstance(value.size, SymbolicDim)):
+        raise NotStatic(f"{role} must be known when compiling, but depends on a dynamic size; give that one size")
     if value.body.reads_data or not value.is_whole or value.size > MAX_STATIC_ITEMS:
         source = "the data" if value.body.reads_data else "an index" if not value.is_whole else "a large tensor"
         raise NotStatic(f"{role} must be known when compiling, but depends on {source}; make it from shapes and attrs")
@@ -166,6 +172,26 @@ def integers(value: Any, role: str) -> tuple[int, ...]:
     if isinstance(known, Series) and isinstance(known.count, int) and known.count <= MAX_STATIC_ITEMS:
         known = [known.item(number) for number in range(known.count)]
     return tuple(integer(each, role) for each in (known if isinstance(known, tuple | list) else [known]))
+
+
+def as_value(size: Dim) -> Any:
+    """As the source sees it."""
+    return Array((), of_size(size), weak=True) if isinstance(size, SymbolicDim) else size
+
+
+def size(value: Any, role: str) -> Any:
+    """An integer that may be symbolic."""
+    if isinstance(value, Array) and value.body.has_sizes and not value.ndim and not value.dtype.is_float:
+        value = value if (found := as_size(value.body)) is None else found
+    return value if isinstance(value, SymbolicDim) else integer(value, role)
+
+
+def sizes(value: Any, role: str) -> tuple[Any, ...]:
+    """As `integers`, of those."""
+    if isinstance(value, tuple | list):
+        return tuple(size(each, role) for each in value)
+    is_one = isinstance(value, SymbolicDim) or (isinstance(value, Array) and not value.ndim)
+    return (size(value, role),) if is_one else integers(value, role)
 
 
 def axis_number(value: Any, rank: int) -> int:

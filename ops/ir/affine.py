@@ -17,8 +17,9 @@ Interval = tuple[int, int]
 class Affine(Generic[Atom]):
     """`offset + sum(factor * atom)`, where an atom is a variable or anything else that is not affine."""
 
-    parts: tuple[tuple[Atom, int], ...]
-    offset: int
+    # In an index, the factors and the offset may be symbolic.
+    parts: tuple[tuple[Atom, Any], ...]
+    offset: Any
 
     @classmethod
     def linear(cls, factors: Mapping[Atom, int], offset: int = 0) -> Any:
@@ -35,7 +36,7 @@ class Affine(Generic[Atom]):
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def factor(self, atom: Atom) -> int:
+    def factor(self, atom: Atom) -> Any:
         return dict(self.parts).get(atom, 0)
 
     def plus(self, other: Affine[Atom], times: int = 1) -> Any:
@@ -44,10 +45,10 @@ class Affine(Generic[Atom]):
             factors[atom] = factors.get(atom, 0) + factor * times
         return self.linear(factors, self.offset + other.offset * times)
 
-    def times(self, scale: int) -> Any:
+    def times(self, scale: Any) -> Any:
         return self.linear({atom: factor * scale for atom, factor in self.parts}, self.offset * scale)
 
-    def shifted(self, by: int) -> Any:
+    def shifted(self, by: Any) -> Any:
         return self.linear(dict(self.parts), self.offset + by)
 
     def divided(self, divisor: int) -> tuple[Any, Any]:

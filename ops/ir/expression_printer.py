@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ops.ir.dimensions import Dim, most
 from ops.ir.expressions import Access, Expr, literal, subexpressions
 from ops.ir.indices import Atom, Axis, Index, Quotient
-from ops.ir.names import Names
+from ops.ir.names import Names, size_text
 
 # With their precedence.
 INFIX = {"logical_or": ("or", 1), "logical_and": ("and", 2), "add": ("+", 4), "subtract": ("-", 4)}
@@ -53,6 +54,7 @@ class ExpressionPrinter:
             "load": lambda: self.access(node.data),
             "read": lambda: f"{self.names(node.data, node.data.name)}[{arguments}]",
             "reduced": lambda: "total",
+            "size": lambda: _factor(node.data),
         }
         return leaves[node.op]() if node.op in leaves else f"{node.op}({arguments})", 9
 
@@ -60,13 +62,20 @@ class ExpressionPrinter:
         return f"{self.names(access.buffer, access.buffer.name)}[{self.index(access.address)}]"
 
     def index(self, index: Index) -> str:
-        parts = [(self._atom(atom), factor) for atom, factor in sorted(index.parts, key=lambda part: -abs(part[1]))]
-        terms = [text if factor == 1 else f"{factor}*{text}" for text, factor in parts if text]
-        return " + ".join(terms + [str(index.offset)] * bool(index.offset or not terms)).replace("+ -", "- ")
+        parts = [
+            (self._atom(atom), factor) for atom, factor in sorted(index.parts, key=lambda part: -most(abs(part[1])))
+        ]
+        terms = [text if factor == 1 else f"{_factor(factor)}*{text}" for text, factor in parts if text]
+        return " + ".join(terms + [size_text(index.offset)] * bool(index.offset or not terms)).replace("+ -", "- ")
 
     def _atom(self, atom: Atom) -> str | None:
         if isinstance(atom, Axis):
             return self.axes.get(atom)
         if isinstance(atom, Quotient):
-            return f"(({self.index(atom.dividend)}) // {atom.divisor})"
-        return f"{'checked' if atom.checked else 'clamp'}({self.text(atom.expr)}, {atom.extent})"
+            return f"(({self.index(atom.dividend)}) // {_factor(atom.divisor)})"
+        return f"{'checked' if atom.checked else 'clamp'}({self.text(atom.expr)}, {size_text(atom.extent)})"
+
+
+def _factor(size: Dim) -> str:
+    text = size_text(size)
+    return f"({text})" if " " in text else text

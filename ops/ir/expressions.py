@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from opforge.dtypes import DType
 from opforge.graph import Tensor
+from ops.ir.dimensions import Dim, SymbolicDim
 from ops.ir.indices import Axis, Clamped, Index, Quotient
 
 
@@ -23,6 +24,7 @@ class Expr:
     | a nest            |            | `index`: an `Index`; `load`: an `Access`; `reduced`: the nest's reduction  |
 
     A `constant` is the Python number in `data`. `where` takes its second argument if the first holds, else the third.
+    Before nests, a `size` is the symbolic one in `data`, and `in_range` is an index that is known to be within a size.
     """
 
     op: str
@@ -40,6 +42,17 @@ class Expr:
     def reads_data(self) -> bool:
         """Whether it reads a tensor that is no constant."""
         return (self.op == "read" and self.data.value is None) or any(arg.reads_data for arg in self.args)
+
+    @cached_property
+    def has_sizes(self) -> bool:
+        """Whether it, or the extent of an axis that it varies with, is symbolic."""
+        own = self.data.extent if isinstance(self.data, Axis) else self.data
+        return isinstance(own, SymbolicDim) or any(arg.has_sizes for arg in self.args)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether its value at every point can be computed when compiling."""
+        return not (self.reads_data or self.has_sizes)
 
     @cached_property
     def size(self) -> int:
@@ -66,6 +79,16 @@ def expr(op: str, dtype: str, *args: Expr, data: Any = None) -> Expr:
 
 def literal(value: float, dtype: str) -> Expr:
     return expr("constant", dtype, data=value)
+
+
+def of_size(size: Dim) -> Expr:
+    return expr("size" if isinstance(size, SymbolicDim) else "constant", "int64", data=size)
+
+
+def operation(op: str, dtype: str, *operands: Expr | float) -> Expr:
+    """Plain numbers take its dtype."""
+    number = float if DType(dtype).is_float else int
+    return expr(op, dtype, *(x if isinstance(x, Expr) else literal(number(x), dtype) for x in operands))
 
 
 def own_index(node: Expr) -> Index | None:

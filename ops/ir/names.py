@@ -30,8 +30,13 @@ def plain(name: str) -> str:
     return re.sub(r"[^\w/.:#-]", "_", name[-MAX_NAME:]) or "_"
 
 
-def type_text(dtype: str | None, shape: Iterable[int | None] | None) -> str:
-    sizes = "..." if shape is None else ", ".join("?" if size is None else str(size) for size in shape)
+def size_text(size: Any) -> str:
+    """A symbolic one has names in it."""
+    return re.sub(r"[^ -~]", "_", str(size))
+
+
+def type_text(dtype: str | None, shape: Iterable[Any] | None) -> str:
+    sizes = "..." if shape is None else ", ".join("?" if size is None else size_text(size) for size in shape)
     return f"{dtype or '?'}[{sizes}]"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from ops.ir.dimensions import Dim
 from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis
 from ops.ir.stages import Scan
@@ -15,7 +16,7 @@ class Loop:
     """Runs an axis, past its own extent when the axes outside it were merged in."""
 
     axis: Axis
-    extent: int
+    extent: Dim
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,10 @@ class Block:
     """A loop around several nests. Each step takes `height` rows, from row `first`."""
 
     first: Axis
-    height: int
+    height: Dim
 
     @property
-    def extent(self) -> int:
+    def extent(self) -> Dim:
         return self.first.extent + self.height - 1
 
 
@@ -47,9 +48,9 @@ class Nest:
     is_local: bool = False
 
     @property
-    def points(self) -> int:
+    def points(self) -> Dim:
         return math.prod(loop.extent for loop in self.loops)
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> Dim:
         return math.prod(loop.extent for loop in self.reduce_loops)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from opforge.graph import Call, Graph, Program, Tensor
 from opforge.plugin import Kernel
 from ops.ir.control import Control
+from ops.ir.dimensions import Dim, most
 from ops.ir.expression_printer import ExpressionPrinter
 from ops.ir.indices import Axis
 from ops.ir.module import LoopFunction, Module
-from ops.ir.names import Names, type_text, value_text
+from ops.ir.names import Names, size_text, type_text, value_text
 from ops.ir.nests import Loop, Nest
 from ops.ir.stages import Stage, storage_order
 from ops.ir.storage import Arena, shape_of_box
@@ -60,7 +61,9 @@ def stage_lines(names: Names, stage: Stage, notes: Sequence[str] = ()) -> Iterat
         printer = ExpressionPrinter(names, dict(enumerate(axes)), stage.body)
         value = printer.text(stage.body)
         if stage.combine:
-            ranges = ", ".join(f"{axis} < {n}" for axis, n in zip(axes[rank:], stage.reduce_shape, strict=True))
+            ranges = ", ".join(
+                f"{axis} < {size_text(n)}" for axis, n in zip(axes[rank:], stage.reduce_shape, strict=True)
+            )
             value = f"{REDUCTIONS[stage.combine]}({value} for {ranges})"
         elif stage.scan:
             value = f"running {REDUCTIONS[stage.scan.combine]}({value} along i{stage.scan.axis})"
@@ -82,7 +85,8 @@ def stages_text(module: Module) -> str:
         lines += stage_lines(names, stage, notes)
     lines += (f"row by row: {named(group)}" for group in module.row_groups)
     for group in module.tile_groups:
-        lines.append(f"in {len(group.tiles)} tiles of {list(shape_of_box(group.tiles[0]))}: {named(group.stages)}")
+        count = group.repeats or len(group.tiles)
+        lines.append(f"in {count} tiles of {list(shape_of_box(group.tiles[0]))}: {named(group.stages)}")
     return joined([*lines, f"return {named(module.outputs)}"])
 
 
@@ -91,7 +95,7 @@ def _nest_lines(names: Names, nest: Nest) -> Iterator[str]:
 
     def ranges(letter: str, loops: Sequence[Loop]) -> str:
         axes.update({loop.axis: f"{letter}{n}" for n, loop in enumerate(loops)})
-        return ", ".join(f"{axes[loop.axis]} < {loop.extent}" for loop in loops)
+        return ", ".join(f"{axes[loop.axis]} < {size_text(loop.extent)}" for loop in loops)
 
     outer, inner = ranges("i", nest.loops), ranges("r", [nest.scan_loop] if nest.scan_loop else nest.reduce_loops)
     printer = ExpressionPrinter(names, axes, nest.value, *filter(None, [nest.source]))
@@ -108,7 +112,7 @@ def _nest_lines(names: Names, nest: Nest) -> Iterator[str]:
 
 def _function_lines(names: Names, function: LoopFunction) -> Iterator[str]:
     first, blocks = function.stages[0], function.nests[0].blocks if function.nests else ()
-    rows = "".join(f", b{n} < {block.extent} by {block.height}" for n, block in enumerate(blocks))
+    rows = "".join(f", b{n} < {size_text(block.extent)} by {size_text(block.height)}" for n, block in enumerate(blocks))
     head = ", ".join(names(stage, stage.name) for stage in function.stages) + rows
     if first.extern or function.nests:
         yield f"function {head}:" + (f" extern {first.extern.name}" if first.extern else "")
@@ -116,17 +120,18 @@ def _function_lines(names: Names, function: LoopFunction) -> Iterator[str]:
         yield from indented(_nest_lines(names, nest))
 
 
-def _region_lines(tasks: int, first: Iterable[str]) -> Iterable[str]:
+def _region_lines(tasks: Dim, first: Iterable[str]) -> Iterable[str]:
     """The tasks differ only in their offsets."""
-    return [f"parallel, the first of {tasks} tasks:", *indented(first)] if tasks > 1 else first
+    return [f"parallel, the first of {size_text(tasks)} tasks:", *indented(first)] if tasks != 1 else first
 
 
 def loops_text(module: Module) -> str:
     names, lines = Names(), list[str]()
     for stage in module.stages:
         names.share(stage.buffer, names(stage, stage.name))
-    for region in module.regions:
-        lines += _region_lines(len(region), [line for each in region[0] for line in _function_lines(names, each)])
+    for position, region in enumerate(module.regions):
+        first = [line for each in region[0] for line in _function_lines(names, each)]
+        lines += _region_lines(module.repeats.get(position, len(region)), first)
     return joined(lines)
 
 
@@ -137,14 +142,14 @@ def program_text(program: Program, arena: Arena | None) -> str:
     shown, instructions = set[Tensor](), program.instructions
     for number, region in enumerate(program.regions):
         if own := instructions.get(number):
-            lines.append(f"{own.action} {own.operand} ({listed(names, own.buffers)})".removesuffix(" ()"))
+            lines.append(f"{own.action} {size_text(own.operand)} ({listed(names, own.buffers)})".removesuffix(" ()"))
             shown.update(own.buffers)
             continue
         calls = [f"{step.symbol}({listed(names, step.buffers)})  # {step.kernel}" for step in region.tasks[0]]
-        lines += _region_lines(len(region.tasks), [call.removesuffix("  # ") for call in calls])
+        lines += _region_lines(region.repeats or len(region.tasks), [call.removesuffix("  # ") for call in calls])
         shown.update(buffer for step in region.tasks[0] for buffer in step.buffers)
     for title, offsets in (("arena", arena.offsets), ("each thread's own", arena.local)) if arena else ():
         placed = sorted((each for each in offsets if each in shown), key=offsets.__getitem__)
-        spans = [f"{offsets[each]} to {offsets[each] + each.nbytes}: {names(each, each.name)}" for each in placed]
+        spans = [f"{offsets[each]} to {offsets[each] + most(each.nbytes)}: {names(each, each.name)}" for each in placed]
         lines += [f"{title}:", *indented(spans)] if spans else []
     return joined(lines)

@@ -13,6 +13,7 @@ import numpy as np
 from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Kernel
+from ops.ir.dimensions import Dim
 from ops.ir.expressions import Expr, expr, literal, subexpressions
 
 
@@ -20,21 +21,21 @@ from ops.ir.expressions import Expr, expr, literal, subexpressions
 class Stage:
     """One tensor. Without a body or an extern kernel it is an input or a constant, and has its buffer."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
     dtype: DType
     body: Expr | None = None
     node: str = ""
     kernel: Kernel | None = None
     # A reduction's axes are numbered after those of the shape.
     combine: str | None = None
-    reduce_shape: tuple[int, ...] = ()
+    reduce_shape: tuple[Dim, ...] = ()
     scan: Scan | None = None
     extern: ExternKernel | None = None
     operands: tuple[Stage, ...] = ()
     stored: bool = False
     recomputed: bool = False
     asks_order: bool = False
-    pieces: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
+    pieces: tuple[tuple[Stage, tuple[Dim, ...]], ...] = ()
     buffer: Tensor | None = None
     # The axes from outermost to densest in memory.
     order: tuple[int, ...] = field(init=False)
@@ -42,7 +43,7 @@ class Stage:
     def __post_init__(self) -> None:
         self.order = tuple(range(len(self.shape)))
 
-    def reduce(self, combine: str, extents: tuple[int, ...], condition: Expr | None = None) -> None:
+    def reduce(self, combine: str, extents: tuple[Dim, ...], condition: Expr | None = None) -> None:
         """Make the body the term of a reduction, where the condition holds."""
         assert self.body is not None
         nothing = literal(identity_of(combine, self.dtype), self.dtype.arithmetic)
@@ -53,7 +54,7 @@ class Stage:
             self.combine, self.reduce_shape = combine, extents
 
     @property
-    def size(self) -> int:
+    def size(self) -> Dim:
         return math.prod(self.shape)
 
     @property

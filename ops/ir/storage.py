@@ -1,28 +1,48 @@
 """Parts of stages, and where their elements lie."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from opforge.graph import Tensor
+from opforge.graph import TASK, Tensor
+from ops.ir.dimensions import Dim, maximum, minimum, most, tensors_of
 from ops.ir.indices import Index, flat_address
 from ops.ir.stages import Stage
 
-# A range along each axis.
-Box = tuple[range, ...]
+
+class Span(NamedTuple):
+    """A range whose ends may be symbolic."""
+
+    start: Dim
+    stop: Dim
+
+    @property
+    def size(self) -> Dim:
+        return self.stop - self.start
+
+    @property
+    def slides(self) -> bool:
+        """Whether it is a part of a repeated tile, which each task has elsewhere."""
+        return TASK in tensors_of(*self)
 
 
-def whole(shape: tuple[int, ...]) -> Box:
-    return tuple(map(range, shape))
+# A span along each axis.
+Box = tuple[Span, ...]
 
 
-def shape_of_box(box: Box) -> tuple[int, ...]:
-    return tuple(map(len, box))
+def whole(shape: tuple[Dim, ...]) -> Box:
+    return tuple(Span(0, size) for size in shape)
+
+
+def shape_of_box(box: Box) -> tuple[Dim, ...]:
+    return tuple(span.size for span in box)
 
 
 def hull(first: Box, second: Box) -> Box:
-    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+    pairs = zip(first, second, strict=True)
+    return tuple(Span(minimum(a.start, b.start), maximum(a.stop, b.stop)) for a, b in pairs)
 
 
-Corner = tuple[int, ...]
+Corner = tuple[Dim, ...]
 
 
 @dataclass(frozen=True)
@@ -30,7 +50,7 @@ class Storage:
     """The stage's first element is at `corner` of a tensor of this shape. A part of a stage may start outside it."""
 
     buffer: Tensor
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
     order: tuple[int, ...]
     corner: Corner
     # For a block whose place is known only at run time: the stage's element that lies at `corner`.
@@ -68,10 +88,14 @@ ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Arena:
-    """Each thread has a block of its own for the `local` buffers, which live within one task."""
+    """Each thread has a block of its own for the `local` buffers, which live within one task.
+
+    The offsets are for the largest sizes. `lives` has the first and the last region of each buffer that is shared.
+    """
 
     offsets: dict[Tensor, int]
     local: dict[Tensor, int]
+    lives: dict[Tensor, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -87,4 +111,4 @@ def aligned(size: int) -> int:
 
 
 def _end(offsets: dict[Tensor, int]) -> int:
-    return max((aligned(offset + buffer.nbytes) for buffer, offset in offsets.items()), default=0)
+    return max((aligned(offset + most(buffer.nbytes)) for buffer, offset in offsets.items()), default=0)

@@ -12,7 +12,10 @@ from opforge.errors import InputError, invalid
 from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
 from opforge.specs import Limits
-from ops.library.computes import constant, dtype_of, placeholder, shape_of
+from ops.ir.dimensions import Dim, is_static, most
+from ops.ir.size_scope import size_scope
+from ops.ir.sizes import SizeTensor
+from ops.library.computes import compute, constant, dtype_of, number, placeholder, shape_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +34,8 @@ class StageDefinition(Definition):
 
 
 def as_te(tensor: Tensor) -> te.Tensor:
+    if isinstance(tensor, SizeTensor):
+        return compute(tensor.shape, lambda _: number(0, tensor.dtype), sizes=tensor)
     return placeholder(tensor.shape, tensor.dtype) if tensor.value is None else constant(tensor.value)
 
 
@@ -43,11 +48,19 @@ def make_call(
     name: str, definition: Definition, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], names: Sequence[str]
 ) -> Call:
     """A call whose outputs take these names, and the shapes and dtypes that the definition computes."""
-    results = run_compute(definition.compute, [tensor and as_te(tensor) for tensor in inputs], attrs)
+    return call_with_requirements(name, definition, inputs, attrs, names)[0]
+
+
+def call_with_requirements(
+    name: str, definition: Definition, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], names: Sequence[str]
+) -> tuple[Call, dict[Dim, int]]:
+    """With what must hold of its symbolic sizes before it runs, and the error code of each."""
+    with size_scope() as scope:
+        results = run_compute(definition.compute, [tensor and as_te(tensor) for tensor in inputs], attrs)
+        outputs = tuple(Tensor(out, shape_of(each), dtype_of(each)) for out, each in zip(names, results, strict=False))
     if any(names[len(results) :]):
         raise InputError("unsupported_ops", f"only its first {len(results)} of {len(names)} outputs can be built")
-    outputs = tuple(Tensor(out, shape_of(each), dtype_of(each)) for out, each in zip(names, results, strict=False))
-    return Call(name, definition, tuple(inputs), attrs, outputs)
+    return Call(name, definition, tuple(inputs), attrs, outputs), scope.requirements
 
 
 def make_bfloat16_call(
@@ -61,8 +74,9 @@ def make_bfloat16_call(
 
 
 def check_size(tensor: Tensor, field: str, limits: Limits) -> None:
-    if tensor.nbytes > limits.max_tensor_bytes:
-        limit = limits.max_tensor_bytes
-        problem = f"{tensor.dtype}{list(tensor.shape)} takes {tensor.nbytes} bytes, and the limit is {limit}"
-        advice = "use a smaller shape, or raise OPFORGE_MAX_TENSOR_BYTES"
-        raise invalid("tensor_too_large", field, f"{problem}; {advice}", limit=limit)
+    if (size := most(tensor.nbytes)) > limits.max_tensor_bytes:
+        limit, is_fixed = limits.max_tensor_bytes, is_static(*tensor.shape)
+        taken = f"{tensor.dtype}{list(map(most, tensor.shape))}{'' if is_fixed else ', at its largest,'} takes {size}"
+        advice = "use a smaller shape" if is_fixed else 'lower a "max" in "dims" or "max_dynamic_size"'
+        problem = f"{taken} bytes, and the limit is {limit}; {advice}, or raise OPFORGE_MAX_TENSOR_BYTES"
+        raise invalid("tensor_too_large", field, problem, limit=limit)

@@ -2,10 +2,11 @@
 
 from tvm import te
 
+from ops.ir.dimensions import Dim
 from ops.library.computes import dtype_of, extern, shape_of
 
 
-def first_in_order(keys: te.Tensor, count: int, descending: bool) -> te.Tensor:
+def first_in_order(keys: te.Tensor, count: Dim, descending: bool) -> te.Tensor:
     """For keys of [rows, items, parts], the first `count` items of each row once sorted, as their positions.
 
     Later parts break ties, and then positions do. NaN is greater than any number.
@@ -26,7 +27,7 @@ def scatter(rows: te.Tensor, targets: te.Tensor, updates: te.Tensor, combine: st
     return extern("scatter", shape_of(rows), dtype_of(rows), rows, targets, updates, combine=combine)
 
 
-def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: te.Tensor, room: int) -> te.Tensor:
+def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: te.Tensor, room: Dim) -> te.Tensor:
     """For scores of [images, classes, boxes], the boxes that greedy suppression keeps, best first, and then -1.
 
     `corners` is [images, boxes, 4], the low corner and then the high one. A box goes if its score is NaN, or its
@@ -35,7 +36,7 @@ def suppress(corners: te.Tensor, scores: te.Tensor, overlap: te.Tensor, limit: t
     return extern("suppress", (*shape_of(scores)[:2], room), "int64", corners, scores, overlap, limit)
 
 
-def suppress_pixels(corners: te.Tensor, takes_part: te.Tensor, overlap: te.Tensor, limit: int) -> te.Tensor:
+def suppress_pixels(corners: te.Tensor, takes_part: te.Tensor, overlap: te.Tensor, limit: Dim) -> te.Tensor:
     """For boxes of whole pixels that come best first, which ones greedy suppression keeps, at most `limit` of a row.
 
     `corners` is [rows, boxes, 4] and `takes_part` is [rows, boxes]. Boxes that do not touch do not overlap at all.

@@ -6,15 +6,30 @@ from typing import Any
 
 from tvm import te
 
+from ops.ir.dimensions import ceil_divide, is_static
 from ops.library import tensors
-from ops.library.computes import Indices, PrimExpr, compute, reduce_axes, shape_of
+from ops.library.computes import Indices, PrimExpr, compute, reduce_axes, replaced, shape_of
 from ops.library.onnx.windows import slides_over, window_element
 
 Widen = Callable[[PrimExpr], PrimExpr]
+MAX_TERMS_A_STEP = 8
 
 
 def dense_along(x: te.Tensor, order: Sequence[int]) -> te.Tensor:
     return compute(shape_of(x), lambda i: x(*i), order=tuple(order))
+
+
+def in_whole_steps(a: te.Tensor, b: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
+    """Two matrices, with zeros that make a symbolic number of terms a multiple of what any instruction takes."""
+    if is_static(depth := shape_of(a)[-1]) or is_static(shape_of(b)[-2]) or depth % MAX_TERMS_A_STEP == 0:
+        return a, b
+
+    def padded(x: te.Tensor, axis: int) -> te.Tensor:
+        size = shape_of(x)[axis]
+        after = replaced([0] * x.ndim, axis, ceil_divide(size, MAX_TERMS_A_STEP) * MAX_TERMS_A_STEP - size)
+        return tensors.pad(x, [0] * x.ndim, after, stored=True, order=tuple(range(x.ndim)))
+
+    return padded(a, a.ndim - 1), padded(b, b.ndim - 2)
 
 
 class Windows:

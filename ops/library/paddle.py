@@ -7,6 +7,7 @@ import numpy as np
 from tvm import te
 
 from opforge.errors import invalid
+from ops.ir.dimensions import minimum
 from ops.library import computes, extern, tensors
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.library.references import widened
@@ -49,7 +50,9 @@ def _magnitude(*arrays: np.ndarray, **attrs: Any) -> np.ndarray:
 
 def _expect(tensor: te.Tensor, position: int, name: str, pattern: tuple[int | str, ...]) -> None:
     shape = shape_of(tensor)
-    fits = len(shape) == len(pattern) and all(isinstance(p, str) or p == n for p, n in zip(pattern, shape, strict=True))
+    fits = len(shape) == len(pattern) and all(
+        isinstance(p, str) or computes.fits([p], [n]) for p, n in zip(pattern, shape, strict=True)
+    )
     if not fits:
         wanted = ", ".join(map(str, pattern))
         raise invalid("bad_shape", f"inputs[{position}].shape", f"{name} is {list(shape)}; here it must be [{wanted}]")
@@ -136,5 +139,5 @@ def pixel_nms(
     takes_part = elementwise(lambda score: score > number(score_threshold, "float32"), scores)
     by_row = tensors.reshape(boxes, [rows, count, 4]), tensors.reshape(takes_part, [rows, count])
     overlap = compute([], lambda _: number(threshold, "float32"))
-    kept = extern.suppress_pixels(*by_row, overlap, count if limit < 0 else min(limit, count))
+    kept = extern.suppress_pixels(*by_row, overlap, count if limit < 0 else minimum(limit, count))
     return tensors.reshape(kept, shape)

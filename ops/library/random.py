@@ -5,7 +5,8 @@ import math
 
 from opforge.dtypes import DType
 from opforge.plugin import DTYPES
-from ops.ir.expressions import Expr, expr, literal
+from ops.ir.dimensions import Dim
+from ops.ir.expressions import Expr, expr, literal, operation
 from ops.ir.stages import Stage
 from ops.library.calls import StageDefinition
 
@@ -17,11 +18,11 @@ Words = tuple[Expr, Expr]
 
 
 def _word(op: str, *operands: Expr | int) -> Expr:
-    return expr(op, "uint32", *(x if isinstance(x, Expr) else literal(x, "uint32") for x in operands))
+    return operation(op, "uint32", *operands)
 
 
 def _float(op: str, *operands: Expr | float) -> Expr:
-    return expr(op, "float32", *(x if isinstance(x, Expr) else literal(x, "float32") for x in operands))
+    return operation(op, "float32", *operands)
 
 
 def _words_of(pair: Stage) -> Words:
@@ -53,7 +54,7 @@ def _fraction(word: Expr) -> Expr:
     return _float("multiply", _float("cast", expr("cast", "int32", _word("right_shift", word, 8))), 2.0**-24)
 
 
-def _draw(key: Stage, *, size: int, stream: int, is_normal: bool) -> Stage:
+def _draw(key: Stage, *, size: Dim, stream: int, is_normal: bool) -> Stage:
     first, second = map(_fraction, _threefry(_words_of(key), (_word("cast", PLACE), literal(stream, "uint32"))))
     if is_normal:  # Box and Muller's.
         radius = _float("sqrt", _float("multiply", _float("log", _float("subtract", 1.0, first)), -2.0))

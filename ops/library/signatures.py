@@ -60,3 +60,9 @@ def keywords_of(mapping: NodeMapping) -> tuple[frozenset[str], bool]:
     parameters = list(inspect.signature(mapping.function).parameters.values())[1:]
     named = frozenset(each.name for each in parameters if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD))
     return named, any(each.kind == each.VAR_KEYWORD for each in parameters)
+
+
+def node_context(definition: Definition, node: Any, opset: int) -> dict[str, int]:
+    """What an ONNX op's compute asks to be told of its node."""
+    context = {"opset": opset, "output_count": len(node.output)}
+    return {each.name: context[each.name] for each in parameters(definition) if each.name in context}

@@ -8,7 +8,8 @@ from pydantic import NonNegativeInt
 from tvm import te, tirx
 
 from opforge.errors import invalid
-from ops.library.computes import Indices, PrimExpr, compute, dtype_of, number, primitive, shape_of, widen
+from ops.ir.dimensions import Dim, maximum, most
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, fits, number, primitive, shape_of, widen
 from ops.registry import registry
 
 
@@ -31,12 +32,13 @@ def _magnitude(x: np.ndarray, theta: np.ndarray, **attrs: int) -> np.ndarray:
     return np.abs(x).max(axis=(2, 3), keepdims=True, initial=0)
 
 
-def _linspace(position: PrimExpr, count: int) -> PrimExpr:
+def _linspace(position: PrimExpr, count: Dim) -> PrimExpr:
     """`np.linspace(-1, 1, count)[position]`, to the last bit."""
-    if count <= 1:
+    if most(count) <= 1:
         return number(-1, "float64")
-    stepped = position.astype("float64") * number(2 / (count - 1), "float64") - 1
-    return tirx.Select(position.astype("float64") < count - 1, stepped, number(1, "float64"))
+    last = number(maximum(count - 1, 1), "float64")
+    stepped = position.astype("float64") * (number(2, "float64") / last) - 1
+    return tirx.Select(position.astype("float64") < last, stepped, number(1, "float64"))
 
 
 @registry.define(
@@ -49,11 +51,11 @@ def spatial_transformer(
     if x.ndim != 4:
         raise invalid("bad_shape", "inputs[0].shape", f"{list(shape_of(x))} is not NCHW; give four sizes")
     batch, channels, height, width = shape_of(x)
-    if shape_of(theta) != (batch, 6):
+    if not fits(shape_of(theta), (batch, 6)):
         raise invalid("bad_shape", "inputs[1].shape", f"theta is {list(shape_of(theta))}; it must be [{batch}, 6]")
     grid = (batch, output_h or height, output_w or width)
     result_shape = (batch, channels, *grid[1:])
-    if min(height, width) < 2:
+    if min(most(height), most(width)) < 2:
         return compute(result_shape, lambda _: number(0, dtype_of(x)))
     work = "float64" if dtype_of(x) == "float64" else "float32"
 
@@ -65,9 +67,13 @@ def spatial_transformer(
     def corner(index: Indices) -> PrimExpr:
         """The top left neighbour's place in its image, or -1 outside."""
         column, row = pixel(index, 0, width), pixel(index, 3, height)
-        inside = tirx.all(column >= 0, column < width - 1, row >= 0, row < height - 1)
+        inside = tirx.all(
+            column >= 0, column < number(width - 1, "float64"), row >= 0, row < number(height - 1, "float64")
+        )
         place = primitive("floor", row) * width + primitive("floor", column)
-        return tirx.Select(inside, place, number(-1, "float64")).astype("int32" if height * width < 2**31 else "int64")
+        return tirx.Select(inside, place, number(-1, "float64")).astype(
+            "int32" if most(height * width) < 2**31 else "int64"
+        )
 
     def fraction(position: PrimExpr) -> PrimExpr:
         return (position - primitive("floor", position)).astype(work)

@@ -1,7 +1,7 @@
 """Whole-tensor computes that ops of several frameworks share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim, equal, is_static, least
 from ops.ir.stages import Scan
 from ops.library import computes
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, normalize_axis, number, replaced, shape_of, widen
@@ -18,20 +19,54 @@ def cast(x: te.Tensor, dtype: str) -> te.Tensor:
     return x if dtype_of(x) == dtype else compute(shape_of(x), lambda i: x(*i).astype(dtype))
 
 
-def ravel(index: Sequence[PrimExpr], shape: Sequence[int]) -> PrimExpr:
+def ravel(index: Sequence[PrimExpr], shape: Sequence[Dim]) -> PrimExpr:
     """An element's number, in row-major order."""
     return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
 
 
-def unravel(flat: PrimExpr, shape: Sequence[int]) -> Indices:
-    return tuple(flat // max(math.prod(shape[axis + 1 :]), 1) % max(n, 1) for axis, n in enumerate(shape))
+def unravel(flat: PrimExpr, shape: Sequence[Dim]) -> Indices:
+    return tuple(flat // (math.prod(shape[axis + 1 :]) or 1) % (n or 1) for axis, n in enumerate(shape))
 
 
-def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
+def reshape(x: te.Tensor, shape: Sequence[Dim]) -> te.Tensor:
     source = shape_of(x)
-    if math.prod(shape) != math.prod(source):
+    if not computes.holds(equal(math.prod(shape), math.prod(source))):
         raise invalid("bad_shape", "shape", f"{list(source)} cannot be reshaped to {list(shape)}; the sizes differ")
-    return compute(shape, lambda index: x(*unravel(ravel(index, shape), source)))
+    if is_static(*source, *shape):
+        return compute(shape, lambda index: x(*unravel(ravel(index, shape), source)))
+
+    def element(index: Indices) -> PrimExpr:
+        point: list[PrimExpr] = []
+        for before, after in _runs_alike(source, shape):
+            flat, sizes = ravel(index[after], shape[after]), source[before]
+            if sizes:
+                top = computes.in_range(flat // (math.prod(sizes[1:]) or 1), sizes[0])
+                point += [top, *unravel(flat, sizes)[1:]]
+        return x(*point)
+
+    return compute(shape, element)
+
+
+def _runs_alike(source: Sequence[Dim], shape: Sequence[Dim]) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of axes that hold as many elements on both sides. No index need be divided across them."""
+    ends = [(i, j) for i in range(len(source) + 1) for j in range(len(shape) + 1)]
+    start = (0, 0)
+    for i, j in ends[:-1]:
+        is_next = i >= start[0] and j >= start[1] and (i, j) != start
+        if is_next and 0 not in (*source, *shape) and _splits_alike(source, shape, i, j):
+            yield slice(start[0], i), slice(start[1], j)
+            start = i, j
+    yield slice(start[0], None), slice(start[1], None)
+
+
+def _splits_alike(source: Sequence[Dim], shape: Sequence[Dim], i: int, j: int) -> bool:
+    return math.prod(source[:i]) == math.prod(shape[:j]) or math.prod(source[i:]) == math.prod(shape[j:])
+
+
+def conformed(x: te.Tensor, shape: Sequence[Dim]) -> te.Tensor:
+    """The same tensor, in a shape that is required to equal its own."""
+    own = shape_of(x)
+    return x if own == tuple(shape) else compute(shape, lambda index: x(*map(computes.in_range, index, own)))
 
 
 def transpose(x: te.Tensor, order: Sequence[int], stored: bool = False) -> te.Tensor:
@@ -39,20 +74,22 @@ def transpose(x: te.Tensor, order: Sequence[int], stored: bool = False) -> te.Te
     return compute([shape[axis] for axis in order], lambda i: x(*(i[at] for at in np.argsort(order))), stored=stored)
 
 
-def tile(x: te.Tensor, multiples: Sequence[int]) -> te.Tensor:
+def tile(x: te.Tensor, multiples: Sequence[Dim]) -> te.Tensor:
     shape = shape_of(x)
     tiled = [extent * count for extent, count in zip(shape, multiples, strict=True)]
-    return compute(tiled, lambda index: x(*(i % max(extent, 1) for i, extent in zip(index, shape, strict=True))))
+    return compute(tiled, lambda index: x(*(i % (extent or 1) for i, extent in zip(index, shape, strict=True))))
 
 
 def concat(tensors: Sequence[te.Tensor], axis: int) -> te.Tensor:
     first = shape_of(tensors[0])
     axis = normalize_axis(axis, len(first))
     for position, shape in enumerate(map(shape_of, tensors)):
-        if len(shape) != len(first) or replaced(shape, axis, 0) != replaced(first, axis, 0):
+        if len(shape) != len(first) or not computes.fits(replaced(shape, axis, 0), replaced(first, axis, 0)):
             problem = f"{list(shape)} does not fit {list(first)}; the shapes may differ only on axis {axis}"
             raise invalid("bad_shape", f"inputs[{position}].shape", problem)
-    parts = [tensor for tensor in tensors if shape_of(tensor)[axis]] or tensors[:1]
+    first = tuple(map(computes.agreed, *map(shape_of, tensors)))
+    parts = [tensor for tensor in tensors if shape_of(tensor)[axis]] or list(tensors[:1])
+    parts = [conformed(part, replaced(first, axis, shape_of(part)[axis])) for part in parts]
     *starts, total = accumulate((shape_of(part)[axis] for part in parts), initial=0)
     return compute(
         replaced(first, axis, total),
@@ -97,21 +134,22 @@ def matmul(
 ) -> te.Tensor:
     *x_batch, rows, depth = _as_matrix(x, adj_x, 0)
     *y_batch, y_depth, columns = _as_matrix(y, adj_y, 1)
-    if depth != y_depth:
+    if not computes.holds(equal(depth, y_depth)):
         problem = f"{list(shape_of(x))} and {list(shape_of(y))} have the inner sizes {depth} and {y_depth}"
         raise invalid("bad_shape", "inputs", f"{problem}; make them equal, or transpose one of the two")
-    (k,) = computes.reduce_axes([depth])
+    (k,), space = computes.reduce_axes([computes.agreed(depth, y_depth)]), computes.broadcast_shape(x_batch, y_batch)
+    x_term, y_term = (k if depth == y_depth else computes.in_range(k.var, size) for size in (depth, y_depth))
 
     def element(index: Indices) -> PrimExpr:
         batch, (i, j) = index[:-2], index[-2:]
-        left = x(*computes.broadcast_index(x_batch, batch), *((k, i) if adj_x else (i, k)))
-        right = y(*computes.broadcast_index(y_batch, batch), *((j, k) if adj_y else (k, j)))
+        left = x(*computes.broadcast_index(x_batch, batch, space), *((x_term, i) if adj_x else (i, x_term)))
+        right = y(*computes.broadcast_index(y_batch, batch, space), *((j, y_term) if adj_y else (y_term, j)))
         return te.sum(factor(left) * factor(right), axis=k)
 
-    return compute((*computes.broadcast_shape(x_batch, y_batch), rows, columns), element)
+    return compute((*space, rows, columns), element)
 
 
-def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[int, ...]:
+def _as_matrix(x: te.Tensor, adjoint: bool, position: int) -> tuple[Dim, ...]:
     shape = shape_of(x)
     if len(shape) < 2:
         raise invalid("bad_shape", f"inputs[{position}].shape", f"{list(shape)} is no matrix; give two or more sizes")
@@ -127,7 +165,7 @@ def read_padded(x: te.Tensor, index: Indices, fill: float | te.Tensor, padded_ax
 
 
 def pad(
-    x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float | te.Tensor = 0, **notes: Any
+    x: te.Tensor, before: Sequence[Dim], after: Sequence[Dim], fill: float | te.Tensor = 0, **notes: Any
 ) -> te.Tensor:
     padded_axes = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
     if not (padded_axes or notes):
@@ -135,6 +173,6 @@ def pad(
     return compute(
         [sum(parts) for parts in zip(before, shape_of(x), after, strict=True)],
         lambda i: read_padded(x, tuple(a - b for a, b in zip(i, before, strict=True)), fill, padded_axes),
-        pieces=((x, tuple(before)),) if min(*before, *after) >= 0 else (),
+        pieces=((x, tuple(before)),) if min(map(least, (*before, *after))) >= 0 else (),
         **notes,
     )

@@ -10,6 +10,7 @@ from tvm import te, tirx
 
 from opforge.graph import Call, Tensor
 from opforge.plugin import Kernel
+from ops.ir.dimensions import least, most
 from ops.ir.module import Module
 from ops.library import tensors
 from ops.library.computes import PrimExpr, elementwise, number, primitive
@@ -38,7 +39,7 @@ def fuse_attention(module: Module) -> None:
             averaging = replace(product, inputs=(weights, values, inverses))
             # The weights now need the values, which may be computed after the softmax.
             fused[softmax], fused[product] = (), (lifting, weighing, averaging)
-            kernels[lifting] = replace(kernels[softmax], compute=partial(_lift, terms=weights.shape[-1]))
+            kernels[lifting] = replace(kernels[softmax], compute=partial(_lift, terms=most(weights.shape[-1])))
             kernels[weighing] = replace(kernels[softmax], compute=_weights)
             kernels[averaging] = replace(kernels[product], compute=_weighted_means)
     module.graph = replace(graph, calls=tuple(new for call in graph.calls for new in fused.get(call, (call,))))
@@ -50,7 +51,9 @@ def _is_softmax_of_rows(call: Call, kernel: Kernel) -> bool:
     if (call.definition.name, kernel.name, result.dtype) != ("onnx.Softmax", "vector", "float32"):
         return False
     rank = len(result.shape)
-    return rank > 1 and result.size > 0 and softmax_axes(rank, **call.attrs) == [rank - 1]
+    return (
+        rank > 1 and result.size != 0 and least(result.shape[-1]) > 0 and softmax_axes(rank, **call.attrs) == [rank - 1]
+    )
 
 
 def _lift(values: te.Tensor, terms: int, **_: Any) -> te.Tensor:

@@ -11,7 +11,7 @@ from opforge.plugin import Definition, Registry
 from ops.ir.control import every_call
 from ops.library import tensors
 from ops.library.computes import PrimExpr, constant, dtype_of, elementwise, primitive, shape_of, value_of
-from ops.library.narrow_products import Windows, dense_along
+from ops.library.narrow_products import Windows, dense_along, in_whole_steps
 from ops.library.onnx.convolutions import with_bias
 from ops.passes.graph_editor import GraphEditor
 
@@ -26,7 +26,7 @@ def _conv(x: te.Tensor, w: te.Tensor, b: te.Tensor | None = None, **attrs: Any) 
 
 
 def _matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
-    return tensors.matmul(dense_along(a, range(a.ndim)), b, factor=_widened)
+    return tensors.matmul(*in_whole_steps(dense_along(a, range(a.ndim)), b), factor=_widened)
 
 
 def _rounded(x: te.Tensor) -> te.Tensor:

@@ -10,7 +10,7 @@ def separate_outputs(module: Module) -> None:
     separate: dict[Stage, None] = {}
     for stage in module.outputs:
         reordered = storage_order(stage) != sorted(storage_order(stage))
-        if stage.buffer or stage in separate or reordered:
+        if stage.buffer or stage in separate or stage in module.effects or reordered:
             stage.stored |= reordered and not stage.is_view
             stage = copy_of(stage)
             module.stages.append(stage)
@@ -23,7 +23,7 @@ def bufferize(module: Module) -> None:
     graph = module.graph
     real_shapes = module.outputs[len(graph.outputs) :]
     for stage in (*module.roots, *real_shapes):
-        stage.buffer = Tensor(stage.node, stage.shape, stage.dtype)
+        stage.buffer = module.effects.get(stage) or Tensor(stage.node, stage.shape, stage.dtype)
     # An output that a call makes is its own buffer, by which later parts of the graph know it.
     unclaimed = {tensor: tensor for call in graph.calls for tensor in call.outputs if not tensor.real_shape}
     for stage, tensor in zip(module.outputs, graph.outputs, strict=False):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ops.ir.dimensions import exact_quotient, is_static, least, typical
 from ops.ir.expressions import Expr, subexpressions
 from ops.ir.module import Module
 from ops.ir.stages import Stage, storage_order
@@ -33,11 +34,11 @@ def is_aligned(read: Expr, reader: Stage) -> bool:
 
 
 def fuse(module: Module) -> None:
-    module.roots = _roots(module.stages, module.outputs)
+    module.roots = _roots(module.stages, [*module.outputs, *module.effects])
     while module.max_buffers and (cuts := _crowding(module.roots, module.max_buffers)):
         for stage in cuts:
             stage.stored = True
-        module.roots = _roots(module.stages, module.outputs)
+        module.roots = _roots(module.stages, [*module.outputs, *module.effects])
 
 
 def _crowding(roots: Collection[Stage], max_buffers: int) -> list[Stage]:
@@ -77,22 +78,29 @@ def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | Non
             or not _can_inline(stage, mine, roots, stage in follows_reduction)
             or not budgets.has_room_for(stage)
         ):
-            roots[stage], mine = None, {Use(stage, (), stage.size)}
+            roots[stage], mine = None, {Use(stage, (), typical(stage.size))}
         budgets.place(stage, is_stored=stage in roots)
         if stage.combine:
             roots[next(iter(mine)).root] = stage
         for read in stage.reads:
+            # An index that is clamped into an empty stage must end in a buffer, and not lead on to other indices.
+            read.data.stored |= bool(read.data.body) and _may_read_nothing(stage, read.data)
             uses[read.data] |= {_through(use, read, stage) for use in mine}
     return dict(reversed(roots.items()))
+
+
+def _may_read_nothing(reader: Stage, source: Stage) -> bool:
+    points = reader.size * math.prod(reader.reduce_shape)
+    return any(not is_static(n) and least(n) == 0 and exact_quotient(points, n) is None for n in source.shape)
 
 
 def _through(use: Use, read: Expr, reader: Stage) -> Use:
     if is_aligned(read, reader):
         return use
-    count = use.count * math.prod(reader.reduce_shape)
+    count = use.count * typical(math.prod(reader.reduce_shape))
     if reader.combine is None and reader.body and reader.body.op == "where":
         # A concatenation or padding takes each element once, though it is larger than what it reads.
-        count = count * min(read.data.size, reader.size) // reader.size
+        count = count * min(typical(read.data.size), typical(reader.size)) // typical(reader.size)
     return Use(use.root, (*use.path, read), count)
 
 
@@ -102,10 +110,12 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
     if stage.is_view:
         # Computing an address is free unless it divides within a loop that comes back to the same elements.
         divides = any(node.op in ("floor_divide", "mod") for node in subexpressions(*stage.reads))
-        return not (divides and any(roots[use.root] and use.count > stage.size for use in uses))
+        return not (divides and any(roots[use.root] and use.count > typical(stage.size) for use in uses))
     if stage.recomputed:
         # A product packs its weights, but would compute its other operand in its innermost loop.
-        in_product = any((inner := roots[use.root]) and inner.schedule and use.count > stage.size for use in uses)
+        in_product = any(
+            (inner := roots[use.root]) and inner.schedule and use.count > typical(stage.size) for use in uses
+        )
         return not in_product or all(read.data.is_constant for read in stage.reads)
     if len(uses) > 1:
         return False
@@ -114,7 +124,7 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
         # Stored, its pieces are written in place. In a reduction, each term would choose among them.
         return False
     if not follows_reduction:
-        return use.count <= stage.size
+        return use.count <= typical(stage.size)
     # What follows a reduction belongs in its epilogue, so it does not move into a reader that would pull it away.
     fits = not use.path and use.root.scan is None and storage_order(use.root) == storage_order(stage)
     # A kernel finishes one reduction. Of another's, it reads the quantised result sooner than the wide sums.

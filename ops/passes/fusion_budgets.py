@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
+from ops.ir.dimensions import Dim
 from ops.ir.expressions import Expr, subexpressions
 from ops.ir.indices import Axis, Index, linear_form
 from ops.ir.stages import Stage
@@ -61,8 +62,8 @@ class Budgets:
             self._owners[source] |= {source} if is_stored and stage.pieces else owners
 
 
-def _any_point(shape: tuple[int, ...]) -> tuple[Index, ...]:
-    return tuple(Index.of(Axis(max(extent, 1))) for extent in shape)
+def _any_point(shape: tuple[Dim, ...]) -> tuple[Index, ...]:
+    return tuple(Index.of(Axis(extent or 1)) for extent in shape)
 
 
 def _atom_count(point: tuple[Index, ...]) -> int:
@@ -84,17 +85,17 @@ def reads_at(stage: Stage, point: tuple[Index, ...]) -> list[tuple[Stage, tuple[
 
     @cache
     def index_of(node: Expr) -> Index | None:
-        if node.op in ("axis", "constant") and node.dtype.is_integer:
+        if node.op in ("axis", "constant", "size") and node.dtype.is_integer:
             return axes[node.data] if node.op == "axis" else Index.of(node.data)
         if node.op == "cast":
             return index_of(node.args[0])
-        if node.op not in ("add", "subtract", "multiply", "floor_divide", "mod"):
+        if node.op not in ("add", "subtract", "multiply", "floor_divide", "mod", "in_range"):
             return None
         a, b = map(index_of, node.args)
         return a and b and linear_form(node.op, a, b)
 
-    def position(node: Expr, extent: int) -> Index:
+    def position(node: Expr, extent: Dim) -> Index:
         # An index that is no linear form is computed once, and counts as a new variable.
-        return (index_of(node) or Index.of(Axis(max(extent, 1)))).within(0, extent - 1)
+        return (index_of(node) or Index.of(Axis(extent or 1))).within(0, extent - 1)
 
     return [(read.data, tuple(map(position, read.args, read.data.shape))) for read in stage.reads]

@@ -2,6 +2,7 @@
 
 import math
 
+from ops.ir.dimensions import most, typical
 from ops.ir.expressions import Expr, subexpressions
 from ops.ir.indices import Axis, Index, flat_address
 from ops.ir.module import Module
@@ -18,7 +19,9 @@ def choose_layouts(module: Module) -> None:
         elif stage.asks_order and not stage.stored:
             stage.stored = storage_order(stage.reads[0].data)[-1:] != storage_order(stage)[-1:]
         elif not stage.stored or (stage.pieces and stage.order == tuple(range(rank))):
-            orders = [(read.data.size, order) for read in stage.reads if (order := _order_through(read, stage))]
+            orders = [
+                (typical(read.data.size), order) for read in stage.reads if (order := _order_through(read, stage))
+            ]
             stage.order = max(orders)[1] if orders else stage.order
 
 
@@ -35,10 +38,10 @@ def _order_through(read: Expr, reader: Stage) -> tuple[int, ...] | None:
 
 def _order_of_view(view: Stage) -> tuple[int, ...] | None:
     """By the strides in its source, where a reshape leaves it any, as when it makes tokens of an image's pixels."""
-    axes = [Axis(max(extent, 1)) for extent in view.shape]
+    axes = [Axis(extent or 1) for extent in view.shape]
     ((source, point),) = reads_at(view, tuple(map(Index.of, axes)))
     address = flat_address(list(point), source.shape, source.order)
-    strides = [address.stride(axis) if axis.extent > 1 else math.inf for axis in axes]
+    strides = [most(address.stride(axis)) if axis.extent != 1 else math.inf for axis in axes]
     return (
         tuple(sorted(range(len(axes)), key=lambda at: -strides[at]))
         if address.is_affine and min(strides, default=0) > 0

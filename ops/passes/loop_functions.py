@@ -29,6 +29,8 @@ def lower_to_loops(module: Module) -> None:
         if root not in tiled and root is (stages := by_rows.get(root, [root]))[0]:
             module.regions.append([[function(stages, wholes, storages)]])
         elif root in tiled and root is (group := tiled[root]).stages[0]:
+            if group.repeats is not None:
+                module.repeats[len(module.regions)] = group.repeats
             module.regions.append(
                 [
                     [function(stages, tile.boxes, tile.storages) for stages in rows.groups(group.stages, tile.boxes)]

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from opforge.graph import Program, Tensor
+from opforge.graph import TASK, Program, Tensor
+from ops.ir.dimensions import most
 from ops.ir.storage import Arena, aligned
 
 # When each buffer is first and last used.
@@ -12,7 +13,7 @@ Lives = dict[Tensor, tuple[int, int]]
 
 
 def plan_arena(program: Program) -> Arena:
-    elsewhere = {*program.inputs, *program.outputs, *(driver.state for driver in program.drivers)}
+    elsewhere = {TASK, *program.inputs, *program.outputs, *(driver.state for driver in program.drivers)}
     # For each buffer: the region, the task and the step of each use.
     uses: defaultdict[Tensor, list[tuple[int, int, int]]] = defaultdict(list)
     regions = program.regions
@@ -29,28 +30,32 @@ def plan_arena(program: Program) -> Arena:
     by_task: defaultdict[tuple[int, int], Lives] = defaultdict(dict)
     for buffer, places in uses.items():
         first, last = places[0], places[-1]
-        if first[:2] == last[:2] and len(regions[first[0]].tasks) > 1:
+        if first[:2] == last[:2] and regions[first[0]].is_parallel:
             by_task[first[:2]][buffer] = (first[2], last[2])
         else:
             shared[buffer] = (first[0], last[0])
     # What enters or leaves a loop must last through all its passes. An inner loop ends first.
-    for top, end in ((at + 1 + each.operand, at) for at, each in program.instructions.items() if each.operand < 0):
+    for top, end in (
+        (at + 1 + each.operand, at)
+        for at, each in program.instructions.items()
+        if each.action == "jump" and each.operand < 0
+    ):
         for buffer, (born, dies) in shared.items():
             if born < top <= dies or born <= end < dies:
                 shared[buffer] = (min(born, top), max(dies, end))
     local = {buffer: offset for lives in by_task.values() for buffer, offset in _place(lives).items()}
-    return Arena(_place(shared), local)
+    return Arena(_place(shared), local, shared)
 
 
 def _place(lives: Lives) -> dict[Tensor, int]:
     """Largest first, each at the lowest offset that is free for its whole life."""
-    buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
+    buffers = sorted(lives, key=lambda buffer: -most(buffer.nbytes))
     firsts, lasts = np.array([lives[buffer] for buffer in buffers]).reshape(-1, 2).T
     starts, ends = np.zeros((2, len(buffers)), "int64")
     for placed, buffer in enumerate(buffers):
         neighbours = np.flatnonzero((firsts[:placed] <= lasts[placed]) & (firsts[placed] <= lasts[:placed]))
-        starts[placed] = _lowest_gap(starts[neighbours], ends[neighbours], buffer.nbytes)
-        ends[placed] = aligned(starts[placed] + buffer.nbytes)
+        starts[placed] = _lowest_gap(starts[neighbours], ends[neighbours], most(buffer.nbytes))
+        ends[placed] = aligned(starts[placed] + most(buffer.nbytes))
     return dict(zip(buffers, starts.tolist(), strict=True))
 
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opforge.graph import Tensor
+from ops.ir.dimensions import Dim, minimum, most, typical
 from ops.ir.indices import Axis, Index
 from ops.ir.module import Module
 from ops.ir.nests import Block, Nest
 from ops.ir.stages import Stage, storage_order
-from ops.ir.storage import Box, Storage, shape_of_box, whole
+from ops.ir.storage import Box, Span, Storage, shape_of_box, whole
 from ops.passes.bounds_inference import boxes_read
 from ops.passes.loop_nests import nests_of
 
 MAX_STAGES = 12
+# Each thread has room for a block of the longest rows.
+MAX_ROW_BYTES = 2**20
 
 
 def fuse_rows(module: Module) -> None:
@@ -30,6 +33,7 @@ class Rows:
         self._roots, self._readers, self._target = module.roots, module.readers, module.target
         # These are stored, whoever reads them.
         self._kept = {*module.outputs, *module.aliases}
+        self._effects = module.effects
 
     def groups(self, stages: Sequence[Stage], boxes: Mapping[Stage, Box]) -> Iterator[list[Stage]]:
         """The stages in order. A group starts with a reduction of rows, and takes in what builds on it."""
@@ -46,30 +50,31 @@ class Rows:
 
     def _is_simple(self, root: Stage) -> bool:
         reduction = self._roots[root]
-        return not (root.plain or root.extern or root.scan or root.pieces or (reduction and reduction.schedule))
+        is_special = root.plain or root.extern or root.scan or root.pieces or root in self._effects
+        return not (is_special or (reduction and reduction.schedule))
 
-    def _reduced_shape(self, root: Stage, box: Box) -> tuple[int, ...] | None:
+    def _reduced_shape(self, root: Stage, box: Box) -> tuple[Dim, ...] | None:
         """The shape that it reduces, if that has several rows, each dense, a vector or more long and in the cache."""
         reduction = self._roots[root]
         if reduction is None or not self._is_simple(root):
             return None
-        source = max((read.data for read in reduction.reads), key=lambda each: each.size, default=root)
+        source = max((read.data for read in reduction.reads), key=lambda each: typical(each.size), default=root)
         if len(source.shape) != len(root.shape) or source.size != root.size * math.prod(reduction.reduce_shape):
             return None
         along = [axis for axis, extent in enumerate(source.shape) if extent != root.shape[axis]]
-        size = source.size // root.size * source.dtype.arithmetic.itemsize
+        size = math.prod(reduction.reduce_shape) * source.dtype.arithmetic.itemsize
         is_dense = all(root.shape[axis] == 1 for axis in along) and storage_order(source)[-len(along) :] == along
-        fits = self._target.vector_bytes <= size <= self._target.l2_bytes // 4
-        return source.shape if is_dense and fits and math.prod(shape_of_box(box)) > 1 else None
+        fits = self._target.vector_bytes <= most(size) <= MAX_ROW_BYTES and typical(size) <= self._target.l2_bytes // 4
+        return source.shape if is_dense and fits and most(math.prod(shape_of_box(box))) > 1 else None
 
-    def _joins(self, stage: Stage, group: list[Stage], shape: tuple[int, ...], boxes: Mapping[Stage, Box]) -> bool:
+    def _joins(self, stage: Stage, group: list[Stage], shape: tuple[Dim, ...], boxes: Mapping[Stage, Box]) -> bool:
         first, box = group[0], boxes[stage]
         if stage.shape not in (first.shape, shape) or not self._is_simple(stage):
             return False
         if self._roots[stage] and self._reduced_shape(stage, box) != shape:
             return False
-        across = [axis for axis, extent in enumerate(first.shape) if extent > 1]
-        wanted = tuple(boxes[first][axis] if axis in across else range(n) for axis, n in enumerate(stage.shape))
+        across = [axis for axis, extent in enumerate(first.shape) if extent != 1]
+        wanted = tuple(boxes[first][axis] if axis in across else Span(0, n) for axis, n in enumerate(stage.shape))
         rows_lead = storage_order(stage)[: len(across)] == storage_order(first)
         builds_on = any(stage in self._readers[each] for each in group)
         return box == wanted and rows_lead and builds_on and _stays_in_row(stage, set(group), across)
@@ -83,13 +88,15 @@ class Rows:
         """The nests of one block of rows."""
         first, reduction = group[0], self._roots[group[0]]
         assert reduction is not None
-        room = self._target.l1_bytes // 2 // (math.prod(reduction.reduce_shape) * reduction.dtype.itemsize)
-        heights, origin, blocks = {}, [Index.of(0)] * len(first.shape), list[Block]()
+        room = self._target.l1_bytes // 2 // (typical(math.prod(reduction.reduce_shape)) * reduction.dtype.itemsize)
+        heights, origin, blocks = dict[int, Dim](), [Index.of(0)] * len(first.shape), list[Block]()
         for axis in reversed(storage_order(first)):
             rows = boxes[first][axis]
-            heights[axis] = height = len(rows) if len(rows) <= room else 1 << max(room, 1).bit_length() - 1
-            room = room // height if height == len(rows) else 0
-            blocks.insert(0, Block(Axis(len(rows) - height + 1), height))
+            is_whole = most(rows.size) <= room
+            tallest = most(rows.size) if is_whole else 1 << max(room, 1).bit_length() - 1
+            heights[axis] = height = tallest if tallest == 1 else minimum(tallest, rows.size)
+            room = room // tallest if is_whole else 0
+            blocks.insert(0, Block(Axis(rows.size - height + 1), height))
             origin[axis] = Index.of(blocks[0].first) + Index.of(rows.start)
 
         parts = {stage: whole(tuple(heights.get(axis, n) for axis, n in enumerate(stage.shape))) for stage in group}

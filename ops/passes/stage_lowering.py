@@ -11,11 +11,14 @@ from tvm import te
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Kernel
-from ops.ir.expressions import Expr, expr, literal
+from ops.ir.expressions import Expr, expr, literal, of_size
 from ops.ir.module import Module
+from ops.ir.size_scope import size_scope
+from ops.ir.sizes import size_sources
 from ops.ir.stages import Stage, copy_of
 from ops.library.calls import StageDefinition, Widened, as_te, run_compute
-from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of
+from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of, size_of
+from ops.library.sizes import REQUIRE
 
 OPERATORS = {
     "Add": "add",
@@ -45,24 +48,23 @@ INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint
 
 
 def lower_to_stages(module: Module) -> None:
-    module.stages, module.outputs = stages_of(module.graph, module.kernels)
+    module.stages, module.outputs = stages_of(module.graph, module.kernels, module.effects)
 
 
-def stages_of(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage], list[Stage]]:
-    """The stages that compute, producers first, and the stage of each result."""
+def stages_of(
+    graph: Graph, kernels: Mapping[Call, Kernel], effects: dict[Stage, Tensor]
+) -> tuple[list[Stage], list[Stage]]:
+    """The stages that compute, producers first, and the stage of each result. It adds to the `effects`."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
     stages: list[Stage] = []
     paddings: dict[Hashable, Stage] = {}
+    sources = {tensor for call in graph.calls for tensor in size_sources(call)}
 
     def find(tensor: Tensor) -> Stage:
         stored = tensor.source if isinstance(tensor, Widened) else tensor
         return stage_of.setdefault(tensor, Stage(tensor.shape, stored.dtype, buffer=stored))
 
-    for call in graph.calls:
-        if isinstance(call.definition, StageDefinition):
-            stages.append(stage := call.definition.compute(*map(find, filter(None, call.inputs)), **call.attrs))
-            stage.node, stage.kernel, stage_of[call.outputs[0]] = call.name, kernels[call], stage
-            continue
+    def read_compute(call: Call) -> None:
         arguments = {tensor: as_te(tensor) for tensor in call.inputs if tensor is not None}
         known = {arguments[tensor].op: find(tensor) for tensor in arguments}
         reader = _CallReader(call, kernels[call], known, stages, paddings)
@@ -72,6 +74,19 @@ def stages_of(graph: Graph, kernels: Mapping[Call, Kernel]) -> tuple[list[Stage]
             if (shape_of(result), dtype_of(result)) != (tensor.shape, tensor.dtype):
                 raise ValueError(f'the kernel "{kernels[call].name}" gives another shape or dtype than its op')
             stage_of[tensor] = reader.stage(result)
+
+    for call in graph.calls:
+        if isinstance(call.definition, StageDefinition):
+            stages.append(stage := call.definition.compute(*map(find, filter(None, call.inputs)), **call.attrs))
+            stage.node, stage.kernel, stage_of[call.outputs[0]] = call.name, kernels[call], stage
+        else:
+            with size_scope():
+                read_compute(call)
+        if call.definition is REQUIRE:
+            effects[stages[-1]] = call.outputs[0]
+        for tensor in (each for each in call.outputs if each in sources):
+            stages.append(copy := copy_of(stage_of[tensor]))
+            copy.stored, copy.kernel, effects[copy], stage_of[tensor] = True, kernels[call], tensor, copy
     return stages, [find(tensor) for tensor in graph.results]
 
 
@@ -118,7 +133,7 @@ class _CallReader:
             if combine not in COMBINERS or body.init or any(int(axis.dom.min) for axis in inner):
                 raise self._refusal("a reduction other than a sum, product, maximum or minimum from 0")
             condition, stage.body = self._expr(body.condition, numbers), self._expr(body.source[0], numbers)
-            stage.reduce(combine, tuple(int(axis.dom.extent) for axis in inner), condition)
+            stage.reduce(combine, tuple(size_of(axis.dom.extent) for axis in inner), condition)
         stage.scan, stage.stored = notes.scan, notes.stored or notes.scan is not None
         stage.pieces = tuple((self.stage(piece), corner) for piece, corner in notes.pieces)
         stage.order, stage.asks_order = notes.order or stage.order, notes.order is not None
@@ -146,6 +161,8 @@ class _CallReader:
         def node(op: str, *operands: PrimExpr, data: Any = None) -> Expr:
             return expr(op, dtype, *(self._expr(operand, axes) for operand in operands), data=data)
 
+        if kind == "Var" and tir.__chandle__() not in axes:
+            return of_size(size_of(tir))
         if kind == "Var":
             return expr("axis", dtype, data=axes[tir.__chandle__()])
         if kind in ("IntImm", "FloatImm"):

@@ -6,15 +6,19 @@ from onnx import helper, numpy_helper
 
 from tests.support.building import run_onnxruntime
 
+# They hold for one shape only.
+STATIC_LAYERS = ("layer_reshape", "layer_shuffles", "layer_shrink", "layer_huge_constant")
+
 
 class RandomGraph:
-    def __init__(self, seed, layers=9):
+    def __init__(self, seed, layers=9, is_dynamic=False):
         self.random = np.random.default_rng(seed)
         self.nodes, self.weights = [], []
         shape = (self.pick(1, 1, 2), self.pick(1, 3, 8, 16, 20), self.pick(5, 8, 13), self.pick(6, 9, 20))
         self.input = self.random.standard_normal(shape).astype("float32")
         self.shapes = {"x": shape}
         kinds = [name for name in dir(self) if name.startswith("layer_")] + ["layer_conv", "layer_binary"]
+        kinds = [kind for kind in kinds if not (is_dynamic and kind in STATIC_LAYERS)]
         while len(self.shapes) <= layers:
             source = self.pick(*list(self.shapes)[-3:])
             made = getattr(self, self.pick(*kinds))(source, self.shapes[source])

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from opforge import loader
 from opforge.graph import Tensor
-from opforge.manifest import FusedStep, Port
+from opforge.manifest import DynamicDim, FusedStep, Port
+from ops.ir.dimensions import is_static, most
+from ops.ir.sizes import Dimension
 from workers.compiler import linker, sources
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.profiling import Profiler
@@ -26,8 +28,9 @@ def write_sources(c: Compilation) -> None:
     arenas = [(each.program, each.arena) for each in c.variants if each.arena]
     (c.scratch / "work").mkdir()
     c.folder.mkdir(exist_ok=True)
-    sources.write_sources(c.variants, name, target, c.scratch / "work", c.folder)
+    sources.write_sources(c.variants, c.ranges, name, target, c.scratch / "work", c.folder)
     first_tasks = (step for region in program.regions for task in region.tasks[:1] for step in task)
+    asked = c.source.dims if isinstance(c.source, Model) else c.ranges.dims
     c.manifest = new_manifest(
         c.options,
         abi_version=1,
@@ -37,13 +40,16 @@ def write_sources(c: Compilation) -> None:
         variants=[each.target.name for each in c.variants] if target.variants else None,
         flushes_denormals=target.flushes_denormals or None,
         flops=sum(step.flops for step in program.all_steps),
-        arena_bytes=max(arena.size for _, arena in arenas),
+        arena_bytes=max(sources.arena_bytes(*each) for each in arenas),
         scratch_bytes_per_thread=max(each.scratch_bytes + arena.local_size for each, arena in arenas),
-        inputs=_ports(program.ports, c.source),
-        outputs=_ports(program.outputs, c.source),
+        dims=[DynamicDim(name=each.name, min=each.min, max=each.max, step=each.step) for each in asked] or None,
+        inputs=_ports(program.ports, c.source, c.ranges.dims),
+        outputs=_ports(program.outputs, c.source, c.ranges.dims),
         kernels=list(c.choices.values()),
         steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in first_tasks],
-        profile=Profiler(name, target, c.scratch, c.zig_cache).profile(program) if c.options.profile else None,
+        profile=Profiler(name, target, c.scratch, c.zig_cache, c.ranges).profile(program)
+        if c.options.profile
+        else None,
         tuning=c.tuning,
     )
     c.drop_ir()
@@ -63,9 +69,22 @@ def link(c: Compilation) -> None:
     write_manifest(c.manifest, c.folder)
 
 
-def _ports(tensors: Sequence[Tensor], source: Source) -> list[Port]:
-    ports = [Port(name=t.name, shape=list(t.shape), dtype=t.dtype, bounded=bool(t.real_shape) or None) for t in tensors]
+def _ports(tensors: Sequence[Tensor], source: Source, dims: Sequence[Dimension]) -> list[Port]:
+    names = {each.size: each.name for each in dims if not is_static(each.size)}
+    ports = [
+        Port(
+            name=each.name,
+            shape=list(map(most, each.shape)),
+            axes=list(map(names.get, each.shape)) if dims else None,
+            dtype=each.dtype,
+            bounded=not all(is_static(size) or size in names for size in each.shape) or None,
+        )
+        for each in tensors
+    ]
     stated = source.tensors | source.inputs if isinstance(source, Model) else {}
     for port in (port for port in ports if port.name in stated):
         port.scale, port.zero_point = stated[port.name].scale, stated[port.name].zero_point
+        # The model may leave a dimension only one size.
+        if dims and isinstance(source, Model) and port.name in source.inputs:
+            port.axes = [size if isinstance(size, str) else None for size in source.inputs[port.name].named_shape]
     return ports

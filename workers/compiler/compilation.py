@@ -12,6 +12,7 @@ from ops.dsl.traced import TracedFunction
 from ops.ir.storage import Arena
 from ops.passes.placement.parts import Part
 from ops.passes.placement.programs import Partition
+from workers.compiler.sizing import Ranges
 from workers.graph.model import Model
 
 Source = Model | TracedFunction | Graph
@@ -45,6 +46,7 @@ class Compilation:
 
     # The passes fill these in, from top to bottom.
     graph: Graph = NO_GRAPH
+    ranges: Ranges = field(default_factory=Ranges)
     choices: Mapping[Call, KernelChoice] = field(default_factory=dict)
     kernels: Mapping[Call, Kernel] = field(default_factory=dict)
     tuning: Tuning | None = None

@@ -39,6 +39,7 @@ def tune(compilation: Compilation) -> None:
 PASSES = (
     Pass(SOURCE, whole_graph.cancel_transposes, when=lambda compilation: compilation.is_channels_last),
     Pass(GRAPH, whole_graph.lower),
+    Pass(GRAPH, whole_graph.hoist_constraints, when=lambda compilation: bool(compilation.ranges.dims)),
     Pass(GRAPH, whole_graph.eliminate_dead_code),
     Pass(GRAPH, whole_graph.fuse_qdq, when=whole_graph.runs_in_integers),
     Pass(GRAPH, whole_graph.keep_weights_small, when=whole_graph.runs_in_integers),

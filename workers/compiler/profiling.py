@@ -13,10 +13,12 @@ from opforge.graph import Program, Step
 from opforge.loader import Context, Library
 from opforge.manifest import KernelTime, Profile
 from opforge.plugin import Target
+from ops.ir.sizes import bound_from_dims
 from ops.passes.memory_planning import plan_arena
 from ops.plugins import cpu_name
 from workers.compiler.compilation import Variant
 from workers.compiler.linker import link
+from workers.compiler.sizing import Ranges
 from workers.compiler.sources import write_sources
 
 MIN_RUNS, MAX_RUNS, SECONDS = 3, 200, 0.5
@@ -32,6 +34,7 @@ class Profiler:
     target: Target
     scratch: Path
     zig_cache: Path
+    ranges: Ranges
 
     def profile(self, program: Program) -> Profile:
         runs = self._runs(program)
@@ -57,10 +60,14 @@ class Profiler:
     def _runs(self, program: Program) -> list[np.ndarray]:
         """Each step's seconds in each run. Floats are drawn, and integers are 0, which is an index in any tensor."""
         random = np.random.default_rng(0)
-        inputs = [np.array(random.random(each.shape) * (each.dtype.is_float), each.dtype) for each in program.ports]
-        outputs = [np.empty(each.shape, each.dtype) for each in program.outputs]
+        at = self.ranges.sizes_at(self.ranges.usual)
+        shapes = {x: [at(bound_from_dims(size)) for size in x.shape] for x in (*program.ports, *program.outputs)}
+        inputs = [np.array(random.random(shapes[each]) * (each.dtype.is_float), each.dtype) for each in program.ports]
+        outputs = [np.empty(shapes[each], each.dtype) for each in program.outputs]
         library = self._timed_library(program)
-        run = Context(library, self.name, 1).bind(inputs, outputs)
+        context = Context(library, self.name, 1)
+        context.set_dims(self.ranges.usual)
+        run = context.bind(inputs, outputs)
         seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library.symbols, f"{self.name}_step_seconds")
         runs, deadline = list[np.ndarray](), time.monotonic() + SECONDS
         while len(runs) <= MIN_RUNS or (len(runs) <= MAX_RUNS and time.monotonic() < deadline):
@@ -73,7 +80,13 @@ class Profiler:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             folder = Path(name)
             write_sources(
-                [Variant(self.target, program, plan_arena(program))], self.name, self.target, folder, folder, timed=True
+                [Variant(self.target, program, plan_arena(program))],
+                self.ranges,
+                self.name,
+                self.target,
+                folder,
+                folder,
+                timed=True,
             )
             link(self.name, self.target, folder, folder, self.zig_cache)
             return Library(folder / f"lib{self.name}.so")

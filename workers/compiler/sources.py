@@ -4,6 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,10 +13,12 @@ import jinja2
 import numpy as np
 
 from opforge.errors import invalid
-from opforge.graph import SEED, Program, Tensor
+from opforge.graph import DIMS, SEED, TASK, Program, Tensor
 from opforge.plugin import Target
+from ops.ir.dimensions import Dim, is_static, most
 from ops.ir.storage import Arena, aligned
 from workers.compiler.compilation import Variant
+from workers.compiler.sizing import Ranges, SizeTable, may_be_empty, measuring
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.systems.linux import WEIGHTS_MARK
 from workers.compiler.zig import TEMPLATES
@@ -35,6 +38,7 @@ CHECKED_FLAGS = (
     "i8mm",
     "v",
 )
+MAX_TASKS = 2**31 - 1
 C_TYPES = {"float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 
 _environment = jinja2.Environment(
@@ -50,14 +54,21 @@ PLAN, HEADER, EXAMPLE = (_environment.get_template(f"{name}.jinja") for name in 
 
 
 def write_sources(
-    variants: Sequence[Variant], name: str, target: Target, work: Path, bundle: Path, timed: bool = False
+    variants: Sequence[Variant],
+    ranges: Ranges,
+    name: str,
+    target: Target,
+    work: Path,
+    bundle: Path,
+    timed: bool = False,
 ) -> None:
     with (work / "weights.bin").open("wb") as file:
         weights = _Weights(file, shares=len(variants) > 1)
-        plans = [_plan(each, weights) for each in variants]
+        plans = [_plan(each, ranges, number, weights) for number, each in enumerate(variants)]
     weights_bytes, program = (work / "weights.bin").stat().st_size, variants[0].program
     _require_room(program, plans[0]["arena"], weights_bytes, target)
-    interface = {"name": name, "target": target.name, "inputs": program.ports, "outputs": program.outputs}
+    inputs, outputs = (list(map(_Largest.of, side)) for side in (program.ports, program.outputs))
+    interface = {"name": name, "target": target.name, "inputs": inputs, "outputs": outputs, "dims": ranges.dims}
     room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
     (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
@@ -69,6 +80,21 @@ def write_sources(
         (work / f"driver{number}.c").write_text(driver.source)
     (bundle / f"{name}.h").write_text(HEADER.render(interface))
     (bundle / "example.c").write_text(EXAMPLE.render(interface, command=SYSTEMS[target.system].example.format(name)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Largest(Tensor):
+    varies: bool
+
+    @classmethod
+    def of(cls, port: Tensor) -> "_Largest":
+        return cls(port.name, tuple(map(most, port.shape)), port.dtype, varies=not is_static(*port.shape))
+
+
+def arena_bytes(program: Program, arena: Arena) -> int:
+    """It stands in for a port that is empty."""
+    ports = filter(may_be_empty, (*program.ports, *program.outputs))
+    return max([arena.size, *(aligned(most(each.nbytes)) for each in ports)])
 
 
 class _Weights:
@@ -86,10 +112,12 @@ class _Weights:
         return self._offsets[key]
 
 
-def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
+def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: _Weights) -> dict[str, Any]:
     program, arena, regions = variant.program, variant.arena, variant.program.regions
     assert arena is not None
-    places = {tensor: ("ARENA", offset) for tensor, offset in arena.offsets.items()}
+    sizes, in_order = SizeTable(ranges), sorted(arena.offsets, key=arena.offsets.__getitem__)
+    in_arena = {tensor: number for number, tensor in enumerate(in_order)} if ranges.dims else arena.offsets
+    places = {tensor: ("ARENA", at) for tensor, at in in_arena.items()} | {DIMS: ("DIMS", 0), TASK: ("TASK", 0)}
     places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
     places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.ports)} | {SEED: ("SEED", 0)}
     places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
@@ -100,22 +128,53 @@ def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
         for buffer, shift in zip(buffers, shifts or repeat(0), strict=False):
             if buffer not in places:
                 places[buffer] = ("WEIGHTS", weights.offset_of(buffer))
-            slots.append((*places[buffer], shift))
+            place, at = places[buffer]
+            slots.append((place, at, shift))
         return len(slots) - len(buffers)
 
     drivers = [(driver.name, first_slot(driver.constants)) for driver in program.drivers]
+    measures = {
+        number: f"measure{plan_number}_{number}"
+        for number, each in program.instructions.items()
+        if not is_static(each.operand)
+    }
     instructions = {
-        number: (each.action.upper(), first_slot(each.buffers), each.operand)
+        number: (
+            each.action.upper(),
+            first_slot(each.buffers),
+            f"0, {measures[number]}" if number in measures else each.operand,
+        )
         for number, each in program.instructions.items()
     }
-    steps = [(step.symbol, first_slot(step.buffers, step.shifts), step.max_tasks) for step in program.all_steps]
+
+    def tasks(count: Dim) -> int:
+        return min(count, MAX_TASKS) if isinstance(count, int) else ~sizes.number_of(count)
+
+    steps = [(step.symbol, first_slot(step.buffers, step.shifts), tasks(step.max_tasks)) for step in program.all_steps]
+    varies = [bool(ranges.dims) and not is_static(*each.shape) for each in program.outputs]
+    first_sizes = [sizes.first_of(x.shape) if own else -1 for x, own in zip(program.outputs, varies, strict=True)]
+    sizing = sizes.described(program, arena, in_order) if ranges.dims else None
+    functions = [measuring(name, program.instructions[number]) for number, name in measures.items()]
     prefetched = dict.fromkeys(step.buffers[number] for step in program.all_steps for number in step.prefetched)
     return {
         "target": variant.target.name.partition("+")[0],
         "needs": [f"NEEDS_{flag.upper()}" for flag in CHECKED_FLAGS if flag in variant.target.cpu_flags],
         "arena": arena,
+        "arena_bytes": arena_bytes(program, arena),
+        "sizing": sizing,
+        "functions": functions + ([sizes.computing(f"compute_sizes{plan_number}")] if sizing else []),
+        "first_sizes": first_sizes,
         "scratch_bytes": program.scratch_bytes,
-        "max_tasks": max([1, *(most for *_, most in steps), *(len(region.tasks) for region in regions)]),
+        "max_tasks": min(
+            MAX_TASKS,
+            max(
+                [
+                    1,
+                    *(most(step.max_tasks) for step in program.all_steps),
+                    *(most(x.repeats or len(x.tasks)) for x in regions),
+                ]
+            ),
+        ),
         "first_tasks": list(accumulate((len(region.tasks) for region in regions), initial=0)),
         "first_steps": list(accumulate((len(task) for region in regions for task in region.tasks), initial=0)),
         "symbols": dict.fromkeys(symbol for symbol, *_ in steps),
@@ -124,17 +183,17 @@ def _plan(variant: Variant, weights: _Weights) -> dict[str, Any]:
         "instructions": instructions,
         "slots": slots,
         "prefetched": [(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
-        "real_shapes": [arena.offsets[output.real_shape] if output.real_shape else -1 for output in program.outputs],
+        "real_shapes": [in_arena[output.real_shape] if output.real_shape else -1 for output in program.outputs],
     }
 
 
 def _require_room(program: Program, arena: Arena, weights_bytes: int, target: Target) -> None:
-    buffers = sum(tensor.nbytes for tensor in (*program.inputs, *program.outputs))
+    buffers = sum(most(tensor.nbytes) for tensor in (*program.ports, *program.outputs))
     memory = weights_bytes + buffers + arena.size + arena.local_size + program.scratch_bytes
-    for what, size, most in (
+    for what, size, room in (
         ("weights", weights_bytes, SYSTEMS[target.system].max_weight_bytes),
         ("weights, buffers and working memory", memory, MAX_32_BIT_BYTES if target.pointer_bytes == 4 else memory),
     ):
-        if size > most:
-            problem = f"the {what} take {size / 2**20:,.0f} MiB, and {target.name} has room for {most / 2**20:,.0f}"
+        if size > room:
+            problem = f"the {what} take {size / 2**20:,.0f} MiB, and {target.name} has room for {room / 2**20:,.0f}"
             raise invalid("tensor_too_large", "target", f"{problem}; use smaller shapes, or a 64-bit Linux target")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from opforge.graph import Call, Program
 from opforge.manifest import KernelChoice, Tuning, Winner
 from opforge.plugin import Kernel, Registry, Target
+from ops.ir.dimensions import typical
 from workers.compiler.compilation import Compilation
 from workers.compiler.profiling import Profiler
 
@@ -37,7 +38,9 @@ class _Layer:
 
 def layer_key(call: Call, target: Target, kernels: list[Kernel]) -> str:
     """With the kernels that accept the call, since one may decline it for the values of its weights."""
-    inputs = [each and (each.shape, each.dtype, each.value is None) for each in call.inputs]
+    inputs = [
+        each and (each.shape, list(map(typical, each.shape)), each.dtype, each.value is None) for each in call.inputs
+    ]
     return hashlib.sha256(
         repr(
             (call.definition.name, inputs, sorted(call.attrs.items()), target.name, [k.name for k in kernels])
@@ -46,7 +49,7 @@ def layer_key(call: Call, target: Target, kernels: list[Kernel]) -> str:
 
 
 def tune_kernels(c: Compilation, build: Callable[[Mapping[Call, Kernel]], Program]) -> None:
-    tuner = Tuner(c.registry, Profiler(c.name, c.target, c.scratch, c.zig_cache), build, c.winners)
+    tuner = Tuner(c.registry, Profiler(c.name, c.target, c.scratch, c.zig_cache, c.ranges), build, c.winners)
     c.kernels, c.tuning = tuner.tune(c.choices, c.options.tune)
 
 

@@ -2,14 +2,16 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 
-from opforge.graph import Graph
+from opforge.graph import DIMS, Graph
 from opforge.plugin import Registry
-from opforge.specs import BuildOptions, Limits
+from opforge.specs import BuildOptions, Limits, OpSpec
 from ops.backends.cpu.gemm.microkernels import activation_dtype
 from ops.backends.cpu.variants import variants_for
 from ops.dsl.traced import TracedFunction
 from ops.ir.control import in_every_body
+from ops.ir.sizes import Dimension
 from ops.passes.bfloat16_fusion import has_bfloat16, with_bfloat16_products
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
@@ -17,13 +19,16 @@ from ops.passes.placement import choices
 from ops.passes.placement.programs import build_program, partition_graph
 from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_products
 from ops.passes.quantization.weights import with_small_weights
+from ops.requests import spec_dimensions
 from workers.compiler.compilation import Compilation, Source, Variant
+from workers.compiler.lowering.constraints import without_constraints
 from workers.compiler.lowering.custom_ops import graph_of
-from workers.compiler.lowering.models import to_graph
-from workers.compiler.lowering.nodes import Lowering, with_bfloat16_casts
+from workers.compiler.lowering.models import new_lowering, to_graph
+from workers.compiler.lowering.nodes import relowered
+from workers.compiler.sizing import Ranges
 from workers.graph.float8 import without_float8
 from workers.graph.model import Model
-from workers.graph.ports import require_static_inputs
+from workers.graph.ports import require_bounded_inputs
 from workers.graph.transposes import without_transpose_pairs
 
 log = logging.getLogger(__name__)
@@ -34,17 +39,26 @@ def cancel_transposes(c: Compilation) -> None:
     c.source = without_transpose_pairs(c.source, c.registry)
 
 
-def lowered(source: Source, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
+def lowered(source: Source, options: BuildOptions, registry: Registry, limits: Limits) -> tuple[Graph, list[Dimension]]:
     if isinstance(source, Model):
-        graph = to_graph(without_float8(source), options, registry, limits)
-        require_static_inputs(source)
-        return graph
-    lowering = Lowering(registry, limits)
-    return graph_of(source, lowering) if isinstance(source, TracedFunction) else with_bfloat16_casts(source, lowering)
+        found = to_graph(without_float8(source), options, registry, limits)
+        require_bounded_inputs(source)
+        return found
+    lowering, dims = (
+        new_lowering(options, registry, limits),
+        spec_dimensions(options) if isinstance(options, OpSpec) else [],
+    )
+    graph = graph_of(source, lowering) if isinstance(source, TracedFunction) else relowered(source, lowering)
+    return replace(graph, inputs=(*graph.inputs, *[DIMS] * bool(dims))), dims
 
 
 def lower(c: Compilation) -> None:
-    c.graph = lowered(c.source, c.options, c.registry, c.limits)
+    c.graph, dims = lowered(c.source, c.options, c.registry, c.limits)
+    c.ranges = Ranges(dims)
+
+
+def hoist_constraints(c: Compilation) -> None:
+    c.graph, c.ranges = without_constraints(c.graph, c.ranges)
 
 
 def eliminate_dead_code(c: Compilation) -> None:

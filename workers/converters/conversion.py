@@ -11,6 +11,7 @@ from onnx import helper
 from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
 from opforge.specs import ConvertOptions, Limits
+from ops.dimension_ranges import dimensions_of, names_in
 from ops.formats import formats_named_by
 from workers.converters.common.translation import translate
 from workers.converters.common.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
@@ -44,6 +45,7 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     model.channels_last = kind.channels_last
+    model.dims = dimensions_of(names_in(each.named_shape for each in model.inputs.values()), options.dims)
     return kind, model
 
 

@@ -15,6 +15,7 @@ from workers.graph.dataflow import Dataflow, FlowNode, Origin
 from workers.graph.folding import SHAPE_READERS
 from workers.graph.model import Model, every_node, reads
 from workers.graph.open_shapes import OpenShapes, is_open
+from workers.graph.ports import unbounded_inputs
 from workers.graph.refusals import NodesRefused, Refusal, listed, without_advice
 from workers.graph.saving import annotated, types_in
 from workers.graph.types import TensorType
@@ -44,9 +45,11 @@ class Diagnosis:
         if not isinstance(error, NodesRefused | OpenShapes):
             return [error]
         refused = error.nodes if isinstance(error, NodesRefused) else []
-        # A library needs every size, and an export every rank.
+        # A library needs a bound on every size, and an export every rank.
         ports = self.source.inputs
-        wanted = {name for name, port in ports.items() if port.shape is None or (self.to == "native" and is_open(port))}
+        is_native = self.to == "native"
+        wanted = {name for name, port in ports.items() if port.shape is None}
+        wanted.update(unbounded_inputs(self.source) if is_native else ())
         roots, needy = list[RefusedNode](), list[RefusedNode]()
         for node in self._without_knock_ons(refused):
             deciders, shapes = self._deciding_inputs(node)
@@ -59,7 +62,8 @@ class Diagnosis:
         causes: list[InputError] = [NodesRefused(roots)] if roots else []
         if wanted:
             inputs = {name: port for name, port in ports.items() if name in wanted}
-            causes.append(OpenShapes(inputs, self.channels_last, needy[0] if needy else None))
+            ranges = self.source.dims if is_native and not needy else None
+            causes.append(OpenShapes(inputs, self.channels_last, needy[0] if needy else None, ranges))
         return causes or [error]
 
     def _without_knock_ons(self, refused: Sequence[RefusedNode]) -> list[RefusedNode]:

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from ops.ir.dimensions import is_static
 from ops.library.reproducible import with_one_nan
 from workers.graph.float_folding import FLOAT_FOLDS, NOT_REPRODUCIBLE
 from workers.graph.model import STANDARD_DOMAINS, attributes, described, value_info
@@ -108,7 +109,10 @@ def _untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
 def can_fold(node: onnx.NodeProto, operands: Sequence[Operand | None]) -> bool:
     """Whether its results follow from what is known. How large they may be is the caller's choice."""
     if node.op_type in SHAPE_READERS and is_standard(node):
-        return all(each is not None and each.shape is not None and None not in each.shape for each in operands)
+        return all(
+            each is not None and each.shape is not None and None not in each.shape and is_static(*each.shape)
+            for each in operands
+        )
     return is_foldable(node) and all(each is None or each.value is not None for each in operands)
 
 

@@ -9,6 +9,7 @@ from onnx import helper
 
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import value_info
+from workers.graph.op_builder import OpBuilder
 from workers.graph.types import TensorType
 
 STAYS_A_LOOP = "It seldom makes a pass, so it is not unrolled."
@@ -40,7 +41,11 @@ def loop(
     stacks = [g.tensor(TensorType(row.dtype, (count, *row.dims))) for row in results[len(states) :]]
     body = as_graph(g, nodes, ports, [going, *results])
     add_node(g, "Loop", [passes, starts, *states], lasts + stacks, body=body, doc_string=note)
-    return lasts + [g.Slice(each, [-1], [np.iinfo("int64").min], [0], [-1]) if backwards else each for each in stacks]
+    return lasts + [reversed_rows(g, each) if backwards else each for each in stacks]
+
+
+def reversed_rows(g: OpBuilder[Any], x: Any) -> Any:
+    return g.Slice(x, [-1], [np.iinfo("int64").min], [0], [-1])
 
 
 def as_graph(

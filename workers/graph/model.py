@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode
+from ops.ir.sizes import Dimension
 from workers.graph.custom.uses import Use
 from workers.graph.dataflow import Dataflow
 from workers.graph.dead_code import live_nodes
@@ -56,6 +58,8 @@ class Model:
     unmapped: Sequence[SourceNode] = ()
     # Whether its mappings have transposed around each convolution.
     channels_last: bool = False
+    # Those of the inputs' symbols that the request gives a range.
+    dims: Sequence[Dimension] = ()
     fixed: FixedInputs = field(default_factory=FixedInputs)
     # Of a translated model's source.
     flow: Dataflow | None = None
@@ -93,7 +97,9 @@ def value_info(name: str, tensor: TensorType) -> onnx.ValueInfoProto:
     if tensor.dtype is None:
         return helper.make_empty_tensor_value_info(name)
     symbols = dict(enumerate(tensor.symbols))
-    shape = tensor.shape and [symbols.get(axis) or None if n is None else n for axis, n in enumerate(tensor.shape)]
+    shape = tensor.shape and [
+        n if isinstance(n, Integral) else symbols.get(axis) or None for axis, n in enumerate(tensor.shape)
+    ]
     return helper.make_tensor_value_info(name, element_type(tensor.dtype), shape)
 
 

@@ -13,7 +13,7 @@ from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import FLOATS, Format
 from opforge.specs import ConvertOptions, Preprocess
 from workers.graph.model import Model, element_type, rename
-from workers.graph.open_shapes import OpenShapes, is_open
+from workers.graph.open_shapes import OpenShapes
 from workers.graph.quantized_ports import state_scales
 from workers.graph.types import Dims, TensorType
 
@@ -166,7 +166,7 @@ class _Entry(_Edge):
         if steps.layout not in (None, "NCHW" if axis == 1 else "NHWC"):
             order = TRANSPOSES[steps.layout or ""]
             self.add(name, "Transpose", perm=order)
-            port = replace(port, shape=tuple(shape[order.index(at)] for at in range(4)), symbols=())
+            port = replace(port, symbols=()).with_shape([tensor.named_shape[order.index(at)] for at in range(4)])
         if steps.reverse_channels:
             self.add(
                 name, "Gather", np.arange(shape[axis] or len(steps.mean or steps.std or ()))[::-1].copy(), axis=axis
@@ -220,6 +220,19 @@ def open_shape(name: str, tensor: TensorType) -> InputError:
     return OpenShapes({name: tensor})
 
 
-def require_static_inputs(model: Model) -> None:
-    if inputs := {name: tensor for name, tensor in model.inputs.items() if is_open(tensor)}:
-        raise OpenShapes(inputs)
+def unbounded_inputs(model: Model) -> dict[str, TensorType]:
+    ranged = {each.name for each in model.dims}
+    return {
+        name: tensor
+        for name, tensor in model.inputs.items()
+        if tensor.shape is None or not all(isinstance(size, int) or size in ranged for size in tensor.named_shape)
+    }
+
+
+def is_bounded(model: Model) -> bool:
+    return not unbounded_inputs(model)
+
+
+def require_bounded_inputs(model: Model) -> None:
+    if inputs := unbounded_inputs(model):
+        raise OpenShapes(inputs, model.channels_last, dims=model.dims)

@@ -1,7 +1,8 @@
 """Verify a custom op against the NumPy evaluation of its source."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -31,30 +32,49 @@ WIDE = 16
 
 
 def verify_custom_op(
-    traced: TracedFunction, names: Sequence[str], start: Start, options: Verify, flushes: bool = False
+    traces: Iterable[tuple[str, TracedFunction]],
+    names: Sequence[str],
+    start: Start,
+    options: Verify,
+    flushes: bool = False,
 ) -> Verification:
-    """`names` are those of the outputs. `flushes` says that the target may take a float32 denormal for zero."""
-    used, untold, cost = dict[str, float](), set(names), work(traced)
+    """`traces` are of static shapes, each with a label for its sizes. The first gets every kind of input.
+
+    `names` are those of the outputs. `flushes` says that the target may take a float32 denormal for zero.
+    """
+    (_, first), *others = traces
     with start() as run:
-        for kind, arrays, found in _evaluations(traced, cost, flushes):
-            case = Case(kind, "numpy", arrays, dict(zip(names, map(_expected, found.outputs), strict=True)))
-            try:
-                used[kind] = check(partial(_where_decided, run, found.outputs), case, options)
-            except Mismatch as mismatch:
-                if mismatch.wrong or not found.may_fail:
-                    raise
-                continue
-            untold -= {name for name, each in zip(names, found.outputs, strict=True) if _tells(each)}
-            if not untold and cost * (len(used) + 1) > USUAL_WORK and (len(used) > 1 or cost > STEP_WORK):
-                break
+        used = _shares_used(first, names, run, options, flushes)
+        for label, traced in others:
+            with suppress(NotRun):
+                used[label] = max(_shares_used(traced, names, run, options, flushes, usual_work=0).values())
+    worst = round(max(used.values()), 4)
+    return Verification(status="passed", oracle="numpy", covers="source", samples=list(used), tolerance_used=worst)
+
+
+def _shares_used(
+    traced: TracedFunction, names: Sequence[str], run: Run, options: Verify, flushes: bool, usual_work: int = USUAL_WORK
+) -> dict[str, float]:
+    used, untold, cost = dict[str, float](), set(names), work(traced)
+    for kind, arrays, found in _evaluations(traced, cost, flushes):
+        case = Case(kind, "numpy", arrays, dict(zip(names, map(_expected, found.outputs), strict=True)))
+        try:
+            used[kind] = check(partial(_where_decided, run, found.outputs), case, options)
+        except Mismatch as mismatch:
+            if mismatch.wrong or not found.may_fail:
+                raise
+            continue
+        untold -= {name for name, each in zip(names, found.outputs, strict=True) if _tells(each)}
+        is_enough = len(used) > 1 or cost > STEP_WORK or not usual_work
+        if not untold and cost * (len(used) + 1) >= usual_work and is_enough:
+            break
     if untold and cost > MAX_WORK:
         raise NotRun("NumPy would take too long over it; verify the same source at smaller shapes")
     if not used:
         raise NotRun("every random input gives an index that is out of range")
     if untold:
         raise NotRun(f'random inputs decide nothing of "{min(untold)}", as rounding alone could change it that much')
-    worst = round(max(used.values()), 4)
-    return Verification(status="passed", oracle="numpy", covers="source", samples=list(used), tolerance_used=worst)
+    return used
 
 
 def _evaluations(

@@ -17,6 +17,7 @@ from workers.converters.common.uploads import Uploads
 from workers.graph.model import Model
 from workers.graph.refusals import bad_file, listed
 from workers.verification.dataflow import traits_behind
+from workers.verification.sizes import outside_ranges
 from workers.verification.uploaded import Sample, holds
 
 HOW_TO_SAVE = "save it with numpy.savez(file, input_0=numpy.stack(samples)), or with `opforge dataset`"
@@ -61,6 +62,8 @@ class Dataset:
         for number, (array, (name, port)) in enumerate(zip(self.inputs, model.inputs.items(), strict=True)):
             self._require_shape(f"input_{number}", array, name, port.shape)
             self._require_values(f"input_{number}", array, name, port.dtype or "")
+        if cause := outside_ranges(model, [array.shape[1:] for array in self.inputs]):
+            raise self.refusal("input_0", f'does not fit "dims": {cause}')
 
     def require_results(self, model: Model, results: Sequence[np.ndarray]) -> None:
         """Only a run shows the outputs' shapes for certain."""

@@ -11,11 +11,14 @@ import numpy as np
 import onnx
 
 from opforge.dtypes import DType
+from workers.compiler.sizing import Ranges
 from workers.graph.model import Model, attributes, constant_of, dependents, every_node, reads
+from workers.graph.ports import is_bounded
 from workers.graph.saving import annotated, types_in
 from workers.graph.types import TensorType
 from workers.verification.dataflow import MOVERS
 from workers.verification.samples import pattern, sample
+from workers.verification.sizes import named_shapes, sizes_to_try
 
 # Tried in turn for dynamic dimensions, other than a batch or an image's channels.
 DYNAMIC_SIZES = (64, 32, 224, 320, 48, 128, 256, 8, 1)
@@ -88,14 +91,17 @@ def is_dynamic(model: Model) -> bool:
     return any(each.shape is None or None in each.shape for each in model.inputs.values())
 
 
-def recipes(model: Model, like: Sequence[np.ndarray]) -> Iterator[Recipe]:
+def recipes(model: Model, like: Sequence[tuple[int, ...]] | None) -> Iterator[Recipe]:
     """In the order to try them in. Dynamic sizes are first as `like` has them."""
     dtypes, uses = [each.dtype or "" for each in model.inputs.values()], _Uses(model)
     found = [uses.domain(name, dtype) for name, dtype in zip(model.inputs, dtypes, strict=True)]
     ranges = INTEGER_RANGES if any(DType(dtype).is_integer for dtype in dtypes) else INTEGER_RANGES[:1]
     domains = dict.fromkeys([tuple(found), (Domain(),) * len(found)])
-    candidates = [[array.shape for array in like]] if like else []
-    for size, batch in product(DYNAMIC_SIZES, (2, 1)):
+    candidates, is_ranged = [list(like)] if like else [], bool(model.dims) and is_bounded(model)
+    if is_ranged:
+        sized = [each.shapes for each in sizes_to_try(Ranges(model.dims), named_shapes(model))]
+        candidates += sorted(sized, key=lambda shapes: sum(map(math.prod, shapes)) > MAX_DYNAMIC_ELEMENTS)
+    for size, batch in () if is_ranged else product(DYNAMIC_SIZES, (2, 1)):
         shapes = [_filled(each, size, batch) for each in model.inputs.values()]
         if shapes not in candidates and (sum(map(math.prod, shapes)) <= MAX_DYNAMIC_ELEMENTS or not is_dynamic(model)):
             candidates.append(shapes)

@@ -10,7 +10,7 @@ from opforge.loader import Bundle
 from opforge.manifest import Manifest
 from opforge.plugin import Target
 from workers.verification.abilities import ability
-from workers.verification.buffers import Layout
+from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.qemu import in_runner, qemu_command, runner
 from workers.verification.verdict import NotRun, Run
 
@@ -43,7 +43,6 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
 
 @contextmanager
 def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterator[Run]:
-    layout = Layout(manifest)
     try:
         bundle = Bundle(folder, THREADS, copy=False)
     except RuntimeError:
@@ -51,11 +50,15 @@ def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterat
             raise
         # It may lack float64, or the memory.
         raise NotRun(f"the worker's {target.device} device could not load it; the job's log says why") from None
+    context, count = bundle.context, len(manifest.inputs)
+
+    def reply(status: int) -> Reply:
+        return status, [context.output_shape(*each) for each in enumerate(output_ranks(manifest))]
+
+    def run_in_place(layout: Layout, block: np.ndarray) -> Reply:
+        arrays = layout.arrays(block)
+        context.set_seed(0)
+        return reply(context.bind(arrays[:count], arrays[count:])())
+
     with bundle:
-
-        def run_in_place(block: np.ndarray) -> list[np.ndarray]:
-            inputs, outputs = layout.arrays(block)
-            bundle.set_seed(0)
-            return bundle(*inputs, out=outputs)
-
-        yield layout.guarding(run_in_place)
+        yield guarding(manifest, lambda dims: reply(context.set_dims(dims)), run_in_place)

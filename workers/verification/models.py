@@ -18,6 +18,7 @@ from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import default_onnxruntime_run, find_oracle
 from workers.verification.perturbation import perturbed_runs
 from workers.verification.random_inputs import RandomCheck, Rebuild, Unmoved
+from workers.verification.sizes import Sized
 from workers.verification.tolerances import Tolerances
 from workers.verification.uploaded import Sample, holds
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, as_asked, judge, results_of
@@ -43,6 +44,9 @@ class ModelCheck:
     runtime: str | None = None
     dataset: Sequence[Sample] = ()
     float_model: Model | None = None
+    # Those to try, of dynamic dimensions, and whether the data decides any others.
+    sizes: Sequence[Sized] = ()
+    has_data_sizes: bool = False
 
     def verify(self, start: Start, options: Verify) -> Verification:
         try:
@@ -66,7 +70,8 @@ class ModelCheck:
         has_source = not self.float_model and bool(self.sample or any(each.outputs for each in self.dataset))
         try:
             like = real or (self.dataset[0].inputs if self.dataset else ())
-            check = RandomCheck(self.model, like, self.rebuild, options, self.scratch)
+            check = RandomCheck(self.model, like, self.rebuild, options, self.scratch, self.sizes)
+            check.screen = run if self.has_data_sizes else None
             used = check.verify(run, given)
             oracles += [check.oracle.name, "numpy"] if self.model.uses else [check.oracle.name]
         except Unmoved:

@@ -92,7 +92,7 @@ def _has_pad_past_the_end(model: Model) -> bool:
     return any(name in types and crops_past_the_end(pads, types[name].shape) for name, pads in crops)
 
 
-def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), names: Iterable[str] = ORACLES) -> Oracle:
+def find_oracle(model: Model, folder: Path, like: Sequence[Any] = (), names: Iterable[str] = ORACLES) -> Oracle:
     """An implementation, and inputs that it runs on. Dynamic sizes are first tried as `like` has them."""
     failures = []
     if any(map(is_dilated_and_padded_to_same, every_node(model.nodes))) or _has_pad_past_the_end(model):
@@ -104,7 +104,7 @@ def find_oracle(model: Model, folder: Path, like: Sequence[np.ndarray] = (), nam
             failures.append(f"{name}: {str(error)[:300]}")
             continue
         random = np.random.default_rng(2)
-        for recipe in recipes(model, like):
+        for recipe in recipes(model, [getattr(each, "shape", each) for each in like]):
             try:
                 inputs = recipe.draw("positive", random)
                 return Oracle(name, run, recipe, inputs, run(inputs))

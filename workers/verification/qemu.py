@@ -14,7 +14,7 @@ from opforge.errors import OpforgeError
 from opforge.manifest import Manifest
 from opforge.plugin import Target
 from workers.compiler.zig import TEMPLATES, Zig
-from workers.verification.buffers import Layout
+from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.verdict import NotRun, Run
 
 DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "armhf"}
@@ -45,7 +45,7 @@ def runner(target: Target, zig_cache: Path) -> Path:
 @contextmanager
 def in_runner(command: Sequence[str | Path], folder: Path, manifest: Manifest, threads: int) -> Iterator[Run]:
     """`command` starts runner.c."""
-    layout, emulator = Layout(manifest), Path(command[0]).name
+    ranks, emulator = output_ranks(manifest), Path(command[0]).name
     arguments = [*command, f"./{manifest.library}", manifest.name, str(threads)]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(arguments, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
@@ -67,10 +67,19 @@ def in_runner(command: Sequence[str | Path], folder: Path, manifest: Manifest, t
                 raise (NotRun if "Assertion" in said else RuntimeError)(f"{emulator} ended with {status}: {said}")
             return array
 
-        def run_in_place(block: np.ndarray) -> list[np.ndarray]:
+        def reply() -> Reply:
+            status, *shapes = (receive(np.empty(count, "int64")).tolist() for count in (1, *ranks))
+            return status[0], shapes
+
+        def set_dims(dims: list[int]) -> Reply:
+            send(np.array([0, *dims], "int64"))
+            return reply()
+
+        def run_in_place(layout: Layout, block: np.ndarray) -> Reply:
+            send(np.array([layout.size, *(start for start, _ in layout.spans)], "int64"))
             send(block)
-            (status,), _ = receive(np.empty(1, "int64")), receive(block)
-            return layout.results(block, status, [receive(np.empty(rank, "int64")).tolist() for rank in layout.ranks])
+            receive(block)
+            return reply()
 
         try:
             try:
@@ -78,9 +87,8 @@ def in_runner(command: Sequence[str | Path], folder: Path, manifest: Manifest, t
                     raise RuntimeError(f"{emulator} said: {(greeting.tobytes() + replies.read(200)).decode('latin-1')}")
             except RuntimeError as error:
                 raise NotRun(str(error)) from None
-            starts = (start for start, _ in layout.spans)
-            send(np.array([layout.input_count, len(layout.ranks), layout.size, *starts, *layout.ranks], "int64"))
-            yield layout.guarding(run_in_place)
+            send(np.array([len(manifest.inputs), len(ranks), len(manifest.dims or ()), *ranks], "int64"))
+            yield guarding(manifest, set_dims, run_in_place)
         finally:
             with suppress(BrokenPipeError):
                 orders.close()

@@ -16,12 +16,14 @@ from workers.graph.folding import RANDOM
 from workers.graph.model import Model, every_node
 from workers.verification.comparison import Expected
 from workers.verification.dataflow import has_layers, is_network
+from workers.verification.inputs import INTEGER_RANGES
 from workers.verification.noise import Undecided, judge_with_noise
 from workers.verification.oracles import find_oracle
 from workers.verification.perturbation import perturbed_runs
 from workers.verification.search import hides_layers, search, unmoved_outputs
 from workers.verification.seeded import is_seeded
 from workers.verification.segments import Segments, discontinuities, inner_tensors, saturations
+from workers.verification.sizes import Sized
 from workers.verification.tolerances import Tolerances
 from workers.verification.undefined import undefined_values
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, as_asked, judge, results_of
@@ -53,10 +55,19 @@ class RandomCheck:
     """`real` are inputs that the user has sent, if any."""
 
     def __init__(
-        self, model: Model, real: Sequence[np.ndarray], rebuild: Rebuild, options: Verify, scratch: Path
+        self,
+        model: Model,
+        real: Sequence[np.ndarray],
+        rebuild: Rebuild,
+        options: Verify,
+        scratch: Path,
+        sizes: Sequence[Sized] = (),
     ) -> None:
         self.model, self.real, self.rebuild, self.options, self.scratch = model, real, rebuild, options, scratch
-        self.oracle = find_oracle(model, scratch / "oracle", real)
+        self.oracle = find_oracle(model, scratch / "oracle", real or (sizes[0].shapes if sizes else ()))
+        self.sizes = sizes
+        # The artifact, if inputs may make it pass `max_dynamic_size`. An oracle would go on, and might fill the memory.
+        self.screen: Run | None = None
         self.tolerances, self.uses_noise = Tolerances(model, is_network(model)), True
         weights, inputs = (sum(each.size for each in side) for side in (model.weights.values(), self.oracle.inputs))
         self.size = weights * max(inputs, LEAST_INPUTS)
@@ -100,6 +111,11 @@ class RandomCheck:
             if self.uses_noise and not has_searched_past_noise:
                 cases += self._searched(cases)
                 has_searched_past_noise = True
+        for case in self._of_other_sizes():
+            try:
+                used |= self._check(run, probe, case)
+            except Undecided as undecided:
+                log.info("%s inputs decide nothing: %s", case.sample, undecided.problem)
         if not decided:
             raise NotRun(f"{self.oracle.name} is no oracle for this model: {doubt}; send a sample.npz")
         self._require_an_answer_to_change(decided)
@@ -113,8 +129,36 @@ class RandomCheck:
             else:
                 yield from self._case(kind, self.oracle.recipe.draw(kind, random))
 
+    def _of_other_sizes(self) -> Iterator[Case]:
+        """One at a time, since they may be large."""
+        random, own = np.random.default_rng(4), self.oracle.recipe
+        kinds = ("signed", "unit", "positive")
+        for sized in self.sizes:
+            recipes = (
+                replace(own, shapes=sized.shapes, integers=ints)
+                for ints in dict.fromkeys([own.integers, *INTEGER_RANGES])
+            )
+            found = (
+                case
+                for recipe in recipes
+                for kind in kinds
+                for case in self._case(sized.label, recipe.draw(kind, random))
+            )
+            if (case := next(found, None)) is None:
+                log.info("the oracle runs no inputs of the sizes %s", sized.label)
+            else:
+                yield case
+
+    def _is_past_limit(self, inputs: Sequence[np.ndarray]) -> bool:
+        try:
+            return self.screen is not None and not self.screen(inputs)
+        except RuntimeError as error:
+            return ERRORS[PAST_LIMIT] in str(error)
+
     def _case(self, name: str, inputs: Sequence[np.ndarray]) -> list[Case]:
         """None, if the oracle fails on these inputs."""
+        if self._is_past_limit(inputs):
+            return []
         try:
             return [Case(name, self.oracle.name, inputs, self.tolerances.around(self.oracle.run(inputs)))]
         except RuntimeError:
@@ -146,7 +190,7 @@ class RandomCheck:
             results, used = results_of(run, case), dict[str, float]()
         except Mismatch as failure:
             if ERRORS[PAST_LIMIT] in failure.problem:
-                raise Undecided(case, "a loop does not end within max_dynamic_size", {}) from None
+                raise Undecided(case, "a size or a loop does not stay within max_dynamic_size", {}) from None
             raise
 
         def by_default() -> float:

@@ -1,6 +1,6 @@
 """Verify an op against its definition's NumPy reference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from opforge.specs import Verify
 from ops.dsl.error_bounds import FLOAT32_TINY
 from workers.verification.comparison import Expected, has_floats
 from workers.verification.samples import sample
+from workers.verification.sizes import Shapes, Sized
 from workers.verification.verdict import Case, Start, check
 
 # float64 sums have no wider type to accumulate in.
@@ -20,18 +21,28 @@ FLOAT64_SUM_TOLERANCE = 1e-11
 FLUSHED = ("float32", "bfloat16")
 
 
-def verify_op(call: Call, start: Start, options: Verify, flushes: bool = False) -> Verification:
+def verify_op(
+    call: Call, start: Start, options: Verify, flushes: bool = False, sizes: Sequence[Sized] = ()
+) -> Verification:
     """`flushes` says that the target may take a float32 denormal for zero."""
     with start() as run:
-        used = {case.sample: check(run, case, options) for case in op_cases(call, flushes)}
+        cases = op_cases(call, flushes, sizes[0].shapes if sizes else None)
+        used = {case.sample: check(run, case, options) for case in cases}
+        for each in sizes:
+            used[each.label] = check(
+                run, replace(next(op_cases(call, flushes, each.shapes)), sample=each.label), options
+            )
     worst = round(max(used.values()), 4)
     return Verification(status="passed", oracle="numpy", covers="source", samples=list(used), tolerance_used=worst)
 
 
-def op_cases(call: Call, flushes: bool) -> Iterator[Case]:
+def op_cases(call: Call, flushes: bool, shapes: Shapes | None = None) -> Iterator[Case]:
+    """`shapes` are those of the inputs that are no constants."""
     definition, (output,) = call.definition, call.outputs
     assert definition.reference is not None
     tensors = [tensor for tensor in call.inputs if tensor is not None]
+    given = iter(shapes or ())
+    tensors = [replace(each, shape=next(given)) if shapes and each.value is None else each for each in tensors]
     random = np.random.default_rng(0)
     # What a sum of huge values gives depends on its order.
     for kind in ("signed", "positive") if definition.magnitude else ("signed", "positive", "special"):

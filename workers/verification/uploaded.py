@@ -14,6 +14,7 @@ from workers.converters.common.uploads import Uploads
 from workers.graph.model import Model
 from workers.graph.refusals import bad_file
 from workers.verification.comparison import has_floats
+from workers.verification.sizes import outside_ranges
 
 HOW_TO_SAVE = "save it with numpy.savez(file, input_0=..., output_0=...)"
 
@@ -43,7 +44,8 @@ class Sample:
                 return (
                     f'has input_{number} as {array.dtype}{list(array.shape)}, but "{name}" is {ours}; make them agree'
                 )
-        return None
+        problem = outside_ranges(model, [array.shape for array in self.inputs])
+        return problem and f'does not fit "dims": {problem}'
 
     def without_fixed_inputs(self, models: Sequence[Model]) -> "Sample":
         """A sample may still have the inputs that the request gives a value: in its order, or in the model's own."""

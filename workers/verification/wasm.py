@@ -9,14 +9,15 @@ import numpy as np
 import wasmtime
 
 from opforge.manifest import Manifest
+from opforge.specs import MAX_DIMS
 from ops.ir.storage import ALIGNMENT, aligned
-from workers.verification.buffers import Layout
+from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.verdict import NotRun, Run
 
 
 @contextmanager
 def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
-    config, layout = wasmtime.Config(), Layout(manifest)
+    config, name, ports = wasmtime.Config(), manifest.name, len(manifest.inputs) + len(manifest.outputs)
     # It would need a memfd, which the sandbox does not give.
     config.memory_init_cow = False
     with wasmtime.Store(engine := wasmtime.Engine(config)) as store:
@@ -24,31 +25,41 @@ def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
         exports: Any = wasmtime.Instance(store, module, []).exports(store)
         memory = exports["memory"]
 
-        def call(name: str, *arguments: int) -> int:
+        def call(function: str, *arguments: int) -> int:
             try:
-                return int(exports[name](store, *arguments)) % 2**32
+                return int(exports[function](store, *arguments)) % 2**32
             except wasmtime.Trap as trap:
                 raise RuntimeError(f"the module trapped: {trap}") from None
 
         def at(address: int, dtype: str, count: int) -> np.ndarray:
             return np.frombuffer(memory.get_buffer_ptr(store), dtype, count, address)
 
-        context = call(f"{manifest.name}_create", 1)
-        table, room = call("malloc", 4 * len(layout.spans)), call("malloc", layout.size + ALIGNMENT)
-        if not (context and table and room):
-            raise NotRun("Wasmtime's memory ran out")
-        start = aligned(room)
-        at(table, "uint32", len(layout.spans))[:] = [start + offset for offset, _ in layout.spans]
+        def allocated(size: int) -> int:
+            if not (address := call("malloc", size)):
+                raise NotRun("Wasmtime's memory ran out")
+            return address
 
-        def run_in_place(block: np.ndarray) -> list[np.ndarray]:
-            at(start, "uint8", block.size)[:] = block
-            exports[f"{manifest.name}_set_seed"](store, context, 0)
-            status = call(f"{manifest.name}_run", context, table, table + 4 * layout.input_count)
-            block[:] = at(start, "uint8", block.size)
-            shapes = [
-                at(call(f"{manifest.name}_output_shape", context, index), "int64", rank).tolist()
-                for index, rank in enumerate(layout.ranks)
+        def reply(status: int) -> Reply:
+            ranks = enumerate(output_ranks(manifest))
+            return status, [
+                at(call(f"{name}_output_shape", context, index), "int64", rank).tolist() for index, rank in ranks
             ]
-            return layout.results(block, status, shapes)
 
-        yield layout.guarding(run_in_place)
+        def set_dims(dims: list[int]) -> Reply:
+            at(sizes, "int64", len(dims))[:] = dims
+            return reply(call(f"{name}_set_dims", context, sizes))
+
+        def run_in_place(layout: Layout, block: np.ndarray) -> Reply:
+            start = aligned(room := allocated(layout.size + ALIGNMENT))
+            at(table, "uint32", ports)[:] = [start + offset for offset, _ in layout.spans]
+            at(start, "uint8", block.size)[:] = block
+            exports[f"{name}_set_seed"](store, context, 0)
+            status = call(f"{name}_run", context, table, table + 4 * len(manifest.inputs))
+            block[:] = at(start, "uint8", block.size)
+            exports["free"](store, room)
+            return reply(status)
+
+        if not (context := call(f"{name}_create", 1)):
+            raise NotRun("Wasmtime's memory ran out")
+        table, sizes = allocated(4 * ports), allocated(8 * MAX_DIMS)
+        yield guarding(manifest, set_dims, run_in_place)

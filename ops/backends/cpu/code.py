@@ -18,7 +18,10 @@ from tvm import ir, tirx
 from opforge.dtypes import DType
 from opforge.graph import Tensor
 from opforge.plugin import Target
+from ops.backends.cpu.sizes import size_evaluator
 from ops.backends.cpu.values import Operand, Value, vector_type
+from ops.ir.dimensions import Dim, SymbolicDim, maximum, minimum, most
+from ops.ir.sizes import bound_from_dims
 
 SCRATCH_ALIGNMENT = CACHE_LINE_BYTES = 64
 
@@ -122,7 +125,8 @@ class Code:
         # Functions in LLVM's own language, by name.
         self.imported_llvm: dict[str, str] = {}
         self.scratch_bytes = 0
-        self.max_tasks = 1
+        self.max_tasks: Dim = 1
+        self._sizes = size_evaluator(self)
         self.registers: Counter[str] = Counter()
         self.statements: list[Any] = []
         self._known: ChainMap[Hashable, Value] = ChainMap()
@@ -139,17 +143,20 @@ class Code:
         """How many values fill one vector register."""
         return 1 if self.plain else self.target.vector_bytes // DType(dtype).itemsize
 
-    def counting_dtype(self, most: float) -> str:
-        """For whole numbers up to `most`. A 32-bit CPU would hold an int64 in two registers, and call to divide it."""
-        return "int32" if self.target.pointer_bytes == 4 and most < 2**31 else "int64"
+    def counting_dtype(self, largest: Dim) -> str:
+        """For numbers up to `largest`. A 32-bit CPU would hold an int64 in two registers, and call to divide it."""
+        return "int32" if self.target.pointer_bytes == 4 and most(largest) < 2**31 else "int64"
 
-    def unsigned(self, number: Value, most: int) -> Value:
-        """A number from 0 to `most`, in the form that is quickest to divide."""
-        return number.cast(dtype := self.counting_dtype(most)).view(f"u{dtype}")
+    def unsigned(self, number: Value, largest: Dim) -> Value:
+        """A number from 0 to `largest`, in the form that is quickest to divide."""
+        is_short = isinstance(largest, SymbolicDim) and most(largest) < 2**31
+        return number.cast(dtype := "int32" if is_short else self.counting_dtype(largest)).view(f"u{dtype}")
 
     def as_value(self, operand: Operand, dtype: str) -> Value:
         if isinstance(operand, Value):
             return operand
+        if isinstance(operand, SymbolicDim):
+            return self.at_entry(operand, lambda: self._sizes(operand)).cast(dtype)
         number = np.array(operand).astype(dtype).item()
         key = (dtype, repr(number))
         if key not in self._literals:
@@ -213,9 +220,9 @@ class Code:
         register.set(initial)
         return register
 
-    def _memory(self, address: Any, dtype: str, size: int) -> Memory:
+    def _memory(self, address: Any, dtype: str, size: Dim) -> Memory:
         # Callers align a buffer to its element size and no more.
-        buffer, pointer = _buffer(dtype, size, DType(dtype).itemsize), tirx.Var("pointer", _pointer_to(dtype))
+        buffer, pointer = _buffer(dtype, most(size), DType(dtype).itemsize), tirx.Var("pointer", _pointer_to(dtype))
         self.declarations += [
             tirx.Bind(pointer, tirx.reinterpret(pointer.ty, address)),
             tirx.DeclBuffer(buffer, data=pointer),
@@ -233,9 +240,9 @@ class Code:
     def keep_in_scratch(self, tensor: Tensor) -> None:
         self._in_scratch[tensor] = self.scratch(tensor.dtype.storage, tensor.size)
 
-    def scratch(self, dtype: str, size: int) -> Memory:
+    def scratch(self, dtype: str, size: Dim) -> Memory:
         address = tirx.reinterpret("uint64", self._scratch) + tirx.const(self.scratch_bytes, "uint64")
-        self.scratch_bytes += -(-size * DType(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        self.scratch_bytes += -(-most(size) * DType(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         return self._memory(address, dtype, size)
 
     @contextmanager
@@ -252,7 +259,7 @@ class Code:
             yield first
             return
         # A count that is known only at run time is a share of a buffer or of one range, so it fits an address.
-        dtype = self.counting_dtype(0 if isinstance(end, Value) else end)
+        dtype = self.counting_dtype(0 if isinstance(end, Value | float) else end)
         count, steps = (self.as_value(end, "int64") - first).cast(dtype).expr, tirx.Var("i", dtype)
         with self._block(lambda body: tirx.For(steps, tirx.IntImm(dtype, 0), count, tirx.ForKind.SERIAL, body)):
             counter = Value(self, steps, DType(dtype)).cast("int64")
@@ -274,12 +281,12 @@ class Code:
         with self.when(condition):
             self._status.store(0, self.as_value(status, "int32"))
 
-    def share(self, count: int, worthwhile_tasks: int) -> tuple[Value, Value]:
+    def share(self, count: Dim, worthwhile_tasks: Dim) -> tuple[Value, Value]:
         """Where this task's share of `count` items starts and ends."""
         if self.block_origin:
             return self.as_value(0, "int64"), self.as_value(count, "int64")
         if not self.plain:
-            self.max_tasks = max(self.max_tasks, min(count, worthwhile_tasks))
+            self.max_tasks = maximum(self.max_tasks, minimum(*map(bound_from_dims, (count, worthwhile_tasks))))
         return self.task * count / self.tasks, (self.task + 1) * count / self.tasks
 
     def function(self) -> tirx.PrimFunc:

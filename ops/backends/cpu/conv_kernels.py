@@ -17,6 +17,7 @@ from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.winograd.plans import TILE_SHAPES, Layer, best_plan
 from ops.backends.cpu.winograd.schedule import winograd
 from ops.backends.cpu.winograd.transforms import TAPS
+from ops.ir.dimensions import maximum, typical
 from ops.library.computes import Indices, PrimExpr, compute, constant, dtype_of, number, reduce_axes, shape_of, value_of
 from ops.library.onnx.convolutions import padded_image, transposed_cuts, with_bias
 from ops.passes.scale_folding import are_round
@@ -94,7 +95,7 @@ def winograd_conv(call: Call, target: Target) -> int | Declined:
         return Declined("the filters are not finite float32 constants")
     if are_round(weights.value):
         return Declined("the filters are round numbers, whose sums may be exact")
-    layer = Layer(*call.outputs[0].shape, channels=weights.shape[1])  # type: ignore[misc]
+    layer = Layer(*map(typical, call.outputs[0].shape), channels=weights.shape[1])  # type: ignore[misc]
     if min(layer.channels, layer.filters) < MIN_WINOGRAD_CHANNELS or not layer.batch:
         return Declined(f"there are fewer than {MIN_WINOGRAD_CHANNELS} channels")
     return 30 if best_plan(layer, target).cost(target) < MAX_WINOGRAD_COST * layer.direct_cost(target) else 15
@@ -111,7 +112,7 @@ def _by_phases(x: te.Tensor, w: te.Tensor, b: te.Tensor | None = None, **attrs: 
         filters = filters.take(taps_of_phase, 2 + 2 * axis, mode="clip")
     before = [max(reach - 1 - cut // stride, 0) for reach, cut, stride in zip(reaches, cuts, strides, strict=True)]
     ends = ((extent - 1 + cut) // stride + 1 for extent, cut, stride in zip(extents, cuts, strides, strict=True))
-    after = [max(end - extent, 0) for end, extent in zip(ends, shape_of(x)[2:], strict=True)]
+    after = [maximum(end - extent, 0) for end, extent in zip(ends, shape_of(x)[2:], strict=True)]
     image, phased = padded_image(x, before, after) if any(before + after) else x, constant(filters)
     channel, *taps = reduce_axes([channels, *reaches])
 
@@ -137,6 +138,6 @@ def phased_conv_transpose(call: Call, target: Target) -> int | Declined:
         return Declined("the convolution is not a dense, strided one")
     if weights.value is None or not np.isfinite(weights.value).all():
         return Declined("the filters are not finite constants")
-    if np.any(np.mod(call.outputs[0].shape[2:], call.attrs["strides"])):
+    if any(size % stride for size, stride in zip(call.outputs[0].shape[2:], call.attrs["strides"], strict=True)):
         return Declined("the strides do not divide the output")
     return 30

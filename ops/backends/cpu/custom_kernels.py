@@ -24,6 +24,6 @@ def packed_matmul_by_index(call: Call, target: Target) -> int:
 @registry.kernel("row_tiles", device="cpu", ops=["compute.pairs"], schedule=Schedule(dots))
 def row_tiles(call: Call, target: Target) -> int | Declined:
     """A few rows of one operand against a few of the other, so that each load serves several sums."""
-    if call.attrs["operation"].reduced[0].extent < target.vector_bytes // 4:
+    if int(call.attrs["operation"].reduced[0].extent) < target.vector_bytes // 4:
         return Declined("a row does not fill a vector")
     return 20

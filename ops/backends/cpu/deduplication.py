@@ -1,14 +1,15 @@
 """Kernel deduplication: layers, tiles and passes of a loop that differ only in their tensors share their code."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from opforge.graph import Step, Tensor
+from opforge.graph import DIMS, Step, Tensor
 from ops.backends.cpu.schedules.packing import Packed
+from ops.ir.dimensions import ELEMENT, Symbol, SymbolicDim
 from ops.ir.expressions import Access, Expr, loads
 from ops.ir.indices import Axis
 from ops.ir.nests import Nest
@@ -24,6 +25,7 @@ class Deduplicator:
     def steps(self, nests: Sequence[Nest], schedule: Hashable, generate: Callable[[], list[Step]]) -> list[Step]:
         """The steps that run these nests. They are generated only for the first nests of a form."""
         form = _Form(nests)
+        form = _Form(nests, form.size_sources) if any(form.origins[each] for each in form.size_sources) else form
         key = (schedule, form.key)
         if key not in self._firsts:
             self._firsts[key] = form, generate()
@@ -69,17 +71,21 @@ class Deduplicator:
 class _Form:
     """Nests with their axes and buffers numbered, and each buffer's addresses counted from its first, its origin."""
 
-    def __init__(self, nests: Sequence[Nest]) -> None:
+    def __init__(self, nests: Sequence[Nest], fixed: Collection[Tensor] = ()) -> None:
         self.origins: dict[Tensor, int] = {}
+        self.size_sources = set[Tensor]()
         # A schedule may repack what a reduction reads, from the very place where the first nests read it.
         reduced = loads(*(nest.source for nest in nests if nest.source))
-        self._fixed = {each.buffer for each in reduced if each.buffer.value is not None}
-        self._numbers: dict[Axis | Tensor | Expr, int] = {}
+        self._fixed = {*fixed, *(each.buffer for each in reduced if each.buffer.value is not None)}
+        self._numbers: dict[Axis | Tensor | Expr | Symbol, int] = {}
         self._entries: list[Hashable] = []
         self.key = (self._of(nests), tuple(self._entries))
 
     def _of(self, item: Any) -> Hashable:
-        if isinstance(item, Axis | Tensor | Expr):
+        if isinstance(item, Symbol) and item.op == ELEMENT:
+            self.origins.setdefault(item.operands[0], 0)
+            self.size_sources.add(item.operands[0])
+        if isinstance(item, Axis | Tensor | Expr | Symbol):
             if item not in self._numbers:
                 entry = self._of_tensor(item) if isinstance(item, Tensor) else self._of_fields(item)
                 self._numbers[item] = len(self._entries)
@@ -87,15 +93,16 @@ class _Form:
             return self._numbers[item]
         if isinstance(item, Access):
             offset = item.address.offset
-            origin = self.origins.setdefault(item.buffer, 0 if item.buffer in self._fixed else offset)
-            return self._of(item.buffer), self._of(item.address.parts), offset - origin
+            number = offset.offset if isinstance(offset, SymbolicDim) else offset
+            origin = self.origins.setdefault(item.buffer, 0 if item.buffer in self._fixed else number)
+            return self._of(item.buffer), self._of(item.address.parts), self._of(offset - origin)
         if isinstance(item, list | tuple):
             return tuple(map(self._of, item))
         # The repr tells -0.0 from 0.0, and finds NaN again.
         return self._of_fields(item) if is_dataclass(item) else repr(item)
 
     def _of_tensor(self, tensor: Tensor) -> Hashable:
-        return tensor.shape, tensor.dtype, tensor.value is None
+        return self._of(tensor.shape), tensor.dtype, tensor.value is None, tensor is DIMS
 
     def _of_fields(self, item: Any) -> Hashable:
         return type(item), *(self._of(getattr(item, each.name)) for each in fields(item) if each.compare)

@@ -11,10 +11,11 @@ from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.maths.conversions import cast, from_storage, to_storage
 from ops.backends.cpu.maths.primitives import PRIMITIVES
 from ops.backends.cpu.maths.tables import ENTRIES, look_up
+from ops.ir.dimensions import Dim, SymbolicDim, is_static, least, maximum, never_exceeds, typical
 from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis, Clamped, Index, Quotient
+from ops.ir.size_scope import OUT_OF_RANGE
 
-INDEX_OUT_OF_RANGE = 1
 # Up to this many elements for each one wanted, loading them all and shuffling beats loading one by one.
 MAX_SHUFFLED_SPAN = 4
 PREFETCH_BYTES = 1024
@@ -52,6 +53,10 @@ class Emitter:
         self.store_value(output, self.value(node))
 
     def store_value(self, output: Access, value: Value) -> None:
+        if runs := self._runs_of_lanes(output.address):
+            for lanes, emitter in runs:
+                emitter.store_value(output, value.pick(lanes))
+            return
         memory, place = self.code.memory(output.buffer), self.place(output.address)
         stored = to_storage(value, output.buffer.dtype).spread(len(place.offsets))
         gaps = np.flatnonzero(np.diff(place.offsets) != 1) + 1
@@ -60,7 +65,7 @@ class Emitter:
 
     def prefetch(self, access: Access, bytes_ahead: int = PREFETCH_BYTES, level: int = 1) -> None:
         """For adjacent lanes of a large buffer. Intel's own prefetchers fall behind on wide vectors."""
-        if access.buffer.nbytes > self.code.target.l1_bytes:
+        if typical(access.buffer.nbytes) > self.code.target.l1_bytes:
             memory, place = self.code.memory(access.buffer), self.place(access.address)
             ahead = bytes_ahead // memory.dtype.itemsize
             memory.prefetch(self._at(place, place.offsets[0] + ahead), len(place.offsets), level)
@@ -71,17 +76,39 @@ class Emitter:
         return self._at(place, place.offsets[0])
 
     def place(self, index: Index) -> Place:
-        base, offsets = None, np.array([index.offset])
+        base, offsets, shift = None, np.zeros(1, "int64"), index.offset
         for atom, factor in index.parts:
             if isinstance(atom, Axis):
                 part = self.places.get(atom) or Place(self.code.block_origin.get(atom))
             else:
                 part = Place(self._atom(atom))
-            offsets = offsets + part.offsets * factor
+            if is_static(factor):
+                offsets = offsets + part.offsets * factor
+            elif np.ptp(part.offsets):
+                offsets, part = offsets + part.offsets * 0, Place(self._numbers(part))
+            else:
+                offsets, shift = offsets + part.offsets * 0, shift + factor * int(part.offsets[0])
             if part.base is not None:
                 scaled = part.base if factor == 1 else part.base * factor
                 base = scaled if base is None else base + scaled
-        return Place(base, offsets)
+        if isinstance(shift, SymbolicDim):
+            symbolic, shift = self.code.as_value(shift - shift.offset, "int64"), shift.offset
+            base = symbolic if base is None else base + symbolic
+        return Place(base, offsets + shift)
+
+    def _runs_of_lanes(self, address: Index) -> list[tuple[list[int], Emitter]]:
+        """Where a symbolic stride lies between lanes: each run that it does not part, with an emitter for it alone."""
+        parted = [self.places[a].offsets for a, stride in address.parts if not is_static(stride) and a in self.places]
+        steps = [np.diff(offsets) != 0 for offsets in parted if np.ptp(offsets)]
+        if not steps or not address.is_affine:
+            return []
+
+        def only(lanes: np.ndarray) -> Emitter:
+            own = {a: Place(p.base, p.offsets[lanes]) for a, p in self.places.items() if len(p.offsets) > 1}
+            return Emitter(self.code, self.places | own)
+
+        runs = np.split(np.arange(len(steps[0]) + 1), np.flatnonzero(np.any(steps, 0)) + 1)
+        return [(lanes.tolist(), only(lanes)) for lanes in runs]
 
     def _compute(self, node: Expr) -> Value:
         if node.op == "constant":
@@ -97,7 +124,10 @@ class Emitter:
         if node.op == "cast":
             return cast(operands[0], node.dtype)
         if node.op == "checked_index":
-            return self._held(operands[0], node.args[1].data, checked=True)
+            return self._held(operands[0], _size(node.args[1]), checked=True)
+        if node.op == "fail_unless":
+            self.code.fail_when(operands[0].equals(0), node.args[1].data)
+            return operands[0]
         if node.op not in PRIMITIVES:
             raise InputError("unsupported_ops", f'the CPU device has no primitive "{node.op}"')
         return PRIMITIVES[node.op](*operands)
@@ -115,26 +145,33 @@ class Emitter:
     def _atom(self, atom: Quotient | Clamped) -> Value:
         if isinstance(atom, Quotient):
             # Lifted above 0, the cheaper unsigned division rounds down.
-            lift = max(0, -(atom.dividend.low // atom.divisor))
-            dividend = self._numbers(self.place(atom.dividend).shifted(lift * atom.divisor))
-            most = max(atom.dividend.high + lift * atom.divisor, atom.divisor)
-            return (self.code.unsigned(dividend, most) / atom.divisor).cast("int64") - lift
-        if atom.expr.op == "checked_index" and atom.expr.args[1].data <= atom.extent:
+            lift = max(0, -(least(atom.dividend.low) // max(least(atom.divisor), 1)))
+            place, largest = self.place(atom.dividend), atom.dividend.high + lift * atom.divisor
+            if isinstance(atom.divisor, int):
+                dividend = self._numbers(place.shifted(lift * atom.divisor))
+            else:
+                dividend = self._numbers(place) + lift * atom.divisor
+            unsigned = self.code.unsigned(dividend, maximum(largest, atom.divisor))
+            return (unsigned / maximum(atom.divisor, 1)).cast("int64") - lift
+        if atom.expr.op == "checked_index" and never_exceeds(_size(atom.expr.args[1]), atom.extent):
             return self.value(atom.expr)
         return self._held(self.value(atom.expr).cast("int64"), atom.extent, atom.checked)
 
-    def _held(self, wanted: Value, extent: int, checked: bool) -> Value:
-        clamped = wanted.at_least(0).at_most(extent - 1)
+    def _held(self, wanted: Value, extent: Dim, checked: bool) -> Value:
+        clamped = wanted.at_least(0).at_most(maximum(extent - 1, 0))
         if checked:
-            self.code.fail_when((~clamped.equals(wanted)).any(), INDEX_OUT_OF_RANGE)
+            is_wrong = ~clamped.equals(wanted) if least(extent) else (wanted < 0) | (wanted >= extent)
+            self.code.fail_when(is_wrong.any(), OUT_OF_RANGE)
         return clamped
 
     def _load(self, access: Access) -> Value:
         code, memory = self.code, self.code.memory(access.buffer)
-        if access.buffer.value is not None and not access.address.parts:
+        if access.buffer.value is not None and access.address.is_number:
             return code.at_entry(access, lambda: memory.load(access.address.offset))
         if (byte := _table_index(access)) and (index := self.value(byte)).lanes > 1:
             return look_up(memory, code.as_value(access.address.offset, "int64"), index)
+        if parted := self._runs_of_lanes(access.address):
+            return code.join([emitter._load(access).spread(len(lanes)) for lanes, emitter in parted])
         place = self.place(access.address)
         if place.base is not None and place.base.lanes > 1:
             return memory.load(self._numbers(place))
@@ -158,6 +195,10 @@ class Emitter:
             parts = [adjacent(distinct[0] + start, width) for start in starts]
             return code.shuffle(parts, (wanted // width * width + wanted - starts[wanted // width]).tolist())
         return code.shuffle([adjacent(run[0], len(run)) for run in runs], lanes.tolist())
+
+
+def _size(node: Expr) -> Dim:
+    return node.data.offset if node.op == "index" else node.data
 
 
 def _table_index(access: Access) -> Expr | None:

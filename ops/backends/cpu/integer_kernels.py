@@ -24,10 +24,11 @@ from ops.library.computes import (
     dtype_of,
     elementwise,
     notes_of,
+    number,
     shape_of,
     value_of,
 )
-from ops.library.narrow_products import Windows, dense_along
+from ops.library.narrow_products import Windows, dense_along, in_whole_steps
 from ops.library.onnx.quantization import shape_along, spread
 from ops.registry import registry
 
@@ -65,15 +66,15 @@ def _matmul(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor | None = None, b_zero:
     if values is not None and zeros is not None:
         values, zeros = _as_int8(values, zeros.reshape(shape_along(b_zero, b, -1)))
         b, b_zero = constant(values), constant(zeros)
-        column_sums = constant(values.sum(-2, "int32", keepdims=True) - np.int32(depth) * zeros)
+        column_sums = constant(values.sum(-2, "int32", keepdims=True) - np.int32(values.shape[-2]) * zeros)
     else:
         shift = 128 * (dtype_of(b) == "uint8")
         b_zero = elementwise(lambda zero: _wide(zero) - shift, spread(b_zero, b, -1))
         b = elementwise(lambda value: (_wide(value) - shift).astype("int8"), b, order=in_order, stored=True)
         sums = tensors.reduce(b, "add", [b.ndim - 2], _wide)
-        column_sums = elementwise(lambda total, zero: total - depth * zero, sums, b_zero)
+        column_sums = elementwise(lambda total, zero: total - number(depth, "int32") * zero, sums, b_zero)
     a = dense_along(a, range(a.ndim))
-    total = tensors.matmul(a, b, factor=_wide)
+    total = tensors.matmul(*in_whole_steps(a, b), factor=_wide)
     if a_zero is not None and not _is_zero(a_zero):
         total = _minus_product(total, spread(a_zero, a, -2), column_sums)
     return total if _is_zero(b_zero) else _minus_product(total, b_zero, tensors.reduce(a, "add", [a.ndim - 1], _wide))

@@ -12,6 +12,7 @@ from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.schedules.dots import dots
 from ops.backends.cpu.schedules.gemv import gemv
 from ops.backends.cpu.schedules.loops import Schedule
+from ops.ir.dimensions import most
 from ops.library import tensors
 from ops.library.computes import shape_of
 from ops.registry import registry
@@ -65,10 +66,10 @@ def dot_matmul(call: Call, target: Target) -> int | Declined:
     """Dot products, where the result is too narrow for panels, or too few rows would share a transposed one."""
     left, right = call.inputs
     assert left is not None and right is not None
-    (rows, columns), lanes = call.outputs[0].shape[-2:], lanes_of(call, target)
+    (rows, columns), lanes = map(most, call.outputs[0].shape[-2:]), lanes_of(call, target)
     if call.attrs["adj_x"] and rows > 1:
         return Declined("the left operand does not lie along the sum")
-    depth = left.shape[-2 if call.attrs["adj_x"] else -1]
+    depth = int(left.shape[-2 if call.attrs["adj_x"] else -1])
     if depth < lanes:
         return Declined(f"the sum has fewer than {lanes} terms")
     # For one row of the result: a step for each term, against a few vectors and a fold for each column.
@@ -83,11 +84,11 @@ def gemv_matmul(call: Call, target: Target) -> int | Declined:
     """A few rows against a right operand that is read once, from end to end."""
     right = call.inputs[1]
     assert right is not None
-    rows, columns = call.outputs[0].shape[-2:]
+    rows, columns = map(int, call.outputs[0].shape[-2:])
     if rows > MAX_GEMV_ROWS:
         return Declined(f"the result has more than {MAX_GEMV_ROWS} rows")
     if right.value is not None or call.attrs["adj_y"] or columns < 16 * lanes_of(call, target):
         return Declined("panels already read the right operand in order")
-    if right.nbytes <= target.l2_bytes * math.prod(right.shape[:-2]) // 2:
+    if right.dtype.nbytes(math.prod(map(int, right.shape[-2:]))) <= target.l2_bytes // 2:
         return Declined("the right operand fits the cache")
     return 25

@@ -17,6 +17,7 @@ from ops.backends.cpu.schedules.blocks import in_blocks
 from ops.backends.cpu.schedules.pointwise import pointwise
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.schedules.scan import scan
+from ops.ir.dimensions import most, typical
 from ops.ir.module import LoopFunction, Module
 from ops.ir.nests import Nest
 from ops.ir.stages import Stage
@@ -48,7 +49,7 @@ class Functions:
                 generate = partial(self._emit, group, schedule, root.plain)
                 steps += self._deduplicator.steps(group, (schedule, root.plain), generate)
         leader, nodes = (reduced or root).kernel, _nodes(root)
-        flops = function.points * _flops_an_element(reduced)
+        flops = typical(function.points) * _flops_an_element(reduced)
         return [
             replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
             for number, step in enumerate(steps)
@@ -63,15 +64,15 @@ class Functions:
 
         (step,), leader = self._deduplicator.steps(nests, None, generate), group[0].kernel
         nodes = tuple(dict.fromkeys(node for root in group for node in _nodes(root)))
-        blocks = math.prod(block.extent / block.height for block in nests[0].blocks)
-        flops = round(blocks * sum(nest.points * nest.depth for nest in nests))
+        blocks = math.prod(typical(block.extent) / typical(block.height) for block in nests[0].blocks)
+        flops = round(blocks * sum(typical(nest.points * nest.depth) for nest in nests))
         return [replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=flops)]
 
     def _emit(self, nests: list[Nest], schedule: Any, plain: bool) -> list[Step]:
         codes = [Code(self._target, plain)]
         for nest in nests:
-            if self._target.pointer_bytes == 4 and nest.depth >= 2**31:
-                problem = f"a reduction has {nest.depth} terms, and {self._target.name} counts to 2**31"
+            if self._target.pointer_bytes == 4 and most(nest.depth) >= 2**31:
+                problem = f"a reduction has {most(nest.depth)} terms, and {self._target.name} counts to 2**31"
                 raise invalid("tensor_too_large", "target", f"{problem}; use a 64-bit target")
             if nest.scan:
                 scan(codes[-1], nest)
@@ -102,7 +103,7 @@ def _flops_an_element(reduced: Stage | None) -> int:
     """One for each term of a reduction, and two if it is a product. What is fused around it does not count."""
     if reduced is None or reduced.body is None:
         return 1
-    return math.prod(reduced.reduce_shape) * (1 + (reduced.body.args[1].op == "multiply"))
+    return typical(math.prod(reduced.reduce_shape)) * (1 + (reduced.body.args[1].op == "multiply"))
 
 
 def _nodes(root: Stage) -> tuple[str, ...]:

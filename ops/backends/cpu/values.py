@@ -10,6 +10,7 @@ import numpy as np
 from tvm import tirx
 
 from opforge.dtypes import DType
+from ops.ir.dimensions import SymbolicDim
 
 if TYPE_CHECKING:
     from ops.backends.cpu.code import Code
@@ -150,4 +151,4 @@ class Value:
         return self if self.lanes == 1 else self.code.intrinsic("vector.reduce.or", "bool", 1, self)
 
 
-Operand = Value | float
+Operand = Value | float | SymbolicDim

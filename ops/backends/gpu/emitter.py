@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from ops.backends.cpu.emitter import INDEX_OUT_OF_RANGE
 from ops.backends.gpu.code import STATUS, Code, literal
 from ops.backends.gpu.primitives import Scalar, apply, cast
 from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Atom, Axis, Clamped, Index, Quotient
+from ops.ir.size_scope import OUT_OF_RANGE
 
 # The C expression of each axis. One that has no place is at 0.
 Places = Mapping[Axis, str]
@@ -86,15 +86,15 @@ class Emitter:
     def _clamped(self, atom: Clamped) -> str:
         wanted = atom.expr
         if wanted.op == "index" and not _is_wide(wanted.data):
-            return self._held(self.code.let("int32", self._index(wanted.data)), atom.extent, atom.checked)
-        return self._held(cast(self.value(wanted), "int64").text, atom.extent, atom.checked)
+            return self._held(self.code.let("int32", self._index(wanted.data)), int(atom.extent), atom.checked)
+        return self._held(cast(self.value(wanted), "int64").text, int(atom.extent), atom.checked)
 
     def _held(self, wanted: str, extent: int, checked: bool) -> str:
         dtype = "int32" if extent < 2**31 else "int64"
         held = self.code.let(dtype, f"{wanted} < 0 ? 0 : {wanted} < {extent} ? {wanted} : {extent - 1}")
         if checked:
             with self.code.block(f"if ({held} != {wanted})"):
-                self.store(Access(STATUS, Index.of(0)), str(INDEX_OUT_OF_RANGE))
+                self.store(Access(STATUS, Index.of(0)), str(OUT_OF_RANGE))
         return held
 
 

@@ -13,7 +13,8 @@ from ops.dsl.operands import as_array, from_items
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items
 from ops.dsl.traced import position
-from ops.dsl.values import Array, Series, describe, dtype_named, fresh_axes, integer, integers, static
+from ops.dsl.values import Array, Series, describe, dtype_named, fresh_axes, integer, size, sizes, static
+from ops.ir.dimensions import Dim, ceil_divide, is_static, maximum
 from ops.ir.indices import Axis
 
 
@@ -24,11 +25,11 @@ def _or(dtype: Any, default: str | None) -> str | None:
 @builtin("compute")
 def compute(b: Builder, shape: Any, function: Any, dtype: Any = None, name: Any = None) -> Any:
     """TE gives a tensor a `name`, which means nothing here."""
-    sizes = integers(shape, "a size")
-    b.check_size(sizes, "bool")
+    extents = sizes(shape, "a size")
+    b.check_size(extents, "bool")
     if not callable(function):
         raise Refusal(f"compute takes a shape and a function, not {describe(function)}; write lambda i, j: ...")
-    axes = tuple(map(Axis, sizes, function.index_names(len(sizes))))
+    axes = tuple(map(Axis, (maximum(n, 0) for n in extents), function.index_names(len(extents))))
     # An index of an empty axis is never used, so anything may be said of it.
     with b.assuming(*(apply(b, "less", Array((), position(axis)), 0).body for axis in axes if not axis.extent)):
         found = function(*(Array((), position(axis), weak=True) for axis in axes))
@@ -72,7 +73,7 @@ builtin("zeros_like")(lambda b, x, dtype=None: full_like(b, x, 0, dtype))
 builtin("ones_like")(lambda b, x, dtype=None: full_like(b, x, 1, dtype))
 
 
-def _counting(b: Builder, count: int) -> tuple[tuple[Axis, ...], Array]:
+def _counting(b: Builder, count: Dim) -> tuple[tuple[Axis, ...], Array]:
     b.check_size([count], "bool")
     axes = fresh_axes([count])
     return axes, Array((), position(axes[0]), weak=True)
@@ -81,17 +82,27 @@ def _counting(b: Builder, count: int) -> tuple[tuple[Axis, ...], Array]:
 @builtin("arange")
 def arange(b: Builder, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (static(each, "a range's bound") for each in given)
+    if any(isinstance(each, Array) and each.body.has_sizes for each in given) or not is_static(*given):
+        start, stop, step = *sizes(given[:2], "a range's bound"), integer(step, "a range's step")
+        count = step and ceil_divide(stop - start, step)
+    else:
+        start, stop, step = (static(each, "a range's bound") for each in given)
+        count = step and math.ceil((stop - start) / step)
     if not step:
         raise Refusal("a range's step cannot be 0; leave it out")
-    axes, i = _counting(b, max(0, math.ceil((stop - start) / step)))
+    axes, i = _counting(b, maximum(count, 0))
     value = apply(b, "add", apply(b, "multiply", i, step), float(start) if isinstance(stop, float) else start)
     return b.array(axes, as_array(b, value, _or(dtype, None)).body)
 
 
 @builtin("linspace")
 def linspace(b: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Array:
-    _counting(b, count := integer(num, "a count"))
+    axes, i = _counting(b, count := size(num, "a count"))
+    if not is_static(count):
+        step = apply(b, "divide", apply(b, "subtract", stop, start), maximum(count - bool(endpoint), 1))
+        return b.array(
+            axes, as_array(b, apply(b, "add", apply(b, "multiply", i, step), start), _or(dtype, b.float_dtype)).body
+        )
     b.spend(count / 100)
     ends = (float(static(each, "a range's bound")) for each in (start, stop))
     return b.constant(np.linspace(*ends, count, bool(endpoint), dtype=_or(dtype, b.float_dtype)))  # type: ignore[call-overload]
@@ -99,7 +110,7 @@ def linspace(b: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
 
 @builtin("eye")
 def eye(b: Builder, n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Array:
-    columns = arange(b, integer(n if m is None else m, "a size"))
-    rows, _ = axes = fresh_axes([integer(n, "a size"), 1])
+    columns = arange(b, size(n if m is None else m, "a size"))
+    rows, _ = axes = fresh_axes([size(n, "a size"), 1])
     is_diagonal = apply(b, "equal", apply(b, "add", b.view(axes, position(rows)), k), columns)
     return as_array(b, is_diagonal, _or(dtype, b.float_dtype))

@@ -7,17 +7,23 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from opforge.errors import InputError
 from opforge.graph import Tensor
-from opforge.specs import MAX_INPUTS
+from opforge.specs import MAX_INPUTS, MAX_RANK
 from ops.dsl.builder import Builder
-from ops.dsl.functions.registered import attr_value, whole_tensor
+from ops.dsl.functions.registered import as_refusal, attr_value, required_call, whole_tensor
 from ops.dsl.operands import as_array, is_weak, operand
 from ops.dsl.refusals import Refusal, suggestion
-from ops.dsl.traced import OnnxNode
+from ops.dsl.sizes import OPEN, as_size
+from ops.dsl.traced import OnnxNode, constant
 from ops.dsl.values import DTYPES, Array, DTypeValue, integer
+from ops.ir.dimensions import Dim, is_static
+from ops.ir.sizes import SizeTensor
+from ops.library.signatures import node_context
 from ops.opsets import first_opset_with
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+SIZED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 Schema = onnx.defs.OpSchema
 
 
@@ -54,9 +60,21 @@ def _inputs(b: Builder, schema: Schema, values: Sequence[Any]) -> tuple[Tensor |
     def tensor(port: Any, value: Any) -> Tensor:
         wanted = bound.get(port.type_str, "float32" if set(port.types) == {"tensor(float)"} else None)
         is_literal = isinstance(value, tuple | list) or is_weak(operand(b, value))
-        return whole_tensor(b, as_array(b, value, wanted if is_literal else None), f"onnx.{schema.name}")
+        array = as_array(b, value, wanted if is_literal else None)
+        return _size_tensor(array) or whole_tensor(b, array, f"onnx.{schema.name}")
 
     return tuple(None if value is None else tensor(port, value) for port, value in pairs)
+
+
+def _size_tensor(array: Array) -> SizeTensor | None:
+    """If it is a short list of integers, of which some are symbolic sizes."""
+    if not (array.body.has_sizes and array.dtype == "int64" and is_static(array.size) and array.size <= 2 * MAX_RANK):
+        return None
+    elements = [as_size(array.at(list(map(constant, index)))) for index in np.ndindex(array.shape)]
+    if None in elements:
+        return None
+    listed = np.array(elements, object).reshape(array.shape)
+    return SizeTensor("sizes", array.shape, array.dtype, elements=listed, limit=OPEN)
 
 
 def _usual_outputs(schema: Schema, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> int:
@@ -84,10 +102,15 @@ def _attribute(b: Builder, schema: Schema, name: str, value: Any) -> AttributePr
 
 def _output_types(
     b: Builder, schema: Schema, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int
-) -> list[tuple[tuple[int, ...], str]]:
+) -> list[tuple[tuple[Any, ...], str]]:
     present = {name: each for name, each in zip(node.input, inputs, strict=True) if each}
+    symbolic = {repr(size): size for each in present.values() for size in each.shape if not is_static(size)}
     ports = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype)), each.shape)
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype)),
+            [n if is_static(n) else repr(n) for n in each.shape],
+        )
         for name, each in present.items()
     ]
     known = [numpy_helper.from_array(each.value, name) for name, each in present.items() if each.value is not None]
@@ -101,16 +124,39 @@ def _output_types(
         cause = str(error).strip().splitlines()[0].rpartition("Error] ")[2][:300].rstrip(".")
         problem = f"onnx.{schema.name} refuses this call ({cause}); check its inputs and attributes"
         raise Refusal(problem, code="bad_shape") from None
-    found = []
-    for kind in (inferred.get(name) for name in node.output):
-        if not kind or not kind.HasField("shape") or not all(size.HasField("dim_value") for size in kind.shape.dim):
+    found, kinds = [], [inferred.get(name) for name in node.output]
+    shapes = [
+        kind and kind.HasField("shape") and [_size_of(size, symbolic) for size in kind.shape.dim] for kind in kinds
+    ]
+    if (symbolic or any(isinstance(each, SizeTensor) for each in inputs)) and b.registry.knows(f"onnx.{schema.name}"):
+        shapes = _defined_shapes(b, node, inputs, opset) or shapes
+    for kind, sizes in zip(kinds, shapes, strict=True):
+        if not kind or not isinstance(sizes, list) or None in sizes:
             problem = f"the shape that onnx.{schema.name} gives is not known when compiling; give it constant sizes"
             raise Refusal(problem, code="bad_shape")
         if (dtype := helper.tensor_dtype_to_np_dtype(kind.elem_type).name) not in DTYPES:
             raise Refusal(f"onnx.{schema.name} would give {dtype}; use one of {', '.join(DTYPES)}", code="bad_dtype")
-        b.check_size(shape := tuple(size.dim_value for size in kind.shape.dim), dtype)
+        b.check_size(shape := tuple(size for size in sizes if size is not None), dtype)
         found.append((shape, dtype))
     return found
+
+
+def _size_of(size: Any, symbolic: Mapping[str, Dim]) -> Dim | None:
+    return size.dim_value if size.HasField("dim_value") else symbolic.get(size.dim_param)
+
+
+def _defined_shapes(b: Builder, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int) -> list[Any] | None:
+    """ONNX's rules do no arithmetic on symbolic sizes, and the op's own definition does."""
+    definition = b.registry.definition(f"onnx.{node.op_type}")
+    if node.op_type in SIZED_BY_DATA:
+        return None
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    attrs = {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+    try:
+        call = required_call(definition, inputs, attrs | node_context(definition, node, opset), node.output)
+    except InputError as error:
+        raise as_refusal(definition.name, error) from None
+    return [list(each.shape) for each in call.outputs]
 
 
 def _context(opset: int) -> Any:

@@ -3,6 +3,7 @@
 from itertools import accumulate
 from typing import Any
 
+from ops.dsl import values
 from ops.dsl.arithmetic import apply
 from ops.dsl.builder import Builder
 from ops.dsl.conditions import where
@@ -15,18 +16,19 @@ from ops.dsl.sequences import items
 from ops.dsl.subscripts import subscript
 from ops.dsl.traced import constant, position
 from ops.dsl.values import Array, axis_number, fresh_axes, integer, integers
+from ops.ir.dimensions import Dim, least, maximum
 from ops.ir.expressions import Expr, expr
-from ops.library.computes import replaced
+from ops.library.computes import fits, replaced
 
 
 @builtin("roll")
 def roll(b: Builder, x: Any, shift: Any, axis: Any = None) -> Array:
     x = as_array(b, x)
     if axis is None:
-        return reshape(b, roll(b, ravel(b, x), sum(integers(shift, "a shift")), 0), x.shape)
-    shifts, axes = integers(shift, "a shift"), [axis_number(each, x.ndim) for each in integers(axis, "an axis")]
+        return reshape(b, roll(b, ravel(b, x), sum(values.sizes(shift, "a shift")), 0), x.shape)
+    shifts, axes = values.sizes(shift, "a shift"), [axis_number(each, x.ndim) for each in integers(axis, "an axis")]
     for by, along in zip(shifts * (len(axes) if len(shifts) == 1 else 1), axes, strict=True):
-        x = concatenate(b, split(b, x, [-by % max(x.shape[along], 1)], along)[::-1], along)
+        x = concatenate(b, split(b, x, [-by % maximum(x.shape[along], 1)], along)[::-1], along)
     return x
 
 
@@ -35,10 +37,10 @@ def split(b: Builder, x: Any, indices_or_sections: Any, axis: Any = 0) -> list[A
     x = as_array(b, x)
     size = x.shape[along := axis_number(axis, x.ndim)]
     if isinstance(count := indices_or_sections, int):
-        if count < 1 or size % count:
+        if count < 1 or not fits([size % count], [0]):
             raise bad_shape(f"{size} does not split into {count} equal parts; give the places to cut, as a list")
         b.spend(count)
-    cuts = [size // count * n for n in range(1, count)] if isinstance(count, int) else integers(count, "a cut")
+    cuts = [size // count * n for n in range(1, count)] if isinstance(count, int) else values.sizes(count, "a cut")
     ends = zip([0, *cuts], [*cuts, size], strict=True)
     return [subscript(b, x, (*[slice(None)] * along, slice(*pair))) for pair in ends]
 
@@ -51,7 +53,9 @@ def concatenate(b: Builder, tensors: Any, axis: Any = 0) -> Array:
     parts = [as_array(b, each, common_dtype(given)) for each in given]
     along, first = axis_number(axis, parts[0].ndim), parts[0].shape
     others = replaced(first, along, 0)
-    for shape in (part.shape for part in parts if replaced(part.shape, along, 0) != others or part.ndim != len(first)):
+    for shape in (
+        part.shape for part in parts if part.ndim != len(first) or not fits(replaced(part.shape, along, 0), others)
+    ):
         raise bad_shape(f"{list(shape)} does not fit {list(first)}; the shapes may differ only on axis {along}")
     parts = [part for part in parts if part.shape[along]] or parts[:1]
     if all(part.is_whole for part in parts) and any(part.body.reads_data for part in parts):
@@ -76,10 +80,10 @@ def stack(b: Builder, tensors: Any, axis: Any = 0) -> Array:
 def pad(b: Builder, x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     x = as_array(b, x)
     is_nested = isinstance(pad_width, tuple | list) and any(isinstance(each, tuple | list) for each in pad_width)
-    pairs = [(integers(pair, "a width") * 2)[:2] for pair in (pad_width if is_nested else [pad_width])]
+    pairs = [(values.sizes(pair, "a width") * 2)[:2] for pair in (pad_width if is_nested else [pad_width])]
     pairs *= x.ndim if len(pairs) == 1 else 1
-    is_malformed = len(pairs) != x.ndim or min(map(min, pairs), default=0) < 0
-    if is_malformed or (not is_nested and len(integers(pad_width, "a width")) > 2):
+    is_malformed = len(pairs) != x.ndim or any(least(width) < 0 for pair in pairs for width in pair)
+    if is_malformed or (not is_nested and len(values.sizes(pad_width, "a width")) > 2):
         raise bad_shape(f"give a pair (before, after) of widths from 0 for each of the {x.ndim} axes")
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or (mode != "constant" and not x.size):
         copying = '"edge", "reflect", "symmetric", "wrap"'
@@ -98,12 +102,12 @@ def pad(b: Builder, x: Any, pad_width: Any, mode: str = "constant", constant_val
     return b.array(axes, body)
 
 
-def _folded(i: Expr, size: int, mode: str) -> Expr:
+def _folded(i: Expr, size: Dim, mode: str) -> Expr:
     if mode in ("constant", "edge") or size == 1:
         return with_number("minimum", with_number("maximum", i, 0), size - 1)
     if mode == "wrap":
         return with_number("mod", i, size)
-    period = 2 * size - 2 * (mode == "reflect")
+    period = maximum(2 * size - 2 * (mode == "reflect"), 1)
     turn = with_number("mod", i, period)
     return expr("minimum", "int64", turn, expr("subtract", "int64", constant(period - (mode == "symmetric")), turn))
 

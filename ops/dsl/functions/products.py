@@ -13,6 +13,7 @@ from ops.dsl.refusals import Refusal
 from ops.dsl.values import Array, describe
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
+from ops.library.computes import agreed, fits
 
 
 def _sum_of_products(b: Builder, factors: list[Expr], axes: tuple[Axis, ...], reduced: tuple[Axis, ...]) -> Array:
@@ -25,11 +26,15 @@ def _sum_of_products(b: Builder, factors: list[Expr], axes: tuple[Axis, ...], re
 @builtin("matmul")
 def matmul(b: Builder, x: Any, y: Any) -> Array:
     x, y = as_array(b, x), as_array(b, y)
-    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+    if not x.ndim or not y.ndim or not fits(x.shape[-1:], [y.shape[-min(y.ndim, 2)]]):
         fix = "make the inner sizes equal, or transpose one with .T" if x.ndim and y.ndim else "use * for a number"
         raise Refusal(f"{describe(x)} and {describe(y)} have no matrix product; {fix}", code="bad_shape")
     batch = broadcast_axes([Array(each.axes[:-2], each.body) for each in (x, y)])
-    rows, columns, depth = [Axis(n) for n in x.shape[-2:-1]], [Axis(n) for n in y.shape[1:][-1:]], Axis(x.shape[-1])
+    rows, columns, depth = (
+        [Axis(n) for n in x.shape[-2:-1]],
+        [Axis(n) for n in y.shape[1:][-1:]],
+        Axis(agreed(x.shape[-1], y.shape[-min(y.ndim, 2)])),
+    )
     factors = [x.broadcast_at([*batch, *rows, depth]), y.broadcast_at([*batch, depth, *columns])]
     return _sum_of_products(b, factors, (*batch, *rows, *columns), (depth,))
 
@@ -52,10 +57,10 @@ def einsum(b: Builder, equation: Any, *operands: Any) -> Array:
         raise Refusal(f"the equation has {len(left.split(','))} operands, not {len(operands)}; give one for each")
     arrays = [as_array(b, each) for each in operands]
     labels = [_labels(text, array.ndim) for text, array in zip(left.split(","), arrays, strict=True)]
-    sizes: dict[str, int] = {}
+    sizes: dict[str, Any] = {}
     labelled = zip(labels, arrays, strict=True)
     for label, size in (pair for names, array in labelled for pair in zip(names, array.shape, strict=True)):
-        if size != 1 and sizes.get(label, 1) not in (1, size):
+        if size != 1 and sizes.get(label, 1) != 1 and not fits([sizes[label]], [size]):
             raise Refusal(f'"{label}" has the sizes {sizes[label]} and {size}; make them equal', code="bad_shape")
         sizes[label] = sizes.get(label, 1) if size == 1 else size
     right = right if arrow else "..." + "".join(sorted(n for n in sizes if n.isalpha() and left.count(n) == 1))

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from ops.dsl.arithmetic import apply, result
@@ -15,13 +15,15 @@ from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import items, series
 from ops.dsl.subscripts import index_array, stepped
 from ops.dsl.traced import cast
-from ops.dsl.values import Array, Builtin, Series, describe, integer, is_number, static
+from ops.dsl.values import Array, Builtin, Series, as_value, describe, integer, is_number, size, static
+from ops.ir.dimensions import minimum, most
+from ops.library.computes import fits
 
 ERRORS = ("Exception", "ValueError", "TypeError", "RuntimeError", "IndexError", "AssertionError", "NotImplementedError")
 
 
 def _bound(b: Builder, value: Any) -> Any:
-    if isinstance(value, Array) and not value.ndim and (value.body.axes or value.body.reads_data):
+    if isinstance(value, Array) and not value.ndim and (value.body.axes or not value.body.is_known):
         return Array((), index_array(b, value).body, weak=True)
     return integer(value, "a range's bound")
 
@@ -51,15 +53,15 @@ def len_(b: Builder, value: Any, /) -> Any:
 @builtin("zip")
 def zip_(b: Builder, first: Any, *others: Any, strict: bool = False) -> Series:
     parts = [series(b, each) for each in (first, *others)]
-    counts = {integer(part.count, "the length of what is zipped") for part in parts}
-    if strict and len(counts) > 1:
-        raise Refusal(f"the lengths {sorted(counts)} differ; make them equal, or leave strict out")
+    counts = [size(part.count, "the length of what is zipped") for part in parts]
+    if strict and not fits(counts, counts[:1] * len(counts)):
+        raise Refusal(f"the lengths {sorted(set(counts), key=most)} differ; make them equal, or leave strict out")
 
     def item(at: Any) -> tuple[Any, ...]:
         b.spend(len(parts))
         return tuple(part.item(at) for part in parts)
 
-    return Series(min(counts), item)
+    return Series(as_value(reduce(minimum, counts)), item)
 
 
 @builtin("enumerate")

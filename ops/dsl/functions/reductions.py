@@ -23,9 +23,10 @@ from ops.dsl.operators import operate
 from ops.dsl.refusals import Refusal
 from ops.dsl.sequences import Generator, items
 from ops.dsl.traced import position
-from ops.dsl.values import Array, axis_number, axis_numbers, dtype_named, fresh_axes, is_number
+from ops.dsl.values import Array, as_value, axis_number, axis_numbers, dtype_named, fresh_axes, is_number
+from ops.ir.dimensions import less
 from ops.ir.indices import Axis
-from ops.library import tensors
+from ops.library import computes, tensors
 from ops.library.references import widened
 
 
@@ -35,7 +36,7 @@ def _axes(x: Array, axis: Any) -> tuple[int, ...]:
 
 def _of_tensor(b: Builder, combine: str, x: Array, axis: Any, keepdims: Any) -> Array:
     chosen = _axes(x, axis)
-    if combine in ("maximum", "minimum") and any(not x.shape[n] for n in chosen):
+    if combine in ("maximum", "minimum") and not computes.holds(*(less(0, x.shape[n]) for n in chosen)):
         raise Refusal(f"the shape {list(x.shape)} has no elements to take the {combine} of; test the size first")
     axes = fresh_axes(x.shape)
     body = reduce_axes(b, combine, x.at([position(each) for each in axes]), tuple(axes[n] for n in sorted(chosen)))
@@ -141,7 +142,9 @@ def var(b: Builder, x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = 
     x, dtype = _as_floats(b, x)
     centred = apply(b, "subtract", x, mean(b, x, axis, keepdims=True))
     total = _of_tensor(b, "add", apply(b, "multiply", centred, centred), axis, keepdims)
-    count = max(math.prod(x.shape[n] for n in _axes(x, axis)) - ddof, 0)
+    count = _python_extreme(
+        "maximum", b, operate(b, ast.Sub, as_value(math.prod(x.shape[n] for n in _axes(x, axis))), ddof), 0
+    )
     return as_array(b, apply(b, "divide", total, count), dtype)
 
 

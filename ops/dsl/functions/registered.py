@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError
-from opforge.graph import Tensor
+from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
 from ops.dsl.attrs import MAX_ITEMS, is_plain
 from ops.dsl.builder import Builder
@@ -15,7 +15,9 @@ from ops.dsl.primitives import grid_over, values_of
 from ops.dsl.refusals import NotStatic, Refusal
 from ops.dsl.traced import Apply
 from ops.dsl.values import MAX_STATIC_ITEMS, Array, static
-from ops.library.calls import make_call
+from ops.ir.dimensions import is_static
+from ops.library.calls import call_with_requirements
+from ops.library.computes import holds
 from ops.library.signatures import attrs_model, check_arity, complete_attrs, input_names
 
 
@@ -23,7 +25,7 @@ def whole_tensor(b: Builder, array: Array, name: str) -> Tensor:
     """A small one that is known already is a constant, as an op may need its value."""
     if not array.is_whole:
         raise NotStatic(f"{name} takes whole tensors; call it outside compute, and index its result")
-    if not array.body.reads_data and array.size <= MAX_STATIC_ITEMS:
+    if array.body.is_known and is_static(array.size) and array.size <= MAX_STATIC_ITEMS:
         values = values_of(array.body, grid_over(array.axes))
         return Tensor.constant("constant", np.broadcast_to(values, array.shape).copy())
     return b.tensor_of(array)
@@ -43,6 +45,15 @@ def as_refusal(name: str, error: InputError) -> Refusal:
     return Refusal(f"{name}: {error.message.removeprefix('attrs.')}", code=error.code)
 
 
+def required_call(
+    definition: Definition, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], names: Sequence[str]
+) -> Call:
+    """What it requires of its sizes, the function does."""
+    call, requirements = call_with_requirements(definition.name, definition, inputs, attrs, names)
+    holds(*requirements)
+    return call
+
+
 def call_definition(b: Builder, definition: Definition, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     b.spend(20 * len(values))
     names = input_names(definition)
@@ -60,7 +71,7 @@ def call_definition(b: Builder, definition: Definition, values: Sequence[Any], a
             problem = f"{definition.name} does not take {dtype}; cast to one of {', '.join(definition.dtypes)}"
             raise Refusal(problem, code="bad_dtype")
         inputs = tuple(whole_tensor(b, as_array(b, each, dtype), definition.name) for each in operands)
-        call = make_call(definition.name, definition, inputs, complete_attrs(definition, attrs), ["output"])
+        call = required_call(definition, inputs, complete_attrs(definition, attrs), ["output"])
     except InputError as error:
         raise as_refusal(definition.name, error) from None
     b.check_size(call.outputs[0].shape, call.outputs[0].dtype)

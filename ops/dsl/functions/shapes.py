@@ -4,26 +4,28 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ops.dsl import values
 from ops.dsl.builder import Builder
 from ops.dsl.functions.table import builtin
 from ops.dsl.operands import as_array, broadcast_axes, operand
 from ops.dsl.refusals import Refusal
 from ops.dsl.subscripts import subscript
 from ops.dsl.traced import Reshape, constant, position
-from ops.dsl.values import Array, axis_number, axis_numbers, fresh_axes, integer, integers
+from ops.dsl.values import Array, axis_number, axis_numbers, fresh_axes, integers
+from ops.ir.dimensions import Dim, equal, is_static
 from ops.ir.expressions import Expr, expr
-from ops.library.computes import replaced
+from ops.library.computes import fits, holds, replaced
 
 
 def bad_shape(problem: str) -> Refusal:
     return Refusal(problem, code="bad_shape")
 
 
-def with_number(op: str, index: Expr, number: int) -> Expr:
+def with_number(op: str, index: Expr, number: Dim) -> Expr:
     return expr(op, "int64", index, constant(number))
 
 
-def _moved(b: Builder, x: Array, shape: Sequence[int], source: Callable[[list[Expr]], Sequence[Expr]]) -> Array:
+def _moved(b: Builder, x: Array, shape: Sequence[Dim], source: Callable[[list[Expr]], Sequence[Expr]]) -> Array:
     b.check_size(shape, x.dtype)
     axes = fresh_axes(shape)
     return b.array(axes, x.at(source([position(axis) for axis in axes])))
@@ -31,11 +33,11 @@ def _moved(b: Builder, x: Array, shape: Sequence[int], source: Callable[[list[Ex
 
 @builtin("reshape", method=True)
 def reshape(b: Builder, x: Any, shape: Any = (), *more: Any) -> Array:
-    x, wanted = as_array(b, x), integers((shape, *more) if more else shape, "a size")
+    x, wanted = as_array(b, x), values.sizes((shape, *more) if more else shape, "a size")
     known = math.prod(size for size in wanted[:99] if size != -1)
     sizes = [x.size // known if size == -1 and known else size for size in wanted]
     b.check_size(sizes, x.dtype)
-    if math.prod(sizes) != x.size or wanted.count(-1) > 1:
+    if wanted.count(-1) > 1 or not fits([math.prod(sizes)], [x.size]):
         raise bad_shape(f"{list(x.shape)} cannot be reshaped to {list(wanted)}; keep its {x.size} elements")
     if [size for size in sizes if size != 1] == [size for size in x.shape if size != 1]:
         axes = fresh_axes(sizes)
@@ -97,17 +99,18 @@ def expand_dims(b: Builder, x: Any, axis: Any) -> Array:
 def squeeze(b: Builder, x: Any, axis: Any = None) -> Array:
     shape = as_array(b, x).shape
     dropped = [n for n, size in enumerate(shape) if size == 1] if axis is None else axis_numbers(axis, len(shape))
-    if any(shape[n] != 1 for n in dropped):
+    holds(*(1 - equal(size, 1) for size in shape if axis is None and not is_static(size)))
+    if not fits([shape[n] for n in dropped], [1] * len(dropped)):
         raise bad_shape(f"the axes {list(dropped)} of {list(shape)} are not all of size 1; squeeze only those")
     return reshape(b, x, [size for n, size in enumerate(shape) if n not in dropped])
 
 
 @builtin("broadcast_to")
 def broadcast_to(b: Builder, x: Any, shape: Any) -> Array:
-    x, sizes = as_array(b, x), integers(shape, "a size")
+    x, sizes = as_array(b, x), values.sizes(shape, "a size")
     b.check_size(sizes, x.dtype)
     axes = broadcast_axes([x, Array(fresh_axes(sizes), constant(0))])
-    if tuple(axis.extent for axis in axes) != sizes:
+    if not fits([axis.extent for axis in axes], sizes):
         raise bad_shape(f"{list(x.shape)} does not broadcast to {list(sizes)}; only sizes of 1 can grow")
     return b.array(axes, x.broadcast_at(axes))
 
@@ -121,7 +124,7 @@ def flip(b: Builder, x: Any, axis: Any = None) -> Array:
 
 @builtin("tile")
 def tile(b: Builder, x: Any, multiples: Any) -> Array:
-    counts = integers(multiples, "a count")
+    counts = values.sizes(multiples, "a count")
     x = reshape(b, x, (1,) * (len(counts) - as_array(b, x).ndim) + as_array(b, x).shape)
     shape = [size * count for size, count in zip(x.shape, (1,) * (x.ndim - len(counts)) + counts, strict=True)]
 
@@ -133,7 +136,7 @@ def tile(b: Builder, x: Any, multiples: Any) -> Array:
 
 @builtin("repeat", method=True)
 def repeat(b: Builder, x: Any, repeats: Any, axis: Any = None) -> Array:
-    x, count = ravel(b, x) if axis is None else as_array(b, x), integer(repeats, "a count")
+    x, count = ravel(b, x) if axis is None else as_array(b, x), values.size(repeats, "a count")
     along = axis_number(axis or 0, x.ndim)
     shape = replaced(x.shape, along, x.shape[along] * count)
     return _moved(b, x, shape, lambda i: replaced(i, along, with_number("floor_divide", i[along], count)))

@@ -12,11 +12,16 @@ from tvm import te
 
 from opforge.errors import InputError, invalid
 from opforge.plugin import DTYPES, Function
-from ops.library.computes import PrimExpr, value_of
+from opforge.specs import MAX_PASSES_OF_A_LOOP
+from ops.ir.dimensions import Dim, SymbolicDim, clamped, elements_of, less, maximum, most
+from ops.ir.size_scope import PAST_LIMIT
+from ops.library.computes import PrimExpr, holds, notes_of, value_of
 from ops.registry import registry
 
 # An attribute, or a constant input.
 Operand = Any
+# A size that may reach this comes from an integer that nothing limits.
+UNBOUNDED = 2**30
 
 
 def onnx_op(op_type: str, **traits: Any) -> Callable[[Function], Function]:
@@ -24,10 +29,28 @@ def onnx_op(op_type: str, **traits: Any) -> Callable[[Function], Function]:
 
 
 def listed(operand: Operand, role: str) -> list[Any]:
-    """The numbers of an operand; none if it is absent."""
+    """The numbers of an operand; none if it is absent. Those of a `sizing` input may be symbolic."""
     if isinstance(operand, te.Tensor):
-        return value_of(operand, role).ravel().tolist()
+        sizes = notes_of(operand).sizes
+        return (sizes.elements if sizes else value_of(operand, role)).ravel().tolist()
     return [] if operand is None else list(operand) if isinstance(operand, list) else [operand]
+
+
+def limited(size: Dim, operand: Operand, more: int = 0) -> Dim:
+    """A size that follows from this operand. If nothing else bounds it, a run fails past `max_dynamic_size`."""
+    if not isinstance(size, SymbolicDim):
+        return size
+    holds(less(-1, size))
+    sizes = notes_of(operand).sizes
+    is_any_integer = any(symbol.high - symbol.low >= 2**31 for symbol in elements_of(size))
+    if sizes is None or most(size) < (MAX_PASSES_OF_A_LOOP if is_any_integer else UNBOUNDED):
+        return maximum(size, 0)
+    holds(less(size, sizes.limit + more + 1), code=PAST_LIMIT)
+    return clamped(size, 0, sizes.limit + more)
+
+
+def listed_sizes(operand: Operand, role: str) -> list[Any]:
+    return [limited(size, operand) for size in listed(operand, role)]
 
 
 def scalar(tensor: te.Tensor) -> PrimExpr:

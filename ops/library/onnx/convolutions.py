@@ -7,6 +7,7 @@ from typing import Any
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim, maximum
 from ops.library import tensors
 from ops.library.computes import (
     Indices,
@@ -14,11 +15,13 @@ from ops.library.computes import (
     compute,
     dtype_of,
     elementwise,
+    fits,
     number,
     reduce_axes,
+    replaced,
     shape_of,
 )
-from ops.library.onnx import Operand, listed, onnx_op
+from ops.library.onnx import Operand, listed, listed_sizes, onnx_op
 from ops.library.onnx.normalization import per_channel
 from ops.library.onnx.windows import Ints, Slide, halves, slides_over, window_element
 
@@ -56,7 +59,12 @@ def with_bias(total: te.Tensor, bias: te.Tensor | None) -> te.Tensor:
 
 def check_filters(x: te.Tensor, w: te.Tensor, channels: int, group: int, kernel_shape: Ints) -> None:
     sizes = list(shape_of(w)[2:])
-    if group < 1 or shape_of(x)[1] != channels or shape_of(w)[0] % group or (kernel_shape or sizes) != sizes:
+    if (
+        group < 1
+        or not fits(shape_of(x)[1:2], [channels])
+        or shape_of(w)[0] % group
+        or (kernel_shape or sizes) != sizes
+    ):
         problem = f"the input {list(shape_of(x))} does not fit the weights {list(shape_of(w))} in {group} groups"
         raise invalid("bad_shape", "inputs", f"{problem}; check the channels and kernel_shape")
 
@@ -76,6 +84,7 @@ def conv(
 ) -> te.Tensor:
     filters, channels, *sizes = shape_of(w)
     check_filters(x, w, channels * group, group, kernel_shape)
+    x = tensors.conformed(x, replaced(shape_of(x), 1, channels * group))
     slides = slides_over(shape_of(x), sizes, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
     if math.prod(sizes) > 1 or any(slide.leaves_input for slide in slides):
         x = padded_image(x, [slide.before for slide in slides], [slide.after for slide in slides])
@@ -83,7 +92,7 @@ def conv(
     return convolve(x, slides, filters, group, lambda out, channel, taps: w(out, channel, *taps), b)
 
 
-def padded_image(x: te.Tensor, before: list[int], after: list[int]) -> te.Tensor:
+def padded_image(x: te.Tensor, before: list[Dim], after: list[Dim]) -> te.Tensor:
     """Stored, so that the loops over the window need no conditions. What makes `x` can write straight into it."""
     channels_last = (0, *range(2, x.ndim), 1) if shape_of(x)[1] > MAX_PLANAR_CHANNELS else None
     return tensors.pad(x, [0, 0, *before], [0, 0, *after], stored=True, order=channels_last)
@@ -97,7 +106,7 @@ def _read_spread(x: te.Tensor, leading: Indices, positions: list[PrimExpr], stri
     return tirx.if_then_else(on_grid, value, number(0, dtype_of(x)))
 
 
-def transposed_cuts(extents: Sequence[int], sizes: Sequence[int], **attrs: Any) -> tuple[list[int], list[int]]:
+def transposed_cuts(extents: Sequence[Dim], sizes: Sequence[int], **attrs: Any) -> tuple[list[Any], list[Dim]]:
     """Along each axis of a transposed convolution: the outputs that are cut from the start, and those that remain."""
     rank, auto_pad, wanted = len(sizes), attrs.get("auto_pad", "NOTSET"), attrs.get("output_shape")
     strides, dilations = (attrs.get(name) or [1] * rank for name in ("strides", "dilations"))
@@ -107,7 +116,7 @@ def transposed_cuts(extents: Sequence[int], sizes: Sequence[int], **attrs: Any) 
         full = (extent - 1) * strides[axis] + (size - 1) * dilations[axis] + 1 + extra[axis]
         if wanted or auto_pad.startswith("SAME"):
             remaining.append(wanted[axis - rank] if wanted else extent * strides[axis])
-            cuts.append(halves(max(full - remaining[-1], 0), auto_pad == "SAME_UPPER")[0])
+            cuts.append(halves(maximum(full - remaining[-1], 0), auto_pad == "SAME_UPPER")[0])
         else:
             remaining.append(full - pads[axis] - pads[axis + rank])
             cuts.append(pads[axis])
@@ -153,10 +162,10 @@ def conv_transpose(
     return convolve(sparse, slides_over(shape, sizes, dilations=dilations), per_group * group, group, weight, b)
 
 
-@onnx_op("Col2Im")
+@onnx_op("Col2Im", sizing=(1,))
 def col2im(x: te.Tensor, image_shape: Operand, block_shape: Operand, **window: Any) -> te.Tensor:
     """Each pixel as the sum of the windows' taps that lie on it"""
-    extents, sizes = listed(image_shape, "image_shape"), listed(block_shape, "block_shape")
+    extents, sizes = listed_sizes(image_shape, "image_shape"), listed(block_shape, "block_shape")
     planes = (shape_of(x)[0], shape_of(x)[1] // math.prod(sizes))
     slides = slides_over((*planes, *extents), sizes, **window)
     blocks = tensors.reshape(x, (*planes, *sizes, *(slide.steps for slide in slides)))

@@ -9,6 +9,7 @@ from functools import reduce
 from tvm import te, tirx
 
 from opforge.errors import InputError, invalid
+from ops.ir.dimensions import Dim
 from ops.library.computes import Indices, PrimExpr, broadcast_index, broadcast_shape, compute, reduce_axes, shape_of
 from ops.library.onnx import onnx_op
 
@@ -53,7 +54,7 @@ def _result_labels(term: str | None, operands: Sequence[Labelled]) -> list[str]:
 
 def _contract(operands: Sequence[Labelled], kept: list[str]) -> Labelled:
     """The product of the operands, summed over every label but these."""
-    extents: dict[str, int] = {}
+    extents: dict[str, Dim] = {}
     for operand in operands:
         for label, extent in zip(operand.labels, shape_of(operand.tensor), strict=True):
             (extents[label],) = broadcast_shape([extents.get(label, 1)], [extent])
@@ -62,10 +63,12 @@ def _contract(operands: Sequence[Labelled], kept: list[str]) -> Labelled:
 
     def element(index: Indices) -> PrimExpr:
         at = dict(zip([*kept, *summed], [*index, *(axis.var for axis in axes)], strict=True))
-        factors = (
-            each.tensor(*broadcast_index(shape_of(each.tensor), tuple(at[label] for label in each.labels)))
-            for each in operands
-        )
+
+        def factor(operand: Labelled) -> PrimExpr:
+            point, space = tuple(at[label] for label in operand.labels), [extents[label] for label in operand.labels]
+            return operand.tensor(*broadcast_index(shape_of(operand.tensor), point, space))
+
+        factors = map(factor, operands)
         product = reduce(tirx.Mul, factors)
         return te.sum(product, axis=axes) if axes else product
 

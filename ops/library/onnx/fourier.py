@@ -6,6 +6,7 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import at_most
 from ops.library import computes, reproducible, tensors
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, replaced, shape_of, widen
 from ops.library.onnx import Operand, listed, onnx_op, unsupported
@@ -138,7 +139,7 @@ def stft(
     batch, samples, parts = shape_of(x)
     (hop,) = listed(frame_step, "frame_step")
     (length,) = listed(frame_length, "frame_length") or ([samples] if window is None else shape_of(window))
-    if hop < 1 or length > samples:
+    if hop < 1 or not computes.holds(at_most(length, samples)):
         problem = f"frames of {length} in steps of {hop} do not fit {samples} samples"
         raise invalid("bad_shape", "inputs", f"{problem}; use a longer signal, and a step of 1 or more")
     frames = compute((batch, (samples - length) // hop + 1, length, parts), lambda i: x(i[0], i[1] * hop + i[2], i[3]))

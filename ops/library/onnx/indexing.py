@@ -1,15 +1,18 @@
 """ONNX ops whose inputs say where to read. The device checks each such index, and fails the run on a wrong one."""
 
+from typing import Any
+
 import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim, is_static, least
 from ops.library import computes
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, number, primitive, replaced, shape_of
-from ops.library.onnx import Operand, dtype_named, listed, one_of, onnx_op, scalar
+from ops.library.onnx import Operand, dtype_named, listed_sizes, one_of, onnx_op, scalar
 
 
-def _from_either_end(position: PrimExpr, extent: int) -> PrimExpr:
+def _from_either_end(position: PrimExpr, extent: Dim) -> PrimExpr:
     position = position.astype("int64")
     return tirx.Select(position < 0, position + extent, position)
 
@@ -18,8 +21,13 @@ def _equal(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return primitive("equal", a, b, dtype="bool")
 
 
-def _progression(known: np.ndarray | None, extent: int) -> tuple[int, int] | None:
+def _progression(known: np.ndarray | None, extent: Any) -> tuple[Dim, int] | None:
     """The first index and the step, where constant indices make a gather a mere view."""
+    if not is_static(extent):
+        first = int(known.flat[0]) if known is not None and known.size == 1 else None
+        return (
+            None if first is None or not -least(extent) <= first < least(extent) else (first + extent * (first < 0), 0)
+        )
     if known is None or known.ndim > 1 or not known.size or known.min() < -extent or known.max() >= extent:
         return None
     places = np.ravel(known).astype("int64") % extent
@@ -51,7 +59,7 @@ def gather_elements(x: te.Tensor, indices: te.Tensor, *, axis: int = 0) -> te.Te
 @onnx_op("GatherND", fails_on={0: "empty_axis", 1: "bad_index"})
 def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Tensor:
     shape, (*outer, depth) = shape_of(x), shape_of(indices)
-    if list(shape[:batch_dims]) != outer[:batch_dims] or batch_dims + depth > x.ndim:
+    if not computes.fits(shape[:batch_dims], outer[:batch_dims]) or batch_dims + depth > x.ndim:
         problem = f"the indices {list(shape_of(indices))} do not fit {list(shape)}"
         raise invalid("bad_shape", "inputs", f"{problem}; check batch_dims and the size of their last axis")
 
@@ -63,10 +71,11 @@ def gather_nd(x: te.Tensor, indices: te.Tensor, *, batch_dims: int = 0) -> te.Te
     return compute((*outer, *shape[batch_dims + depth :]), element)
 
 
-@onnx_op("OneHot")
+@onnx_op("OneHot", sizing=(1,))
 def one_hot(indices: te.Tensor, depth: Operand, values: te.Tensor, *, axis: int = -1, opset: int) -> te.Tensor:
     shape, axis = shape_of(indices), computes.normalize_axis(axis, indices.ndim + 1)
-    classes = int(listed(depth, "depth")[0])
+    classes = listed_sizes(depth, "depth")[0]
+    classes = int(classes) if is_static(classes) else classes
 
     def element(i: Indices) -> PrimExpr:
         index = indices(*i[:axis], *i[axis + 1 :]).astype("int64")
@@ -78,7 +87,7 @@ def one_hot(indices: te.Tensor, depth: Operand, values: te.Tensor, *, axis: int 
 
 @onnx_op("ReverseSequence", fails_on={1: "bad_index"})
 def reverse_sequence(x: te.Tensor, lengths: te.Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> te.Tensor:
-    if {batch_axis, time_axis} != {0, 1} or shape_of(lengths) != (shape_of(x)[batch_axis],):
+    if {batch_axis, time_axis} != {0, 1} or not computes.fits(shape_of(lengths), [shape_of(x)[batch_axis]]):
         raise invalid("bad_shape", "inputs", "batch_axis and time_axis must be 0 and 1, with one length a sequence")
 
     def element(i: Indices) -> PrimExpr:

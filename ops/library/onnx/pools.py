@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from ops.ir.dimensions import Dim, is_static, never_exceeds
 from ops.library import tensors
 from ops.library.computes import (
     Indices,
     PrimExpr,
+    as_expr,
     compute,
     constant,
     dtype_of,
@@ -74,14 +76,25 @@ def lp_pool(x: te.Tensor, *, kernel_shape: list[int], p: int = 2, **window: Any)
 @onnx_op("AveragePool")
 def average_pool(x: te.Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **window: Any) -> te.Tensor:
     slides = slides_over(shape_of(x), kernel_shape, **window)
-    if count_include_pad and any(slide.dilation > 1 and slide.last >= slide.extent + slide.after for slide in slides):
+    if count_include_pad and any(s.dilation > 1 and not never_exceeds(s.last + 1, s.extent + s.after) for s in slides):
         # ONNX's own test counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
         raise unsupported("count_include_pad with a dilated window that ceil_mode takes past the padding")
     total = _pool(x, slides, "add", 0)
-    taps = (
-        s.taps_within(-s.before, s.extent + s.after) if count_include_pad else s.taps_within(0, s.extent)
-        for s in slides
-    )
+    ranges = [(-s.before, s.extent + s.after) if count_include_pad else (0, s.extent) for s in slides]
+    if not is_static(*shape_of(x)[2:]):
+        return _divided_by_counts(total, slides, ranges, dtype_of(x))
+    taps = (slide.taps_within(*ends) for slide, ends in zip(slides, ranges, strict=True))
     counts = reduce(np.multiply.outer, taps).astype(dtype_of(total))
     divisor = constant(np.array(counts.max()) if np.ptp(counts) == 0 else counts)
     return elementwise(lambda value, count: (value / count).astype(dtype_of(x)), total, divisor)
+
+
+def _divided_by_counts(total: te.Tensor, slides: list[Slide], ranges: list[tuple[Dim, Dim]], dtype: str) -> te.Tensor:
+    def element(i: Indices) -> PrimExpr:
+        count = as_expr(1)
+        for slide, step, (first, end) in zip(slides, i[2:], ranges, strict=True):
+            is_whole = never_exceeds(first, -slide.before) and never_exceeds(slide.last + 1, end)
+            count *= slide.size if is_whole else slide.count_within(step, first, end)
+        return (total(*i) / count.astype(dtype_of(total))).astype(dtype)
+
+    return compute(shape_of(total), element)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
+from ops.ir.dimensions import Dim, less, maximum
 from ops.library import computes, tensors
 from ops.library.computes import PrimExpr, compute, dtype_of, elementwise, number, primitive, replaced, shape_of, widen
 from ops.library.onnx import Operand, listed, onnx_op
 
 
-def _count(x: te.Tensor, axes: Sequence[int]) -> int:
+def _count(x: te.Tensor, axes: Sequence[int]) -> Dim:
     return math.prod(shape_of(x)[axis] for axis in axes)
 
 
@@ -53,7 +54,9 @@ REDUCTIONS: dict[str, Callable[[te.Tensor, Sequence[int]], te.Tensor]] = {
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: tensors.reduce(x, "maximum", axes),
     # The mean of nothing is 0, as in ONNX Runtime.
-    "ReduceMean": lambda x, axes: mean_over(x, axes) if _count(x, axes) else tensors.reduce(x, "add", axes),
+    "ReduceMean": lambda x, axes: elementwise(
+        lambda total: primitive("divide", total, maximum(_count(x, axes), 1)), tensors.reduce(x, "add", axes)
+    ),
     "ReduceMin": lambda x, axes: tensors.reduce(x, "minimum", axes),
     "ReduceProd": lambda x, axes: tensors.reduce(x, "multiply", axes),
     "ReduceSum": lambda x, axes: tensors.reduce(x, "add", axes),
@@ -79,6 +82,7 @@ def _reduce_op(function: Callable[[te.Tensor, Sequence[int]], te.Tensor]) -> Cal
 def _arg_op(combine: str) -> Callable[..., te.Tensor]:
     def op(x: te.Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> te.Tensor:
         axis = computes.normalize_axis(axis, x.ndim)
+        computes.holds(maximum(less(0, shape_of(x)[axis]), less(_count(x, [n for n in range(x.ndim) if n != axis]), 1)))
         best = tensors.reduce(x, combine, [axis])
         # As in NumPy, NaN counts as the extreme.
         hits = elementwise(lambda v, b: tirx.any(widen(v) == b, primitive("isnan", v, dtype="bool")), x, best)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim
 from ops.library import computes, tensors
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
 from ops.library.onnx import one_of, onnx_op, unsupported
@@ -25,7 +25,7 @@ SAMPLES_NEAR_A_PIXEL = 6
 class Bins:
     """How the regions divide one axis of the image. `starts` and `sizes` have an element a region."""
 
-    extent: int
+    extent: Dim
     count: int
     starts: te.Tensor
     sizes: te.Tensor
@@ -37,7 +37,9 @@ class Bins:
     def weight(self, sample: PrimExpr, pixel: PrimExpr) -> PrimExpr:
         """A sample up to a pixel outside the image moves onto its edge. One further out counts as 0."""
         weight = linear_weight(clamp(sample, 0, self.extent - 1) - pixel)
-        return tirx.Select(tirx.all(sample >= -1, sample <= self.extent), weight, number(0, dtype_of(weight)))
+        return tirx.Select(
+            tirx.all(sample >= -1, sample <= number(self.extent, dtype_of(sample))), weight, number(0, dtype_of(weight))
+        )
 
 
 def _check_regions(x: te.Tensor, rois: te.Tensor, columns: int) -> None:
@@ -46,9 +48,9 @@ def _check_regions(x: te.Tensor, rois: te.Tensor, columns: int) -> None:
         raise invalid("bad_shape", "inputs", f"{problem}; give [N, C, H, W] and [regions, {columns}]")
 
 
-def _image_numbers(x: te.Tensor, regions: int, wanted: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
+def _image_numbers(x: te.Tensor, regions: Dim, wanted: Callable[[PrimExpr], PrimExpr]) -> te.Tensor:
     """Looked up in a stage of their own, so that one out of range fails the run."""
-    numbers = computes.constant(np.arange(shape_of(x)[0]))
+    numbers = compute(shape_of(x)[:1], lambda i: i[0])
     return compute([regions], lambda i: numbers(wanted(i[0]).astype("int64")), stored=True)
 
 
@@ -132,6 +134,8 @@ def roi_align(
 
     _, channels, height, width = shape_of(x)
     both = [bins_along(1, height, output_height), bins_along(0, width, output_width)]
+    if not computes.fits(shape_of(batch_indices), [regions]):
+        raise invalid("bad_shape", "inputs[2].shape", f"{list(shape_of(batch_indices))} must be [{regions}]")
     images = _image_numbers(x, regions, batch_indices)
     if sampling_ratio > 0:
         taps = [_fixed_taps(bins, sampling_ratio, 1 / sampling_ratio if averages else 1) for bins in both]

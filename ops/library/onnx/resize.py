@@ -1,15 +1,18 @@
 """ONNX's Resize, an axis at a time, from tables of positions and weights that are made when compiling."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from tvm import te, tirx
 
 from opforge.dtypes import DType
+from ops.ir.dimensions import Dim, NotStatic, exact_quotient, is_static, most, scaled
 from ops.library import computes
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, replaced, shape_of, widen
-from ops.library.onnx import Operand, listed, onnx_op, unsupported
-from ops.library.onnx.movement import take
+from ops.library.onnx import Operand, listed, listed_sizes, onnx_op, unsupported
+from ops.library.onnx.dynamic_resize import Coordinates, blended, nearest
+from ops.library.onnx.movement import repeated, take
 
 MAX_UNROLLED_TAPS = 8
 ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -89,7 +92,39 @@ def sizes_and_scales(
     return np.floor(ratios * extents + 0.5).astype("int64"), ratios
 
 
-@onnx_op("Resize")
+def _sizes_and_scales(
+    extents: list[Dim], scales: list[float], sizes: list[Dim], policy: str
+) -> tuple[list[Any], list[Any]]:
+    """Of symbolic sizes too. A scale is None if only a run knows it."""
+    if is_static(*extents, *sizes):
+        new_sizes, factors = sizes_and_scales(np.array(extents), scales, sizes, policy)  # type: ignore[arg-type]
+        return new_sizes.tolist(), list(factors)
+    if not sizes:
+        return [scaled(*pair) for pair in zip(extents, scales, strict=True)], list(np.array(scales, "float32"))
+    if policy != "stretch":
+        raise NotStatic(next(size for size in (*extents, *sizes) if not is_static(size)))
+    return sizes, list(map(_ratio, sizes, extents))
+
+
+def _ratio(size: Dim, extent: Dim) -> np.float32 | None:
+    if is_static(size, extent):
+        return np.float32(int(size)) / np.float32(int(extent))
+    whole = exact_quotient(size, extent) if extent else None
+    return np.float32(whole) if isinstance(whole, int) else None
+
+
+def _repeats(at: Coordinates, rounding: str) -> int:
+    """How often the nearest positions repeat each element, if that is all that they do at any size."""
+    count = exact_quotient(at.size, at.extent) if at.extent and at.scale is not None else None
+    if not isinstance(count, int) or count != at.scale or at.mode in ("align_corners", "half_pixel_symmetric"):
+        return 0
+    # One to spare, so that no position is right only for being held at the edge.
+    extent = most(at.extent) + 1
+    table = ROUNDINGS[rounding](source_coordinates(at.mode, extent, extent * count, at.scale, (0, 1)))
+    return count if np.array_equal(table.clip(0), np.arange(extent).repeat(count)) else 0
+
+
+@onnx_op("Resize", sizing=(3,))
 def resize(
     x: te.Tensor,
     roi: Operand = None,
@@ -115,20 +150,30 @@ def resize(
     axes = [computes.normalize_axis(axis, x.ndim, "axes") for axis in axes or range(x.ndim)]
     crops = transformation == "tf_crop_and_resize"
     regions = np.reshape(listed(roi, "roi") if crops else [0] * len(axes) + [1] * len(axes), (2, -1)).T.tolist()
-    extents = np.array(shape_of(x))[axes]
-    given = listed(scales, "scales"), listed(sizes, "sizes")
-    new_sizes, factors = sizes_and_scales(extents, *given, keep_aspect_ratio_policy)
-    compute(new_sizes.tolist(), lambda _: number(0, dtype))  # Refuses absurd sizes before any table is made.
+    extents, given = [shape_of(x)[axis] for axis in axes], (listed(scales, "scales"), listed_sizes(sizes, "sizes"))
+    new_sizes, factors = _sizes_and_scales(extents, *given, keep_aspect_ratio_policy)
+    compute(new_sizes, lambda _: number(0, dtype))  # Refuses absurd sizes before any table is made.
 
     outside = {}
-    by_axis = zip(axes, extents.tolist(), new_sizes.tolist(), factors, regions, strict=True)
+    by_axis = zip(axes, extents, new_sizes, factors, regions, strict=True)
     for axis, extent, size, scale, region in by_axis:
         if scale == 1 and region == [0, 1]:
+            continue
+        rounding = nearest_mode if opset >= 11 else "floor" if scale is None or scale > 1 else "ceil"
+        if not is_static(extent, size):
+            if crops or (antialias and mode != "nearest" and (scale is None or scale < 1)):
+                raise NotStatic(size if is_static(extent) else extent)
+            axis_at = Coordinates(transformation, extent, size, scale)
+            if mode != "nearest":
+                x = blended(x, axis, axis_at, cubic_coeff_a if mode == "cubic" else None, exclude_outside)
+            elif repeats := _repeats(axis_at, rounding):
+                x = repeated(x, axis, repeats)
+            else:
+                x = nearest(x, axis, axis_at, rounding)
             continue
         at = source_coordinates(transformation, extent, size, scale, region)
         outside[axis] = (at < 0) | (at > extent - 1)
         if mode == "nearest":
-            rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = take(x, axis, ROUNDINGS[rounding](at).clip(0, extent - 1))
         else:
             stretch = 1 / min(float(scale), 1) if antialias else 1

@@ -9,9 +9,10 @@ import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim, maximum
 from ops.library import computes, tensors
-from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, primitive, shape_of, widen
-from ops.library.onnx import Operand, listed, one_of, onnx_op
+from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of, widen
+from ops.library.onnx import Operand, listed_sizes, one_of, onnx_op
 from ops.library.onnx.convolutions import check_filters, conv
 from ops.library.onnx.elementwise import clamp
 from ops.library.onnx.windows import Ints, slides_over
@@ -29,7 +30,7 @@ class Taps:
 
 def blend(
     x: te.Tensor,
-    shape: Sequence[int],
+    shape: Sequence[Dim],
     taps: Sequence[Taps],
     locate: Callable[[Indices], tuple[Indices, Sequence[Indices]]],
     combine: str = "add",
@@ -52,10 +53,10 @@ def linear_weight(distance: PrimExpr) -> PrimExpr:
     return primitive("maximum", 1 - primitive("abs", distance), 0)
 
 
-def _cubic_weight(distance: PrimExpr) -> PrimExpr:
+def cubic_weight(distance: PrimExpr, a: float = CUBIC_A) -> PrimExpr:
     d = primitive("abs", distance)
-    near = (d * (CUBIC_A + 2) - (CUBIC_A + 3)) * d * d + 1
-    return tirx.Select(d <= 1, near, (((d - 5) * d + 8) * d - 4) * CUBIC_A)
+    near = (d * (a + 2) - (a + 3)) * d * d + 1
+    return tirx.Select(d <= 1, near, (((d - 5) * d + 8) * d - 4) * a)
 
 
 def _taps_around(at: te.Tensor, mode: str) -> Taps:
@@ -63,7 +64,7 @@ def _taps_around(at: te.Tensor, mode: str) -> Taps:
     if mode == "nearest":
         nearest = compute((1, *shape), lambda i: primitive("rint", at(*i[1:])).astype("int64"))
         return Taps(nearest, compute((1, *shape), lambda _: tirx.const(1, dtype)))
-    radius, weight = (2, _cubic_weight) if mode == "cubic" else (1, linear_weight)
+    radius, weight = (2, cubic_weight) if mode == "cubic" else (1, linear_weight)
 
     def pixel(i: Indices) -> PrimExpr:
         return primitive("floor", at(*i[1:])) + (i[0] + 1 - radius).astype(dtype)
@@ -72,9 +73,9 @@ def _taps_around(at: te.Tensor, mode: str) -> Taps:
     return Taps(pixels, compute((2 * radius, *shape), lambda i: weight(at(*i[1:]) - pixel(i))))
 
 
-def _reflected(position: PrimExpr, extent: int, align_corners: int) -> PrimExpr:
+def _reflected(position: PrimExpr, extent: Dim, align_corners: int) -> PrimExpr:
     """The mirrors stand on the outer pixels' centres, or else on their edges."""
-    period = max(2 * (extent - 1), 1) if align_corners else 2 * extent
+    period = maximum(2 * (extent - 1), 1) if align_corners else 2 * extent
     phase = primitive("mod", position, period)
     return tirx.Select(phase < extent, phase, period - (0 if align_corners else 1) - phase)
 
@@ -86,7 +87,7 @@ def grid_sample(
     mode = one_of("mode", mode, "nearest", "linear", "bilinear", "cubic", "bicubic").removeprefix("bi")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     (batch, channels, *extents), (*points, rank) = shape_of(x), shape_of(grid)
-    if (points[0], rank) != (batch, len(extents)):
+    if not computes.fits((points[0], rank), (batch, len(extents))):
         problem = f"the grid {list(shape_of(grid))} does not fit {list(shape_of(x))}"
         raise invalid("bad_shape", "inputs", f"{problem}; give it that batch, and a coordinate for each spatial axis")
 
@@ -109,11 +110,11 @@ def grid_sample(
     return blend(x, (batch, channels, *points[1:]), taps, lambda i: (i[:2], [(i[0], *i[2:])] * rank))
 
 
-@onnx_op("AffineGrid")
+@onnx_op("AffineGrid", sizing=(1,))
 def affine_grid(theta: te.Tensor, size: Operand, *, align_corners: int = 0) -> te.Tensor:
-    batch, _, *extents = listed(size, "size")
+    batch, _, *extents = listed_sizes(size, "size")
     rank, dtype = len(extents), dtype_of(theta)
-    if shape_of(theta) != (batch, rank, rank + 1):
+    if not computes.fits(shape_of(theta), (batch, rank, rank + 1)):
         problem = f"theta is {list(shape_of(theta))}; for this size it must be {[batch, rank, rank + 1]}"
         raise invalid("bad_shape", "inputs[0].shape", problem)
 
@@ -121,7 +122,11 @@ def affine_grid(theta: te.Tensor, size: Operand, *, align_corners: int = 0) -> t
         total = widen(theta(i[0], i[-1], rank))
         for axis, extent in enumerate(extents):
             doubled = 2 * i[1 + axis] + (0 if align_corners else 1)
-            place = doubled.astype(dtype_of(total)) / (max(extent - 1, 1) if align_corners else extent) - 1
+            place = (
+                doubled.astype(dtype_of(total))
+                / number(maximum(extent - 1, 1) if align_corners else extent, dtype_of(total))
+                - 1
+            )
             total += place * widen(theta(i[0], i[-1], rank - 1 - axis))
         return total.astype(dtype)
 
@@ -147,7 +152,11 @@ def deform_conv(
     slides = slides_over(shape_of(x), sizes, **window)
     rank, area, steps = len(sizes), math.prod(sizes), [slide.steps for slide in slides]
     points = (batch, offset_group, area, *steps)
-    if offset_group < 1 or channels % offset_group or shape_of(offset) != (batch, offset_group * area * rank, *steps):
+    if (
+        offset_group < 1
+        or channels % offset_group
+        or not computes.fits(shape_of(offset), (batch, offset_group * area * rank, *steps))
+    ):
         problem = f"the offsets {list(shape_of(offset))} do not fit {steps} windows of {sizes}"
         raise invalid("bad_shape", "inputs[2].shape", f"{problem}; check offset_group, strides and pads")
     shifts = tensors.reshape(offset, (batch, offset_group, area, rank, *steps))

@@ -7,15 +7,16 @@ from tvm import te, tirx
 
 from opforge.dtypes import DType
 from opforge.errors import invalid
+from ops.ir.dimensions import Dim
 from ops.library import computes, extern, tensors
 from ops.library.computes import PrimExpr, compute, dtype_of, elementwise, number, primitive, replaced, shape_of
-from ops.library.onnx import Operand, listed, onnx_op, unsupported
+from ops.library.onnx import Operand, listed_sizes, onnx_op, unsupported
 
 COMBINES = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 ON_BOOLS = {"add": "max", "mul": "min"}
 
 
-def _flat_position(coordinates: Sequence[PrimExpr], shape: Sequence[int]) -> PrimExpr:
+def _flat_position(coordinates: Sequence[PrimExpr], shape: Sequence[Dim]) -> PrimExpr:
     """Negative coordinates count from the end. -1 if any is outside its axis."""
     position, inside = number(0, "int64"), tirx.const(True, "bool")
     for coordinate, extent in zip((each.astype("int64") for each in coordinates), shape, strict=True):
@@ -61,8 +62,8 @@ def _scattered(data: te.Tensor, depth: int, targets: te.Tensor, updates: te.Tens
     return tensors.reshape(extern.scatter(*operands, COMBINES[reduction]), shape)
 
 
-def _require_shape(role: str, tensor: te.Tensor, shape: Sequence[int]) -> None:
-    if shape_of(tensor) != tuple(shape):
+def _require_shape(role: str, tensor: te.Tensor, shape: Sequence[Dim]) -> None:
+    if not computes.fits(shape_of(tensor), shape):
         raise invalid("bad_shape", role, f"{list(shape_of(tensor))} does not fit the other inputs; give {list(shape)}")
 
 
@@ -85,7 +86,7 @@ def scatter_nd(data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduc
     return _scattered(data, depth, targets, updates, reduction)
 
 
-@onnx_op("MaxUnpool", fails_on={1: "bad_index"})
+@onnx_op("MaxUnpool", fails_on={1: "bad_index"}, sizing=(2,))
 def max_unpool(
     x: te.Tensor,
     indices: te.Tensor,
@@ -100,5 +101,5 @@ def max_unpool(
     pads, strides = pads or [0] * 2 * rank, strides or [1] * rank
     windows = zip(shape_of(x)[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
     extents = [(extent - 1) * stride + size - before - after for extent, stride, size, before, after in windows]
-    shape = listed(output_shape, "output_shape") or [*shape_of(x)[:2], *extents]
+    shape = listed_sizes(output_shape, "output_shape") or [*shape_of(x)[:2], *extents]
     return _scattered(compute(shape, lambda _: number(0, dtype_of(x))), len(shape), indices, x, "none")

@@ -4,11 +4,13 @@ Where the data decides how many are chosen, the outputs have room for the most, 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from tvm import te, tirx
 
 from opforge.errors import invalid
+from ops.ir.dimensions import at_most, clamped, minimum, most
 from ops.library import computes, extern, tensors
 from ops.library.computes import Indices, PrimExpr, compute, dtype_of, elementwise, number, primitive, shape_of
 from ops.library.onnx import Operand, listed, onnx_op
@@ -33,13 +35,14 @@ def _is_nan(value: PrimExpr) -> PrimExpr:
     return primitive("isnan", value, dtype="bool")
 
 
-@onnx_op("TopK", fails_on={1: "excess_count"})
+@onnx_op("TopK", fails_on={1: "excess_count"}, sizing=(1,))
 def top_k(x: te.Tensor, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[te.Tensor]:
     """The results are always sorted, which `sorted` of 0 allows."""
     axis, (count,) = computes.normalize_axis(axis, x.ndim), listed(k, "k")
     extent, others = shape_of(x)[axis], [each for each in range(x.ndim) if each != axis]
-    if not 0 <= count <= extent:
+    if not computes.holds(at_most(0, count), at_most(count, extent)):
         raise invalid("bad_shape", "k", f"{count} of the {extent} values on axis {axis} are asked for; ask for fewer")
+    count = clamped(count, 0, most(extent))
     row_shape = [shape_of(x)[each] for each in others]
     keys = tensors.reshape(tensors.transpose(x, [*others, axis]), [math.prod(row_shape), extent, 1])
     by_row = tensors.reshape(extern.first_in_order(keys, count, bool(largest)), [*row_shape, count])
@@ -50,20 +53,22 @@ def top_k(x: te.Tensor, k: Operand, *, axis: int = -1, largest: int = 1, sorted:
 @onnx_op("NonZero")
 def non_zero(x: te.Tensor) -> list[te.Tensor]:
     # As in ONNX Runtime, a scalar counts as a vector.
-    shape = np.array(shape_of(x) or [1], "int64").clip(1)
+    shape = shape_of(x) or (1,)
     positions, count = _compacted(_flat(elementwise(lambda value: tirx.Cast("bool", value), x)))
-    extents, strides = computes.constant(shape), computes.constant(shape.prod() // shape.cumprod())
 
-    def coordinate(index: Indices) -> PrimExpr:
-        return primitive("fmod", primitive("divide", positions(index[1]), strides(index[0])), extents(index[0]))
+    def coordinate(place: PrimExpr, axis: int) -> PrimExpr:
+        return primitive("fmod", primitive("divide", place, math.prod(shape[axis + 1 :])), shape[axis])
 
-    return [compute([len(shape), *shape_of(positions)], coordinate), count]
+    def element(i: Indices) -> PrimExpr:
+        return computes.choose(i[0], range(len(shape)), partial(coordinate, positions(i[1])))
+
+    return [compute([len(shape), *shape_of(positions)], element), count]
 
 
 @onnx_op("Compress")
 def compress(x: te.Tensor, condition: te.Tensor, *, axis: int | None = None) -> list[te.Tensor]:
     x, axis = (_flat(x), 0) if axis is None else (x, computes.normalize_axis(axis, x.ndim))
-    shared = min(shape_of(x)[axis], *shape_of(condition))
+    shared = minimum(shape_of(x)[axis], *shape_of(condition))
     positions, count = _compacted(compute([shared], lambda i: condition(*i)))
     return [_taken(x, axis, positions), count]
 
@@ -138,15 +143,16 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> list[te.Tensor]:
-    if scores.ndim != 3 or shape_of(boxes) != (shape_of(scores)[0], shape_of(scores)[2], 4):
+    if scores.ndim != 3 or not computes.fits(shape_of(boxes), (shape_of(scores)[0], shape_of(scores)[2], 4)):
         problem = f"the boxes are {list(shape_of(boxes))} and the scores {list(shape_of(scores))}"
         raise invalid("bad_shape", "inputs", f"{problem}; give [images, boxes, 4] and [images, classes, boxes]")
     if center_point_box not in (0, 1):
         raise invalid("bad_attr", "attrs.center_point_box", f"{center_point_box} names no box format; use 0 or 1")
-    _, classes, room = shape_of(scores)
+    images, classes, room = shape_of(scores)
+    boxes = tensors.conformed(boxes, (images, room, 4))
     known_limit = 0 if limit is None else computes.notes_of(limit).value
     if known_limit is not None:
-        room = int(np.clip(known_limit, 0, room).item())
+        room = clamped(int(np.asarray(known_limit).item()), 0, room)
     if score_threshold is not None:
         floor, never = _scalar_or_zero(score_threshold, "float32"), number(math.nan, dtype_of(scores))
         scores = elementwise(lambda score, least: tirx.Select(score > least, score, never), scores, floor)

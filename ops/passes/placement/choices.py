@@ -1,11 +1,15 @@
 """Give each call a device and a kernel, and say why."""
 
+from contextlib import suppress
+
 from opforge.errors import InputError, invalid
 from opforge.graph import Call, Graph
 from opforge.manifest import Candidate, KernelChoice
-from opforge.plugin import Declined, Registry, Target
+from opforge.plugin import Declined, Kernel, Registry, Target
 from opforge.specs import BuildOptions
 from ops.ir.control import every_call
+from ops.ir.dimensions import NotStatic
+from ops.ir.sizes import is_dynamic
 from ops.passes.placement.islands import unprofitable
 from ops.passes.placement.parts import cpu_of
 
@@ -48,10 +52,12 @@ def _why_declined(offer: list[Candidate], device: str) -> str:
 
 
 def _refusal(declined: dict[Call, str], target: Target) -> InputError:
-    nodes = [
-        {"name": name, "type": op, "code": "unsupported_ops", "reason": reason}
-        for name, op, reason in dict.fromkeys((call.name, call.definition.name, why) for call, why in declined.items())
-    ]
+    # A node may be several calls, of which its own op comes first, before those that handle its sizes.
+    by_name: dict[str, dict[str, str]] = {}
+    for call, reason in declined.items():
+        node = {"name": call.name, "type": call.definition.name, "code": "unsupported_ops", "reason": reason}
+        by_name.setdefault(call.name, node)
+    nodes = list(by_name.values())
     listed = "; ".join('"{name}" ({type}): {reason}'.format(**node) for node in nodes[:MAX_NODES_IN_MESSAGE])
     if len(nodes) > MAX_NODES_IN_MESSAGE:
         listed += f"; details.nodes has all {len(nodes)}"
@@ -74,12 +80,19 @@ def candidates_for(registry: Registry, call: Call, target: Target, plain_only: b
     candidates = []
     for kernel in registry.kernels_for(call.definition, target.device):
         forced_out = plain_only and not kernel.plain
-        verdict = Declined(ONLY_REFERENCE) if forced_out else kernel.score(call, target)
+        verdict = Declined(ONLY_REFERENCE) if forced_out else _score(kernel, call, target)
         if isinstance(verdict, Declined):
             candidates.append(Candidate(kernel=kernel.name, declined=verdict.reason))
         else:
             candidates.append(Candidate(kernel=kernel.name, score=verdict))
     return candidates
+
+
+def _score(kernel: Kernel, call: Call, target: Target) -> int | Declined:
+    if kernel.device == "cpu" or not is_dynamic(call):
+        with suppress(NotStatic):
+            return kernel.score(call, target)
+    return Declined("a size is known only at run time")
 
 
 def best_of(call: Call, candidates: list[Candidate]) -> KernelChoice | None:

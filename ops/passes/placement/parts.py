@@ -8,6 +8,7 @@ from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import Registry, Target
 from ops.ir.control import Control
 from ops.ir.module import Module
+from ops.ir.sizes import reads_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ def cpu_of(registry: Registry, target: Target) -> Target:
 
 def variables(calls: Iterable[Call]) -> list[Tensor]:
     """What the calls read, but for constants."""
-    return list(dict.fromkeys(each for call in calls for each in call.inputs if each and each.value is None))
+    return list(dict.fromkeys(each for call in calls for each in reads_of(call) if each.value is None))
 
 
 def producers(calls: Iterable[Call]) -> dict[Tensor, Call]:

@@ -30,13 +30,13 @@ _surveys = WeakKeyDictionary[Call, Survey]()
 
 def survey(call: Call) -> Survey:
     if call not in _surveys:
-        stages, _ = stages_of(Graph((), (call,), call.outputs), {call: AS_DEFINED})
+        stages, _ = stages_of(Graph((), (call,), call.outputs), {call: AS_DEFINED}, {})
         terms = [math.prod(stage.reduce_shape) for stage in stages]
         uncut = (stage for stage in stages if not 0 < len(stage.pieces) <= MAX_PIECES)
         nodes = subexpressions(*(stage.body for stage in stages if stage.body))
         _surveys[call] = Survey(
             sum(stage.size * (2 * count if stage.combine else 1) for stage, count in zip(stages, terms, strict=True)),
-            max([0, *terms, *(each.size for each in (*stages, *call.inputs) if each)]),
+            int(max([0, *terms, *(each.size for each in (*stages, *call.inputs) if each)])),
             max((len({read.data for read in each.reads}) for each in uncut), default=0),
             frozenset(node.op for node in nodes) - {"axis", "constant", "read"},
             tuple(stage.extern.name for stage in stages if stage.extern),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opforge.graph import Call, Tensor
+from ops.ir.dimensions import most
 from ops.library.dequantized import Dequantized
 from ops.passes.graph_editor import Operand
 from ops.passes.quantization.grids import BYTES, LEAST_SCALE, MOST_SCALE, grid_of
@@ -51,7 +52,7 @@ def _qlinear(g: IntegerEditor, call: Call, *inputs: Any) -> Tensor | None:
 def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: int) -> Tensor | None:
     """The weights' scale may vary along `axis`: 0 for a convolution's filters, or -1 for a matrix's columns."""
     left, right = g.quantized.get(x), g.quantized.get(w)
-    if left is None or not (x.size and w.size) or (w.shape[-2] if axis else w.size // w.shape[0]) > MAX_TERMS:
+    if left is None or not (x.size and w.size) or most(w.shape[-2] if axis else w.size // w.shape[0]) > MAX_TERMS:
         return None
     if right and axis:
         integers, (scale, zero_point) = right.integers, right.grid.operands

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opforge.graph import Tensor
-from ops.ir.expressions import Access, Expr, expr, literal, rewritten
+from ops.ir.expressions import Access, Expr, expr, literal, operation, rewritten
 from ops.ir.indices import Index
 from ops.ir.module import Module
 from ops.library.onnx.quantization import MAX_STEPS
@@ -40,11 +40,11 @@ class _Constant:
     def largest(self) -> float:
         return float(np.abs(self.values).max(initial=0))
 
-    def combined(self, operation: np.ufunc, other: _Constant) -> _Constant:
+    def combined(self, function: np.ufunc, other: _Constant) -> _Constant:
         if self.address and other.address and (self.address, self.values.size) != (other.address, other.values.size):
             raise _NotLinear
         with np.errstate(all="ignore"):
-            values = operation(self.values, other.values)
+            values = function(self.values, other.values)
         if not is_ordinary(values):
             raise _NotLinear
         return _Constant(values, self.address or other.address)
@@ -70,7 +70,7 @@ def fold_requantization(module: Module) -> None:
 
 
 def _float(op: str, *operands: Expr | float) -> Expr:
-    return expr(op, "float32", *(x if isinstance(x, Expr) else literal(float(x), "float32") for x in operands))
+    return operation(op, "float32", *operands)
 
 
 def _limits(quantizer: Expr) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from tvm import te
 
 from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
+from ops.ir.dimensions import most
 from ops.library.computes import compute, shape_of
 from ops.passes.quantization.grids import BYTES, Grid, Quantized
 from ops.passes.quantization.integers import IntegerEditor
@@ -58,7 +59,7 @@ class Tables:
     def looked_up(self, x: Tensor, grid: Grid) -> Tensor | None:
         """`x` on the grid, if a table is the quicker way to it. The library computes the table, as it would `x`."""
         function = self._functions.get(x)
-        if not (function and function.is_costly and x.size >= MIN_ELEMENTS):
+        if not (function and function.is_costly and most(x.size) >= MIN_ELEMENTS):
             return None
         for each in self._chain(x):
             self._values[each] = self._for_each_byte(self._functions[each])

@@ -8,7 +8,8 @@ import pytest
 
 from opforge.loader import Bundle
 from tests.e2e.devices.fake_cuda import apart
-from tests.support.building import RUNNABLE_TARGETS
+from tests.support.building import RUNNABLE_TARGETS, assert_identical, run_onnxruntime
+from tests.support.dynamic import with_dimensions
 from tests.support.quantized import bfloat16_products, integer_products, qdq_network
 from workers.compiler import sources
 
@@ -53,3 +54,15 @@ def test_create_refuses_a_cpu_without_tiles(forge):
     built = forge.model(qdq_network().model, target="x86-64-v4-amx", verify=False)
     with pytest.raises(RuntimeError, match="x86-64-v4-amx"):
         Bundle(built.folder)
+
+
+def test_tiles_follow_dynamic_sizes(forge, traps, monkeypatch):
+    monkeypatch.setattr(sources, "CHECKED_FLAGS", set(sources.CHECKED_FLAGS) - {"amx_tile"})
+    net = qdq_network()
+    model, dims = with_dimensions(net.model, [None, None, "h", "w"]), {"h": {"max": 40}, "w": {"max": 50}}
+    del model.graph.output[1:], model.graph.node[[node.op_type for node in model.graph.node].index("AveragePool") :]
+    built = forge.model(model, dims=dims, target="x86-64-v4-amx", verify=False)
+    for x in (net.drawn((1, 3, *sides), "float32") for sides in ((40, 50), (3, 5), (21, 14))):
+        (result,), products = apart(run_trapped, traps, built.folder, [x])
+        assert products or x.size < 100, "only a few rows are left to the vector kernel"
+        assert_identical(result, run_onnxruntime(model, x)[0])

@@ -11,6 +11,7 @@ from ops.plugins import load_registry
 from tests.e2e.devices.catalogue import EVERY_FUNCTION, NETWORK, OPS, build_ops, check_ops
 from tests.e2e.devices.conftest import require_runnable
 from tests.support.building import assert_identical, parse_model, ulps, values
+from tests.support.dynamic import ATTENTION, ATTENTION_DIMS, PYRAMID, PYRAMID_DIMS
 from tests.support.quantized import bfloat16_products, integer_products, qdq_network
 from workers.compiler.zig import Zig
 from workers.verification import libraries, qemu
@@ -50,6 +51,12 @@ def test_a_network_is_verified_by_its_job(forge, emulated):
     assert {"winograd_conv", "depthwise_conv", "direct_conv"} <= set(built.kernels)
     target = load_registry().target(emulated)
     assert verification.emulator == (None if target.machine == platform.machine() else target.emulator[0])
+
+
+def test_dynamic_dimensions_are_verified_by_their_job(forge, emulated):
+    for model, dims in ((PYRAMID, PYRAMID_DIMS), (ATTENTION, ATTENTION_DIMS)):
+        verification = forge.model(model, dims=dims, target=emulated).manifest.verification
+        assert {"largest", "smallest", "odd"} <= {each.partition(" ")[0] for each in verification.samples}
 
 
 def test_each_function_and_cast_links_and_is_verified(forge, emulated):

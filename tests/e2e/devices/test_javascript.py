@@ -10,13 +10,17 @@ import pytest
 from tests.e2e.devices.catalogue import NETWORK
 from tests.support.browser import browser  # noqa: F401 - a fixture
 from tests.support.building import parse_model, run_onnxruntime, values
+from tests.support.dynamic import PYRAMID, PYRAMID_DIMS, PYRAMID_SHAPES
 
 RUN = """async ([folder, calls]) => {
     const bundle = await (await import(`/${folder}/opforge_bundle.mjs`)).load();
     return calls.map((inputs) => {
         try {
             const number = (kind) => (kind.startsWith("Big") ? BigInt : Number);
-            const arrays = inputs.map(([kind, data]) => globalThis[kind].from(data, number(kind)));
+            const arrays = inputs.map(([kind, values, shape]) => {
+                const data = globalThis[kind].from(values, number(kind));
+                return shape ? { data, shape } : data;
+            });
             return bundle.run(...arrays).map(({ data, shape }) => [shape, Array.from(data, Number)]);
         } catch (error) {
             return error.message;
@@ -64,3 +68,19 @@ def test_the_loader_refuses_what_the_module_would_misread(forge, in_page):
         "the run failed with code 1: the data gives an index or a size that is out of range",
         [[[1], [9]]],
     ]
+
+
+def test_the_loader_reads_dimensions_from_the_shapes(forge, in_page):
+    built, images = forge.model(PYRAMID, dims=PYRAMID_DIMS, target="wasm32"), list(map(values, PYRAMID_SHAPES[1:]))
+    wrong = [values(shape) for shape in ((1, 3, 6, 4), (1, 3, 4, 10), (1, 2, 4, 4))]
+    calls = [[["Float32Array", x.ravel().tolist(), x.shape]] for x in (*wrong, *images)]
+    results = in_page(built, [["Float32Array", [0]]], *calls)
+    assert results[:4] == [
+        "x must be { data, shape: [n, 3, h, w] }, not Float32Array",
+        "h is 6 in x; it must be from 4 to 72, in multiples of 4",
+        "the model cannot run with n = 1, h = 4, w = 10",
+        "x must be { data, shape: [n, 3, h, w] }, not of the shape [1, 2, 4, 4]",
+    ]
+    for image, outputs in zip(images, results[4:], strict=True):
+        for (shape, data), want in zip(outputs, run_onnxruntime(PYRAMID, image), strict=True):
+            np.testing.assert_allclose(np.reshape(data, shape).astype(want.dtype), want, 1e-3, 1e-3, strict=True)

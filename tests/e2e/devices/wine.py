@@ -41,7 +41,7 @@ def under_wine(zig_in, tmp_path_factory):
         patch.setenv("WINEPREFIX", str(folder / "prefix"))
         patch.setenv("WINEDEBUG", "-all")
         patch.setenv("WINEDLLOVERRIDES", "mscoree,mshtml=")
-        patch.setattr("workers.compiler.bundle.guarded_library", start)
+        patch.setattr("workers.build.guarded_library", start)
         yield
         subprocess.run(["wineserver", "--wait"], check=True)
 

@@ -61,7 +61,9 @@ def source_of(*results):
 
 def verified(said, done):
     library = partial(evaluate, traced(source_of(done), INPUTS))
-    return verify_custom_op(traced(source_of(said), INPUTS), ["output"], partial(nullcontext, library), Verify())
+    return verify_custom_op(
+        [("", traced(source_of(said), INPUTS))], ["output"], partial(nullcontext, library), Verify()
+    )
 
 
 @pytest.mark.parametrize("results", [TOUCHY, [PLAIN]], ids=["touchy", "special values"])
@@ -109,7 +111,7 @@ def test_a_library_that_fails_on_good_indices_fails():
         raise RuntimeError("the data gives an index that is out of range")
 
     with pytest.raises(OpforgeError, match="out of range"):
-        verify_custom_op(traced(source_of("x[k]"), INPUTS), ["output"], partial(nullcontext, library), Verify())
+        verify_custom_op([("", traced(source_of("x[k]"), INPUTS))], ["output"], partial(nullcontext, library), Verify())
 
 
 @pytest.mark.parametrize("kernels", ["tuned", "reference"])

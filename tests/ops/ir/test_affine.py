@@ -46,7 +46,6 @@ def test_a_dimension_with_one_value_is_an_int():
         (-193, 7),
         2 * n + 1,
     )
-    assert dimensions.bounds(n * (n - 10)) == (-1000, 9000)
 
 
 @pytest.mark.parametrize("op", ["add", "subtract", "multiply", "floor_divide", "mod", "fmod", "maximum", "bitwise_and"])

@@ -43,7 +43,7 @@ def test_the_manifest_has_each_nodes_place_and_reason(forge):
     assert {found[node] for node in ("stem", "box_head", "score_head", "mask_head")} == {
         ("opencl", "opencl accepts it")
     }
-    assert found["nms"] == ("cpu", "opencl declines it: non-maximum suppression runs step by step, and suits a CPU")
+    assert found["nms"] == ("cpu", "opencl declines it: a size is known only at run time")
     assert all(device and reason for device, reason in found.values())
     assert "KERNEL(256) k" in (built.folder / "net.cl").read_text()
 
@@ -76,7 +76,7 @@ def test_without_fallback_the_nodes_that_need_the_cpu_are_refused_by_name(forge)
     with pytest.raises(InputError, match=r'fallback: is false.*"nms" \(onnx.NonMaxSuppression\).*"top"') as refusal:
         forge.model(DETECTOR, target="opencl", fallback=False)
     assert refusal.value.code == "unsupported_ops"
-    assert [node["name"] for node in refusal.value.details["nodes"]] == ["nms", "top"]
+    assert [node["name"] for node in refusal.value.details["nodes"]] == ["nms", "top", "kept"]
 
 
 def test_a_dtype_that_a_device_lacks_goes_to_the_cpu_or_is_refused_by_name(forge_with_acme):

@@ -14,7 +14,7 @@ def test_the_tiles_cover_the_last_stage_once(forge):
     (group,) = bottleneck(forge, "tile-and-fuse", 112).tile_groups
     counts = np.zeros(group.stages[-1].shape, int)
     for tile in group.tiles:
-        counts[np.ix_(*tile)] += 1
+        counts[tuple(slice(*span) for span in tile)] += 1
     assert (names(group.stages)[:2], counts.min(), counts.max()) == (["r", "y"], 1, 1)
 
 

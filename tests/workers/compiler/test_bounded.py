@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 
-from opforge import InputError
 from opforge.loader import Bundle
 from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model, run_onnxruntime, values
 
@@ -42,6 +41,12 @@ CARRIED = {
         t4 = Cast<to=6>(t2) t5 = Clip(a, zero) u = Unsqueeze(b, c1) t6 = Sub(u, a) t7 = Size(t6) t8 = Shape(t6)""",
         EMPTY_TOO,
         {"w": (4,)},
+    ),
+    "along the size": (
+        """t0 = Unique(a) t1 = LayerNormalization<axis=0>(a, half) t2 = Einsum<equation="ij->j">(a)
+        f = ReduceMax<keepdims=0>(x) k = Cast<to=7>(f) t3 = Range(s0, k, s1)""",
+        NEVER_EMPTY,
+        {},
     ),
     "layout": (
         """t0 = Transpose(a) t1 = Reshape(t0, last) u = Unsqueeze(b, c1) pairs = Sub(u, a)
@@ -122,7 +127,7 @@ def test_ops_carry_a_size(forge, nodes, counts, weights):
             assert_agrees(built, model, values((7, 4), seed=count), mask(count), mask(other, seed=1))
 
 
-def test_padding_is_kept_as_small_as_the_model_allows(forge):
+def test_the_largest_shapes_are_as_small_as_the_model_allows(forge):
     nodes = """k = Min(n, c2) t0, best = TopK<axis=0>(a, k) t1 = Slice(a, c0, c3) t2 = Concat<axis=0>(t0, t1)
         rest = Sub(c9, n) pads = Concat<axis=0>(c0, c0, rest, c0) t3 = Pad(a, pads) rows = Concat<axis=0>(n, last)
         t4 = Reshape(a, rows)"""
@@ -152,23 +157,11 @@ def test_sizes_that_do_not_fit_fail_the_run(forge, nodes, fitting, others):
             built(x, mask(n), mask(m, seed=1))
 
 
-@pytest.mark.parametrize(
-    ("nodes", "cause"),
-    [
-        ("t0 = Unique(a)", r"\(Unique\): the data decides the size of its input"),
-        ("t0 = Squeeze(a)", "which axes have the size 1"),
-        ("t0 = LayerNormalization<axis=0>(a, half)", "the size of an axis that it works along"),
-        ('t0 = Einsum<equation="ij->j">(a)', r"\(Einsum\): the data decides the size of an input"),
-        (
-            "f = ReduceMax<keepdims=0>(x) k = Cast<to=7>(f) t0 = Range(s0, k, s1)",
-            '"limit" must be a constant or follow',
-        ),
-    ],
-)
-def test_an_op_that_cannot_carry_a_size_says_so(forge, nodes, cause):
-    with pytest.raises(InputError, match=cause) as refusal:
-        forge.model(rows_model(nodes))
-    assert [node.name for node in refusal.value.nodes] == ["t0"]
+def test_squeezing_all_axes_fails_the_run_that_would_give_another_rank(forge):
+    model, x = rows_model("t0 = Squeeze(a)"), values((7, 4))
+    assert_agrees(built := forge.model(model, verify=False), model, x, mask(3), mask(3))
+    with pytest.raises(RuntimeError, match="code 1"):
+        built(x, mask(1), mask(1))
 
 
 def test_callers_get_the_real_shape(forge):

@@ -39,7 +39,11 @@ def test_each_pass_leaves_a_file_and_the_library_is_the_same(forge, build):
     plain, dumped = (build(forge, dump=dump, verify=False) for dump in (False, True))
     assert len({(each.folder / each.manifest.library).read_bytes() for each in (plain, dumped)}) == 1
     assert not (plain.folder / "ir").exists()
-    ran = [each.name for each in PASSES if each.name not in ("cancel-transposes", "tune", *LOW_PRECISION_PASSES)]
+    ran = [
+        each.name
+        for each in PASSES
+        if each.name not in ("cancel-transposes", "hoist-constraints", "tune", *LOW_PRECISION_PASSES)
+    ]
     assert list(dumps(dumped)) == [f"{number:02}-{name}.txt" for number, name in enumerate(["read", *ran])]
     assert all(dumps(dumped).values())
 

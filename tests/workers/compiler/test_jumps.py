@@ -128,11 +128,21 @@ def test_a_long_loop_whose_shapes_change_is_unrolled(forge):
     assert check(forge, parse_model(text, n=20), [values(1)]).manifest.outputs[0].shape == [21]
 
 
-def test_a_loop_that_the_data_ends_and_whose_shapes_change_says_so(forge):
+def test_a_variable_may_grow_until_the_data_ends_the_loop(forge):
     text = """g (float[1] x, int64 n) => (y) { y = Loop<body = b (int64 i, bool c, float[N] v) => (bool d, float[M] u) {
         d = Identity(c) u = Concat<axis=0>(v, x) }>(n, "", x) }"""
-    with pytest.raises(InputError, match=r"goes from float32\[1\] to float32\[2\]"):
-        forge.model(parse_model(text))
+    built = check(forge, parse_model(text), *([values(1), np.array(n)] for n in (0, 1, 40)))
+    with pytest.raises(RuntimeError, match="max_dynamic_size"):
+        built(values(1), np.array(5000))
+
+
+@pytest.mark.parametrize(("added", "largest"), [("x", 7), ("v", 2049)])
+def test_a_variable_has_room_for_what_its_passes_can_add(forge, added, largest):
+    text = f"""g (float[1] x, bool[6] mask) => (y) {{ at = NonZero(mask) n = Size(at) y = Loop<
+        body = b (int64 i, bool c, float[N] v) => (bool d, float[M] u) {{
+            d = Identity(c) u = Concat<axis=0>(v, {added}) }}>(n, "", x) }}"""
+    built = check(forge, parse_model(text), *([values(1), np.arange(6) < n] for n in (6, 0, 3)))
+    assert built.manifest.outputs[0].shape == [largest]
 
 
 def test_a_long_scan_takes_its_axes_and_directions(forge):

@@ -147,7 +147,7 @@ def test_options_that_do_not_fit_the_model(forge, options, complaint):
         ("y = Relu<slope=1>(x)", "slope"),
         ("y = Add(x, huge)", "cannot be built"),
         ("y = ConstantOfShape(huge)", "the limit is"),
-        ("s = Cast<to=7>(x) t = Squeeze(s) y = Reshape(x, t)", '"shape" must be a constant'),
+        ("s = Cast<to=7>(x) t = Squeeze(s) y = Unsqueeze(x, t)", '"axes" must be a constant'),
         ("y = MaxPool<kernel_shape=[1], strides=[0]>(x)", "cannot be built"),
     ],
 )

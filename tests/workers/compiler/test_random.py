@@ -7,6 +7,7 @@ from opforge.errors import OpforgeError
 from opforge.loader import Bundle
 from ops.library import random
 from tests.support.building import assert_identical, parse_model, values
+from tests.support.formats import paddle_building, tensorflow_files, tflite_cases
 from workers.verification.seeded import threefry
 
 EVERY_OP = """g (float[3,70] x, float16[5] h) => (a, b, c, d, e, f, i) {
@@ -90,3 +91,29 @@ def test_noise_may_have_a_size_that_the_data_decides(forge):
 def test_a_random_op_is_an_op_spec_too(forge):
     built = forge.spec(op="onnx.RandomNormal", inputs=[], attrs={"shape": [4, 5]})
     assert (built.manifest.verification.status, built().shape) == ("passed", (4, 5))
+
+
+SHAPE, ZEROS = np.int32([50, 400]), np.zeros((50, 400), "float32")
+UNIFORM, NORMAL = (0.5, 12**-0.5), (0, 1)
+PADDLE = {
+    (2, 3**-0.5): paddle_building.Case(
+        "uniform uniform_random", {"shape": [50, 400], "min": 1.0, "max": 3.0}, ZEROS, seed=0
+    ),
+    (4, 2): paddle_building.Case("gaussian gaussian_random", {"shape": [50, 400]}, ZEROS, mean=4.0, std=2.0, seed=0),
+}
+# The files, and the mean and the deviation that their framework documents.
+OTHER_FORMATS = [
+    (tensorflow_files.Case("RandomUniform", [], SHAPE, fed=0, seed=3, dtype=ZEROS.dtype).files(), UNIFORM),
+    (tensorflow_files.Case("RandomStandardNormal", [], SHAPE, fed=0, dtype=ZEROS.dtype).files(), NORMAL),
+    (tflite_cases.case("RANDOM_UNIFORM", ZEROS, SHAPE).files, UNIFORM),
+    (tflite_cases.case("RANDOM_STANDARD_NORMAL", ZEROS, SHAPE).files, NORMAL),
+    *((case.files(form), moments) for moments, case in PADDLE.items() for form in ("json", "pdmodel")),
+]
+
+
+@pytest.mark.parametrize(("files", "moments"), OTHER_FORMATS)
+def test_the_random_ops_of_other_formats(forge, files, moments):
+    built = forge.files(files, max_dynamic_size=400)
+    drawn = built(*[SHAPE] * len(built.manifest.inputs))
+    assert (drawn.shape, built.manifest.verification.status) == (ZEROS.shape, "passed")
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], moments, atol=0.03 * moments[1])

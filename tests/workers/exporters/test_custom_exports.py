@@ -124,18 +124,31 @@ def test_open_dimensions_stay_open(forge, to):
             np.testing.assert_allclose(got, want(*arrays), 1e-4, 1e-5, err_msg=body, strict=True)
 
 
+BY_SIZE = {
+    "x if len(x) < 5000 else -x": lambda x: x if len(x) < 5000 else -x,
+    "-x if len(x) == 4 * 8 else x + 1": lambda x: -x if len(x) == 32 else x + 1,
+    "-x if 200 < len(x) < 210 else x + 1": lambda x: -x if 200 < len(x) < 210 else x + 1,
+    "-x if len(x) % (10 * 100) else x + 1": lambda x: -x if len(x) % 1000 else x + 1,
+    "x * (1 + (x.shape == (7 * 7,)))": lambda x: x * (1 + (len(x) == 49)),
+    "x / (len(x) - 1) if len(x) > 1 else x": lambda x: x / (len(x) - 1) if len(x) > 1 else x,
+    "x * max(len(x), 2)": lambda x: x * max(len(x), 2),
+    "x[:4096] + 1": lambda x: x[:4096] + 1,
+    "x * min(len(x), 300)": lambda x: x * min(len(x), 300),
+}
+
+
+@pytest.mark.parametrize("to", ["native", "onnx", "openvino"])
+def test_a_source_may_branch_on_a_dynamic_size(forge, to):
+    files = model_of(*((f"return {body}", [(["N"], "float32")]) for body in BY_SIZE))
+    built = forge.files(files, to=to, dims={"N": {"max": 6000}} if to == "native" else None)
+    for x in map(values, (1, 2, 32, 49, 205, 1000, 6000)):
+        for got, (body, want) in zip(built(*[x] * len(BY_SIZE)), BY_SIZE.items(), strict=True):
+            np.testing.assert_allclose(got, want(x), 1e-6, err_msg=body, strict=True)
+
+
 @pytest.mark.parametrize(
     ("body", "shape", "code", "words"),
     [
-        ("return x if len(x) < 5000 else -x", "N", "open_shape", "branches on a dynamic size at line 3"),
-        ("return -x if len(x) == 4 * 8 else x + 1", "N", "open_shape", "branches on a dynamic size"),
-        ("return -x if 200 < len(x) < 210 else x + 1", "N", "open_shape", "branches on a dynamic size"),
-        ("return -x if len(x) % (10 * 100) else x + 1", "N", "open_shape", "branches on a dynamic size"),
-        ("return x * (1 + (x.shape == (7 * 7,)))", "N", "open_shape", "branches on a dynamic size"),
-        ("return x / (len(x) - 1) if len(x) > 1 else x", "N", "open_shape", "branches on a dynamic size"),
-        ("return x * max(len(x), 2)", "N", "open_shape", "other steps for the size 1"),
-        ("return x[:, :, :, :4096] + 1", "N,C,H,W", "open_shape", "cannot leave its input's sizes open"),
-        ("return x * min(len(x), 300)", "N", "open_shape", "no plain sum, product or quotient"),
         ("return x.astype('int32') << x.astype('int32')", "4", "unsupported_ops", "shift must be a constant"),
         ("return compute((40000,), lambda i: max(x[i] - x[j] for j in range(40000)))", "40000", "unsupported_ops", "6400000000 bytes"),
     ],

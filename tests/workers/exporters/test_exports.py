@@ -140,16 +140,16 @@ def test_openvino_keeps_ties_in_order(forge):
     assert_identical(built(x)[1], np.argsort(-x, kind="stable")[:, :9])
 
 
-MIXED = """g (float[2,2] x, double[1,1,2] d, int64[2] times) => (y, z, w, r) {
+MIXED = """g (float[2,2] x, double[1,1,2] d, int64 n) => (y, z, w, r) {
     [first] a = acme.Relu(x) [second] y = acme.Relu(a) [det] z = Det(x) [wide] w = Conv(d, d)
-    [tiles] r = Tile(x, times) }"""
+    [summed] r = CumSum(x, n) }"""
 
 
 def test_a_check_lists_every_node_and_a_failed_conversion_lists_the_same(forge):
     report = forge.model(parse_model(MIXED), to="check").manifest.report
     blocked = {node.name: node.blocks for node in report.nodes}
     assert blocked["first"] == blocked["second"] == ["native", "onnx", "openvino"]
-    assert (blocked["wide"], blocked["tiles"]) == (["onnx"], ["native"])
+    assert (blocked["wide"], blocked["summed"]) == (["onnx"], ["native"])
     assert "openvino" in blocked["det"]
     assert report.node_types["acme.Relu"] == 2
     for to, converts in report.converts.items():
@@ -161,7 +161,7 @@ def test_a_check_lists_every_node_and_a_failed_conversion_lists_the_same(forge):
 
 def test_a_check_looks_only_inside_the_cut_and_says_what_else_is_missing(forge):
     report = forge.model(parse_model(MIXED), to="check", outputs=["r"]).manifest.report
-    assert ([node.name for node in report.nodes], report.node_types) == (["tiles"], {"Tile": 1})
+    assert ([node.name for node in report.nodes], report.node_types) == (["summed"], {"CumSum": 1})
     report = forge.model(classifier(), to="check").manifest.report
     assert (report.converts, report.nodes) == ({"native": False, "onnx": True, "openvino": True}, [])
     assert "dynamic dimension" in report.problems["native"]

@@ -83,7 +83,7 @@ def test_only_root_causes_are_named_with_the_outputs_that_they_block(forge, file
 
 
 def test_a_fault_of_its_own_is_named_behind_a_refused_node(forge):
-    text = "g (float[4] x, int64[2] size) => (y) <float[4] a> { [odd] a = acme.Odd(x) [own] y = Reshape(a, size) }"
+    text = "g (float[4] x, int64[2] size) => (y) <float[4] a> { [odd] a = acme.Odd(x) [own] y = Unsqueeze(a, size) }"
     assert [node["name"] for node in refusal_of(forge, onnx_files(text)).details["nodes"]] == ["odd", "own"]
 
 
@@ -147,8 +147,8 @@ def test_a_check_names_open_inputs_beside_refused_nodes(forge):
     assert ([node.name for node in report.nodes], list(report.problems)) == (["y"], ["native"])
 
 
-WHILE = """y = Loop(most, yes, x) <body = b (int64 i, bool going, float[N] a) => (bool more, float[M] b) {
-    more = Less(i, n) b = Concat<axis = 0>(a, a) }>"""
+WHILE = """y = Loop(most, yes, x) <body = b (int64 i, bool going, a) => (bool more, b) {
+    more = Less(i, n) b = Unsqueeze(a, zero) }>"""
 GROWING = "j AddV2 i one:output:0; y ExpandDims x one:output:0"
 TF_LOOP = [
     tf.function("test", "i x n", tf.nodes("less Less i n"), "less:z:0"),
@@ -167,9 +167,7 @@ def deciding(nodes):
 @pytest.mark.parametrize(
     "files",
     [
-        deciding("size = Shape(other) times = Mul(size, n) y = Tile(x, times)"),
         deciding("axes = Unsqueeze(n, zero) y = Unsqueeze(other, axes)"),
-        deciding("y = Range(one, n, one)"),
         deciding(WHILE),
         deciding(WHILE.replace("most", "n")),
         deciding(
@@ -179,7 +177,7 @@ def deciding(nodes):
         tf.frozen(*tf_control.INPUTS, tf.node("y ConcatV2 x x n")),
         tf.frozen(*tf_control.INPUTS, *TF_LOOP),
     ],
-    ids=["Tile", "Unsqueeze", "Range", "while", "for", "If", "TensorFlow's axis", "TensorFlow's loop"],
+    ids=["Unsqueeze", "while", "for", "If", "TensorFlow's axis", "TensorFlow's loop"],
 )
 def test_the_input_that_needs_a_value_is_named_and_the_example_converts(forge, files):
     error = refusal_of(forge, files)
@@ -189,7 +187,7 @@ def test_the_input_that_needs_a_value_is_named_and_the_example_converts(forge, f
 
 
 def test_a_models_data_is_not_taken_for_a_setting(forge):
-    text = "g (float[40] x, float b) => (y) { top = ArgMax(x) y = Tile(x, top) }"
+    text = "g (float[40] x, float b) => (y) { top = ArgMax(x) y = Unsqueeze(x, top) }"
     message = refusal_of(forge, onnx_files(text)).message
     assert 'follows from the data in the input "x", so use "to": "onnx"' in message
     assert "for example" not in message
@@ -204,7 +202,7 @@ def test_a_constant_that_follows_from_an_open_shape_asks_for_that_shape(forge):
 
 def test_a_single_op_names_the_entry_that_needs_a_value(forge):
     with pytest.raises(InputError, match=r'add a "value" to inputs\[1\]$'):
-        forge.spec(op="onnx.Reshape", inputs=[{"shape": [4]}, {"shape": [2], "dtype": "int64"}])
+        forge.spec(op="onnx.Unsqueeze", inputs=[{"shape": [4]}, {"shape": [2], "dtype": "int64"}])
 
 
 @pytest.mark.parametrize(

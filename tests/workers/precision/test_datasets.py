@@ -40,14 +40,17 @@ def test_one_wrong_output_in_the_middle_fails_the_build(forge, options):
 
 
 def test_an_artifact_that_is_wrong_on_one_sample_alone_fails(forge, monkeypatch):
-    from opforge.loader import Bundle
+    from opforge.loader import Context
 
-    def faulty(self, x, out, right=Bundle.__call__):
-        results = right(self, x, out=out)
-        results[0] += np.array_equal(x, XS[6])
-        return results
+    def faulty(self, inputs, outputs, right=Context.bind):
+        def run():
+            status = right(self, inputs, outputs)()
+            outputs[0] += np.array_equal(inputs[0], XS[6])
+            return status
 
-    monkeypatch.setattr(Bundle, "__call__", faulty)
+        return run
+
+    monkeypatch.setattr(Context, "bind", faulty)
     with pytest.raises(OpforgeError, match=r"disagrees with onnxruntime on dataset\.npz\[6\]"):
         build(forge, MODEL, XS)
 

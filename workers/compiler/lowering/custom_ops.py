@@ -14,8 +14,10 @@ from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
 from ops.dsl.oracle import is_reproducible
 from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction
-from ops.library.calls import make_call
+from ops.ir.dimensions import is_static
+from ops.ir.sizes import SizeTensor
 from ops.library.onnx import unsupported
+from workers.compiler.lowering.decompositions.blocks import in_shape
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count
 
@@ -24,12 +26,19 @@ def add_calls(traced: TracedFunction, inputs: Sequence[Tensor], g: Lowering, nam
     """`inputs` stand for the function's. The calls belong to the current node, and the outputs take these names."""
     actual = dict(zip(traced.inputs, inputs, strict=True))
     named = dict(zip(traced.outputs, names, strict=False))
+    for truth in traced.requirements:
+        g.require(truth)
     for operation in prepared(traced):
+        # A list of sizes that the function made has no call yet.
+        lists = (x for x in operation.inputs if isinstance(x, SizeTensor) and x not in actual)
+        actual |= {x: g.numbers.tensor(x.elements) for x in lists}
         operands = [each and actual.get(each, each) for each in operation.inputs]
         wanted = [named.get(each) or f"{g.node_name}#{len(g.calls)}.{n}" for n, each in enumerate(operation.outputs)]
         for tensor, name, found in zip(
             operation.outputs, wanted, _results(operation, operands, g, wanted), strict=True
         ):
+            if isinstance(found, Tensor) and found.shape != tensor.shape and not is_static(*found.shape, *tensor.shape):
+                found = in_shape(g, found, name, *tensor.shape)
             if not isinstance(found, Tensor) or (found.shape, found.dtype) != (tensor.shape, tensor.dtype):
                 raise InputError(
                     "unsupported_ops", f"{traced.name} calls an op whose shape cannot be built as ONNX infers it"
@@ -60,8 +69,7 @@ def _results(operation: Operation, operands: Sequence[Tensor | None], g: Lowerin
                 made = Tensor(names[0], operation.output.shape, operation.output.dtype)
                 g.calls.append(Call(g.node_name, definition, tuple(operands), attrs, (made,)))
                 return [made]
-    g.calls.append(make_call(g.node_name, definition, operands, attrs, names))
-    return list(g.calls[-1].outputs)
+    return g.add_call(definition, operands, attrs, names)
 
 
 def output_names(traced: TracedFunction) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from opforge.graph import Call
-from workers.compiler.lowering.bounded.tensors import Value, padded
+from opforge.graph import DIMS, Call, Tensor
+from ops.ir.sizes import reads_of
 from workers.graph.folding import is_standard
 
 
@@ -24,13 +24,13 @@ def deciding_operands(node: onnx.NodeProto, inputs: Sequence[Any], problem: str,
 
 def sources_of(operands: Iterable[Any], calls: Sequence[Call]) -> list[str]:
     """The tensors that no call makes, and that these are computed from."""
-    pending = {padded(each) for each in operands if _varies(each)}
+    pending = {each for each in operands if _varies(each)}
     for call in reversed(calls):
         if not pending.isdisjoint(call.outputs):
             pending.difference_update(call.outputs)
-            pending.update(each for each in call.inputs if each and _varies(each))
-    return sorted(each.name for each in pending)
+            pending.update(each for each in reads_of(call) if _varies(each))
+    return sorted(each.name for each in pending if each is not DIMS)
 
 
 def _varies(operand: Any) -> bool:
-    return isinstance(operand, Value) and operand.value is None
+    return isinstance(operand, Tensor) and operand.value is None

@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError
-from opforge.graph import SEED, Graph, Tensor
+from opforge.graph import DIMS, SEED, Graph, Tensor
 from opforge.manifest import RefusedNode
 from opforge.plugin import DTYPES, Registry
-from opforge.specs import BuildOptions, ConvertOptions, Limits
+from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, Limits
+from ops.ir.sizes import Dimension, follows_from_dims
 from ops.library.calls import check_size
 from ops.library.onnx import unsupported
-from workers.compiler.lowering.bounded.tensors import Bounded, Value, dense
+from workers.compiler.lowering.constraints import with_least_sizes
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.nodes import FOLDED_ELEMENTS, Lowering, Scope, check_dtypes, static_tensor
 from workers.graph.dead_code import live_nodes
@@ -25,34 +26,50 @@ from workers.graph.refusals import NodesRefused, refused_node
 from workers.graph.types import TensorType
 
 
-def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> Graph:
-    """Refuses, all at once, every node that cannot be built. Behind a dynamic shape, only types are checked."""
+def new_lowering(options: BuildOptions, registry: Registry, limits: Limits, promotes_float16: bool = False) -> Lowering:
+    lowering = Lowering(registry, limits, promotes_float16)
+    # The request for a check has no target.
+    lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
+    lowering.max_dynamic_size = options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE
+    return lowering
 
-    def folding(most: float, prefers_unrolling: bool = False) -> Lowering:
-        # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
-        is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
-        lowering = Lowering(registry, limits, promotes_float16=not is_one_op)
-        lowering.most_folded, lowering.prefers_unrolling = most, prefers_unrolling
-        # The request for a check has no target.
-        lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
-        if isinstance(options, ConvertOptions) and options.max_dynamic_size:
-            lowering.max_dynamic_size = options.max_dynamic_size
-        return lowering
 
-    lowering = folding(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values())))
+def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> tuple[Graph, list[Dimension]]:
+    """With its dimensions, which may start higher than the model's do.
+
+    Refuses, all at once, every node that cannot be built. Behind a dimension with no range, only types are checked.
+    """
+
+    lowering, dims = Lowering(registry, limits), list(model.dims)
+
+    def lowered(most_folded: float, prefers_unrolling: bool = False) -> Graph:
+        nonlocal lowering, dims
+        while True:
+            # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
+            is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
+            lowering = new_lowering(options, registry, limits, promotes_float16=not is_one_op)
+            lowering.most_folded, lowering.prefers_unrolling = most_folded, prefers_unrolling
+            # Sizes that the model cannot take would only complicate the others' expressions.
+            try:
+                graph = _lowered(replace(model, dims=dims), lowering)
+            except NodesRefused:
+                if dims == (dims := with_least_sizes(dims, lowering.calls)):
+                    raise
+            else:
+                if dims == (dims := with_least_sizes(dims, lowering.calls)):
+                    return graph
+
     try:
-        return _lowered(model, lowering)
+        return lowered(max(FOLDED_ELEMENTS, sum(_unrepeated(array).size for array in model.weights.values()))), dims
     except NodesRefused as refusal:
         if not (lowering.left_unfolded or lowering.has_jumped):
             raise
-        first = refusal
+        first, left_unfolded = refusal, lowering.left_unfolded
     # A shape may follow from a large constant, or from one that a loop counts up.
     try:
-        return _lowered(
-            model, folding(math.inf if lowering.left_unfolded else lowering.most_folded, lowering.has_jumped)
-        )
+        return lowered(math.inf if left_unfolded else lowering.most_folded, lowering.has_jumped), dims
     except InputError:
-        if lowering.left_unfolded:
+        if left_unfolded:
             raise
         raise first from None
 
@@ -61,7 +78,7 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     registry, limits = lowering.registry, lowering.limits
     refused = {(node.name, node.type): node for node in model.refused}
     scope: dict[str, Any] = {name: _weight(lowering, name, array) for name, array in model.weights.items()}
-    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := static_tensor(name, described))}
+    scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _input(name, described, model))}
     for name in model.inputs.keys() & scope.keys():
         check_size(scope[name], f'input "{name}"', limits)
     # Tensors that would be constants, were their shapes known.
@@ -76,8 +93,6 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
             if not all(name in scope for name in (own.inputs if own else reads(node))):
                 if not (own or fixed.issuperset(node.output) or _has_type(registry, node, model.opsets[""])):
                     raise unsupported("this node type")
-            elif own and any(isinstance(scope[name], Bounded) for name in own.inputs):
-                lowering.run(_replaced_nodes(node, producers, scope), scope, model.opsets[""])
             elif own:
                 scope[node.output[0]] = _call_own(lowering, own, [scope[name] for name in own.inputs], node.output[0])
             else:
@@ -95,7 +110,11 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     if refused:
         raise NodesRefused(list(refused.values()))
     outputs = [_as_output(name, scope[name], lowering) for name in model.outputs if name in scope]
-    inputs = [scope[name] for name in model.inputs if name in scope] + [SEED] * bool(lowering.draws)
+    inputs = (
+        [scope[name] for name in model.inputs if name in scope]
+        + [SEED] * bool(lowering.draws)
+        + [DIMS] * bool(model.dims)
+    )
     return Graph(tuple(inputs), tuple(lowering.calls), tuple(outputs))
 
 
@@ -130,11 +149,10 @@ def _native_nodes(model: Model, producers: Mapping[str, onnx.NodeProto]) -> list
     return live_nodes(model.outputs, producers, reads_of)[0]
 
 
-def _replaced_nodes(
-    last: onnx.NodeProto, producers: Mapping[str, onnx.NodeProto], scope: Scope
-) -> list[onnx.NodeProto]:
-    """The standard nodes that one of our own ops would have stood in for."""
-    return live_nodes(last.output, producers, lambda node: [name for name in reads(node) if name not in scope])[0]
+def _input(name: str, described: TensorType, model: Model) -> Tensor | None:
+    sizes: dict[Any, Any] = {each.name: each.size for each in model.dims}
+    shape = tuple(size if isinstance(size, int) else sizes.get(size) for size in described.named_shape)
+    return None if described.shape is None else static_tensor(name, replace(described, shape=shape))
 
 
 def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
@@ -143,12 +161,12 @@ def _has_type(registry: Registry, node: onnx.NodeProto, opset: int) -> bool:
 
 
 def _as_output(name: str, result: Any, lowering: Lowering) -> Tensor:
-    if not isinstance(result, Value):
+    if not isinstance(result, Tensor):
         raise InputError("unsupported_ops", f'the output "{name}" is no tensor, and a library gives only tensors')
     lowering.node_name = name
-    if isinstance(result, Bounded):
-        real_shape = lowering.numbers.vector(result.sizes)
-        (tensor,) = lowering.call("onnx.Identity", [dense(lowering, result)], {}, [name])
+    if not follows_from_dims(*result.shape):
+        real_shape = lowering.numbers.tensor(result.shape)
+        (tensor,) = lowering.call("onnx.Identity", [result], {}, [name])
         lowering.calls[-1] = replace(lowering.calls[-1], outputs=(replace(tensor, real_shape=real_shape),))
         return lowering.calls[-1].outputs[0]
     check_dtypes([result])
@@ -156,8 +174,8 @@ def _as_output(name: str, result: Any, lowering: Lowering) -> Tensor:
 
 
 def _refusal(name: str, node_type: str, node: onnx.NodeProto, scope: Scope, error: Exception) -> RefusedNode:
-    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Value)]
-    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors).replace("None", "?")
+    tensors = [scope[each] for each in node.input[:8] if isinstance(scope.get(each), Tensor)]
+    shapes = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
     refusal = refused_node(name, node_type, error)
     if (
         refusal.code != "unsupported_ops"

@@ -1,7 +1,8 @@
-"""Lower ONNX nodes to calls. Shapes are static or bounded on the way, so their arithmetic folds away."""
+"""Lower ONNX nodes to calls. Sizes are numbers or symbolic on the way, so their arithmetic folds away."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -12,24 +13,26 @@ import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
-from opforge.plugin import DTYPES, Registry
+from opforge.plugin import DTYPES, Definition, Registry
 from opforge.specs import DEFAULT_DYNAMIC_SIZE, Limits
-from ops.ir.dimensions import SymbolicDim
-from ops.library.calls import Widened, check_size, make_call
+from ops.ir.dimensions import Dim, SymbolicDim, is_static
+from ops.ir.size_scope import OUT_OF_RANGE
+from ops.ir.sizes import is_dynamic
+from ops.library.calls import Widened, call_with_requirements, check_size
 from ops.library.dequantized import with_integers
 from ops.library.onnx import unsupported
-from ops.library.signatures import parameters
+from ops.library.signatures import node_context
+from ops.library.sizes import REQUIRE
 from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
-from workers.compiler.lowering.bounded.numbers import Numbers
 from workers.compiler.lowering.deciders import deciding_operands, sources_of
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.float16 import Float16Promotion
-from workers.compiler.lowering.shape_rules import Site, rule_for
+from workers.compiler.lowering.numbers import Numbers
 from workers.graph.bfloat16 import BFLOAT16, FLOAT32
 from workers.graph.choices import cannot_miss
 from workers.graph.custom.uses import DOMAIN as CUSTOM_DOMAIN
-from workers.graph.folding import can_fold, fold_operands, infer, is_standard
+from workers.graph.folding import SHAPE_READERS, can_fold, fold_operands, infer, is_standard
 from workers.graph.model import attributes
 from workers.graph.node_count import check_node_count
 from workers.graph.op_builder import OpBuilder
@@ -65,38 +68,44 @@ class Lowering(OpBuilder[Tensor]):
         self.has_jumped, self.prefers_unrolling = False, False
         # For each random node, its uses.
         self.draws = defaultdict[str, Iterator[int]](count)
+        # What the calls so far have checked.
+        self._required: dict[Dim, int] = {}
         self._serials, self._applied = count(), 0
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """If it fails, nothing is left of what was built inside."""
-        first, caches = len(self.calls), [(each, dict(each)) for each in self._caches()]
+        go_back = self._checkpoint()
         try:
             yield
         except Exception:
-            self._go_back(first, caches)
+            go_back()
             raise
 
     @contextmanager
     def block(self, *pass_number: Tensor) -> Iterator[list[Call]]:
         """What is built inside goes to the list, and later calls read none of it."""
-        first, caches = len(self.calls), [(each, dict(each)) for each in self._caches()]
+        go_back = self._checkpoint()
         calls, outer, self.pass_numbers = list[Call](), self.pass_numbers, [*self.pass_numbers, *pass_number]
         try:
             yield calls
         finally:
-            calls += self.calls[first:]
             self.pass_numbers = outer
-            self._go_back(first, caches)
+            calls += go_back()
 
-    def _caches(self) -> list[dict[Any, Tensor]]:
-        return [self.numbers.scalars, *self.float16.caches]
+    def _checkpoint(self) -> Callable[[], list[Call]]:
+        """A function that undoes all that is built from now on, and gives its calls."""
+        caches: list[dict[Any, Any]] = [self._required, *self.float16.caches]
+        first, copies = len(self.calls), list(map(dict, caches))
 
-    def _go_back(self, first: int, caches: list[tuple[dict[Any, Tensor], dict[Any, Tensor]]]) -> None:
-        del self.calls[first:]
-        for cache, before in caches:
-            cache.clear()
-            cache.update(before)
+        def go_back() -> list[Call]:
+            for cache, before in zip(caches, copies, strict=True):
+                cache.clear()
+                cache.update(before)
+            calls, self.calls[first:] = self.calls[first:], []
+            return calls
+
+        return go_back
 
     @contextmanager
     def only_if(self, guard: tuple[Tensor, bool]) -> Iterator[None]:
@@ -112,9 +121,11 @@ class Lowering(OpBuilder[Tensor]):
             return
         calls, self.calls[first:] = self.calls[first:], []
         for call in calls:
+            if call.definition is REQUIRE:
+                raise NotConstant("the data decide both a size and whether it is needed", self.sources_of([flag]))
             inputs = list(call.inputs)
             for position, x in enumerate(inputs):
-                # The other hazards are those of sizes, which are static here, and an integer divided by 0 gives 0.
+                # The other hazards are those of sizes, which hold here, and an integer divided by 0 gives 0.
                 is_index = call.definition.fails_on.get(position) == "bad_index"
                 if x and is_index and not cannot_miss(call.definition.name, call.inputs, call.attrs):
                     inputs[position] = self.Where(flag, *((x, 0) if holds else (0, x)))
@@ -124,19 +135,28 @@ class Lowering(OpBuilder[Tensor]):
         return sources_of(operands, self.calls)
 
     def ops(self, op_type: str, output_count: int, /, *operands: Any, **attrs: Any) -> list[Tensor]:
-        """An operand may also be a symbolic dimension."""
-        inputs = self.inputs_of(
-            op_type, [self.numbers.scalar(x) if isinstance(x, SymbolicDim) else x for x in operands]
-        )
+        """An operand may also be a symbolic size, or a list with some."""
+        inputs = self.inputs_of(op_type, [self.numbers.tensor(x) if _has_sizes(x) else x for x in operands])
         names = ["" if each is None else f"input_{position}" for position, each in enumerate(inputs)]
-        outputs = [f"{self.node_name}#{next(self._serials)}" for _ in range(output_count)]
+        outputs = [self.new_name() for _ in range(output_count)]
         return self.apply(self.node_of(op_type, names, outputs, attrs), inputs, {}, DEFAULT_OPSET)
 
-    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
-        return Tensor.constant(f"{self.node_name}#{next(self._serials)}", np.asarray(value, dtype))
+    def new_name(self) -> str:
+        return f"{self.node_name}#{next(self._serials)}"
 
-    def tensor(self, shape: tuple[int, ...], dtype: str) -> Tensor:
-        return Tensor(f"{self.node_name}#{next(self._serials)}", shape, dtype)
+    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
+        return Tensor.constant(self.new_name(), np.asarray(value, dtype))
+
+    def tensor(self, shape: tuple[Dim, ...], dtype: str) -> Tensor:
+        return Tensor(self.new_name(), shape, dtype)
+
+    def require(self, holds: Dim, code: int = OUT_OF_RANGE) -> bool:
+        """Whether a truth of sizes can hold. If only a run can tell, it fails here unless it does."""
+        if isinstance(holds, SymbolicDim) and holds not in self._required:
+            self._required[holds] = code
+            attrs = {"holds": holds, "code": code}
+            self.calls.append(Call(self.node_name, REQUIRE, (), attrs, (self.tensor((), "int64"),)))
+        return bool(holds)
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
         """Add the outputs of a subgraph's or a function's nodes to its scope."""
@@ -159,10 +179,6 @@ class Lowering(OpBuilder[Tensor]):
             raise NotConstant(error.message, self.sources_of(operands)) from None
 
     def _apply(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
-        if rule := rule_for(node, inputs):
-            infer(node, inputs, opset)
-            result = rule(Site(self, node, opset), *inputs, **attributes(node))
-            return self.numbers.follow(node, inputs, result if isinstance(result, list) else [result], opset)
         if node.op_type == "Cast" and _is_bfloat16_constant(inputs[0]) and attributes(node).get("to") == FLOAT32:
             return [Widened.of(inputs[0])]
         if node.domain == CUSTOM_DOMAIN:
@@ -171,12 +187,16 @@ class Lowering(OpBuilder[Tensor]):
         return (self.float16 if self.float16.applies_to(node, inputs) else self).lower(node, inputs, scope, opset)
 
     def lower(self, node: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, opset: int) -> list[Any]:
-        """A node of static shapes, in the dtypes that its inputs have."""
+        """A node, in the dtypes that its inputs have."""
         if decompose := decomposition_for(self.registry, node, inputs, opset):
             return decompose(self, node, inputs, scope, opset)
-        return self.numbers.follow(node, inputs, self._static(node, inputs, opset), opset)
+        return self.as_defined(node, inputs, opset)
 
-    def _static(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
+    def as_defined(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
+        """Folded, or as a call of its op's definition."""
+        return self.numbers.follow(node, inputs, self._as_defined(node, inputs, opset), opset)
+
+    def _as_defined(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
         if not is_standard(node):
             raise unsupported("this node type")
         # This also shows an oversized result before it is made.
@@ -187,13 +207,18 @@ class Lowering(OpBuilder[Tensor]):
             results = fold_operands(node, inputs, opset)
             folded = [Tensor.constant(name, results[name]) if name else None for name in node.output]
             return [each and with_integers(each, node.op_type, inputs, attributes(node)) for each in folded]
+        if node.op_type in SHAPE_READERS:
+            span = attributes(node)
+            sizes = inputs[0].shape[span.get("start") : span.get("end")]
+            return [self.numbers.tensor(sizes if node.op_type == "Shape" else math.prod(sizes), name=node.output[0])]
+        if found := self.numbers.fold(node, inputs, outputs, opset):
+            return found
         if node.op_type in FOLDED_ONNX_OPS:
             raise InputError("not_constant", "its inputs must be constants in a native build; give each a value")
         if not self.registry.knows(f"onnx.{node.op_type}"):
             raise unsupported("this node type")
         name, attrs = _own_op(f"onnx.{node.op_type}", inputs, attributes(node))
-        context = {"opset": opset, "output_count": len(node.output)}
-        attrs |= {p.name: context[p.name] for p in parameters(self.registry.definition(name)) if p.name in context}
+        attrs |= node_context(self.registry.definition(name), node, opset)
         return self.call(name, inputs, attrs, node.output)
 
     def _outgrows(self, node: onnx.NodeProto, inputs: Inputs, outputs: Inputs) -> bool:
@@ -214,7 +239,16 @@ class Lowering(OpBuilder[Tensor]):
         check_dtypes(inputs)
         if op not in BFLOAT16_READERS and any(each and each.dtype == "bfloat16" for each in inputs):
             return self._call_in_float32(op, inputs, attrs, names)
-        call = make_call(self.node_name, self.registry.definition(op), inputs, attrs, names)
+        definition = self.registry.definition(op)
+        inputs = [self.numbers.as_sizes(x) if x and at in definition.sizing else x for at, x in enumerate(inputs)]
+        return self.add_call(definition, inputs, attrs, names)
+
+    def add_call(
+        self, definition: Definition, inputs: Inputs, attrs: Mapping[str, Any], names: Sequence[str]
+    ) -> list[Tensor]:
+        call, requirements = call_with_requirements(self.node_name, definition, inputs, attrs, names)
+        for holds, code in requirements.items():
+            self.require(holds, code)
         for tensor in call.outputs:
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         self.calls.append(call)
@@ -228,15 +262,19 @@ class Lowering(OpBuilder[Tensor]):
         ]
 
 
+def _has_sizes(operand: Any) -> bool:
+    return not is_static(*(operand if isinstance(operand, list | tuple) else [operand]))
+
+
 def _is_bfloat16_constant(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype == "bfloat16" and x.value is not None
 
 
-def with_bfloat16_casts(graph: Graph, lowering: Lowering) -> Graph:
-    """For the graph of an op spec, in which no call reads another."""
+def relowered(graph: Graph, lowering: Lowering) -> Graph:
+    """For the graph of an op spec, in which no call reads another: with casts for bfloat16, and checks of its sizes."""
     made: dict[Tensor, Tensor] = {}
     for call in graph.calls:
-        if any(each and each.dtype == "bfloat16" for each in call.inputs):
+        if is_dynamic(call) or any(each and each.dtype == "bfloat16" for each in call.inputs):
             lowering.node_name, names = call.name, [each.name for each in call.outputs]
             made |= zip(call.outputs, lowering.call(call.definition.name, call.inputs, call.attrs, names), strict=True)
         else:

@@ -4,6 +4,8 @@
 //
 //   const bundle = await load(); // The folder of this file; or give another bundle's URL.
 //   const [{ data, shape }] = bundle.run(new Float32Array(...));
+//
+// An input with dynamic dimensions is given as `{ data, shape }`.
 
 // float16 and bfloat16 are passed as their bits.
 const ARRAYS = {
@@ -14,11 +16,39 @@ const ARRAYS = {
 const ERRORS = {
   1: "the data gives an index or a size that is out of range",
   2: "a buffer is missing",
-  4: "a loop would make more passes than the max_dynamic_size that it was built with",
+  4: "a size or a count of passes is past the max_dynamic_size that it was built with",
 };
 
 const count = (shape) => shape.reduce((product, size) => product * size, 1);
 const kindOf = (array) => array?.[Symbol.toStringTag]?.replace("Clamped", "") ?? array?.constructor?.name;
+
+/** A port's shape, with the name of each dynamic dimension in place of its largest size. */
+const namedShape = ({ shape, axes }) => shape.map((size, axis) => axes?.[axis] ?? size);
+
+/** An input as `{ data, shape }`, once it fits its port. */
+function tensorOf(given, port) {
+  const { name, dtype } = port, wanted = namedShape(port), Kind = ARRAYS[dtype];
+  const { data, shape } = given?.shape ? given : { data: given, shape: wanted };
+  const fits = (size, axis) => Number.isInteger(size) && (size === wanted[axis] || typeof wanted[axis] === "string");
+  if (shape.length !== wanted.length || !shape.every(fits)) {
+    throw new TypeError(`${name} must be { data, shape: [${wanted.join(", ")}] }, not ${given?.shape ? `of the shape [${shape.join(", ")}]` : kindOf(given)}`);
+  }
+  if (kindOf(data) !== Kind.name || data.length !== count(shape)) {
+    throw new TypeError(`${name} must be ${Kind.name}(${count(shape)}), not ${kindOf(data)}(${data?.length})`);
+  }
+  return { data, shape };
+}
+
+/** The size of a dimension, from the inputs that have it. */
+function sizeOf({ name, min, max, step }, ports, tensors) {
+  const uses = ports.flatMap((port, index) => tensors[index].shape.filter((_, axis) => port.axes[axis] === name).map((size) => [size, port.name]));
+  const [[size, first]] = uses, other = uses.find(([each]) => each !== size);
+  if (other) throw new RangeError(`${name} is ${size} in ${first}, and ${other[0]} in ${other[1]}; make them equal`);
+  if (size < min || size > max || size % step) {
+    throw new RangeError(`${name} is ${size} in ${first}; it must be from ${min} to ${max}${step > 1 ? `, in multiples of ${step}` : ""}`);
+  }
+  return size;
+}
 
 async function read(url) {
   // Bundlers for browsers leave a computed import alone.
@@ -44,7 +74,7 @@ export async function instantiate(manifest, bytes) {
 
 /** It has a memory of its own, which is freed with it. */
 class Bundle {
-  #exports; #context; #table; #addresses;
+  #exports; #context; #table; #addresses; #dims;
 
   constructor(manifest, exports) {
     this.manifest = manifest;
@@ -54,23 +84,20 @@ class Bundle {
     this.#context = this.#call("create", 1);
     this.#addresses = ports.map((port) => allocate(count(port.shape) * ARRAYS[port.dtype].BYTES_PER_ELEMENT));
     this.#table = allocate(4 * ports.length);
-    if ([this.#context, this.#table, ...this.#addresses].includes(0)) throw new RangeError("memory ran out");
+    this.#dims = allocate(8 * (manifest.dims?.length ?? 0));
+    if ([this.#context, this.#table, this.#dims, ...this.#addresses].includes(0)) throw new RangeError("memory ran out");
     this.#view(Uint32Array, this.#table, ports.length).set(this.#addresses);
   }
 
-  /** From a typed array for each input, to a new `{ data, shape }` for each output, in the manifest's order. */
+  /** From a typed array or a `{ data, shape }` for each input, to a new `{ data, shape }` for each output, in the manifest's order. */
   run(...arrays) {
     const { inputs, outputs } = this.manifest;
     if (arrays.length !== inputs.length) {
       throw new TypeError(`the inputs are [${inputs.map((port) => port.name).join(", ")}], but ${arrays.length} were given`);
     }
-    inputs.forEach(({ name, dtype, shape }, index) => {
-      const array = arrays[index], Kind = ARRAYS[dtype], size = count(shape);
-      if (kindOf(array) !== Kind.name || array.length !== size) {
-        throw new TypeError(`${name} must be ${Kind.name}(${size}), not ${kindOf(array)}(${array?.length})`);
-      }
-      this.#view(Kind, this.#addresses[index], size).set(array);
-    });
+    const tensors = inputs.map((port, index) => tensorOf(arrays[index], port));
+    if (this.manifest.dims) this.#setDims(tensors);
+    tensors.forEach(({ data }, index) => this.#view(ARRAYS[inputs[index].dtype], this.#addresses[index], data.length).set(data));
     const status = this.#call("run", this.#context, this.#table, this.#table + 4 * inputs.length);
     if (status) throw new Error(`the run failed with code ${status}: ${ERRORS[status]}`);
     return outputs.map((port, index) => {
@@ -83,6 +110,15 @@ class Bundle {
   /** For a model that draws random numbers. After the same seed, its runs draw the same ones. */
   setSeed(seed) {
     this.#call("set_seed", this.#context, BigInt(seed));
+  }
+
+  #setDims(tensors) {
+    const { dims, inputs } = this.manifest;
+    const sizes = dims.map((each) => sizeOf(each, inputs, tensors));
+    this.#view(BigInt64Array, this.#dims, sizes.length).set(sizes.map(BigInt));
+    if (this.#call("set_dims", this.#context, this.#dims)) {
+      throw new RangeError(`the model cannot run with ${dims.map(({ name }, index) => `${name} = ${sizes[index]}`).join(", ")}`);
+    }
   }
 
   #call(entry, ...values) {

@@ -13,7 +13,8 @@ typedef int Kernel(void *const *buffers, void *scratch, int64_t task, int64_t ta
 
 typedef struct {
     Kernel *kernel;
-    uint32_t first_slot, max_tasks;
+    uint32_t first_slot;
+    int32_t max_tasks; /* If it is negative, its complement is the number of that size. */
 } Step;
 
 /* As opforge.graph.Instruction describes them. */
@@ -21,6 +22,7 @@ typedef struct {
     enum { RUN_REGION, JUMP, JUMP_UNLESS, FAIL_FROM, COPY, COPY_ROW } action;
     uint32_t first_slot;
     int64_t operand;
+    int64_t (*measure)(void *const *buffers); /* It gives a symbolic operand. */
 } Instruction;
 
 typedef void *Open(void *const *constants);
@@ -32,17 +34,43 @@ typedef struct {
     uint32_t first_slot;
 } Driver;
 
-/* One argument of a step: the number of an input, output or driver, or an offset into one of the blocks. */
+/* One argument of a step: the number of an input, output or driver, or an offset into one of the blocks.
+ * With dimensions, a place in the arena is the number of a buffer there. */
 typedef struct {
-    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER, SEED } place;
+    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER, SEED, DIMS, TASK } place;
     size_t at;
     int64_t shift; /* Bytes added to the address. */
 } Slot;
 
 typedef struct {
     const int64_t *largest;
-    int64_t real; /* Where in the arena a run leaves the real shape, or -1 if that never changes. */
+    int64_t real; /* Where in the arena a run leaves the real shape, or -1 if the data does not change it. */
+    int64_t first_size; /* Where its sizes start among the context's, or -1 if the dimensions do not change them. */
 } Shape;
+
+/* The number of the size that counts its bytes, and the regions that it lives through. */
+typedef struct {
+    uint32_t size, first, last;
+} ArenaBuffer;
+
+/* What a library with dimensions has. `compute` checks them, and only then writes all the sizes that follow. */
+typedef struct {
+    int (*compute)(const int64_t *dims, int64_t *sizes);
+    const int64_t *largest;
+    uint32_t size_count, buffer_count;
+    const ArenaBuffer *buffers; /* The lowest first. */
+    const int32_t *repeats; /* For each region, the number of the size that counts the runs of its one task, or -1. */
+    const int32_t *input_sizes, *output_sizes; /* The number of the size of each that may be empty, or -1. */
+} Sizing;
+
+static inline int64_t floor_divide(int64_t a, int64_t b) { return b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; }
+static inline int64_t minimum(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t maximum(int64_t a, int64_t b) { return a > b ? a : b; }
+
+static inline int64_t scaled(int64_t size, float factor) {
+    float product = (float)size * factor;
+    return (int64_t)product - ((float)(int64_t)product > product);
+}
 
 typedef struct {
     size_t at, bytes;
@@ -74,6 +102,7 @@ typedef struct {
     const Slot *slots;
     const Driver *drivers;
     const Shape *output_shapes;
+    const Sizing *sizing; /* NULL without dimensions. */
     const unsigned char *weights;
     const Span *prefetched; /* The weights that kernels fetch ahead. */
     /* Only a profile's library has this. */

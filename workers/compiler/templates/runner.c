@@ -1,8 +1,8 @@
 /* Runs a bundle for the worker, under an emulator: runner LIBRARY NAME THREADS. Every number is an int64.
  *
- * It writes 0 once it has a context. It reads the counts of inputs and outputs, the size of a block that holds them,
- * each one's offset, and each output's rank. Then, for each block that it reads, it writes the status of a run with
- * the seed 0, the block, and the outputs' shapes.
+ * It writes 0 once it has a context. It reads the counts of inputs, outputs and dimensions, and each output's rank.
+ * Then each order is a 0 and the dimensions to set; or the size of a block, each buffer's offset in it, and the block,
+ * which it writes back after a run with the seed 0. It answers both with the status and the outputs' shapes.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -37,6 +37,7 @@ int main(int count, char **arguments) {
     void *(*create)(int) = function(library, arguments[2], "_create");
     int (*run)(void *, void *const *, void *const *) = function(library, arguments[2], "_run");
     const int64_t *(*output_shape)(void *, int) = function(library, arguments[2], "_output_shape");
+    int (*set_dims)(void *, const int64_t *) = function(library, arguments[2], "_set_dims");
     void (*set_seed)(void *, uint64_t) = function(library, arguments[2], "_set_seed");
     void (*destroy)(void *) = function(library, arguments[2], "_destroy");
     void *context = create(atoi(arguments[3]));
@@ -44,19 +45,27 @@ int main(int count, char **arguments) {
     write_number(0);
     fflush(stdout);
 
-    size_t inputs = read_number(), outputs = read_number(), bytes = read_number();
-    char *block = malloc(bytes + 64);
+    size_t inputs = read_number(), outputs = read_number(), dim_count = read_number();
     void **buffers = malloc((inputs + outputs) * sizeof *buffers);
     size_t *ranks = malloc(outputs * sizeof *ranks);
-    if (!block || !buffers || !ranks) fail("memory ran out");
-    block += -(uintptr_t)block % 64;
-    for (size_t index = 0; index < inputs + outputs; index++) buffers[index] = block + read_number();
+    int64_t *dims = malloc((dim_count + 1) * sizeof *dims), bytes;
+    if (!buffers || !ranks || !dims) fail("memory ran out");
     for (size_t index = 0; index < outputs; index++) ranks[index] = read_number();
-
-    while (fread(block, bytes, 1, stdin)) {
-        set_seed(context, 0);
-        write_number(run(context, buffers, buffers + inputs));
-        fwrite(block, bytes, 1, stdout);
+    while (fread(&bytes, sizeof bytes, 1, stdin)) {
+        if (bytes) {
+            char *room = malloc(bytes + 64), *block = room + -(uintptr_t)room % 64;
+            if (!room) fail("memory ran out");
+            for (size_t index = 0; index < inputs + outputs; index++) buffers[index] = block + read_number();
+            if (!fread(block, bytes, 1, stdin)) exit(1);
+            set_seed(context, 0);
+            int status = run(context, buffers, buffers + inputs);
+            fwrite(block, bytes, 1, stdout);
+            write_number(status);
+            free(room);
+        } else {
+            for (size_t index = 0; index < dim_count; index++) dims[index] = read_number();
+            write_number(set_dims(context, dims));
+        }
         for (size_t index = 0; index < outputs; index++) fwrite(output_shape(context, index), sizeof(int64_t), ranks[index], stdout);
         fflush(stdout);
     }

@@ -12,7 +12,7 @@
 extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
-enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4 };
+enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4, ERROR_BAD_DIMS = 5 };
 /* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
 enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
 enum { SMALLEST_PAGE_BYTES = 4096 };
@@ -32,7 +32,7 @@ struct Context {
     /* The tasks are parts of this step or, without one, batches of `batch` of a region's tasks, from `first_task`. */
     const Step *step;
     uint32_t first_task, batch;
-    int tasks;
+    int tasks, is_repeated;
     _Alignas(ALIGNMENT) atomic_int finished;
     atomic_int status, sleepers;
     _Alignas(ALIGNMENT) Monitor monitor;
@@ -41,6 +41,8 @@ struct Context {
     uint64_t seed[2]; /* And the runs since it was set. */
     const Plan *plan;
     char *arena;
+    /* With dimensions: the sizes that follow, each arena buffer's offset, and how far each region fills the arena. */
+    int64_t *sizes, *offsets, *heights;
     void **states; /* One for each driver. */
     Worker workers[MAX_THREADS];
     void *buffers[]; /* One for each slot. */
@@ -58,37 +60,52 @@ static void relax(unsigned spins) {
 }
 
 /* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
+static void *shifted(const void *start, const Slot *slot) { return (void *)((uintptr_t)start + (uintptr_t)slot->shift); }
+
 static void place_buffer(Context *context, size_t slot, const void *start) {
-    context->buffers[slot] = (void *)((uintptr_t)start + (uintptr_t)context->plan->slots[slot].shift);
+    context->buffers[slot] = shifted(start, &context->plan->slots[slot]);
 }
 
-static void place_locals(Context *context, const Step *step, char *scratch) {
-    const Plan *plan = context->plan;
-    for (uint32_t slot = step->first_slot; plan->local_bytes && slot < step[1].first_slot; slot++)
-        if (plan->slots[slot].place == LOCAL)
-            place_buffer(context, slot, scratch + plan->scratch_bytes + plan->slots[slot].at);
+/* `buffers` are the step's. */
+static void place_locals(const Plan *plan, const Step *step, char *scratch, int64_t *task, void **buffers) {
+    for (uint32_t index = 0; plan->local_bytes && index < step[1].first_slot - step->first_slot; index++) {
+        const Slot *slot = &plan->slots[step->first_slot + index];
+        if (slot->place == TASK) buffers[index] = task;
+        if (slot->place == LOCAL) buffers[index] = shifted(scratch + plan->scratch_bytes + slot->at, slot);
+    }
 }
 
-static void call(Context *context, const Step *step, char *scratch, int task, int tasks) {
+static void call(Context *context, const Step *step, void *const *buffers, char *scratch, int task, int tasks) {
     const Plan *plan = context->plan;
     int *status = (int *)scratch;
     *status = 0;
     if (plan->time_step) plan->time_step(step, 0);
-    step->kernel(context->buffers + step->first_slot, scratch, task, tasks);
+    step->kernel(buffers, scratch, task, tasks);
     if (plan->time_step) plan->time_step(step, 1);
     if (*status) atomic_store(&context->status, *status);
+}
+
+/* Where the steps of a region's task start and end. */
+static const uint32_t *steps_of_task(const Context *context, int64_t number) {
+    return context->plan->first_steps + context->first_task + (context->is_repeated ? 0 : number);
 }
 
 static void run_task(Context *context, int task, char *scratch) {
     const Plan *plan = context->plan;
     if (context->step) {
-        call(context, context->step, scratch, task, context->tasks);
+        call(context, context->step, context->buffers + context->step->first_slot, scratch, task, context->tasks);
         return;
     }
-    const uint32_t *first = plan->first_steps + context->first_task + task * context->batch;
-    for (const Step *step = plan->steps + first[0]; step < plan->steps + first[context->batch]; step++) {
-        place_locals(context, step, scratch);
-        call(context, step, scratch, 0, 1);
+    for (int64_t number = task * context->batch; number < (task + 1) * context->batch; number++) {
+        const uint32_t *ends = steps_of_task(context, number);
+        for (const Step *step = plan->steps + ends[0]; step < plan->steps + ends[1]; step++) {
+            /* A copy, since other threads may be running the same step. */
+            uint32_t count = step[1].first_slot - step->first_slot;
+            void *buffers[count + 1];
+            for (uint32_t index = 0; index < count; index++) buffers[index] = context->buffers[step->first_slot + index];
+            place_locals(plan, step, scratch, &number, buffers);
+            call(context, step, buffers, scratch, 0, 1);
+        }
     }
 }
 
@@ -146,25 +163,30 @@ static void run_tasks(Context *context, const Step *step, int tasks) {
 }
 
 /* Each thread takes as many whole tasks. Those left over run in turn, with each step shared among the threads. */
-static void run_region(Context *context, uint32_t first, uint32_t end) {
+static void run_region(Context *context, size_t region) {
     const Plan *plan = context->plan;
-    uint32_t threads = context->threads, each = end - first > 1 ? (end - first) / threads : 0;
-    if (each) {
-        context->first_task = first;
-        context->batch = each;
-        run_tasks(context, NULL, threads);
-    }
-    const Step *last = plan->steps + plan->first_steps[end];
-    for (const Step *step = plan->steps + plan->first_steps[first + each * threads]; step < last; step++) {
-        place_locals(context, step, context->workers[0].scratch);
-        run_tasks(context, step, threads < step->max_tasks ? threads : step->max_tasks);
+    int32_t repeats = plan->sizing ? plan->sizing->repeats[region] : -1;
+    context->first_task = plan->first_tasks[region];
+    context->is_repeated = repeats >= 0;
+    uint32_t count = repeats >= 0 ? context->sizes[repeats] : plan->first_tasks[region + 1] - context->first_task;
+    uint32_t threads = context->threads;
+    context->batch = count > 1 ? count / threads : 0;
+    if (context->batch) run_tasks(context, NULL, threads);
+    char *scratch = context->workers[0].scratch;
+    for (int64_t number = context->batch * threads; number < count; number++) {
+        const uint32_t *ends = steps_of_task(context, number);
+        for (const Step *step = plan->steps + ends[0]; step < plan->steps + ends[1]; step++) {
+            place_locals(plan, step, scratch, &number, context->buffers + step->first_slot);
+            int64_t worthwhile = step->max_tasks < 0 ? context->sizes[~step->max_tasks] : step->max_tasks;
+            run_tasks(context, step, minimum(threads, worthwhile));
+        }
     }
 }
 
 /* It gives the number of regions to skip. */
 static ptrdiff_t follow(Context *context, const Instruction *instruction) {
     void *const *buffers = context->buffers + instruction->first_slot;
-    int64_t operand = instruction->operand;
+    int64_t operand = instruction->measure ? instruction->measure(buffers) : instruction->operand;
     switch (instruction->action) {
     case JUMP:
         return operand;
@@ -238,6 +260,40 @@ static const Plan *choose_plan(void) {
     return plan->target ? plan : NULL;
 }
 
+static char *in_arena(const Context *context, size_t at) {
+    return context->arena + (context->plan->sizing ? (size_t)context->offsets[at] : at);
+}
+
+/* The buffers keep the order that they have at their largest, and each drops onto those that are alive with it. */
+static void lay_out_arena(Context *context) {
+    const Plan *plan = context->plan;
+    const Sizing *sizing = plan->sizing;
+    if (sizing) __builtin_memset(context->heights, 0, (plan->region_count + 1) * sizeof(int64_t));
+    for (uint32_t index = 0; sizing && index < sizing->buffer_count; index++) {
+        const ArenaBuffer *buffer = &sizing->buffers[index];
+        int64_t offset = 0;
+        for (uint32_t at = buffer->first; at <= buffer->last; at++) offset = maximum(offset, context->heights[at]);
+        context->offsets[index] = offset;
+        offset += (context->sizes[buffer->size] + ALIGNMENT - 1) & -(int64_t)ALIGNMENT;
+        for (uint32_t at = buffer->first; at <= buffer->last; at++) context->heights[at] = offset;
+    }
+    for (size_t index = 0; index < plan->slot_count; index++)
+        if (plan->slots[index].place == ARENA) place_buffer(context, index, in_arena(context, plan->slots[index].at));
+}
+
+int BUNDLE_NAME_set_dims(void *handle, const int64_t *dims) {
+    Context *context = handle;
+    if (!context) return ERROR_NULL_POINTER;
+    const Sizing *sizing = context->plan->sizing;
+    if (sizing) {
+        if (!dims) return ERROR_NULL_POINTER;
+        if (!sizing->compute(dims, context->sizes)) return ERROR_BAD_DIMS;
+        lay_out_arena(context);
+    }
+    context->has_results = 0;
+    return OK;
+}
+
 void *BUNDLE_NAME_create(int threads) {
     const Plan *plan = choose_plan();
     if (!plan) return NULL;
@@ -246,7 +302,10 @@ void *BUNDLE_NAME_create(int threads) {
     if (threads > MAX_THREADS) threads = MAX_THREADS;
 
     size_t pointers = plan->slot_count + plan->driver_count;
-    size_t head = (sizeof(Context) + pointers * sizeof(void *) + ALIGNMENT - 1) & -ALIGNMENT;
+    const Sizing *sizing = plan->sizing;
+    size_t numbers = sizing ? sizing->size_count + sizing->buffer_count + plan->region_count + 1 : 0;
+    size_t tables = (sizeof(Context) + pointers * sizeof(void *) + ALIGNMENT - 1) & -ALIGNMENT;
+    size_t head = (tables + numbers * sizeof(int64_t) + ALIGNMENT - 1) & -ALIGNMENT;
     uint64_t bytes = head + plan->arena_bytes + (uint64_t)threads * (plan->scratch_bytes + plan->local_bytes);
     Context *context = bytes <= PTRDIFF_MAX ? allocate(bytes) : NULL;
     if (!context) return NULL;
@@ -254,8 +313,15 @@ void *BUNDLE_NAME_create(int threads) {
     context->plan = plan;
     context->arena = (char *)context + head;
     context->states = context->buffers + plan->slot_count;
+    if (sizing) {
+        context->sizes = (int64_t *)((char *)context + tables);
+        context->offsets = context->sizes + sizing->size_count;
+        context->heights = context->offsets + sizing->buffer_count;
+        sizing->compute(sizing->largest, context->sizes);
+    }
+    lay_out_arena(context);
     for (size_t index = 0; index < plan->slot_count; index++) {
-        if (plan->slots[index].place == ARENA) place_buffer(context, index, context->arena + plan->slots[index].at);
+        if (plan->slots[index].place == DIMS) place_buffer(context, index, context->sizes);
         if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, plan->weights + plan->slots[index].at);
         if (plan->slots[index].place == SEED) place_buffer(context, index, context->seed);
     }
@@ -268,6 +334,13 @@ void *BUNDLE_NAME_create(int threads) {
     return context;
 }
 
+/* A kernel may read a value that it discards, even of an empty tensor. So the arena stands in for such a buffer. */
+static int is_empty(const Context *context, const Slot *port) {
+    const Sizing *sizing = context->plan->sizing;
+    int32_t size = sizing ? (port->place == INPUT ? sizing->input_sizes : sizing->output_sizes)[port->at] : -1;
+    return size >= 0 && !context->sizes[size];
+}
+
 int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *outputs) {
     Context *context = handle;
     if (!context) return ERROR_NULL_POINTER;
@@ -276,8 +349,9 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
     for (size_t index = 0; index < plan->slot_count; index++) {
         if (plan->slots[index].place != INPUT && plan->slots[index].place != OUTPUT) continue;
         void *const *given = plan->slots[index].place == INPUT ? (void *const *)inputs : outputs;
-        if (!given || !given[plan->slots[index].at]) return ERROR_NULL_POINTER;
-        place_buffer(context, index, given[plan->slots[index].at]);
+        void *start = is_empty(context, &plan->slots[index]) ? context->arena : given ? given[plan->slots[index].at] : NULL;
+        if (!start) return ERROR_NULL_POINTER;
+        place_buffer(context, index, start);
     }
     if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
@@ -286,7 +360,7 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
         if (plan->instructions && plan->instructions[index].action != RUN_REGION)
             index += follow(context, &plan->instructions[index]);
         else
-            run_region(context, plan->first_tasks[index], plan->first_tasks[index + 1]);
+            run_region(context, index);
         status = atomic_load(&context->status);
     }
     context->has_results = status == OK;
@@ -306,8 +380,8 @@ const int64_t *BUNDLE_NAME_output_shape(void *handle, int index) {
     const Plan *plan = context ? context->plan : BUNDLE_NAME_plans;
     if ((uint32_t)index >= plan->output_count) return NULL;
     const Shape *shape = &plan->output_shapes[index];
-    if (shape->real < 0 || !context || !context->has_results) return shape->largest;
-    return (const int64_t *)(context->arena + shape->real);
+    if (context && context->has_results && shape->real >= 0) return (const int64_t *)in_arena(context, shape->real);
+    return context && shape->first_size >= 0 ? context->sizes + shape->first_size : shape->largest;
 }
 
 void BUNDLE_NAME_destroy(void *handle) {

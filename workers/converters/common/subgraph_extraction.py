@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from opforge.errors import invalid, nearest
 from opforge.plugin import DTYPES
 from opforge.specs import ConvertOptions, ModelInput
+from ops.dimension_ranges import names_in, require_used, with_fixed_sizes
 from workers.converters.common.source import SourceModel
 from workers.graph.dead_code import Cycle, live_nodes
 from workers.graph.fixed_inputs import FixedInputs, fixed_value
@@ -79,6 +80,8 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     for tensor, found in (infer(vague) if vague else {}).items():
         described[tensor] = found.completed_by(described[tensor])
     inputs = {entry.name: _input(entry, described[tensor]) for tensor, entry in entries.items()}
+    require_used(options.dims, names_in(each.named_shape for each in inputs.values()), "options.dims")
+    inputs = {name: _with_fixed_dims(tensor, options) for name, tensor in inputs.items()}
     values = {
         entry.name: fixed_value(entry, inputs[entry.name], f"options.inputs[{position}]")
         for position, entry in enumerate(options.inputs)
@@ -116,6 +119,10 @@ def _input(entry: ModelInput, described: TensorType) -> TensorType:
     if described.shape and len(entry.shape) != len(described.shape):
         problem = f"has {len(described.shape)} dimensions, not {len(entry.shape)}; give a size for each"
         raise invalid("bad_shape", field, f'input "{entry.name}" {problem}')
-    if any((size or 0) >= 2**63 for size in entry.shape):
+    if any(isinstance(size, int) and size >= 2**63 for size in entry.shape):
         raise invalid("tensor_too_large", field, f'input "{entry.name}" is too large; use a smaller shape')
-    return replace(described, dtype=dtype, shape=tuple(entry.shape))
+    return replace(described, dtype=dtype).with_shape(entry.shape)
+
+
+def _with_fixed_dims(tensor: TensorType, options: ConvertOptions) -> TensorType:
+    return tensor.with_shape(with_fixed_sizes(tensor.named_shape, options.dims)) if tensor.shape else tensor

@@ -1,16 +1,18 @@
 """Run a framework's nodes through their mappings, and collect every node that does not convert."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from onnx import helper
 
 from opforge.errors import InputError
 from opforge.plugin import DTYPES, NodeMapping, Registry
-from opforge.specs import ConvertOptions
+from opforge.specs import ConvertOptions, DimRange
+from ops.dimension_ranges import with_fixed_sizes
 from ops.library.onnx import unsupported
 from ops.library.signatures import keywords_of
 from ops.requests import DEFAULT_OPSET
@@ -22,7 +24,7 @@ from workers.graph.if_conversion import IfConverter
 from workers.graph.model import Model, rename
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NotConstant, Refusal, refused_node
-from workers.graph.types import TensorType
+from workers.graph.types import Dims, TensorType
 
 
 class Dead:
@@ -50,6 +52,14 @@ class Translator(IfConverter):
         self.unmapped: list[SourceNode] = []
         # The passes of a loop share its weights. Holding the graph keeps its id its own.
         self._weights: dict[tuple[int, str], tuple[SourceModel, Value]] = {}
+        # Gives the same translation with each dimension at its max, if the request has ranges.
+        self.at_largest: Callable[[], Translator] | None = None
+        self._asked: dict[Origin, Dims] = {}
+
+    def largest(self, x: Value) -> Dims:
+        """Its shape when the request's dimensions are at their largest. A mapping may ask this of one operand."""
+        self._asked[self.origin] = x.dims
+        return self.at_largest()._asked.get(self.origin, x.dims) if self.at_largest and None in x.dims else x.dims
 
     def cast(self, x: Value, dtype: str | None) -> Value:
         """The frameworks and ONNX do not agree on what overflows to in the narrowest types."""
@@ -141,9 +151,13 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
             return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
         return {}
 
-    def attempt(writes_subgraphs: bool) -> tuple[Translator, dict[str, Value], dict[str, Any]]:
+    def attempt(
+        writes_subgraphs: bool, is_largest: bool = False
+    ) -> tuple[Translator, dict[str, Value], dict[str, Any]]:
         g = Translator(format_name, registry, writes_subgraphs)
-        inputs = {name: g.tensor(tensor, name) for name, tensor in part.inputs.items()}
+        if options.dims and not is_largest:
+            g.at_largest = cache(lambda: attempt(writes_subgraphs, is_largest=True)[0])
+        inputs = {name: g.tensor(_at_max(x, options) if is_largest else x, name) for name, x in part.inputs.items()}
         given = inputs | {name: g.constant(array, name=name) for name, array in part.fixed.values.items()}
         return g, inputs, g.run(source, part.nodes, {source.resolve(name): value for name, value in given.items()})
 
@@ -182,6 +196,11 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
     model.flow = Dataflow(flow, sources, [*map(source.resolve_output, part.outputs)])
     model.missing = source.missing_for(part.nodes) if source.missing_for else None
     return model
+
+
+def _at_max(tensor: TensorType, options: ConvertOptions) -> TensorType:
+    sizes = {name: each.normalized().max for name, each in (options.dims or {}).items() if isinstance(each, DimRange)}
+    return tensor.with_shape(with_fixed_sizes(tensor.named_shape, sizes)) if tensor.shape else tensor
 
 
 def _finish(model: Model, g: Translator, names: dict[str, str]) -> None:

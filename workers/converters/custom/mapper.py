@@ -21,7 +21,7 @@ from workers.converters.custom.binding import bound_attrs, bound_inputs, bound_o
 from workers.converters.custom.files import Functions
 from workers.converters.custom.stubs import stub
 from workers.graph.builder import Value
-from workers.graph.custom.probes import outputs_of
+from workers.graph.custom.open_sizes import outputs_of
 from workers.graph.custom.uses import DOMAIN, Use, custom_node
 from workers.graph.model import Model, attributes, every_node
 from workers.graph.origins import SourceNode

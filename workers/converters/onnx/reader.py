@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from onnx import external_data_helper, numpy_helper
 from opforge.errors import invalid
 from opforge.plugin import DTYPES, Format
 from opforge.specs import MIN_OPSET, ConvertOptions
+from ops.dimension_ranges import with_fixed_sizes
 from ops.requests import DEFAULT_OPSET
 from workers.converters.common.source import SourceModel, numbered_outputs
 from workers.converters.common.subgraph_extraction import extract_subgraph, nodes_between, refusing_cycles
@@ -23,7 +25,7 @@ from workers.graph.model import STANDARD_DOMAINS, Model, constant_of, described,
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged, listed
 from workers.graph.saving import annotated, types_in
-from workers.graph.types import Dims, TensorType
+from workers.graph.types import TensorType
 from workers.registry import registry
 
 
@@ -171,7 +173,7 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
     domains = {"", *_domains(nodes)}
     opsets = {domain: version for domain, version in source.opsets.items() if domain in domains}
     # The sizes that the file states may not hold for the inputs that were asked for.
-    same_shapes = all(source.tensors.get(name) == tensor for name, tensor in starts.items())
+    same_shapes = all(_is_as_stated(source.tensors.get(name), tensor) for name, tensor in starts.items())
     tensors = {name: each if same_shapes else _without_sizes(each) for name, each in source.tensors.items()}
     model = Model(
         part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata, fixed=part.fixed
@@ -179,6 +181,10 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
     model.source_types = Counter(model.origin(node)[1] for node in nodes)
     _require_tensor_outputs(model)
     return model
+
+
+def _is_as_stated(stated: TensorType | None, tensor: TensorType) -> bool:
+    return stated is not None and stated == tensor and stated.named_shape == tensor.named_shape
 
 
 def _require_tensor_outputs(model: Model) -> None:
@@ -202,13 +208,14 @@ def _without_sizes(tensor: TensorType) -> TensorType:
 
 
 def _inferred(source: OnnxSource, options: ConvertOptions, names: Sequence[str]) -> dict[str, TensorType]:
-    shapes: dict[str, Dims] = {entry.name: np.shape(entry.value) for entry in options.inputs if entry.value is not None}
-    shapes |= {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
-    inputs = {
-        name: replace(source.tensors[name], shape=shapes.get(name, source.tensors[name].shape))
-        for name in source.inputs
-        if source.tensors[name].dtype in DTYPES
+    shapes: dict[str, Sequence[Any]] = {
+        entry.name: np.shape(entry.value) for entry in options.inputs if entry.value is not None
     }
+    shapes |= {entry.name: tuple(entry.shape) for entry in options.inputs if entry.shape is not None}
+    inputs = {name: source.tensors[name] for name in source.inputs if source.tensors[name].dtype in DTYPES}
+    for name, tensor in inputs.items():
+        if name in shapes or tensor.shape:
+            inputs[name] = tensor.with_shape(with_fixed_sizes(shapes.get(name, tensor.named_shape), options.dims))
     nodes = [node.attrs["proto"] for node in nodes_between(source, (), names)[0]]
     found = types_in(annotated(Model(inputs, nodes, [], dict(source.weights), source.opsets)))
     return {name: found[name] for name in names if name in found}

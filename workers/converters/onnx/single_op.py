@@ -13,7 +13,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from opforge.errors import invalid, nearest
 from opforge.graph import Tensor
 from opforge.specs import MAX_INPUTS, Limits, OpInput, OpSpec
-from ops.requests import attr_tensor, input_tensors
+from ops.requests import attr_tensor, input_tensors, spec_dimensions
 from workers.graph.model import Model, reads, subgraphs
 from workers.graph.refusals import NodesRefused, Refusal, without_advice
 from workers.graph.types import TensorType
@@ -43,9 +43,10 @@ def single_op_model(spec: OpSpec, limits: Limits) -> Model:
     if not least <= count <= most:
         raise invalid("bad_request", "outputs", f"{spec.op} gives from {least} to {most} outputs, not {count}")
     node.output.extend(f"output_{number}" for number in range(count))
-    inputs = {t.name: TensorType(t.dtype, t.shape) for t in tensors if t.value is None}
+    entries = zip(names, spec.inputs, strict=True)
+    inputs = {name: TensorType(x.dtype).with_shape(x.shape or ()) for name, x in entries if x and x.value is None}
     weights = {t.name: t.value for t in tensors if t.value is not None}
-    return Model(inputs, [node], list(node.output), weights, {"": opset})
+    return Model(inputs, [node], list(node.output), weights, {"": opset}, dims=spec_dimensions(spec))
 
 
 @contextmanager
@@ -83,7 +84,7 @@ def _usual_output_count(
         return len(graphs[0].output) - (node.op_type == "Loop")
     if node.op_type == "Split":
         sizes = tensors[1].size if len(tensors) > 1 else np.size(spec.attrs.get("split", 0))
-        return spec.attrs.get("num_outputs", sizes)
+        return int(spec.attrs.get("num_outputs") or sizes)
     return schema.min_output or schema.max_output
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from opforge.graph import Tensor
 from ops.dsl.traced import Compute, points
-from ops.ir.expressions import Expr, expr
+from ops.ir.expressions import Expr, expr, of_size
 from ops.ir.indices import Axis
 from workers.exporters.custom.primitives import checked_index, primitive, reduction, strided
-from workers.exporters.custom.script import Operand, Script
+from workers.exporters.custom.script import Operand, Script, integers
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,7 @@ class Laid:
     axes: tuple[Axis, ...] = ()
 
 
-def _integer(number: int) -> np.ndarray:
-    return np.array(number, "int64")
-
-
 class ComputeWriter:
-    """No choice in here depends on a size, but for whether it is 1: dynamic sizes need one script for all."""
-
     def __init__(self, script: Script, operation: Compute, operand_of: Callable[[Tensor], Operand]) -> None:
         self.script, self.operation, self.operand_of = script, operation, operand_of
         self.done: dict[Expr, Laid] = {}
@@ -46,18 +40,20 @@ class ComputeWriter:
         add = self.script.add
         if node.op == "constant":
             return Laid(np.array(node.data, node.dtype))
+        if node.op == "size":
+            return Laid(integers(node.data))
         if node.op == "axis":
-            return Laid(add("Range", _integer(0), _integer(node.data.extent), _integer(1)), (node.data,))
+            return Laid(add("Range", integers(0), integers(node.data.extent), integers(1)), (node.data,))
         if node.op == "read":
             return self._read(node.data, node.args)
         values = [self.value(each) for each in node.args]
         axes = self._ordered(axis for each in values for axis in each.axes)
         operands = [self._broadcastable(each, axes) for each in values]
         if node.op == "clamp":
-            return Laid(add("Min", add("Max", *operands, _integer(0)), _integer(node.data - 1)), axes)
+            return Laid(add("Min", add("Max", *operands, integers(0)), integers(node.data - 1)), axes)
         if node.op == "checked":
-            return Laid(add(checked_index, *operands, _integer(node.data)), axes)
-        self.script.most_bytes = max(self.script.most_bytes, points(axes) * node.dtype.itemsize)
+            return Laid(add(checked_index, *operands, integers(node.data)), axes)
+        self.script.will_hold(points(axes) * node.dtype.itemsize)
         return Laid(add(primitive, *operands, name=node.op, dtype=node.dtype), axes)
 
     def _ordered(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
@@ -138,7 +134,7 @@ class ComputeWriter:
             operand = add("Gather", operand, places.operand, axis=place)
             layout[place : place + 1] = places.axes
         value = Laid(operand, tuple(each for each in layout if isinstance(each, Axis)))
-        self.script.most_bytes = max(self.script.most_bytes, points(value.axes) * tensor.dtype.itemsize)
+        self.script.will_hold(points(value.axes) * tensor.dtype.itemsize)
         return value
 
 
@@ -155,7 +151,7 @@ def _groups(index: Sequence[Expr]) -> list[list[int]]:
 def _flat_index(tensor: Tensor, index: Sequence[Expr], dims: Sequence[int]) -> Expr:
     flat = index[dims[0]]
     for dim in dims[1:]:
-        size = expr("constant", "int64", data=tensor.shape[dim])
+        size = of_size(tensor.shape[dim])
         flat = expr("add", "int64", expr("multiply", "int64", flat, size), index[dim])
     return flat
 

@@ -1,75 +1,79 @@
-"""ONNX ops that are recorded before they are emitted, so that those of two traces can be compared."""
+"""Write the ONNX ops of a traced function, whose constants may be symbolic sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opforge.errors import InputError
+from opforge.graph import Tensor
+from ops.dsl.sizes import largest
+from ops.ir.dimensions import Dim, Symbol, is_static
+from ops.ir.size_evaluation import Evaluator
 from workers.graph.builder import GraphBuilder, Value
+from workers.graph.composites import floor_mod
 
-# The number of one of a script's values, or a constant.
-Operand = int | np.ndarray
+# An array of objects holds sizes.
+Operand = Value | np.ndarray
 
 
 def inexpressible(reason: str) -> InputError:
     return InputError("unsupported_ops", f'it cannot be said in standard ops: {reason}; "to": "native" can build it')
 
 
-@dataclass(frozen=True)
-class Line:
-    """`op` is an ONNX op's type, or a function that is called like a mapping."""
-
-    op: str | Callable[..., Any]
-    operands: tuple[Operand | None, ...]
-    attrs: Mapping[str, Any]
-    count: int
-
-    @property
-    def outline(self) -> tuple[Any, ...]:
-        """All but the numbers in its constants."""
-        operands = [(each.dtype, each.shape) if isinstance(each, np.ndarray) else each for each in self.operands]
-        return self.op, operands, self.attrs, self.count
+def integers(sizes: Any) -> np.ndarray:
+    array = np.array(sizes, object)
+    return array.astype("int64") if is_static(*array.flat) else array
 
 
-@dataclass
+def _size_operations(g: GraphBuilder) -> dict[str, Callable[..., Value]]:
+    def on_values(operation: Callable[..., Value]) -> Callable[..., Value]:
+        def applied(*operands: Any) -> Value:
+            values = (
+                x if isinstance(x, Value) else g.constant(x, "int64" if isinstance(x, int) else "float32")
+                for x in operands
+            )
+            return g.cast(operation(*values), "int64")
+
+        return applied
+
+    def floor_divide(a: Value, b: Value) -> Value:
+        divisor = b if b.value is not None else g.Where(g.Equal(b, 0), 1, b)
+        return (a - floor_mod(g, a, divisor)) / divisor
+
+    operations = {"add": g.Add, "equal": g.Equal, "less": g.Less, "maximum": g.Max, "minimum": g.Min, "multiply": g.Mul}
+    operations["floor_divide"] = floor_divide
+    operations["scaled"] = lambda size, factor: g.Floor(g.cast(size, "float32") * factor)
+    operations["where"] = lambda condition, chosen, other: g.Where(g.cast(condition, "bool"), chosen, other)
+    return {name: on_values(operation) for name, operation in operations.items()}
+
+
 class Script:
-    """Its values are numbered: the inputs first, and then each line's results."""
+    """`sources` has the input whose shape each symbol is an element of."""
 
-    value_count: int
-    lines: list[Line] = field(default_factory=list)
-    outputs: list[Operand] = field(default_factory=list)
-    # The size of the largest tensor that the traced function itself would never hold.
-    most_bytes: int = 0
+    def __init__(self, g: GraphBuilder, sources: Mapping[Tensor, Value]) -> None:
+        def extent(symbol: Symbol) -> Value:
+            return g.Gather(g.Shape(sources[symbol.operands[0]]), symbol.operands[1])
 
-    def add(self, op: str | Callable[..., Any], /, *operands: Operand | list[int], **attrs: Any) -> int:
-        arrays = [np.array(each, "int64") if isinstance(each, list) else each for each in operands]
-        return self.add_several(op, 1, arrays, attrs)[0]
+        self._g, self._sizes = g, Evaluator(extent, _size_operations(g))
+        # The size of the largest tensor that the traced function itself would never hold.
+        self.most_bytes = 0
 
-    def add_several(
-        self, op: str | Callable[..., Any], count: int, operands: Sequence[Operand | None], attrs: Mapping[str, Any]
-    ) -> range:
-        self.lines.append(Line(op, tuple(operands), attrs, count))
-        self.value_count += count
-        return range(self.value_count - count, self.value_count)
+    def will_hold(self, size: Dim) -> None:
+        self.most_bytes = max(self.most_bytes, largest(size))
 
+    def value_of(self, operand: Operand) -> Value:
+        g = self._g
+        if isinstance(operand, Value) or operand.dtype != object:
+            return operand if isinstance(operand, Value) else g.constant(operand)
+        elements = [g.constant(size, "int64") if is_static(size) else self._sizes(size) for size in operand.flat]
+        if not operand.ndim:
+            return elements[0]
+        joined = g.Concat(*(g.Unsqueeze(each, [0]) for each in elements), axis=0)
+        return joined if operand.ndim == 1 else g.Reshape(joined, list(operand.shape))
 
-def replay(
-    g: GraphBuilder, scripts: Sequence[Script], inputs: Sequence[Value], merged: Callable[[list[np.ndarray]], Value]
-) -> list[Value]:
-    """Emit scripts that have one outline. `merged` makes one value of what each has for a constant."""
-    values = list(inputs)
-
-    def value_of(operands: Sequence[Any]) -> Value | None:
-        if isinstance(operands[0], np.ndarray):
-            return merged(list(operands))
-        return None if operands[0] is None else values[operands[0]]
-
-    for lines in zip(*(script.lines for script in scripts), strict=True):
-        line, operands = lines[0], [value_of(each) for each in zip(*(line.operands for line in lines), strict=True)]
-        function = partial(g.op, line.op) if isinstance(line.op, str) else partial(line.op, g)
-        result = function(*operands, **line.attrs)
-        values += result if isinstance(result, list) else [result]
-    return [value for each in zip(*(script.outputs for script in scripts), strict=True) if (value := value_of(each))]
+    def add(self, op: str | Callable[..., Any], /, *operands: Operand | Sequence[Dim] | None, **attrs: Any) -> Any:
+        """`op` is an ONNX op's type, or a function that is called like a mapping."""
+        values = (x if x is None else self.value_of(integers(x) if isinstance(x, Sequence) else x) for x in operands)
+        return (partial(self._g.op, op) if isinstance(op, str) else partial(op, self._g))(*values, **attrs)

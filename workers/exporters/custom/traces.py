@@ -1,6 +1,6 @@
-"""A whole traced function as a script."""
+"""Write a whole traced function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from opforge.graph import Tensor
 from ops.dsl.traced import Apply, Compute, Reshape, TracedFunction
+from ops.ir.sizes import SizeTensor
 from ops.library.elementwise import BINARY, UNARY
 from ops.requests import DEFAULT_OPSET
 from workers.converters.caffe import elementwise, movement, resampling, statistics
@@ -55,12 +56,13 @@ REGISTERED: dict[str, Callable[..., Value]] = {
 }
 
 
-def lower(traced: TracedFunction) -> Script:
-    script = Script(len(traced.inputs))
-    numbers = {tensor: number for number, tensor in enumerate(traced.inputs)}
+def write_function(script: Script, traced: TracedFunction, inputs: Sequence[Value]) -> list[Value]:
+    values = dict[Tensor, Operand](zip(traced.inputs, inputs, strict=True))
 
     def operand_of(tensor: Tensor) -> Operand:
-        return numbers[tensor] if tensor.value is None else tensor.value
+        if isinstance(tensor, SizeTensor):
+            return tensor.elements
+        return values[tensor] if tensor.value is None else tensor.value
 
     for operation in traced.operations:
         results: Any
@@ -75,13 +77,12 @@ def lower(traced: TracedFunction) -> Script:
             operands = [operand_of(tensor) if tensor else None for tensor in operation.inputs]
             count = len(operation.outputs)
             attrs = {"op_type": _in_default_opset(operation.node, operation.opset), "count": count}
-            results = script.add_several(_standard, count, operands, attrs | attributes(operation.node))
-        numbers |= dict(zip(operation.outputs, results, strict=True))
-    script.outputs = [operand_of(tensor) for tensor in traced.outputs]
-    return script
+            results = script.add(_standard, *operands, **attrs | attributes(operation.node))
+        values |= dict(zip(operation.outputs, results, strict=True))
+    return [script.value_of(operand_of(tensor)) for tensor in traced.outputs]
 
 
-def _add_registered(script: Script, operation: Apply, operands: list[Operand]) -> int:
+def _add_registered(script: Script, operation: Apply, operands: list[Operand]) -> Value:
     name = operation.definition.name
     if name in REGISTERED:
         return script.add(REGISTERED[name], *operands, **operation.attrs)

@@ -8,7 +8,7 @@ from opforge.graph import Tensor
 from ops.dsl.traced import Compute, TracedFunction, position
 from ops.ir.expressions import Expr
 from workers.graph.builder import Value
-from workers.graph.custom.probes import PRIMES
+from workers.graph.custom.open_sizes import open_shapes
 from workers.graph.custom.uses import Use
 
 
@@ -16,7 +16,7 @@ def is_elementwise(use: Use, operands: Sequence[Value], order: Sequence[int]) ->
     """It does the same to each element of inputs of one shape, also when they are transposed back from `order`."""
     if len({each.shape for each in operands}) > 1 or any(each.value is not None for each in operands):
         return False
-    shape = [PRIMES[axis % len(PRIMES)] if size is None else size for axis, size in enumerate(operands[0].dims)]
+    shape = open_shapes(operands)[1][0]
     shapes = tuple(shape), tuple(shape[order.index(axis)] for axis in range(len(order)))
     try:
         first, second = (_formula(use.trace([Tensor("", each, x.dtype or "") for x in operands])) for each in shapes)
@@ -33,7 +33,7 @@ def _formula(traced: TracedFunction) -> list[Any] | None:
     def add(node: Expr, index: tuple[Expr, ...]) -> int:
         if node.op == "read":
             return numbers[node.data] if node.args == index else numbers[node]
-        if node not in numbers and node.op != "axis":
+        if node not in numbers and node.op not in ("axis", "size"):
             lines.append((node.op, node.dtype, repr(node.data), [add(each, index) for each in node.args]))
             numbers[node] = -len(lines)
         return numbers[node]

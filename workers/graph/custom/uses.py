@@ -1,7 +1,7 @@
 """A function with one node's attrs, and the node that stands for it in a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,15 +36,15 @@ class Use:
     dtypes: set[str] = field(default_factory=set)
     refusal: InputError | None = None
 
-    def trace(self, inputs: Sequence[Tensor], limits: Limits | None = None) -> TracedFunction:
+    def trace(self, inputs: Sequence[Tensor]) -> TracedFunction:
         for tensor in (tensor for tensor in inputs if tensor.dtype not in DTYPES):
             raise unsupported(f"the dtype {tensor.dtype}")
         # A node may read one tensor twice.
-        given: list[Tensor | None] = list(map(replace, inputs))
+        given: list[Tensor | None] = [Tensor(x.name, x.shape, x.dtype, x.value) for x in inputs]
         for position in self.absent:
             given.insert(position, None)
         try:
-            traced = tracing.trace(self.function, given, self.attrs, self.registry, limits or self.limits)
+            traced = tracing.trace(self.function, given, self.attrs, self.registry, self.limits)
         except InputError as error:
             self.refusal = error
             raise

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code, Memory, Operand, Value
 from ops.backends.cpu.maths.conversions import from_storage, to_storage
+from ops.ir.dimensions import Dim
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Array:
     """Indexed by flat position. Nothing checks a position, so each kernel keeps its own in range."""
 
     memory: Memory
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
     dtype: str
     start: Value
 
@@ -23,10 +24,10 @@ class Array:
         return cls(code.memory(tensor), tensor.shape, tensor.dtype, code.as_value(0, "int64"))
 
     @classmethod
-    def scratch(cls, code: Code, dtype: str, size: int) -> Array:
+    def scratch(cls, code: Code, dtype: str, size: Dim) -> Array:
         return cls(code.scratch(dtype, size), (size,), dtype, code.as_value(0, "int64"))
 
-    def row(self, number: Value, length: int) -> Array:
+    def row(self, number: Value, length: Dim) -> Array:
         return replace(self, shape=(length,), start=self.start + number * length)
 
     def vector(self, position: Operand, lanes: int) -> Value:

@@ -1,9 +1,9 @@
 """Extern kernels that write where the data says."""
 
 from ops.backends.cpu.code import Code
-from ops.backends.cpu.emitter import INDEX_OUT_OF_RANGE
 from ops.backends.cpu.extern.arrays import Array
 from ops.backends.cpu.maths.primitives import PRIMITIVES
+from ops.ir.size_scope import OUT_OF_RANGE
 
 
 def true_positions(code: Code, positions: Array, mask: Array) -> None:
@@ -24,7 +24,7 @@ def scatter(code: Code, result: Array, rows: Array, targets: Array, updates: Arr
     with code.loop(targets.shape[0]) as number:
         target = targets[number]
         inside = (target >= 0) & (target < height)
-        code.fail_when(~inside, INDEX_OUT_OF_RANGE)
+        code.fail_when(~inside, OUT_OF_RANGE)
         with code.when(inside), code.loop(width) as column:
             row, update = result.row(target, width), updates.row(number, width)[column]
             row[column] = PRIMITIVES[combine](row[column], update) if combine else update

@@ -7,6 +7,7 @@ from ops.backends.cpu.code import Code, Operand, Value
 from ops.backends.cpu.extern.arrays import Array
 from ops.backends.cpu.maths.bits import is_nan
 from ops.backends.cpu.schedules.loops import grid
+from ops.ir.dimensions import Dim
 
 # Items to compare that outweigh handing a task to another thread.
 ITEMS_PER_TASK = 4000
@@ -53,7 +54,7 @@ def _less(a: Value, b: Value) -> Value:
     return (a < b) | (is_nan(b) & ~is_nan(a)) if a.is_float else a < b
 
 
-def order_by(code: Code, keys: Array, parts: int, descending: bool) -> Order:
+def order_by(code: Code, keys: Array, parts: Dim, descending: bool) -> Order:
     """Whether one position comes before another, given `parts` keys for each."""
 
     def precedes(first: Value, second: Value) -> Value:
@@ -72,7 +73,7 @@ def order_by(code: Code, keys: Array, parts: int, descending: bool) -> Order:
 def first_in_order(code: Code, positions: Array, keys: Array, *, descending: bool) -> None:
     """The best so far wait in a heap with their worst on top, so most items cost one comparison."""
     (rows, length, parts), count = keys.shape, code.as_value(positions.shape[1], "int64")
-    with grid(code, [rows], rows * length // ITEMS_PER_TASK) as (row,):
+    with grid(code, [rows], rows * length // ITEMS_PER_TASK) as (row,), code.when(count > 0):
         best = positions.row(row, positions.shape[1])
         precedes = order_by(code, keys.row(row, length * parts), parts, descending)
         heap = Heap(code, best, lambda a, b: precedes(b, a))

@@ -8,6 +8,7 @@ from ops.backends.cpu.extern.sorting import ITEMS_PER_TASK, Heap, order_by
 from ops.backends.cpu.maths.arithmetic import multiply
 from ops.backends.cpu.maths.bits import is_nan
 from ops.backends.cpu.schedules.loops import grid
+from ops.ir.dimensions import Dim
 
 # The two coordinates of the low corner, and then of the high one.
 Box = Sequence[Value]
@@ -41,7 +42,7 @@ def _pixels_overlap(a: Box, b: Box, threshold: Value) -> Value:
 class _KeptBoxes:
     """An array for each coordinate, so that a vector holds several boxes."""
 
-    def __init__(self, code: Code, room: int, overlaps: Callable[[Box, Box, Value], Value]) -> None:
+    def __init__(self, code: Code, room: Dim, overlaps: Callable[[Box, Box, Value], Value]) -> None:
         self.code, self.lanes, self.overlaps = code, code.lanes("float32"), overlaps
         self.count = code.register("int64", 1, 0)
         self.coordinates = [Array.scratch(code, "float32", room + self.lanes) for _ in range(4)]
@@ -85,7 +86,7 @@ def suppress(code: Code, chosen: Array, corners: Array, scores: Array, overlap: 
             own_chosen[rest] = -1
 
 
-def suppress_pixels(code: Code, stays: Array, corners: Array, takes_part: Array, overlap: Array, *, limit: int) -> None:
+def suppress_pixels(code: Code, stays: Array, corners: Array, takes_part: Array, overlap: Array, *, limit: Dim) -> None:
     rows, boxes = takes_part.shape
     with grid(code, [rows], rows * boxes // ITEMS_PER_TASK) as (row,):
         own_stays, own_corners = stays.row(row, boxes), corners.row(row, boxes * 4)

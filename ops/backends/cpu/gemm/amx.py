@@ -1,5 +1,6 @@
 """The driver's tiles on Intel's matrix unit: up to 32 rows by 32 columns, from the panels that VNNI reads."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tvm import tirx
@@ -12,7 +13,8 @@ from ops.backends.cpu.gemm.epilogue import Epilogue
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.panels import Panel
 from ops.backends.cpu.gemm.tiles import Tiling
-from ops.backends.cpu.schedules.loops import ceil_div, serial
+from ops.backends.cpu.schedules.loops import ceil_div, serial, strips, tile_height
+from ops.ir.dimensions import Dim, is_static, most
 
 # A tile register has this many rows, of as many words.
 SIDE = 16
@@ -20,6 +22,8 @@ SIDE = 16
 SUMS, LEFT, RIGHT = ((0, 1), (2, 3)), (4, 5), (6, 7)
 # With fewer rows or steps, vectors are as quick.
 MIN_ROWS, MIN_STEPS = 6, 4
+# Where a run has too few rows for a tile, vectors take this many at a time.
+VECTOR_ROWS = 8
 
 
 def steps_a_load(operands: Operands) -> int:
@@ -29,7 +33,9 @@ def steps_a_load(operands: Operands) -> int:
         return 0
     if left.data.address.stride(terms.axis) != 1 or terms.extent % operands.kr:
         return 0
-    if product.row.extent < MIN_ROWS or product.column.extent < SIDE:
+    if not is_static(product.column.extent, terms.extent, left.data.address.stride(product.row.axis)):
+        return 0
+    if most(product.row.extent) < MIN_ROWS or product.column.extent < SIDE:
         return 0
     return max((n for n in range(MIN_STEPS, SIDE + 1) if product.depth[-1].extent % n == 0), default=0)
 
@@ -114,13 +120,14 @@ class AmxDriver(Driver):
         return Tiling(self.product.column.extent, SIDE, min(len(RIGHT), ceil_div(self.product.column.extent, SIDE)))
 
     def _block_steps(self) -> int:
-        return self.operands.steps
+        return most(self.operands.steps)
 
-    def _tiles_a_row(self, vectors: int) -> int:
-        return ceil_div(self.product.row.extent, len(LEFT) * SIDE)
+    def _height(self, vectors: int) -> int:
+        extent, tallest = self.product.row.extent, len(LEFT) * SIDE
+        return ceil_div(extent, ceil_div(extent, tallest)) if is_static(extent) else tile_height(extent, tallest)
 
     def emit(self) -> None:
-        self.height, self.steps = ceil_div(self.product.row.extent, self._tiles_a_row(0)), steps_a_load(self.operands)
+        self.height, self.steps = self._height(0), steps_a_load(self.operands)
         self.halves = [min(SIDE, self.height - first) for first in range(0, self.height, SIDE)]
         shapes = dict.fromkeys(RIGHT, (self.steps, SIDE))
         for half, rows in enumerate(self.halves):
@@ -130,10 +137,13 @@ class AmxDriver(Driver):
         super().emit()
         self.unit.release()
 
-    def _rows(self, number: Value, tiles: int) -> list[tuple[Value, int, Value]]:
-        return [((number * self.height).at_most(self.product.row.extent - self.height), self.height, number >= 0)]
+    def _rows(self, number: Value, tiles: Dim, vectors: int) -> Iterator[tuple[Value, int]]:
+        return strips(number, self.height, self.product.row.extent, VECTOR_ROWS, skew=self.code.as_value(0, "int64"))
 
     def _whole_tile(self, tile: Epilogue, work: Pass) -> None:
+        if tile.height != self.height:
+            super()._whole_tile(tile, work)
+            return
         code, unit, panel, left = self.code, self.unit, work.panel, self.product.left.data
         assert isinstance(panel, Panel)
         *outer, inner = self.product.depth

@@ -1,6 +1,7 @@
 """The GEMM driver: shares the panels and tiles among threads, and sums each tile in registers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,11 @@ from ops.backends.cpu.schedules.loops import (
     ceil_div,
     lanes_from,
     places_of,
+    strips,
+    tile_height,
     unflatten,
 )
+from ops.ir.dimensions import Dim, is_static, least, maximum, most
 from ops.ir.nests import Nest
 
 # Longer sums are taken in blocks, which keeps a panel in cache and the rounding error low.
@@ -32,12 +36,12 @@ MIN_FETCHED_BYTES, MAX_PASSES_THAT_FETCH = 1 << 17, 64
 
 @dataclass(frozen=True)
 class Share:
-    """The slices from `first` up to `end`, of all the rows cut into `total`. It holds `most` at most."""
+    """The slices from `first` up to `end`, of all the rows cut into `total`. It lies in one of `groups`."""
 
     first: Value
     end: Value
-    total: int
-    most: int
+    total: Dim
+    groups: Dim
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Pass:
     top: Value
     count: Value
     number: Value
-    fetching: int
+    fetching: Dim
 
 
 class Driver:
@@ -56,7 +60,7 @@ class Driver:
         self.code, self.nest, self.operands, self.product = operands.code, nest, operands, operands.product
         self.microkernel, self.dtype = operands.microkernel, operands.microkernel.accumulator
         self.tiling, self.block_steps = self._tiling(vectors), self._block_steps()
-        self.blocks = ceil_div(operands.steps, self.block_steps)
+        self.blocks = maximum(ceil_div(operands.steps, self.block_steps), 1)
         self.outer_rows = math.prod(loop.extent for loop in self.product.outer_rows)
         self.tiles = self.outer_rows * self._tiles_a_row(self.tiling.vectors)
         self.right = RightOperand(operands, self.tiling, self.block_steps, self.tiles)
@@ -66,21 +70,33 @@ class Driver:
         return choose_tiling(self.code.target, self.microkernel, *extents, vectors)
 
     def _block_steps(self) -> int:
-        iterations = self.product.depth[0].extent
-        blocks = min(iterations, ceil_div(self.operands.steps, MAX_DEPTH))
+        iterations = most(self.product.depth[0].extent)
+        blocks = min(iterations, ceil_div(most(self.operands.steps), MAX_DEPTH))
         return ceil_div(iterations, blocks) * self.operands.steps_an_iteration
 
-    def _tiles_a_row(self, vectors: int) -> int:
-        return ceil_div(self.product.row.extent, rows_per_tile(self.code.target, vectors, self.microkernel))
+    def _height(self, vectors: int) -> int:
+        """The most rows of a tile. That of a narrower panel has no fewer."""
+        extent, target = self.product.row.extent, self.code.target
+        tallest = [rows_per_tile(target, each, self.microkernel) for each in (vectors, self.tiling.vectors)]
+        return tallest[0] if is_static(extent) else max(tile_height(extent, each) for each in tallest)
 
-    def _row_groups(self) -> int:
-        """Rows go in groups small enough for `left` to stay in cache while the panels pass."""
-        rows, step_bytes = (
-            self.outer_rows * self.product.row.extent,
-            DType(self.microkernel.left).nbytes(self.operands.kr),
-        )
+    def _tiles_a_row(self, vectors: int) -> Dim:
+        return ceil_div(self.product.row.extent, self._height(vectors))
+
+    def _rows_a_group(self) -> int:
+        """Few enough for `left` to stay in cache while the panels pass."""
+        step_bytes = DType(self.microkernel.left).nbytes(self.operands.kr)
         fitting = self.code.target.l2_bytes // 2 // (self.block_steps * step_bytes)
-        return ceil_div(rows, max(fitting, ROWS_PER_PACKING if self.right.panel else 64))
+        return max(fitting, ROWS_PER_PACKING if self.right.panel else 64)
+
+    def _tiles_a_group(self) -> int:
+        """Of a symbolic number of rows."""
+        return ceil_div(self._rows_a_group(), self._height(self.tiling.vectors))
+
+    def _row_groups(self) -> Dim:
+        if is_static(rows := self.outer_rows * self.product.row.extent):
+            return ceil_div(rows, self._rows_a_group())
+        return maximum(ceil_div(self.tiles, self._tiles_a_group()), 1)
 
     def emit(self) -> None:
         code, product, tiling = self.code, self.product, self.tiling
@@ -88,12 +104,12 @@ class Driver:
         groups = self._row_groups()
         units = math.prod(batch) * groups * tiling.panels
         # Shares are counted in slices of a unit's rows, so that a few large units still divide evenly.
-        slices = ceil_div(self.tiles, groups)
+        slices = maximum(ceil_div(self.tiles, groups), 1)
         start, end = code.share(units * slices, product_tasks(code, self.nest, self.dtype, self.microkernel.kr))
         with code.loop((end + (slices - 1)) / slices, start / slices) as unit:
             *counters, group, panel = unflatten(unit, [*batch, groups, tiling.panels])
             first, last = ((edge - unit * slices).at_least(0).at_most(slices) + group * slices for edge in (start, end))
-            share = Share(first, last, groups * slices, slices)
+            share = Share(first, last, groups * slices, groups)
             for first_panel, count, vectors in tiling.panel_kinds():
                 with code.when((panel >= first_panel) & (panel < first_panel + count)):
                     self._panel(
@@ -102,14 +118,18 @@ class Driver:
 
     def _panel(self, places: Places, batch: Value, panel: Value, vectors: int, share: Share) -> None:
         code, product, tiling = self.code, self.product, self.tiling
-        columns = [lanes_from(tiling.vector_start(panel, n), tiling.used_lanes) for n in range(vectors)]
+        columns = [lanes_from(tiling.vector_start(panel, n, vectors), tiling.used_lanes) for n in range(vectors)]
         per_row = self._tiles_a_row(vectors)
-        tiles, tile_size = self.outer_rows * per_row, (product.row.extent // per_row + 1) * vectors * tiling.lanes
+        tiles, row_size = self.outer_rows * per_row, vectors * tiling.lanes
         first_tile, end_tile = share.first * tiles / share.total, share.end * tiles / share.total
-        passes = ceil_div(tiles * share.most, share.total)
-        partials = code.scratch(self.dtype, passes * tile_size) if self.blocks > 1 else None
-        fetches = self.right.packed_ahead and passes <= MAX_PASSES_THAT_FETCH and self.right.nbytes > MIN_FETCHED_BYTES
-
+        passes = ceil_div(tiles, share.groups)
+        tile_size = (
+            product.row.extent // per_row + 1 if is_static(product.row.extent) else self._height(vectors)
+        ) * row_size
+        most_passes = passes if is_static(passes) else min(most(tiles), self._tiles_a_group())
+        partials = code.scratch(self.dtype, most_passes * tile_size) if self.blocks != 1 else None
+        has_few_passes = least(passes) <= MAX_PASSES_THAT_FETCH
+        fetches = self.right.packed_ahead and has_few_passes and self.right.nbytes > MIN_FETCHED_BYTES
         with code.loop(self.blocks) as block:
             top = block * self.block_steps
             count = (self.operands.steps - top).at_most(self.block_steps)
@@ -117,25 +137,33 @@ class Driver:
             with code.loop(end_tile, first_tile) as tile:
                 *counters, number = unflatten(tile, [*(loop.extent for loop in product.outer_rows), per_row])
                 outer = places | places_of(product.outer_rows, counters)
-                work = Pass(in_order, top, count, tile - first_tile, passes if fetches else 0)
-                for first_row, height, applies in self._rows(number, per_row):
-                    with code.when(applies):
-                        epilogue = Epilogue(code, self.nest, product, tiling, outer, first_row, height, columns)
-                        with code.when(block.equals(self.blocks - 1)):
-                            epilogue.prefetch()
-                        if partials is None:
-                            self._whole_tile(epilogue, work)
-                        else:
-                            self._carry(partials, work.number * tile_size, block, self._sums(epilogue, work), epilogue)
+                work = Pass(in_order, top, count, tile - first_tile, maximum(passes, 1) if fetches else 0)
+                for first_row, height in self._rows(number, per_row, vectors):
+                    epilogue = Epilogue(code, self.nest, product, tiling, outer, first_row, height, columns)
+                    with code.when(block.equals(self.blocks - 1)):
+                        epilogue.prefetch()
+                    if partials is None:
+                        self._whole_tile(epilogue, work)
+                        continue
+                    start = work.number * tile_size
+                    if not is_static(product.row.extent):  # A tile may be taken in parts.
+                        start += (first_row - number * self._height(vectors)).at_least(0) * row_size
+                    self._carry(partials, start, block, self._sums(epilogue, work), epilogue)
 
-    def _rows(self, number: Value, tiles: int) -> list[tuple[Value, int, Value]]:
-        """A tile's first row, and each height with when it applies.
+    def _rows(self, number: Value, tiles: Dim, vectors: int) -> Iterator[tuple[Value, int]]:
+        """A tile's first row and its height, for each version of its code.
 
-        Tiles differ by at most one row, so none is too short to keep the multipliers busy.
+        Of a static number of rows, tiles differ by at most one, so none is too short to keep the multipliers busy.
         """
-        short, tall = divmod(self.product.row.extent, tiles)
+        extent = self.product.row.extent
+        if not isinstance(extent, int):
+            yield from strips(number, self._height(vectors), extent)
+            return
+        short, tall = divmod(extent, int(tiles))
         first = number * short + number.at_most(tall)
-        return [(first, short + 1, number < tall), (first, short, number >= tall)][not tall :]
+        for height, applies in [(short + 1, number < tall), (short, number >= tall)][not tall :]:
+            with self.code.when(applies):
+                yield first, height
 
     def _whole_tile(self, tile: Epilogue, work: Pass) -> None:
         tile.from_registers(self._sums(tile, work))

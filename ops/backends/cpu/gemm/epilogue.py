@@ -7,10 +7,11 @@ import numpy as np
 from ops.backends.cpu.code import Code, Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.products import Product
-from ops.backends.cpu.gemm.tiles import Tiling
+from ops.backends.cpu.gemm.tiles import Tiling, by_width
 from ops.backends.cpu.schedules.loops import (
     lanes_from,
 )
+from ops.ir.dimensions import typical
 from ops.ir.nests import Nest
 from ops.passes.costs import cost_of
 
@@ -33,21 +34,37 @@ class Epilogue:
     def prefetch(self) -> None:
         """A tile's lines arrive while it is summed."""
         product, output = self.product, self.nest.output
-        if output.address.stride(product.column.axis) == 1 and output.buffer.nbytes > self.code.target.l2_bytes // 2:
+        if (
+            output.address.stride(product.column.axis) == 1
+            and typical(output.buffer.nbytes) > self.code.target.l2_bytes // 2
+        ):
             with self.code.loop(self.height) as row:
                 span = lanes_from(self.columns[0].base, len(self.columns) * self.tiling.lanes)
                 at = self.places | {product.row.axis: Place(self.first_row + row), product.column.axis: span}
                 Emitter(self.code, at).prefetch(output, 0)
 
     def from_registers(self, sums: list[list[Value]]) -> None:
-        code, lanes, used, vectors = self.code, self.tiling.lanes, self.tiling.used_lanes, len(self.columns)
+        for is_narrow in by_width(self.code, self.tiling, len(self.columns)):
+            (self._column_by_column if is_narrow else self._in_vectors)(sums)
+
+    def _spilled(self, sums: list[list[Value]]) -> Memory:
+        values = [value for row in sums for value in row]
+        tile = self.code.scratch(values[0].dtype, len(values) * self.tiling.lanes)
+        for n, value in enumerate(values):
+            tile.store(n * self.tiling.lanes, value)
+        return tile
+
+    def _column_by_column(self, sums: list[list[Value]]) -> None:
+        tile = self._spilled(sums)
+        with self.code.loop(self.height) as row, self.code.loop(self.tiling.columns) as column:
+            self._store(Place(self.first_row + row), Place(column), tile.load(row * self.tiling.lanes + column))
+
+    def _in_vectors(self, sums: list[list[Value]]) -> None:
+        code, used, vectors = self.code, self.tiling.used_lanes, len(self.columns)
         if vectors == 1 and used * 2 <= code.lanes(sums[0][0].dtype):
             self._rows_together(0, sums)
         elif cost_of(self.nest.value) * self.height * vectors > MAX_UNROLLED_EPILOGUE:
-            tile = code.scratch(sums[0][0].dtype, self.height * vectors * lanes)
-            for n, value in enumerate(value for row in sums for value in row):
-                tile.store(n * lanes, value)
-            self.from_memory(tile)
+            self.from_memory(self._spilled(sums))
         elif vectors < 3 and self.nest.output.buffer.dtype.bits == 8 and len(self.tiling.adjacent_runs(vectors)) == 1:
             # Four vectors of sums pack into one of bytes.
             for first in range(0, self.height, 4 // vectors):

@@ -13,6 +13,7 @@ from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.microkernels import Microkernel, elementwise_microkernel, microkernel_for
 from ops.backends.cpu.gemm.products import Product
 from ops.backends.cpu.schedules.loops import MAX_UNROLLED_WINDOW, ceil_div, padded, serial, window_points
+from ops.ir.dimensions import exact_quotient, is_static
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop
@@ -27,6 +28,9 @@ class Operands:
     def __init__(self, code: Code, product: Product) -> None:
         self.code, self.factors = code, (product.left, product.right)
         self.microkernel = microkernel_of(code.target, *self.factors)
+        terms = product.depth[-1].extent
+        if not is_static(terms) and exact_quotient(terms, self.microkernel.kr) is None:
+            self.microkernel = elementwise_microkernel(code.target, product.right.dtype)
         if self.microkernel.right != product.right.dtype:
             product = replace(product, left=narrow(product.left), right=narrow(product.right))
         self.kr, self.terms = self.microkernel.kr, product.depth
@@ -35,7 +39,7 @@ class Operands:
         self.product = replace(product, depth=[*self.terms[:-1], inner])
         self.steps = math.prod(loop.extent for loop in self.product.depth)
         # Of the outermost loop of the sum, from which blocks are cut.
-        self.steps_an_iteration = self.steps // self.product.depth[0].extent
+        self.steps_an_iteration = math.prod(int(loop.extent) for loop in self.product.depth[1:])
 
     def each_step(self, top: Value, count: Value, step: Callable[[Places, Value], None]) -> None:
         """Call `step` in loops over one block of the sum, with the places and the step's number in the block."""
@@ -54,6 +58,8 @@ class Operands:
     def _terms(self, places: Places) -> Place:
         """A lane for each term of the step."""
         step, extent, kr = self._step(places), self.terms[-1].extent, self.kr
+        if not isinstance(extent, int):
+            return Place(None if step.base is None else step.base * kr, step.offsets * kr + np.arange(kr))
         lanes, last = np.arange(kr).clip(max=extent - 1), max(extent - kr, 0)
         if step.base is None:
             return Place(None, np.minimum(step.offsets * kr, last) + lanes)
@@ -63,6 +69,8 @@ class Operands:
     def _repeats(self) -> np.ndarray:
         """Which lanes of the last step hold a term for the second time."""
         extent, lanes = self.terms[-1].extent, np.arange(self.kr)
+        if not isinstance(extent, int):
+            return lanes < 0
         return lanes >= extent if extent < self.kr else lanes < -extent % self.kr
 
     def left(self, places: Places) -> Value:
@@ -102,7 +110,7 @@ class Operands:
         """A constant right operand, whose last two axes are the innermost terms and the columns."""
         if self.kr == 1:
             return values
-        extent, steps = self.terms[-1].extent, self.product.depth[-1].extent
+        extent, steps = int(self.terms[-1].extent), int(self.product.depth[-1].extent)
         firsts = np.minimum(np.arange(steps) * self.kr, max(extent - self.kr, 0))
         grouped = values.take(np.add.outer(firsts, np.arange(self.kr)), -2, mode="clip")
         grouped[..., -1, self._repeats(), :] = 0

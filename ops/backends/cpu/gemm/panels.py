@@ -6,6 +6,7 @@ from ops.backends.cpu.code import CACHE_LINE_BYTES, Memory, Value
 from ops.backends.cpu.emitter import PREFETCH_BYTES
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.cpu.values import Operand
+from ops.ir.dimensions import Dim, typical
 
 ROWS_FETCHED_AHEAD = 16
 
@@ -30,12 +31,11 @@ class Panel:
             self.memory.prefetch(address + PREFETCH_BYTES // size, self.width)
         return [self.memory.load(address + n * self.lanes, self.lanes) for n in range(self.vectors)]
 
-    def fetch_next(self, k: Value, number: Value, passes: int, rows: int = 1) -> None:
+    def fetch_next(self, k: Value, number: Value, passes: Dim, rows: int = 1) -> None:
         """Bring the next panel from memory a little at each step of the passes over this one, so that none waits."""
         step = ceil_div(self.width, passes)
-        self.memory.prefetch(
-            self.start + self.depth * self.width + (number * self.depth + k) * step, rows * step, level=2
-        )
+        start = self.start + self.depth * self.width + (number * self.depth + k) * step
+        self.memory.prefetch(start, rows * ceil_div(self.width, typical(passes)), level=2)
 
 
 @dataclass(frozen=True)
@@ -52,5 +52,5 @@ class SharedPanel:
             self.memory.prefetch(start + (k + ROWS_FETCHED_AHEAD) * pitch, 1)
         return [self.memory.load(start + k * pitch, self.lanes) for start, pitch in self.columns]
 
-    def fetch_next(self, k: Value, number: Value, passes: int) -> None:
+    def fetch_next(self, k: Value, number: Value, passes: Dim) -> None:
         """The next panel lies in the same rows."""

@@ -6,29 +6,31 @@ from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.operands import Operands, microkernel_of
 from ops.backends.cpu.gemm.panels import Panel, SharedPanel
-from ops.backends.cpu.gemm.tiles import Tiling, choose_tiling
+from ops.backends.cpu.gemm.tiles import Tiling, by_width, choose_tiling
 from ops.backends.cpu.schedules.loops import (
     lanes_from,
 )
 from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
 from ops.backends.cpu.values import Operand
+from ops.ir.dimensions import Dim, is_static, least, typical
 from ops.ir.expressions import loads
 
 
 class RightOperand:
     """A block of a panel has `block_steps` rows. `reads` tiles pass over each."""
 
-    def __init__(self, operands: Operands, tiling: Tiling, block_steps: int, reads: int) -> None:
+    def __init__(self, operands: Operands, tiling: Tiling, block_steps: int, reads: Dim) -> None:
         self.code, self.operands, self.product = operands.code, operands, operands.product
         self.tiling, self.block_steps, self.word = tiling, block_steps, operands.microkernel.word
-        self.packing = self._shared_packing() or tiling
-        self.packed_ahead = self._pack_ahead() if is_packable(self.product.right) else None
-        packs = self.packed_ahead is None and self._packing_pays(reads)
+        is_fixed = is_static(tiling.columns, operands.steps)
+        self.packing = (self._shared_packing() if is_fixed else None) or tiling
+        self.packed_ahead = self._pack_ahead() if is_fixed and is_packable(self.product.right) else None
+        packs = self.packed_ahead is None and self._packing_pays(typical(reads))
         self.panel = self.code.scratch(self.word, block_steps * tiling.panel_lanes) if packs else None
 
     @property
     def nbytes(self) -> int:
-        return self.word.nbytes(self.operands.steps * self.product.column.extent)
+        return self.word.nbytes(typical(self.operands.steps * self.product.column.extent))
 
     def _shared_packing(self) -> Tiling | None:
         owner, columns = self.code.target.shares_weights_of, self.product.column.extent
@@ -39,13 +41,13 @@ class RightOperand:
 
     def _pack_ahead(self) -> Memory:
         product, as_words = self.product, self.operands.as_words
-        in_panels = partial(self.packing.in_panels, depth=self.operands.steps, dtype=self.word)
+        in_panels = partial(self.packing.in_panels, depth=int(self.operands.steps), dtype=self.word)
         loops = [*product.batch, *self.operands.terms, product.column]
         return self.code.memory(packed(product.right, loops, lambda values: in_panels(as_words(values))))
 
     def _packing_pays(self, reads: int) -> bool:
         right, tiling = self.product.right, self.tiling
-        if self.operands.kr > 1:
+        if self.operands.kr > 1 or not is_static(tiling.columns):
             return True
         if right.op != "load" and all(each.buffer.value is not None for each in loads(right)):
             return reads > 1  # Quantised weights.
@@ -59,7 +61,8 @@ class RightOperand:
         """The panel's `count` rows from `top`, unless the operand is read where it lies."""
         packing, lanes = self.packing, self.tiling.lanes
         if self.panel is not None:
-            self._pack(self.panel, places, columns, top, count)
+            for is_narrow in by_width(self.code, self.tiling, len(columns)):
+                (self._pack_columns if is_narrow else self._pack)(self.panel, places, columns, top, count)
             return Panel(self.panel, self.code.as_value(0, "int64"), self.block_steps, len(columns), lanes)
         if self.packed_ahead is None:
             return None
@@ -85,7 +88,7 @@ class RightOperand:
     def _pack(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
         code, product, lanes = self.code, self.product, self.tiling.lanes
         width, (*outer, inner) = len(columns) * lanes, product.depth
-        shortest_block = (self.operands.steps - 1) % self.block_steps + 1
+        shortest_block = least((self.operands.steps - 1) % self.block_steps + 1)
         along_depth = product.right.op == "load" and product.right.data.address.stride(inner.axis) == 1
         if self.operands.kr > 1 or not along_depth or outer or min(shortest_block, self.tiling.used_lanes) < lanes:
 
@@ -105,3 +108,16 @@ class RightOperand:
             )
             for lane, row in enumerate(transposed([Emitter(code, at).value(product.right) for at in square])):
                 panel.store((k + lane) * width + n * lanes, row)
+
+    def _pack_columns(self, panel: Memory, places: Places, columns: list[Place], top: Value, depth: Value) -> None:
+        """One by one, where they fill no vector."""
+        lanes, column = self.tiling.lanes, self.product.column
+
+        def copy(at: Places, k: Value) -> None:
+            panel.store(k * lanes, self.code.as_value(0, panel.dtype).spread(lanes))
+            with self.code.loop(column.extent) as number:
+                panel.store(
+                    k * lanes + number, self.operands.right_words(places | at | {column.axis: Place(number)}, 1, 1)
+                )
+
+        self.operands.each_step(top, depth, copy)

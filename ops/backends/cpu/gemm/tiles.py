@@ -1,7 +1,9 @@
 """Register tile sizes for sums of products."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -9,43 +11,60 @@ from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.gemm.microkernels import Microkernel
 from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div
+from ops.ir.dimensions import Dim, is_static, least, most, typical
 from ops.ir.nests import Nest
 
 MAX_ROWS = 12
-MAX_VECTORS = 12
+MAX_VECTORS, MAX_DYNAMIC_VECTORS = 12, 4
 # Two multipliers of four cycles each need this many sums in flight.
 SUMS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Columns in vectors, and vectors in panels. The last vector moves back to end at the last column."""
+    """Columns in vectors, and vectors in panels. The last vector moves back to end at the last column.
 
-    columns: int
+    Of a symbolic number of columns, those that fill no panel are in panels of one vector.
+    """
+
+    columns: Any
     lanes: int
     vectors: int
 
     @property
     def used_lanes(self) -> int:
-        return min(self.lanes, self.columns)
+        return min(self.lanes, self.columns) if is_static(self.columns) else self.lanes
+
+    @property
+    def may_fill_no_vector(self) -> bool:
+        return least(self.columns) < self.used_lanes and self.columns % self.lanes != 0
 
     @property
     def panel_lanes(self) -> int:
         return self.vectors * self.lanes
 
     @property
-    def panels(self) -> int:
-        return ceil_div(self.columns, self.panel_lanes)
+    def panels(self) -> Dim:
+        return sum(count for _, count, _ in self.panel_kinds())
 
     def vector_starts(self) -> list[int]:
         return [min(start, self.columns - self.used_lanes) for start in range(0, self.columns, self.lanes)]
 
-    def vector_start(self, panel: Value, number: int) -> Value:
+    def vector_start(self, panel: Value, number: int, vectors: int) -> Value:
+        """In a panel that has this many vectors."""
+        if not is_static(self.columns) and vectors == 1:
+            full = self.columns // self.panel_lanes
+            start = (panel - full) * self.lanes + full * self.panel_lanes
+            return start.at_most(self.columns - self.lanes).at_least(0)
         start = panel * self.panel_lanes + number * self.lanes
         return start.at_most(self.columns - self.used_lanes) if self._may_move_back(number) else start
 
     def _may_move_back(self, number: int) -> bool:
-        return self.columns % self.lanes > 0 and number == (ceil_div(self.columns, self.lanes) - 1) % self.vectors
+        return (
+            is_static(self.columns)
+            and self.columns % self.lanes > 0
+            and number == (ceil_div(self.columns, self.lanes) - 1) % self.vectors
+        )
 
     def adjacent_runs(self, vectors: int) -> list[list[int]]:
         """A panel's vectors, in runs whose columns follow one another."""
@@ -67,10 +86,24 @@ class Tiling:
             vector, lane = is_last.where(whole, vector), is_last.where(column - (self.columns - self.lanes), lane)
         return vector / self.vectors, vector % self.vectors * self.lanes + lane
 
-    def panel_kinds(self) -> list[tuple[int, int, int]]:
-        """The first panel, the count and the vectors of the full panels, and of a narrower last one."""
+    def panel_kinds(self) -> list[tuple[Any, Any, int]]:
+        """The first panel, the count and the vectors of the full panels, and of the narrower last ones."""
+        if not is_static(self.columns) and self.vectors > 1:
+            full, rest = divmod(self.columns, self.panel_lanes)
+            return [(0, full, self.vectors)] + [(full, ceil_div(rest, self.lanes), 1)] * bool(rest)
         full, rest = divmod(ceil_div(self.columns, self.lanes), self.vectors)
         return [(0, full, self.vectors)] + [(full, 1, rest)] * bool(rest)
+
+
+def by_width(code: Code, tiling: Tiling, vectors: int) -> Iterator[bool]:
+    """For each version of a panel's code, whether it is the one for columns that fill no vector."""
+    if vectors > 1 or not tiling.may_fill_no_vector:
+        yield False
+        return
+    is_narrow = code.as_value(tiling.columns, "int64") < tiling.lanes
+    for version, applies in ((False, ~is_narrow), (True, is_narrow)):
+        with code.when(applies):
+            yield version
 
 
 def rows_per_tile(target: Target, vectors: int, microkernel: Microkernel) -> int:
@@ -81,8 +114,11 @@ def rows_per_tile(target: Target, vectors: int, microkernel: Microkernel) -> int
 
 
 def choose_tiling(
-    target: Target, microkernel: Microkernel, rows: int, columns: int, vectors: int | None = None
+    target: Target, microkernel: Microkernel, row_count: Dim, column_count: Dim, vectors: int | None = None
 ) -> Tiling:
+    # A small typical size must not leave the larger ones a tile that suits only it.
+    rows = max(typical(row_count), min(most(row_count), 2 * MAX_ROWS))
+    columns = max(typical(column_count), min(most(column_count), target.vector_bytes))
     lanes = target.vector_bytes // microkernel.accumulator.itemsize
     # An instruction for several terms has only its one width.
     lanes = lanes if microkernel.kr > 1 else min(lanes, 1 << (columns - 1).bit_length())
@@ -99,9 +135,10 @@ def choose_tiling(
         return total
 
     widest = min(MAX_VECTORS, ceil_div(columns, lanes))
+    widest = widest if is_static(column_count) else max(1, min(MAX_DYNAMIC_VECTORS, columns // lanes))
     choices = [min(vectors, widest)] if vectors else range(1, widest + 1)
-    return min((Tiling(columns, lanes, count) for count in choices), key=cost)
+    return replace(min((Tiling(columns, lanes, count) for count in choices), key=cost), columns=column_count)
 
 
-def product_tasks(code: Code, nest: Nest, dtype: str, kr: int = 1) -> int:
+def product_tasks(code: Code, nest: Nest, dtype: str, kr: int = 1) -> Dim:
     return nest.points * (nest.depth // kr + 8) // code.lanes(dtype) // WORK_PER_TASK

@@ -15,6 +15,7 @@ from ops.backends.cpu.schedules.loops import (
     strip_width,
     worthwhile_tasks,
 )
+from ops.ir.dimensions import typical
 from ops.ir.nests import Nest
 from ops.ir.stages import identity_of
 
@@ -30,7 +31,7 @@ def down_columns(codes: list[Code], nest: Nest, total_dtype: str) -> None:
     assert source is not None and combine is not None
     (*outer, row), (down,) = nest.loops, nest.reduce_loops
     width = strip_width(row.extent, register_lanes(code, source), MAX_VECTORS)
-    strips, parts = ceil_div(row.extent, width), max(1, min(MAX_PARTS, down.extent // MIN_ROWS_A_PART))
+    strips, parts = ceil_div(row.extent, width), max(1, min(MAX_PARTS, typical(down.extent) // MIN_ROWS_A_PART))
     extents = [loop.extent for loop in outer]
     partials = Tensor("partial results", (nest.points // row.extent, parts, strips, width), total_dtype)
 

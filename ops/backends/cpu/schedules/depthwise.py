@@ -11,9 +11,10 @@ from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.microkernels import Microkernel, activation_dtype, microkernel_for
 from ops.backends.cpu.gemm.operands import narrow
 from ops.backends.cpu.gemm.tiles import product_tasks
-from ops.backends.cpu.schedules.loops import ceil_div, grid, lanes_from, padded, places_of, strip_start
+from ops.backends.cpu.schedules.loops import ceil_div, grid, lanes_from, padded, places_of, strip_start, strips
 from ops.backends.cpu.schedules.packing import is_packable, packed
 from ops.backends.cpu.schedules.reduction import reduction
+from ops.ir.dimensions import is_static, most, typical
 from ops.ir.expressions import Expr
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
@@ -41,7 +42,7 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
     *outer, pixels, channels = nest.loops
     down, across = [*nest.reduce_loops, Loop(Axis(1), 1)][:2]
     kr, lanes = microkernel.kr, code.lanes("int32")
-    used, steps = min(lanes, channels.extent), ceil_div(down.extent, kr)
+    used, steps = min(lanes, int(channels.extent)), ceil_div(down.extent, kr)
     firsts = [min(first, channels.extent - used) for first in range(0, channels.extent, lanes)]
     # As wide as the image's values, so that none is widened in the loop.
     dtype = f"int{DType(microkernel.left).bits}"
@@ -52,8 +53,11 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
         return np.ascontiguousarray(np.moveaxis(vectors.reshape(len(firsts), steps, kr, across.extent, lanes), 2, -1))
 
     weights, width = code.memory(packed(filters, [down, across, channels], arranged)), lanes * kr
-    heights = range(1, min(pixels.extent, code.target.vector_registers // 2) + 1)
-    height = min(heights, key=lambda n: ceil_div(pixels.extent, n) * (n + -n % PIXELS_AN_EPILOGUE / 4 + across.extent))
+    heights = range(1, min(most(pixels.extent), code.target.vector_registers // 2) + 1)
+    heights = heights if is_static(pixels.extent) else heights[len(heights) // 2 :]
+    height = min(
+        heights, key=lambda n: ceil_div(typical(pixels.extent), n) * (n + -n % PIXELS_AN_EPILOGUE / 4 + across.extent)
+    )
     extents = [*(loop.extent for loop in outer), ceil_div(pixels.extent, height), len(firsts)]
 
     def column(at: Places, step: int) -> Value:
@@ -61,8 +65,8 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
         values = [Emitter(code, each).value(image).spread(used) for each in rows]
         return _interleaved([padded(each, lanes, 0) if used < lanes else each for each in values], microkernel.left)
 
-    with grid(code, extents, product_tasks(code, nest, "int32", kr)) as counters:
-        top, first = strip_start(counters[-2], height, pixels.extent), strip_start(counters[-1], used, channels.extent)
+    def sum_tile(counters: list[Value], top: Value, height: int) -> None:
+        first = strip_start(counters[-1], used, channels.extent)
         places, start = places_of(outer, counters), counters[-1] * (steps * across.extent * width)
         sums = [code.as_value(0, "int32").spread(lanes)] * height
         for step in range(steps):
@@ -78,6 +82,10 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
             pixel_of, channel_of = np.divmod(np.arange(joined.lanes), used)
             at = {pixels.axis: Place(top, pixel_of + pixel), channels.axis: Place(first, channel_of)}
             Emitter(code, places | at, joined).store(nest.output, nest.value)
+
+    with grid(code, extents, product_tasks(code, nest, "int32", kr)) as counters:
+        for top, count in strips(counters[-2], height, pixels.extent):
+            sum_tile(counters, top, count)
 
 
 def _interleaved(rows: list[Value], dtype: str) -> Value:

@@ -6,6 +6,7 @@ from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.gemm.products import as_product
 from ops.backends.cpu.maths.arithmetic import add, multiply_add
 from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, serial, strip_start, worthwhile_tasks
+from ops.ir.dimensions import is_static
 from ops.ir.nests import Nest
 
 # Rows of the matrix that are read side by side, for each visit to the running sums.
@@ -18,6 +19,7 @@ def gemv(codes: list[Code], nest: Nest) -> None:
     if (
         product is None
         or len(product.depth) != 1
+        or not is_static(nest.depth, product.row.extent, product.column.extent)
         or product.column.extent < code.lanes(product.right.dtype) * VECTORS_PER_STEP
     ):
         contraction(codes, nest)
@@ -58,7 +60,7 @@ def gemv(codes: list[Code], nest: Nest) -> None:
         steps, tail = divmod(along.extent, STREAMS)
         with code.loop(steps) as step:
             take(Place(step * STREAMS), STREAMS)
-        take(Place().shifted(steps * STREAMS), tail)
+        take(Place().shifted(steps * STREAMS), int(tail))
         with code.loop(count) as vector:
             for places, address in cells(vector):
                 Emitter(code, places, sums.load(address, lanes)).store(nest.output, nest.value)

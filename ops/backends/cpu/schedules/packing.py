@@ -30,7 +30,7 @@ class Packed(Tensor):
 
 
 def is_packable(node: Expr) -> bool:
-    return node.op == "load" and node.data.buffer.value is not None and node.data.address.is_affine
+    return node.op == "load" and node.data.buffer.value is not None and node.data.address.is_static
 
 
 def packed(load: Expr, loops: Sequence[Loop], arrange: Arrange) -> Packed:
@@ -39,8 +39,8 @@ def packed(load: Expr, loops: Sequence[Loop], arrange: Arrange) -> Packed:
 
     def arranged(value: np.ndarray) -> np.ndarray:
         flat = np.ravel(value)[address.offset :]
-        strides = [address.stride(loop.axis) * flat.itemsize for loop in loops]
-        return arrange(np.lib.stride_tricks.as_strided(flat, [loop.extent for loop in loops], strides))
+        strides = [int(address.stride(loop.axis)) * flat.itemsize for loop in loops]
+        return arrange(np.lib.stride_tricks.as_strided(flat, [int(loop.extent) for loop in loops], strides))
 
     value = arranged(source.value)
     return Packed(source.name, value.shape, DType(value.dtype.name), value, source=source, arrange=arranged)

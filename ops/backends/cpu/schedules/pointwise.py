@@ -10,11 +10,13 @@ from ops.backends.cpu.schedules.loops import (
     lanes_from,
     places_of,
     register_lanes,
-    strip_start,
     strip_width,
+    strips,
+    vector_strips,
     worthwhile_tasks,
 )
 from ops.backends.cpu.schedules.tiled_transpose import find_crossing, tiled_transpose
+from ops.ir.dimensions import Dim, is_static, most, typical
 from ops.ir.expressions import Access, indices, loads
 from ops.ir.nests import Loop, Nest
 from ops.passes.costs import cost_of
@@ -41,48 +43,50 @@ def pointwise(code: Code, nest: Nest) -> None:
 
 
 def _has_short_rows(nest: Nest, lanes: int) -> bool:
-    short = len(nest.loops) > 1 and nest.loops[-1].extent <= min(MAX_SHORT_ROW, lanes - 1)
+    short = (
+        len(nest.loops) > 1
+        and is_static(nest.loops[-1].extent)
+        and nest.loops[-1].extent <= min(MAX_SHORT_ROW, lanes - 1)
+    )
     return short and all(index.is_affine for index in indices(nest.value))
 
 
-def _several_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
+def _several_rows(code: Code, nest: Nest, lanes: int, tasks: Dim) -> None:
     *outer, rows, row = nest.loops
-    count = min(lanes, rows.extent)
-    row_of, column_of = np.divmod(np.arange(count * row.extent), row.extent)
+    count = min(lanes, most(rows.extent))
     with grid(code, [*(loop.extent for loop in outer), ceil_div(rows.extent, count)], tasks) as counters:
-        first = strip_start(counters[-1], count, rows.extent)
-        places = places_of(outer, counters) | {rows.axis: Place(first, row_of), row.axis: Place(None, column_of)}
-        emitter = Emitter(code, places)
-        if nest.output.address.stride(rows.axis) == row.extent:
-            emitter.prefetch(nest.output)
-        emitter.store(nest.output, nest.value)
+        for first, height in strips(counters[-1], count, rows.extent):
+            row_of, column_of = np.divmod(np.arange(height * row.extent), int(row.extent))
+            places = places_of(outer, counters) | {rows.axis: Place(first, row_of), row.axis: Place(None, column_of)}
+            emitter = Emitter(code, places)
+            if nest.output.address.stride(rows.axis) == row.extent:
+                emitter.prefetch(nest.output)
+            emitter.store(nest.output, nest.value)
 
 
-def _along_rows(code: Code, nest: Nest, lanes: int, tasks: int) -> None:
+def _along_rows(code: Code, nest: Nest, lanes: int, tasks: Dim) -> None:
     *outer, row = nest.loops
     accesses = [nest.output, *loads(nest.value)]
     width = strip_width(row.extent, lanes, min(_vectors_per_step(nest, accesses, row), code.target.interleave))
     steps = ceil_div(row.extent, width)
     adjacent = [access for access in accesses if access.address.is_affine and access.address.stride(row.axis) == 1]
-    aligns = bool(adjacent) and steps >= MIN_ALIGNED_STEPS
+    aligns = bool(adjacent) and typical(steps) >= MIN_ALIGNED_STEPS
     with grid(code, [*(loop.extent for loop in outer), steps + aligns], tasks) as counters:
-        places = places_of(outer, counters)
+        places, skew = places_of(outer, counters), None
         if aligns:
             # A vector that straddles two cache lines costs two accesses, and callers need not align their buffers.
             widest = max(adjacent, key=lambda access: access.buffer.dtype.itemsize)
             skew = _element_number(Emitter(code, places), widest) & min(width, code.lanes(widest.buffer.dtype)) - 1
-            start = (counters[-1] * width - skew).at_least(0).at_most(row.extent - width)
-        else:
-            start = strip_start(counters[-1], width, row.extent)
-        emitter = Emitter(code, places | {row.axis: lanes_from(start, width)})
-        for access in adjacent:
-            is_large = access.buffer.nbytes > code.target.l2_bytes
-            if nest.blocks and is_large:
-                # The next block's first pass is too light to hide its own wait.
-                emitter.prefetch(access, nest.points * access.buffer.dtype.itemsize, level=2)
-            elif access is nest.output or is_large:
-                emitter.prefetch(access)
-        emitter.store(nest.output, nest.value)
+        for start, used in vector_strips(counters[-1], width, row.extent, lanes, skew):
+            emitter = Emitter(code, places | {row.axis: lanes_from(start, used)})
+            for access in adjacent if used == width else ():
+                is_large = typical(access.buffer.nbytes) > code.target.l2_bytes
+                if nest.blocks and is_large:
+                    # The next block's first pass is too light to hide its own wait.
+                    emitter.prefetch(access, typical(nest.points) * access.buffer.dtype.itemsize, level=2)
+                elif access is nest.output or is_large:
+                    emitter.prefetch(access)
+            emitter.store(nest.output, nest.value)
 
 
 def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:

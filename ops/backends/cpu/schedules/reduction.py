@@ -1,5 +1,6 @@
 """Reductions. A long float32 sum adds only a few terms in float32 before it moves on to a float64 total."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from opforge.graph import Tensor
@@ -15,6 +16,7 @@ from ops.backends.cpu.schedules.loops import (
     grid,
     lanes_from,
     places_of,
+    power_of_two_within,
     register_lanes,
     serial,
     strip_start,
@@ -22,6 +24,7 @@ from ops.backends.cpu.schedules.loops import (
     worthwhile_tasks,
 )
 from ops.backends.cpu.schedules.windows import across_rows
+from ops.ir.dimensions import Dim, is_static, least, most, typical
 from ops.ir.expressions import Access, expr, loads
 from ops.ir.indices import Axis, Index, flat_address
 from ops.ir.nests import Loop, Nest
@@ -48,19 +51,21 @@ def reduction(codes: list[Code], nest: Nest, sums: int | None = None) -> None:
 def _is_along_rows(code: Code, nest: Nest) -> bool:
     """Whether the terms of one output lie side by side, and fill a vector."""
     assert nest.source is not None
-    if not nest.reduce_loops or nest.reduce_loops[-1].extent < register_lanes(code, nest.source):
+    if not nest.reduce_loops or most(nest.reduce_loops[-1].extent) < register_lanes(code, nest.source):
         return False
-    operands = sorted(loads(nest.source), key=lambda access: access.buffer.size)
+    operands = sorted(loads(nest.source), key=lambda access: typical(access.buffer.size))
     return not nest.loops or (bool(operands) and operands[-1].address.stride(nest.reduce_loops[-1].axis) == 1)
 
 
 def _is_down_columns(code: Code, nest: Nest) -> bool:
     """Whether the terms lie in many whole rows of one tensor, whose totals fit the first cache."""
     assert nest.source is not None
-    if len(nest.reduce_loops) != 1 or nest.depth < MIN_COLUMN or not nest.loops or len(loads(nest.source)) != 1:
+    if len(nest.reduce_loops) != 1 or most(nest.depth) < MIN_COLUMN or not nest.loops or len(loads(nest.source)) != 1:
         return False
     (access,), row = loads(nest.source), nest.loops[-1]
-    return access.address.stride(row.axis) == 1 and row.extent * 8 <= code.target.l1_bytes // 2
+    return (
+        access.address.stride(row.axis) == 1 and is_static(row.extent) and row.extent * 8 <= code.target.l1_bytes // 2
+    )
 
 
 def _along_rows(codes: list[Code], nest: Nest) -> None:
@@ -68,8 +73,9 @@ def _along_rows(codes: list[Code], nest: Nest) -> None:
     code = codes[-1]
     assert nest.source is not None
     tasks = worthwhile_tasks(code, nest)
-    parts = min(tasks, MAX_PARTS // nest.points) if len(nest.reduce_loops) == 1 else 1
-    if parts < 2 and nest.loops and nest.loops[-1].extent >= MIN_ROWS_FOLDED and nest.depth <= MAX_DEPTH_FOLDED:
+    parts = min(typical(tasks), MAX_PARTS // typical(nest.points)) if len(nest.reduce_loops) == 1 else 1
+    has_rows = nest.loops and typical(nest.loops[-1].extent) >= MIN_ROWS_FOLDED
+    if parts < 2 and has_rows and typical(nest.depth) <= MAX_DEPTH_FOLDED:
         _folding_together(code, nest, tasks)
         return
     if parts < 2:
@@ -97,20 +103,28 @@ def _along_rows(codes: list[Code], nest: Nest) -> None:
         Emitter(code, places, total.cast(nest.source.dtype)).store(nest.output, nest.value)
 
 
-def _folding_together(code: Code, nest: Nest, tasks: int) -> None:
+def _folding_together(code: Code, nest: Nest, tasks: Dim) -> None:
     """Several outputs' lanes are combined at once, so that a short row does not wait for its own shuffles."""
     assert nest.source is not None and nest.combine is not None
     *outer, rows = nest.loops
-    count = min(register_lanes(code, nest.source), MAX_ROWS_FOLDED, 1 << rows.extent.bit_length() - 1)
+    count = min(register_lanes(code, nest.source), MAX_ROWS_FOLDED, power_of_two_within(rows.extent))
     with grid(code, [*(loop.extent for loop in outer), ceil_div(rows.extent, count)], tasks) as counters:
-        places, first = places_of(outer, counters), strip_start(counters[-1], count, rows.extent)
-        with code.loop(count) as row:
+        places, is_ragged = places_of(outer, counters), least(rows.extent) < count
+        first = counters[-1] * count if is_ragged else strip_start(counters[-1], count, rows.extent)
+        used = (rows.extent - first).at_most(count) if is_ragged else code.as_value(count, "int64")
+        with code.loop(used if is_ragged else count) as row:
             total = _row_lanes(code, nest, places | {rows.axis: Place(first + row)}, code.as_value(0, "int64"), 1)
             totals = code.scratch(total.dtype, count * count)
             totals.store(row * count, fold(total, nest.combine, count))
         results = fold_each([totals.load(n * count, count) for n in range(count)], nest.combine)
-        at = places | {rows.axis: lanes_from(first, count)}
-        Emitter(code, at, results.cast(nest.source.dtype)).store(nest.output, nest.value)
+        with code.when(used.equals(count)) if is_ragged else nullcontext():
+            at = places | {rows.axis: lanes_from(first, count)}
+            Emitter(code, at, results.cast(nest.source.dtype)).store(nest.output, nest.value)
+        if is_ragged:
+            totals.store(0, results)
+            with code.loop((used < count).where(used, 0)) as row:
+                at = places | {rows.axis: Place(first + row)}
+                Emitter(code, at, totals.load(row).cast(nest.source.dtype)).store(nest.output, nest.value)
 
 
 def _row_total(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, parts: int) -> Value:
@@ -124,7 +138,9 @@ def _row_lanes(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, p
     assert source is not None and combine is not None
     *outer, row = nest.reduce_loops
     lanes = register_lanes(code, source)
-    width = min(lanes * ACCUMULATORS, 1 << row.extent.bit_length() - 1)
+    width = min(
+        lanes * ACCUMULATORS, power_of_two_within(row.extent), max(power_of_two_within(typical(row.extent)), lanes)
+    )
     steps, tail = divmod(row.extent, width)
     total = Accumulator(code, combine, total_dtype(nest, nest.depth // width, SHORT_SUM), min(lanes, width))
 
@@ -137,12 +153,36 @@ def _row_lanes(code: Code, nest: Nest, places: dict[Axis, Place], part: Value, p
                 running.take_term(Emitter(code, places | inner | {row.axis: lanes_from(step * width, width)}), source)
             total.take(fold(running.get(), combine, lanes))
         with code.when(part.equals(0)):
-            size = total.register.lanes
-            for done in range(row.extent - tail, row.extent, size):
-                # The last vector moves back to end with the row, and drops the lanes that were taken already.
-                repeated = max(0, done + size - row.extent)
-                at = places | inner | {row.axis: lanes_from(None, size).shifted(done - repeated)}
-                last = Emitter(code, at).value(source).spread(size)
-                nothing = code.as_value(identity_of(combine, source.dtype), source.dtype).spread(size)
-                total.take(code.shuffle([last, nothing], [n + size * (n < repeated) for n in range(size)]))
+            if tail:
+                (_static_tail if is_static(row.extent) else _dynamic_tail)(code, nest, places | inner, tail, total)
     return total.get()
+
+
+def _static_tail(code: Code, nest: Nest, places: dict[Axis, Place], tail: Dim, total: Accumulator) -> None:
+    """The last vector moves back to end with the row, and drops the lanes that were taken already."""
+    assert nest.source is not None
+    row, size = nest.reduce_loops[-1], total.register.lanes
+    for done in range(row.extent - tail, row.extent, size):
+        repeated = max(0, done + size - int(row.extent))
+        at = places | {row.axis: lanes_from(None, size).shifted(done - repeated)}
+        last = Emitter(code, at).value(nest.source).spread(size)
+        nothing = code.as_value(identity_of(total.combine, nest.source.dtype), nest.source.dtype).spread(size)
+        total.take(code.shuffle([last, nothing], [n + size * (n < repeated) for n in range(size)]))
+
+
+def _dynamic_tail(code: Code, nest: Nest, places: dict[Axis, Place], tail: Dim, total: Accumulator) -> None:
+    """The same, for one of a symbolic length. A row that fills no vector is taken term by term, in the first lane."""
+    assert nest.source is not None
+    row, size = nest.reduce_loops[-1], total.register.lanes
+    lane, nothing = code.vector(range(size), "int32"), identity_of(total.combine, nest.source.dtype)
+    fills = code.as_value(row.extent, "int64") >= size
+    with code.when(fills), code.loop(ceil_div(tail, size)) as step:
+        done = step * size + (row.extent - tail)
+        start = done.at_most(row.extent - size)
+        last = Emitter(code, places | {row.axis: lanes_from(start, size)}).value(nest.source)
+        total.take((lane >= (done - start).cast("int32")).where(last, nothing))
+    if least(row.extent) < size:
+        with code.when(~fills), code.loop(row.extent) as term:
+            total.take(
+                lane.equals(0).where(Emitter(code, places | {row.axis: Place(term)}).value(nest.source), nothing)
+            )

@@ -12,13 +12,15 @@ from ops.backends.cpu.schedules.loops import (
     places_of,
     register_lanes,
     serial,
-    strip_start,
     strip_width,
+    strips,
     total_dtype,
+    vector_strips,
     window_points,
     worthwhile_tasks,
 )
 from ops.backends.cpu.schedules.packing import with_dense_constants
+from ops.ir.dimensions import Dim, is_static, most, typical
 from ops.ir.expressions import loads
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
@@ -36,49 +38,62 @@ def across_rows(code: Code, nest: Nest, sums: int | None) -> None:
     nest = with_dense_constants(nest, row)
     assert nest.source is not None and nest.combine is not None
     lanes = register_lanes(code, nest.source)
-    width = strip_width(row.extent, lanes, 1 if rows.extent >= ACCUMULATORS or code.plain else ACCUMULATORS)
-    height = 1 if code.plain else min(rows.extent, sums or ACCUMULATORS // ceil_div(width, lanes))
+    width = strip_width(row.extent, lanes, 1 if typical(rows.extent) >= ACCUMULATORS or code.plain else ACCUMULATORS)
+    height = 1 if code.plain else min(most(rows.extent), sums or ACCUMULATORS // ceil_div(width, lanes))
     if not (code.plain or sums) and width <= lanes and len(nest.reduce_loops) > 1:
-        height = _window_height(code, rows.extent, nest.reduce_loops[-1].extent)
+        height = _window_height(code, rows.extent, most(nest.reduce_loops[-1].extent))
     extents = [*(loop.extent for loop in outer), ceil_div(rows.extent, height), ceil_div(row.extent, width)]
     rolled, windows = window_points(nest.reduce_loops, 1 if code.plain else MAX_UNROLLED_WINDOW)
 
-    with grid(code, extents, worthwhile_tasks(code, nest)) as counters:
-        top = Place(strip_start(counters[-2], height, rows.extent))
-        columns = lanes_from(strip_start(counters[-1], width, row.extent), width)
-        tile = [places_of(outer, counters) | {rows.axis: top.shifted(n), row.axis: columns} for n in range(height)]
-        totals = [Accumulator(code, nest.combine, total_dtype(nest, nest.depth, MAX_WINDOW), width) for _ in tile]
-        if len(nest.reduce_loops) > 1 and len(nest.loops) > 1 and not code.plain:
-            _prefetch_windows(code, nest, tile[0], height, counters[-1], extents[-1])
+    source, combine = nest.source, nest.combine
+
+    def sum_tile(tile: list[Places], used: int) -> None:
+        totals = [Accumulator(code, combine, total_dtype(nest, nest.depth, MAX_WINDOW), used) for _ in tile]
         with serial(code, rolled) as inner:
             for window in windows:
                 for places, total in zip(tile, totals, strict=True):
-                    total.take_term(Emitter(code, places | inner | window), nest.source)
+                    total.take_term(Emitter(code, places | inner | window), source)
         for places, total in zip(tile, totals, strict=True):
-            emitter = Emitter(code, places, total.get().cast(nest.source.dtype))
+            emitter = Emitter(code, places, total.get().cast(source.dtype))
             if nest.output.address.stride(row.axis) == 1 and not code.plain:
-                tile_bytes = height * row.extent * nest.output.buffer.dtype.itemsize
+                tile_bytes = height * typical(row.extent) * nest.output.buffer.dtype.itemsize
                 emitter.prefetch(nest.output, max(PREFETCH_BYTES, tile_bytes))
             emitter.store(nest.output, nest.value)
 
+    with grid(code, extents, worthwhile_tasks(code, nest)) as counters:
+        for top, count in strips(counters[-2], height, rows.extent):
+            for left, used in vector_strips(counters[-1], width, row.extent, lanes):
+                corner = places_of(outer, counters) | {row.axis: lanes_from(left, used)}
+                tile = [corner | {rows.axis: Place(top).shifted(n)} for n in range(count)]
+                if len(nest.reduce_loops) > 1 and len(nest.loops) > 1 and not code.plain and count == height:
+                    _prefetch_windows(code, nest, tile[0], height, counters[-1], extents[-1])
+                sum_tile(tile, used)
 
-def _prefetch_windows(code: Code, nest: Nest, corner: Places, height: int, strip: Value, strips: int) -> None:
+
+def _prefetch_windows(code: Code, nest: Nest, corner: Places, height: int, strip: Value, count: Dim) -> None:
     """Each strip of a tile takes one vector from many lines, an order that hardware does not foresee. So each fetches
     its share of a later tile, in the window's last row, which no earlier tile has read."""
     (*_, rows, row), down = nest.loops, nest.reduce_loops[0]
+    if not isinstance(down.extent, int) or not is_static(row.extent):
+        return
     emitter = Emitter(code, corner | {row.axis: Place(), down.axis: Place().shifted(down.extent - 1)})
     for access in loads(*filter(None, [nest.source])):
         address, pitch = access.address, access.address.stride(rows.axis)
-        is_read_densely = address.is_affine and address.stride(row.axis) == 1 and 0 < pitch <= 2 * row.extent
-        if is_read_densely and access.buffer.nbytes > code.target.l2_bytes // 2:
+        is_read_densely = (
+            address.is_affine and address.stride(row.axis) == 1 and is_static(pitch) and 0 < pitch <= 2 * row.extent
+        )
+        if is_read_densely and typical(access.buffer.nbytes) > code.target.l2_bytes // 2:
             memory, place = code.memory(access.buffer), emitter.place(address)
-            share = ceil_div(height * pitch, strips)
+            share = ceil_div(height * pitch, count)
             ahead = 2 * max(height * pitch, PREFETCH_BYTES // memory.dtype.itemsize)
             start = strip * share + (int(place.offsets[0]) + ahead)
             memory.prefetch(start if place.base is None else start + place.base, share)
 
 
-def _window_height(code: Code, extent: int, taps: int) -> int:
+def _window_height(code: Code, extent: Dim, taps: int) -> int:
     """Neighbouring windows share their loads, so more of them are better, unless the last step repeats too many."""
-    heights = range(1, min(extent, MAX_WINDOWS, code.target.vector_registers - WINDOW_OPERANDS) + 1)
-    return min(heights, key=lambda height: ceil_div(extent, height) * (max(height, ACCUMULATORS) + min(taps, 3)))
+    heights = range(1, min(most(extent), MAX_WINDOWS, code.target.vector_registers - WINDOW_OPERANDS) + 1)
+    heights = heights if is_static(extent) else heights[len(heights) // 2 :]
+    return min(
+        heights, key=lambda height: ceil_div(typical(extent), height) * (max(height, ACCUMULATORS) + min(taps, 3))
+    )

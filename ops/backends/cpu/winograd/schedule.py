@@ -24,6 +24,7 @@ from ops.backends.cpu.schedules.packing import packed, with_dense_constants
 from ops.backends.cpu.winograd import late
 from ops.backends.cpu.winograd.plans import FLOAT_BYTES, Layer, Plan, best_plan
 from ops.backends.cpu.winograd.transforms import TAPS, filter_transform, input_transform, output_transform, span
+from ops.ir.dimensions import typical
 from ops.ir.nests import Nest
 from ops.library import reproducible
 
@@ -50,8 +51,10 @@ class _Winograd:
         self.code, self.nest, (self.image, self.filters) = code, nest, nest.source.args
         self.n, self.f, self.y, self.x = nest.loops
         self.c, self.ky, self.kx = nest.reduce_loops
-        layer = Layer(*(loop.extent for loop in (*nest.loops, self.c)))
+        layer = Layer(*(typical(loop.extent) for loop in (*nest.loops, self.c)))
         self.plan = plan = best_plan(layer, code.target, tile)
+        self.grid = (self.n.extent, ceil_div(self.y.extent, plan.tile[0]), ceil_div(self.x.extent, plan.tile[1]))
+        self.tiles = math.prod(self.grid)
         # A spare vector between positions keeps them from sharing a few sets of the cache.
         self.pitch = (ceil_div(layer.channels, plan.lanes) | 1) * plan.lanes
         self.inputs = code.scratch("float32", plan.block * plan.positions * self.pitch)
@@ -64,12 +67,14 @@ class _Winograd:
 
     def emit(self) -> None:
         code, plan = self.code, self.plan
-        start, end = code.share(plan.blocks * plan.panels, int(plan.cost(code.target)) // WORK_PER_TASK)
+        blocks = ceil_div(self.tiles, plan.block)
+        tasks = int(plan.cost(code.target)) * blocks // (plan.blocks * WORK_PER_TASK)
+        start, end = code.share(blocks * plan.panels, tasks)
         with code.loop((end + (plan.panels - 1)) / plan.panels, start / plan.panels) as block:
             first = block * plan.block
             with code.loop(plan.block) as tile:
                 # The last block is filled up with its last tile.
-                self._transform_input(tile, (first + tile).at_most(plan.tiles - 1))
+                self._transform_input(tile, (first + tile).at_most(self.tiles - 1))
             first_panel, end_panel = (edge - block * plan.panels for edge in (start, end))
             with code.loop(end_panel.at_most(plan.panels), first_panel.at_least(0)) as panel:
                 if plan.is_late:
@@ -79,12 +84,12 @@ class _Winograd:
                 else:
                     with code.loop(plan.positions) as position, code.loop(plan.groups) as group:
                         self._multiply(panel, position, group)
-                with code.loop((plan.tiles - first).at_most(plan.block)) as tile, code.loop(plan.vectors) as vector:
+                with code.loop((self.tiles - first).at_most(plan.block)) as tile, code.loop(plan.vectors) as vector:
                     column = ((panel * plan.vectors + vector) * plan.lanes).at_most(self.f.extent - plan.lanes)
                     self._finish(tile * plan.vectors + vector, first + tile, column)
 
     def _corner(self, number: Value) -> tuple[Value, Value, Value]:
-        image, row, column = unflatten(number, self.plan.grid)
+        image, row, column = unflatten(number, self.grid)
         return image, row * self.plan.tile[0], column * self.plan.tile[1]
 
     def _down_columns(self, transform: Transform, column: Callable[[Value], list[Value]]) -> None:
@@ -134,7 +139,7 @@ class _Winograd:
         return number * panel_size + offset
 
     def _multiply(self, number: Value, position: Value, group: Value) -> None:
-        code, plan, depth = self.code, self.plan, self.c.extent
+        code, plan, depth = self.code, self.plan, int(self.c.extent)
         width = self.packing.vectors * self.packing.lanes
         starts = [self._located(number, vector) + position * (depth * width) for vector in range(plan.vectors)]
         panel: Panel | SharedPanel = Panel(self.weights, starts[0], depth, plan.vectors, plan.lanes)

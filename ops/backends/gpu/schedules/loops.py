@@ -27,7 +27,7 @@ class Schedule:
 
 
 def size_of(loops: Sequence[Loop]) -> int:
-    return math.prod(loop.extent for loop in loops)
+    return math.prod(int(loop.extent) for loop in loops)
 
 
 def next_power_of_two(count: int) -> int:

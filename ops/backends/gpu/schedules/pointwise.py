@@ -26,7 +26,7 @@ def pointwise(nests: Sequence[Nest]) -> Code:
 def _scan(code: Code, nest: Nest, places: Places) -> None:
     """In order, so that it rounds as NumPy's does."""
     assert nest.scan is not None and nest.scan_loop is not None
-    total, length = Total(code, nest.scan.combine, nest.value.dtype), nest.scan_loop.extent
+    total, length = Total(code, nest.scan.combine, nest.value.dtype), int(nest.scan_loop.extent)
     with code.loop(length) as step:
         position = f"{length - 1} - {step}" if nest.scan.reverse else step
         emitter = Emitter(code, {**places, nest.scan_loop.axis: position})

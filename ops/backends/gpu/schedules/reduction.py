@@ -39,7 +39,7 @@ def reduction(nest: Nest, along_terms: bool) -> list[Code]:
     if nest.depth <= (WARP // 2 if along_terms else MAX_UNROLLED_TERMS):
         return [serial(nest)]
     wanted = max(ENOUGH_ITEMS // nest.points, WARP * along_terms, ceil_div(nest.depth, MAX_RUN))
-    room = GROUP_SIZE if along_terms else GROUP_SIZE // min(next_power_of_two(nest.points), WARP)
+    room = GROUP_SIZE if along_terms else GROUP_SIZE // min(next_power_of_two(int(nest.points)), WARP)
     lanes = min(next_power_of_two(min(wanted, nest.depth // MIN_RUN)), room)
     run = ceil_div(nest.depth, lanes)
     shares = min(ceil_div(wanted, lanes), run // (MIN_RUN_FOR_PASS // 4)) if run > MIN_RUN_FOR_PASS else 1
@@ -59,7 +59,7 @@ def serial(nest: Nest) -> Code:
         with ExitStack() as loops:
             unroll = nest.depth <= MAX_UNROLLED_TERMS
             inner = {
-                each.axis: loops.enter_context(code.loop(each.extent, unroll=unroll)) for each in nest.reduce_loops
+                each.axis: loops.enter_context(code.loop(int(each.extent), unroll=unroll)) for each in nest.reduce_loops
             }
             total.take_term(Emitter(code, places | inner), nest.source)
         finish(code, nest, places, total.value)
@@ -89,7 +89,7 @@ def strided_total(code: Code, nest: Nest, locate: Callable[[], Places], first: s
     kept = f"{code.kept(nest.source.dtype, 1)}[0]"
     with code.each_item():
         places, total = locate(), Total(code, nest.combine, nest.source.dtype)
-        with code.loop(nest.depth, first, step) as number:
+        with code.loop(int(nest.depth), first, step) as number:
             total.take_term(Emitter(code, {**places, **unravel(code, number, nest.reduce_loops)}), nest.source)
         code.line(f"{kept} = {total.value};")
     return Total(code, nest.combine, nest.source.dtype, kept)

@@ -15,7 +15,7 @@ MAX_ROW, MAX_ROW_AMONG_MANY, MANY_ROWS = 1 << 13, 1 << 17, 64
 
 def continues_rows(chain: Sequence[Nest], nest: Nest) -> bool:
     """Whether the nest reads what the chain writes, and each of its rows only the same row of that."""
-    first, rows = chain[0], chain[0].points
+    first, rows = chain[0], int(chain[0].points)
     if not (_reduces_rows(first, rows) and _fills_buffer(nest)) or nest.scan:
         return False
     if not (_reduces_rows(nest, rows) if nest.combine else nest.points == rows * first.depth):
@@ -36,8 +36,8 @@ def _fills_buffer(nest: Nest) -> bool:
 
 
 def by_rows(chain: Sequence[Nest]) -> Code:
-    width = chain[0].depth
-    code = Code(chain[0].points, min(max(next_power_of_two(width // 2), WARP), GROUP_SIZE))
+    width = int(chain[0].depth)
+    code = Code(int(chain[0].points), min(max(next_power_of_two(width // 2), WARP), GROUP_SIZE))
     for nest in chain:
         if nest.combine:
             places = unravel(code, "group", nest.loops)

@@ -25,9 +25,14 @@ def test_pad_takes_int32_axes(forge):
     assert forge.model(model)(X).ravel().tolist() == [0, 1, 2, 4]
 
 
-@pytest.mark.parametrize("node", ["Range(n, step, step)", "MelWeightMatrix(n, n, n, hertz, hertz)"])
-def test_a_size_that_comes_from_an_input_is_refused_as_no_constant(forge, node):
-    model = parse_model(f"g (int32 n) => (y) {{ y = {node} }}", step=np.int32(-3), hertz=np.float32(1))
+def test_a_range_of_any_int32_is_bounded_by_max_dynamic_size(forge):
+    model = parse_model("g (int32 n) => (y) { y = Range(n, step, step) }", step=np.int32(-3))
+    built = forge.model(model, max_dynamic_size=9)
+    assert (built.manifest.outputs[0].shape, built(np.array(4, "int32")).tolist()) == ([9], [4, 1, -2])
+
+
+def test_a_size_that_shapes_a_table_is_refused_as_no_constant(forge):
+    model = parse_model("g (int32 n) => (y) { y = MelWeightMatrix(n, n, n, hertz, hertz) }", hertz=np.float32(1))
     with pytest.raises(InputError) as refusal:
         forge.model(model)
     assert refusal.value.code == "not_constant"

@@ -1,11 +1,13 @@
 """Small pieces that several decompositions are made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
+from ops.ir.dimensions import Dim, equal
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.model import element_type
 
@@ -19,8 +21,8 @@ def cast(g: Lowering, x: Tensor, dtype: str) -> Tensor:
     return x if x.dtype == dtype else g.op("Cast", x, to=element_type(dtype))
 
 
-def reshape(g: Lowering, x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else g.op("Reshape", x, np.array(shape, "int64"), allowzero=1)
+def reshape(g: Lowering, x: Tensor, *shape: Dim) -> Tensor:
+    return x if x.shape == shape else g.op("Reshape", x, list(shape), allowzero=1)
 
 
 def dims(x: Tensor) -> tuple[int, ...]:
@@ -71,10 +73,8 @@ def stack(g: Lowering, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     return g.op("Concat", *(g.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
 
 
-def reversed_rows(g: Lowering, x: Tensor) -> Tensor:
-    return g.op("Slice", x, [-1], [np.iinfo("int64").min], [0], [-1])
-
-
-def expect_shape(x: Tensor | None, role: str, *shape: int) -> None:
-    if x is not None and x.shape != shape:
+def in_shape(g: Lowering, x: Tensor | None, role: str, *shape: Dim) -> Any:
+    """The same tensor. A run fails unless its symbolic sizes are these."""
+    if x is not None and (len(x.shape) != len(shape) or not all(map(g.require, map(equal, x.shape, shape)))):
         raise InputError("bad_shape", f'"{role}" has the shape {list(x.shape)}, and should have {list(shape)}')
+    return x and reshape(g, x, *shape)

@@ -12,11 +12,13 @@ from onnx.shape_inference import InferenceError
 from opforge.errors import InputError
 from opforge.graph import Tensor
 from opforge.specs import MAX_PASSES_OF_A_LOOP
+from ops.ir.dimensions import equal, is_static
+from ops.library.computes import agreed
 from ops.library.onnx import unsupported
 from workers.compiler.lowering import jumps
-from workers.compiler.lowering.bounded.tensors import Value, bounded, padded, sizes_of
-from workers.compiler.lowering.decompositions.blocks import reversed_rows, stack, unstack
+from workers.compiler.lowering.decompositions.blocks import stack, unstack
 from workers.compiler.lowering.nodes import Lowering, Scope
+from workers.graph.loops import reversed_rows
 from workers.graph.model import described
 from workers.graph.refusals import NotConstant
 from workers.graph.unrolling import (
@@ -92,11 +94,11 @@ def _failing_unless(g: Lowering, flag: Tensor, result: Any) -> Any:
     """The same tensor or sequence, but that reading it fails the run unless the flag holds."""
     if isinstance(result, tuple):
         return tuple(_failing_unless(g, flag, each) for each in result)
-    if not isinstance(result, Value):
+    if not isinstance(result, Tensor):
         return result
     # Gather takes the one row there is, or finds its index out of range.
     row = g.op("Where", flag, 0, 1)
-    return bounded(g, g.op("Gather", g.op("Unsqueeze", padded(result), [0]), row), sizes_of(result))
+    return g.op("Gather", g.op("Unsqueeze", result, [0]), row)
 
 
 def _select(g: Lowering, flag: Tensor, chosen: Any, other: Any) -> Any:
@@ -131,6 +133,7 @@ def loop(
     opset: int,
 ) -> list[Any]:
     ports, failures = body.output[1 + len(carried) :], list[InputError]()
+    count = trip_count.value.item() if trip_count and trip_count.value is not None else 0
     if not (condition or _hands_on(body, 1, 0)):
         # The specification says to ignore the body's condition then, but ONNX Runtime and ONNX's reference heed it.
         condition = g.constant(True)
@@ -161,13 +164,14 @@ def loop(
             return [going, *(each for at, each in enumerate(results) if at not in fixed)]
 
         states = [each for at, each in enumerate(carried) if at not in fixed]
-        return _merged(fixed, jumps.loop(g, trip_count, condition and as_flag(g, condition), states, one_pass))
+        # Unrolled, a counted loop's results have static shapes.
+        may_vary, starts = not is_counted or count > MAX_PASSES, condition and as_flag(g, condition)
+        return _merged(fixed, jumps.loop(g, trip_count, starts, states, one_pass, may_vary))
 
     # Where the data may end it early, every pass then runs, and those after the end change nothing.
     to_the_limit = partial(unrolled, _select)
     if not g.has_jumps or g.prefers_unrolling:
         return _first_that_builds(g, [to_the_limit, as_loop] if g.has_jumps else [to_the_limit])
-    count = trip_count.value.item() if trip_count and trip_count.value is not None else 0
     counted = [partial(as_loop, is_counted=True)] if jumps.FEW_PASSES < count <= MAX_PASSES_OF_A_LOOP else []
     return _first_that_builds(g, [*counted, partial(unrolled, None), as_loop, to_the_limit])
 
@@ -204,13 +208,14 @@ def scan(
         raise unsupported("the Scan of opset 8, with its batch axis,")
     state, scanned = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
     sources = _with_axes(scanned, scan_input_axes, scan_input_directions)
-    lengths = {x.shape[axis] for x, axis, _ in sources}
-    if len(lengths) > 1:
-        raise InputError("bad_shape", f"its scan inputs have the lengths {sorted(lengths)}; make them equal")
-    passes, ports = lengths.pop(), _with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions)
+    lengths = [x.shape[axis] for x, axis, _ in sources]
+    if not all(g.require(equal(length, lengths[0])) for length in lengths):
+        raise InputError("bad_shape", f"its scan inputs have the lengths {lengths}; make them equal")
+    passes: Any = agreed(*lengths)
+    ports = _with_axes(body.output[len(state) :], scan_output_axes, scan_output_directions)
 
     def unrolled() -> list[Any]:
-        check_passes(passes)
+        check_passes(int(passes))
         step, rows, lasts = Subgraph(g, body, scope, opset), [], state
         for elements in zip(*(unstack(g, x, axis)[::order] for x, axis, order in sources), strict=True):
             results = step(*lasts, *elements)
@@ -226,10 +231,12 @@ def scan(
         return [None, *Subgraph(g, body, scope, opset)(*states, *elements)]
 
     def as_loop() -> list[Any]:
-        results = jumps.loop(g, g.constant(passes), None, state, one_pass)
+        results = jumps.loop(g, g.numbers.tensor(passes), None, state, one_pass)
         stacks = zip(results[len(state) :], ports, strict=True)
-        return [*results[: len(state)], *(_along(g, padded(x), axis, order) for x, (_, axis, order) in stacks)]
+        return [*results[: len(state)], *(_along(g, x, axis, order) for x, (_, axis, order) in stacks)]
 
+    if g.has_jumps and not is_static(passes):
+        return as_loop()
     ways = [unrolled, as_loop] if g.prefers_unrolling else [as_loop, unrolled]
     return _first_that_builds(g, ways if g.has_jumps and passes > jumps.FEW_PASSES else [unrolled])
 

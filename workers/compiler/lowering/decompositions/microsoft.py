@@ -8,6 +8,7 @@ import numpy as np
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
+from ops.ir.dimensions import least
 from ops.library.onnx import unsupported
 from workers.compiler.lowering.decompositions.activations import named_activations
 from workers.compiler.lowering.decompositions.blocks import cast, dims, like, places, plus, scaled
@@ -159,7 +160,7 @@ def embed_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
-    if position_ids is None and (dims(input_ids)[1] or 0) > positions.shape[0]:
+    if position_ids is None and least(dims(input_ids)[1] or 0) > positions.shape[0]:
         raise InputError("bad_shape", f"it has embeddings for {positions.shape[0]} positions; use a shorter input")
     tables = ((words, input_ids), (positions, position_ids or places(g, input_ids, 1)), (segments, segment_ids))
     total = plus(g, *(g.op("Gather", table, ids) for table, ids in tables if table))

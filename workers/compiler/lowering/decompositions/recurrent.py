@@ -9,24 +9,24 @@ import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Tensor
+from ops.ir.dimensions import is_static, most
 from workers.compiler.lowering import jumps
-from workers.compiler.lowering.bounded.tensors import padded
 from workers.compiler.lowering.decompositions.blocks import (
     cast,
-    expect_shape,
     extent,
+    in_shape,
     like,
     places,
     plus,
     reshape,
-    reversed_rows,
     size,
     stack,
 )
 from workers.compiler.lowering.decompositions.cells import CELLS, Cell, Transition, direction_count, directions
 from workers.compiler.lowering.nodes import Lowering
+from workers.graph.loops import reversed_rows
 from workers.graph.op_builder import OpBuilder
-from workers.graph.unrolling import check_passes
+from workers.graph.unrolling import Uncounted, check_passes
 from workers.registry import registry
 
 SWAPPED = [1, 0, 2]
@@ -64,13 +64,13 @@ def layer(
     (steps, batch, features), hidden = x.shape, hidden_size or r.shape[-1]
     rows = cell.gates * hidden
     shapes = [(rows, features), (rows, hidden), (2 * rows,), (3 * hidden,), (batch, hidden), (batch, hidden)]
-    for role, tensor, shape in zip([*"WRBP", "initial_h", "initial_c"], weights + initials, shapes, strict=True):
-        expect_shape(tensor, role, count, *shape)
-    expect_shape(lengths, "sequence_lens", batch)
+    roles = zip([*"WRBP", "initial_h", "initial_c"], weights + initials, shapes, strict=True)
+    operands = [in_shape(g, tensor, role, count, *shape) for role, tensor, shape in roles]
+    weights, initials, lengths = operands[:4], operands[4:], in_shape(g, lengths, "sequence_lens", batch)
     if not steps:
         raise InputError("bad_shape", "its input has no steps; give it one or more")
-    lengths = None if lengths and lengths.value is not None and (lengths.value >= steps).all() else lengths
-    loop = _looped if g.has_jumps and steps > jumps.FEW_PASSES else _unrolled
+    lengths = None if lengths and lengths.value is not None and (lengths.value >= most(steps)).all() else lengths
+    loop = _looped if g.has_jumps and (not is_static(steps) or steps > jumps.FEW_PASSES) else _unrolled
     results = over_steps(g, loop, cell, x, weights, lengths, initials, direction=direction, **attrs)
     return [cast(g, each, dtype) for each in results]
 
@@ -121,7 +121,7 @@ def _looped(
     def step(number: Tensor, *before: Tensor) -> list[Any]:
         return [None, *one_pass(g.Sub(g.Sub(passes, 1), number) if backwards else number, *before)]
 
-    *lasts, rows = map(padded, jumps.loop(g, passes, None, states, step))
+    *lasts, rows = jumps.loop(g, passes, None, states, step)
     return [*lasts, reversed_rows(g, rows) if backwards else rows]
 
 
@@ -129,7 +129,9 @@ def _unrolled(
     g: Lowering, passes: Tensor, states: list[Tensor], one_pass: Callable[..., list[Tensor]], backwards: bool
 ) -> list[Tensor]:
     rows, order = [], -1 if backwards else 1
-    check_passes(count := int(np.asarray(passes.value)))
+    if passes.value is None:
+        raise Uncounted("the data decide how many steps it makes, and this build unrolls them", g.sources_of([passes]))
+    check_passes(count := int(passes.value))
     for at in range(count)[::order]:
         *states, row = one_pass(np.int64(at), *states)
         rows.append(row)

@@ -77,7 +77,7 @@ def _place(position: Tensor | None, sequence: Tensors, last: int) -> int:
 
 def _known(operand: Tensor, role: str) -> np.ndarray:
     if operand.value is None:
-        raise InputError("not_constant", f'"{role}" must be a constant, as native shapes are static')
+        raise InputError("not_constant", f'"{role}" must be a constant in a native build')
     return operand.value
 
 
