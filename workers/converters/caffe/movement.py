@@ -95,6 +95,10 @@ def permute(g: GraphBuilder, x: Value, *, order: Repeated[NonNegativeInt] = ()) 
 def crop(g: GraphBuilder, x: Value, like: Value, *, axis: int = 2, offset: Repeated[NonNegativeInt] = ()) -> Value:
     axis = axis_of(x, axis)
     starts = per_axis("offset", offset, x.rank - axis, 0)
+    if like.rank == x.rank and None in (*x.dims[axis:], *like.dims[axis:]):
+        part = g.Slice(x, starts, g.Shape(like, start=axis) + starts, list(range(axis, x.rank)))
+        # This fails a run in which the part does not fit.
+        return g.Reshape(part, g.Concat(g.Shape(x, end=axis), g.Shape(like, start=axis), axis=0))
     ends = [start + size for start, size in zip(starts, sizes_of(like, axis), strict=False)]
     if like.rank != x.rank or any(end > size for end, size in zip(ends, sizes_of(x, axis), strict=True)):
         raise misshapen(f"{list(like.dims)} at the offsets {starts} does not fit in {list(x.dims)}")

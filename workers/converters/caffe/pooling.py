@@ -1,5 +1,6 @@
 """Pooling. Caffe rounds sizes up by a rule of its own, so the ONNX nodes round down and pad the overhang."""
 
+import operator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -88,6 +89,22 @@ def _average(g: GraphBuilder, x: Value, sweeps: list[Sweep]) -> Value:
     return result * np.outer(*(each.kernel / each.divisors() for each in sweeps)).astype("float32")
 
 
+def _at_any_size(
+    g: GraphBuilder, x: Value, method: str, window: Window, rounds_up: bool, with_mask: bool
+) -> list[Value]:
+    """One padding at the end gives Caffe's count of windows at every size, if none can lie outside."""
+    kernel, strides, pads = window.kernel(2), window.strides(2), window.pads(2)
+    if any(map(operator.ge, pads, kernel)):
+        raise malformed(f"its padding {pads} is not less than its kernel {kernel}")
+    ends = [min(pad + (stride - 1) * rounds_up, n - 1) for n, stride, pad in zip(kernel, strides, pads, strict=True)]
+    attrs = {"kernel_shape": kernel, "strides": strides}
+    if method == "AVE":
+        padded = g.Pad(x, [0, 0, *pads] * 2) if any(pads) else x
+        return [g.AveragePool(padded, pads=[0, 0, *map(operator.sub, ends, pads)], **attrs)]
+    values, *places = g.ops("MaxPool", 1 + with_mask, x, pads=pads + ends, **attrs)
+    return [values, *(g.cast(g.Mod(each, g.ReduceProd(g.Shape(x, start=2))), "float32") for each in places)]
+
+
 def _pooled(g: GraphBuilder, x: Value, method: str, sweeps: list[Sweep], with_mask: bool = False) -> list[Value]:
     if method == "MAX":
         return _maximum(g, x, sweeps, with_mask)
@@ -123,7 +140,11 @@ def pooling(
     if global_pooling and pool != "STOCHASTIC" and output_count == 1:
         return [g.GlobalMaxPool(x) if pool == "MAX" else g.GlobalAveragePool(x)]
     kernel = sizes_of(x, 2) if global_pooling else window.kernel(2)
-    sweeps = _sweeps(x, kernel, window.strides(2), window.pads(2), ceil_mode and round_mode == "CEIL")
+    rounds_up = ceil_mode and round_mode == "CEIL"
+    may_lie_outside = rounds_up and not any(window.pads(2)) and any(map(operator.gt, window.strides(2), kernel))
+    if None in x.dims[2:] and pool != "STOCHASTIC" and not may_lie_outside:
+        return _at_any_size(g, x, pool, window, rounds_up, output_count > 1)
+    sweeps = _sweeps(x, kernel, window.strides(2), window.pads(2), rounds_up)
     return _pooled(g, x, pool, sweeps, output_count > 1)
 
 

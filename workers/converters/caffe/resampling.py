@@ -50,11 +50,11 @@ def interp(
         raise malformed('its size must come from one of: a second bottom, "height" with "width", or the factors')
     check_images(x)
     if pad_beg or pad_end:
-        x = g.Slice(x, [-pad_beg] * 2, [size + pad_end for size in sizes_of(x, 2)], [2, 3])
+        x = g.Slice(x, [-pad_beg] * 2, g.Shape(x, start=2) + pad_end, [2, 3])
     if has_factor:
-        sizes = [(size - 1) // (shrink_factor or 1) * (zoom_factor or 1) + 1 for size in sizes_of(x, 2)]
+        sizes = (g.Shape(x, start=2) - 1) / (shrink_factor or 1) * (zoom_factor or 1) + 1
     else:
-        sizes = sizes_of(like, 2) if like else [height or 0, width or 0]
+        sizes = g.Shape(like, start=2) if like else g.constant([height, width])
     shape = g.Concat(g.Shape(x, end=2), sizes, axis=0)
     return g.Resize(x, None, None, shape, mode="linear", coordinate_transformation_mode="align_corners")
 

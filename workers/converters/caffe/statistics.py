@@ -107,11 +107,11 @@ def reduction(g: GraphBuilder, x: Value, *, operation: Operation = "SUM", axis: 
 
 def _largest(g: GraphBuilder, x: Value, axis: int, count: int) -> tuple[Value, Value]:
     """The values and their places. Of equal values Caffe takes the last first, and ONNX the first."""
-    size = x.dim(axis)
-    if count > size:
+    if (size := x.dims[axis]) is not None and count > size:
         raise misshapen(f'its "top_k" {count} is more than the {size} values that it chooses from')
-    values, places = g.ops("TopK", 2, g.Slice(x, [-1], [-size - 1], [axis], [-1]), [count], axis=axis)
-    return values, g.cast(size - 1 - places, "float32")
+    backwards = g.Slice(x, [-1], [np.iinfo("int64").min if size is None else -size - 1], [axis], [-1])
+    values, places = g.ops("TopK", 2, backwards, [count], axis=axis)
+    return values, g.cast((g.Shape(x, start=axis, end=axis + 1) if size is None else size) - 1 - places, "float32")
 
 
 @layer("ArgMax")

@@ -6,7 +6,7 @@ from typing import Any
 from ops.library.onnx import unsupported
 from workers.converters.common.attributes import forwards_to
 from workers.converters.tensorflow import maps, windows
-from workers.converters.tensorflow.operands import Size, entry, malformed, size_of, sliced, vector
+from workers.converters.tensorflow.operands import Size, entry, malformed, reshaped, size_of, sliced, vector
 from workers.converters.tensorflow.windows import Window, channels_first, in_format, window_of
 from workers.graph.builder import GraphBuilder, Value
 
@@ -45,7 +45,9 @@ def deconvolve(
         starts = vector(g, explicit_pads[: len(axes)] if padding == "EXPLICIT" else [0] * len(axes))
     excess = whole - starts - wanted
     if excess.value is None:
-        return sliced(g, spread(output_padding=[stride - 1 for stride in strides]), [starts], [starts + wanted], axes)
+        part = sliced(g, spread(output_padding=[stride - 1 for stride in strides]), [starts], [starts + wanted], axes)
+        # This fails a run whose input is too small for the sizes.
+        return reshaped(g, part, [size_of(g, part, 0), size_of(g, part, 1), *sizes])
     if (-excess.value >= strides).any():
         raise malformed("its output's shape does not fit its input's")
     pads = [*starts.known("padding"), *excess.value.clip(min=0)]

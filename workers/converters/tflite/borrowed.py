@@ -15,7 +15,7 @@ SAME_NAME = """
     OneHot Pack Pad Pow Range Rank Real ResizeBilinear ResizeNearestNeighbor ReverseSequence ReverseV2 RightShift Round
     Rsqrt ScatterNd SegmentSum Select SelectV2 Sign Sin Slice SpaceToBatchND SpaceToDepth SparseToDense Sqrt Square
     SquaredDifference Squeeze Sum Tanh Tile Transpose UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
-    UnsortedSegmentSum Where ZerosLike
+    UnsortedSegmentSum Where ZerosLike RandomStandardNormal RandomUniform
 """
 TENSORFLOW_TYPES = {re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper(): name for name in SAME_NAME.split()}
 TENSORFLOW_TYPES |= {f"REDUCE_{name.upper()}": name for name in ("All", "Any", "Max", "Min", "Prod")}

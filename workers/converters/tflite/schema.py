@@ -109,6 +109,7 @@ OPTIONS: dict[int, Layout] = {
     101: {"adj_x": BOOL, "adj_y": BOOL, **HYBRID_KERNEL},  # BatchMatMul
     102: {"exclusive": BOOL, "reverse": BOOL},  # Cumsum
     106: {**PADDING, "stride_d": INT32, **WINDOW, **ACTIVATION, "dilation_d_factor": DILATION, **DILATIONS},  # Conv3D
+    114: {"seed": None, "seed2": None},  # Random
     115: {"boundaries": Vector(FLOAT32)},  # Bucketize
     116: {"approximate": BOOL},  # Gelu
 }

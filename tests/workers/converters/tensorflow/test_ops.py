@@ -58,7 +58,7 @@ REFUSED = {
     "GatherNd": ([X, [[5]]], {"bad_indices_policy": "IGNORE"}, "IGNORE"),
     "MatrixDiagPartV3": ([X, 1, 0.0], {}, "other than the main"),
     "Reshape": ([X, [5, 2]], {}, "does not reshape"),
-    "RandomUniform": ([[2]], {}, "node type"),
+    "RandomGamma": ([[2], 1.0], {}, "node type"),
     "_FusedMatMul": ([X, X.T], {"fused_ops": ["Mish"]}, "Mish"),
 }
 

@@ -53,6 +53,29 @@ def full_batch(
     return full(g, value, sizes, dtype=dtype, str_value=str_value)
 
 
+@maps("uniform", "uniform_random", inputs=SHAPE, ignores=["seed", "diag_step", "diag_val"])
+def uniform(
+    g: GraphBuilder,
+    shape: Integers = (),
+    min: Number = -1,
+    max: Number = 1,
+    *,
+    dtype: str = "float32",
+    diag_num: int = 0,
+) -> Value:
+    if diag_num:
+        raise unsupported("a fixed diagonal")
+    low, high = (scalar(g, each, dtype) for each in (min, max))
+    return g.Add(low, g.Mul(g.RandomUniformLike(full(g, 0, shape, dtype=dtype)), g.Sub(high, low)))
+
+
+@maps("gaussian", "gaussian_random", inputs=SHAPE, ignores=["seed"])
+def gaussian(
+    g: GraphBuilder, shape: Integers = (), *, mean: float = 0, std: float = 1, dtype: str = "float32"
+) -> Value:
+    return g.RandomNormalLike(full(g, 0, shape, dtype=dtype), mean=float(mean), scale=float(std))
+
+
 @maps("assign_value", inputs="")
 def assign_value(
     g: GraphBuilder, overwritten: Value | None = None, *, shape: list[int], dtype: str, **lists: Sequence[float]

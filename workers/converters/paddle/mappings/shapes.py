@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from workers.converters.common.translation import Translator
 from workers.converters.paddle import operands
 from workers.converters.paddle.operands import Integers, Number, positions, scalar, size_of, vector
 from workers.converters.paddle.spellings import maps
@@ -21,10 +22,11 @@ def flatten(g: GraphBuilder, x: Value, *, start_axis: int = 1, stop_axis: int = 
 
 
 @maps("squeeze", "squeeze squeeze2", inputs="X axes")
-def squeeze(g: GraphBuilder, x: Value, axis: Integers = ()) -> Value:
+def squeeze(g: Translator, x: Value, axis: Integers = ()) -> Value:
     """Paddle passes over an axis whose size is not 1."""
     named = {operands.axis_of(x, each) for each in operands.integers(g, axis, "axis")}
-    axes = [at for at in range(x.rank) if (x.dims[at] in (1, None) and at in named if named else x.dim(at) == 1)]
+    sizes = g.largest(x)
+    axes = [at for at in range(x.rank) if (sizes[at] in (1, None) and at in named if named else x.dim(at) == 1)]
     return g.Squeeze(x, axes) if axes else x
 
 
