@@ -84,9 +84,8 @@ def run(http: httpx.Client, pipeline_id: str, name: str, content: bytes) -> list
 
 
 def warm_up(http: httpx.Client, pipeline_id: str, name: str, content: bytes) -> list[dict[str, Any]]:
-    """The records, once the builds that this file starts have ended. Some start only when a shape comes again."""
-    for _ in range(2):
-        run(http, pipeline_id, name, content)
+    """The records, once the builds that this file starts have ended."""
+    run(http, pipeline_id, name, content)
     for build in http.get(f"/pipelines/{pipeline_id}").json()["builds"]:
         job = http.get(f"/jobs/{build['job']}?wait=300", timeout=310).json()
         assert job["status"] == "succeeded", job

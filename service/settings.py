@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opforge.specs import Limits
@@ -41,7 +41,6 @@ class Settings(BaseSettings):
     max_build_memory_bytes: Bytes = Limits().max_build_memory_bytes
     build_timeout_seconds: PositiveFloat = Limits().build_timeout_seconds
 
-    max_pipeline_shapes: NonNegativeInt = 16
     warm_pipelines: PositiveInt = 4
     warm_seconds: PositiveFloat = 900
 

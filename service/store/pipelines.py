@@ -13,8 +13,8 @@ from service.store.models import Job, Pipeline, PipelineBuild, PipelineFile
 
 # The name of the config among a pipeline's files. No upload's is empty, so it sorts first.
 CONFIG = ""
-# A shape counts against its model's limit for this long. After that, a build that failed is tried again.
-SHAPE_SECONDS = 86400
+# After this long, a build that failed is tried again.
+RETRY_SECONDS = 86400
 
 EVERY = select(Pipeline.__table__)
 
@@ -53,17 +53,17 @@ def remove(connection: Connection, pipeline_id: str) -> None:
 
 
 def builds_of(connection: Connection, pipeline_id: str, step: str | None = None) -> Sequence[Row[Any]]:
-    """Those that still count, each with its job's status."""
+    """Those of the last day, each with its job's status."""
     query = select(PipelineBuild.__table__, Job.status).outerjoin(Job, Job.id == PipelineBuild.job_id)
-    query = query.where(PipelineBuild.pipeline_id == pipeline_id, PipelineBuild.asked_at > NOW - SHAPE_SECONDS)
+    query = query.where(PipelineBuild.pipeline_id == pipeline_id, PipelineBuild.asked_at > NOW - RETRY_SECONDS)
     query = query if step is None else query.where(PipelineBuild.step == step)
     return connection.execute(query.order_by(PipelineBuild.asked_at)).all()
 
 
-def may_build(connection: Connection, pipeline_id: str, step: str, key: str, max_shapes: int) -> bool:
+def may_build(connection: Connection, pipeline_id: str, step: str, key: str) -> bool:
     """For a bundle that the cache lacks. If its last build succeeded, it was evicted or the toolchain has changed."""
     statuses = {build.request_key: build.status for build in builds_of(connection, pipeline_id, step)}
-    return statuses[key] == "succeeded" if key in statuses else len(statuses) < max_shapes
+    return statuses.get(key, "succeeded") == "succeeded"
 
 
 def lock(connection: Connection, pipeline_id: str) -> bool:
@@ -73,7 +73,7 @@ def lock(connection: Connection, pipeline_id: str) -> bool:
 
 
 def note_build(connection: Connection, pipeline_id: str, step: str, shapes: str, job: Mapping[str, Any]) -> None:
-    old = PipelineBuild.asked_at < NOW - SHAPE_SECONDS
+    old = PipelineBuild.asked_at < NOW - RETRY_SECONDS
     connection.execute(delete(PipelineBuild).where(PipelineBuild.pipeline_id == pipeline_id, old))
     which = {"pipeline_id": pipeline_id, "step": step, "request_key": job["request_key"]}
     latest = {"job_id": job["id"], "asked_at": NOW}

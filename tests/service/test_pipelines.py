@@ -14,13 +14,12 @@ from tests.support.running import OPFORGE, Server, descendants, is_alive, kill
 from tests.support.waiting import eventually
 from tests.workers.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, plain, saved, video
 
-MAX_SHAPES = 2
 WANT = {"class_ids": [1, 2], "scores": [0.8, 0.4], "label_names": ["green", "blue"]}
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("home"), OPFORGE_MAX_PIPELINE_SHAPES=MAX_SHAPES, OPFORGE_MAX_FRAMES=5) as up:
+    with Server(tmp_path_factory.mktemp("home"), OPFORGE_MAX_FRAMES=5) as up:
         yield up
 
 
@@ -37,20 +36,22 @@ def project(tmp_path):
     return tmp_path
 
 
-def test_onnx_runtime_answers_until_a_shapes_bundle_is_built_and_builds_are_bounded(server, colours):
+def test_onnx_runtime_answers_until_the_one_bundle_is_built_and_past_its_range(server, colours):
     def engine_of(records):
         (record,) = records
-        assert {key: record[key] for key in WANT} == WANT
+        # The mean of a larger image is rounded more.
+        assert {key: record[key] for key in WANT} == WANT | {"scores": pytest.approx(WANT["scores"], abs=2e-5)}
         return record["engines"]["cls"]
 
-    images = [saved(plain(width=width)) for width in (32, 33, 34)]
+    images = [saved(plain(width=width, height=height)) for width, height in ((32, 24), (33, 50), (2561, 1))]
     assert engine_of(run(server.http, colours, "a.png", images[0])) == "onnxruntime"
     engines = [engine_of(warm_up(server.http, colours, "a.png", image)) for image in images]
     assert engines == ["native", "native", "onnxruntime"]
     builds = server.http.get(f"/pipelines/{colours}").json()["builds"]
-    assert [each["shapes"] for each in builds] == [[[1, 3, 24, 32]], [[1, 3, 24, 33]]]
+    assert [each["shapes"] for each in builds] == [[[1, 3, "input0_2", "input0_3"]]]
 
-    options = {"inputs": [{"name": "x", "shape": [1, 3, 24, 32]}]}
+    dims = {"input0_2": {"max": 2560, "typical": 480}, "input0_3": {"max": 2560, "typical": 640}}
+    options = {"inputs": [{"name": "x", "shape": builds[0]["shapes"][0]}], "dims": dims}
     model = {"files": ("model.onnx", COLOUR_FILES["colours/model.onnx"])}
     job = server.http.post("/convert", files=model, data={"options": json.dumps(options)}).json()
     assert job["cached"]

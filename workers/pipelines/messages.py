@@ -1,15 +1,11 @@
 """What a worker and a pipeline's warm child tell each other. Nothing that the child says is trusted."""
 
-from typing import Annotated
+from pydantic import BaseModel, TypeAdapter
 
-from pydantic import BaseModel, Field, TypeAdapter
-
-from opforge.specs import MAX_INPUTS, MAX_RANK, ConvertOptions
+from opforge.specs import ConvertOptions
 from opforge.steps import Kind
 
 MAX_MESSAGE_BYTES = 2**16
-
-Sizes = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(max_length=MAX_RANK)]
 
 
 class StepUse(BaseModel):
@@ -21,7 +17,7 @@ class StepUse(BaseModel):
 
 
 class ModelRecipe(BaseModel):
-    """A conversion that lacks only its target and shapes."""
+    """A conversion that lacks only its target."""
 
     # The names of its uploads. A conversion gets them without their folders.
     files: list[str]
@@ -42,7 +38,6 @@ class BundleRequest(BaseModel):
     """The worker answers with the path of the bundle's zip, or with null."""
 
     step: str
-    shapes: list[Sizes] = Field(max_length=MAX_INPUTS)
 
 
 # The worker's line names the folder of a request. The child's asks for a bundle, or is null once it is done.

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -13,18 +14,18 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 from opforge.errors import InputError, invalid
 from opforge.manifest import Port
 from opforge.plugin import Registry
-from opforge.specs import ConvertOptions, ModelInput
+from opforge.specs import ConvertOptions, DimRange, DimSize, ModelInput
 from opforge.steps import Sample, Transform
 from ops.plugins import host_target
 from ops.requests import canonical_convert_options
 from workers.build import Builder
 from workers.graph.paging import release_memory
-from workers.pipelines.bundles import Bundles
 from workers.pipelines.config import Entries
-from workers.pipelines.engines import Engine
+from workers.pipelines.engines import Engine, Fetch
 from workers.pipelines.graph import Node, look_up
 from workers.pipelines.messages import ModelRecipe
 from workers.pipelines.paths import Paths
+from workers.pipelines.ranges import Shapes, ranges_for
 from workers.pipelines.settings import bound, within
 
 
@@ -34,6 +35,7 @@ class Convert(BaseModel, extra="forbid"):
     format: str | None = None
     inputs: list[ModelInput] = []
     outputs: list[str] = []
+    dims: dict[str, DimRange | DimSize] | None = None
 
     @field_validator("inputs")
     @classmethod
@@ -54,6 +56,10 @@ class ModelSettings(BaseModel):
     PostProcess: Entries = []
 
 
+class _Reached(BaseException):
+    """Ends a trial of a step at its model, past any `except` of the step's own."""
+
+
 class StepModel:
     """An `opforge.steps.Model`, once it is converted. Making one checks all but the model's own files."""
 
@@ -62,7 +68,7 @@ class StepModel:
 
     def __init__(self, node: Node, settings: ModelSettings, paths: Paths, registry: Registry) -> None:
         self._node, self._settings, self._paths, self._registry = node, settings, paths, registry
-        self._files = self._find_files()
+        self._files, self._is_on_trial = self._find_files(), False
         self._before, self._after = self._bind("PreProcess"), self._bind("PostProcess")
         self._check_postprocess()
         self._try_preprocess()
@@ -104,7 +110,8 @@ class StepModel:
                 if error.code == "bad_config":
                     raise
 
-    def convert(self, builder: Builder, bundles: Bundles, scratch: Path) -> None:
+    def convert(self, builder: Builder, step: Callable[..., Any], fetch: Fetch, threads: int, scratch: Path) -> None:
+        """`step` runs this model on an image."""
         folder, names = Path(tempfile.mkdtemp(dir=scratch)), sorted(self._files)
         (uploads := folder / "uploads").mkdir()
         for name, upload in self._files.items():
@@ -119,11 +126,27 @@ class StepModel:
         for leftover in (uploads, folder / "twin"):
             shutil.rmtree(leftover, ignore_errors=True)
         release_memory()
-        self.engine = Engine(self._node.name, manifest, folder / "bundle", bundles)
+        self.engine = Engine(manifest, folder / "bundle", fetch, threads)
+        shapes, dims = ranges_for(manifest.inputs, partial(self._shapes_of, step), self._settings.convert.dims or {})
         given = {each.name: each for each in self._settings.convert.inputs}
-        inputs = [given.get(port.name, ModelInput(name=port.name)) for port in manifest.inputs]
+        inputs = [
+            given.get(port.name, ModelInput(name=port.name)).model_copy(update={"shape": shape})
+            for port, shape in zip(manifest.inputs, shapes, strict=True)
+        ]
         inputs += [each for each in given.values() if each.value is not None]
-        self.recipe = ModelRecipe(files=list(self._files.values()), options=options(inputs=inputs))
+        ranges = {name: each for name, each in dims.items() if any(name in shape for shape in shapes)}
+        self.recipe = ModelRecipe(files=list(self._files.values()), options=options(inputs=inputs, dims=ranges))
+
+    def _shapes_of(self, step: Callable[..., Any], image: np.ndarray) -> Shapes | None:
+        self._is_on_trial = True
+        try:
+            with suppress(Exception):  # A run would report it.
+                step(image)
+        except _Reached as reached:
+            return list(reached.args)
+        finally:
+            self._is_on_trial = False
+        return None
 
     @property
     def uses(self) -> set[Any]:
@@ -151,6 +174,8 @@ class StepModel:
         return sample
 
     def infer(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        if self._is_on_trial:
+            raise _Reached(*(array.shape for array in self.engine.fitted(arrays)))
         return self.engine.run(arrays)
 
     def postprocess(self, outputs: list[np.ndarray], sample: Sample) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from ops.pipeline_steps import reads_of, settings_of
 from ops.plugins import plugins_for_pipelines
 from workers.build import Builder
 from workers.cores import available_cores
-from workers.pipelines.bundles import Bundles, Fetch
 from workers.pipelines.config import read_config
 from workers.pipelines.graph import Node, key_of, ordered_nodes
 from workers.pipelines.messages import Description, StepUse
@@ -37,8 +36,14 @@ log = logging.getLogger(__name__)
 
 class Pipeline:
     def __init__(
-        self, config: Path, uploads: Mapping[str, Path], builder: Builder, fetch: Fetch, scratch: Path
+        self,
+        config: Path,
+        uploads: Mapping[str, Path],
+        builder: Builder,
+        fetch: Callable[[str], Path | None],
+        scratch: Path,
     ) -> None:
+        """`fetch` gives the zip of a step's bundle, if the cache has it."""
         read, self._paths, self._registry = read_config(config), Paths(uploads), builder.registry
         self._nodes = ordered_nodes(read.MODEL, self._registry)
         self._output = self._nodes[-1] if self._nodes[-1].step.kind == "output" else None
@@ -46,12 +51,21 @@ class Pipeline:
         self._models: dict[str, StepModel] = {}
         self._functions = {node.name: self._bind(node) for node in self._nodes}
         self._shown = self._shown_keys()
-        self._bundles = Bundles(fetch, max(min(read.ENV.cpu_threads, available_cores()), 1))
-        cv2.setNumThreads(self._bundles.threads)
+        threads = max(min(read.ENV.cpu_threads, available_cores()), 1)
+        cv2.setNumThreads(threads)
         # Last, as it takes seconds.
-        for name, model in self._models.items():
-            with within(name):
-                model.convert(builder, self._bundles, scratch)
+        for node in (node for node in self._nodes if node.name in self._models):
+            with within(node.name):
+                self._models[node.name].convert(
+                    builder, self._on_an_image(node), partial(fetch, node.name), threads, scratch
+                )
+
+    def _on_an_image(self, node: Node) -> Callable[[np.ndarray], Any]:
+        """The step, or its model alone if the step needs more than an image."""
+        function = self._functions[node.name]
+        if len(node.inputs) != 1 or not is_image(key_of(node.inputs[0])):
+            return self._models[node.name]
+        return function if node.step.crops in ("each", "makes") else lambda image: function([image])
 
     def _bind(self, node: Node) -> Callable[..., Any]:
         own = [each.name for each in settings_of(node.step.function)]
@@ -88,7 +102,6 @@ class Pipeline:
     def run(self, name: str, image: np.ndarray) -> tuple[dict[str, Any], np.ndarray | None]:
         """The record, and the picture."""
         values: dict[str, Any] = {"input.fn": name, "input.image": image}
-        self._bundles.begin_record()
         for model in self._models.values():
             model.engine.used.clear()
         for node in (node for node in self._nodes if node is not self._output):

@@ -9,7 +9,6 @@ from opforge.plugin import Access
 from opforge.specs import Limits
 from workers.artifacts import write_zip
 from workers.manifests import write_manifest
-from workers.pipelines.bundles import Shapes
 from workers.pipelines.images import read_frames
 from workers.pipelines.pipeline import Pipeline
 from workers.pipelines.results import write_results
@@ -32,8 +31,8 @@ class _Worker:
         folder = self._ask(None)
         return Scratch(folder) if folder else None
 
-    def fetch(self, step: str, shapes: Shapes) -> Path | None:
-        return self._ask({"step": step, "shapes": shapes})
+    def fetch(self, step: str) -> Path | None:
+        return self._ask({"step": step})
 
 
 def serve_pipeline(child: Child, home: Scratch, from_worker: int, to_worker: int) -> None:

@@ -16,7 +16,7 @@ from workers.pipelines.messages import Description
 from workers.sandbox.pipeline_client import PipelineSandbox
 from workers.sandbox.scratch import Scratch
 from workers.tasks.leased import Ending, LeasedWork, fetch
-from workers.tasks.shapes import Shapes
+from workers.tasks.model_builds import ModelBuilds
 from workers.tasks.workplace import Workplace
 
 
@@ -25,7 +25,7 @@ class Loaded:
     pipeline_id: str
     child: PipelineSandbox
     description: Description
-    shapes: Shapes
+    builds: ModelBuilds
 
 
 class PipelineAttempt(LeasedWork):
@@ -52,7 +52,8 @@ class PipelineAttempt(LeasedWork):
                 self._prepare(child.home, sorted(files), [files[name] for name in sorted(files)])
                 if self._carry_out(child, child.home):
                     description = child.home.read_description()
-                    return Loaded(pipeline_id, child, description, Shapes(self._place, pipeline_id, description, files))
+                    builds = ModelBuilds(self._place, pipeline_id, description, files)
+                    return Loaded(pipeline_id, child, description, builds)
         except BaseException:
             child.close()
             raise
@@ -96,7 +97,7 @@ class PipelineAttempt(LeasedWork):
         ability = self._server.targets.get(target)
         target = target if ability and ability.runs == "native" else self._server.host_target
         child.find_bundle = partial(
-            loaded.shapes.find_bundle, target=target, token_id=self._job.token_id, folder=child.home.folder
+            loaded.builds.find_bundle, target=target, token_id=self._job.token_id, folder=child.home.folder
         )
         with tempfile.TemporaryDirectory(dir=child.home.folder, ignore_cleanup_errors=True) as folder:
             scratch = Scratch(Path(folder))

@@ -1,8 +1,6 @@
-"""Answer a pipeline's requests for bundles: from the cache, or by starting a build for next time."""
+"""Answer a pipeline's requests for its models' bundles: from the cache, or by starting a build for next time."""
 
 import json
-import math
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -18,23 +16,18 @@ from workers.sandbox.usage import misconduct
 from workers.tasks.leased import fetch
 from workers.tasks.workplace import Workplace
 
-# Of a model's shapes, this share is built at first sight. The rest is kept for shapes that come again.
-FIRST_SIGHT_SHARE = 0.25
-MAX_REMEMBERED = 10_000
 
-
-class Shapes:
-    """Of one warm child. Its builds are conversions like any other, with the same keys."""
+class ModelBuilds:
+    """Of one warm child. They are conversions like any other, with the same keys."""
 
     def __init__(
         self, place: Workplace, pipeline_id: str, description: Description, files: Mapping[str, blobs.Content]
     ) -> None:
         self._place, self._pipeline_id, self._description, self._files = place, pipeline_id, description, files
-        self._sightings: Counter[str] = Counter()
 
     def find_bundle(self, asked: BundleRequest, target: str, token_id: str | None, folder: Path) -> Path | None:
         """Where the bundle's zip now lies. A run goes on without one, whatever keeps it from being fetched."""
-        request, files = self._conversion(asked, target)
+        request, files = self._conversion(asked.step, target)
         key = artifacts.request_key("convert", request, files)
         with suppress(blobs.Damaged, *DATABASE_FAULTS):
             with self._place.engine.begin() as connection:
@@ -43,7 +36,8 @@ class Shapes:
                     if self._may_build(connection, asked.step, key):
                         plugins = self._description.plugins
                         job, _ = jobs.enqueue(connection, "convert", key, request, files, token_id, plugins)
-                        pipelines.note_build(connection, self._pipeline_id, asked.step, json.dumps(asked.shapes), job)
+                        shapes = json.dumps([each["shape"] for each in request["inputs"] if "shape" in each])
+                        pipelines.note_build(connection, self._pipeline_id, asked.step, shapes, job)
                     return None
                 artifacts.reuse(connection, key, artifact.toolchain)
             path = folder / f"{artifact.id}.zip"
@@ -51,24 +45,16 @@ class Shapes:
             return path
         return None
 
-    def _conversion(self, asked: BundleRequest, target: str) -> tuple[dict[str, Any], dict[str, blobs.Content]]:
+    def _conversion(self, step: str, target: str) -> tuple[dict[str, Any], dict[str, blobs.Content]]:
         try:
-            recipe = self._description.models[asked.step]
+            recipe = self._description.models[step]
             files = {PurePosixPath(name).name: self._files[name] for name in recipe.files if name != pipelines.CONFIG}
-            shaped = zip((each for each in recipe.options.inputs if each.value is None), asked.shapes, strict=True)
-            inputs = [each.model_copy(update={"shape": shape}) for each, shape in shaped]
-            inputs += [each for each in recipe.options.inputs if each.value is not None]
-        except (KeyError, ValueError):
+        except KeyError:
             raise misconduct("asked for a bundle of no model of its own") from None
-        fixed = {"to": "native", "target": target, "inputs": inputs, "tune": 0.0, "profile": False}
+        fixed = {"to": "native", "target": target, "tune": 0.0, "profile": False}
         return recipe.options.model_copy(update=fixed).model_dump(exclude_none=True), files
 
     def _may_build(self, connection: Connection, step: str, key: str) -> bool:
-        if len(self._sightings) > MAX_REMEMBERED:
-            self._sightings.clear()
-        self._sightings[key] += 1
-        share = 1 if self._sightings[key] > 1 else FIRST_SIGHT_SHARE
-        question = connection, self._pipeline_id, step, key, math.ceil(self._place.settings.max_pipeline_shapes * share)
         # Asked again under the lock, which most requests need not take.
-        may_build = partial(pipelines.may_build, *question)
+        may_build = partial(pipelines.may_build, connection, self._pipeline_id, step, key)
         return may_build() and pipelines.lock(connection, self._pipeline_id) and may_build()
