@@ -12,6 +12,7 @@ import numpy as np
 from opforge.client.folders import replacing
 from opforge.commands.output import tensor
 from opforge.errors import InputError
+from opforge.loader import fits, named_shape
 
 
 def read_inputs(arguments: Sequence[str], ports: Sequence[dict[str, Any]]) -> list[np.ndarray]:
@@ -61,10 +62,11 @@ def _from_archive(arrays: dict[str, np.ndarray], names: Sequence[str], file: str
 def _fitting(array: np.ndarray, port: dict[str, Any]) -> np.ndarray:
     # A .npy file has no bfloat16, so it holds the bits.
     dtype = "uint16" if port["dtype"] == "bfloat16" else port["dtype"]
-    if array.dtype.name != dtype or list(array.shape) != port["shape"]:
+    has_shape = fits(array.shape, named_shape(port))
+    if array.dtype.name != dtype or not has_shape:
         problem = f'input "{port["name"]}" must be {tensor(port)}, not {array.dtype.name}{list(array.shape)}'
         advice = f'save it with .astype("{dtype}")' if dtype == port["dtype"] else 'save its bits, as .view("uint16")'
-        if list(array.shape) != port["shape"]:
+        if not has_shape:
             advice = "save it in that shape, or build a bundle for this one"
         raise InputError("bad_input", f"{problem}; {advice}")
     # In this machine's byte order and in rows, so that no timed run pays for a copy.

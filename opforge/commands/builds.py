@@ -14,7 +14,7 @@ from opforge.commands.flags import BUILDING, Force, Json, Name, Output, Settings
 from opforge.commands.output import describe_bundle, describe_nodes, show
 from opforge.commands.saving import DEFAULT_FOLDER, save, save_batch, show_batch
 from opforge.commands.session import Exit, session
-from opforge.commands.spellings import CONVERT, Spellings, respelled
+from opforge.commands.spellings import COMPILE, CONVERT, Spellings, respelled
 from opforge.errors import InputError
 
 commands = typer.Typer()
@@ -24,12 +24,20 @@ Files = Annotated[list[Path], typer.Argument(help="The model's files, or its fol
 Kind = Annotated[Literal["native", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
 ModelInputs = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", metavar="NAME=SHAPE", help="As x=1x3x224x224 or x=1x8:int32; or JSON. Repeat it."),
+    typer.Option(
+        "--input", "-i", metavar="NAME=SHAPE", help="As x=1x3x224x224 or x=batch,8:int32; or JSON. Repeat it."
+    ),
 ]
 Values = Annotated[
     list[str] | None,
     typer.Option(
         "--value", metavar="NAME=VALUE", help="Make an input a constant, as sr=16000 or size=[1,3]. Repeat it."
+    ),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dim", "-d", metavar="NAME=RANGE", help="As tokens=1..512 or width=32..1280,step=32,typical=640. Repeat it."
     ),
 ]
 Tensors = Annotated[
@@ -51,8 +59,11 @@ def compile_op(
     ],
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", "-i", metavar="SHAPE", help="As 8x128 or 8x128:float16; or JSON. One for each input."),
+        typer.Option(
+            "--input", "-i", metavar="SHAPE", help="As 8x128 or rows,128:float16; or JSON. One for each input."
+        ),
     ] = None,
+    dims: Dims = None,
     attrs: Annotated[list[str] | None, typer.Option("--attr", "-a", metavar="KEY=VALUE", help="As axis=1.")] = None,
     target: Target = None,
     name: Name = None,
@@ -63,15 +74,17 @@ def compile_op(
     as_json: Json = False,
 ) -> None:
     """Build a library for one op, as in: opforge compile exp --input 8x128"""
-    with session(as_json) as client:
+    with session(as_json, COMPILE) as client:
         given = requests.op_request(op)
         if is_batch := isinstance(given, list):
-            if inputs or attrs or name or settings:
-                raise InputError("bad_request", "a list of specs takes no --input, --attr, --name or --set; edit it")
+            if inputs or dims or attrs or name or settings:
+                raise InputError(
+                    "bad_request", "a list of specs takes no --input, --dim, --attr, --name or --set; edit it"
+                )
             bundles = save_batch(client, given, target, output or DEFAULT_FOLDER, force, timeout)
         else:
             flags = {"inputs": list(map(requests.op_input, inputs or ())), "target": target, "name": name}
-            spec = requests.amended(given, flags, settings)
+            spec = requests.amended(requests.with_dims(requests.amended(given, flags, ()), dims or ()), {}, settings)
             if "inputs" not in spec:
                 raise InputError("bad_request", "the op has no inputs; give each one's shape, as --input 8x128")
             if attrs:
@@ -81,10 +94,15 @@ def compile_op(
 
 
 def _options(
-    text: str, inputs: list[str] | None, values: list[str] | None, settings: list[str] | None, **flags: Any
+    text: str,
+    inputs: list[str] | None,
+    dims: list[str] | None,
+    values: list[str] | None,
+    settings: list[str] | None,
+    **flags: Any,
 ) -> requests.Request:
     flags["inputs"] = list(map(requests.model_input, inputs or ()))
-    request = requests.amended(requests.json_or_file(text, "--options"), flags, ())
+    request = requests.with_dims(requests.amended(requests.json_or_file(text, "--options"), flags, ()), dims or ())
     return requests.amended(requests.with_values(request, values or ()), {}, settings)
 
 
@@ -105,6 +123,7 @@ def convert(
     output: Output = None,
     to: Kind = None,
     inputs: ModelInputs = None,
+    dims: Dims = None,
     values: Values = None,
     tensors: Tensors = None,
     target: Target = None,
@@ -124,7 +143,7 @@ def convert(
         goal = {"min_cosine": min_cosine, "max_top1_drop": max_top1_drop}
         settings = [f"accuracy.{key}={share}" for key, share in goal.items() if share is not None] + (settings or [])
         flags = {"to": to, "outputs": tensors, "target": target, "name": name, "precision": precision}
-        asked = _options(options, inputs, values, settings, **flags)
+        asked = _options(options, inputs, dims, values, settings, **flags)
         saved = save(client, client.convert(files, asked, dataset=dataset, timeout=timeout), output, force)
     saved.show(as_json)
 
@@ -147,6 +166,7 @@ def check(
     files: Files,
     to: Kind = None,
     inputs: ModelInputs = None,
+    dims: Dims = None,
     values: Values = None,
     tensors: Tensors = None,
     options: Options = "{}",
@@ -156,7 +176,7 @@ def check(
 ) -> None:
     """List a model's inputs and outputs, and what would not convert. Exits with 1 if it would not."""
     with session(as_json, CONVERT) as client:
-        asked = _options(options, inputs, values, settings, to=to, outputs=tensors)
+        asked = _options(options, inputs, dims, values, settings, to=to, outputs=tensors)
         found = client.check(files, asked, timeout=timeout)
     show(as_json, found, describe_check(found, CONVERT))
     if not found.converts.get(str(asked.get("to")), found.converts["native"]):

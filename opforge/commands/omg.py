@@ -28,6 +28,8 @@ HELP = """Take the command line of Huawei's OMG or ATC, and build a bundle.
 --model=FILE --weight=FILE --framework=0|3|5   Caffe, TensorFlow or ONNX
 --output=FOLDER
 --input_shape="a:1,3,224,224;b:1,10" --input_format=NCHW|NHWC
+--input_shape_range="a:[1~8,3,224,224]"        or -1 in --input_shape, with one of:
+--dynamic_batch_size=1,4,8 --dynamic_image_size="224,224;448,448" --dynamic_dims="1,64;8,128"
 --out_nodes="node:0;other:1" --output_type=FP16
 --insert_op_conf=FILE          static AIPP, for RGB or grey images
 --plugin_path=FOLDER           of @maps files
@@ -87,7 +89,7 @@ def _single_ops(values: Values, timeout: float | None, as_json: bool) -> None:
 
 def _model(values: Values, timeout: float | None, as_json: bool) -> None:
     from opforge.client.uploads import Uploads
-    from opforge.omg import aipp, models
+    from opforge.omg import aipp, models, shapes
 
     with session(as_json, OMG) as client:
         files, options, mappings = models.files_of(values), models.options_of(values), models.mappings_of(values)
@@ -97,6 +99,8 @@ def _model(values: Values, timeout: float | None, as_json: bool) -> None:
             notice(f"note: C++ plugins are not loaded; the @maps files in --plugin_path are: {taken}")
         with Uploads(files | mappings) as uploads:
             check = partial(client.check, uploads, timeout=timeout)
+            if shapes.may_share_dimensions(values, options):
+                options = shapes.with_the_models_names(options, check({"format": options.get("format")}))
             if blocks:
                 options = models.with_aipp(options, blocks, values.get("input_format", ""), check)
             if values.keys() & {"mode", "check_report"}:

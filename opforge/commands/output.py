@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -45,7 +46,8 @@ def moment(iso: str | None) -> str | None:
 
 
 def tensor(port: Mapping[str, Any]) -> str:
-    sizes = ("?" if size is None else str(size) for size in port.get("shape", ["..."]))
+    pairs = zip_longest(port.get("shape", ["..."]), port.get("axes") or ())
+    sizes = (name or ("?" if size is None else str(size)) for size, name in pairs)
     return f"{port['dtype']}[{', '.join(sizes)}]"
 
 
@@ -55,6 +57,10 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
         for side in ("inputs", "outputs")
         for port in manifest.get(side, ())
     ]
+    for each in manifest.get("dims", ()):
+        rows.append(
+            ("dimension", ("{name}: {min} to {max}" + ", in steps of {step}" * (each["step"] > 1)).format_map(each))
+        )
     rows += [(key, manifest[key]) for key in ("target", "library", "model") if key in manifest]
     if found := manifest.get("verification"):
         how = f"against {found.get('oracle')}" + (f", under {found['emulator']}" if "emulator" in found else "")

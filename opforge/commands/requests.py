@@ -10,20 +10,49 @@ from opforge.errors import InputError, invalid
 
 Request = dict[str, Any]
 DYNAMIC_SIZES = ("?", "-1")
+SIZE = r"\s*(?:[0-9]{1,19}|\?|-1)\s*"
+# Not one such as Nx3x224x224, which means several sizes.
+DIMENSION_NAME = re.compile(r"(?!.*(?:\dx|x\d))[^\W\d][\w.]*")
+RANGE = re.compile(r"(.+?)=(?:([0-9]{1,19})|([0-9]{0,19})\.\.([0-9]{1,19})((?:,(?:step|typical)=[0-9]{1,19})*))")
+
+
+def parse_named_shape(text: str, flag: str) -> list[int | str | None]:
+    """As 1x3x224x224, 1,3,224,224 or [batch, 3, 224, 224]. A scalar's is []."""
+    inside = text.strip().strip("[]()").strip().removesuffix(",")
+    parts = [part.strip() for part in inside.split(",")] if inside else []
+    if not text.strip() or not all(re.fullmatch(f"{SIZE}(x{SIZE})*", x) or DIMENSION_NAME.fullmatch(x) for x in parts):
+        advice = "write it as 1x3x224x224, with names as batch,3,224,224, or as [] for a scalar"
+        raise invalid("bad_shape", flag, f'"{text}" is no shape; {advice}')
+    sizes = [size.strip() for part in parts for size in ([part] if DIMENSION_NAME.fullmatch(part) else part.split("x"))]
+    return [None if size in DYNAMIC_SIZES else int(size) if size.isdecimal() else size for size in sizes]
 
 
 def parse_shape(text: str, flag: str) -> list[int | None]:
-    """As 1x3x224x224, 1,3,224,224 or [1, 3, 224, 224]. A scalar's is []."""
-    inside = text.strip().strip("[]()").strip().removesuffix(",")
-    sizes = [size.strip() for size in re.split("[x,]", inside)] if inside else []
-    if not text.strip() or not all(size in DYNAMIC_SIZES or re.fullmatch("[0-9]{1,19}", size) for size in sizes):
-        raise invalid("bad_shape", flag, f'"{text}" is no shape; write it as 1x3x224x224, or [] for a scalar')
-    return [None if size in DYNAMIC_SIZES else int(size) for size in sizes]
+    shape = parse_named_shape(text, flag)
+    sizes = [size for size in shape if not isinstance(size, str)]
+    if sizes != shape:
+        raise invalid("bad_shape", flag, f'"{text}" is no shape of numbers; write it as 1x3x224x224')
+    return sizes
+
+
+def with_dims(request: Request, texts: Sequence[str]) -> Request:
+    """They join the request's own."""
+    dims = request.get("dims") or {}
+    if not texts or not isinstance(dims, dict):
+        return request
+    for text in texts:
+        if not (found := RANGE.fullmatch(re.sub(r"\s*([=,]|\.\.)\s*", r"\1", text.strip()))):
+            advice = "write it as tokens=1..512 or height=32..1280,step=32,typical=640; batch=4 fixes one"
+            raise invalid("bad_request", "--dim", f'"{text}" is no range; {advice}')
+        name, fixed, low, high, others = found.groups()
+        keys = {"min": low, "max": high} | dict(re.findall(r"(\w+)=(\d+)", others or ""))
+        dims = dims | {name: int(fixed) if fixed else {key: int(size) for key, size in keys.items() if size}}
+    return request | {"dims": dims}
 
 
 def _typed_shape(text: str) -> Request:
     shape, _, dtype = text.partition(":")
-    return {"shape": parse_shape(shape, "--input")} | ({"dtype": dtype} if dtype else {})
+    return {"shape": parse_named_shape(shape, "--input")} | ({"dtype": dtype} if dtype else {})
 
 
 def op_input(text: str) -> Any:

@@ -37,6 +37,8 @@ def run(
         arrays = read_inputs(inputs or [], loaded.manifest["inputs"])
         try:
             results = loaded(*arrays)
+        except ValueError as error:
+            raise InputError("bad_input", str(error)) from None
         except RuntimeError as error:
             raise InputError("run_failed", str(error)) from None
         times = [_milliseconds(loaded, arrays) for _ in range(repeat)]

@@ -11,6 +11,7 @@ Spellings = Mapping[str, str | Callable[[re.Match[str]], str]]
 Entries = list[dict[str, Any]]
 
 INPUTS_EXAMPLE = r'"inputs": (\[\{"name": "(?:[^"\\]|\\.)*", .*?\}\])'
+DIMS_EXAMPLE = r'"dims": (\{(?:"(?:[^"\\]|\\.)*": (?:\d+|\{[^{}]*\})(?:, )?)+\})'
 
 
 def respelled(text: str, spellings: Spellings) -> str:
@@ -19,7 +20,7 @@ def respelled(text: str, spellings: Spellings) -> str:
     return text
 
 
-def _example(spell: Callable[[Entries], str]) -> Callable[[re.Match[str]], str]:
+def _example(spell: Callable[[Any], str]) -> Callable[[re.Match[str]], str]:
     def replacement(found: re.Match[str]) -> str:
         try:
             return spell(json.loads(found[1]))
@@ -30,7 +31,26 @@ def _example(spell: Callable[[Entries], str]) -> Callable[[re.Match[str]], str]:
 
 
 def _sizes(entry: dict[str, Any], separator: str) -> str:
-    return separator.join(map(str, entry["shape"]))
+    has_names = any(isinstance(size, str) for size in entry["shape"])
+    return ("," if has_names else separator).join(map(str, entry["shape"]))
+
+
+def _as_dim_flags(dims: dict[str, Any]) -> str:
+    def spelled(sizes: int | dict[str, int]) -> str:
+        if isinstance(sizes, int):
+            return str(sizes)
+        others = (f",{key}={sizes[key]}" for key in ("step", "typical") if sizes.get(key, 1) not in (1, None))
+        return f"{sizes.get('min', 1)}..{sizes['max']}{''.join(others)}"
+
+    return " ".join(f"--dim {shlex.quote(f'{name}={spelled(sizes)}')}" for name, sizes in dims.items())
+
+
+def _as_toml_dims(dims: dict[str, Any]) -> str:
+    def spelled(sizes: int | dict[str, int]) -> str:
+        return str(sizes) if isinstance(sizes, int) else f"{{ {', '.join(f'{k} = {n}' for k, n in sizes.items())} }}"
+
+    pairs = (f"{json.dumps(name, ensure_ascii=False)} = {spelled(sizes)}" for name, sizes in dims.items())
+    return f"dims = {{ {', '.join(pairs)} }}"
 
 
 def _as_flags(entries: Entries) -> str:
@@ -63,8 +83,15 @@ SHELL: Spellings = {
     r"force=True": "--force",
     r"; details\.nodes has all \d+": "; and others",
 }
-CONVERT: Spellings = {
+COMPILE: Spellings = {
     **SHELL,
+    r'(?<=\}\]), (?="dims": )': " ",
+    DIMS_EXAMPLE: _example(_as_dim_flags),
+    r"(options\.|^)dims: ": "--dim: ",
+    r'an input\'s "shape"': "the shape of an --input",
+}
+CONVERT: Spellings = {
+    **COMPILE,
     INPUTS_EXAMPLE: _example(_as_flags),
     r"options\.inputs\[\d+\]\.value: ": "--value: ",
     r"options\.inputs: ": "--input: ",
@@ -82,6 +109,7 @@ CONVERT: Spellings = {
 }
 OMG: Spellings = {
     **SHELL,
+    r"give each a max, for example .*": "write a range in place of a size, as 1~8",
     INPUTS_EXAMPLE: _example(_as_omg_flags),
     r"options\.inputs: ": "--input_shape: ",
     r'shapes in "inputs"': "shapes with --input_shape",
@@ -89,6 +117,8 @@ OMG: Spellings = {
 PROJECT: Spellings = {
     **SHELL,
     r"send a dataset\.npz too|name it dataset\.npz": 'set dataset = "FILE"',
+    r'(?<=\}\]), (?="dims": )': " and ",
+    DIMS_EXAMPLE: _example(_as_toml_dims),
     INPUTS_EXAMPLE: _example(_as_toml),
     r'"to": "(\w+)"': r'to = "\1"',
 }

@@ -77,6 +77,9 @@ class AippOp:
         for switch, stems in (("crop", ["crop_size"]), ("resize", ["resize_output"]), ("", [])):
             if switch and not self._is_on(switch):
                 continue
+            if switch and None in (sizes["w"], sizes["h"]):
+                problem = f'is not supported, and input "{name}" has no fixed size; {switch} the image before the call'
+                raise self.refusal(switch, problem)
             for side in (side for side in "wh" if sizes[side]):
                 differs = [s for s in (*stems, "src_image_size") if self._number(f"{s}_{side}") not in (0, sizes[side])]
                 if switch and (differs or (switch == "crop" and self._number(f"load_start_pos_{side}"))):

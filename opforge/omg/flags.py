@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opforge.errors import InputError, invalid, nearest
 
 MODEL_FLAGS = """model weight framework input_shape input_format out_nodes output_type insert_op_conf plugin_path mode
-check_report""".split()  # noqa: SIM905
+check_report input_shape_range dynamic_batch_size dynamic_image_size dynamic_dims""".split()  # noqa: SIM905
 # The last three are our own.
 HONOURED = [*MODEL_FLAGS, "output", "singleop", "target", "name", "timeout"]
 SWITCHES = ("force", "help", "h")
@@ -21,7 +21,6 @@ enable_single_stream enable_small_channel fusion_switch_file l2_optimize log mdl
 op_compiler_cache_dir op_compiler_cache_mode op_debug_config op_debug_level op_select_implmode optypelist_for_implmode
 status_check tiling_schedule_optimize virtual_type""".split()  # noqa: SIM905
 
-_STATIC = "a library has static shapes; run the command once for each --input_shape"
 _PRECISION = "a model is computed in its own dtypes"
 _WEIGHTS = "weights are neither compressed nor quantised; convert a quantised model"
 _LAYOUT = "inputs and outputs keep the model's layout"
@@ -35,14 +34,13 @@ LIMITED = {
     "external_weight": ("0", "the weights are inside the library"),
     "encrypt_mode": ("-1", "a bundle is not encrypted"),
     "save_original_model": ("false", "a bundle does not hold its source model"),
-    "shape_generalized_build_mode": ("shape_precise", _STATIC),
+    "shape_generalized_build_mode": ("shape_precise", "say which sizes may change, with --input_shape_range"),
     "net_format": ("nd", _LAYOUT),
     "op_name_map": ("", "map a node type with a @maps file in --plugin_path"),
     "input_fp16_nodes": ("", "it may change the layout too; use `opforge convert --input NAME=SHAPE:float16`"),
     **dict.fromkeys(("host_env_os", "host_env_cpu"), ("", "choose the machine with --target")),
     **dict.fromkeys(("is_input_adjust_hw_layout", "is_output_adjust_hw_layout"), ("false(,false)*", _LAYOUT)),
     "is_output_fp16": ("false(,false)*", "use --output_type=FP16"),
-    **dict.fromkeys(("dynamic_batch_size", "dynamic_image_size", "dynamic_dims", "input_shape_range"), ("", _STATIC)),
     **dict.fromkeys(("op_precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"), ("", _PRECISION)),
     **dict.fromkeys(("cal_conf", "compress_weight_conf", "compression_optimize_conf"), ("", _WEIGHTS)),
 }
@@ -85,6 +83,11 @@ def parse(words: Sequence[str]) -> Flags:
             raise invalid("unsupported_flag", f"--{name}", f'"{given[name]}" is not supported: {cause}')
     ignored = [f"--{name}" for name in given if name in WITHOUT_EFFECT]
     return Flags({name: value for name, value in given.items() if name in (*HONOURED, *SWITCHES)}, chips, ignored)
+
+
+def items_of(value: str) -> list[str]:
+    # A script that quotes a variable twice leaves the quotes in.
+    return [item.strip() for item in value.strip("\"'").split(";") if item.strip()]
 
 
 def _require_known(name: str) -> None:

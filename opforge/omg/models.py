@@ -8,6 +8,8 @@ from typing import Any
 from opforge.client.records import Check
 from opforge.errors import InputError, invalid
 from opforge.omg.aipp import AippOp
+from opforge.omg.flags import items_of
+from opforge.omg.shapes import shape_options
 
 Options = dict[str, Any]
 
@@ -19,11 +21,6 @@ DTYPES = {"FP16": "float16", "FP32": "float32", "DOUBLE": "float64"} | {
 }
 LAYOUTS = ("NCHW", "NHWC", "ND", "NCDHW", "NDHWC")
 HAS_MAPPINGS = re.compile(rb"(?m)^\W*@\s*(\w+\.)?maps\b")
-
-
-def _items(text: str) -> list[str]:
-    # A script that quotes a variable twice leaves the quotes in.
-    return [item.strip() for item in text.strip("\"'").split(";") if item.strip()]
 
 
 def _framework(flags: Mapping[str, str]) -> str | None:
@@ -52,7 +49,7 @@ def files_of(flags: Mapping[str, str]) -> dict[str, Path]:
 def mappings_of(flags: Mapping[str, str]) -> dict[str, Path]:
     """The folder may also hold an op's TE code, which is Python too."""
     files: dict[str, Path] = {}
-    for folder in (Path(place).expanduser() for place in _items(flags.get("plugin_path", ""))):
+    for folder in (Path(place).expanduser() for place in items_of(flags.get("plugin_path", ""))):
         if not folder.is_dir():
             raise invalid("missing_file", "--plugin_path", f'there is no folder "{folder}"')
         for path in sorted(folder.glob("*.py")):
@@ -64,31 +61,19 @@ def mappings_of(flags: Mapping[str, str]) -> dict[str, Path]:
 
 
 def options_of(flags: Mapping[str, str]) -> Options:
-    outputs = _items(flags.get("out_nodes", ""))
+    outputs = items_of(flags.get("out_nodes", ""))
     kind, layout = _framework(flags), flags.get("input_format", "ND").upper()
     if layout not in LAYOUTS or (kind == "caffe" and layout not in ("NCHW", "ND")):
         problem = f'"{layout}" is not supported; give the model\'s own layout'
         raise invalid("unsupported_flag", "--input_format", problem)
     options = {
         "format": kind,
-        "inputs": list(map(_input, _items(flags.get("input_shape", "")))),
+        **shape_options(flags),
         "outputs": outputs,
-        "output_dtype": _output_dtype(_items(flags.get("output_type", "")), outputs),
+        "output_dtype": _output_dtype(items_of(flags.get("output_type", "")), outputs),
         "target": flags.get("target"),
     }
     return {key: value for key, value in options.items() if value}
-
-
-def _input(text: str) -> Options:
-    # A name may hold colons.
-    name, _, shape = text.rpartition(":")
-    sizes = [size.strip() for size in shape.split(",")] if shape.strip() else []
-    if name and any(size in ("-1", "-2") or "~" in size for size in sizes):
-        problem = f'"{text}" is not supported: a library has static shapes; give one size for each dimension'
-        raise invalid("unsupported_flag", "--input_shape", problem)
-    if not (name and all(re.fullmatch("[0-9]{1,19}", size) for size in sizes)):
-        raise invalid("bad_flag", "--input_shape", f'cannot read "{text}"; write it as "a:1,3,224,224;b:1,10"')
-    return {"name": name.strip(), "shape": list(map(int, sizes))}
 
 
 def _output_dtype(items: list[str], outputs: list[str]) -> str | dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ TYPE_CODES |= {9: "int64", 10: "uint64", 11: "float64", 12: "bool"}
 PLAIN_FORMATS = ("ND", "NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN", "DHWNC", "NC", "CN")
 # An optional input that is left out has this format and type.
 ABSENT = ("RESERVED", "undefined")
+OPEN = -1
 _SCALARS: dict[str, Any] = {"bool": bool, "int": int, "float": float, "string": str}
 ATTR_TYPES = _SCALARS | {f"list_{name}": list[kind] for name, kind in _SCALARS.items()}  # type: ignore[valid-type]
 ATTR_TYPES |= {"list_list_int": list[list[int]], "data_type": str | int}
@@ -52,8 +54,11 @@ class TensorDesc(_Part):
     type: str
     origin_format: str | None = None
     origin_shape: list[int] | None = None
+    # The least and the largest size of each dimension that is -1.
+    shape_range: list[list[int]] = []
     is_const: bool = False
     const_value: list[Any] | None = None
+    _name: str = ""
 
     @field_validator("format", "origin_format")
     @classmethod
@@ -65,11 +70,9 @@ class TensorDesc(_Part):
 
     @field_validator("shape")
     @classmethod
-    def _is_static(cls, shape: list[int]) -> list[int]:
-        if shape == [-2]:
-            raise ValueError("[-2] leaves the rank open, and a library has static shapes; give every size")
-        for axis in (axis for axis, size in enumerate(shape) if size < 0):
-            raise ValueError(f"dimension {axis} is open, and a library has static shapes; add an entry for each size")
+    def _has_a_rank(cls, shape: list[int]) -> list[int]:
+        if min(shape, default=0) < OPEN:
+            raise ValueError('a library needs the rank; give every size, or -1 with its range in "shape_range"')
         return shape
 
     @field_validator("type")
@@ -83,6 +86,8 @@ class TensorDesc(_Part):
             raise ValueError('an input that is left out has both the format "RESERVED" and the type "UNDEFINED"')
         if self.origin_shape not in (None, [], self.shape) or len({self.format, self.origin_format} - {"ND", None}) > 1:
             raise ValueError("its origin format or shape differs from the one that it is stored in; give only one")
+        if self.is_const and OPEN in self.shape:
+            raise ValueError("is constant, so its shape cannot have -1; give every size")
         if self.is_const and (self.const_value is None or len(self.const_value) != math.prod(self.shape)):
             raise ValueError(f'is constant, so "const_value" must be a flat list of {math.prod(self.shape)} numbers')
         return self
@@ -91,8 +96,25 @@ class TensorDesc(_Part):
     def layout(self) -> str:
         return self.origin_format or "ND" if self.format == "ND" else self.format
 
+    @property
+    def named_shape(self) -> list[int | str]:
+        return [f"{self._name}_{axis}" if size == OPEN else size for axis, size in enumerate(self.shape)]
+
+    def dims(self, field: str) -> dict[str, dict[str, int]]:
+        names, ranges = [size for size in self.named_shape if isinstance(size, str)], self.shape_range
+        # Some files have a range for every axis.
+        if len(ranges) == len(self.shape):
+            ranges = [each for each, size in zip(ranges, self.shape, strict=True) if size == OPEN]
+        if names and (len(ranges) != len(names) or any(len(each) != 2 for each in ranges)):
+            problem = f"must have a pair such as [1, 32] for each -1 of the shape, which has {len(names)}"
+            raise invalid("open_shape", f"{field}.shape_range", problem)
+        for low, high in (each for each in ranges if names and not 0 <= each[0] <= each[1]):
+            problem = f"[{low}, {high}] has no largest size, which a library needs" if high == OPEN else "is empty"
+            raise invalid("open_shape", f"{field}.shape_range", f"{problem}; write it as [1, 512], for example")
+        return {name: {"min": each[0], "max": each[1]} for name, each in zip(names, ranges, strict=False)}
+
     def as_input(self) -> dict[str, Any]:
-        entry = {"shape": self.shape, "dtype": self.type}
+        entry = {"shape": self.named_shape, "dtype": self.type}
         if self.is_const:
             items = np.fromiter(self.const_value or (), object)
             return entry | {"value": items.reshape(self.shape).tolist() if items.size else []}
@@ -135,6 +157,18 @@ class Entry(_Part):
             raise ValueError("an attr is given twice; give each once")
         return attrs
 
+    @model_validator(mode="after")
+    def _names_its_inputs(self) -> "Entry":
+        for position, each in enumerate(self.input_desc):
+            each._name = f"input{position}"
+        return self
+
+    @property
+    def dims(self) -> dict[str, dict[str, int]]:
+        """As in ATC, each -1 is a dimension of its own."""
+        found = (each.dims(f"input_desc[{position}]") for position, each in enumerate(self.inputs) if each)
+        return {name: sizes for each in found for name, sizes in each.items()}
+
     @property
     def inputs(self) -> list[TensorDesc | None]:
         """Without those that are left out at the end."""
@@ -148,7 +182,7 @@ class Entry(_Part):
         """Those with an underscore are hints to Ascend's compiler."""
         return {each.name: each.value for each in self.attr if not each.name.startswith("_")}
 
-    def check_outputs(self, outputs: Sequence[tuple[str, Sequence[int]]]) -> None:
+    def check_outputs(self, outputs: Sequence[tuple[str, Sequence[Any]]]) -> None:
         """Against the dtypes and shapes that the op gives."""
         if len(outputs) != len(self.output_desc):
             problem = f"has {len(self.output_desc)} entries, but {self.op} gives {len(outputs)}; give one for each"
@@ -156,7 +190,8 @@ class Entry(_Part):
         for position, (stated, (dtype, shape)) in enumerate(zip(self.output_desc, outputs, strict=True)):
             field = f"output_desc[{position}]"
             # Ascend's older kernels have no scalars.
-            if stated.shape not in (list(shape), list(shape) or [1]):
+            sizes = [OPEN if own == OPEN else size for own, size in zip_longest(stated.shape[: len(shape)], shape)]
+            if stated.shape not in (sizes, sizes or [1]):
                 problem = f"is {stated.shape}, but {self.op} gives {list(shape)} here; correct it, or the inputs"
                 raise invalid("bad_shape", f"{field}.shape", problem)
             if stated.type != dtype:

@@ -24,7 +24,11 @@ SPELLINGS = {r"^inputs": "input_desc", r"^attrs": "attr", r"\.dtype$": ".type", 
 def submission_of_entry(service: Service, item: Any, target: str | None) -> tuple[Submission, Entry | None]:
     """With the entry, if its outputs show only in the build and are still to be checked."""
     entry = parse_json(json.dumps(item), Entry)
-    options = {"name": default_name(entry.name, "op") if entry.name else None, "target": target or "host"}
+    options: dict[str, Any] = {
+        "name": default_name(entry.name, "op") if entry.name else None,
+        "target": target or "host",
+    }
+    options |= {"dims": entry.dims or None}
     spec = parse_json(json.dumps(as_spec(entry) | options), OpSpec)
     try:
         submission = Submission.of_op(service, spec)

@@ -125,8 +125,10 @@ def test_a_scalar_may_be_described_as_one_element():
     [
         (entry("Abs", [desc(X, "NC1HWC0")], X), "input_desc[0].format", '"NC1HWC0" is no plain layout'),
         (entry("Abs", [X], desc(X, "fractal_nz")), "output_desc[0].format", '"fractal_nz" is no plain layout'),
-        (entry("Abs", [desc(X, shape=[3, -1])], X), "input_desc[0].shape", "dimension 1 is open"),
-        (entry("Abs", [desc(X, shape=[-2])], X), "input_desc[0].shape", "rank open"),
+        (entry("Abs", [desc(X, shape=[3, -1])], X), "input_desc[0].shape_range", "a pair such as"),
+        (entry("Abs", [desc(X, shape=[3, -1], shape_range=[[1, -1]])], X), "input_desc[0].shape_range", "no largest"),
+        (entry("Abs", [desc(X, shape=[3, -1], shape_range=[[1, 4]])], X), "output_desc[0].shape", "input0_1"),
+        (entry("Abs", [desc(X, shape=[-2])], X), "input_desc[0].shape", "needs the rank"),
         (entry("Abs", [desc(X, type="bfloat16")], X), "input_desc[0].type", '"bfloat16" cannot be built'),
         (entry("Abs", [desc(X, origin_shape=[12])], X), "input_desc[0]", "origin format or shape"),
         (entry("Abs", [desc(IMAGES, "NCHW")], desc(IMAGES, "NHWC")), "input_desc", "NCHW and NHWC"),
@@ -149,3 +151,20 @@ def test_a_refusal_names_the_part_of_the_entry(item, field, words):
     with pytest.raises(InputError) as refusal:
         spec_of(item)
     assert (refusal.value.details["field"], words in refusal.value.message) == (field, True), refusal.value.message
+
+
+def test_each_minus_one_is_a_dimension_with_its_range(forge):
+    rows, row = (
+        desc(X, shape=[-1, -1], shape_range=[[0, 9], [2, 5]]),
+        desc(X, shape=[1, -1], shape_range=[[1, 1], [1, 5]]),
+    )
+    built = forge.spec(**spec_of(entry("Add", [rows, row], desc(X, shape=[-1, -1]))))
+    assert [(each.name, each.min, each.max) for each in built.manifest.dims] == [
+        ("input0_0", 0, 9),
+        ("input0_1", 2, 5),
+        ("input1_1", 1, 5),
+    ]
+    for x, y in ((X, Y[:1]), (X, Y[:1, :1]), (X[:0], Y[:1])):
+        np.testing.assert_array_equal(built(x, y), x + y, strict=True)
+    with pytest.raises(ValueError, match="cannot run with"):
+        built(X, Y[:1, :3])

@@ -8,6 +8,7 @@ import opforge
 from opforge.commands import requests
 from opforge.commands.output import describe_nodes
 from opforge.commands.spellings import CONVERT, OMG, PROJECT, respelled
+from ops.ir.sizes import Dimension
 from tests.opforge.client.helpers import command, refusal, scripted
 from workers.graph.open_shapes import OpenShapes
 from workers.graph.types import TensorType
@@ -51,3 +52,26 @@ def test_nodes_with_one_cause_are_shown_once_with_what_they_block():
         "  last (Det): nor",
         "  --json lists all 301 nodes",
     ]
+
+
+def test_ranges_are_spelled_for_each_way_in():
+    given = [Dimension("n", 0, 2, 8, 2, 4)]
+    error = OpenShapes({"x": TensorType("float32").with_shape(["n", 3, None, None])}, dims=given)
+    flags, toml, omg = (respelled(error.message, each).rpartition("dynamic, ")[2] for each in (CONVERT, PROJECT, OMG))
+    words = shlex.split(flags.partition("for example ")[2])
+    assert words == shlex.split("--input x=n,3,height,width --dim n=2..8,step=2 --dim height=1..640 --dim width=1..640")
+    assert [requests.model_input(words[1])] == error.details["example"]["inputs"]
+    assert tomllib.loads(toml.partition("for example ")[2].replace(" and ", "\n")) == error.details["example"]
+    assert omg == "write a range in place of a size, as 1~8"
+
+
+def test_names_and_ranges_as_people_type_them():
+    assert requests.op_input("[max_len, 3x4]:int8") == {"shape": ["max_len", 3, 4], "dtype": "int8"}
+    assert requests.with_dims({"dims": {"a": 1}}, ["b=4", "c = ..9", "d=8..64, step=8,typical=16"])["dims"] == {
+        "a": 1,
+        "b": 4,
+        "c": {"max": 9},
+        "d": {"min": 8, "max": 64, "step": 8, "typical": 16},
+    }
+    assert "with names as batch,3,224,224" in command("compile exp -i Nx3x224x224", 2).stderr
+    assert "write it as tokens=1..512" in command("compile exp -i n -d n=1-9", 2).stderr

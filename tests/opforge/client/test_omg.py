@@ -7,6 +7,7 @@ import pytest
 
 from opforge import Check, InputError
 from opforge.omg import aipp, flags, models
+from opforge.omg.shapes import with_the_models_names
 from tests.opforge.client.helpers import command
 
 RGB = "aipp_mode: static input_format: RGB888_U8"
@@ -61,7 +62,9 @@ def test_files_go_by_their_flags_and_plugins_by_their_mappings():
         "--framework=1",
         "--mode=1",
         "--input_shape=x:-1,3",
-        "--input_shape=x:1~4,3",
+        "--input_shape=x:1~-1,3",
+        "--input_shape_range=x:[-1,3]",
+        "--dynamic_image_size=4,4;8",
         "--input_shape=1,3",
         "--input_format=NC1HWC0",
         "--output_type=BF16",
@@ -128,3 +131,45 @@ def test_each_block_finds_its_input():
 def test_an_aipp_field_is_refused_by_name(block, named):
     with pytest.raises(InputError, match=named):
         with_aipp(block)
+
+
+@pytest.mark.parametrize(
+    ("line", "shapes", "dims"),
+    [
+        (
+            "--input_shape='a:-1,3;b:-1;c:2' --dynamic_batch_size=2,4,8",
+            [["batch", 3], ["batch"], [2]],
+            {"batch": {"min": 2, "max": 8, "step": 2, "typical": 4}},
+        ),
+        (
+            "--input_shape=a:1,-1,-1,3 --dynamic_image_size='416,320;832,640'",
+            [[1, "height", "width", 3]],
+            {
+                "height": {"min": 416, "max": 832, "step": 416, "typical": 416},
+                "width": {"min": 320, "max": 640, "step": 320, "typical": 320},
+            },
+        ),
+        (
+            "--input_shape='a:-1,-1;b:1,-1' --dynamic_dims='1,20,20;3,50,50'",
+            [["a_0", "a_1"], [1, "a_1"]],
+            {
+                "a_0": {"min": 1, "max": 3, "step": 1, "typical": 1},
+                "a_1": {"min": 20, "max": 50, "step": 10, "typical": 20},
+            },
+        ),
+        ("--input_shape_range='a:0:[1 ~ 8, 3];b:[2]'", [["a:0_0", 3], [2]], {"a:0_0": {"min": 1, "max": 8}}),
+        ("--input_shape=a:1,4~9", [[1, "a_1"]], {"a_1": {"min": 4, "max": 9}}),
+    ],
+)
+def test_gears_and_ranges_become_dims(line, shapes, dims):
+    options = options_of(line)
+    assert ([entry["shape"] for entry in options["inputs"]], options["dims"]) == (shapes, dims)
+
+
+def test_equal_ranges_are_one_dimension_only_where_the_model_names_them_alike():
+    axes = {"ids": ["tokens"], "mask": ["tokens"], "other": ["frames"]}
+    ports = [{"name": name, "shape": [None], "axes": names, "dtype": "int64"} for name, names in axes.items()]
+    found = Check(format="onnx", converts={}, nodes=[], problems={}, node_types={}, inputs=ports, outputs=[])
+    options = with_the_models_names(options_of("--input_shape='ids:1~9;mask:1~9;other:1~9'"), found)
+    assert [entry["shape"] for entry in options["inputs"]] == [["ids_0"], ["ids_0"], ["other_0"]]
+    assert list(options["dims"]) == ["ids_0", "other_0"]
