@@ -55,7 +55,7 @@ def page_of_artifacts(
 def list_artifacts(
     caller: Reader,
     op: Text | None = None,
-    shape: Annotated[list[str] | None, Query(description="An input's shape, as 8x128x64. May be repeated.")] = None,
+    shape: Annotated[list[str] | None, Query(description="A shape that an input takes, as 8x128. May repeat.")] = None,
     target: Text | None = None,
     pinned: bool | None = None,
     cursor: Cursor = None,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import humanize
@@ -53,10 +54,11 @@ def moment(seconds: float) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(stamp, f"{exact:%Y-%m-%d %H:%M:%S} UTC", rough)
 
 
-def shape(sizes: Sequence[int | None] | None) -> str:
+def shape(sizes: Sequence[int | str | None] | None, names: Sequence[str | None] | None = None) -> str:
     if sizes is None:
         return "any shape"
-    return "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in sizes) or "scalar"
+    words = (name or ("?" if size is None else str(size)) for size, name in zip_longest(sizes, names or ()))
+    return "\N{MULTIPLICATION SIGN}".join(words) or "scalar"
 
 
 def words(identifier: str) -> str:

@@ -63,6 +63,7 @@ def _ones(port: Port) -> str:
     given = [None] if port.shape is None else port.shape
     sizes = [(SOME_SIZE if axis else 1) if size is None else size for axis, size in enumerate(given)]
     note = "  # The model leaves sizes open: choose your own." if None in given else ""
+    note = note or "  # These sizes are the largest." * any(port.axes or ())
     return f"    np.ones({sizes}, {port.dtype!r}),{note}\n".replace("'", '"')
 
 
@@ -85,7 +86,8 @@ for output in outputs:
 def _typed_array(port: Port) -> str:
     dtype = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}.get(port.dtype, port.dtype)
     size = math.prod(size or 0 for size in port.shape or ())
-    return f"  new {'Big' * dtype.endswith('int64')}{dtype.capitalize()}Array({size}),\n"
+    array = f"new {'Big' * dtype.endswith('int64')}{dtype.capitalize()}Array({size})"
+    return f"  {{ data: {array}, shape: {port.shape} }},\n" if any(port.axes or ()) else f"  {array},\n"
 
 
 def _javascript(manifest: Manifest) -> str:
@@ -106,6 +108,12 @@ def _c(manifest: Manifest) -> str:
     def buffers(side: str, count: int) -> str:
         return "".join(f"        calloc(1, {name}_{side}_{n}_BYTES),\n" for n in range(count)) or "        NULL,\n"
 
+    largest = ", ".join(str(each.max) for each in manifest.dims or ())
+    sizing = f"""
+    /* In the manifest's order. Smaller sizes use the start of each buffer. */
+    const int64_t dims[] = {{{largest}}};
+    if ({name}_set_dims(context, dims)) return 1;
+"""
     return f"""\
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,7 +123,7 @@ def _c(manifest: Manifest) -> str:
 int main(void) {{
     void *context = {name}_create(0); /* 0: a thread for each core */
     if (!context) return 1;
-
+{sizing if largest else ""}
     /* Dense and row-major. Put your data in the inputs. */
     const void *inputs[] = {{
 {buffers("INPUT", len(manifest.inputs))}    }};

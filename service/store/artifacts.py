@@ -11,7 +11,8 @@ from opforge.manifest import Manifest
 from service.store import blobs, clock, jobs
 from service.store.blobs import Content
 from service.store.database import upsert
-from service.store.models import Artifact, ArtifactShape, new_id
+from service.store.models import Artifact, new_id
+from service.store.shapes import index_inputs, takes
 from service.store.workers import CURRENT_TOOLCHAINS
 
 # All but what may be large.
@@ -27,10 +28,6 @@ def request_key(kind: str, request: Mapping[str, Any], files: Mapping[str, Conte
     # A lone file's name says nothing that the canonical options do not.
     contents = {name if len(files) > 1 else "": content.sha256 for name, content in files.items()}
     return hashlib.sha256(json.dumps([kind, request, contents], sort_keys=True).encode()).hexdigest()
-
-
-def shape_text(shape: Sequence[int | None]) -> str:
-    return "x".join(map(str, shape))
 
 
 def find_hit(connection: Connection, key: str) -> Row[Any] | None:
@@ -69,9 +66,7 @@ def matching(op: str | None, shapes: Sequence[Sequence[int]], target: str | None
     query = SUMMARY.where(Artifact.op == op) if op else SUMMARY
     query = query.where(Artifact.target == target) if target else query
     query = query if pinned is None else query.where(Artifact.pinned == pinned)
-    for shape in shapes:
-        query = query.where(Artifact.id.in_(select(ArtifactShape.artifact_id).filter_by(shape=shape_text(shape))))
-    return query
+    return query.where(*map(takes, shapes))
 
 
 def total_bytes(connection: Connection, *which: ColumnElement[bool]) -> int:
@@ -118,9 +113,7 @@ def add(
     is_worse = Artifact.damaged | (Artifact.awaits_verifier & ~row.excluded.awaits_verifier)
     row = row.on_conflict_do_update(index_elements=["request_key", "toolchain"], set_=mended, where=is_worse)
     artifact_id = connection.scalar(row.returning(Artifact.id)) or reuse(connection, job.request_key, toolchain)
-    for shape in (port.shape for port in manifest.inputs if port.shape is not None and None not in port.shape):
-        entry = upsert(connection, ArtifactShape).values(shape=shape_text(shape), artifact_id=artifact_id)
-        connection.execute(entry.on_conflict_do_nothing())
+    index_inputs(connection, artifact_id or "", manifest)
     return artifact_id or ""
 
 

@@ -121,6 +121,22 @@ class ArtifactShape(Base):
     artifact_id: Mapped[str] = mapped_column(ForeignKey(Artifact.id, ondelete="CASCADE"), primary_key=True, index=True)
 
 
+class ArtifactRange(Base):
+    """The sizes that one axis may have, of an input with dynamic dimensions."""
+
+    __tablename__ = "artifact_ranges"
+
+    artifact_id: Mapped[str] = mapped_column(ForeignKey(Artifact.id, ondelete="CASCADE"), primary_key=True)
+    input: Mapped[int] = mapped_column(primary_key=True)
+    axis: Mapped[int] = mapped_column(primary_key=True)
+    rank: Mapped[int] = mapped_column(index=True)
+    min: Mapped[int]
+    max: Mapped[int]
+    step: Mapped[int]
+    # The first axis that is the same dimension.
+    equals_axis: Mapped[int]
+
+
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
@@ -283,7 +299,7 @@ class PipelineFile(Base):
 
 
 class PipelineBuild(Base):
-    """The latest build that a pipeline started for one shape of one of its models."""
+    """The latest build that a pipeline started for one of its models, on one target."""
 
     __tablename__ = "pipeline_builds"
 

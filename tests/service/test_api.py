@@ -150,6 +150,19 @@ def test_artifacts_are_filtered_paged_and_deleted(server):
     assert server.http.get("/jobs?status=succeeded&limit=1").json()["items"] == [rebuilt]
 
 
+def test_a_shape_finds_the_artifacts_whose_ranges_hold_it(server):
+    dims = {"n": {"min": 100, "max": 200, "step": 10}, "k": {"min": 300, "max": 400}}
+    spec = {"op": "batch_matmul", "inputs": [{"shape": [2, "n", "k"]}, {"shape": ["k", "k"]}], "dims": dims}
+    wanted = [server.compile(spec).json()["artifact"]["id"]]
+
+    def found(*shapes):
+        return [item["id"] for item in server.http.get("/artifacts", params={"shape": shapes}).json()["items"]]
+
+    assert found("2x100x400") == found("333x333") == found("2x200x300", "300x300") == wanted
+    for shape in ("2x105x300", "2x90x300", "2x100x401", "1x100x300", "300x301", "100x300", f"2x100x{10**18}"):
+        assert found(shape) == []
+
+
 def test_a_wrong_kernel_fails_the_job_and_nothing_is_cached(server):
     for _ in range(2):
         reply = server.compile(exp_of(7001))

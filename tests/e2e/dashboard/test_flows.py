@@ -140,9 +140,10 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
     press(page, "Check again")
     expect(page.locator("#report")).to_contain_text("C library: give the dynamic sizes below")
     press(page, "Convert")
-    expect(page.get_by_label("Size 0 of x")).to_be_focused()
+    expect(page.get_by_label("Largest size of N")).to_be_focused()
     page.get_by_label("Size 0 of x").fill("1")
-    page.get_by_label("Size 2 of x").fill("2")
+    expect(page.get_by_label("Largest size of N")).to_be_hidden()
+    page.get_by_label("Largest size of H").fill("9")
     page.get_by_text("Preprocessing").click()
     page.get_by_label("Subtract the mean").fill("1, .5, -2")
     curl = page.locator("#curl").text_content()
@@ -156,6 +157,23 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
         np.testing.assert_array_equal(library(x), wanted)
     shell(curl, tmp_path)
     assert (tmp_path / "model.zip").read_bytes() == bundle
+
+
+def test_an_op_with_a_dynamic_dimension_keeps_its_range_in_a_variant(page, tmp_path):
+    page.goto("/dashboard/compile?op=exp")
+    page.get_by_label("Shape of x").fill("max_rows, 3x2")
+    page.get_by_label("Largest size of max_rows").fill("3")
+    page.get_by_label("Step size of max_rows").fill("4")
+    press(page, "Compile")
+    expect(page.locator("#outcome")).to_contain_text("no multiple of 4")
+    page.get_by_label("Largest size of max_rows").fill("40")
+    press(page, "Compile")
+    open_artifact(page, tmp_path)
+    expect(page.get_by_text("4 to 40, in steps of 4")).to_be_visible()
+    with Bundle(tmp_path) as library:
+        np.testing.assert_allclose(library(x := values((8, 3, 2)))[0], np.exp(x), 1e-6)
+    page.get_by_role("link", name="Build a variant").click()
+    expect(page.get_by_label("Largest size of max_rows")).to_have_value("40")
 
 
 def test_int8_with_a_goal_shows_each_layer(page, tmp_path):

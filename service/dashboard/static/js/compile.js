@@ -1,9 +1,10 @@
 import { Activity } from "./activity.js";
 import { badField, call, send } from "./api.js";
 import { makeSearchable } from "./catalogue.js";
+import { Dims } from "./dims.js";
 import { errorNote, parsed } from "./dom.js";
 import { Editor } from "./editor.js";
-import { jsonOf, unlessEmpty, valueOf } from "./json.js";
+import { jsonOf, namesInShape, unlessEmpty, valueOf } from "./json.js";
 import { buildOptions, curlLines, follow, markFault, openJobs, quoted } from "./options.js";
 
 const form = document.getElementById("compile");
@@ -11,6 +12,7 @@ const area = document.getElementById("source");
 const outcome = new Activity(document.getElementById("outcome"));
 const reading = area && new Activity(document.getElementById("source-error"));
 const editor = area && new Editor(area, readSource);
+const dims = new Dims(document.getElementById("dims"));
 const rows = () => [...form.querySelectorAll(".operand:not(.titles)")];
 
 function inputOf(row, position) {
@@ -23,11 +25,13 @@ function inputOf(row, position) {
 }
 
 function specs() {
+  dims.show(rows().flatMap((row) => namesInShape(row.querySelector("input").value)));
   const inputs = rows().map(inputOf);
   const given = [...form.querySelectorAll("[data-attr]")].filter((each) => each.value !== each.dataset.default);
   const spec = {
     ...(area ? { source: area.value } : { op: form.dataset.op }),
     inputs: inputs.slice(0, inputs.findLastIndex(Boolean) + 1),
+    dims: dims.read(true),
     attrs: unlessEmpty(Object.fromEntries(given.map((each) => [each.dataset.attr, valueOf(each.dataset.kind, each)]))),
     opset: valueOf("number", form.querySelector("[name=opset]")),
     outputs: valueOf("number", form.querySelector("[name=outputs]")),

@@ -1,8 +1,9 @@
 import { Activity } from "./activity.js";
 import { badField, send } from "./api.js";
+import { Dims } from "./dims.js";
 import { parsed } from "./dom.js";
 import { DropZone } from "./dropzone.js";
-import { jsonOf, read, unlessEmpty, valueOf } from "./json.js";
+import { jsonOf, namesInShape, read, unlessEmpty, valueOf } from "./json.js";
 import { buildOptions, curlLines, follow, markFault, namesIn, openJobs, quoted, ticked } from "./options.js";
 
 const byId = (id) => document.getElementById(id);
@@ -10,6 +11,7 @@ const form = byId("convert");
 const { elements } = form;
 const [checking, rechecking, outcome] = ["checking", "rechecking", "outcome"].map((id) => new Activity(byId(id)));
 const zone = new DropZone(byId("files"), checkFiles);
+const dims = new Dims(byId("dims"));
 // Of each File that the service has had.
 const hashes = new WeakMap();
 // Once the page shows the ports of a cut, the model's own are no longer what leaving them out would mean.
@@ -17,6 +19,17 @@ let isCut = false;
 
 const baseName = (path) => path.split("/").at(-1);
 const isNative = () => elements.to.value === "native";
+
+/** A blank box keeps the name that the model gives its dimension, if any. */
+function sizesIn(box) {
+  if (!box.value.trim()) return [box.dataset.name ?? null];
+  return box.matches(".any-rank") ? valueOf("shape", box) : [valueOf("size", box)];
+}
+
+function dimensionsOf(row) {
+  if (row.querySelector("[name=value]").value.trim()) return [];
+  return [...row.querySelectorAll("[name=sizes]")].flatMap((box) => (box.value.trim() ? namesInShape(box.value) : box.dataset.name ?? []));
+}
 
 function inputOf(row, position, needsSizes) {
   const control = (name) => row.querySelector(`[name=${name}]`);
@@ -26,11 +39,11 @@ function inputOf(row, position, needsSizes) {
   const value = valueOf("json", control("value"));
   if (value) return { name, value };
   for (const box of boxes) box.dataset.field = `${field}.shape`;
-  if (needsSizes && boxes.some((box) => !box.value.trim())) {
-    throw badField(`${field}.shape`, `"${name}" has open sizes, and a C library needs them all; fill them in`);
+  const sizes = boxes.flatMap(sizesIn);
+  if (needsSizes && sizes.includes(null)) {
+    throw badField(`${field}.shape`, `"${name}" has open sizes, and a C library needs them all; fill them in, with a name for one that changes`);
   }
   const isChanged = boxes.some((box) => box.value !== box.defaultValue);
-  const sizes = boxes.map((box) => box.value.trim() || "?").join();
   const preprocess = control("layout") && {
     dtype: control("dtype").value || undefined,
     layout: control("layout").value || undefined,
@@ -38,7 +51,7 @@ function inputOf(row, position, needsSizes) {
     mean: read("list", control("mean").value, `${field}.preprocess.mean`),
     std: read("list", control("std").value, `${field}.preprocess.std`),
   };
-  const shape = isChanged || (isCut && !control("sizes")?.matches(".any-rank")) ? read("shape", `[${sizes}]`, `${field}.shape`) : undefined;
+  const shape = isChanged || (isCut && !control("sizes")?.matches(".any-rank")) ? sizes : undefined;
   return { name, shape, preprocess: unlessEmpty(preprocess ?? {}) };
 }
 
@@ -46,7 +59,9 @@ function inputOf(row, position, needsSizes) {
 function portOptions(needsSizes) {
   const rows = [...form.querySelectorAll("[data-input]")];
   for (const box of form.querySelectorAll("[name=sizes], [name=value]")) delete box.dataset.field;
-  const kept = rows.filter((row) => ticked(row, "input").length).map((row, n) => inputOf(row, n, needsSizes));
+  const chosen = rows.filter((row) => ticked(row, "input").length);
+  dims.show(chosen.flatMap(dimensionsOf));
+  const kept = chosen.map((row, n) => inputOf(row, n, needsSizes));
   const [starts, ends] = [namesIn(elements.starts), namesIn(elements.ends)];
   const outputs = [...ticked(form, "output"), ...ends];
   if (!outputs.length) throw badField("outputs", "none is chosen; tick at least one");
@@ -56,6 +71,7 @@ function portOptions(needsSizes) {
   return {
     format: elements.format.value || undefined,
     inputs: hasInputs ? [...kept, ...starts.map((name) => ({ name }))] : undefined,
+    dims: dims.read(needsSizes),
     outputs: isCut || ends.length || isUnticked("output") ? outputs : undefined,
   };
 }
@@ -123,7 +139,7 @@ async function recheck(signal) {
 function showKind() {
   for (const part of form.querySelectorAll("[data-native]")) part.hidden = !isNative();
   form.querySelector("[data-onnx]").hidden = elements.to.value !== "onnx";
-  for (const box of form.querySelectorAll("[name=sizes]")) box.required = isNative();
+  for (const box of form.querySelectorAll("[name=sizes]")) box.required = isNative() && !box.dataset.name;
   update();
 }
 

@@ -32,6 +32,9 @@ function literal(text, field, problem) {
 
 const withWholePart = (text) => text.replaceAll(/(?<![\w."])\.(?=\d)/g, "0.");
 
+// Of a dimension. Not one such as Nx3x224, which means several sizes.
+const NAME = /^(?!.*(\dx|x\d))[\p{L}_][\p{L}\d_.]*$/iu;
+
 const READERS = {
   text: (text) => text,
   json: (text, field) => literal(text, field, 'is not JSON; write a value such as 2.5, true, [1, 2] or "text"'),
@@ -40,11 +43,17 @@ const READERS = {
     const list = withWholePart(text.startsWith("[") ? text : `[${text.replace(/^\((.*)\)$/, "$1")}]`);
     return literal(list, field, 'is not a list; write one such as 1, 2, 3 or "a", "b"');
   },
-  shape(text, field) {
-    const sizes = text.replace(/^[[(](.*)[\])]$/, "$1").split(/[\s,x×]+/i).filter(Boolean);
+  size(text, field) {
     // A leading zero is refused, since 1,024 may mean one size.
-    if (sizes.every((size) => /^(0|[1-9]\d*|\?)$/.test(size))) return sizes.map((size) => (size === "?" ? null : +size));
-    throw badField(field, "is not a shape; write whole sizes with commas between them, such as 8, 1024");
+    if (/^(0|[1-9]\d*)$/.test(text)) return +text;
+    if (text === "?") return null;
+    if (NAME.test(text)) return text;
+    throw badField(field, "is not a shape; write whole sizes or names with commas between them, such as batch, 1024");
+  },
+  shape(text, field) {
+    const parts = text.replace(/^[[(](.*)[\])]$/, "$1").split(/(?<![,\s])\s+x\s+(?!,)|[\s,×]+/i);
+    const sizes = parts.flatMap((part) => (/^[\d?]+(x[\d?]*)+$|^x[\d?]+$/i.test(part) ? part.split(/x/i) : part));
+    return sizes.filter(Boolean).map((size) => READERS.size(size, field));
   },
 };
 
@@ -52,3 +61,12 @@ const READERS = {
 export const read = (kind, text, field) => (text.trim() ? READERS[kind](text.trim(), field) : undefined);
 
 export const valueOf = (kind, input) => (input ? read(kind, input.value, input.dataset.field) : undefined);
+
+/** Those of a shape's dimensions, or none while it cannot be read. */
+export function namesInShape(text) {
+  try {
+    return (read("shape", text, "") ?? []).filter((size) => typeof size === "string");
+  } catch {
+    return [];
+  }
+}

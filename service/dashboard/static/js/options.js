@@ -27,6 +27,7 @@ export function buildOptions(form, isNative = true) {
     dump: control(form, "dump").checked || undefined,
     profile: control(form, "profile").checked || undefined,
     tune: valueOf("number", control(form, "tune")),
+    max_dynamic_size: valueOf("number", control(form, "max_dynamic_size")),
   }));
 }
 
