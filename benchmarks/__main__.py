@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-DEFAULT_SUITES = ("ops", "matmul", "service", "models", "low_precision", "pipelines")
+DEFAULT_SUITES = ("ops", "matmul", "service", "models", "low_precision", "dynamic_shapes", "pipelines")
 # Each of the others takes some minutes.
 SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization")
 

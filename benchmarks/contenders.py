@@ -13,7 +13,12 @@ Infer = Callable[[], Sequence[np.ndarray]]
 
 def opforge(folder: Path, inputs: Sequence[np.ndarray], threads: int) -> Infer:
     bundle = Bundle(folder, threads, copy=False)
-    outputs = [np.empty(port["shape"], port["dtype"]) for port in bundle.manifest["outputs"]]
+    # This first run sets any dynamic dimensions.
+    outputs = (
+        bundle(*inputs)
+        if "dims" in bundle.manifest
+        else [np.empty(port["shape"], port["dtype"]) for port in bundle.manifest["outputs"]]
+    )
     run = bundle.context.bind(inputs, outputs)
 
     def infer() -> Sequence[np.ndarray]:

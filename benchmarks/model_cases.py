@@ -54,7 +54,7 @@ class Network:
         return inputs
 
 
-def _downloaded(repository: str, file: str) -> Path:
+def downloaded(repository: str, file: str) -> Path:
     path = CACHE / f"{repository}-{file}".replace("/", "-")
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -81,12 +81,12 @@ def _from_corpus(name: str, case: str, **shapes: tuple[int, ...]) -> Network:
 
 
 def _resnet(name: str, depth: int, *shape: int) -> Network:
-    weights = partial(_downloaded, f"timm/resnet{depth}.a1_in1k", "model.safetensors")
+    weights = partial(downloaded, f"timm/resnet{depth}.a1_in1k", "model.safetensors")
     return Network(name, lambda: resnet(safetensors.numpy.load_file(weights())), {"x": shape})
 
 
 def _minilm(name: str, *shape: int, stem: str = "model") -> Network:
-    file = partial(_downloaded, "Xenova/all-MiniLM-L6-v2", f"onnx/{stem}.onnx")
+    file = partial(downloaded, "Xenova/all-MiniLM-L6-v2", f"onnx/{stem}.onnx")
     return Network(
         name, lambda: onnx.load(file()), dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), shape)
     )
@@ -94,7 +94,7 @@ def _minilm(name: str, *shape: int, stem: str = "model") -> Network:
 
 def _vit() -> onnx.ModelProto:
     return vision_transformer(
-        safetensors.numpy.load_file(_downloaded("google/vit-base-patch16-224", "model.safetensors"))
+        safetensors.numpy.load_file(downloaded("google/vit-base-patch16-224", "model.safetensors"))
     )
 
 
