@@ -196,27 +196,27 @@ def test_int8_with_a_goal_shows_each_layer(page, tmp_path):
 
 
 def test_an_input_is_made_a_constant(page, tmp_path):
-    model = parse_model("net (float[4] x, int64[1] times) => (float[N] y) { y = Tile(x, times) }")
+    model = parse_model("net (float[4] x, int64[1] axes) => (float[M,N] y) { y = Unsqueeze(x, axes) }")
     (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
     page.goto("/dashboard/convert")
     page.locator("[type=file]").set_input_files(tmp_path / "net.onnx")
     expect(page.locator("#report")).to_contain_text("C library: blocked by 1 node")
     page.get_by_text("Make it a constant").last.click()
-    page.get_by_label("Value of times").fill("[2.5]")
+    page.get_by_label("Value of axes").fill("[2.5]")
     press(page, "Check again")
-    expect(page.get_by_label("Value of times")).to_be_focused()
-    page.get_by_label("Value of times").fill("[2]")
+    expect(page.get_by_label("Value of axes")).to_be_focused()
+    page.get_by_label("Value of axes").fill("[1]")
     page.get_by_text("Cut the model at inner tensors").click()
     page.get_by_label("y", exact=True).uncheck()
     page.get_by_label("End at").fill("y")
     press(page, "Check again")
     expect(page.locator("#report")).to_contain_text("C library: converts")
     expect(page.get_by_label("End at")).to_have_value("")
-    expect(page.get_by_label("Value of times")).to_have_value("[2]")
+    expect(page.get_by_label("Value of axes")).to_have_value("[1]")
     press(page, "Convert")
     open_artifact(page, tmp_path)
     with Bundle(tmp_path) as library:
-        np.testing.assert_array_equal(library(values(4)), [np.tile(values(4), 2)])
+        np.testing.assert_array_equal(library(values(4)), [values(4)[:, None]])
 
 
 def test_an_upload_shows_progress_and_is_sent_once(page, service, tmp_path):
