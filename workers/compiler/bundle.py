@@ -41,7 +41,7 @@ def write_sources(c: Compilation) -> None:
         flushes_denormals=target.flushes_denormals or None,
         flops=sum(step.flops for step in program.all_steps),
         arena_bytes=max(sources.arena_bytes(*each) for each in arenas),
-        scratch_bytes_per_thread=max(each.scratch_bytes + arena.local_size for each, arena in arenas),
+        scratch_bytes_per_thread=max(each.scratch_bytes + sources.local_bytes(each, arena) for each, arena in arenas),
         dims=[DynamicDim(name=each.name, min=each.min, max=each.max, step=each.step) for each in asked] or None,
         inputs=_ports(program.ports, c.source, c.ranges.dims),
         outputs=_ports(program.outputs, c.source, c.ranges.dims),

@@ -97,6 +97,12 @@ def arena_bytes(program: Program, arena: Arena) -> int:
     return max([arena.size, *(aligned(most(each.nbytes)) for each in ports)])
 
 
+def local_bytes(program: Program, arena: Arena) -> int:
+    """A thread keeps its own table of a repeated step's buffers there too."""
+    repeated = (step for each in program.regions if each.repeats is not None for step in each.tasks[0])
+    return arena.local_size + aligned(8 * max((len(step.buffers) for step in repeated), default=0))
+
+
 class _Weights:
     """If it `shares` them, constants that have the same bytes are written once."""
 
@@ -160,6 +166,7 @@ def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: _Weights)
         "target": variant.target.name.partition("+")[0],
         "needs": [f"NEEDS_{flag.upper()}" for flag in CHECKED_FLAGS if flag in variant.target.cpu_flags],
         "arena": arena,
+        "local_bytes": local_bytes(program, arena),
         "arena_bytes": arena_bytes(program, arena),
         "sizing": sizing,
         "functions": functions + ([sizes.computing(f"compute_sizes{plan_number}")] if sizing else []),

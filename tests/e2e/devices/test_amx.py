@@ -62,7 +62,7 @@ def test_tiles_follow_dynamic_sizes(forge, traps, monkeypatch):
     model, dims = with_dimensions(net.model, [None, None, "h", "w"]), {"h": {"max": 40}, "w": {"max": 50}}
     del model.graph.output[1:], model.graph.node[[node.op_type for node in model.graph.node].index("AveragePool") :]
     built = forge.model(model, dims=dims, target="x86-64-v4-amx", verify=False)
-    for x in (net.drawn((1, 3, *sides), "float32") for sides in ((40, 50), (3, 5), (21, 14))):
+    for x in (net.drawn((1, 3, *sides), "float32") for sides in ((40, 50), (3, 5), (21, 38))):
         (result,), products = apart(run_trapped, traps, built.folder, [x])
         assert products or x.size < 100, "only a few rows are left to the vector kernel"
         assert_identical(result, run_onnxruntime(model, x)[0])

@@ -99,10 +99,14 @@ static void run_task(Context *context, int task, char *scratch) {
     for (int64_t number = task * context->batch; number < (task + 1) * context->batch; number++) {
         const uint32_t *ends = steps_of_task(context, number);
         for (const Step *step = plan->steps + ends[0]; step < plan->steps + ends[1]; step++) {
-            /* A copy, since other threads may be running the same step. */
-            uint32_t count = step[1].first_slot - step->first_slot;
-            void *buffers[count + 1];
-            for (uint32_t index = 0; index < count; index++) buffers[index] = context->buffers[step->first_slot + index];
+            void **buffers = context->buffers + step->first_slot;
+            if (context->is_repeated) {
+                /* Other threads run the same step, so each has a copy, after its local buffers. */
+                uint32_t count = step[1].first_slot - step->first_slot;
+                void **own = (void **)(scratch + plan->scratch_bytes + plan->local_bytes) - count;
+                for (uint32_t index = 0; index < count; index++) own[index] = buffers[index];
+                buffers = own;
+            }
             place_locals(plan, step, scratch, &number, buffers);
             call(context, step, buffers, scratch, 0, 1);
         }
