@@ -17,6 +17,7 @@ from workers.graph.dataflow import Dataflow
 from workers.graph.dead_code import live_nodes
 from workers.graph.fixed_inputs import FixedInputs
 from workers.graph.origins import SourceNode
+from workers.graph.state import StatePair
 from workers.graph.types import TensorType
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -61,6 +62,8 @@ class Model:
     # Those of the inputs' symbols that the request gives a range.
     dims: Sequence[Dimension] = ()
     fixed: FixedInputs = field(default_factory=FixedInputs)
+    # Their tensors are among the inputs and the outputs.
+    state: Sequence[StatePair] = ()
     # Of a translated model's source.
     flow: Dataflow | None = None
     # The refusal of uploads that lack a file which only a check can do without.

@@ -9,6 +9,7 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.specs import ConvertOptions
 from workers.graph.origins import SourceNode
+from workers.graph.state import StatePair
 from workers.graph.types import TensorType
 
 
@@ -54,6 +55,8 @@ class SourceModel:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # What an input's name means as an output, where nodes overwrite the input in place.
     output_aliases: Mapping[str, str] = field(default_factory=dict)
+    # Its variables. `tensors` describes their inputs, and `inputs` and `outputs` leave them out.
+    state: Sequence[StatePair] = field(default=(), kw_only=True)
     # Given the nodes once they are mapped, the refusal of uploads that lack a file for them.
     missing_for: Callable[[Sequence[SourceNode]], InputError | None] | None = field(default=None, kw_only=True)
 

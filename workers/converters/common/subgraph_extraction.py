@@ -13,6 +13,7 @@ from workers.graph.dead_code import Cycle, live_nodes
 from workers.graph.fixed_inputs import FixedInputs, fixed_value
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged
+from workers.graph.state import StatePair
 from workers.graph.types import TensorType
 
 # What the model's own inputs make of these inner tensors.
@@ -35,6 +36,7 @@ class Subgraph:
     nodes: list[SourceNode]
     outputs: list[str]
     fixed: FixedInputs
+    state: list[StatePair]
 
 
 def nodes_between(
@@ -46,7 +48,7 @@ def nodes_between(
         for name in filter(None, node.outputs):
             if producers.setdefault(name, node) is not node:
                 raise damaged(source.file, f'has two nodes that make the tensor "{name}"')
-    starts = {*map(source.resolve, given), *map(source.resolve, source.inputs)}
+    starts = {*map(source.resolve, given), *map(source.resolve, source.inputs), *(each.input for each in source.state)}
     remaining = {name: node for name, node in producers.items() if name not in starts}
     with refusing_cycles(source.file):
         nodes, leaves = live_nodes([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
@@ -63,13 +65,17 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     entries = {source.resolve(entry.name): entry for entry in options.inputs}
     if len(entries) < len(options.inputs):
         raise invalid("bad_request", "options.inputs", "two of the names mean one tensor; name each once")
-    nodes, leaves = nodes_between(source, [entry.name for entry in options.inputs], outputs)
+    state = _state_in_use(source, list(entries), outputs)
+    updates = [each.output for each in state]
+    nodes, leaves = nodes_between(source, [entry.name for entry in options.inputs], [*outputs, *updates])
     declared = {source.resolve(name): name for name in source.inputs}
     same_outputs = set(map(source.resolve, outputs)) == set(map(source.resolve, source.outputs))
     is_whole = same_outputs and entries.keys() <= declared.keys()
     for tensor, name in declared.items():
         if tensor not in entries and (is_whole or tensor in leaves):
             entries[tensor] = ModelInput(name=name)
+    declared |= {each.input: each.input for each in state}
+    entries |= {each.input: ModelInput(name=each.input) for each in state}
 
     described = {tensor: _described(source, tensor) for tensor in entries}
     vague = [
@@ -89,7 +95,20 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     }
     own_order = [entries[tensor].name for tensor in declared | entries if tensor in entries]
     fixed = FixedInputs(values, (list(inputs), own_order))
-    return Subgraph({name: tensor for name, tensor in inputs.items() if name not in values}, nodes, outputs, fixed)
+    varying = {name: tensor for name, tensor in inputs.items() if name not in values}
+    return Subgraph(varying, nodes, [*outputs, *updates], fixed, state)
+
+
+def _state_in_use(source: SourceModel, given: Sequence[str], outputs: Sequence[str]) -> list[StatePair]:
+    """The variables that the outputs read, and those that their updates read. One that is given is a plain input."""
+    used: list[StatePair] = []
+    while source.state:
+        leaves = nodes_between(source, given, [*outputs, *(each.output for each in used)])[1]
+        found = [each for each in source.state if each.input in leaves and each.input not in given]
+        if len(found) == len(used):
+            break
+        used = found
+    return used
 
 
 def _described(source: SourceModel, name: str) -> TensorType:
@@ -101,6 +120,7 @@ def _described(source: SourceModel, name: str) -> TensorType:
 def _check_names(source: SourceModel, options: ConvertOptions) -> None:
     made = (name for node in source.nodes for name in node.outputs if name)
     known = {*source.inputs, *made, *source.weights, *source.aliases, *map(source.resolve, source.inputs)}
+    known |= {each.input for each in source.state}
     for side, names in (("inputs", [entry.name for entry in options.inputs]), ("outputs", options.outputs)):
         for position, name in enumerate(names):
             if name not in known:

@@ -148,7 +148,7 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
         with suppress(InputError):
             upstream = options.model_copy(update={"inputs": entries, "outputs": list(names)})
             found = translate(replace(source, outputs=[]), format_name, upstream, registry)
-            return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=True)}
+            return {name: found.tensors[output] for name, output in zip(names, found.outputs, strict=False)}
         return {}
 
     def attempt(
@@ -185,6 +185,8 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
         model.outputs.append(names[value.name])
         stated = source.tensors.get(source.resolve_output(name), TensorType())
         model.tensors[names[value.name]] = replace(stated, dtype=value.dtype, shape=value.shape)
+    updates = model.outputs[len(model.outputs) - len(part.state) :]
+    model.state = [replace(pair, output=name) for pair, name in zip(part.state, updates, strict=True)]
     # Inner tensors keep their names too, so that the export can be cut as its source is.
     taken = {*names.values(), *g.values}
     for name, value in tensors.items():
