@@ -26,8 +26,17 @@ from typing import Any
 
 import numpy as np
 
-ENTRY_POINTS = ("create", "set_dims", "run", "output_shape", "set_seed", "destroy")
-PAST_LIMIT, BAD_DIMS = 4, 5
+ENTRY_POINTS = (
+    "create",
+    "create_from_file",
+    "create_from_memory",
+    "set_dims",
+    "run",
+    "output_shape",
+    "set_seed",
+    "destroy",
+)
+PAST_LIMIT, BAD_DIMS, WEIGHTS_MISSING, WEIGHTS_MISMATCH = 4, 5, 6, 7
 ERRORS = {
     1: "the data gives an index or a size that is out of range",
     2: "a buffer is missing",
@@ -36,6 +45,10 @@ ERRORS = {
     BAD_DIMS: "the model cannot run with these sizes",
 }
 CHUNK_BYTES = 2**20
+
+
+class WeightsError(RuntimeError):
+    """A bundle's weights file is missing, or is not the one that was built with its library."""
 
 
 class Library:
@@ -98,16 +111,26 @@ def _destroy(destroy: Any, context: ctypes.c_void_p, library: Library) -> None:
     destroy(context)
 
 
+def _create(library: Library, name: str, threads: int, weights: Path | None) -> ctypes.c_void_p:
+    create = library.symbols[f"{name}_create_from_file" if weights else f"{name}_create"]
+    create.restype, error = ctypes.c_void_p, ctypes.c_int()
+    arguments = (os.fsencode(weights), ctypes.byref(error)) if weights else ()
+    if context := create(ctypes.c_int(threads), *arguments):
+        return ctypes.c_void_p(context)
+    if weights and error.value in (WEIGHTS_MISSING, WEIGHTS_MISMATCH):
+        problem = "cannot be read" if weights.exists() else "is missing"
+        problem = "is cut short, or is another build's" if error.value == WEIGHTS_MISMATCH else problem
+        raise WeightsError(f'the weights file "{weights}" {problem}; use the one that came with the library')
+    raise MemoryError
+
+
 class Context:
     """The C ABI as it is: one context of a library whose symbols start with `name`. It checks no buffer."""
 
-    def __init__(self, library: Library, name: str, threads: int) -> None:
+    def __init__(self, library: Library, name: str, threads: int, weights: Path | None = None) -> None:
         self._run, self._output_shape = library.symbols[f"{name}_run"], library.symbols[f"{name}_output_shape"]
-        create, destroy = library.symbols[f"{name}_create"], library.symbols[f"{name}_destroy"]
-        create.restype, self._output_shape.restype = ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64)
-        self._pointer = ctypes.c_void_p(create(ctypes.c_int(threads)))
-        if not self._pointer:
-            raise MemoryError
+        destroy, self._output_shape.restype = library.symbols[f"{name}_destroy"], ctypes.POINTER(ctypes.c_int64)
+        self._pointer = _create(library, name, threads, weights)
         self._symbols, self._name = library.symbols, name
         self.destroy = weakref.finalize(self, _destroy, destroy, self._pointer, library)
 
@@ -160,17 +183,25 @@ class Bundle:
     """One context of the library. It takes calls in turn; make one for each thread to run them side by side.
 
     It runs a copy, so the folder may be rebuilt meanwhile. With `copy=False`, processes share the file's memory.
+    A weights file is always mapped, from the folder or from the path `weights`. Replace it, and never write over it.
     """
 
-    def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0, copy: bool = True) -> None:
+    def __init__(
+        self,
+        folder: str | Path = Path(__file__).parent,
+        threads: int = 0,
+        copy: bool = True,
+        weights: str | Path | None = None,
+    ) -> None:
         self.manifest = json.loads(Path(folder, "manifest.json").read_bytes())
         target = self.manifest["target"]
         try:
             library = _load(Path(folder, self.manifest["library"]).resolve(strict=True), copy)
         except OSError as error:
             raise RuntimeError(f"this Python cannot load a library for {target}: {error}") from None
+        file = Path(weights or Path(folder, self.manifest["weights"])) if "weights" in self.manifest else None
         try:
-            self.context = Context(library, self.manifest["name"], threads)
+            self.context = Context(library, self.manifest["name"], threads, file)
         except MemoryError:
             raise RuntimeError(f"this machine cannot run {target} code, or memory ran out") from None
         self._turn = threading.Lock()

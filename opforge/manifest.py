@@ -186,6 +186,9 @@ class Manifest(BaseModel):
     static_library: str | None = None
     import_library: str | None = None
     header: str | None = None
+    # The file that has the weights and its size, unless they are inside the library or the ONNX model.
+    weights: str | None = None
+    weights_bytes: int | None = None
     target: str | None = None
     # Of a library for a mixed fleet: the targets that it has code for, in the order that `create` tries them.
     variants: list[str] | None = None

@@ -128,6 +128,9 @@ class BuildOptions(Spec):
     fallback: StrictBool = Field(True, description="Let the CPU take the nodes that the target's device declines.")
     name: str | None = Field(None, description="A C identifier: the prefix of the library's symbols.")
     verify: Verify | StrictBool = True
+    weights: Literal["auto", "embedded", "file"] = Field(
+        "auto", description="Whether the weights are inside the library, or in a file beside it. `auto` is by size."
+    )
     dump: StrictBool = Field(False, description="Add the folder `ir/`, with the program's text after each pass.")
     profile: StrictBool = Field(False, description="Time each kernel on the worker, into the manifest's `profile`.")
     tune: Annotated[float, Field(ge=0, le=MAX_TUNE_SECONDS, strict=True)] = Field(

@@ -138,6 +138,7 @@ def canonical_convert_options(
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
     if options.to != "native":
         own["max_dynamic_size"] = None
+        own["weights"] = options.weights if options.to == "onnx" else "auto"
     return options.model_copy(update=shared | own | _precision_fields(options, opset))
 
 

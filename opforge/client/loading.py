@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from opforge.client.folders import FILE_NAME, MANIFEST, extract
 from opforge.errors import InputError
-from opforge.loader import Bundle
+from opforge.loader import Bundle, WeightsError
 
 ABI_VERSION = 1
 RUNTIMES = {"onnx": "ONNX Runtime or OpenVINO", "openvino": "OpenVINO"}
@@ -34,13 +34,16 @@ def _load(bundle: Path | IO[bytes], scratch: Path, threads: int) -> Bundle:
     if isinstance(bundle, Path) and bundle.is_dir():
         manifest = _native_manifest(bundle)
         copy.mkdir()
+        weights = bundle / manifest["weights"] if "weights" in manifest else None
         for name in (MANIFEST, manifest["library"]):
             shutil.copyfile(bundle / name, copy / name)
     else:
         extract(bundle, copy)
-        manifest = _native_manifest(copy)
+        manifest, weights = _native_manifest(copy), None
     try:
-        return Bundle(copy, threads, copy=False)
+        return Bundle(copy, threads, copy=False, weights=weights)
+    except WeightsError as error:
+        raise InputError("bad_bundle", str(error)) from None
     except (OSError, RuntimeError) as error:
         machine = f"{platform.system()} on {platform.machine()}"
         problem = f"the bundle is for {manifest['target']}, and this machine ({machine}) cannot run it"
@@ -53,6 +56,8 @@ def _native_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         kind, library = manifest.get("to", "native"), manifest.get("library", "")
         is_whole = FILE_NAME.fullmatch(library) and (folder / library).is_file()
+        if "weights" in manifest and not FILE_NAME.fullmatch(manifest["weights"]):
+            raise ValueError
     except (FileNotFoundError, ValueError, AttributeError, TypeError):
         raise InputError("bad_bundle", f'"{folder}" is not a bundle: it has no readable {MANIFEST}') from None
     if kind != "native":

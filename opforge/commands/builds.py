@@ -48,6 +48,10 @@ Precision = Annotated[str | None, typer.Option(metavar="bfloat16|int8", help="Lo
 Dataset = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .npz of samples, which checks the build and calibrates int8.")
 ]
+Weights = Annotated[
+    Literal["auto", "embedded", "file"] | None,
+    typer.Option(help="Keep the weights in the library, or in a file beside it.", show_default="auto, by their size"),
+]
 MinCosine = Annotated[float | None, typer.Option(help="Keep layers in float until each output's cosine is this high.")]
 MaxDrop = Annotated[float | None, typer.Option(help="Keep layers in float until top-1 drops by no more than this.")]
 
@@ -129,6 +133,7 @@ def convert(
     target: Target = None,
     name: Name = None,
     precision: Precision = None,
+    weights: Weights = None,
     dataset: Dataset = None,
     min_cosine: MinCosine = None,
     max_top1_drop: MaxDrop = None,
@@ -143,7 +148,7 @@ def convert(
         goal = {"min_cosine": min_cosine, "max_top1_drop": max_top1_drop}
         settings = [f"accuracy.{key}={share}" for key, share in goal.items() if share is not None] + (settings or [])
         flags = {"to": to, "outputs": tensors, "target": target, "name": name, "precision": precision}
-        asked = _options(options, inputs, dims, values, settings, **flags)
+        asked = _options(options, inputs, dims, values, settings, weights=weights, **flags)
         saved = save(client, client.convert(files, asked, dataset=dataset, timeout=timeout), output, force)
     saved.show(as_json)
 

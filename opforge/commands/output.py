@@ -61,7 +61,7 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
         rows.append(
             ("dimension", ("{name}: {min} to {max}" + ", in steps of {step}" * (each["step"] > 1)).format_map(each))
         )
-    rows += [(key, manifest[key]) for key in ("target", "library", "model") if key in manifest]
+    rows += [(key, manifest[key]) for key in ("target", "library", "model", "weights") if key in manifest]
     if found := manifest.get("verification"):
         how = f"against {found.get('oracle')}" + (f", under {found['emulator']}" if "emulator" in found else "")
         rows.append(("verified", how if found["status"] == "passed" else f"no: {found.get('reason')}"))

@@ -95,6 +95,7 @@ CONVERT: Spellings = {
     INPUTS_EXAMPLE: _example(_as_flags),
     r"options\.inputs\[\d+\]\.value: ": "--value: ",
     r"options\.inputs: ": "--input: ",
+    r'^weights: (.*)use "file", or leave this key out': r"--weights: \1use --weights file, or leave the flag out",
     r"options\.precision: ": "--precision: ",
     r"options\.accuracy\.(min_cosine|max_top1_drop): ": lambda found: f"--{found[1].replace('_', '-')}: ",
     r"options\.accuracy: ": "--min-cosine, --max-top1-drop: ",

@@ -30,8 +30,9 @@ class Locked(BaseModel):
     @classmethod
     def of(cls, request: str, manifest: Mapping[str, Any], hashes: Mapping[str, str]) -> "Locked":
         """Without the manifest, whose timings and versions may differ between equal builds."""
-        code = [manifest[key] for key in ("library", "static_library", "import_library", "header") if key in manifest]
-        names = code or hashes.keys() - {MANIFEST}
+        keys = ("library", "static_library", "import_library", "header", "weights")
+        code = [manifest[key] for key in keys if key in manifest]
+        names = code if "library" in manifest else hashes.keys() - {MANIFEST}
         return cls(request=request, target=manifest.get("target"), files={name: hashes[name] for name in names})
 
     def difference(self, locked: "Locked | None") -> str | None:

@@ -28,7 +28,7 @@ def write_sources(c: Compilation) -> None:
     arenas = [(each.program, each.arena) for each in c.variants if each.arena]
     (c.scratch / "work").mkdir()
     c.folder.mkdir(exist_ok=True)
-    sources.write_sources(c.variants, c.ranges, name, target, c.scratch / "work", c.folder)
+    weights = sources.write_sources(c.variants, c.ranges, name, target, c.scratch / "work", c.folder, c.options.weights)
     first_tasks = (step for region in program.regions for task in region.tasks[:1] for step in task)
     asked = c.source.dims if isinstance(c.source, Model) else c.ranges.dims
     c.manifest = new_manifest(
@@ -36,6 +36,8 @@ def write_sources(c: Compilation) -> None:
         abi_version=1,
         **SYSTEMS[target.system].files(name),
         header=f"{name}.h",
+        weights=weights and weights.name,
+        weights_bytes=weights and weights.bytes,
         target=target.name,
         variants=[each.target.name for each in c.variants] if target.variants else None,
         flushes_denormals=target.flushes_denormals or None,

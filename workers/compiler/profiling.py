@@ -64,8 +64,7 @@ class Profiler:
         shapes = {x: [at(bound_from_dims(size)) for size in x.shape] for x in (*program.ports, *program.outputs)}
         inputs = [np.array(random.random(shapes[each]) * (each.dtype.is_float), each.dtype) for each in program.ports]
         outputs = [np.empty(shapes[each], each.dtype) for each in program.outputs]
-        library = self._timed_library(program)
-        context = Context(library, self.name, 1)
+        library, context = self._timed_context(program)
         context.set_dims(self.ranges.usual)
         run = context.bind(inputs, outputs)
         seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library.symbols, f"{self.name}_step_seconds")
@@ -76,17 +75,10 @@ class Profiler:
             runs.append(np.array(seconds))
         return runs[1:]
 
-    def _timed_library(self, program: Program) -> Library:
+    def _timed_context(self, program: Program) -> tuple[Library, Context]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
-            folder = Path(name)
-            write_sources(
-                [Variant(self.target, program, plan_arena(program))],
-                self.ranges,
-                self.name,
-                self.target,
-                folder,
-                folder,
-                timed=True,
-            )
+            folder, variant = Path(name), Variant(self.target, program, plan_arena(program))
+            write_sources([variant], self.ranges, self.name, self.target, folder, folder, "file", timed=True)
             link(self.name, self.target, folder, folder, self.zig_cache)
-            return Library(folder / f"lib{self.name}.so")
+            library = Library(folder / f"lib{self.name}.so")
+            return library, Context(library, self.name, 1)

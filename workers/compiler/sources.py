@@ -1,16 +1,14 @@
 """Write a program's files: its code, the plan and weights that the runtime follows, the header and example."""
 
-import hashlib
 import re
 import shutil
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, repeat
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import jinja2
-import numpy as np
 
 from opforge.errors import invalid
 from opforge.graph import DIMS, SEED, TASK, Program, Tensor
@@ -21,6 +19,7 @@ from workers.compiler.compilation import Variant
 from workers.compiler.sizing import Ranges, SizeTable, may_be_empty, measuring
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.systems.linux import WEIGHTS_MARK
+from workers.compiler.weights import Weights, WeightsFile, is_embedded, move_to_file
 from workers.compiler.zig import TEMPLATES
 
 # What a 32-bit process can count on.
@@ -60,15 +59,19 @@ def write_sources(
     target: Target,
     work: Path,
     bundle: Path,
+    weights_place: str,
     timed: bool = False,
-) -> None:
+) -> WeightsFile | None:
     with (work / "weights.bin").open("wb") as file:
-        weights = _Weights(file, shares=len(variants) > 1)
+        weights = Weights(file, shares=len(variants) > 1)
         plans = [_plan(each, ranges, number, weights) for number, each in enumerate(variants)]
     weights_bytes, program = (work / "weights.bin").stat().st_size, variants[0].program
     _require_room(program, plans[0]["arena"], weights_bytes, target)
+    embeds = is_embedded(weights_bytes, weights_place, target)
+    weights_file = None if embeds else move_to_file(work / "weights.bin", bundle / f"{name}.weights")
     inputs, outputs = (list(map(_Largest.of, side)) for side in (program.ports, program.outputs))
     interface = {"name": name, "target": target.name, "inputs": inputs, "outputs": outputs, "dims": ranges.dims}
+    interface |= {"weights_file": weights_file, "has_files": SYSTEMS[target.system].has_files}
     room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
     (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
@@ -80,6 +83,7 @@ def write_sources(
         (work / f"driver{number}.c").write_text(driver.source)
     (bundle / f"{name}.h").write_text(HEADER.render(interface))
     (bundle / "example.c").write_text(EXAMPLE.render(interface, command=SYSTEMS[target.system].example.format(name)))
+    return weights_file
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,22 +107,7 @@ def local_bytes(program: Program, arena: Arena) -> int:
     return arena.local_size + aligned(8 * max((len(step.buffers) for step in repeated), default=0))
 
 
-class _Weights:
-    """If it `shares` them, constants that have the same bytes are written once."""
-
-    def __init__(self, file: BinaryIO, shares: bool) -> None:
-        self._file, self._shares, self._offsets = file, shares, dict[Hashable, int]()
-
-    def offset_of(self, constant: Tensor) -> int:
-        data = np.asarray(constant.value).ravel().view("uint8").data
-        key = hashlib.sha256(data).digest() if self._shares else constant
-        if key not in self._offsets:
-            self._offsets[key] = self._file.seek(aligned(self._file.tell()))
-            self._file.write(data)
-        return self._offsets[key]
-
-
-def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: _Weights) -> dict[str, Any]:
+def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: Weights) -> dict[str, Any]:
     program, arena, regions = variant.program, variant.arena, variant.program.regions
     assert arena is not None
     sizes, in_order = SizeTable(ranges), sorted(arena.offsets, key=arena.offsets.__getitem__)
@@ -197,10 +186,7 @@ def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: _Weights)
 def _require_room(program: Program, arena: Arena, weights_bytes: int, target: Target) -> None:
     buffers = sum(most(tensor.nbytes) for tensor in (*program.ports, *program.outputs))
     memory = weights_bytes + buffers + arena.size + arena.local_size + program.scratch_bytes
-    for what, size, room in (
-        ("weights", weights_bytes, SYSTEMS[target.system].max_weight_bytes),
-        ("weights, buffers and working memory", memory, MAX_32_BIT_BYTES if target.pointer_bytes == 4 else memory),
-    ):
-        if size > room:
-            problem = f"the {what} take {size / 2**20:,.0f} MiB, and {target.name} has room for {room / 2**20:,.0f}"
-            raise invalid("tensor_too_large", "target", f"{problem}; use smaller shapes, or a 64-bit Linux target")
+    if target.pointer_bytes == 4 and memory > MAX_32_BIT_BYTES:
+        taken = f"the weights, buffers and working memory take {memory / 2**20:,.0f} MiB"
+        problem = f"{taken}, and {target.name} has room for {MAX_32_BIT_BYTES / 2**20:,.0f}"
+        raise invalid("tensor_too_large", "target", f"{problem}; use smaller shapes, or a 64-bit target")

@@ -75,7 +75,7 @@ class Engine:
 def _loaded(path: Path, threads: int) -> Bundle | None:
     folder = path.with_suffix("")
     with zipfile.ZipFile(path) as archive:
-        archive.extractall(folder, [name for name in archive.namelist() if name.endswith((".json", ".so"))])
+        archive.extractall(folder, [name for name in archive.namelist() if name.endswith((".json", ".so", ".weights"))])
     path.unlink()
     try:
         return Bundle(folder, threads, copy=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opforge.loader import Bundle
+from opforge.loader import Bundle, WeightsError
 from opforge.manifest import Manifest
 from opforge.plugin import Target
 from workers.verification.abilities import ability
@@ -45,8 +45,8 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
 def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterator[Run]:
     try:
         bundle = Bundle(folder, THREADS, copy=False)
-    except RuntimeError:
-        if target.device == "cpu":
+    except RuntimeError as error:
+        if target.device == "cpu" or isinstance(error, WeightsError):
             raise
         # It may lack float64, or the memory.
         raise NotRun(f"the worker's {target.device} device could not load it; the job's log says why") from None

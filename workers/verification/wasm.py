@@ -14,6 +14,8 @@ from ops.ir.storage import ALIGNMENT, aligned
 from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.verdict import NotRun, Run
 
+PAGE_BYTES = 2**16
+
 
 @contextmanager
 def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
@@ -59,7 +61,14 @@ def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
             exports["free"](store, room)
             return reply(status)
 
-        if not (context := call(f"{name}_create", 1)):
+        def with_weights(size: int) -> int:
+            """In pages of their own, as the JavaScript loader has them."""
+            start = memory.grow(store, -(-size // PAGE_BYTES)) * PAGE_BYTES
+            with (folder / str(manifest.weights)).open("rb") as file:
+                file.readinto(at(start, "uint8", size).data)
+            return call(f"{name}_create_from_memory", 1, start, size, 0)
+
+        if not (context := with_weights(size) if (size := manifest.weights_bytes) else call(f"{name}_create", 1)):
             raise NotRun("Wasmtime's memory ran out")
         table, sizes = allocated(4 * ports), allocated(8 * MAX_DIMS)
         yield guarding(manifest, set_dims, run_in_place)

@@ -1,5 +1,6 @@
 """The Windows target under Wine: `pytest tests/e2e/devices/wine.py`. CI leaves it out: Zig must first build MinGW."""
 
+import os
 import subprocess
 from functools import partial
 
@@ -40,6 +41,7 @@ def under_wine(zig_in, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WINEPREFIX", str(folder / "prefix"))
         patch.setenv("WINEDEBUG", "-all")
+        patch.setenv("LC_ALL", "C.UTF-8")
         patch.setenv("WINEDLLOVERRIDES", "mscoree,mshtml=")
         patch.setattr("workers.build.guarded_library", start)
         yield
@@ -69,3 +71,20 @@ def test_the_example_runs_with_either_library(forge, zig_in, library):
     zig_in(folder).cc("example.c", library, "-o", "example.exe")
     printed = subprocess.run(["wine", "example.exe"], cwd=folder, capture_output=True, text=True, check=True).stdout
     assert printed == "output 0, float32[999999]: 2.71828 2.71828 2.71828 2.71828 ...\n"
+
+
+@pytest.mark.parametrize("library", ["net.lib", "net_static.lib"])
+def test_a_weights_file_is_found_in_a_folder_with_any_name(forge, zig_in, tmp_path, library):
+    built = forge.model(NETWORK, target=TARGET, weights="file", verify={"required": True})
+    folder = built.folder.rename(tmp_path / "模型 ü")
+    zig_in(folder).cc("example.c", library, "-o", "example.exe")
+
+    def example():
+        done = subprocess.run(["wine", folder / "example.exe"], cwd="/", capture_output=True, text=True)
+        return done.stdout[:8], done.stderr
+
+    assert example() == ("output 0", "")
+    os.truncate(folder / "net.weights", 64)
+    assert example() == ("", "net.weights is cut short, or another build's\n")
+    (folder / "net.weights").unlink()
+    assert example() == ("", "net.weights cannot be read\n")

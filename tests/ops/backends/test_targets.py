@@ -51,7 +51,9 @@ def test_a_32_bit_target_refuses_what_it_cannot_address_or_count(forge, target):
         forge.spec(source=source, inputs=[{"shape": [3]}], target=target)
 
 
-def test_weights_that_a_system_could_not_load_are_refused(forge, monkeypatch):
+def test_weights_that_a_system_could_not_load_are_not_embedded(forge, monkeypatch):
     monkeypatch.setitem(SYSTEMS, "wasi", replace(SYSTEMS["wasi"], max_weight_bytes=8))
-    with pytest.raises(InputError, match=r"the weights take .* wasm32 has room for"):
-        forge.spec(op="subtract", inputs=[{"shape": [3]}, {"value": [1, 2, 3]}], target="wasm32")
+    spec = {"op": "subtract", "inputs": [{"shape": [3]}, {"value": [1, 2, 3]}], "target": "wasm32"}
+    with pytest.raises(InputError, match=r'the weights take .* a library for wasm32 holds .*; use "file"'):
+        forge.spec(**spec, weights="embedded")
+    assert forge.spec(**spec).manifest.weights == "subtract.weights"

@@ -16,7 +16,10 @@ class System:
     libraries: Mapping[str, str]
     # The command that builds the C example.
     example: str
-    max_weight_bytes: float = float("inf")
+    # Inside a library.
+    max_weight_bytes: int
+    # Whether a library can open a file by itself.
+    has_files: bool = True
     # Beside the one for Python.
     loaders: tuple[str, ...] = ()
 
@@ -29,6 +32,8 @@ SYSTEMS = {
         linux.link,
         {"library": "lib{}.so", "static_library": "lib{}.a"},
         "cc example.c lib{}.a -lm -pthread -o example && ./example",
+        # Code reaches its data by offsets of 32 bits.
+        max_weight_bytes=2**31 - 2**27,
     ),
     "macos": System(
         macos.link,
@@ -47,9 +52,10 @@ SYSTEMS = {
     "wasi": System(
         wasm.link,
         {"library": "{}.wasm", "static_library": "lib{}.a"},
-        "zig cc -target wasm32-wasi example.c lib{}.a -o example.wasm && wasmtime example.wasm",
+        "zig cc -target wasm32-wasi example.c lib{}.a -o example.wasm && wasmtime --dir . example.wasm",
         # Browsers refuse a module of more than 1 GiB.
         max_weight_bytes=2**30 - 2**26,
+        has_files=False,
         loaders=("opforge_bundle.mjs",),
     ),
 }

@@ -27,8 +27,9 @@ def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) 
     # `defs` proves that the C library is enough.
     zig.build("lib", "-dynamic", "-lc", *helpers, "-z", "defs", "--name", name, "runtime.o", "plan.o", "kernels.o")
     merge(["plan.o"], MAKE_ROOM, "model.o")
-    for linked in (files["library"], "model.o"):
-        _fill_in(zig.folder / linked, zig.folder / "weights.bin")
+    if (embedded := zig.folder / "weights.bin").exists():
+        for linked in (files["library"], "model.o"):
+            _fill_in(zig.folder / linked, embedded)
     zig("ar", "rcsD", files["static_library"], "runtime.o", "model.o", "kernels.o")
 
 

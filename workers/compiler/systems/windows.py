@@ -10,7 +10,8 @@ from workers.compiler.zig import Zig
 KERNEL32 = """
     AcquireSRWLockExclusive CloseHandle CreateThread GetCurrentProcess GetProcessAffinityMask ReleaseSRWLockExclusive
     SleepConditionVariableSRW SwitchToThread VirtualAlloc VirtualFree WaitForSingleObject WakeAllConditionVariable
-    FreeLibrary GetProcAddress LoadLibraryA
+    FreeLibrary GetProcAddress LoadLibraryA CreateFileMappingW CreateFileW GetFileSizeEx GetModuleFileNameW
+    GetModuleHandleExW MapViewOfFile MultiByteToWideChar UnmapViewOfFile
 """
 C_LIBRARY = """
     __acrt_iob_func atoi calloc fputs free getenv ldexp malloc memcmp memcpy memmove memset strcmp strlen strstr strtol

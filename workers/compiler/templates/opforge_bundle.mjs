@@ -19,6 +19,8 @@ const ERRORS = {
   4: "a size or a count of passes is past the max_dynamic_size that it was built with",
 };
 
+const PAGE_BYTES = 65536, WEIGHTS_MISMATCH = 7;
+
 const count = (shape) => shape.reduce((product, size) => product * size, 1);
 const kindOf = (array) => array?.[Symbol.toStringTag]?.replace("Clamped", "") ?? array?.constructor?.name;
 
@@ -52,7 +54,11 @@ function sizeOf({ name, min, max, step }, ports, tensors) {
 
 async function read(url) {
   // Bundlers for browsers leave a computed import alone.
-  if (url.protocol === "file:") return new Response(await (await import(["node", "fs/promises"].join(":"))).readFile(url));
+  const fromNode = (name) => import(["node", name].join(":"));
+  if (url.protocol === "file:") {
+    const file = await (await fromNode("fs/promises")).open(url);
+    return new Response((await fromNode("stream")).Readable.toWeb(file.createReadStream({ highWaterMark: 2 ** 20 })));
+  }
   // Asks the server whether a cached copy is current, as a rebuilt bundle has the same URLs.
   const response = await fetch(url, { cache: "no-cache" });
   if (!response.ok) throw new Error(`${url} answered ${response.status}`);
@@ -64,24 +70,47 @@ export async function load(folder = new URL(".", import.meta.url)) {
   const base = new URL(String(folder).replace(/\/?$/, "/"), globalThis.location?.href ?? import.meta.url);
   const manifest = await (await read(new URL("manifest.json", base))).json();
   if (manifest.target !== "wasm32") throw new Error(`${base} holds a bundle for ${manifest.target}, not for wasm32`);
-  return instantiate(manifest, await (await read(new URL(manifest.library, base))).arrayBuffer());
+  const bytes = await (await read(new URL(manifest.library, base))).arrayBuffer();
+  return instantiate(manifest, bytes, manifest.weights && (await read(new URL(manifest.weights, base))));
 }
 
-/** The same, from the parsed manifest and the module's bytes. */
-export async function instantiate(manifest, bytes) {
-  return new Bundle(manifest, (await WebAssembly.instantiate(bytes)).instance.exports);
+/** The same, from the parsed manifest and the module's bytes. A weights file is given as a Response, a Blob or its bytes. */
+export async function instantiate(manifest, bytes, weights) {
+  const { exports } = (await WebAssembly.instantiate(bytes)).instance;
+  return new Bundle(manifest, exports, manifest.weights ? await placed(weights, manifest, exports.memory) : 0);
+}
+
+const notOurs = ({ weights }) => new Error(`${weights} is cut short, or is another build's; use the one that came with the module`);
+
+/** The address of the weights, which stream into pages of their own. malloc would round them up to a power of two. */
+async function placed(weights, manifest, memory) {
+  if (!weights) throw new TypeError(`this bundle keeps its weights in ${manifest.weights}; give that file too`);
+  const size = manifest.weights_bytes, start = memory.grow(Math.ceil(size / PAGE_BYTES)) * PAGE_BYTES;
+  const reader = (weights.body ?? new Response(weights).body).getReader(), room = new Uint8Array(memory.buffer, start, size);
+  let filled = 0;
+  for (let chunk; (chunk = (await reader.read()).value); filled += chunk.length) {
+    if (filled + chunk.length > size) {
+      await reader.cancel();
+      throw notOurs(manifest);
+    }
+    room.set(chunk, filled);
+  }
+  if (filled < size) throw notOurs(manifest);
+  return start;
 }
 
 /** It has a memory of its own, which is freed with it. */
 class Bundle {
   #exports; #context; #table; #addresses; #dims;
 
-  constructor(manifest, exports) {
+  constructor(manifest, exports, weights) {
     this.manifest = manifest;
     this.#exports = exports;
     const ports = [...manifest.inputs, ...manifest.outputs];
     const allocate = (bytes) => exports.malloc(bytes || 1) >>> 0;
-    this.#context = this.#call("create", 1);
+    const error = allocate(4);
+    this.#context = weights ? this.#call("create_from_memory", 1, weights, manifest.weights_bytes, error) : this.#call("create", 1);
+    if (weights && this.#view(Int32Array, error, 1)[0] === WEIGHTS_MISMATCH) throw notOurs(manifest);
     this.#addresses = ports.map((port) => allocate(count(port.shape) * ARRAYS[port.dtype].BYTES_PER_ELEMENT));
     this.#table = allocate(4 * ports.length);
     this.#dims = allocate(8 * (manifest.dims?.length ?? 0));

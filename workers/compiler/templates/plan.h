@@ -76,6 +76,13 @@ typedef struct {
     size_t at, bytes;
 } Span;
 
+/* Of weights that are not in the library. `stamp` is the file's last bytes. */
+typedef struct {
+    const char *name;
+    size_t bytes;
+    char stamp[64];
+} WeightsFile;
+
 enum {
     NEEDS_AVX2 = 1 << 0,
     NEEDS_AVX_VNNI = 1 << 1,
@@ -104,6 +111,7 @@ typedef struct {
     const Shape *output_shapes;
     const Sizing *sizing; /* NULL without dimensions. */
     const unsigned char *weights;
+    const WeightsFile *weights_file; /* One of the two is NULL. */
     const Span *prefetched; /* The weights that kernels fetch ahead. */
     /* Only a profile's library has this. */
     void (*time_step)(const Step *step, int has_ended);

@@ -41,7 +41,7 @@ int main(int count, char **arguments) {
     void (*set_seed)(void *, uint64_t) = function(library, arguments[2], "_set_seed");
     void (*destroy)(void *) = function(library, arguments[2], "_destroy");
     void *context = create(atoi(arguments[3]));
-    if (!context) fail("its CPU lacks the target's instructions, or memory ran out");
+    if (!context) fail("its CPU lacks the target's instructions, memory ran out, or its weights did not load");
     write_number(0);
     fflush(stdout);
 

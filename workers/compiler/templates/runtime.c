@@ -13,6 +13,10 @@ extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
 enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4, ERROR_BAD_DIMS = 5 };
+enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN = 8 };
+
+#include "weights_file.h"
+
 /* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
 enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
 enum { SMALLEST_PAGE_BYTES = 4096 };
@@ -40,6 +44,7 @@ struct Context {
     int process; /* The one that has the workers. */
     uint64_t seed[2]; /* And the runs since it was set. */
     const Plan *plan;
+    const unsigned char *mapped_weights; /* Those that it has to unmap. */
     char *arena;
     /* With dimensions: the sizes that follow, each arena buffer's offset, and how far each region fills the arena. */
     int64_t *sizes, *offsets, *heights;
@@ -239,8 +244,7 @@ static int open_drivers(Context *context) {
 }
 
 /* A prefetch maps no page, and on an unmapped one it walks the page tables each time: a first run would take several times as long. */
-static void map_prefetched_weights(const Plan *plan) {
-    const volatile unsigned char *weights = plan->weights;
+static void map_prefetched_weights(const Plan *plan, const volatile unsigned char *weights) {
     for (const Span *span = plan->prefetched; span < plan->prefetched + plan->prefetched_count; span++)
         for (size_t at = 0; at < span->bytes; at += SMALLEST_PAGE_BYTES) (void)weights[span->at + at];
 }
@@ -249,6 +253,7 @@ static void release(Context *context) {
     const Plan *plan = context->plan;
     for (uint32_t index = 0; index < plan->driver_count && context->states[index]; index++)
         plan->drivers[index].close(context->states[index]);
+    if (context->mapped_weights) unmap_weights(plan->weights_file, context->mapped_weights);
     deallocate(context);
 }
 
@@ -298,9 +303,7 @@ int BUNDLE_NAME_set_dims(void *handle, const int64_t *dims) {
     return OK;
 }
 
-void *BUNDLE_NAME_create(int threads) {
-    const Plan *plan = choose_plan();
-    if (!plan) return NULL;
+static Context *new_context(const Plan *plan, int threads, const unsigned char *weights) {
     if (threads <= 0) threads = plan->max_tasks > 1 ? available_cores() : 1;
     if ((uint32_t)threads > plan->max_tasks) threads = plan->max_tasks;
     if (threads > MAX_THREADS) threads = MAX_THREADS;
@@ -326,17 +329,49 @@ void *BUNDLE_NAME_create(int threads) {
     lay_out_arena(context);
     for (size_t index = 0; index < plan->slot_count; index++) {
         if (plan->slots[index].place == DIMS) place_buffer(context, index, context->sizes);
-        if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, plan->weights + plan->slots[index].at);
+        if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, weights + plan->slots[index].at);
         if (plan->slots[index].place == SEED) place_buffer(context, index, context->seed);
     }
     if (!open_drivers(context)) {
         release(context);
         return NULL;
     }
-    map_prefetched_weights(plan);
+    map_prefetched_weights(plan, weights);
     start_workers(context, threads);
     return context;
 }
+
+static void *reported(Context *context, int status, int *error) {
+    if (error) *error = status == OK && !context ? ERROR_CANNOT_RUN : status;
+    return context;
+}
+
+void *BUNDLE_NAME_create_from_file(int threads, const char *path, int *error) {
+    const Plan *plan = choose_plan();
+    if (!plan) return reported(NULL, ERROR_CANNOT_RUN, error);
+    if (!plan->weights_file) return reported(new_context(plan, threads, plan->weights), OK, error);
+    const unsigned char *weights = NULL;
+    int status = map_weights(plan->weights_file, path, &weights);
+    if (status != OK) return reported(NULL, status, error);
+    Context *context = new_context(plan, threads, weights);
+    if (context)
+        context->mapped_weights = weights;
+    else
+        unmap_weights(plan->weights_file, weights);
+    return reported(context, OK, error);
+}
+
+void *BUNDLE_NAME_create_from_memory(int threads, const void *weights, size_t bytes, int *error) {
+    const Plan *plan = choose_plan();
+    if (!plan) return reported(NULL, ERROR_CANNOT_RUN, error);
+    if (!plan->weights_file) return reported(new_context(plan, threads, plan->weights), OK, error);
+    if (!weights) return reported(NULL, ERROR_WEIGHTS_MISSING, error);
+    if ((uintptr_t)weights % ALIGNMENT || !are_own_weights(plan->weights_file, weights, bytes))
+        return reported(NULL, ERROR_WEIGHTS_MISMATCH, error);
+    return reported(new_context(plan, threads, weights), OK, error);
+}
+
+void *BUNDLE_NAME_create(int threads) { return BUNDLE_NAME_create_from_file(threads, NULL, NULL); }
 
 /* A kernel may read a value that it discards, even of an empty tensor. So the arena stands in for such a buffer. */
 static int is_empty(const Context *context, const Slot *port) {

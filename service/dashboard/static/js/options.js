@@ -23,6 +23,7 @@ export function buildOptions(form, isNative = true) {
     target,
     ...shared,
     kernels: control(form, "kernels").value || undefined,
+    weights: control(form, "weights").value || undefined,
     fallback: control(form, "fallback").value ? false : undefined,
     dump: control(form, "dump").checked || undefined,
     profile: control(form, "profile").checked || undefined,
