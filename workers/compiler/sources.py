@@ -70,8 +70,8 @@ def write_sources(
     embeds = is_embedded(weights_bytes, weights_place, target)
     weights_file = None if embeds else move_to_file(work / "weights.bin", bundle / f"{name}.weights")
     inputs, outputs = (list(map(_Largest.of, side)) for side in (program.ports, program.outputs))
-    interface = {"name": name, "target": target.name, "inputs": inputs, "outputs": outputs, "dims": ranges.dims}
-    interface |= {"weights_file": weights_file, "has_files": SYSTEMS[target.system].has_files}
+    interface: dict[str, Any] = {"name": name, "target": target.name, "inputs": inputs, "outputs": outputs}
+    interface |= {"dims": ranges.dims, "weights_file": weights_file, "has_files": SYSTEMS[target.system].has_files}
     room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
     (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
