@@ -249,7 +249,7 @@ class Limits(Spec):
     """Sizes past which a request is refused."""
 
     max_tensor_bytes: int = 2**30
-    max_unpacked_bytes: int = 2**31
+    max_unpacked_bytes: int = 2**33
     max_files: int = 10_000
     max_nodes: int = 200_000
     max_image_pixels: int = 2**26

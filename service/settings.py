@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     max_tensor_bytes: Bytes = Limits().max_tensor_bytes
     max_json_bytes: Bytes = 16 * 2**20
     max_json_depth: Annotated[int, Field(ge=8, le=200)] = 64
-    max_upload_bytes: Bytes = 2**31
+    max_upload_bytes: Bytes = Limits().max_unpacked_bytes
     max_unpacked_bytes: Bytes | None = None
     max_files: PositiveInt = Limits().max_files
     max_nodes: PositiveInt = Limits().max_nodes

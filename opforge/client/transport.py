@@ -23,8 +23,9 @@ NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS, MAX_RETRY_AFTER_SECONDS = 0.25, 10, 60
 # A service that has never answered is more likely a wrong URL than a restart.
 RETRIES_OF_A_STRANGER = 2
-# A large upload is stored before it is answered.
-TIMEOUT = httpx.Timeout(300, connect=10)
+QUIET_SECONDS, CONNECT_SECONDS = 300, 10
+# Of a slow database.
+STORED_BYTES_A_SECOND = 5 * 10**6
 
 Result = TypeVar("Result")
 Model = TypeVar("Model", bound=BaseModel)
@@ -42,6 +43,11 @@ class _Passing(Exception):
     def __init__(self, error: OpforgeError, retry_after: str = "") -> None:
         self.error = error
         self.seconds = min(int(retry_after), MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else 0
+
+
+def timeout_for(upload_bytes: int) -> httpx.Timeout:
+    """An upload is stored, or its stored copy is checked, before it is answered."""
+    return httpx.Timeout(QUIET_SECONDS + upload_bytes // STORED_BYTES_A_SECOND, connect=CONNECT_SECONDS)
 
 
 def to_json(value: Any) -> str:
@@ -63,7 +69,11 @@ class Transport:
         headers = {b"Authorization": f"Bearer {address.token}".encode()} if address.token else {}
         # A proxy that the environment names would see the saved token.
         self._http = httpx.Client(
-            base_url=address.url, headers=headers, timeout=TIMEOUT, transport=inner, trust_env=not address.is_local
+            base_url=address.url,
+            headers=headers,
+            timeout=timeout_for(0),
+            transport=inner,
+            trust_env=not address.is_local,
         )
 
     def close(self) -> None:

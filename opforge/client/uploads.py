@@ -15,6 +15,7 @@ from typing import IO, Any, Self, TypeVar
 
 from opforge.client.folders import RECORD
 from opforge.client.progress import Listener, Progress
+from opforge.client.transport import timeout_for
 from opforge.errors import InputError
 
 # Git and editors change these files' line ends.
@@ -55,11 +56,12 @@ class Uploads:
 
     def send(self, post: Callable[..., Reply], fields: list[Any], tell: Listener) -> Reply:
         """Name the files by their hashes, and then send only those that the service asks for."""
-        sent: set[str] = set()
+        sent, timeout = set[str](), timeout_for(sum(each.size for each in self.by_name.values()))
         while True:
             stored = {name: each.sha256 for name, each in self.by_name.items() if name not in sent}
             try:
-                return post(files=[*fields, ("stored", (None, json.dumps(stored))), *self.parts(sent, tell)])
+                parts = [*fields, ("stored", (None, json.dumps(stored))), *self.parts(sent, tell)]
+                return post(files=parts, timeout=timeout)
             except InputError as error:
                 if error.code != "files_needed" or not stored:
                     raise

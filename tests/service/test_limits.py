@@ -68,7 +68,7 @@ def test_each_limit_takes_its_size_and_names_its_setting_past_that(api):
     ):
         assert (reply.status_code, f"OPFORGE_MAX_{setting}" in reply.json()["error"]["message"]) == (status, True)
     assert int(reply.headers["Retry-After"]) > 0
-    assert (status_before_the_body(api, 2**31 + 1), status_before_the_body(api, 2**25)) == (413, 429)
+    assert (status_before_the_body(api, 2**33 + 1), status_before_the_body(api, 2**25)) == (413, 429)
     assert api.metrics()["request_errors_total:too_many_jobs"] == 2
     (conversion,) = api.http.get("/jobs?kind=convert&status=queued").json()["items"]
     api.http.post(f"/jobs/{conversion['id']}/cancel")

@@ -158,3 +158,11 @@ def test_lists_follow_their_pages():
     client, sent = scripted({"items": [job_of(id="1")], "next": "c"}, {"items": [job_of(id="2")], "next": None})
     assert [job.id for job in client.jobs(status="succeeded")] == ["1", "2"]
     assert dict(sent[1].url.params) == {"status": "succeeded", "cursor": "c"}
+
+
+def test_a_larger_upload_is_given_longer_to_be_stored(monkeypatch):
+    monkeypatch.setattr("opforge.client.transport.STORED_BYTES_A_SECOND", 10)
+    Path("net.onnx").write_bytes(bytes(7000))
+    client, sent = scripted(refusal(409, "files_needed", files=["net.onnx"]), job_of())
+    client.convert("net.onnx")
+    assert [request.extensions["timeout"]["read"] for request in sent] == [1000, 1000]
