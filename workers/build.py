@@ -17,6 +17,7 @@ from opforge.manifest import Manifest, Verification, Winner
 from opforge.plugin import Format, Registry
 from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
 from ops.dsl.traced import TracedFunction
+from ops.paging import paged, release_memory
 from ops.plugins import host_target, load_registry
 from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
 from workers.artifacts import Artifact
@@ -35,7 +36,6 @@ from workers.exporters.openvino_ir import export_openvino
 from workers.exporters.report import report
 from workers.graph.causes import Diagnosis
 from workers.graph.model import Model
-from workers.graph.paging import paged, release_memory
 from workers.graph.ports import is_bounded, with_ports
 from workers.graph.specialization import specialized
 from workers.graph.transposes import without_transpose_pairs

@@ -16,6 +16,7 @@ from ops.ir.dimensions import Dim, is_static, most
 from ops.ir.size_scope import size_scope
 from ops.ir.sizes import SizeTensor
 from ops.library.computes import compute, constant, dtype_of, number, placeholder, shape_of
+from ops.paging import spilled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +27,8 @@ class Widened(Tensor):
 
     @classmethod
     def of(cls, source: Tensor) -> "Widened":
-        return cls(source.name, source.shape, DType("float32"), np.asarray(source.value, "float32"), source=source)
+        value = spilled(np.asarray(source.value, "float32"))
+        return cls(source.name, source.shape, DType("float32"), value, source=source)
 
 
 class StageDefinition(Definition):

@@ -9,13 +9,13 @@ from opforge.graph import Tensor
 from opforge.manifest import DynamicDim, FusedStep, Port
 from ops.ir.dimensions import is_static, most
 from ops.ir.sizes import Dimension
+from ops.paging import release_memory
 from workers.compiler import linker, sources
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.profiling import Profiler
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.zig import TEMPLATES
 from workers.graph.model import Model
-from workers.graph.paging import release_memory
 from workers.manifests import new_manifest, write_manifest
 from workers.timing import stage
 

@@ -12,8 +12,8 @@ from opforge.errors import invalid
 from opforge.graph import Tensor
 from opforge.plugin import Target
 from ops.ir.storage import ALIGNMENT, aligned
+from ops.paging import write_array
 from workers.compiler.systems import SYSTEMS
-from workers.graph.paging import write_array
 
 # Past this, `"weights": "auto"` takes a file. Linkers fail at about twice as much.
 MAX_AUTO_EMBEDDED_BYTES = 2**30

@@ -18,7 +18,7 @@ from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_unsigned_integers
 from workers.graph.model import Model
 from workers.graph.ports import open_shape
-from workers.graph.saving import annotated, save_apart, save_whole, types_in
+from workers.graph.saving import WEIGHTS_FILE, annotated, save_apart, save_whole, types_in, weight_bytes
 from workers.graph.types import TensorType
 from workers.graph.unsigned_weights import with_unsigned_weights
 from workers.manifests import described_model
@@ -50,17 +50,28 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: f
     loaded(save_apart(replace(model, tensors={}), scratch / "twin"))
     model = _with_ranks(model, scratch)
     folder.mkdir()
-    is_large = sum(array.nbytes for array in model.weights.values()) > MAX_WEIGHT_BYTES_IN_ONE_FILE
-    path = save_apart(model, folder) if is_large else save_whole(model, folder)
+    is_apart = _keeps_weights_apart(model, options)
+    path = save_apart(model, folder) if is_apart else save_whole(model, folder)
     # The same model, in the form that is checked and run without another copy of its weights.
-    twin = save_apart(model, scratch / "twin")
+    twin = path if is_apart else save_apart(model, scratch / "twin")
     try:
         onnx.checker.check_model(twin, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         problem = f'ONNX\'s checker refuses its export ({str(error).strip()[:400]}); use another "to"'
         raise invalid("unsupported_ops", "files", problem) from None
     manifest = described_model(model, options, model=path.name, opset=opset)
+    if is_apart:
+        manifest.weights, manifest.weights_bytes = WEIGHTS_FILE, (folder / WEIGHTS_FILE).stat().st_size
     return Artifact(manifest, lambda: nullcontext(loaded(twin)))
+
+
+def _keeps_weights_apart(model: Model, options: ConvertOptions) -> bool:
+    is_large = (size := weight_bytes(model)) > MAX_WEIGHT_BYTES_IN_ONE_FILE
+    if is_large and options.weights == "embedded":
+        room = MAX_WEIGHT_BYTES_IN_ONE_FILE / 2**20
+        problem = f"the weights take {size / 2**20:,.0f} MiB, and an ONNX file holds {room:,.0f}"
+        raise invalid("tensor_too_large", "weights", f'{problem}; use "file", or leave this key out')
+    return is_large or options.weights == "file"
 
 
 def with_output_types(model: Model) -> Model:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from opforge.errors import InputError
+from ops.paging import spilled
 from ops.requests import DEFAULT_OPSET
 from workers.graph.folding import MAX_SHAPE_OPERAND, WITH_SUBGRAPHS, can_fold, fold, fold_operands, infer
 from workers.graph.model import OwnOp, element_type
@@ -194,7 +195,7 @@ class GraphBuilder(OpBuilder[Value]):
         if any(math.prod(size or 1 for size in output.shape or ()) > most for output in outputs):
             return False
         for output, array in zip(outputs, fold_operands(node, inputs, self.opset).values(), strict=True):
-            _settle(output, array.astype(output.dtype or array.dtype, copy=False))
+            _settle(output, spilled(array.astype(output.dtype or array.dtype, copy=False)))
         return True
 
     def _follow_sizes(self, node: onnx.NodeProto, inputs: list[Value], outputs: list[Value]) -> None:

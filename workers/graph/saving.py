@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opforge.plugin import DTYPES
+from opforge.dtypes import DType
+from ops.paging import write_array
 from workers.graph.model import Model, described, element_type, value_info
-from workers.graph.paging import write_array
 from workers.graph.types import TensorType
 
 WEIGHTS_FILE = "model.onnx.data"
@@ -24,10 +24,10 @@ def skeleton(model: Model) -> onnx.ModelProto:
     for name, array in _large_weights(model).items():
         tensor = _header(name, array)
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": WEIGHTS_FILE, "offset": offset, "length": array.nbytes}.items():
+        for key, value in {"location": WEIGHTS_FILE, "offset": offset, "length": _size(array)}.items():
             tensor.external_data.add(key=key, value=str(value))
         proto.graph.initializer.append(tensor)
-        offset += array.nbytes + -array.nbytes % WEIGHT_ALIGNMENT
+        offset += _size(array) + -_size(array) % WEIGHT_ALIGNMENT
     return proto
 
 
@@ -51,8 +51,8 @@ def save_apart(model: Model, folder: Path) -> Path:
     (folder / "model.onnx").write_bytes(skeleton(model).SerializeToString())
     with (folder / WEIGHTS_FILE).open("wb") as file:
         for array in _large_weights(model).values():
-            write_array(file, array)
-            file.write(bytes(-array.nbytes % WEIGHT_ALIGNMENT))
+            write_array(file, _stored(array))
+            file.write(bytes(-_size(array) % WEIGHT_ALIGNMENT))
     return folder / "model.onnx"
 
 
@@ -63,25 +63,41 @@ def save_whole(model: Model, folder: Path) -> Path:
     proto.ClearField("graph")
     weights = []
     for name, array in _large_weights(model).items():
-        head = _header(name, array).SerializeToString() + _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, array.nbytes)
-        weights.append((_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + array.nbytes) + head, array))
-    size = len(graph) + sum(len(head) + array.nbytes for head, array in weights)
+        head = _header(name, array).SerializeToString() + field_head(
+            onnx.TensorProto.RAW_DATA_FIELD_NUMBER, _size(array)
+        )
+        weights.append((field_head(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + _size(array)) + head, array))
+    size = len(graph) + sum(len(head) + _size(array) for head, array in weights)
     with (folder / "model.onnx").open("wb") as file:
-        file.write(proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
+        file.write(proto.SerializeToString() + field_head(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
         for head, array in weights:
             file.write(head)
-            write_array(file, array)
+            write_array(file, _stored(array))
     return folder / "model.onnx"
 
 
-def _field(number: int, size: int) -> bytes:
+def field_head(number: int, size: int) -> bytes:
     """What comes before `size` bytes of a field: its tag, and the size in groups of seven bits."""
     groups = [size >> shift & 0x7F for shift in range(0, size.bit_length(), 7)]
     return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
 def _large_weights(model: Model) -> dict[str, np.ndarray]:
-    return {name: a for name, a in model.weights.items() if a.size > MAX_SMALL_WEIGHT and a.dtype.name in DTYPES}
+    return {name: a for name, a in model.weights.items() if a.size > MAX_SMALL_WEIGHT and _size(a)}
+
+
+def weight_bytes(model: Model) -> int:
+    return sum(_size(array) or array.nbytes for array in model.weights.values())
+
+
+def _size(array: np.ndarray) -> int:
+    """In a file. It is 0 for a dtype that only ONNX's own writer knows."""
+    return array.nbytes if array.dtype.name.startswith("float8") else DType(array.dtype.name).nbytes(array.size)
+
+
+def _stored(array: np.ndarray) -> np.ndarray:
+    """NumPy gives a value of 4 bits a byte, and ONNX puts two in one."""
+    return array if _size(array) == array.nbytes else np.frombuffer(numpy_helper.from_array(array).raw_data, "uint8")
 
 
 def _header(name: str, array: np.ndarray) -> onnx.TensorProto:

@@ -16,10 +16,10 @@ from opforge.manifest import Port
 from opforge.plugin import Registry
 from opforge.specs import ConvertOptions, DimRange, DimSize, ModelInput
 from opforge.steps import Sample, Transform
+from ops.paging import release_memory
 from ops.plugins import host_target
 from ops.requests import canonical_convert_options
 from workers.build import Builder
-from workers.graph.paging import release_memory
 from workers.pipelines.config import Entries
 from workers.pipelines.engines import Engine, Fetch
 from workers.pipelines.graph import Node, look_up

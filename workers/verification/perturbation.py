@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from ops.paging import spilled
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes
 from workers.graph.rewriting import Rewriter
@@ -36,7 +37,7 @@ def perturbed_runs(
     for trial in count():
         random, sign = np.random.default_rng(trial // 2), (-1) ** trial
         weights = {
-            name: _nudged(array, random, sign) if array.size >= MIN_NUDGED_WEIGHT else array
+            name: spilled(_nudged(array, random, sign)) if array.size >= MIN_NUDGED_WEIGHT else array
             for name, array in model.weights.items()
         }
         changed = _dithered(replace(model, weights=weights, tensors={}), random, sign, dither)

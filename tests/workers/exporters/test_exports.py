@@ -103,6 +103,25 @@ def test_large_weights_are_written_whole(forge, monkeypatch, in_one_file):
     assert ours == theirs
 
 
+def test_weights_go_to_a_file_when_asked_and_stay_inside_only_if_they_fit(forge, monkeypatch):
+    model, x = parse_model("g (float[1,33] x) => (y) { y = MatMul(x, w) }", w=(33, 35)), values((1, 33))
+    built = forge.model(model, to="onnx", weights="file")
+    size = (built.folder / "model.onnx.data").stat().st_size
+    assert (built.manifest.weights, built.manifest.weights_bytes) == ("model.onnx.data", size)
+    np.testing.assert_array_equal(built(x), run_onnxruntime(model, x)[0])
+    monkeypatch.setattr("workers.exporters.onnx_file.MAX_WEIGHT_BYTES_IN_ONE_FILE", 1000)
+    with pytest.raises(InputError, match=r'an ONNX file holds .*; use "file"'):
+        forge.model(model, to="onnx", weights="embedded")
+
+
+@pytest.mark.parametrize("weights", ["embedded", "file"])
+def test_weights_of_4_bits_are_written_two_to_a_byte(forge, weights):
+    integers, x = np.arange(33 * 35).reshape(33, 35) % 15 - 7, values((33, 35))
+    text = "g (float[33,35] x) => (y) { w = DequantizeLinear(q, s) y = Add(x, w) }"
+    built = forge.model(parse_model(text, q=integers.astype("int4"), s=np.float32(0.5)), to="onnx", weights=weights)
+    np.testing.assert_array_equal(built(x), x + integers.astype("float32") / 2)
+
+
 def test_a_rank_that_only_a_run_shows_is_stated(forge):
     text = "g (float[N,4] x) => (y) { s = Shape(x) k = Compress(s, keep) y = Expand(one, k) }"
     built = forge.model(parse_model(text, keep=[True, False], one=np.float32(1)), to="onnx")

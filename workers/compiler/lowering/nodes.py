@@ -15,7 +15,7 @@ from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import DTYPES, Definition, Registry
 from opforge.specs import DEFAULT_DYNAMIC_SIZE, Limits
-from ops.ir.dimensions import Dim, SymbolicDim, is_static
+from ops.ir.dimensions import Dim, SymbolicDim, is_static, most
 from ops.ir.size_scope import OUT_OF_RANGE
 from ops.ir.sizes import is_dynamic
 from ops.library.calls import Widened, call_with_requirements, check_size
@@ -23,6 +23,7 @@ from ops.library.dequantized import with_integers
 from ops.library.onnx import unsupported
 from ops.library.signatures import node_context
 from ops.library.sizes import REQUIRE
+from ops.paging import spilled
 from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.deciders import deciding_operands, sources_of
@@ -201,11 +202,13 @@ class Lowering(OpBuilder[Tensor]):
             raise unsupported("this node type")
         # This also shows an oversized result before it is made.
         outputs = list(map(static_tensor, node.output, infer(node, inputs, opset)))
-        for tensor in filter(None, outputs):
+        # A weight may be as large as its upload, and so may its transpose or its cast.
+        largest = max((most(each.size) for each in inputs if each), default=0) if can_fold(node, inputs) else -1
+        for tensor in (each for each in outputs if each and most(each.size) > largest):
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         if can_fold(node, inputs) and not self._outgrows(node, inputs, outputs):
             results = fold_operands(node, inputs, opset)
-            folded = [Tensor.constant(name, results[name]) if name else None for name in node.output]
+            folded = [Tensor.constant(name, spilled(results[name])) if name else None for name in node.output]
             return [each and with_integers(each, node.op_type, inputs, attributes(node)) for each in folded]
         if node.op_type in SHAPE_READERS:
             span = attributes(node)

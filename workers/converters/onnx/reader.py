@@ -1,5 +1,6 @@
 """Read an ONNX file, and cut it."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from ops.requests import DEFAULT_OPSET
 from workers.converters.common.source import SourceModel, numbered_outputs
 from workers.converters.common.subgraph_extraction import extract_subgraph, nodes_between, refusing_cycles
 from workers.converters.common.uploads import Uploads
+from workers.converters.onnx.raw_data import parse_model
 from workers.converters.onnx.weights import dense_weights, weights_of
 from workers.graph.dead_code import live_nodes
 from workers.graph.model import STANDARD_DOMAINS, Model, constant_of, described, every_node, reads, subgraphs
@@ -100,7 +102,7 @@ def _holds_weights(node: onnx.NodeProto) -> bool:
 
 def _parse(uploads: Uploads, file: str) -> onnx.ModelProto:
     try:
-        proto = onnx.load_model_from_string(uploads.path(file).read_bytes())
+        proto = parse_model(uploads.path(file), posixpath.basename(file))
     except DecodeError:
         raise damaged(file, "is cut short, damaged or not ONNX") from None
     if not all(isinstance(name, str) for name in _names(proto)):  # Protobuf gives bytes for broken UTF-8.

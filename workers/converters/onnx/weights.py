@@ -4,8 +4,11 @@ import posixpath
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
+from opforge.dtypes import DType
+from opforge.plugin import DTYPES
+from ops.paging import file_bytes, spilled
 from workers.converters.common.uploads import Uploads
 from workers.graph.refusals import bad_file, damaged
 
@@ -16,14 +19,21 @@ def weights_of(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndar
         problem = f'has weights "{tensor.name}" of {kind}'
         raise bad_file(file, f"{problem}; export it with an older opset, or check that it uploads whole")
     try:
-        if external_data_helper.uses_external_data(tensor):
-            raw = _external_bytes(tensor, uploads, file)
-            tensor = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
         if any(size < 0 for size in tensor.dims):
             raise ValueError
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError, OverflowError, OSError):
+        if not external_data_helper.uses_external_data(tensor):
+            return numpy_helper.to_array(tensor)
+        raw, dtype = _external_bytes(tensor, uploads, file), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if dtype.name in DTYPES and not DType(dtype.name).bits % 8:
+            array = raw.view(dtype).reshape(tuple(tensor.dims))
+        else:
+            array = numpy_helper.to_array(
+                onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw.tobytes())
+            )
+    except (ValueError, TypeError, KeyError, OverflowError):
         raise damaged(file, f'has weights "{tensor.name}" whose data do not match their shape and type') from None
+    # This also aligns those that the file does not.
+    return np.require(spilled(array), requirements="A")
 
 
 def dense_weights(tensor: onnx.SparseTensorProto, uploads: Uploads, file: str) -> np.ndarray:
@@ -36,7 +46,7 @@ def dense_weights(tensor: onnx.SparseTensorProto, uploads: Uploads, file: str) -
     return dense
 
 
-def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> bytes:
+def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> np.ndarray:
     """The location is only ever looked up among the uploads' names, so it reaches no other file."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = posixpath.normpath(entries["location"].replace("\\", "/"))
@@ -51,6 +61,4 @@ def _external_bytes(tensor: onnx.TensorProto, uploads: Uploads, file: str) -> by
     length = int(entries.get("length", path.stat().st_size - offset))
     if min(offset, length) < 0 or offset + length > path.stat().st_size:
         raise damaged(name, f'is cut short: it ends before the weights "{tensor.name}" do')
-    with path.open("rb") as data:
-        data.seek(offset)
-        return data.read(length)
+    return file_bytes(path, offset, length)

@@ -13,6 +13,7 @@ from ops.backends.cpu.code import Value
 from ops.ir.expressions import Access, Expr, expr, rewritten
 from ops.ir.indices import Index, flat_address
 from ops.ir.nests import Loop, Nest
+from ops.paging import spilled
 
 Arrange = Callable[[np.ndarray], np.ndarray]
 
@@ -40,7 +41,7 @@ def packed(load: Expr, loops: Sequence[Loop], arrange: Arrange) -> Packed:
     def arranged(value: np.ndarray) -> np.ndarray:
         flat = np.ravel(value)[address.offset :]
         strides = [int(address.stride(loop.axis)) * flat.itemsize for loop in loops]
-        return arrange(np.lib.stride_tricks.as_strided(flat, [int(loop.extent) for loop in loops], strides))
+        return spilled(arrange(np.lib.stride_tricks.as_strided(flat, [int(loop.extent) for loop in loops], strides)))
 
     value = arranged(source.value)
     return Packed(source.name, value.shape, DType(value.dtype.name), value, source=source, arrange=arranged)

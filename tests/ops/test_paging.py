@@ -1,5 +1,6 @@
 """A large model's weights stay in a file, and no step keeps its copy of them for the next."""
 
+import os
 import re
 import tracemalloc
 from pathlib import Path
@@ -7,15 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opforge.errors import InputError
 from opforge.loader import Bundle
+from opforge.specs import Limits
+from ops import paging
 from tests.support.building import parse_model, values
 from workers.compiler import linker
-from workers.graph import paging
 
 
 @pytest.fixture(autouse=True)
 def every_model_is_large(monkeypatch):
     monkeypatch.setattr(paging, "MIN_PAGED_BYTES", 1)
+    monkeypatch.setattr(paging, "MIN_SPILLED_BYTES", 1)
 
 
 def test_paged_weights_keep_their_values_once_released(tmp_path):
@@ -73,3 +77,37 @@ def test_create_maps_the_weights_that_are_prefetched_and_not_a_table_that_is_loo
         regions = Path("/proc/self/smaps").read_text().split(str(built.folder / built.manifest.library))[1:]
     mapped = sum(1024 * int(re.search(r"Rss: +(\d+) kB", region)[1]) for region in regions)
     assert weights.nbytes <= mapped < weights.nbytes + table.nbytes / 2
+
+
+def test_a_forked_child_and_its_parent_do_not_write_over_each_other(tmp_path):
+    held = paging.paged({"w": values(100)}, tmp_path)
+    ours, theirs = values(100, seed=1), values(100, seed=2)
+    (go, start), (result, end) = os.pipe(), os.pipe()
+    if not (child := os.fork()):
+        try:
+            spilled = paging.spilled(theirs)
+            os.write(end, b"!")
+            os.read(go, 1)
+            os.write(end, spilled.tobytes())
+        finally:
+            os._exit(0)
+    os.close(end)
+    os.read(result, 1)
+    spilled = paging.spilled(ours)
+    os.write(start, b"!")
+    os.waitpid(child, 0)
+    assert (os.read(result, 1000), spilled.tobytes()) == (theirs.tobytes(), ours.tobytes())
+    np.testing.assert_array_equal(held["w"], values(100))
+    for each in (go, start, result):
+        os.close(each)
+
+
+def test_a_weight_may_be_larger_than_the_limit_on_a_tensor(forge, monkeypatch):
+    monkeypatch.setattr(forge.builder, "limits", Limits(max_tensor_bytes=1000))
+    weights, x = values((40, 50), "float16"), values((1, 50))
+    graph = "net (float[1, 50] x) => (y) { t = Transpose(w) v = Cast <to = 1> (t) y = MatMul(x, v) }"
+    built = forge.model(parse_model(graph, w=weights), verify=False)
+    np.testing.assert_allclose(built(x), x.astype("float64") @ weights.T, atol=1e-3)
+    graph = "net (float[1, 50] x) => (y) { t = Concat <axis = 0> (w, w) y = Add(x, t) }"
+    with pytest.raises(InputError, match=r'tensor "t".*the limit is 1000'):
+        forge.model(parse_model(graph, w=(4, 50)))
