@@ -29,6 +29,7 @@ DEFAULT_DYNAMIC_SIZE, MAX_PASSES_OF_A_LOOP = 2048, 2**20
 MAX_TUNE_SECONDS = 3600
 MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
 MAX_DIM_NAME = 100
+MAX_STARS = 3
 
 
 def _size_or_name(least: int) -> BeforeValidator:
@@ -234,6 +235,19 @@ class AccuracyGoal(Spec):
         return self
 
 
+class StateNames(Spec):
+    """An input that takes what an output gave in the run before. `*` stands for the same text in both names."""
+
+    input: str
+    output: str
+
+    @model_validator(mode="after")
+    def _stars_match(self) -> "StateNames":
+        if self.input.count("*") != self.output.count("*") or self.input.count("*") > MAX_STARS:
+            raise ValueError(f"input and output must have the same number of stars, and at most {MAX_STARS}")
+        return self
+
+
 class ConvertOptions(BuildOptions):
     format: str | None = Field(None, description="One of `/formats`. By default it is told from the files.")
     to: Literal["native", "onnx", "openvino", "check"] = "native"
@@ -243,6 +257,18 @@ class ConvertOptions(BuildOptions):
     opset: Opset | None = Field(None, description="Of an exported ONNX model.")
     precision: str | None = Field(None, description="`int8` or `bfloat16` lowers a float model's.")
     accuracy: AccuracyGoal | None = None
+    state: Annotated[list[StateNames], Field(max_length=MAX_INPUTS)] | Literal["variables"] | None = Field(
+        None, description="Pairs of ports to keep inside the context. `variables` keeps those of TFLite's fused LSTMs."
+    )
+
+    @field_validator("state", mode="before")
+    @classmethod
+    def _one_complaint_of_state(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [StateNames.model_validate(each) for each in value] or None
+        if value not in (None, "variables"):
+            raise ValueError('must be a list of {"input": ..., "output": ...}, or "variables"')
+        return value
 
 
 class Limits(Spec):
