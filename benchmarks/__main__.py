@@ -6,7 +6,7 @@ from importlib import import_module
 
 DEFAULT_SUITES = ("ops", "matmul", "service", "models", "low_precision", "dynamic_shapes", "pipelines")
 # Each of the others takes some minutes.
-SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization")
+SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization", "large_model")
 
 if __name__ == "__main__":
     # Let OpenBLAS pick its best kernels, and keep the peers from reporting to their makers.
