@@ -167,6 +167,12 @@ def translate(source: SourceModel, format_name: str, options: ConvertOptions, re
         # A mapping behind a loop may need one of its results as a constant.
         unrolled = attempt(False)
         g, inputs, tensors = (g, inputs, tensors) if g.refused.keys() < unrolled[0].refused.keys() else unrolled
+    # Those that are written only in a branch that is never taken, such as one for training.
+    unchanged = [each for each in part.state if tensors.get(each.output) is inputs[each.input]]
+    if constants := {each.input: each.initial for each in unchanged if each.initial is not None}:
+        state = [each for each in source.state if each.input not in constants]
+        source = replace(source, state=state, weights={**source.weights, **constants})
+        return translate(source, format_name, options, registry)
 
     names = {value.name: name for name, value in inputs.items()}
     model = Model(part.inputs, [], [], {}, {"": DEFAULT_OPSET}, origins=g.origins, unmapped=g.unmapped)
