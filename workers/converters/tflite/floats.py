@@ -6,13 +6,14 @@ from typing import Any
 
 from workers.converters.common.source import SourceModel
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, Scales
-from workers.converters.tflite.recurrent import LSTM_STATES, IntegerStates
+from workers.converters.tflite.recurrent import LSTM_STATES, RECURRENT, SVDF_STATE, IntegerStates
 from workers.graph.origins import SourceNode
 
 # These take the integers as they are, and LiteRT's kernels never look at their scales.
 ON_INTEGERS = {
     *("CAST", "DENSIFY", "EXPAND_DIMS", "GATHER", "GATHER_ND", "IF", "NEG", "RANK", "RESHAPE", "SHAPE", "SLICE"),
     *("SPLIT", "SPLIT_V", "SQUEEZE", "STABLEHLO_COMPOSITE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK", "WHILE"),
+    *("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE"),
 }
 # LiteRT's kernels for these never rescale: each input's integers count as if they had the output's scale.
 ON_ONE_SCALE = {
@@ -26,7 +27,6 @@ WEIGHTED: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 2)),
     "TRANSPOSE_CONV": (2, 3),
 }
-RECURRENT = {"BIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"}
 
 
 def on_floats(model: SourceModel, quantizations: Mapping[str, Quantization]) -> SourceModel:
@@ -61,9 +61,11 @@ class _Rewrite:
         attrs = node.attrs | attrs | self._state_attrs(node)
         return [replace(node, inputs=inputs, outputs=outputs, attrs=attrs), *quantizers.values()]
 
-    def _state_attrs(self, node: SourceNode) -> dict[str, IntegerStates]:
-        found = [self.quantizations.get(name) for name in (*node.inputs[LSTM_STATES], *node.outputs)]
-        if node.type != "UNIDIRECTIONAL_SEQUENCE_LSTM" or len(found) != 3 or None in found:
+    def _state_attrs(self, node: SourceNode) -> dict[str, Any]:
+        if node.type == "SVDF" and len(node.inputs) > SVDF_STATE:
+            return {"integers": self.quantizations.get(node.inputs[SVDF_STATE])}
+        found = [self.quantizations.get(name) for name in (*node.inputs[LSTM_STATES], *node.outputs[:1])]
+        if node.type not in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM") or len(found) != 3 or None in found:
             return {}
         return {"integers": IntegerStates(*filter(None, found))}
 

@@ -16,6 +16,7 @@ from workers.converters.tflite.flex import flex_node
 from workers.converters.tflite.floats import on_floats
 from workers.converters.tflite.quantization import ACTIVATION_DTYPES, Quantization, quantization_of
 from workers.converters.tflite.schema import MODEL, OPERATORS
+from workers.converters.tflite.variables import as_resources, with_variables
 from workers.converters.tflite.weights import Buffers, dtype_of
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import bad_file, damaged
@@ -41,9 +42,15 @@ def read(uploads: Uploads, options: ConvertOptions) -> SourceModel:
             raise Malformed(f"has the schema version {model['version']}, not {SCHEMA_VERSION}")
         buffers = Buffers(data, model["buffers"])
         graphs = [_Subgraph(each, model["operator_codes"], buffers) for each in model["subgraphs"]]
-        sources = [graph.source(file) for graph in graphs]
+        keeps = options.state == "variables"
+        # Within one run, a loop's body sees what its last pass left.
+        sources = [graph.source(file, at, keeps or at > 0) for at, graph in enumerate(graphs)]
         _link(sources)
-        return _entry_point(graphs, sources, model["signature_defs"], options)
+        entry_point = _entry_point(graphs, sources, model["signature_defs"], options)
+        has_variables = any(node.type == "VAR_HANDLE" for source in sources for node in source.nodes)
+        return with_variables(entry_point, sources, keeps) if has_variables else entry_point
+    except RecursionError:
+        raise bad_file(file, "nests its subgraphs too deeply; export a flatter model", "too_large") from None
     except Malformed as problem:
         raise damaged(file, str(problem)) from None
     except TooLarge as problem:
@@ -68,12 +75,12 @@ class _Subgraph:
             self.tensors[name] = tensor
         self.names = list(self.tensors)
 
-    def source(self, file: str) -> SourceModel:
+    def source(self, file: str, number: int, writes_variable_tensors: bool) -> SourceModel:
         inputs, outputs = ([self.name(index) for index in self.table[side].tolist()] for side in ("inputs", "outputs"))
         nodes = [self._node(operator) for operator in self.table["operators"]]
         made = {*inputs, *(name for node in nodes for name in node.outputs)}
         uses = Counter([*outputs, *(name for node in nodes for name in node.reads())])
-        weights = {}
+        weights, variables = {}, set()
         for name in (name for name in uses if name not in made):
             tensor = self.tensors[name]
             if kind := self.buffers.special_kind(tensor):
@@ -84,12 +91,17 @@ class _Subgraph:
                 nodes.append(SourceNode(name, "SHARED_VARIABLE", [], [name]))
             elif tensor["is_variable"]:
                 weights[name] = self.buffers.initial_state(tensor)
+                variables.add(name)
             elif len(self.buffers.stored(tensor)) or 0 in tensor["shape"] or tensor["sparsity"]:
                 weights[name] = self.buffers.array(tensor)
         used = {name: tensor for name, tensor in self.tensors.items() if name in made or name in uses}
         quantizations = {name: found for name, tensor in used.items() if (found := quantization_of(tensor))}
         tensors = {name: _described(tensor, quantizations.get(name)) for name, tensor in used.items()}
-        return on_floats(SourceModel(file, nodes, inputs, outputs, weights, tensors), quantizations)
+        source = SourceModel(file, nodes, inputs, outputs, weights, tensors)
+        if writes_variable_tensors:
+            source, copies = as_resources(source, variables, number)
+            quantizations |= {name: quantizations[each] for name, each in copies.items() if each in quantizations}
+        return on_floats(source, quantizations)
 
     def name(self, index: int) -> str:
         return _item(self.names, index, "tensor")

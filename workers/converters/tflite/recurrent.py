@@ -1,6 +1,6 @@
-"""Recurrent layers over a whole sequence.
+"""Recurrent layers. Each mapping gives the op's outputs, and then what it leaves in its variable tensors.
 
-Each is a `Loop`, since ONNX's LSTM cannot clip the cell, as every layer converted from Keras does.
+A sequence is a `Loop`, since ONNX's LSTM cannot clip the cell, as every layer converted from Keras does.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,10 @@ LAYER_NORM_EPSILON = 1e-8
 # An LSTM's operands after its input: weights, then its two states, then the factors of layer normalisation.
 WEIGHT_COUNT = 17
 LSTM_STATES = slice(WEIGHT_COUNT + 1, WEIGHT_COUNT + 3)
+SVDF_STATE = 4
 GATES = "ifco"
+RECURRENT = {"LSTM", "RNN", "SVDF"}
+RECURRENT |= {"BIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"}
 
 Operands = tuple[Value | None, ...]
 Body = Callable[..., list[Value]]
@@ -36,7 +39,7 @@ class IntegerStates:
 
 
 @maps("UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(g: GraphBuilder, x: Value, *operands: Value, time_major: bool, fused_activation_function: str) -> Value:
+def rnn(g: GraphBuilder, x: Value, *operands: Value, time_major: bool, fused_activation_function: str) -> list[Value]:
     weights, recurrent_weights, bias, hidden = operands
     recurrence = g.Transpose(recurrent_weights)
 
@@ -46,6 +49,37 @@ def rnn(g: GraphBuilder, x: Value, *operands: Value, time_major: bool, fused_act
     return _over_steps(g, g.MatMul(x, g.Transpose(weights)) + bias, [hidden], step, time_major)
 
 
+@maps("RNN")
+def rnn_cell(g: GraphBuilder, x: Value, *operands: Value, fused_activation_function: str) -> list[Value]:
+    weights, recurrent_weights, bias, hidden = operands
+    total = g.MatMul(x, g.Transpose(weights)) + bias + g.MatMul(hidden, g.Transpose(recurrent_weights))
+    return [activate(g, total, fused_activation_function)] * 2
+
+
+@maps("SVDF")
+def svdf(
+    g: GraphBuilder,
+    x: Value,
+    *operands: Any,
+    rank: int,
+    fused_activation_function: str,
+    integers: Quantization | None = None,
+) -> list[Value]:
+    """Each filter remembers its last few features and weighs them. A unit is the sum of `rank` filters."""
+    feature_weights, time_weights, bias, state = operands
+    filters, memory = time_weights.dim(0), time_weights.dim(1)
+    features = g.MatMul(x, g.Transpose(feature_weights))
+    if integers:
+        features = dequantize(g, quantize(g, features, quantization=integers), quantization=integers)
+    kept = g.Slice(g.Reshape(state, [-1, filters, memory]), [1], [memory], [2])
+    history = g.Concat(kept, g.Unsqueeze(features, [2]), axis=2)
+    total = g.ReduceSum(g.Reshape(history * time_weights, [-1, filters // rank, rank * memory]), [2], keepdims=0)
+    total = total + bias if bias else total
+    # LiteRT's integer kernel only saturates.
+    y = total if integers else activate(g, total, fused_activation_function)
+    return [y, g.Reshape(history, [-1, filters * memory])]
+
+
 def _present(operand: Value | None) -> Value | None:
     """Some writers give an empty tensor for an absent one."""
     return None if operand is None or operand.shape == (0,) else operand
@@ -53,20 +87,20 @@ def _present(operand: Value | None) -> Value | None:
 
 def _over_steps(
     g: GraphBuilder, x: Value, states: list[Value], step: Body, time_major: bool, backwards: bool = False
-) -> Value:
-    """`step` takes a step of `x` and the states, and gives the next states and its output."""
+) -> list[Value]:
+    """The outputs and the last states. `step` takes a step of `x` and the states, and gives them and its output."""
     axis = 0 if time_major else 1
     # The file has the states for a batch of its own, which "inputs" may have changed.
     batch = g.Shape(x, start=1 - axis, end=2 - axis)
     starts = [g.Expand(each, g.Concat(batch, [each.dim(1)], axis=0)) for each in states]
     count = step_count(g, x, axis)
-    *_, outputs = loop(g, count, starts, lambda at, *now: step(g.Gather(x, at, axis=axis), *now), backwards=backwards)
-    return outputs if time_major else g.Transpose(outputs, perm=[1, 0, 2])
+    *lasts, y = loop(g, count, starts, lambda at, *now: step(g.Gather(x, at, axis=axis), *now), backwards=backwards)
+    return [y if time_major else g.Transpose(y, perm=[1, 0, 2]), *lasts]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Lstm:
-    """The options of both kinds of LSTM."""
+    """The options of every kind of LSTM."""
 
     fused_activation_function: str
     cell_clip: float
@@ -74,7 +108,7 @@ class _Lstm:
     time_major: bool
     integers: IntegerStates | None = None
 
-    def run(self, g: GraphBuilder, x: Value, operands: Operands, backwards: bool = False) -> Value:
+    def run(self, g: GraphBuilder, x: Value, operands: Operands, backwards: bool = False) -> list[Value]:
         """One direction. The input gate may have no weights."""
         given: list[Any] = [_present(each) for each in operands]
         weights, recurrent, biases = (_named(given[start : start + 4]) for start in (0, 4, 11))
@@ -109,10 +143,21 @@ class _Lstm:
 
 @maps("UNIDIRECTIONAL_SEQUENCE_LSTM")
 @forwards_to(_Lstm)
-def lstm(g: GraphBuilder, x: Value, *operands: Value | None, diagonal_recurrent_tensors: bool, **attrs: Any) -> Value:
+def lstm(
+    g: GraphBuilder, x: Value, *operands: Value | None, diagonal_recurrent_tensors: bool, **attrs: Any
+) -> list[Value]:
     if diagonal_recurrent_tensors:
         raise unsupported('"diagonal_recurrent_tensors"')
     return _Lstm(**attrs).run(g, x, operands)
+
+
+@maps("LSTM")
+@forwards_to(_Lstm)
+def lstm_cell(g: GraphBuilder, x: Value, *operands: Value | None, kernel_type: str, **attrs: Any) -> list[Value]:
+    if kernel_type != "FULL":
+        raise unsupported(f"the kernel {kernel_type}")
+    y, *states = _Lstm(time_major=True, **attrs).run(g, g.Unsqueeze(x, [0]), operands)
+    return [g.Squeeze(y, [0]), *states]
 
 
 @maps("BIDIRECTIONAL_SEQUENCE_LSTM")
@@ -124,9 +169,10 @@ def bidirectional_lstm(
     if any(map(_present, auxiliary_weights)):
         raise unsupported("an auxiliary input with weights of its own")
     layer, later = _Lstm(**attrs), operands[WEIGHT_COUNT:]
-    forward = layer.run(g, x, operands[:WEIGHT_COUNT] + states[:2])
-    backward = layer.run(g, _present(backward_x) or x, later[:WEIGHT_COUNT] + states[2:], backwards=True)
-    return [g.Concat(forward, backward, axis=2)] if merge_outputs else [forward, backward]
+    forward, *forward_states = layer.run(g, x, operands[:WEIGHT_COUNT] + states[:2])
+    backward, *backward_states = layer.run(g, _present(backward_x) or x, later[:WEIGHT_COUNT] + states[2:], True)
+    outputs = [g.Concat(forward, backward, axis=2)] if merge_outputs else [forward, backward]
+    return [*outputs, *forward_states, *backward_states]
 
 
 def _named(operands: list[Value | None]) -> dict[str, Value]:

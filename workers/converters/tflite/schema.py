@@ -58,6 +58,8 @@ OPTIONS: dict[int, Layout] = {
     1: {**WINDOW, **ACTIVATION, **DILATIONS, **ACCUMULATOR},  # Conv2D
     2: {**WINDOW, "depth_multiplier": None, **ACTIVATION, **DILATIONS},  # DepthwiseConv2D
     5: {**WINDOW, "filter_width": INT32, "filter_height": INT32, **ACTIVATION},  # Pool2D
+    6: {"rank": INT32, **ACTIVATION, **HYBRID_KERNEL},  # SVDF
+    7: {**ACTIVATION, **HYBRID_KERNEL},  # RNN
     8: {  # FullyConnected
         **ACTIVATION,
         "weights_format": enum("DEFAULT", "SHUFFLED4x16INT8"),
@@ -70,6 +72,7 @@ OPTIONS: dict[int, Layout] = {
     11: {**ACTIVATION, **INT16_KERNEL},  # Add
     12: ACTIVATION,  # L2Norm
     13: {"radius": INT32, "bias": FLOAT32, "alpha": FLOAT32, "beta": FLOAT32},  # LocalResponseNormalization
+    14: {**CELL, "kernel_type": enum("FULL", "BASIC"), **HYBRID_KERNEL},  # LSTM
     15: {"new_height": None, "new_width": None, **SAMPLING},  # ResizeBilinear
     17: {"new_shape": INTS},  # Reshape
     19: {"block_size": INT32},  # SpaceToDepth
@@ -108,7 +111,9 @@ OPTIONS: dict[int, Layout] = {
     94: {"block_size": INT32},  # DepthToSpace
     101: {"adj_x": BOOL, "adj_y": BOOL, **HYBRID_KERNEL},  # BatchMatMul
     102: {"exclusive": BOOL, "reverse": BOOL},  # Cumsum
+    103: {"init_subgraph_index": INT32},  # CallOnce
     106: {**PADDING, "stride_d": INT32, **WINDOW, **ACTIVATION, "dilation_d_factor": DILATION, **DILATIONS},  # Conv3D
+    111: {"container": flatbuffer.TEXT, "shared_name": flatbuffer.TEXT},  # VarHandle
     114: {"seed": None, "seed2": None},  # Random
     115: {"boundaries": Vector(FLOAT32)},  # Bucketize
     116: {"approximate": BOOL},  # Gelu
