@@ -75,7 +75,7 @@ def placeholder(name, shape, dtype=FLOAT):
     return node(f"{name} Placeholder", dtype=dtype, shape=tuple(shape))
 
 
-def function(name, arguments, body, results):
+def function(name, arguments, body, results, effects=""):
     labels = [f"result{number}".encode() for number, _ in enumerate(results.split())]
     signature = {
         "name": name.encode(),
@@ -83,7 +83,8 @@ def function(name, arguments, body, results):
         "output_arg": [{"name": each} for each in labels],
     }
     returned = [{"key": key, "value": value} for key, value in zip(labels, results.encode().split(), strict=True)]
-    return {"signature": signature, "node_def": body, "ret": returned}
+    awaited = [{"key": each, "value": each} for each in effects.encode().split()]
+    return {"signature": signature, "node_def": body, "ret": returned, "control_ret": awaited}
 
 
 def graph(*members, version=1000):

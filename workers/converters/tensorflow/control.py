@@ -93,7 +93,7 @@ def _by_terms(condition: Graph) -> Graph:
     name = origin_of(condition.outputs[0], producers)
     if name in producers and producers[name].type == "IdentityN":
         name = origin_of(producers[name].inputs[0], producers)
-    if name in producers and producers[name].type == "LogicalAnd" and not condition.writes_variables:
+    if name in producers and producers[name].type == "LogicalAnd" and not condition.writes_references:
         return replace(condition, outputs=producers[name].inputs)
     return condition
 

@@ -1,7 +1,7 @@
 """What a node depends on beside its data.
 
 Control inputs carry no data and are dropped, but for two kinds. One puts a node in a branch of a TensorFlow 1
-conditional, and the other makes it wait for a write to a variable. Both become the node's slot `after`.
+conditional, and the other makes it wait for a write to a reference variable. Both become the node's slot `after`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,7 +38,7 @@ def with_dependencies(nodes: Sequence[Node]) -> list[Node]:
         if own or of_controls:
             linked[node] = replace(linked[node], guards=sorted(own | of_controls))
         guards |= _output_guards(node, own | of_controls, producers)
-        if node.writes_variables() or not follows_write.isdisjoint(node.waits_for()):
+        if node.writes_references() or not follows_write.isdisjoint(node.waits_for()):
             follows_write.update(node.outputs)
     return [*(linked.get(node, node) for node in nodes), *pivots.values()]
 

@@ -37,7 +37,9 @@ def _body(call: Node) -> list[Node]:
         slots = map_slots(node, lambda name: outer([name])[0])
         if node.name == RETURN:
             after = [*call.slots.get("after", ()), *slots.get("after", ())]
-            for result, name in zip(outer(node.inputs) or [""], call.outputs, strict=True):
+            # The variables that it writes follow its results.
+            results = [*(outer(node.inputs) or [""]), *outer(function.outputs[len(node.outputs) :])]
+            for result, name in zip(results, call.outputs, strict=True):
                 nodes.append(Node(name, "Identity" if result else "NoOp", [result] * bool(result), [name]))
                 nodes[-1].slots = {"after": after}
         else:

@@ -1,5 +1,6 @@
 """TensorFlow's nodes and their wiring. A first output has its node's name, and the others are `name:1` and on."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,10 @@ from workers.graph.origins import SourceNode
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # The last node of a function. No node of TensorFlow's has a bracket in its name.
 RETURN = "(return)"
-WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
+# They write TensorFlow 1's reference variables, whose readers may or may not see it. None has a mapping.
+REFERENCE_WRITE = re.compile(
+    r"Assign(Add|Sub)?|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|StridedSliceAssign|CountUpTo|(Sparse)?Apply[A-Z]\w+"
+)
 
 
 @dataclass(eq=False)
@@ -28,8 +32,8 @@ class Node(SourceNode):
         for value in self.attrs.values():
             yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, Graph))
 
-    def writes_variables(self) -> bool:
-        return self.type.startswith(WRITES) or any(graph.writes_variables for graph in self.subgraphs())
+    def writes_references(self) -> bool:
+        return bool(REFERENCE_WRITE.fullmatch(self.type)) or any(graph.writes_references for graph in self.subgraphs())
 
 
 @dataclass(repr=False, eq=False)
@@ -40,8 +44,8 @@ class Graph(SourceModel):
     labels: Sequence[str] = ()
 
     @cached_property
-    def writes_variables(self) -> bool:
-        return any(node.writes_variables() for node in self.nodes)
+    def writes_references(self) -> bool:
+        return any(node.writes_references() for node in self.nodes)
 
 
 def tensor_name(node: str, index: int) -> str:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf import text_format
@@ -18,7 +19,7 @@ from workers.converters.tensorflow.nodes import Graph, Node, producers_of
 from workers.converters.tensorflow.quantization import check_quantized_inputs
 from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
 from workers.converters.tensorflow.tables import INITIALIZERS, TABLES, with_filled_tables
-from workers.converters.tensorflow.variables import FREEZE, VARIABLES, with_needed_variables
+from workers.converters.tensorflow.variables import FREEZE, VARIABLES, check_frozen, with_variables
 from workers.graph.dead_code import Cycle
 from workers.graph.refusals import bad_file, damaged, not_understood
 from workers.graph.types import TensorType
@@ -38,7 +39,7 @@ CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+)$")
 SCALAR_PLACEHOLDERS_SINCE = 22
 # Where nothing reads one of these it is a leftover, not an output.
 NEVER_OUTPUTS = {"Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Switch", "While", *VARIABLES}
-NEVER_OUTPUTS |= {*TABLES, *INITIALIZERS}
+NEVER_OUTPUTS |= {"AssignVariableOp", *TABLES, *INITIALIZERS}
 # Their other outputs are for training or for TensorFlow itself.
 ONE_OUTPUT = ("FusedBatchNorm", "Merge")
 # What the operands show anyway, and notes to the runtime.
@@ -52,7 +53,8 @@ IGNORED_ATTRS = frozenset(
 def read(uploads: Uploads, options: ConvertOptions) -> Graph:
     file = _model_file(uploads)
     try:
-        model = with_needed_variables(_read_model(uploads, file, options), options)
+        model = _flattened(*_read_model(uploads, file, options), options)
+        check_frozen(model, options)
         check_quantized_inputs(model, options)
         return model
     except Cycle as cycle:
@@ -86,20 +88,33 @@ def _parse(uploads: Uploads, file: str, message_type: str) -> Any:
     return message.FromString(path.read_bytes())
 
 
-def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> Graph:
+def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> tuple[Graph, int]:
+    """The main graph, and the version of its format."""
     if not any(re.match(start, uploads.head(file)) for start in (BINARY_SAVED_MODEL, TEXT_SAVED_MODEL)):
         graph_def = _parse(uploads, file, "GraphDef")
-        return _main_graph(file, read_graph(file, graph_def), graph_def.versions.producer)
+        return _main_graph(file, read_graph(file, graph_def)), graph_def.versions.producer
     meta_graph = serving_graph(file, _parse(uploads, file, "SavedModel"))
     nodes = read_graph(file, meta_graph.graph_def)
     restore_variables(nodes, meta_graph, uploads, file)
-    return with_signature(_main_graph(file, nodes, meta_graph.graph_def.versions.producer), meta_graph, options)
+    return with_signature(_main_graph(file, nodes), meta_graph, options), meta_graph.graph_def.versions.producer
 
 
-def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
+def _main_graph(file: str, nodes: list[Node]) -> Graph:
     if not nodes:
         raise damaged(file, "is cut short or no TensorFlow graph: it holds no nodes")
-    outputs, nodes = _loose_ends(nodes), with_filled_tables(without_calls(nodes))
+    # Freezing a function leaves placeholders where its loops and branches took variables.
+    placeholders = [node.name for node in nodes if node.type == "Placeholder"]
+    inputs = [name for name in placeholders if "unused_control_flow_input" not in name]
+    return Graph(file, nodes, inputs, _loose_ends(nodes), aliases=_first_outputs(nodes))
+
+
+def _first_outputs(nodes: Sequence[Node]) -> dict[str, str]:
+    return {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs and ":" not in node.name}
+
+
+def _flattened(model: Graph, version: int, options: ConvertOptions) -> Graph:
+    model = with_variables(model, options)
+    nodes = with_filled_tables(without_calls(model.nodes))
     tensors: dict[str, TensorType] = {}
     for node in nodes:
         stated = node.attrs.get("_output_shapes", [])
@@ -110,13 +125,10 @@ def _main_graph(file: str, nodes: list[Node], version: int) -> Graph:
             if is_legacy and version < SCALAR_PLACEHOLDERS_SINCE:
                 shape = None
             if not isinstance(shape, tuple | None):
-                raise damaged(file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
+                raise damaged(model.file, f'has a placeholder "{node.name}" whose shape is of the wrong type')
             tensors[node.name] = TensorType(str(node.attrs["dtype"]), shape)
-    # Freezing a function leaves placeholders where its loops and branches took variables.
-    placeholders = [node.name for node in nodes if node.type == "Placeholder"]
-    inputs = [name for name in placeholders if "unused_control_flow_input" not in name]
-    aliases = {f"{node.name}:0": node.name for node in nodes if node.name in node.outputs and ":" not in node.name}
-    return Graph(file, nodes, inputs, outputs, tensors=tensors, aliases=aliases)
+    aliases = {**_first_outputs(nodes), **model.aliases}
+    return replace(model, nodes=nodes, tensors={**tensors, **model.tensors}, aliases=aliases)
 
 
 def _loose_ends(nodes: Sequence[Node]) -> list[str]:

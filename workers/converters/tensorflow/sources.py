@@ -11,11 +11,8 @@ from workers.converters.tensorflow.complex_numbers import PART_DTYPES, Complex
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.origins import SourceNode
 
-VARIABLE_ATTRS = ["shape", "container", "shared_name", "debug_name", "allowed_devices"]
-
 
 @maps("Const")
-@maps("Variable", "VariableV2", "VarHandleOp", ignores=VARIABLE_ATTRS)
 def constant(g: GraphBuilder, *, value: np.ndarray | None, dtype: str) -> Value | Complex:
     if value is None or dtype == "string":
         raise unsupported(f"a constant of the type {dtype}")

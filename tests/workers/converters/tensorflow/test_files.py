@@ -148,11 +148,6 @@ def test_the_outputs_choose_the_signature(forge):
         forge.files(files, to="onnx")
 
 
-def test_a_stateful_model_is_refused(forge):
-    with pytest.raises(InputError, match="AssignVariableOp"):
-        forge.files(zipped(keras_model(written="b")), to="onnx")
-
-
 def without(name):
     return zipped({key: content for key, content in SAVED.items() if key != name})
 
