@@ -96,15 +96,18 @@ class Functionalizer(ABC):
     def written(self, scope: Scope, node: SourceNode, variable: Variable, tensor: str) -> None:
         scope.latest[variable] = tensor
 
+    def written_by(self, nodes: Sequence[SourceNode]) -> set[Variable]:
+        return set(self._scope(nodes, Scope()).latest)
+
     def run(self, nodes: Sequence[SourceNode], starts: Mapping[Variable, str]) -> Scope:
         """The first pass finds the variables to rewrite. `starts` has a handle for each that may be."""
-        written = self._scope(nodes, Scope()).latest
+        written = self.written_by(nodes)
         for variable in self._escaped:
             if variable in written or self._writes_unknown_handle:
                 self.refuse(variable, "whose handle is chosen at run time")
-        for variable in written.keys() - starts.keys():
+        for variable in written - starts.keys():
             self.refuse(variable, "that has no initial value")
-        self._wanted, self._scopes = written.keys() - self.refusals.keys(), {}
+        self._wanted, self._scopes = written - self.refusals.keys(), {}
         return self._scope(nodes, Scope(starts=dict(starts)))
 
     def with_state(self, model: Source, scope: Scope, initial: Mapping[Variable, np.ndarray]) -> Source:

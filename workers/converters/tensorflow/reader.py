@@ -17,9 +17,9 @@ from workers.converters.tensorflow.inlining import without_calls
 from workers.converters.tensorflow.messages import MESSAGES
 from workers.converters.tensorflow.nodes import Graph, Node, producers_of
 from workers.converters.tensorflow.quantization import check_quantized_inputs
-from workers.converters.tensorflow.saved_model import restore_variables, serving_graph, with_signature
+from workers.converters.tensorflow.saved_model import init_ops, restore_variables, serving_graph, with_signature
 from workers.converters.tensorflow.tables import INITIALIZERS, TABLES, with_filled_tables
-from workers.converters.tensorflow.variables import FREEZE, VARIABLES, check_frozen, with_variables
+from workers.converters.tensorflow.variables import FREEZE, VARIABLES, check_frozen, refuse_overwritten, with_variables
 from workers.graph.dead_code import Cycle
 from workers.graph.refusals import bad_file, damaged, not_understood
 from workers.graph.types import TensorType
@@ -96,6 +96,7 @@ def _read_model(uploads: Uploads, file: str, options: ConvertOptions) -> tuple[G
     meta_graph = serving_graph(file, _parse(uploads, file, "SavedModel"))
     nodes = read_graph(file, meta_graph.graph_def)
     restore_variables(nodes, meta_graph, uploads, file)
+    refuse_overwritten(nodes, init_ops(meta_graph))
     return with_signature(_main_graph(file, nodes), meta_graph, options), meta_graph.graph_def.versions.producer
 
 

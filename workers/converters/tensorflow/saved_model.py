@@ -11,6 +11,8 @@ from workers.converters.tensorflow.nodes import CALLS, Graph, Node, origin_of, p
 from workers.graph.refusals import bad_file, damaged
 
 DEFAULT_SIGNATURE = "serving_default"
+# Where a file names the op that its loader runs after the restore.
+INIT_SIGNATURE, INIT_COLLECTIONS = b"__saved_model_init_op", (b"saved_model_main_op", b"legacy_init_op")
 
 
 def serving_graph(file: str, saved_model: Any) -> Any:
@@ -78,6 +80,13 @@ def restore_variables(nodes: Sequence[Node], meta_graph: Any, uploads: Uploads, 
                 problem = f'"{key}" is {array.dtype}{list(array.shape)}, not {dtype}{list(shape)}'
                 raise damaged(index, f'does not match "{file}": {problem}')
             variable.attrs["value"] = array
+
+
+def init_ops(meta_graph: Any) -> list[str]:
+    signatures = (entry.value for entry in meta_graph.signature_def if entry.key == INIT_SIGNATURE)
+    collections = (entry.value for entry in meta_graph.collection_def if entry.key in INIT_COLLECTIONS)
+    names = [name.decode().removesuffix(":0") for each in collections for name in each.node_list.value]
+    return [name for each in signatures for name in _ports(each.outputs).values()] or names
 
 
 def _restored(nodes: Sequence[Node], arguments: Mapping[str, str]) -> Iterator[tuple[str, str]]:

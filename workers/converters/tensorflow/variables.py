@@ -17,7 +17,16 @@ from workers.converters.common.source import SourceModel
 from workers.converters.common.variables import Access, Functionalizer, Scope, Variable, assign
 from workers.converters.tensorflow import maps
 from workers.converters.tensorflow.indexing import scatter
-from workers.converters.tensorflow.nodes import CALLS, RETURN, Graph, Node, producers_of, shared_name, upstream
+from workers.converters.tensorflow.nodes import (
+    CALLS,
+    REFERENCE_WRITE,
+    RETURN,
+    Graph,
+    Node,
+    producers_of,
+    shared_name,
+    upstream,
+)
 from workers.converters.tensorflow.sources import constant
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.dead_code import live_nodes
@@ -75,10 +84,22 @@ def with_variables(model: Graph, options: ConvertOptions) -> Graph:
     scope = rewrite.run(running, {each: node.name for each, node in firsts.items()})
     if not scope.latest and not rewrite.refusals:
         return model
-    initial = {each: node.attrs["value"] for each, node in firsts.items() if node.attrs.get("value") is not None}
+    restored = {each: node.attrs.get("value") for each, node in firsts.items() if "refusal" not in node.attrs}
+    initial = {each: array for each, array in restored.items() if array is not None}
     idle = set(model.nodes) - set(running)
     scope.nodes += [node for node in model.nodes if node in idle]
     return rewrite.with_state(model, scope, initial)
+
+
+def refuse_overwritten(nodes: Sequence[Node], init_ops: Sequence[str]) -> None:
+    """A variable that these ops write does not start from its value in the checkpoint."""
+    producers, analysis = producers_of(nodes), _Functionalizer({})
+    running = upstream(init_ops, producers)
+    written = {*analysis.written_by(running), *analysis.refusals}
+    references = {node.inputs[0] for node in running if REFERENCE_WRITE.fullmatch(node.type)}
+    for node in (node for node in nodes if node.type in VARIABLES):
+        if node.name in references or _variable(node) in written:
+            node.attrs["refusal"] = "a variable that the model's init op writes"
 
 
 def check_frozen(model: Graph, options: ConvertOptions) -> None:

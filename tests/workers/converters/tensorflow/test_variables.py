@@ -26,7 +26,7 @@ TOTALS, TAKEN = A + np.cumsum([0 * A, *XS], 0), XS[:, :1] < 0
 IS_NEGATIVE = [const("at", 0), const("zero", 0.0), *nodes("first Gather x at; flag Less first zero")]
 
 
-def graph_of(*members, kind="VarHandleOp"):
+def graph_of(*members, kind="VarHandleOp", **signatures):
     """It has the input `x`, the output `y`, and the variables `a` and `b`. They are restored by writes too."""
     assign = "AssignVariableOp" if kind == "VarHandleOp" else "Assign"
     common = [placeholder("x", [3]), *(node(f"{name} {kind}", dtype=FLOAT, shape=(3,)) for name in "ab")]
@@ -34,7 +34,7 @@ def graph_of(*members, kind="VarHandleOp"):
     common += nodes(f"saved RestoreV2 file keys parts; set_a {assign} a saved; set_b {assign} b saved:1")
     # In reverse, since the file's order means nothing.
     members = [*common, node("restore NoOp ^set_a ^set_b"), *members][::-1]
-    model = saved_model(members, serving_default=({"x": "x:0"}, {"out": "y:0"}))
+    model = saved_model(members, serving_default=({"x": "x:0"}, {"out": "y:0"}), **signatures)
     return {"saved_model.pb": model} | checkpoint({"a": A, "b": B})
 
 
@@ -121,6 +121,12 @@ REFUSED = {
     r"float32\[3\] into float32\[6\]": after("AssignVariableOp a twice", const("two", [2]), node("twice Tile x two")),
     "handle is chosen at run time": after("AssignVariableOp one x", *IS_NEGATIVE, node("one SelectV2 flag a b")),
     r"\(ScatterUpdate\)": after("ScatterUpdate a at x", const("at", [0, 1, 2]), kind="VariableV2"),
+    "init op writes": after(
+        "AssignVariableOp a x",
+        const("c", B),
+        node("init AssignVariableOp a c"),
+        __saved_model_init_op=({}, {"op": "init"}),
+    ),
     'no value for the variable "c"': graph_of(
         node("c VarHandleOp", dtype=FLOAT), *nodes("add AssignAddVariableOp c x; y ReadVariableOp c ^add")
     ),
