@@ -34,15 +34,17 @@ ENTRY_POINTS = (
     "run",
     "output_shape",
     "set_seed",
+    "reset",
     "destroy",
 )
-PAST_LIMIT, BAD_DIMS, WEIGHTS_MISSING, WEIGHTS_MISMATCH = 4, 5, 6, 7
+PAST_LIMIT, BAD_DIMS, WEIGHTS_MISSING, WEIGHTS_MISMATCH, STATE_FULL = 4, 5, 6, 7, 9
 ERRORS = {
     1: "the data gives an index or a size that is out of range",
     2: "a buffer is missing",
     3: "the device's driver failed",
     PAST_LIMIT: "a size or a count of passes is past the max_dynamic_size that it was built with",
-    BAD_DIMS: "the model cannot run with these sizes",
+    BAD_DIMS: "the model cannot run with these sizes, or they do not follow on from its state",
+    STATE_FULL: "the state is full; call reset(), or build it with a larger max",
 }
 CHUNK_BYTES = 2**20
 
@@ -147,6 +149,9 @@ class Context:
 
     def set_seed(self, seed: int) -> None:
         self._symbols[f"{self._name}_set_seed"](self._pointer, ctypes.c_uint64(seed))
+
+    def reset(self) -> None:
+        self._symbols[f"{self._name}_reset"](self._pointer)
 
     def output_shape(self, position: int, rank: int) -> list[int]:
         return list(self._output_shape(self._pointer, position)[:rank])
@@ -258,6 +263,13 @@ class Bundle:
             raise ValueError(f"a seed is from 0 up to 2**64, not {seed}")
         with self._turn:
             self._open_context().set_seed(seed)
+
+    def reset(self) -> None:
+        """For a model with state, which each call otherwise takes from the one before. The next starts again."""
+        with self._turn:
+            context = self._open_context()
+            if "state" in self.manifest:
+                context.reset()
 
     def _open_context(self) -> Context:
         if not self.context.destroy.alive:

@@ -29,6 +29,16 @@ class Port(BaseModel):
     zero_point: int | None = None
 
 
+class State(Port):
+    """A tensor that lasts from run to run. It is the model's input `name`, which takes what its `output` gave."""
+
+    output: str
+    # The axis that grows from 0. Its size in `shape` is the most that it holds.
+    grows: int | None = None
+    # True where a run only adds its new rows.
+    in_place: bool | None = None
+
+
 class RefusedNode(BaseModel):
     """A node of the source model, with the model's `outputs` that need it. A report adds the kinds that it `blocks`."""
 
@@ -178,6 +188,7 @@ class Manifest(BaseModel):
     dims: list[DynamicDim] | None = None
     inputs: list[Port]
     outputs: list[Port]
+    state: list[State] | None = None
     verification: Verification
     accuracy: Accuracy | None = None
     # Of a native bundle.
@@ -197,6 +208,7 @@ class Manifest(BaseModel):
     # The arithmetic of one run, roughly, at the typical sizes.
     flops: int | None = None
     arena_bytes: int | None = None
+    state_bytes: int | None = None
     scratch_bytes_per_thread: int | None = None
     kernels: list[KernelChoice] | None = None
     steps: list[FusedStep] | None = None

@@ -24,7 +24,7 @@ MIN_OPSET = 7
 # The first that has a scale for each channel.
 MIN_PRECISION_OPSET = 13
 # Those that can be built.
-PRECISIONS = ("bfloat16", "int8")
+PRECISIONS = ("bfloat16", "int8", "int4")
 DEFAULT_DYNAMIC_SIZE, MAX_PASSES_OF_A_LOOP = 2048, 2**20
 MAX_TUNE_SECONDS = 3600
 MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
@@ -255,7 +255,7 @@ class ConvertOptions(BuildOptions):
     outputs: list[str] = []
     output_dtype: str | dict[str, str] | None = Field(None, description="One dtype, or a map from outputs' names.")
     opset: Opset | None = Field(None, description="Of an exported ONNX model.")
-    precision: str | None = Field(None, description="`int8` or `bfloat16` lowers a float model's.")
+    precision: str | None = Field(None, description="`bfloat16`, `int8` or `int4` lowers a float model's.")
     accuracy: AccuracyGoal | None = None
     state: Annotated[list[StateNames], Field(max_length=MAX_INPUTS)] | Literal["variables"] | None = Field(
         None, description="Pairs of ports to keep inside the context. `variables` keeps those of TFLite's fused LSTMs."

@@ -133,6 +133,11 @@ def canonical_convert_options(
             raise invalid(
                 "bad_request", f"options.{key}", 'only a native build has kernels and passes; use "to": "native"'
             )
+        if isinstance(options.state, list) and options.to != "check":
+            problem = (
+                'an export keeps these ports, for its runtime to feed back; leave this key out, or use "to": "native"'
+            )
+            raise invalid("bad_request", "options.state", problem)
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
@@ -144,7 +149,7 @@ def canonical_convert_options(
 
 def _precision_fields(options: ConvertOptions, opset: int | None) -> dict[str, Any]:
     if options.precision not in (None, *PRECISIONS):
-        problem = f'"{str(options.precision)[:100]}" is not supported; use {" or ".join(PRECISIONS)}'
+        problem = f'"{str(options.precision)[:100]}" is not supported; use {", ".join(PRECISIONS)}'
         raise invalid("unsupported_precision", "options.precision", f"{problem}, or leave it out for the model's own")
     if options.to == "check":
         return {"precision": None, "accuracy": None}

@@ -34,6 +34,7 @@ from workers.converters.onnx.single_op import naming_inputs, single_op_model
 from workers.exporters.onnx_file import export_onnx, with_output_types
 from workers.exporters.openvino_ir import export_openvino
 from workers.exporters.report import report
+from workers.graph.block_quantization import without_rounding
 from workers.graph.causes import Diagnosis
 from workers.graph.model import Model
 from workers.graph.ports import is_bounded, with_ports
@@ -153,6 +154,7 @@ class Builder:
         if options.to == "native":
             checked = with_seeded_nodes(with_limited_loops(built, options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE))
             built, source = checked, checked if source is built else source
+        built = without_rounding(built) if options.to == "openvino" else built
         check = ModelCheck(built, source, is_as_uploaded, sample, rebuild, scratch, RUNTIMES.get(options.to))
         check = _at_its_sizes(replace(check, dataset=request.samples, float_model=float_model), artifact, options)
         return self._verified(artifact, check.verify, options, scratch)
@@ -255,11 +257,16 @@ def _sizes(artifact: Artifact, options: BuildOptions) -> list[Sized]:
     """A request that requires verification waits for the largest sizes, however long they take."""
     manifest, is_required = artifact.manifest, isinstance(options.verify, Verify) and options.verify.required
     shapes = [[name or n for name, n in zip(x.axes or (), x.shape or (), strict=False)] for x in manifest.inputs]
-    flops = (manifest.flops or 0) * (EMULATION_COST if artifact.emulator else 1)
-    return sizes_to_try(artifact.ranges, shapes, flops, math.inf if is_required else MAX_FLOPS)
+    return sizes_to_try(artifact.ranges, shapes, _work(artifact), math.inf if is_required else MAX_FLOPS)
+
+
+def _work(artifact: Artifact) -> int:
+    return (artifact.manifest.flops or 0) * (EMULATION_COST if artifact.emulator else 1)
 
 
 def _at_its_sizes(check: ModelCheck, artifact: Artifact, options: BuildOptions) -> ModelCheck:
+    if check.model.state:
+        return replace(check, dataset=(), ranges=artifact.ranges, flops=_work(artifact))
     has_data_sizes = any(port.bounded for port in artifact.manifest.outputs)
     return replace(check, sizes=_sizes(artifact, options), has_data_sizes=has_data_sizes)
 

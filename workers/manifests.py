@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opforge.manifest import Manifest, Port, Verification
+from opforge.manifest import Manifest, Port, State, Verification
 from opforge.specs import BuildOptions
 from workers.graph.model import Model
 from workers.graph.types import TensorType
@@ -23,12 +23,14 @@ def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
 
 
 def described_model(source: Model, options: BuildOptions, /, **fields: Any) -> Manifest:
-    outputs = {name: source.tensors.get(name, TensorType()) for name in source.outputs}
+    outputs = {name: source.tensors.get(name, TensorType()) for name in source.given_outputs}
     inputs = _ports(source.inputs)
     for port, tensor in zip(inputs, source.inputs.values(), strict=True):
         axes = [size if isinstance(size, str) else None for size in tensor.named_shape] if tensor.shape else []
         port.axes = axes if any(axes) else None
-    return new_manifest(options, inputs=inputs, outputs=_ports(outputs), **fields)
+    inputs, kept = inputs[: len(source.given_inputs)], inputs[len(source.given_inputs) :]
+    state = [State(**dict(port), output=pair.output) for port, pair in zip(kept, source.state, strict=True)]
+    return new_manifest(options, inputs=inputs, outputs=_ports(outputs), state=state or None, **fields)
 
 
 def _ports(tensors: Mapping[str, TensorType]) -> list[Port]:

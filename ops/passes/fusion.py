@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ops.ir.dimensions import exact_quotient, is_static, least, typical
+from ops.ir.dimensions import exact_quotient, is_static, least, most, typical
 from ops.ir.expressions import Expr, subexpressions
 from ops.ir.module import Module
 from ops.ir.stages import Stage, storage_order
+from ops.passes.costs import COSTS
 from ops.passes.fusion_budgets import Budgets
+
+MIN_SPREAD, MAX_MASK_COST = 8, 24
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | Non
             follows_reduction.add(stage)
 
     uses: defaultdict[Stage, set[Use]] = defaultdict(set)
+    masks = _spread_stages(stages)
     budgets = Budgets()
     roots: dict[Stage, Stage | None] = {}
     wanted = set(outputs)
@@ -73,9 +77,10 @@ def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | Non
             continue
         wanted.update(stage.operands)
         mine = uses[stage]
+        is_mask = stage in masks and any(_inlines_operands(roots[use.root]) for use in mine)
         if (
             stage.stored
-            or not _can_inline(stage, mine, roots, stage in follows_reduction)
+            or not (is_mask or _can_inline(stage, mine, roots, stage in follows_reduction))
             or not budgets.has_room_for(stage)
         ):
             roots[stage], mine = None, {Use(stage, (), typical(stage.size))}
@@ -87,6 +92,26 @@ def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | Non
             read.data.stored |= bool(read.data.body) and _may_read_nothing(stage, read.data)
             uses[read.data] |= {_through(use, read, stage) for use in mine}
     return dict(reversed(roots.items()))
+
+
+def _inlines_operands(reduction: Stage | None) -> bool:
+    return bool(reduction and reduction.schedule and reduction.schedule.inlines_operands)
+
+
+def _spread_stages(stages: list[Stage]) -> set[Stage]:
+    """Those that a few instructions make of far smaller ones, as a mask is made of positions."""
+    if not any(map(_inlines_operands, stages)):
+        return set()
+    # The elements that each is made of, and the cost of one of its own.
+    spread = dict[Stage, tuple[int, int]]()
+    for stage in stages:
+        if stage.body and not (stage.combine or stage.stored or stage.plain):
+            sources = [spread.get(read.data) or (most(read.data.size), 0) for read in stage.reads]
+            size = sum(size for size, _ in sources)
+            cost = (0 if stage.is_view else COSTS.get(stage.body.op, 1)) + sum(cost for _, cost in sources)
+            if size * MIN_SPREAD <= most(stage.size) and cost <= MAX_MASK_COST:
+                spread[stage] = size, cost
+    return set(spread)
 
 
 def _may_read_nothing(reader: Stage, source: Stage) -> bool:
@@ -110,7 +135,8 @@ def _can_inline(stage: Stage, uses: set[Use], roots: dict[Stage, Stage | None], 
     if stage.is_view:
         # Computing an address is free unless it divides within a loop that comes back to the same elements.
         divides = any(node.op in ("floor_divide", "mod") for node in subexpressions(*stage.reads))
-        return not (divides and any(roots[use.root] and use.count > typical(stage.size) for use in uses))
+        repeats = (roots[use.root] for use in uses if use.count > typical(stage.size))
+        return not (divides and any(inner and not _inlines_operands(inner) for inner in repeats))
     if stage.recomputed:
         # A product packs its weights, but would compute its other operand in its innermost loop.
         in_product = any(

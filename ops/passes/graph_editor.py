@@ -56,5 +56,7 @@ class GraphEditor:
             call = replace(self._calls.pop(), outputs=call.outputs)
         self._calls.append(call)
 
-    def finished(self) -> Graph:
-        return without_dead_calls(replace(self._graph, calls=tuple(self._calls)))
+    def finished(self, outputs: Sequence[Tensor] = ()) -> Graph:
+        return without_dead_calls(
+            replace(self._graph, calls=tuple(self._calls), outputs=tuple(outputs or self._graph.outputs))
+        )

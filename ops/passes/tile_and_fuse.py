@@ -65,6 +65,9 @@ class _Planner:
         # `set_dims` counts the tiles, and each needs an element.
         self.untiled = {*module.effects, *(self.dynamic & {stage for each in module.row_groups for stage in each})}
         self.untiled |= {x for x in self.dynamic if not (follows_from_dims(*sizes[x]) and min(map(least, sizes[x])))}
+        self.untiled |= {
+            x for x, inner in self.roots.items() if inner and inner.schedule and not inner.schedule.is_tiled
+        }
         self.aliased: defaultdict[Stage, set[Stage]] = defaultdict(set)
         for piece, alias in module.aliases.items():
             self.aliased[alias.base].add(piece)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from opforge import loader
 from opforge.graph import Tensor
-from opforge.manifest import DynamicDim, FusedStep, Port
+from opforge.manifest import DynamicDim, FusedStep, Port, State
 from ops.ir.dimensions import is_static, most
 from ops.ir.sizes import Dimension
 from ops.paging import release_memory
 from workers.compiler import linker, sources
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.profiling import Profiler
+from workers.compiler.state import KeptTensor
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.zig import TEMPLATES
 from workers.graph.model import Model
@@ -28,9 +29,13 @@ def write_sources(c: Compilation) -> None:
     arenas = [(each.program, each.arena) for each in c.variants if each.arena]
     (c.scratch / "work").mkdir()
     c.folder.mkdir(exist_ok=True)
-    weights = sources.write_sources(c.variants, c.ranges, name, target, c.scratch / "work", c.folder, c.options.weights)
+    weights = sources.write_sources(
+        c.variants, c.ranges, name, target, c.scratch / "work", c.folder, c.options.weights, c.state
+    )
     first_tasks = (step for region in program.regions for task in region.tasks[:1] for step in task)
-    asked = c.source.dims if isinstance(c.source, Model) else c.ranges.dims
+    given = c.ranges.given
+    asked = c.source.dims[: len(given)] if isinstance(c.source, Model) else given
+    inputs, outputs = (_ports(side, c.source, given) for side in sources.given_ports(program, c.state))
     c.manifest = new_manifest(
         c.options,
         abi_version=1,
@@ -45,8 +50,10 @@ def write_sources(c: Compilation) -> None:
         arena_bytes=max(sources.arena_bytes(*each) for each in arenas),
         scratch_bytes_per_thread=max(each.scratch_bytes + sources.local_bytes(each, arena) for each, arena in arenas),
         dims=[DynamicDim(name=each.name, min=each.min, max=each.max, step=each.step) for each in asked] or None,
-        inputs=_ports(program.ports, c.source, c.ranges.dims),
-        outputs=_ports(program.outputs, c.source, c.ranges.dims),
+        inputs=inputs,
+        outputs=outputs,
+        state=[_state(each, given) for each in c.state] or None,
+        state_bytes=sum(each.nbytes for each in c.state) or None,
         kernels=list(c.choices.values()),
         steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in first_tasks],
         profile=Profiler(name, target, c.scratch, c.zig_cache, c.ranges).profile(program)
@@ -69,6 +76,19 @@ def link(c: Compilation) -> None:
         shutil.copyfile(TEMPLATES / other, c.folder / other)
     # The loader reads it.
     write_manifest(c.manifest, c.folder)
+
+
+def _state(kept: KeptTensor, dims: Sequence[Dimension]) -> State:
+    tensor, names = kept.before, {each.size: each.name for each in dims if not is_static(each.size)}
+    return State(
+        name=tensor.name,
+        output=kept.pair.output,
+        shape=list(map(most, tensor.shape)),
+        axes=list(map(names.get, tensor.shape)) if dims else None,
+        dtype=tensor.dtype,
+        grows=kept.grows,
+        in_place=kept.in_place or None,
+    )
 
 
 def _ports(tensors: Sequence[Tensor], source: Source, dims: Sequence[Dimension]) -> list[Port]:

@@ -1,6 +1,6 @@
 """One run of the compiler."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ops.ir.storage import Arena
 from ops.passes.placement.parts import Part
 from ops.passes.placement.programs import Partition
 from workers.compiler.sizing import Ranges
+from workers.compiler.state import KeptTensor
 from workers.graph.model import Model
 
 Source = Model | TracedFunction | Graph
@@ -47,6 +48,7 @@ class Compilation:
     # The passes fill these in, from top to bottom.
     graph: Graph = NO_GRAPH
     ranges: Ranges = field(default_factory=Ranges)
+    state: Sequence[KeptTensor] = ()
     choices: Mapping[Call, KernelChoice] = field(default_factory=dict)
     kernels: Mapping[Call, Kernel] = field(default_factory=dict)
     tuning: Tuning | None = None

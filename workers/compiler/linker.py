@@ -7,7 +7,7 @@ from opforge.plugin import Target
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.zig import TEMPLATES, Zig
 
-RUNTIME_SOURCES = ("runtime.c", "cgroups.h", "cpu_check.h", "plan.h", "system.h", "weights_file.h")
+RUNTIME_SOURCES = ("runtime.c", "cgroups.h", "cpu_check.h", "plan.h", "state.h", "system.h", "weights_file.h")
 
 
 def link(name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -> None:

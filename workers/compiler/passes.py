@@ -7,7 +7,6 @@ from opforge.graph import Call, Program
 from opforge.manifest import Manifest
 from opforge.plugin import Kernel
 from ops.passes.aliasing import alias_buffers
-from ops.passes.attention import fuse_attention
 from ops.passes.bufferization import bufferize, separate_outputs
 from ops.passes.fusion import fuse
 from ops.passes.layout import choose_layouts
@@ -16,6 +15,7 @@ from ops.passes.quantization.parameters import hoist_parameters
 from ops.passes.quantization.requantization import fold_requantization
 from ops.passes.row_fusion import fuse_rows
 from ops.passes.scale_folding import fold_scales
+from ops.passes.softmax_division import delay_divisions
 from ops.passes.stage_lowering import lower_to_stages
 from ops.passes.tile_and_fuse import tile_and_fuse
 from workers.compiler import bundle, whole_graph
@@ -41,17 +41,21 @@ PASSES = (
     Pass(GRAPH, whole_graph.lower),
     Pass(GRAPH, whole_graph.hoist_constraints, when=lambda compilation: bool(compilation.ranges.dims)),
     Pass(GRAPH, whole_graph.eliminate_dead_code),
+    Pass(GRAPH, whole_graph.bind_state, when=whole_graph.has_state),
     Pass(GRAPH, whole_graph.fuse_qdq, when=whole_graph.runs_in_integers),
     Pass(GRAPH, whole_graph.keep_weights_small, when=whole_graph.runs_in_integers),
     Pass(GRAPH, whole_graph.fuse_bfloat16, when=whole_graph.multiplies_bfloat16),
+    Pass(GRAPH, whole_graph.fuse_attention, when=whole_graph.may_have_attention),
+    Pass(GRAPH, whole_graph.pack_panels, when=whole_graph.has_large_weights),
     Pass(GRAPH, whole_graph.select_kernels),
     Pass(GRAPH, tune, when=lambda compilation: bool(compilation.options.tune)),
     Pass(PARTS, whole_graph.partition),
-    on_modules(PARTS, fuse_attention, only_cpu=True),
+    on_modules(PARTS, delay_divisions, only_cpu=True),
     on_modules(STAGES, lower_to_stages),
     on_modules(STAGES, choose_layouts),
     on_modules(STAGES, separate_outputs),
     on_modules(STAGES, fuse),
+    Pass(STAGES, whole_graph.check_sizes, when=whole_graph.defers_sizes),
     on_modules(STAGES, bufferize),
     on_modules(STAGES, alias_buffers),
     on_modules(STAGES, fuse_rows, only_cpu=True),

@@ -4,7 +4,7 @@ import ctypes
 import tempfile
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -63,10 +63,12 @@ class Profiler:
         at = self.ranges.sizes_at(self.ranges.usual)
         shapes = {x: [at(bound_from_dims(size)) for size in x.shape] for x in (*program.ports, *program.outputs)}
         inputs = [np.array(random.random(shapes[each]) * (each.dtype.is_float), each.dtype) for each in program.ports]
-        outputs = [np.empty(shapes[each], each.dtype) for each in program.outputs]
+        outputs = [np.zeros(shapes[each], each.dtype) for each in program.outputs]
         library, context = self._timed_context(program)
         context.set_dims(self.ranges.usual)
         run = context.bind(inputs, outputs)
+        for each in inputs if run() else ():  # Then one may be a mask or a length.
+            each += each == 0
         seconds = (ctypes.c_double * len(program.all_steps)).in_dll(library.symbols, f"{self.name}_step_seconds")
         runs, deadline = list[np.ndarray](), time.monotonic() + SECONDS
         while len(runs) <= MIN_RUNS or (len(runs) <= MAX_RUNS and time.monotonic() < deadline):
@@ -78,7 +80,9 @@ class Profiler:
     def _timed_context(self, program: Program) -> tuple[Library, Context]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             folder, variant = Path(name), Variant(self.target, program, plan_arena(program))
-            write_sources([variant], self.ranges, self.name, self.target, folder, folder, "file", timed=True)
+            # State is given as ports, so that every run is the same.
+            ranges = replace(self.ranges, next_lengths=())
+            write_sources([variant], ranges, self.name, self.target, folder, folder, "file", timed=True)
             link(self.name, self.target, folder, folder, self.zig_cache)
             library = Library(folder / f"lib{self.name}.so")
             return library, Context(library, self.name, 1)

@@ -1,12 +1,13 @@
 """The C that computes a library's symbolic sizes: all that follow from its dimensions, and those of its copies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from opforge.graph import Instruction, Program, Tensor
-from ops.ir.dimensions import Dim, Symbol, is_static, least, tensors_of
+from ops.ir.dimensions import Dim, Symbol, elements_of, is_static, least, symbols_of, tensors_of
 from ops.ir.size_evaluation import Evaluator
 from ops.ir.sizes import Dimension, bound_from_dims, follows_from_dims
 from ops.ir.storage import Arena
@@ -22,14 +23,29 @@ FORMULAS = {
     "scaled": "scaled({}, {})",
     "where": "{} ? {} : {}",
 }
+MIN_DIMS_OF_A_SUM = 3
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """The dimensions that a caller sets, and the truths that must hold of them."""
+    """A library's dimensions, and the truths that must hold of them.
+
+    The last ones may be the lengths of its state, which no caller sets. `next_lengths` has what a run makes of each.
+    """
 
     dims: Sequence[Dimension] = ()
     constraints: Sequence[Dim] = ()
+    next_lengths: Sequence[Dim] = ()
+    # They hold where an oracle has room for the tensors that the library never stores.
+    oracle_limits: Sequence[Dim] = ()
+
+    @property
+    def given(self) -> Sequence[Dimension]:
+        return self.dims[: len(self.dims) - len(self.next_lengths)]
+
+    @property
+    def lengths(self) -> Sequence[Dimension]:
+        return self.dims[len(self.given) :]
 
     def sizes_at(self, values: Sequence[int]) -> Evaluator:
         return Evaluator(lambda symbol: values[symbol.operands[1]] // self.dims[symbol.operands[1]].step)
@@ -37,11 +53,55 @@ class Ranges:
     def accepts(self, values: Sequence[int]) -> bool:
         return all(map(self.sizes_at(values), self.constraints))
 
+    def has_lengths(self, truth: Dim) -> bool:
+        return any(position >= len(self.given) for position in positions_in(truth))
+
+    def nearest(self, values: Sequence[int], held: Collection[int] = ()) -> list[int] | None:
+        """These sizes or, where one must be the sum of others, these with one mended that is not `held`."""
+        at = self.sizes_at(values)
+        broken = next((each for each in self.constraints if not at(each)), None)
+        if broken is None:
+            return list(values)
+        if len(positions_in(broken)) < MIN_DIMS_OF_A_SUM and not self.has_lengths(broken):
+            return None
+        sides = sorted((each for each in symbols_of(broken) if each.op == "equal"), key=lambda each: each.rank)
+        gaps = [at(each.operands[0]) - at(each.operands[1]) for each in sides]
+        for position, gap, sign in product(reversed(positions_in(broken)), gaps, (1, -1)):
+            own, size = self.dims[position], values[position] + sign * gap
+            mended = [*values[:position], size, *values[position + 1 :]]
+            if position not in held and size in range(own.min, own.max + 1, own.step) and self.accepts(mended):
+                return mended
+        return None
+
+    def within_oracle_limits(self, values: Sequence[int]) -> list[int] | None:
+        """These sizes, or smaller ones."""
+        while not all(map(self.sizes_at(values), self.oracle_limits)):
+            smaller = [max(n // x.step * 3 // 4 * x.step, x.min) for x, n in zip(self.dims, values, strict=True)]
+            if smaller == values:
+                return None
+            values = smaller
+        return self.nearest(values)
+
+    @property
+    def at_start(self) -> list[int]:
+        """Those of a new context."""
+        return [*(each.max for each in self.given), *[0] * len(self.lengths)]
+
+    def first_run(self, values: Sequence[int]) -> list[int] | None:
+        """The nearest that a new context runs at."""
+        return self.nearest(
+            [*values[: len(self.given)], *[0] * len(self.lengths)], range(len(self.given), len(self.dims))
+        )
+
     @property
     def usual(self) -> list[int]:
         """The typical sizes, if the model takes them."""
-        typical = [each.typical for each in self.dims]
-        return typical if self.accepts(typical) else [each.max for each in self.dims]
+        return self.nearest([each.typical for each in self.dims]) or self.first_run(self.at_start) or self.at_start
+
+
+def positions_in(*sizes: Dim) -> list[int]:
+    """Of the dimensions that they follow from."""
+    return sorted(symbol.operands[1] for symbol in elements_of(*sizes))
 
 
 class _Function:
@@ -107,7 +167,10 @@ class SizeTable:
             return self.number_of(port.size) if may_be_empty(port) else -1
 
         return {
-            "largest": [each.max for each in self._ranges.dims],
+            "at_start": self._ranges.at_start,
+            "given_count": len(self._ranges.given),
+            "capacities": [each.max for each in self._ranges.lengths],
+            "next_lengths": self.first_of(self._ranges.next_lengths),
             "buffers": [(self.number_of(bound_from_dims(each.nbytes)), *arena.lives[each]) for each in in_order],
             "inputs": list(map(if_ever_empty, program.ports)),
             "outputs": list(map(if_ever_empty, program.outputs)),
@@ -115,23 +178,28 @@ class SizeTable:
             "size_count": len(self._sizes),
         }
 
-    def computing(self, name: str) -> str:
-        dims = self._ranges.dims
-        function = _Function(
-            f"int {name}(const int64_t *dims, int64_t *sizes)",
-            lambda symbol: f"dims[{symbol.operands[1]}] / {dims[symbol.operands[1]].step}",
-        )
-        for each in dims:
+    def functions(self, number: int) -> list[str]:
+        """Those of the plan's `Sizing`, once it has all its sizes."""
+        ranges = self._ranges
+        accepts, fits = (self._of_dims(f"int {name}{number}(const int64_t *dims)") for name in ("accepts", "fits"))
+        for each in ranges.given:
             given = f"dims[{each.position}]"
-            function.lines.append(
+            accepts.lines.append(
                 f"if ({given} < {each.min} || {given} > {each.max} || {given} % {each.step}) return 0;"
             )
-        for truth in self._ranges.constraints:
-            function.lines.append(f"if (!{function.value(truth)}) return 0;")
-        # Only then, since a caller may pass sizes that `output_shape` gave.
-        values = list(map(function.value, self._sizes))
-        function.lines += (f"sizes[{number}] = {value};" for number, value in enumerate(values))
-        return function.returning("1")
+        for truth in ranges.constraints:
+            # A run may start with no call of set_dims, and a reset may follow one.
+            is_left = ranges.has_lengths(truth) or not ranges.sizes_at(ranges.at_start)(truth)
+            for function in [accepts] * (not ranges.has_lengths(truth)) + [fits] * is_left:
+                function.lines.append(f"if (!{function.value(truth)}) return 0;")
+        compute = self._of_dims(f"void compute_sizes{number}(const int64_t *dims, int64_t *sizes)")
+        values = list(map(compute.value, self._sizes))
+        compute.lines += (f"sizes[{at}] = {value};" for at, value in enumerate(values))
+        return [accepts.returning("1"), fits.returning("1"), compute.returning("")]
+
+    def _of_dims(self, head: str) -> _Function:
+        dims = self._ranges.dims
+        return _Function(head, lambda symbol: f"dims[{symbol.operands[1]}] / {dims[symbol.operands[1]].step}")
 
 
 def may_be_empty(port: Tensor) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from opforge.errors import invalid
 from opforge.graph import DIMS, SEED, TASK, Program, Tensor
@@ -16,7 +17,8 @@ from opforge.plugin import Target
 from ops.ir.dimensions import Dim, is_static, most
 from ops.ir.storage import Arena, aligned
 from workers.compiler.compilation import Variant
-from workers.compiler.sizing import Ranges, SizeTable, may_be_empty, measuring
+from workers.compiler.sizing import Ranges, SizeTable, may_be_empty, measuring, positions_in
+from workers.compiler.state import KeptTensor
 from workers.compiler.systems import SYSTEMS
 from workers.compiler.systems.linux import WEIGHTS_MARK
 from workers.compiler.weights import Weights, WeightsFile, is_embedded, move_to_file
@@ -60,18 +62,22 @@ def write_sources(
     work: Path,
     bundle: Path,
     weights_place: str,
+    state: Sequence[KeptTensor] = (),
     timed: bool = False,
 ) -> WeightsFile | None:
     with (work / "weights.bin").open("wb") as file:
         weights = Weights(file, shares=len(variants) > 1)
-        plans = [_plan(each, ranges, number, weights) for number, each in enumerate(variants)]
+        plans = [_plan(each, ranges, state, number, weights) for number, each in enumerate(variants)]
     weights_bytes, program = (work / "weights.bin").stat().st_size, variants[0].program
     _require_room(program, plans[0]["arena"], weights_bytes, target)
     embeds = is_embedded(weights_bytes, weights_place, target)
     weights_file = None if embeds else move_to_file(work / "weights.bin", bundle / f"{name}.weights")
-    inputs, outputs = (list(map(_Largest.of, side)) for side in (program.ports, program.outputs))
+    inputs, outputs = (list(map(_Largest.of, side)) for side in given_ports(program, state))
     interface: dict[str, Any] = {"name": name, "target": target.name, "inputs": inputs, "outputs": outputs}
-    interface |= {"dims": ranges.dims, "weights_file": weights_file, "has_files": SYSTEMS[target.system].has_files}
+    interface |= {"dims": ranges.given, "weights_file": weights_file, "has_files": SYSTEMS[target.system].has_files}
+    # The largest sizes may not go together.
+    example = None if ranges.accepts(ranges.at_start) else ranges.first_run([each.min for each in ranges.dims])
+    interface |= {"has_state": bool(state), "example_dims": example and example[: len(ranges.given)]}
     room = {"weights_mark": WEIGHTS_MARK, "weights_bytes": weights_bytes, "leaves_room": target.system == "linux"}
     (work / "plan.c").write_text(PLAN.render(interface, plans=plans, timed=timed, **room))
     shutil.copyfile(TEMPLATES / "plan.h", work / "plan.h")
@@ -95,6 +101,11 @@ class _Largest(Tensor):
         return cls(port.name, tuple(map(most, port.shape)), port.dtype, varies=not is_static(*port.shape))
 
 
+def given_ports(program: Program, state: Sequence[KeptTensor]) -> list[tuple[Tensor, ...]]:
+    """The inputs and the outputs that are no state."""
+    return [side[: len(side) - len(state)] for side in (program.ports, program.outputs)]
+
+
 def arena_bytes(program: Program, arena: Arena) -> int:
     """It stands in for a port that is empty."""
     ports = filter(may_be_empty, (*program.ports, *program.outputs))
@@ -107,7 +118,9 @@ def local_bytes(program: Program, arena: Arena) -> int:
     return arena.local_size + aligned(8 * max((len(step.buffers) for step in repeated), default=0))
 
 
-def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: Weights) -> dict[str, Any]:
+def _plan(
+    variant: Variant, ranges: Ranges, state: Sequence[KeptTensor], plan_number: int, weights: Weights
+) -> dict[str, Any]:
     program, arena, regions = variant.program, variant.arena, variant.program.regions
     assert arena is not None
     sizes, in_order = SizeTable(ranges), sorted(arena.offsets, key=arena.offsets.__getitem__)
@@ -148,6 +161,10 @@ def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: Weights) 
     steps = [(step.symbol, first_slot(step.buffers, step.shifts), tasks(step.max_tasks)) for step in program.all_steps]
     varies = [bool(ranges.dims) and not is_static(*each.shape) for each in program.outputs]
     first_sizes = [sizes.first_of(x.shape) if own else -1 for x, own in zip(program.outputs, varies, strict=True)]
+    kept = [
+        _kept(each, offset, sizes, weights)
+        for each, offset in zip(state, accumulate((x.nbytes for x in state), initial=0), strict=False)
+    ]
     sizing = sizes.described(program, arena, in_order) if ranges.dims else None
     functions = [measuring(name, program.instructions[number]) for number, name in measures.items()]
     prefetched = dict.fromkeys(step.buffers[number] for step in program.all_steps for number in step.prefetched)
@@ -158,7 +175,10 @@ def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: Weights) 
         "local_bytes": local_bytes(program, arena),
         "arena_bytes": arena_bytes(program, arena),
         "sizing": sizing,
-        "functions": functions + ([sizes.computing(f"compute_sizes{plan_number}")] if sizing else []),
+        "functions": functions + (sizes.functions(plan_number) if sizing else []),
+        "state": kept,
+        "state_bytes": sum(each.nbytes for each in state),
+        "state_dims": sum(1 << at for at in positions_in(*(n for each in state for n in each.before.shape))),
         "first_sizes": first_sizes,
         "scratch_bytes": program.scratch_bytes,
         "max_tasks": min(
@@ -181,6 +201,23 @@ def _plan(variant: Variant, ranges: Ranges, plan_number: int, weights: Weights) 
         "prefetched": [(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
         "real_shapes": [in_arena[output.real_shape] if output.real_shape else -1 for output in program.outputs],
     }
+
+
+def _kept(state: KeptTensor, offset: int, sizes: SizeTable, weights: Weights) -> tuple[int, ...]:
+    """The fields of a `Kept`."""
+    initial, size = state.pair.initial, state.before.nbytes
+    values = (
+        None
+        if initial is None
+        else np.ascontiguousarray(np.broadcast_to(initial, state.before.shape), state.before.dtype)
+    )
+    start = (
+        weights.offset_of(Tensor.constant(state.before.name, values))
+        if values is not None and values.view("uint8").any()
+        else -1
+    )
+    other = offset + (0 if state.in_place else state.buffer_bytes)
+    return offset, other, start, size if is_static(size) else ~sizes.number_of(size)
 
 
 def _require_room(program: Program, arena: Arena, weights_bytes: int, target: Target) -> None:

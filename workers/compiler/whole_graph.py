@@ -4,17 +4,23 @@ import logging
 from collections import Counter
 from dataclasses import replace
 
-from opforge.graph import DIMS, Graph
+from opforge.graph import DIMS, Graph, Tensor
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions, Limits, OpSpec
+from ops.backends.cpu import attention_kernels
 from ops.backends.cpu.gemm.microkernels import activation_dtype
 from ops.backends.cpu.variants import variants_for
+from ops.dimension_ranges import names_in
 from ops.dsl.traced import TracedFunction
-from ops.ir.control import in_every_body
-from ops.ir.sizes import Dimension
+from ops.ir.control import every_call, in_every_body
+from ops.ir.dimensions import at_most, is_static, most
+from ops.ir.sizes import Dimension, follows_from_dims
+from ops.library.calls import check_size
+from ops.passes.attention_fusion import with_fused_attention
 from ops.passes.bfloat16_fusion import has_bfloat16, with_bfloat16_products
 from ops.passes.dead_code import without_dead_calls
 from ops.passes.memory_planning import plan_arena
+from ops.passes.panel_packing import MIN_WEIGHTS, with_panel_weights
 from ops.passes.placement import choices
 from ops.passes.placement.programs import build_program, partition_graph
 from ops.passes.quantization.qdq_fusion import is_quantized, with_integer_products
@@ -23,9 +29,11 @@ from ops.requests import spec_dimensions
 from workers.compiler.compilation import Compilation, Source, Variant
 from workers.compiler.lowering.constraints import without_constraints
 from workers.compiler.lowering.custom_ops import graph_of
-from workers.compiler.lowering.models import new_lowering, to_graph
+from workers.compiler.lowering.models import may_fuse_attention, new_lowering, to_graph
 from workers.compiler.lowering.nodes import relowered
 from workers.compiler.sizing import Ranges
+from workers.compiler.state import in_place_where_possible, kept_tensors
+from workers.graph.block_quantization import with_block_products
 from workers.graph.float8 import without_float8
 from workers.graph.model import Model
 from workers.graph.ports import require_bounded_inputs
@@ -41,7 +49,7 @@ def cancel_transposes(c: Compilation) -> None:
 
 def lowered(source: Source, options: BuildOptions, registry: Registry, limits: Limits) -> tuple[Graph, list[Dimension]]:
     if isinstance(source, Model):
-        found = to_graph(without_float8(source), options, registry, limits)
+        found = to_graph(with_block_products(without_float8(source)), options, registry, limits)
         require_bounded_inputs(source)
         return found
     lowering, dims = (
@@ -54,7 +62,22 @@ def lowered(source: Source, options: BuildOptions, registry: Registry, limits: L
 
 def lower(c: Compilation) -> None:
     c.graph, dims = lowered(c.source, c.options, c.registry, c.limits)
-    c.ranges = Ranges(dims)
+    given = names_in(x.named_shape for x in c.source.given_inputs.values()) if isinstance(c.source, Model) else None
+    lengths = [each.size for each in dims if given is not None and each.name not in given]
+    sizes = (x.nbytes for call in every_call(c.graph) for x in call.outputs if not is_static(x.nbytes))
+    unfused = dict.fromkeys(
+        size for size in sizes if follows_from_dims(size) and most(size) > c.limits.max_tensor_bytes
+    )
+    c.ranges = Ranges(dims, (), lengths, [at_most(size, c.limits.max_tensor_bytes) for size in unfused])
+
+
+def defers_sizes(c: Compilation) -> bool:
+    return isinstance(c.source, Model) and may_fuse_attention(c.source, c.options, c.registry)
+
+
+def check_sizes(c: Compilation) -> None:
+    for root in (root for part in c.parts if part.module for root in part.module.roots):
+        check_size(Tensor(root.node, root.shape, root.dtype), f'the node "{root.node}"', c.limits)
 
 
 def hoist_constraints(c: Compilation) -> None:
@@ -63,6 +86,17 @@ def hoist_constraints(c: Compilation) -> None:
 
 def eliminate_dead_code(c: Compilation) -> None:
     c.graph = without_dead_calls(c.graph)
+
+
+def has_state(c: Compilation) -> bool:
+    return isinstance(c.source, Model) and bool(c.source.state)
+
+
+def bind_state(c: Compilation) -> None:
+    assert isinstance(c.source, Model)
+    c.state, c.ranges = kept_tensors(c.graph, c.ranges, c.source.state)
+    if _has_cpu_kernels(c):
+        c.graph, c.state = in_place_where_possible(c.graph, c.registry, c.state)
 
 
 def _has_cpu_kernels(c: Compilation) -> bool:
@@ -89,6 +123,26 @@ def fuse_bfloat16(c: Compilation) -> None:
 
 def keep_weights_small(c: Compilation) -> None:
     c.graph = in_every_body(c.graph, lambda graph: with_small_weights(graph, c.registry))
+
+
+def may_have_attention(c: Compilation) -> bool:
+    return _has_cpu_kernels(c) and {call.definition.name for call in every_call(c.graph)} >= {
+        "batch_matmul",
+        "onnx.Softmax",
+    }
+
+
+def fuse_attention(c: Compilation) -> None:
+    c.graph = in_every_body(c.graph, lambda graph: with_fused_attention(graph, c.registry, attention_kernels.suits))
+
+
+def has_large_weights(c: Compilation) -> bool:
+    constants = (x for call in every_call(c.graph) for x in call.inputs if x and x.value is not None)
+    return _has_cpu_kernels(c) and isinstance(c.source, Model) and any(x.size >= MIN_WEIGHTS for x in constants)
+
+
+def pack_panels(c: Compilation) -> None:
+    c.graph = in_every_body(c.graph, lambda graph: with_panel_weights(graph, c.registry))
 
 
 def select_kernels(c: Compilation) -> None:

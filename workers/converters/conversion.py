@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 import onnx
@@ -11,8 +12,8 @@ from onnx import helper
 from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
 from opforge.specs import ConvertOptions, Limits
-from ops.dimension_ranges import dimensions_of, names_in
 from ops.formats import formats_named_by
+from workers.converters.common.requested_state import with_requested_pairs, with_state_dims
 from workers.converters.common.translation import translate
 from workers.converters.common.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
 from workers.converters.onnx.reader import OnnxSource, cut_model
@@ -39,14 +40,18 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     check_node_count(len(source.nodes), limits)
     if unused := sorted(uploads.paths.keys() - uploads.used):
         log.info("not used: %s", ", ".join(unused[:20]))
+    source = with_requested_pairs(source, options)
     is_onnx = isinstance(source, OnnxSource)
-    model = cut_model(source, options) if is_onnx else translate(source, kind.name, options, registry)
+    model = (
+        cut_model(source, options)
+        if isinstance(source, OnnxSource)
+        else translate(source, kind.name, options, registry)
+    )
     model = model if is_onnx else specialized(model, registry, is_export=options.to not in ("native", "check"))
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     model.channels_last = kind.channels_last
-    model.dims = dimensions_of(names_in(each.named_shape for each in model.inputs.values()), options.dims)
-    return kind, model
+    return kind, with_state_dims(model, source, options)
 
 
 def _refuse_keras(uploads: Uploads, registry: Registry) -> None:
@@ -79,6 +84,8 @@ def _name_repeated_outputs(model: Model) -> None:
         model.outputs[position] = node.name
         if node.input[0] in model.tensors:
             model.tensors[node.name] = model.tensors[node.input[0]]
+    updates = model.outputs[len(model.given_outputs) :]
+    model.state = [replace(pair, output=name) for pair, name in zip(model.state, updates, strict=True)]
 
 
 def _by_signature(uploads: Uploads, name: str, registry: Registry) -> list[Format]:

@@ -16,6 +16,7 @@ from workers.exporters.isolation import RuntimeProcess
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_unsigned_integers
+from workers.exporters.variables import feeding_back, with_default_state
 from workers.graph.model import Model
 from workers.graph.ports import open_shape
 from workers.graph.saving import WEIGHTS_FILE, annotated, save_apart, save_whole, types_in, weight_bytes
@@ -49,6 +50,7 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: f
         raise why_not_loaded(model, "ONNX Runtime", load, None, scratch)
     loaded(save_apart(replace(model, tensors={}), scratch / "twin"))
     model = _with_ranks(model, scratch)
+    model = with_default_state(model)
     folder.mkdir()
     is_apart = _keeps_weights_apart(model, options)
     path = save_apart(model, folder) if is_apart else save_whole(model, folder)
@@ -62,6 +64,8 @@ def export_onnx(options: ConvertOptions, model: Model, scratch: Path, seconds: f
     manifest = described_model(model, options, model=path.name, opset=opset)
     if is_apart:
         manifest.weights, manifest.weights_bytes = WEIGHTS_FILE, (folder / WEIGHTS_FILE).stat().st_size
+    if model.state:
+        return Artifact(manifest, lambda: nullcontext(RuntimeProcess(partial(feeding_back, twin, model), seconds)))
     return Artifact(manifest, lambda: nullcontext(loaded(twin)))
 
 

@@ -22,12 +22,13 @@ from workers.exporters.openvino_forms.integers import with_exact_integers
 from workers.exporters.openvino_forms.widths import refuse_float64_ports
 from workers.exporters.opsets import in_opset
 from workers.exporters.quantized import with_plain_rounding
+from workers.exporters.variables import make_stateful
 from workers.graph.float8 import without_float8
 from workers.graph.model import Model
 from workers.graph.saving import save_apart
 from workers.graph.types import TensorType
 from workers.manifests import described_model
-from workers.verification.verdict import Run
+from workers.verification.verdict import Reset, Run
 
 # By default it drops to bfloat16 on CPUs that have it. On one thread it loses the errors of a run.
 EXACT = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 2}
@@ -40,26 +41,29 @@ def export_openvino(options: ConvertOptions, model: Model, scratch: Path, second
     path = scratch / "bundle" / "model.xml"
 
     def load(file: Path) -> Run:
-        return RuntimeProcess(lambda: _runner(file, list(model.inputs)), seconds)
+        return RuntimeProcess(lambda: _runner(file, list(model.given_inputs)), seconds)
 
     if model.refused:
         raise why_not_loaded(model, "OpenVINO", load, None, scratch)
     path.parent.mkdir()
     try:
-        outputs = call_isolated(partial(_write_ir, save_apart(model, scratch / "twin"), path), seconds)
+        outputs = call_isolated(partial(_write_ir, save_apart(model, scratch / "twin"), path, model), seconds)
         run = load(path)
     except RuntimeError as error:
         raise why_not_loaded(model, "OpenVINO", load, error, scratch) from None
     refuse_float64_ports(model)
-    tensors = {name: each.completed_by(model.tensors[name]) for name, each in zip(model.outputs, outputs, strict=True)}
+    tensors = {
+        name: each.completed_by(model.tensors[name]) for name, each in zip(model.given_outputs, outputs, strict=True)
+    }
     manifest = described_model(replace(model, tensors=tensors), options, model=path.name)
     return Artifact(manifest, lambda: nullcontext(run))
 
 
-def _write_ir(source: Path, path: Path) -> list[TensorType]:
+def _write_ir(source: Path, path: Path, model: Model) -> list[TensorType]:
     """Gives the types of the outputs."""
     converted = openvino.Core().read_model(source)
     _keep_ties_in_order(converted)
+    make_stateful(converted, model)
     # Otherwise, on some CPUs, it rounds the activations before 8-bit weights in a way of its own.
     converted.set_rt_info("0", ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"])
     openvino.save_model(converted, path, compress_to_fp16=False)
@@ -75,10 +79,14 @@ def _keep_ties_in_order(model: openvino.Model) -> None:
 
 def _runner(path: Path, names: list[str]) -> Run:
     compiled = openvino.Core().compile_model(path, "CPU", EXACT)
+    request = compiled.create_infer_request()
     are_bfloat16 = [port.get_element_type() == openvino.Type.bf16 for port in compiled.outputs]
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = compiled(dict(zip(names, map(_as_tensor, inputs), strict=True))).to_tuple()
+        if isinstance(inputs, Reset):
+            request.reset_state()
+            return []
+        results = request.infer(dict(zip(names, map(_as_tensor, inputs), strict=True))).to_tuple()
         return [each.view("bfloat16") if is_so else each for each, is_so in zip(results, are_bfloat16, strict=True)]
 
     return run

@@ -11,10 +11,14 @@ from workers.graph.folding import is_standard
 from workers.graph.rewriting import Rewriter
 from workers.registry import registry
 
+# A native build has ops of its own for these. In standard ones they would lose their size or their speed.
+KEPT = ("GatherBlockQuantized", "GroupQueryAttention", "MatMulNBits", "RotaryEmbedding")
+
 
 def is_fused(node: onnx.NodeProto) -> bool:
     """Whether it is one of ONNX Runtime's own ops, which other runtimes lack or compute otherwise."""
-    return not is_standard(node) and decomposition_for(registry, node, None, DEFAULT_OPSET) is not None
+    is_foreign = not is_standard(node) and node.op_type not in KEPT
+    return is_foreign and decomposition_for(registry, node, None, DEFAULT_OPSET) is not None
 
 
 def expanded(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -62,12 +62,21 @@ class Model:
     # Those of the inputs' symbols that the request gives a range.
     dims: Sequence[Dimension] = ()
     fixed: FixedInputs = field(default_factory=FixedInputs)
-    # Their tensors are among the inputs and the outputs.
+    # Their tensors are the last of the inputs and of the outputs.
     state: Sequence[StatePair] = ()
     # Of a translated model's source.
     flow: Dataflow | None = None
     # The refusal of uploads that lack a file which only a check can do without.
     missing: InputError | None = None
+
+    @property
+    def given_inputs(self) -> dict[str, TensorType]:
+        """Those that are no state."""
+        return dict(list(self.inputs.items())[: len(self.inputs) - len(self.state)])
+
+    @property
+    def given_outputs(self) -> list[str]:
+        return self.outputs[: len(self.outputs) - len(self.state)]
 
     def origin(self, node: onnx.NodeProto) -> tuple[str, str]:
         node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"

@@ -70,8 +70,8 @@ def with_ports(source: Model, options: ConvertOptions, kind: Format) -> Model:
 
 def _output_casts(model: Model, options: ConvertOptions) -> dict[str, str]:
     asked = options.output_dtype or {}
-    casts = dict.fromkeys(model.outputs, asked) if isinstance(asked, str) else asked
-    if unknown := sorted(casts.keys() - set(model.outputs)):
+    casts = dict.fromkeys(model.given_outputs, asked) if isinstance(asked, str) else asked
+    if unknown := sorted(casts.keys() - set(model.given_outputs)):
         guesses = ", ".join(nearest(unknown[0], model.outputs) or model.outputs[:5])
         problem = f'there is no output "{unknown[0][:100]}"; did you mean {guesses}?'
         raise invalid("unknown_tensor", "options.output_dtype", problem)

@@ -11,3 +11,5 @@ class StatePair:
     output: str
     # Without one, it starts as zeros, or empty along an axis that grows.
     initial: np.ndarray | None = None
+    # Whether the request made it of two ports. The others are the model's own variables.
+    is_requested: bool = False

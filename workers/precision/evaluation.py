@@ -59,7 +59,7 @@ class Evaluation:
     @contextmanager
     def loaded(self, model: Model, outputs: Sequence[str] = ()) -> Iterator[Run]:
         """In the source's oracle, with these tensors in place of its outputs."""
-        model = replace(model, outputs=list(outputs or model.outputs), tensors={})
+        model = replace(model, outputs=list(outputs or self.model.outputs), tensors={}, state=())
         model.prune()
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             yield ORACLES[self.oracle.name](model, Path(folder))

@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from opforge.errors import InputError, invalid
 from opforge.manifest import Accuracy, LayerAccuracy
@@ -13,13 +16,14 @@ from workers.artifacts import Artifact
 from workers.converters.common.uploads import Uploads
 from workers.exporters.onnx_file import with_output_types
 from workers.graph.model import Model
-from workers.graph.refusals import bad_file
+from workers.graph.refusals import bad_file, listed
 from workers.precision.evaluation import Evaluation, Measurement
 from workers.precision.layers import Layer, find_layers
 from workers.precision.preparation import prepared
 from workers.precision.schemes import SCHEMES
 from workers.precision.search import Choice, choose, require_goal
 from workers.verification.datasets import Dataset
+from workers.verification.state import initial_state
 from workers.verification.uploaded import Sample
 from workers.verification.verdict import NotRun
 
@@ -45,13 +49,33 @@ def _require_classes(model: Model) -> None:
         raise invalid("bad_request", "options.accuracy.max_top1_drop", problem)
 
 
+def _with_state(dataset: Dataset, model: Model, options: ConvertOptions) -> Dataset:
+    """Unless it has arrays for the state, each sample is a first run."""
+    if len(dataset.inputs) != len(model.given_inputs):
+        return dataset
+    state = initial_state(model, [each.shape[1:] for each in dataset.inputs])
+    if options.precision == "int8" and any(each.size for each in state):
+        name, names = f"input_{len(dataset.inputs)}", listed([pair.input for pair in model.state])
+        raise dataset.refusal(
+            name, f"has no values of the state to calibrate on; from {name} on, save those of {names}"
+        )
+    return replace(dataset, inputs=[*dataset.inputs, *(np.broadcast_to(x, (len(dataset), *x.shape)) for x in state)])
+
+
 class PrecisionRequest:
     """`model` is the source, with the artifact's ports."""
 
     def __init__(
         self, options: ConvertOptions, model: Model, dataset: Dataset | None, sample: Sample | None, scratch: Path
     ) -> None:
-        self.options, self.model, self.dataset = options, model, dataset
+        self.options, self.model = options, model
+        if model.state:
+            dataset = dataset and _with_state(dataset, model, options)
+            sample = sample and replace(
+                sample, inputs=[*sample.inputs, *initial_state(model, [x.shape for x in sample.inputs])]
+            )
+            model = replace(model, outputs=model.given_outputs, state=())
+        self.dataset = dataset
         if dataset:
             dataset.require_fit(model)
         elif sample and not sample.misfit(model):
@@ -69,7 +93,7 @@ class PrecisionRequest:
             return self.model
         log.info("running the float model in %s", self.evaluation.oracle.name)
         if self.dataset:
-            self._note(self.evaluation.of_graph(self.model, None if self.dataset.outputs else 1))
+            self._note(self.evaluation.of_graph(self.evaluation.model, None if self.dataset.outputs else 1))
         exact = prepared(self.model, registry)
         calibration_data = self.evaluation if self.dataset else None
         scheme = SCHEMES[self.options.precision](exact, find_layers(exact), calibration_data, self.options.to)
@@ -103,8 +127,8 @@ class PrecisionRequest:
         return bad_file(self.dataset.file, f"cannot be checked, since {reason}; {advice}", "not_measurable")
 
     def _of_artifact(self, artifact: Artifact) -> Measurement | None:
-        """An emulator would take too long over a whole data set."""
-        if not artifact.emulator:
+        """An emulator would take too long over a whole data set, and an artifact cannot be given its state."""
+        if not (artifact.emulator or self.model.state):
             with suppress(NotRun), artifact.start() as run:
                 return self.evaluation.of_run(run, "artifact")
         return None

@@ -10,6 +10,7 @@ from workers.precision.calibration import calibrate
 from workers.precision.dynamic import with_dynamic_ranges
 from workers.precision.editing import Editor
 from workers.precision.evaluation import Evaluation
+from workers.precision.int4 import Int4Weights
 from workers.precision.layers import Layer
 from workers.precision.placement import place
 from workers.precision.static import with_qdq
@@ -45,8 +46,14 @@ def bfloat16(model: Model, layers: Sequence[Layer], calibration_data: Evaluation
     return Scheme(layers, {"none": partial(with_bfloat16_operands, model)})
 
 
+def int4(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
+    layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, "it has no weights")
+    layers = _obstructed(layers, lambda layer: layer.op_type == "Conv", "only matrices are lowered to 4 bits")
+    return Scheme(layers, {"none": Int4Weights(model)})
+
+
 def _obstructed(layers: Sequence[Layer], is_obstructed: Callable[[Layer], bool], reason: str) -> list[Layer]:
     return [replace(each, obstacle=reason) if not each.obstacle and is_obstructed(each) else each for each in layers]
 
 
-SCHEMES = {"bfloat16": bfloat16, "int8": int8}
+SCHEMES = {"bfloat16": bfloat16, "int8": int8, "int4": int4}

@@ -10,7 +10,7 @@ from opforge.dtypes import DType
 from opforge.loader import ERRORS, dims_of
 from opforge.manifest import Manifest
 from ops.ir.storage import ALIGNMENT, aligned
-from workers.verification.verdict import Run
+from workers.verification.verdict import Reset, Run
 
 POISON = 0x4D
 GUARD_BYTES = 128
@@ -46,7 +46,10 @@ def _shapes(reply: Reply) -> list[list[int]]:
 
 
 def guarding(
-    manifest: Manifest, set_dims: Callable[[list[int]], Reply], run_in_place: Callable[[Layout, np.ndarray], Reply]
+    manifest: Manifest,
+    set_dims: Callable[[list[int]], Reply],
+    run_in_place: Callable[[Layout, np.ndarray], Reply],
+    reset: Callable[[], object],
 ) -> Run:
     """`run_in_place` runs a library on a block. Its buffers are only as large as the dimensions need."""
     described, dtypes = (
@@ -55,6 +58,9 @@ def guarding(
     )
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if isinstance(arrays, Reset):
+            reset()
+            return []
         for port, array in zip(manifest.inputs, arrays, strict=True):
             sizes = zip(array.shape, port.shape or (), port.axes or [None] * array.ndim, strict=False)
             fits = array.ndim == len(port.shape or ()) and all(name or own == size for own, size, name in sizes)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from opforge.dtypes import DType
+from workers.graph.block_quantization import rounds_activations
 from workers.graph.custom.uses import use_of
 from workers.graph.model import Model, attributes, constant_of, dtype_name, every_node, reads
 
@@ -30,8 +31,8 @@ PROBABILITIES = {"Sigmoid", "Softmax"}
 SATURATIONS = PROBABILITIES | {"Clip", "HardSigmoid", "Relu", "Tanh"}
 LAYERS = {
     *("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"),
-    *("Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"),
-    *("Attention", "GRU", "LSTM", "RNN"),
+    *("Einsum", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul"),
+    *("Attention", "GroupQueryAttention", "MultiHeadAttention", "GRU", "LSTM", "RNN"),
 }
 # Each value of the result is one of the first input's.
 MOVERS = {
@@ -53,6 +54,7 @@ def is_discontinuous(node: onnx.NodeProto) -> bool:
     """Whether a last bit of a float input can change a result by any amount, or by one of bfloat16's wide steps."""
     return any(
         each.op_type in (*QUANTISERS, *RANKINGS, *ROUNDINGS, *THRESHOLDS)
+        or rounds_activations(each)
         or (each.op_type == "Cast" and (_cast_to(each) == "bfloat16" or not DType(_cast_to(each)).is_float))
         for each in every_node([node])
     )
@@ -84,7 +86,11 @@ def _traits(node: onnx.NodeProto, inherited: frozenset[str]) -> Iterator[str]:
         if each.op_type in ROUNDINGS:
             yield "rounded"
         # Fake quantisation is spelled out in roundings.
-        if each.op_type in QUANTISERS or (each.op_type in LAYERS and "rounded" in inherited):
+        if (
+            each.op_type in QUANTISERS
+            or rounds_activations(each)
+            or (each.op_type in LAYERS and "rounded" in inherited)
+        ):
             yield "quantised"
         if each.op_type == "Sigmoid":
             yield "sigmoid"

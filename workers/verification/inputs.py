@@ -180,6 +180,9 @@ class _Uses:
         if node.op_type in ("Gather", "GatherElements") and position == 1:
             size = self._size(node.input[0], attributes(node).get("axis", 0))
             return (0, size - 1) if size else None
+        if node.op_type == "GatherBlockQuantized" and position == 1:
+            size = self._size(node.input[2], 0)
+            return (0, size - 1) if size else None
         if node.op_type in ("GRU", "LSTM", "RNN") and position == 4:
             size = self._size(node.input[0], attributes(node).get("layout", 0))
             return (1, size) if size else None

@@ -61,4 +61,4 @@ def _in_this_process(folder: Path, manifest: Manifest, target: Target) -> Iterat
         return reply(context.bind(arrays[:count], arrays[count:])())
 
     with bundle:
-        yield guarding(manifest, lambda dims: reply(context.set_dims(dims)), run_in_place)
+        yield guarding(manifest, lambda dims: reply(context.set_dims(dims)), run_in_place, context.reset)

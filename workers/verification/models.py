@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from opforge.errors import InputError
 from opforge.manifest import Verification
 from opforge.specs import Verify
+from workers.compiler.sizing import Ranges
 from workers.graph.folding import RANDOM
 from workers.graph.model import Model, every_node
 from workers.graph.refusals import bad_file
@@ -19,6 +20,7 @@ from workers.verification.oracles import default_onnxruntime_run, find_oracle
 from workers.verification.perturbation import perturbed_runs
 from workers.verification.random_inputs import RandomCheck, Rebuild, Unmoved
 from workers.verification.sizes import Sized
+from workers.verification.state import StateCheck, first_run_of, from_the_start
 from workers.verification.tolerances import Tolerances
 from workers.verification.uploaded import Sample, holds
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, as_asked, judge, results_of
@@ -47,6 +49,9 @@ class ModelCheck:
     # Those to try, of dynamic dimensions, and whether the data decides any others.
     sizes: Sequence[Sized] = ()
     has_data_sizes: bool = False
+    # For a model with state, whose sizes follow from step to step: the artifact's, and its arithmetic in a typical run.
+    ranges: Ranges = field(default_factory=Ranges)
+    flops: int = 0
 
     def verify(self, start: Start, options: Verify) -> Verification:
         try:
@@ -65,13 +70,17 @@ class ModelCheck:
 
     def _verify(self, run: Run, options: Verify) -> Verification:
         used, oracles = dict[str, float](), []
-        real = self._sample_inputs(self.model) if self.sample and not self.sample.misfit(self.model) else ()
+        first = self._first_run().model
+        real = self._sample_inputs(first) if self.sample and not self.sample.misfit(first) else ()
         given = {each.label: each.inputs for each in self.dataset if self.float_model or not each.outputs}
         has_source = not self.float_model and bool(self.sample or any(each.outputs for each in self.dataset))
         try:
             like = real or (self.dataset[0].inputs if self.dataset else ())
-            check = RandomCheck(self.model, like, self.rebuild, options, self.scratch, self.sizes)
-            check.screen = run if self.has_data_sizes else None
+            shared = self.model, like, self.rebuild, options, self.scratch
+            check = (
+                StateCheck(*shared, self.ranges, self.flops) if self.model.state else RandomCheck(*shared, self.sizes)
+            )
+            check.screen = run if self.has_data_sizes and not self.model.state else None
             used = check.verify(run, given)
             oracles += [check.oracle.name, "numpy"] if self.model.uses else [check.oracle.name]
         except Unmoved:
@@ -92,6 +101,17 @@ class ModelCheck:
             tolerance_used=round(max(used.values()), 4),
         )
 
+    def _first_run(self) -> "ModelCheck":
+        """A sample is of the first run, unless it has the source's state among its arrays."""
+        if not (self.model.state and self.sample):
+            return replace(self, model=replace(self.model, state=())) if self.model.state else self
+        model, inputs = first_run_of(self.model, self.sample.inputs), self.sample.inputs
+        if len(inputs) == len(self.source.inputs):
+            return replace(self, model=model, source=replace(self.source, state=()))
+        return replace(
+            self, model=model, source=model if self.source is self.model else first_run_of(self.source, inputs)
+        )
+
     def _sample_inputs(self, model: Model) -> list[np.ndarray]:
         assert self.sample is not None
         return [a.astype(port.dtype) for a, port in zip(self.sample.inputs, model.inputs.values(), strict=True)]
@@ -100,6 +120,8 @@ class ModelCheck:
         """Those that have the source framework's outputs."""
         if self.float_model:
             return replace(self, model=self.float_model, float_model=None)._check_samples(None, options)
+        if self.model.state:
+            return self._first_run()._check_samples(run and from_the_start(run), options)
         checks = [self] + [replace(self, sample=each, source=self.model) for each in self.dataset if each.outputs]
         return {each.sample.label: each._check_sample(run, options) for each in checks if each.sample}
 

@@ -14,19 +14,22 @@ from workers.graph.model import Model, every_node, is_dilated_and_padded_to_same
 from workers.graph.saving import annotated, save_apart, types_in
 from workers.graph.types import Dims
 from workers.graph.unsigned_weights import with_unsigned_weights
+from workers.verification.block_rounding import with_explicit_rounding
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_dynamic, recipes
 from workers.verification.seeded import is_seeded
 from workers.verification.verdict import NotRun, Run
 
+# By default it rounds the activations before 4-bit weights to 8 bits, in any file.
+OPTIMIZED = {"session.qdq_matmulnbits_accuracy_level": "0"}
+
 
 def onnxruntime_run(path: Path, is_optimized: bool = False) -> Run:
     # In the file's order. By default it dequantises every layer's weights before it runs the first.
     options: dict[str, Any] = {"execution_order": ExecutionOrder.PRIORITY_BASED}
     if is_optimized:
-        # By default it rounds the activations before 4-bit weights to 8 bits, in any file.
-        options["config"] = {"session.qdq_matmulnbits_accuracy_level": "0"}
+        options["config"] = OPTIMIZED
     else:
         # The graph as it is written, which also loads sooner and copies no weights.
         options["graph_optimization_level"] = GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -40,7 +43,7 @@ def default_onnxruntime_run(path: Path, **options: Any) -> Run:
 
 
 def _load_in_onnxruntime(model: Model, folder: Path) -> Run:
-    model = with_unsigned_weights(model)
+    model = with_explicit_rounding(with_unsigned_weights(model))
     if model.uses or any(map(is_seeded, model.nodes)):
         return in_pieces(model, folder, onnxruntime_run)
     return onnxruntime_run(save_apart(model, folder))

@@ -88,7 +88,7 @@ def in_runner(command: Sequence[str | Path], folder: Path, manifest: Manifest, t
             except RuntimeError as error:
                 raise NotRun(str(error)) from None
             send(np.array([len(manifest.inputs), len(ranks), len(manifest.dims or ()), *ranks], "int64"))
-            yield guarding(manifest, set_dims, run_in_place)
+            yield guarding(manifest, set_dims, run_in_place, lambda: send(np.array([-1], "int64")))
         finally:
             with suppress(BrokenPipeError):
                 orders.close()

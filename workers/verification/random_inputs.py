@@ -172,11 +172,11 @@ class RandomCheck:
         found = search(self.model, self.oracle, tolerances, cases, self.tries, self.scratch / "search")
         return self._case("searched", found) if found else []
 
-    def _probe(self, cuts: Mapping[str, str], run: Run, stack: ExitStack) -> tuple[Segments, Run] | None:
+    def _probe(self, cuts: Mapping[str, str], run: Run | None, stack: ExitStack) -> tuple[Segments, Run] | None:
         if not cuts:
             return None
         segments = Segments(self.model, cuts, self.oracle.name, self.scratch)
-        if segments.probe.outputs == self.model.outputs:
+        if run and segments.probe.outputs == self.model.outputs:
             return segments, run
         log.info("building again, to check %d inner tensors", len(segments.probe.outputs) - len(self.model.outputs))
         try:

@@ -15,6 +15,7 @@ from onnx import helper
 
 from opforge.dtypes import DType
 from opforge.plugin import DTYPES
+from workers.graph.block_quantization import rounds_activations
 from workers.graph.model import Model, attributes, reads, rename, subgraphs
 from workers.graph.saving import annotated, types_in
 from workers.graph.types import TensorType
@@ -33,6 +34,10 @@ def inner_tensors(model: Model) -> dict[str, str]:
     """The dtype of each tensor that depends on the inputs' values and could be an output, in running order."""
     types, varying = types_in(annotated(model)), traits_behind(model)
     dtypes = {name: types.get(name, TensorType()).dtype for node in model.nodes for name in node.output}
+    # Inference loses them behind ONNX Runtime's own ops. The activations have the dtype of the scales.
+    for x, _, scales, *_ in (node.input for node in model.nodes if rounds_activations(node)):
+        if x in dtypes and scales in model.weights:
+            dtypes[x] = model.weights[scales].dtype.name
     return {name: dtype for name, dtype in dtypes.items() if name in varying and dtype and dtype in DTYPES}
 
 

@@ -53,14 +53,14 @@ def sizes_to_try(
         return flops * own / max(usual, 1)
 
     def near(spans: Sequence[tuple[int, int]], rounding: Callable[[int], int] = int) -> list[int] | None:
-        return next(filter(ranges.accepts, islice(_drawn(ranges, spans, rounding), MAX_DRAWS)), None)
+        return next(filter(None, map(ranges.nearest, islice(_drawn(ranges, spans, rounding), MAX_DRAWS))), None)
 
     def around(sizes: Sequence[int]) -> list[int] | None:
         steps = [size // each.step for size, each in zip(sizes, dims, strict=True)]
-        return list(sizes) if ranges.accepts(sizes) else near([(n - 16, n + 16) for n in steps])
+        return ranges.nearest(sizes) or near([(n - 16, n + 16) for n in steps])
 
     least, largest = [each.min for each in dims], [each.max for each in dims]
-    found: dict[str, list[int] | None] = {"largest": largest}
+    found: dict[str, list[int] | None] = {"largest": ranges.nearest(largest) or largest}
     if work(largest) > budget:
         found = {f"largest {x.name}": around([*least[:at], x.max, *least[at + 1 :]]) for at, x in enumerate(dims)}
     small, medium = (
@@ -73,6 +73,9 @@ def sizes_to_try(
         "odd": medium,
     }
     found["odd, near the typical"] = near([(x.typical // x.step // 2, x.typical // x.step) for x in dims], _odd)
+    for name, sizes in [(name, x) for name, x in found.items() if x and ranges.oracle_limits]:
+        if (smaller := ranges.within_oracle_limits(sizes)) != sizes:
+            found |= {name: None, f"{name} that the oracle has room for": smaller}
     kept = {name: x for name, x in found.items() if x and ("odd" not in name or work(x) <= USUAL_FLOPS)} or {
         "largest": largest
     }

@@ -17,6 +17,10 @@ Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 Start = Callable[[], AbstractContextManager[Run]]
 
 
+class Reset(tuple[np.ndarray, ...]):
+    """In place of inputs, it has an artifact start its state again."""
+
+
 class NotRun(Exception):
     """Why nothing can be said of the artifact here."""
 

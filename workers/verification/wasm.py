@@ -71,4 +71,4 @@ def in_wasmtime(folder: Path, manifest: Manifest) -> Iterator[Run]:
         if not (context := with_weights(size) if (size := manifest.weights_bytes) else call(f"{name}_create", 1)):
             raise NotRun("Wasmtime's memory ran out")
         table, sizes = allocated(4 * ports), allocated(8 * MAX_DIMS)
-        yield guarding(manifest, set_dims, run_in_place)
+        yield guarding(manifest, set_dims, run_in_place, lambda: exports[f"{name}_reset"](store, context))

@@ -65,7 +65,7 @@ class Deduplicator:
         if tensor.value is None:
             return tensor
         digest = hashlib.sha256(np.ravel(tensor.value).view("uint8").data).digest()
-        return self._by_content.setdefault((tensor.shape, tensor.dtype, digest), tensor)
+        return self._by_content.setdefault((tensor.dtype, digest), tensor)
 
 
 class _Form:

@@ -50,6 +50,8 @@ class Functions:
                 steps += self._deduplicator.steps(group, (schedule, root.plain), generate)
         leader, nodes = (reduced or root).kernel, _nodes(root)
         flops = typical(function.points) * _flops_an_element(reduced)
+        if reduced and reduced.schedule and reduced.schedule.flops:
+            flops = sum(typical(reduced.schedule.flops(nest)) for nest in function.nests)
         return [
             replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
             for number, step in enumerate(steps)
@@ -71,7 +73,7 @@ class Functions:
     def _emit(self, nests: list[Nest], schedule: Any, plain: bool) -> list[Step]:
         codes = [Code(self._target, plain)]
         for nest in nests:
-            if self._target.pointer_bytes == 4 and most(nest.depth) >= 2**31:
+            if self._target.pointer_bytes == 4 and most(nest.depth) >= 2**31 and not (schedule and schedule.flops):
                 problem = f"a reduction has {most(nest.depth)} terms, and {self._target.name} counts to 2**31"
                 raise invalid("tensor_too_large", "target", f"{problem}; use a 64-bit target")
             if nest.scan:

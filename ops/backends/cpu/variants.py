@@ -3,17 +3,20 @@
 from dataclasses import replace
 
 from opforge.plugin import Target
+from ops.backends.cpu.gemm.microkernels import block_microkernel
 from ops.backends.cpu.gemm.operands import microkernel_of
 from ops.ir.module import Module
 
 
 def variants_for(modules: list[Module], target: Target, only: str | None = None) -> list[Target]:
     """The richest first. One whose further instructions the modules have no use for is left out."""
-    sources = (nest.source for module in modules for function in module.functions() for nest in function.nests)
+    sources = [nest.source for module in modules for function in module.functions() for nest in function.nests]
     products = [source.args for source in sources if source and source.op == "multiply"]
+    has_blocks = any(source and source.op == "panel_term" for source in sources)
     poorest = {}
     for variant in target.variants:
         used = frozenset(microkernel_of(variant, *each).name for pair in products for each in (pair, pair[::-1]))
+        used |= {block_microkernel(variant, 4).name} if has_blocks else set()
         poorest[variant.vector_bytes, used] = variant
     first, *others = poorest.values()
     chosen = [each for each in target.variants if each.name == only] or [first, *others]

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[3]
 LOOP = """g (float[3] x) => (y) { y = Loop<body = b (int64 i, bool c, float[3] v) => (bool d, float[3] u) {
     d = Identity(c) u = Exp(v) }>(n, , x) }"""
 LOW_PRECISION_PASSES = ("fuse-qdq", "keep-weights-small", "fuse-bfloat16", "fold-requantization", "hoist-parameters")
+DECODER_PASSES = ("bind-state", "fuse-attention", "pack-panels", "check-sizes")
 BUILDS = {
     "an op": lambda forge, **keys: forge.spec(op="cumprod", inputs=[{"shape": [4, 9]}], **keys),
     "a custom op": lambda forge, **keys: forge.spec(
@@ -42,7 +43,7 @@ def test_each_pass_leaves_a_file_and_the_library_is_the_same(forge, build):
     ran = [
         each.name
         for each in PASSES
-        if each.name not in ("cancel-transposes", "hoist-constraints", "tune", *LOW_PRECISION_PASSES)
+        if each.name not in ("cancel-transposes", "hoist-constraints", "tune", *LOW_PRECISION_PASSES, *DECODER_PASSES)
     ]
     assert list(dumps(dumped)) == [f"{number:02}-{name}.txt" for number, name in enumerate(["read", *ran])]
     assert all(dumps(dumped).values())

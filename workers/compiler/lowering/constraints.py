@@ -49,9 +49,11 @@ def _in_words(truth: SymbolicDim) -> str:
 
 
 def without_constraints(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:
-    """They move to the ranges. A context starts at the largest sizes, so those must meet them."""
+    """They move to the ranges. A context starts at the largest sizes, so those must meet them, but for a sum."""
     constraints, dims = _constraints(graph.calls), ranges.dims
-    if broken := _first_broken(constraints, dims, [each.max for each in dims]):
+    ranges = replace(ranges, constraints=[call.attrs["holds"] for call in constraints])
+    own = [call for call in constraints if not ranges.has_lengths(call.attrs["holds"])]
+    if not ranges.first_run(ranges.at_start) and (broken := _first_broken(own, dims, ranges.at_start)):
         named = [dims[symbol.operands[1]] for symbol in elements_of(broken.attrs["holds"])]
         sizes = " and ".join(f'"{each.name}" at {each.max}' for each in named)
         fitting = _fitting(constraints, dims, named[0], -1) if len(named) == 1 else None
@@ -63,4 +65,4 @@ def without_constraints(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:
         raise invalid("bad_shape", "dims", f'the node "{broken.name}" cannot run with {sizes}; {advice}')
     moved = set(constraints)
     rest = tuple(call for call in graph.calls if call not in moved)
-    return replace(graph, calls=rest), Ranges(dims, [call.attrs["holds"] for call in constraints])
+    return replace(graph, calls=rest), ranges

@@ -21,7 +21,7 @@ from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.nodes import FOLDED_ELEMENTS, Lowering, Scope, check_dtypes, static_tensor
 from workers.graph.dead_code import live_nodes
 from workers.graph.folding import SHAPE_READERS, is_foldable, is_standard
-from workers.graph.model import Model, OwnOp, reads
+from workers.graph.model import Model, OwnOp, every_node, reads
 from workers.graph.refusals import NodesRefused, refused_node
 from workers.graph.types import TensorType
 
@@ -32,6 +32,13 @@ def new_lowering(options: BuildOptions, registry: Registry, limits: Limits, prom
     lowering.has_jumps = options.target == "host" or registry.target(options.target).device == "cpu"
     lowering.max_dynamic_size = options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE
     return lowering
+
+
+def may_fuse_attention(model: Model, options: BuildOptions, registry: Registry) -> bool:
+    is_cpu = options.target == "host" or registry.target(options.target).device == "cpu"
+    op_types = {node.op_type for node in every_node(model.nodes)}
+    has_attention = op_types >= {"MatMul", "Softmax"} or not op_types.isdisjoint(("Attention", "MultiHeadAttention"))
+    return is_cpu and options.kernels != "reference" and has_attention
 
 
 def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Limits) -> tuple[Graph, list[Dimension]]:
@@ -48,6 +55,7 @@ def to_graph(model: Model, options: BuildOptions, registry: Registry, limits: Li
             # A lone op has nothing between nodes, and a plugin's kernel for it sees the dtype that was asked for.
             is_one_op = len(model.nodes) == 1 and registry.knows(f"onnx.{model.nodes[0].op_type}")
             lowering = new_lowering(options, registry, limits, promotes_float16=not is_one_op)
+            lowering.defers_sizes = may_fuse_attention(model, options, registry)
             lowering.most_folded, lowering.prefers_unrolling = most_folded, prefers_unrolling
             # Sizes that the model cannot take would only complicate the others' expressions.
             try:

@@ -67,6 +67,8 @@ class Lowering(OpBuilder[Tensor]):
         # Whether branches and loops may stay so, and the numbers of the passes of the loops that are being built.
         self.has_jumps, self.max_dynamic_size, self.pass_numbers = False, DEFAULT_DYNAMIC_SIZE, list[Tensor]()
         self.has_jumped, self.prefers_unrolling = False, False
+        # Whether a tensor may pass the limit, since it may never be stored. A later pass then checks those that are.
+        self.defers_sizes = False
         # For each random node, its uses.
         self.draws = defaultdict[str, Iterator[int]](count)
         # What the calls so far have checked.
@@ -200,13 +202,18 @@ class Lowering(OpBuilder[Tensor]):
     def _as_defined(self, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Any]:
         if not is_standard(node):
             raise unsupported("this node type")
+        if node.op_type == "CastLike" and inputs[1:] and isinstance(inputs[1], Tensor) and inputs[1].dtype in DTYPES:
+            # Only its dtype counts, so it neither stays alive nor keeps a constant from being folded.
+            inputs = [inputs[0], self.constant(0, inputs[1].dtype)]
         # This also shows an oversized result before it is made.
         outputs = list(map(static_tensor, node.output, infer(node, inputs, opset)))
         # A weight may be as large as its upload, and so may its transpose or its cast.
-        largest = max((most(each.size) for each in inputs if each), default=0) if can_fold(node, inputs) else -1
-        for tensor in (each for each in outputs if each and most(each.size) > largest):
-            check_size(tensor, f'tensor "{tensor.name}"', self.limits)
-        if can_fold(node, inputs) and not self._outgrows(node, inputs, outputs):
+        largest = max((each.size for each in inputs if each), default=0) if can_fold(node, inputs) else -1
+        folds = can_fold(node, inputs) and not self._outgrows(node, inputs, outputs)
+        for tensor in (each for each in outputs if each and most(each.size) > most(largest)):
+            if folds or not self.defers_sizes:
+                check_size(tensor, f'tensor "{tensor.name}"', self.limits)
+        if folds:
             results = fold_operands(node, inputs, opset)
             folded = [Tensor.constant(name, spilled(results[name])) if name else None for name in node.output]
             return [each and with_integers(each, node.op_type, inputs, attributes(node)) for each in folded]
@@ -252,7 +259,7 @@ class Lowering(OpBuilder[Tensor]):
         call, requirements = call_with_requirements(self.node_name, definition, inputs, attrs, names)
         for holds, code in requirements.items():
             self.require(holds, code)
-        for tensor in call.outputs:
+        for tensor in () if self.defers_sizes else call.outputs:
             check_size(tensor, f'tensor "{tensor.name}"', self.limits)
         self.calls.append(call)
         return list(call.outputs)

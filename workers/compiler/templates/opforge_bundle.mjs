@@ -17,6 +17,8 @@ const ERRORS = {
   1: "the data gives an index or a size that is out of range",
   2: "a buffer is missing",
   4: "a size or a count of passes is past the max_dynamic_size that it was built with",
+  5: "the model cannot run with these sizes, or they do not follow on from its state",
+  9: "the state is full; call reset(), or build it with a larger max",
 };
 
 const PAGE_BYTES = 65536, WEIGHTS_MISMATCH = 7;
@@ -134,6 +136,11 @@ class Bundle {
       const shape = Array.from(sizes, Number);
       return { data: this.#view(ARRAYS[port.dtype], this.#addresses[inputs.length + index], count(shape)).slice(), shape };
     });
+  }
+
+  /** For a model with state. The next run starts it again. */
+  reset() {
+    this.#call("reset", this.#context);
   }
 
   /** For a model that draws random numbers. After the same seed, its runs draw the same ones. */

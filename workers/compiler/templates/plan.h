@@ -53,10 +53,14 @@ typedef struct {
     uint32_t size, first, last;
 } ArenaBuffer;
 
-/* What a library with dimensions has. `compute` checks them, and only then writes all the sizes that follow. */
+/* What a library with dimensions has. The caller gives the first ones, and the others are the lengths of its state. */
 typedef struct {
-    int (*compute)(const int64_t *dims, int64_t *sizes);
-    const int64_t *largest;
+    /* What set_dims checks, and what is left for a run. */
+    int (*accepts)(const int64_t *dims), (*fits)(const int64_t *dims);
+    void (*compute)(const int64_t *dims, int64_t *sizes);
+    const int64_t *at_start, *capacities;
+    uint32_t given_count, length_count;
+    uint32_t next_lengths; /* Where among the sizes those after a run start. */
     uint32_t size_count, buffer_count;
     const ArenaBuffer *buffers; /* The lowest first. */
     const int32_t *repeats; /* For each region, the number of the size that counts the runs of its one task, or -1. */
@@ -75,6 +79,13 @@ static inline int64_t scaled(int64_t size, float factor) {
 typedef struct {
     size_t at, bytes;
 } Span;
+
+/* One tensor of the state. It is an input and an output, after those of the caller. */
+typedef struct {
+    size_t buffers[2]; /* A run reads one and writes the other. They are the same if it grows in place. */
+    int64_t initial; /* Its place among the weights, or -1 for zeros. */
+    int64_t bytes; /* If it is negative, its complement is the number of that size. */
+} Kept;
 
 /* Of weights that are not in the library. `stamp` is the file's last bytes. */
 typedef struct {
@@ -100,8 +111,10 @@ enum {
 typedef struct {
     const char *target;
     unsigned needs;
-    size_t arena_bytes, scratch_bytes, local_bytes;
-    uint32_t region_count, slot_count, driver_count, output_count, prefetched_count, max_tasks;
+    size_t arena_bytes, scratch_bytes, local_bytes, state_bytes;
+    uint32_t region_count, slot_count, driver_count, input_count, output_count, kept_count, prefetched_count, max_tasks;
+    uint32_t state_dims; /* A bit for each dimension that the state's shapes have. */
+    const Kept *kept;
     /* Where each parallel region's tasks and each task's steps start, and where the last ones end. */
     const uint32_t *first_tasks, *first_steps;
     const Step *steps;

@@ -1,8 +1,8 @@
 /* Runs a bundle for the worker, under an emulator: runner LIBRARY NAME THREADS. Every number is an int64.
  *
  * It writes 0 once it has a context. It reads the counts of inputs, outputs and dimensions, and each output's rank.
- * Then each order is a 0 and the dimensions to set; or the size of a block, each buffer's offset in it, and the block,
- * which it writes back after a run with the seed 0. It answers both with the status and the outputs' shapes.
+ * Then each order is a -1 for a reset; a 0 and the dimensions to set; or the size of a block, each buffer's offset in
+ * it, and the block, which it writes back after a run with the seed 0. It answers the last two with the status and the outputs' shapes.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -39,6 +39,7 @@ int main(int count, char **arguments) {
     const int64_t *(*output_shape)(void *, int) = function(library, arguments[2], "_output_shape");
     int (*set_dims)(void *, const int64_t *) = function(library, arguments[2], "_set_dims");
     void (*set_seed)(void *, uint64_t) = function(library, arguments[2], "_set_seed");
+    void (*reset)(void *) = function(library, arguments[2], "_reset");
     void (*destroy)(void *) = function(library, arguments[2], "_destroy");
     void *context = create(atoi(arguments[3]));
     if (!context) fail("its CPU lacks the target's instructions, memory ran out, or its weights did not load");
@@ -52,6 +53,10 @@ int main(int count, char **arguments) {
     if (!buffers || !ranks || !dims) fail("memory ran out");
     for (size_t index = 0; index < outputs; index++) ranks[index] = read_number();
     while (fread(&bytes, sizeof bytes, 1, stdin)) {
+        if (bytes < 0) {
+            reset(context);
+            continue;
+        }
         if (bytes) {
             char *room = malloc(bytes + 64), *block = room + -(uintptr_t)room % 64;
             if (!room) fail("memory ran out");

@@ -13,8 +13,9 @@ extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
 enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4, ERROR_BAD_DIMS = 5 };
-enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN = 8 };
+enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN = 8, ERROR_STATE_FULL = 9 };
 
+#include "state.h"
 #include "weights_file.h"
 
 /* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
@@ -48,6 +49,8 @@ struct Context {
     char *arena;
     /* With dimensions: the sizes that follow, each arena buffer's offset, and how far each region fills the arena. */
     int64_t *sizes, *offsets, *heights;
+    int64_t dims[MAX_DIMS];
+    State state;
     void **states; /* One for each driver. */
     Worker workers[MAX_THREADS];
     void *buffers[]; /* One for each slot. */
@@ -290,17 +293,32 @@ static void lay_out_arena(Context *context) {
         if (plan->slots[index].place == ARENA) place_buffer(context, index, in_arena(context, plan->slots[index].at));
 }
 
+static void resize(Context *context) {
+    if (context->plan->sizing) context->plan->sizing->compute(context->dims, context->sizes);
+    lay_out_arena(context);
+}
+
 int BUNDLE_NAME_set_dims(void *handle, const int64_t *dims) {
     Context *context = handle;
     if (!context) return ERROR_NULL_POINTER;
     const Sizing *sizing = context->plan->sizing;
     if (sizing) {
-        if (!dims) return ERROR_NULL_POINTER;
-        if (!sizing->compute(dims, context->sizes)) return ERROR_BAD_DIMS;
-        lay_out_arena(context);
+        if (!dims && sizing->given_count) return ERROR_NULL_POINTER;
+        if (!sizing->accepts(dims)) return ERROR_BAD_DIMS;
+        for (uint32_t index = 0; index < sizing->given_count; index++) context->dims[index] = dims[index];
+        resize(context);
     }
     context->has_results = 0;
     return OK;
+}
+
+void BUNDLE_NAME_reset(void *handle) {
+    Context *context = handle;
+    if (!context || !context->plan->kept_count) return;
+    const Sizing *sizing = context->plan->sizing;
+    for (uint32_t index = 0; sizing && index < sizing->length_count; index++) context->dims[sizing->given_count + index] = 0;
+    context->state.has_run = context->has_results = 0;
+    resize(context);
 }
 
 static Context *new_context(const Plan *plan, int threads, const unsigned char *weights) {
@@ -313,20 +331,22 @@ static Context *new_context(const Plan *plan, int threads, const unsigned char *
     size_t numbers = sizing ? sizing->size_count + sizing->buffer_count + plan->region_count + 1 : 0;
     size_t tables = (sizeof(Context) + pointers * sizeof(void *) + ALIGNMENT - 1) & -ALIGNMENT;
     size_t head = (tables + numbers * sizeof(int64_t) + ALIGNMENT - 1) & -ALIGNMENT;
-    uint64_t bytes = head + plan->arena_bytes + (uint64_t)threads * (plan->scratch_bytes + plan->local_bytes);
+    uint64_t bytes = (uint64_t)head + plan->state_bytes + plan->arena_bytes + (uint64_t)threads * (plan->scratch_bytes + plan->local_bytes);
     Context *context = bytes <= PTRDIFF_MAX ? allocate(bytes) : NULL;
     if (!context) return NULL;
     __builtin_memset(context, 0, head);
     context->plan = plan;
-    context->arena = (char *)context + head;
+    context->state.memory = (char *)context + head;
+    context->state.weights = weights;
+    context->arena = context->state.memory + plan->state_bytes;
     context->states = context->buffers + plan->slot_count;
     if (sizing) {
         context->sizes = (int64_t *)((char *)context + tables);
         context->offsets = context->sizes + sizing->size_count;
         context->heights = context->offsets + sizing->buffer_count;
-        sizing->compute(sizing->largest, context->sizes);
+        __builtin_memcpy(context->dims, sizing->at_start, (sizing->given_count + sizing->length_count) * sizeof(int64_t));
     }
-    lay_out_arena(context);
+    resize(context);
     for (size_t index = 0; index < plan->slot_count; index++) {
         if (plan->slots[index].place == DIMS) place_buffer(context, index, context->sizes);
         if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, weights + plan->slots[index].at);
@@ -380,21 +400,38 @@ static int is_empty(const Context *context, const Slot *port) {
     return size >= 0 && !context->sizes[size];
 }
 
+static int place_ports(Context *context, const void *const *inputs, void *const *outputs) {
+    const Plan *plan = context->plan;
+    for (size_t index = 0; index < plan->slot_count; index++) {
+        const Slot *slot = &plan->slots[index];
+        if (slot->place != INPUT && slot->place != OUTPUT) continue;
+        int is_output = slot->place == OUTPUT;
+        size_t count = is_output ? plan->output_count : plan->input_count;
+        void *const *given = is_output ? outputs : (void *const *)inputs;
+        void *start = slot->at >= count          ? kept_buffer(plan, &context->state, slot->at - count, is_output)
+                      : is_empty(context, slot) ? context->arena
+                      : given                   ? given[slot->at]
+                                                : NULL;
+        if (!start) return ERROR_NULL_POINTER;
+        place_buffer(context, index, start);
+    }
+    return OK;
+}
+
 int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *outputs) {
     Context *context = handle;
     if (!context) return ERROR_NULL_POINTER;
     const Plan *plan = context->plan;
+    const Sizing *sizing = plan->sizing;
     context->has_results = 0;
-    for (size_t index = 0; index < plan->slot_count; index++) {
-        if (plan->slots[index].place != INPUT && plan->slots[index].place != OUTPUT) continue;
-        void *const *given = plan->slots[index].place == INPUT ? (void *const *)inputs : outputs;
-        void *start = is_empty(context, &plan->slots[index]) ? context->arena : given ? given[plan->slots[index].at] : NULL;
-        if (!start) return ERROR_NULL_POINTER;
-        place_buffer(context, index, start);
-    }
+    /* The last run has changed the lengths. */
+    if (sizing && sizing->length_count) resize(context);
+    int status = begin_with_state(plan, &context->state, context->dims, context->sizes);
+    if (status == OK && sizing && !sizing->fits(context->dims)) status = ERROR_BAD_DIMS;
+    if (status == OK) status = place_ports(context, inputs, outputs);
+    if (status != OK) return status;
     if (context->threads > 1 && !has_workers(context)) start_workers(context, context->threads);
     atomic_store_explicit(&context->status, 0, memory_order_relaxed);
-    int status = OK;
     for (size_t index = 0; index < plan->region_count && status == OK; index++) {
         if (plan->instructions && plan->instructions[index].action != RUN_REGION)
             index += follow(context, &plan->instructions[index]);
@@ -403,6 +440,7 @@ int BUNDLE_NAME_run(void *handle, const void *const *inputs, void *const *output
         status = atomic_load(&context->status);
     }
     context->has_results = status == OK;
+    if (status == OK) keep_state(plan, &context->state, context->dims, context->sizes);
     context->seed[1]++;
     return status;
 }

@@ -8,6 +8,7 @@ from opforge.errors import invalid, nearest
 from opforge.plugin import DTYPES
 from opforge.specs import ConvertOptions, ModelInput
 from ops.dimension_ranges import names_in, require_used, with_fixed_sizes
+from workers.converters.common.requested_state import stated_output
 from workers.converters.common.source import SourceModel
 from workers.graph.dead_code import Cycle, live_nodes
 from workers.graph.fixed_inputs import FixedInputs, fixed_value
@@ -48,7 +49,7 @@ def nodes_between(
         for name in filter(None, node.outputs):
             if producers.setdefault(name, node) is not node:
                 raise damaged(source.file, f'has two nodes that make the tensor "{name}"')
-    starts = {*map(source.resolve, given), *map(source.resolve, source.inputs), *(each.input for each in source.state)}
+    starts = set(map(source.resolve, [*given, *source.inputs, *(each.input for each in source.state)]))
     remaining = {name: node for name, node in producers.items() if name not in starts}
     with refusing_cycles(source.file):
         nodes, leaves = live_nodes([*map(source.resolve_output, outputs)], remaining, SourceNode.reads)
@@ -65,6 +66,7 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     entries = {source.resolve(entry.name): entry for entry in options.inputs}
     if len(entries) < len(options.inputs):
         raise invalid("bad_request", "options.inputs", "two of the names mean one tensor; name each once")
+    shaped = {x.input: entries.pop(source.resolve(x.input), None) for x in source.state if x.is_requested}
     state = _state_in_use(source, list(entries), outputs)
     updates = [each.output for each in state]
     nodes, leaves = nodes_between(source, [entry.name for entry in options.inputs], [*outputs, *updates])
@@ -74,8 +76,8 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     for tensor, name in declared.items():
         if tensor not in entries and (is_whole or tensor in leaves):
             entries[tensor] = ModelInput(name=name)
-    declared |= {each.input: each.input for each in state}
-    entries |= {each.input: ModelInput(name=each.input) for each in state}
+    declared |= {source.resolve(each.input): each.input for each in state}
+    entries |= {source.resolve(each.input): shaped.get(each.input) or ModelInput(name=each.input) for each in state}
 
     described = {tensor: _described(source, tensor) for tensor in entries}
     vague = [
@@ -86,7 +88,8 @@ def extract_subgraph(source: SourceModel, options: ConvertOptions, infer: Infer)
     for tensor, found in (infer(vague) if vague else {}).items():
         described[tensor] = found.completed_by(described[tensor])
     inputs = {entry.name: _input(entry, described[tensor]) for tensor, entry in entries.items()}
-    require_used(options.dims, names_in(each.named_shape for each in inputs.values()), "options.dims")
+    updated = [stated_output(source, each) for each in state]
+    require_used(options.dims, names_in(each.named_shape for each in (*inputs.values(), *updated)), "options.dims")
     inputs = {name: _with_fixed_dims(tensor, options) for name, tensor in inputs.items()}
     values = {
         entry.name: fixed_value(entry, inputs[entry.name], f"options.inputs[{position}]")
@@ -104,7 +107,7 @@ def _state_in_use(source: SourceModel, given: Sequence[str], outputs: Sequence[s
     used: list[StatePair] = []
     while source.state:
         leaves = nodes_between(source, given, [*outputs, *(each.output for each in used)])[1]
-        found = [each for each in source.state if each.input in leaves and each.input not in given]
+        found = [each for each in source.state if source.resolve(each.input) in leaves - set(given)]
         if len(found) == len(used):
             break
         used = found

@@ -180,6 +180,7 @@ def cut_model(source: OnnxSource, options: ConvertOptions) -> Model:
     model = Model(
         part.inputs, nodes, part.outputs, weights, opsets, tensors, metadata=source.metadata, fixed=part.fixed
     )
+    model.state = part.state
     model.source_types = Counter(model.origin(node)[1] for node in nodes)
     _require_tensor_outputs(model)
     return model

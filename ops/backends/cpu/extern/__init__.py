@@ -5,12 +5,13 @@ from collections.abc import Callable
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code
 from ops.backends.cpu.extern.arrays import Array
-from ops.backends.cpu.extern.indexing import scatter, true_positions
+from ops.backends.cpu.extern.indexing import append, scatter, true_positions
 from ops.backends.cpu.extern.sorting import first_in_order
 from ops.backends.cpu.extern.suppression import suppress, suppress_pixels
 from ops.ir.stages import Stage
 
 EXTERN_KERNELS: dict[str, Callable[..., None]] = {
+    "append": append,
     "first_in_order": first_in_order,
     "scatter": scatter,
     "suppress": suppress,

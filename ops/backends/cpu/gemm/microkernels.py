@@ -43,6 +43,11 @@ class Microkernel:
         """What holds one column's `kr` values in a panel."""
         return DType(f"int{DType(self.right).bits * self.kr}") if self.kr > 1 else DType(self.right).storage
 
+    @property
+    def right_storage(self) -> str:
+        """Weights of 4 bits have a byte each by the time of the step."""
+        return "uint8" if self.right == "uint4" else DType(self.right).storage
+
     def runs_on(self, target: Target) -> bool:
         return self.machine in ("", target.machine) and self.cpu_flag in {"", *target.cpu_flags}
 
@@ -95,6 +100,11 @@ def _vpdpbusd(total: Value, left: Value, right: Value) -> Value:
     return total.code.intrinsic(name, "int32", total.lanes, total, _repeated(left, total.lanes), right)
 
 
+def _vpdpbusd_swapped(total: Value, left: Value, right: Value) -> Value:
+    name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
+    return total.code.intrinsic(name, "int32", total.lanes, total, right, _repeated(left, total.lanes))
+
+
 def _vdpbf16ps(total: Value, left: Value, right: Value) -> Value:
     return bfloat16_intrinsic("x86.avx512bf16.dpbf16ps.512", "float32", 16, total, _repeated(left, 16), right)
 
@@ -124,11 +134,25 @@ def _pairs(intrinsic: str) -> Step:
 def _quads(intrinsic: str) -> Step:
     """VNNI's operands, as their even and their odd bytes in 16 bits."""
 
+    def halves(quads: Value) -> list[Value]:
+        words = quads.view(quads.dtype.replace("8", "16"))
+        return [each.view("int16") for each in (words << 8 >> 8, words >> 8)]
+
     def step(total: Value, left: Value, right: Value) -> Value:
-        unsigned, signed = _repeated(left, total.lanes).view("uint16"), right.view("int16")
-        for ours, theirs in ((unsigned & 0xFF, signed << 8 >> 8), (unsigned >> 8, signed >> 8)):
-            total = add(total, total.code.intrinsic(intrinsic, "int32", total.lanes, ours.view("int16"), theirs))
+        for operands in zip(halves(_repeated(left, total.lanes)), halves(right), strict=True):
+            total = add(total, total.code.intrinsic(intrinsic, "int32", total.lanes, *operands))
         return total
+
+    return step
+
+
+def _nibbles(of_bytes: str, of_pairs: str) -> Step:
+    """With weights of 4 bits, x86's product of bytes cannot saturate."""
+
+    def step(total: Value, left: Value, right: Value) -> Value:
+        code, lanes = total.code, total.lanes
+        pairs = code.intrinsic(of_bytes, "int16", 2 * lanes, right, _repeated(left, lanes))
+        return add(total, code.intrinsic(of_pairs, "int32", lanes, pairs, code.as_value(1, "int16").spread(2 * lanes)))
 
     return step
 
@@ -138,6 +162,10 @@ def _neon_quads(total: Value, left: Value, right: Value) -> Value:
     pairs = [code.intrinsic("aarch64.neon.saddlp", "int32", 4, products.pick(range(at, at + 8))) for at in (0, 8)]
     return add(total, code.intrinsic("aarch64.neon.addp", "int32", 4, *pairs))
 
+
+AVX512_NIBBLES = _nibbles("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512")
+AVX2_NIBBLES = _nibbles("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd")
+SSE_NIBBLES = _nibbles("x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd")
 
 # For each pair of dtypes, the first that a target runs is the fastest.
 MICROKERNELS = [
@@ -162,12 +190,29 @@ MICROKERNELS = [
     Microkernel("sse_quads", "uint8", "int8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 5),
     Microkernel("neon_quads", "int8", "int8", 4, _neon_quads, "aarch64", "", 2),
     Microkernel("bfloat16_halves", "bfloat16", "bfloat16", 2, _bfloat16_halves, temporaries=5),
+    # For weights in blocks, which are unsigned.
+    Microkernel("avx512_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx512_vnni"),
+    Microkernel("avx_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx_vnni"),
+    Microkernel("avx512_nibbles", "int8", "uint4", 4, AVX512_NIBBLES, "x86_64", "avx512bw", 2),
+    Microkernel("avx2_nibbles", "int8", "uint4", 4, AVX2_NIBBLES, "x86_64", "avx2", 2),
+    Microkernel("sse_nibbles", "int8", "uint4", 4, SSE_NIBBLES, "x86_64", "", 2),
+    Microkernel("avx512_blocks", "int8", "uint8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 5),
+    Microkernel("avx2_blocks", "int8", "uint8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 4),
+    Microkernel("sse_blocks", "int8", "uint8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 4),
+    Microkernel("wasm_blocks", "int8", "uint8", 4, _quads("wasm.dot"), "wasm32", "", 4),
+    Microkernel("widening_blocks", "int8", "uint8", 4, _widening, temporaries=4),
 ]
 
 
 def microkernel_for(target: Target, left: str, right: str, max_rows: int = 2) -> Microkernel | None:
     rows = (row for row in MICROKERNELS if (row.left, row.right) == (left, right) and row.mr <= max_rows)
     return next((row for row in rows if row.runs_on(target)), None)
+
+
+def block_microkernel(target: Target, bits: int) -> Microkernel:
+    """For int8 against unsigned weights of this many bits."""
+    rows = (row for row in MICROKERNELS if (row.left, row.kr) == ("int8", 4) and row.runs_on(target))
+    return next(row for row in rows if row.right in (f"uint{bits}", "uint8", "int8"))
 
 
 def elementwise_microkernel(target: Target, dtype: str) -> Microkernel:

@@ -36,7 +36,8 @@ class Schedule:
     """`emit` writes a nest into the last of the functions, and may add ones that run after it.
 
     With `keeps_axes`, the nest has a loop for each axis of the stage, in the order of its shape. Where the stage is cut
-    into tiles, their sizes are multiples of `tile`.
+    into tiles, their sizes are multiples of `tile`. One that `inlines_operands` reads each element only a few times, so
+    views and masks are computed where it reads them. `flops` counts those of a nest whose term only names its operands.
     """
 
     emit: Callable[[list[Code], Nest], None]
@@ -44,6 +45,9 @@ class Schedule:
     keeps_axes: bool = False
     tile: tuple[int, ...] = ()
     weight_growth: int = 1
+    is_tiled: bool = True
+    inlines_operands: bool = False
+    flops: Callable[[Nest], Dim] | None = None
 
 
 def ceil_div(count: Any, size: Any) -> Any:

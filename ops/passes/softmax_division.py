@@ -22,7 +22,7 @@ LEAST_EXPONENT = -150 * math.log(2)
 LIFT = 2.0**40
 
 
-def fuse_attention(module: Module) -> None:
+def delay_divisions(module: Module) -> None:
     graph, kernels = module.graph, dict(module.kernels)
     readers = Counter([*graph.results, *(tensor for call in graph.calls for tensor in call.inputs)])
     softmaxes = {call.outputs[0]: call for call in graph.calls if _is_softmax_of_rows(call, kernels[call])}
