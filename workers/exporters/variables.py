@@ -15,6 +15,9 @@ from workers.verification.oracles import OPTIMIZED
 from workers.verification.state import initial_state
 from workers.verification.verdict import Reset, Run
 
+# OpenVINO's CPU plugin fails to read variables of these types. It computes int64 in 32 bits anyway.
+AS_INT32 = ("bool", "int16", "uint16", "int64")
+
 
 def with_default_state(model: Model) -> Model:
     """An input that is also a weight may be left out."""
@@ -44,11 +47,13 @@ def make_stateful(converted: openvino.Model, model: Model) -> None:
     for pair, initial, parameter, result in zip(
         model.state, initial_state(model, ()), parameters, results, strict=True
     ):
-        info = VariableInfo()
-        info.data_shape, info.data_type, info.variable_id = parameter.partial_shape, parameter.element_type, pair.input
+        info, dtype = VariableInfo(), parameter.element_type
+        stored = openvino.Type.i32 if initial.dtype.name in AS_INT32 else dtype
+        info.data_shape, info.data_type, info.variable_id = parameter.partial_shape, stored, pair.input
         variable = Variable(info)
-        parameter.output(0).replace(opset13.read_value(opset13.constant(initial), variable).output(0))
+        value = opset13.read_value(opset13.constant(initial, stored), variable)
+        parameter.output(0).replace(opset13.convert(value, dtype).output(0))
         converted.add_variables([variable])
-        converted.add_sinks([opset13.assign(result.input_value(0), variable)])
+        converted.add_sinks([opset13.assign(opset13.convert(result.input_value(0), stored), variable)])
         converted.remove_result(result)
         converted.remove_parameter(parameter)
