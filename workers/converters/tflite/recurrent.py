@@ -73,7 +73,9 @@ def svdf(
         features = dequantize(g, quantize(g, features, quantization=integers), quantization=integers)
     kept = g.Slice(g.Reshape(state, [-1, filters, memory]), [1], [memory], [2])
     history = g.Concat(kept, g.Unsqueeze(features, [2]), axis=2)
-    total = g.ReduceSum(g.Reshape(history * time_weights, [-1, filters // rank, rank * memory]), [2], keepdims=0)
+    # As a matrix, since OpenVINO adds the bias wrongly to the sums of a tensor of rank 3.
+    sums = g.ReduceSum(g.Reshape(history * time_weights, [-1, rank * memory]), [1])
+    total = g.Reshape(sums, [-1, filters // rank])
     total = total + bias if bias else total
     # LiteRT's integer kernel only saturates.
     y = total if integers else activate(g, total, fused_activation_function)

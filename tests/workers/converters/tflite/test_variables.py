@@ -1,9 +1,11 @@
 """Resource variables, and the variable tensors of recurrent ops, over several runs."""
 
 import numpy as np
+import openvino
 import pytest
 
 from opforge.errors import InputError
+from opforge.loader import Bundle
 from tests.support.building import values
 from tests.support.formats.stepping import read, run_steps
 from tests.support.formats.tflite_files import Graph, Tensor, constant, fed, files
@@ -61,6 +63,13 @@ def test_reads_and_writes_keep_their_order_and_an_unwritten_variable_is_constant
     converted = read(forge, accumulator())
     assert len(converted.state) == 1
     np.testing.assert_allclose(run_steps(converted, XS), accumulated(), 1e-5)
+
+
+def test_a_library_keeps_them_until_a_reset(forge):
+    with Bundle(forge.files(accumulator()).folder) as bundle:
+        np.testing.assert_allclose([bundle(x) for x in XS], accumulated(), 1e-5)
+        bundle.reset()
+        np.testing.assert_allclose(bundle(XS[0]), accumulated()[0], 1e-5)
 
 
 def test_a_variable_that_only_feeds_another_is_state(forge):
@@ -237,3 +246,10 @@ def test_variable_tensors_are_kept_only_on_request(forge, name):
     sent, inputs, want = LAYERS[name]
     np.testing.assert_allclose(run_steps(read(forge, sent, state="variables"), inputs), want, 1e-5, 1e-5)
     np.testing.assert_allclose(run_steps(read(forge, sent), inputs[[0, 0]]), want[[0, 0]], 1e-5, 1e-5)
+
+
+def test_openvino_keeps_an_int16_variable_tensor(forge):
+    sent, inputs, want = LAYERS["int8 svdf"]
+    path = forge.files(sent, to="openvino", state="variables").folder / "model.xml"
+    request = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+    np.testing.assert_array_equal([request.infer([x])[0] for x in inputs], want)
