@@ -13,6 +13,7 @@ from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
 from opforge.specs import ConvertOptions, Limits
 from ops.formats import formats_named_by
+from workers.converters.common.pytorch_weights import refuse_pytorch_weights
 from workers.converters.common.requested_state import with_requested_pairs, with_state_dims
 from workers.converters.common.translation import translate
 from workers.converters.common.uploads import EXPORT_FROM_KERAS, NOT_WEIGHTS, Uploads
@@ -22,7 +23,7 @@ from workers.graph.node_count import check_node_count
 from workers.graph.refusals import bad_file
 from workers.graph.specialization import specialized
 
-CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate|pt|pth|safetensors)$", re.I)
+CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate)$", re.I)
 # Caffe's snapshots may be HDF5 too.
 KERAS = re.compile(r"(\.keras|(?<!\.caffemodel)(?<!\.solverstate)\.(h5|hdf5))$", re.I)
 
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, limits: Limits) -> tuple[Format, Model]:
     _refuse_keras(uploads, registry)
+    refuse_pytorch_weights(uploads, registry)
     kind = registry.formats[options.format] if options.format else _tell_format(uploads, registry)
     try:
         source = kind.read(uploads, options)

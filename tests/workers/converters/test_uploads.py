@@ -1,5 +1,6 @@
 """Files and zips as people send them."""
 
+import pickle
 import zipfile
 
 import onnx
@@ -69,7 +70,7 @@ def test_a_model_is_found_however_it_is_packed(forge, files):
         ({"a.zip": zipped({"best/a.keras": KERAS, "best/log.json": b"{}"})}, r"a\.keras.*model\.export\("),
         (KERAS_PARTS, r"model\.export\("),
         ({"net.ort": b"\x14\0\0\0ORTM"}, "ONNX Runtime's own .ort format"),
-        ({"best.pt": b"PK\3\4"}, '"best.pt" is a training checkpoint'),
+        ({"best.ckpt": b"PK\3\4"}, '"best.ckpt" is a training checkpoint'),
         ({"notes.txt": b"hello"}, '"notes.txt" is of no known format'),
         ({"a.zip": zipped({"net.onnx": ONNX})[:-40]}, '"a.zip" cannot be unzipped'),
         ({"a.zip": zipped({"../net.onnx": ONNX})}, "lies outside it"),
@@ -80,6 +81,37 @@ def test_a_model_is_found_however_it_is_packed(forge, files):
 def test_a_bad_upload_is_named_with_its_cause(forge, files, complaint):
     with pytest.raises(InputError, match=complaint):
         forge.files(files, to="onnx")
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was loaded",)
+
+
+# Its first bytes are also those of an ONNX file.
+SAFETENSORS = (0x0408).to_bytes(8, "little") + b'{"w": {}}'.ljust(0x0408)
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        ({"best.pt": zipped({"best/data.pkl": pickle.dumps(Trap())})}, ["torch.load('best.pt')", "torch.export.save("]),
+        ({"old.pth": pickle.dumps(Trap(), 2)}, ["torch.load('old.pth')", "convert(model, example_inputs)"]),
+        ({"model.safetensors": SAFETENSORS}, ["load_file('model.safetensors')", "opforge convert FOLDER"]),
+        ({"a.zip": zipped({"a/config.json": b"{}", "a/model.safetensors": SAFETENSORS})}, ["pip install torch"]),
+        ({"config.json": b"{}", "pytorch_model.bin": pickle.dumps(Trap())}, ["opforge convert FOLDER"]),
+    ],
+)
+def test_pytorchs_weights_get_the_lines_that_export_them(forge, files, lines):
+    with pytest.raises(InputError) as caught:
+        forge.files(files)
+    assert caught.value.code == "unsupported_format"
+    assert [line for line in lines if line not in caught.value.message] == []
+
+
+@pytest.mark.parametrize("files", [{"net.pt": ONNX}, {"net.onnx": ONNX, "model.safetensors": SAFETENSORS}])
+def test_a_model_beside_such_weights_or_with_their_name_converts(forge, files):
+    assert forge.files(files, to="check").manifest.report.format == "onnx"
 
 
 def test_zips_unpack_to_no_more_than_the_limit_together(tmp_path):
