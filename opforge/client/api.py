@@ -4,7 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -18,11 +18,12 @@ from opforge.client.progress import Listener, Progress
 from opforge.client.records import Artifact, BatchItem, Check, Job
 from opforge.client.resources import Resources, route
 from opforge.client.settings import Address
+from opforge.client.sources import Model, Options, Source
 from opforge.client.transport import Transport, to_json
-from opforge.client.uploads import Files, Place, Uploads
+from opforge.client.uploads import Place
 from opforge.errors import InputError, OpforgeError
 from opforge.pipelines.client import Pipelines
-from opforge.specs import NATIVE_KEYS, ConvertOptions, OpSpec
+from opforge.specs import NATIVE_KEYS, OpSpec
 
 if TYPE_CHECKING:
     from opforge.loader import Bundle
@@ -33,7 +34,6 @@ POLL_SECONDS = 20
 QUEUED_POLL_SECONDS = 1
 
 Spec = OpSpec | Mapping[str, Any]
-Options = ConvertOptions | Mapping[str, Any] | None
 # A string is an artifact's id.
 Built = Job | Artifact | str
 
@@ -60,20 +60,31 @@ class Client(Resources, Pipelines):
 
     def convert(
         self,
-        files: Files | Uploads,
+        files: Model,
+        *arguments: Any,
         options: Options = None,
-        *,
+        example_inputs: Any = None,
         dataset: Place | None = None,
         timeout: float | None = None,
     ) -> Job:
-        """Build a model from its files or its folder. The job has succeeded, or its error is raised."""
-        return self.wait(self.submit_convert(files, options, dataset=dataset), timeout=timeout)
+        """Build a model, as `convert(files, options)` or `convert(module, example_inputs, options)`.
 
-    def check(self, files: Files | Uploads, options: Options = None, *, timeout: float | None = None) -> Check:
-        """A model's inputs and outputs, and what would not convert."""
-        given = options.model_dump(exclude_unset=True) if isinstance(options, ConvertOptions) else dict(options or {})
-        asked = {key: value for key, value in given.items() if key not in NATIVE_KEYS} | {"to": "check"}
-        manifest = self.artifact_of(self.convert(files, asked, timeout=timeout)).manifest
+        The job has succeeded, or its error is raised.
+        """
+        return self.wait(self._submit(Source(files, arguments, options, example_inputs), dataset), timeout=timeout)
+
+    def check(
+        self,
+        files: Model,
+        *arguments: Any,
+        options: Options = None,
+        example_inputs: Any = None,
+        timeout: float | None = None,
+    ) -> Check:
+        """A model's inputs and outputs, and what would not convert. It is given as to `convert`."""
+        source = Source(files, arguments, options, example_inputs)
+        source.options = {key: each for key, each in source.options.items() if key not in NATIVE_KEYS} | {"to": "check"}
+        manifest = self.artifact_of(self.wait(self._submit(source, None), timeout=timeout)).manifest
         return Check(**manifest["report"], inputs=manifest["inputs"], outputs=manifest["outputs"])
 
     def compile_batch(
@@ -102,12 +113,20 @@ class Client(Resources, Pipelines):
     def submit_compile(self, spec: Spec) -> Job:
         return self._transport.record(Job, "POST", "/compile", content=to_json(spec))
 
-    def submit_convert(self, files: Files | Uploads, options: Options = None, *, dataset: Place | None = None) -> Job:
+    def submit_convert(
+        self,
+        files: Model,
+        *arguments: Any,
+        options: Options = None,
+        example_inputs: Any = None,
+        dataset: Place | None = None,
+    ) -> Job:
         """Files are first named by their hashes, and only those that the service then asks for are sent."""
-        if dataset is not None and isinstance(files, Uploads):
-            raise InputError("bad_request", "these files are open already; give the data set to their Uploads")
-        with nullcontext(files) if isinstance(files, Uploads) else Uploads(files, dataset) as uploads:
-            texts = [("options", (None, to_json(options or {})))]
+        return self._submit(Source(files, arguments, options, example_inputs), dataset)
+
+    def _submit(self, source: Source, dataset: Place | None) -> Job:
+        with source.opened(dataset, self._tell) as (uploads, options):
+            texts = [("options", (None, to_json(options)))]
             return uploads.send(partial(self._transport.record, Job, "POST", "/convert"), texts, self._tell)
 
     def wait(self, job: Job | str, *, timeout: float | None = None, label: str = "") -> Job:

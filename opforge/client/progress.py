@@ -7,9 +7,9 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Progress:
-    """`detail` is a file's name, a job's id or the cause of a delay. A transfer also counts its bytes."""
+    """`detail` is a model's or a file's name, a job's id or the cause of a delay. A transfer also counts its bytes."""
 
-    stage: Literal["uploading", "queued", "running", "downloading", "retrying"]
+    stage: Literal["exporting", "uploading", "queued", "running", "downloading", "retrying"]
     detail: str
     done: int = 0
     total: int | None = None

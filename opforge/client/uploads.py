@@ -128,7 +128,7 @@ def _opened(path: Path) -> IO[bytes]:
 
 def _zipped(folder: Path) -> IO[bytes]:
     """With no dates and no compression, which differ between machines."""
-    members = sorted((path.relative_to(folder).as_posix(), path) for path in _files_in(folder))
+    members = sorted((path.relative_to(folder).as_posix(), path) for path in files_in(folder))
     if not members:
         raise InputError("missing_file", f'the folder "{folder}" holds no files')
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
@@ -146,7 +146,7 @@ def _zipped(folder: Path) -> IO[bytes]:
     return file
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     """Without hidden files, and the bundles that were unpacked in it."""
     pending, count = [folder], 0
     while pending:

@@ -20,7 +20,10 @@ from opforge.errors import InputError
 commands = typer.Typer()
 LONE_NUMBER = re.compile(r".+=\d+")
 
-Files = Annotated[list[Path], typer.Argument(help="The model's files, or its folder; any sample.npz and @maps files.")]
+Files = Annotated[
+    list[Path],
+    typer.Argument(help="The model's files or folder, or a Hugging Face folder; any sample.npz and @maps files."),
+]
 Kind = Annotated[Literal["native", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
 ModelInputs = Annotated[
     list[str] | None,
