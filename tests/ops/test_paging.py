@@ -1,5 +1,6 @@
 """A large model's weights stay in a file, and no step keeps its copy of them for the next."""
 
+import errno
 import os
 import re
 import tracemalloc
@@ -111,3 +112,13 @@ def test_a_weight_may_be_larger_than_the_limit_on_a_tensor(forge, monkeypatch):
     graph = "net (float[1, 50] x) => (y) { t = Concat <axis = 0> (w, w) y = Add(x, t) }"
     with pytest.raises(InputError, match=r'tensor "t".*the limit is 1000'):
         forge.model(parse_model(graph, w=(4, 50)))
+
+
+def test_a_full_disk_is_not_blamed_on_the_node_that_was_folded(forge, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr("workers.compiler.lowering.nodes.spilled", fail)
+    model = parse_model("net (float[1, 50] x) => (y) { v = Neg(w) y = MatMul(x, v) }", w=(50, 40))
+    with pytest.raises(OSError, match="full"):
+        forge.model(model)

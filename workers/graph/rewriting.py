@@ -128,7 +128,7 @@ class Rewriter(GraphBuilder):
             self.origin = self.model.origin(node)
             try:
                 nodes += step(node)
-            except MemoryError:
+            except (MemoryError, OSError):  # A full disk is no fault of the node.
                 raise
             except Exception as error:  # A malformed node can fail in any way, in ONNX or NumPy.
                 self.refused.append(refused_node(*self.origin, error))

@@ -105,7 +105,7 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
                 scope[node.output[0]] = _call_own(lowering, own, [scope[name] for name in own.inputs], node.output[0])
             else:
                 lowering.run([node], scope, model.opsets[""])
-        except MemoryError:
+        except (MemoryError, OSError):  # A full disk is no fault of the node.
             raise
         except Exception as error:  # A node can fail in any way, in ONNX, NumPy or TVM.
             lowering.check_node_count()  # That is no one node's fault.

@@ -102,7 +102,7 @@ class Translator(IfConverter):
             results = list(result) if isinstance(result, list | tuple) else [result]
             results += [None] * (len(node.outputs) - len(results))
             return [_Missing(node) if each is None else each for each in results]
-        except MemoryError:
+        except (MemoryError, OSError):  # A full disk is no fault of the node.
             raise
         except Exception as error:  # A node can fail in any way, in ONNX or NumPy.
             # Behind a refused node nothing is known, so only an outright refusal means anything.
