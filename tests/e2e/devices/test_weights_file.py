@@ -25,12 +25,18 @@ console.log(JSON.stringify(await Promise.all(loadings.map(tried))));
 """
 
 
-@pytest.mark.parametrize("target", ["aarch64", "armv7", "riscv64", "wasm32", "opencl", FLEET])
+@pytest.mark.parametrize("target", ["aarch64", "armv7", "riscv64", "wasm32", "opencl"])
 def test_it_is_verified(forge, target):
-    if target != FLEET:
-        require_runnable(target)
+    require_runnable(target)
     manifest = forge.model(NET, target=target, weights="file").manifest
     assert (manifest.weights, manifest.verification.status) == ("net.weights", "passed")
+
+
+def test_a_library_for_a_fleet_has_one_file(forge):
+    """Its verification passes only on a CPU that runs its richest code."""
+    built = forge.model(NET, target=FLEET, weights="file")
+    assert built.manifest.weights == "net.weights"
+    np.testing.assert_allclose(built(X), run_onnxruntime(NET, X)[0], 1e-4, 1e-4)
 
 
 def test_the_javascript_loader_streams_it_in_and_refuses_another(forge):
