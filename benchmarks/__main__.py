@@ -4,7 +4,17 @@ import os
 import sys
 from importlib import import_module
 
-DEFAULT_SUITES = ("ops", "matmul", "service", "models", "low_precision", "dynamic_shapes", "pipelines")
+DEFAULT_SUITES = (
+    "ops",
+    "matmul",
+    "service",
+    "models",
+    "low_precision",
+    "dynamic_shapes",
+    "attention",
+    "decoders",
+    "pipelines",
+)
 # Each of the others takes some minutes.
 SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization", "large_model")
 

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import resource
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -56,13 +57,12 @@ def cost_of(work: Callable[[], object]) -> Cost:
     return Cost(seconds, peak - status_bytes(os.getpid(), "RssAnon"))
 
 
-def convert(builder: Builder, folder: Path, kind: str) -> None:
-    names = sorted(file.name for file in folder.iterdir())
-    options = ConvertOptions.model_validate({"to": kind})
-    options = canonical_convert_options(options, names, builder.registry, harness.target())
+def convert(builder: Builder, files: Sequence[Path], **keys: Any) -> None:
+    names = [file.name for file in files]
+    options = canonical_convert_options(ConvertOptions.model_validate(keys), names, builder.registry, harness.target())
     with tempfile.TemporaryDirectory() as scratch:
-        verification = builder.convert(options, folder, names, Path(scratch)).verification
-    assert verification.status == "passed", verification.reason
+        verification = builder.convert(options, files[0].parent, names, Path(scratch)).verification
+    assert verification.status == "passed" or not options.verify, verification.reason
 
 
 def _costs(builder: Builder, make: Callable[[], onnx.ModelProto]) -> tuple[int, list[Cost]]:
@@ -70,7 +70,7 @@ def _costs(builder: Builder, make: Callable[[], onnx.ModelProto]) -> tuple[int, 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "net.onnx")
         cost_of(lambda: onnx.save(make(), path))
-        return path.stat().st_size, [cost_of(partial(convert, builder, path.parent, kind)) for kind in KINDS]
+        return path.stat().st_size, [cost_of(partial(convert, builder, [path], to=kind)) for kind in KINDS]
 
 
 def main() -> None:

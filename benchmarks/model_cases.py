@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +20,7 @@ from benchmarks.vision_transformer import vision_transformer
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "opforge-benchmarks")
+TORCH_PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -63,6 +66,17 @@ def downloaded(repository: str, file: str) -> Path:
         )
         path.write_bytes(reply.raise_for_status().content)
     return path
+
+
+def made_with_torch(kind: str) -> Path:
+    """The folder of these of `torch_files.py`."""
+    folder = CACHE / kind
+    if not (folder / "done.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(
+            [TORCH_PYTHON, Path(__file__).with_name("torch_files.py"), kind, folder], check=True, stdout=sys.stderr
+        )
+    return folder
 
 
 def _exported(case: Path, shapes: Shapes) -> onnx.ModelProto:

@@ -39,7 +39,7 @@ def _is_held_to_avx2() -> bool:
     return harness.target() == "x86-64-v3" and host_target(load_registry()).startswith("x86-64-v4")
 
 
-def measure(files: dict[str, Path], inputs: list[np.ndarray], threads: int) -> dict[str, float]:
+def measure(files: dict[str, Path], inputs: list[np.ndarray], threads: int, turns: int = 9) -> dict[str, float]:
     runs = {name: getattr(contenders, name)(files[name], inputs, threads) for name in RUNTIMES}
     wanted = runs["onnxruntime"]()
     for name, run in runs.items():
@@ -47,7 +47,7 @@ def measure(files: dict[str, Path], inputs: list[np.ndarray], threads: int) -> d
             np.testing.assert_allclose(got, want, 1e-3, 1e-3 * np.abs(want).max(), err_msg=name)
     if _is_held_to_avx2():
         del runs["onnxruntime"]
-    return harness.time_in_turns(runs, turns=9, rest=REST_SECONDS * (threads > 1))
+    return harness.time_in_turns(runs, turns, rest=REST_SECONDS * (threads > 1))
 
 
 def _start_up(files: dict[str, Path], inputs: Path) -> list[str]:
@@ -62,7 +62,9 @@ def _start_up(files: dict[str, Path], inputs: Path) -> list[str]:
     return [*(f"{each * 1e3:.0f}" for each in seconds), *(f"{each / 1e6:.0f}" for each in peaks)]
 
 
-def _speed_table(title: str, networks: Sequence[Network], folder: Path) -> dict[str, tuple[dict[str, Path], Path]]:
+def speed_table(
+    title: str, networks: Sequence[Network], folder: Path, turns: int = 9
+) -> dict[str, tuple[dict[str, Path], Path]]:
     """Gives each network's file for each runtime, and its saved inputs."""
     columns = [c for n in THREADS for c in (f"{n} thread{'s' * (n > 1)}: opforge", "ORT", "OpenVINO", "ratio")]
     harness.print_header(f"{title} on {harness.target()}, in milliseconds", "network", *columns)
@@ -74,7 +76,7 @@ def _speed_table(title: str, networks: Sequence[Network], folder: Path) -> dict[
         files = dict.fromkeys(RUNTIMES, model) | {"opforge": harness.convert([model])}
         built[network.name] = files, model.with_suffix(".npz")
         for threads in THREADS:
-            times = measure(files, inputs, threads)
+            times = measure(files, inputs, threads, turns)
             ratios[f"{network.name} on {threads}"] = ratio = harness.speedup(times)
             cells += [*(f"{times[name] * 1e3:.2f}" if name in times else "" for name in RUNTIMES), f"{ratio:.2f}"]
         harness.print_row(network.name, *cells)
@@ -95,10 +97,10 @@ def main() -> None:
     if _is_held_to_avx2():
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
     with tempfile.TemporaryDirectory() as folder:
-        built = _speed_table("Networks", NETWORKS, Path(folder))
+        built = speed_table("Networks", NETWORKS, Path(folder))
         if _is_held_to_avx2():
             return
-        _speed_table("Other shapes", OTHER_SHAPES, Path(folder))
+        speed_table("Other shapes", OTHER_SHAPES, Path(folder))
         columns = ["load to first result, ms: opforge", "ORT", "peak memory, MB: opforge", "ORT"]
         harness.print_header("Starting and memory, on one thread", "network", *columns)
         for name, (files, inputs) in built.items():

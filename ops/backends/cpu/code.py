@@ -253,11 +253,14 @@ class Code:
         self.statements, self._known = outer, self._known.parents
 
     @contextmanager
-    def loop(self, end: Operand, start: Operand = 0) -> Iterator[Value]:
+    def loop(self, end: Operand, start: Operand = 0, is_rolled: bool = False) -> Iterator[Value]:
+        """LLVM writes a short loop out, unless it `is_rolled`."""
         first = self.as_value(start, "int64")
         if not isinstance(end, Value) and not isinstance(start, Value) and end - start == 1:
             yield first
             return
+        if is_rolled:
+            end = (self.task >> 62) + end
         # A count that is known only at run time is a share of a buffer or of one range, so it fits an address.
         dtype = self.counting_dtype(0 if isinstance(end, Value | float) else end)
         count, steps = (self.as_value(end, "int64") - first).cast(dtype).expr, tirx.Var("i", dtype)

@@ -20,21 +20,21 @@ WHOLE = 1.5 * 2**23
 
 @dataclass(frozen=True)
 class RoundedBlocks:
-    """`sums` has that of each block's integers, with which a zero point leaves the product's inner loop."""
+    """`sums` has a multiple of each block's sum, with which a zero point leaves the product's inner loop."""
 
     integers: Tensor
     scales: Tensor
     sums: Tensor
 
 
-def round_blocks(code: Code, product: Product, block_size: int, interleaves: bool) -> RoundedBlocks:
+def round_blocks(code: Code, product: Product, block_size: int, factor: int, interleaves: bool) -> RoundedBlocks:
     """If it `interleaves`, the even terms of each eight come first, as the low halves of a word's bytes hold them."""
     loops, (along,), lanes = [*product.outer_rows, product.row], product.depth, code.lanes("float32")
     rows, blocks = math.prod(loop.extent for loop in loops), int(along.extent) // block_size
     result = RoundedBlocks(
         Tensor("rounded blocks", (rows, blocks, block_size), "int8"),
         Tensor("scales of blocks", (rows, blocks), "float32"),
-        Tensor("sums of blocks", (rows, blocks), "int32"),
+        Tensor("sums of blocks", (rows, blocks), "float32"),
     )
     order = np.arange(block_size).reshape(-1, 4, 2).swapaxes(1, 2).ravel() if interleaves else np.arange(block_size)
     start, end = code.share(rows, 16 * rows * int(along.extent) // lanes // WORK_PER_TASK)
@@ -50,7 +50,7 @@ def round_blocks(code: Code, product: Product, block_size: int, interleaves: boo
         steps = [(rounded(each * inverse, "rint") + WHOLE).view("int32") << 24 >> 24 for each in parts]
         code.memory(result.integers).store(place * block_size, code.join(steps).cast("int8").pick(order.tolist()))
         code.memory(result.scales).store(place, size / STEPS)
-        code.memory(result.sums).store(place, fold(reduce(Value.__add__, steps), "add"))
+        code.memory(result.sums).store(place, (fold(reduce(Value.__add__, steps), "add") * factor).cast("float32"))
     return result
 
 

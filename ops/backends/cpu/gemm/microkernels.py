@@ -14,6 +14,8 @@ from ops.backends.cpu.maths.conversions import from_storage
 
 # From the sums, and `kr` values of each operand for each sum in turn. The left ones may be given once for all.
 Step = Callable[[Value, Value, Value], Value]
+# Each adds up to 2 * 15 * 127.
+NARROW_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Microkernel:
     mr: int = 1
     # AMX's instruction, for the products that suit it.
     tile_product: str = ""
+    # With this, the sums of up to NARROW_STEPS steps are pairs of int16, and this intrinsic then adds each pair.
+    pair_sum: str = ""
 
     @property
     def accumulator(self) -> DType:
@@ -58,7 +62,7 @@ class Microkernel:
     def emulated(self) -> "Microkernel":
         """The same packing and sums, with no special instruction."""
         step = _widening if self.mr == 1 else _widening_pairs
-        return replace(self, name=f"emulated_{self.name}", step=step, machine="", cpu_flag="")
+        return replace(self, name=f"emulated_{self.name}", step=step, machine="", cpu_flag="", pair_sum="")
 
 
 def _repeated(left: Value, lanes: int) -> Value:
@@ -146,15 +150,15 @@ def _quads(intrinsic: str) -> Step:
     return step
 
 
-def _nibbles(of_bytes: str, of_pairs: str) -> Step:
+def _nibbles(name: str, of_bytes: str, of_pairs: str, cpu_flag: str) -> Microkernel:
     """With weights of 4 bits, x86's product of bytes cannot saturate."""
 
     def step(total: Value, left: Value, right: Value) -> Value:
-        code, lanes = total.code, total.lanes
-        pairs = code.intrinsic(of_bytes, "int16", 2 * lanes, right, _repeated(left, lanes))
-        return add(total, code.intrinsic(of_pairs, "int32", lanes, pairs, code.as_value(1, "int16").spread(2 * lanes)))
+        return add(
+            total, total.code.intrinsic(of_bytes, "int16", total.lanes, right, _repeated(left, total.lanes // 2))
+        )
 
-    return step
+    return Microkernel(name, "int8", "uint4", 4, step, "x86_64", cpu_flag, 1, pair_sum=of_pairs)
 
 
 def _neon_quads(total: Value, left: Value, right: Value) -> Value:
@@ -162,10 +166,6 @@ def _neon_quads(total: Value, left: Value, right: Value) -> Value:
     pairs = [code.intrinsic("aarch64.neon.saddlp", "int32", 4, products.pick(range(at, at + 8))) for at in (0, 8)]
     return add(total, code.intrinsic("aarch64.neon.addp", "int32", 4, *pairs))
 
-
-AVX512_NIBBLES = _nibbles("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512")
-AVX2_NIBBLES = _nibbles("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd")
-SSE_NIBBLES = _nibbles("x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd")
 
 # For each pair of dtypes, the first that a target runs is the fastest.
 MICROKERNELS = [
@@ -193,9 +193,9 @@ MICROKERNELS = [
     # For weights in blocks, which are unsigned.
     Microkernel("avx512_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx512_vnni"),
     Microkernel("avx_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx_vnni"),
-    Microkernel("avx512_nibbles", "int8", "uint4", 4, AVX512_NIBBLES, "x86_64", "avx512bw", 2),
-    Microkernel("avx2_nibbles", "int8", "uint4", 4, AVX2_NIBBLES, "x86_64", "avx2", 2),
-    Microkernel("sse_nibbles", "int8", "uint4", 4, SSE_NIBBLES, "x86_64", "", 2),
+    _nibbles("avx512_nibbles", "x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512", "avx512bw"),
+    _nibbles("avx2_nibbles", "x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd", "avx2"),
+    _nibbles("sse_nibbles", "x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd", ""),
     Microkernel("avx512_blocks", "int8", "uint8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 5),
     Microkernel("avx2_blocks", "int8", "uint8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 4),
     Microkernel("sse_blocks", "int8", "uint8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 4),

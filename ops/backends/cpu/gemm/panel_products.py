@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code, Register, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.block_rounding import RoundedBlocks, round_blocks
 from ops.backends.cpu.gemm.epilogue import Epilogue
-from ops.backends.cpu.gemm.microkernels import block_microkernel
+from ops.backends.cpu.gemm.microkernels import NARROW_STEPS, block_microkernel
 from ops.backends.cpu.gemm.products import Product
 from ops.backends.cpu.gemm.tiles import MAX_ROWS, Tiling
 from ops.backends.cpu.maths.conversions import from_storage
@@ -24,8 +25,6 @@ from ops.library.panel_weights import PANEL_COLUMNS, terms_a_word
 PREFETCH_BYTES = 4096
 # Weights that outweigh handing a task to another thread, when they come from memory.
 WEIGHTS_A_TASK = 1 << 16
-# A loop over a block's words is written out up to this many.
-MAX_UNROLLED_WORDS = 4
 # Float sums are taken in runs of this many terms, which keeps the rounding error low.
 MAX_DEPTH = 1024
 
@@ -51,9 +50,15 @@ def panel_product(codes: list[Code], nest: Nest) -> None:
     if not layout.rounds:
         _Floats(codes[-1], nest, product, layout).emit()
         return
-    blocks = round_blocks(codes[-1], product, layout.block_size, interleaves=layout.bits == 4)
+    zero_point = 1 if len(layout.tables) > 2 else layout.zero_point - _shift(codes[-1], layout)
+    blocks = round_blocks(codes[-1], product, layout.block_size, -zero_point, interleaves=layout.bits == 4)
     codes.append(Code(codes[-1].target, plain=False))
     _Integers(codes[-1], nest, product, layout, blocks).emit()
+
+
+def _shift(code: Code, layout: Layout) -> int:
+    """An instruction for signed weights takes those of 8 bits less this."""
+    return 128 * (layout.bits == 8 and block_microkernel(code.target, 8).right == "int8")
 
 
 @dataclass(frozen=True)
@@ -188,8 +193,7 @@ class _Integers(_Driver):
         super().__init__(code, nest, product, layout)
         self.microkernel = block_microkernel(code.target, layout.bits)
         self.left, self.steps, self.left_sums = map(code.memory, (blocks.integers, blocks.scales, blocks.sums))
-        # An instruction for signed weights takes those of 8 bits less 128.
-        self.shift = 128 * (layout.bits == 8 and self.microkernel.right == "int8")
+        self.shift = _shift(code, layout)
 
     def tallest(self, vectors: int) -> int:
         """With few registers, the float totals wait on the stack."""
@@ -200,23 +204,31 @@ class _Integers(_Driver):
     def sums(self, tile: _Tile) -> list[list[Value]]:
         code, layout, totals = self.code, self.layout, self.registers(tile, "float32")
         words = layout.block_size // self.terms
-        unrolled = min(words, MAX_UNROLLED_WORDS)
+        unrolled = min(words, NARROW_STEPS * 4 // self.terms)
         with code.loop(self.blocks) as block:
-            places = [(tile.row + n) * self.blocks + block for n in range(tile.height)]
-            left_sums = [self.left_sums.load(place) for place in places]
-            offset = self.shift - layout.zero_point
-            sums = [[code.register("int32", self.lanes, x * offset) for _ in range(tile.vectors)] for x in left_sums]
+            sums = self.registers(tile, "int32")
             with code.loop(words // unrolled) as number:
-                for n in range(unrolled):
-                    self._take_word(tile, block * words + number * unrolled + n, sums)
+                self._take_words(tile, block * words + number * unrolled, unrolled, sums)
             scales, zeros, *_ = (*self.block_parameters(tile, block), None)
-            for place, left_sum, own, registers in zip(places, left_sums, sums, totals, strict=True):
-                step = self.steps.load(place)
+            for row, (own, registers) in enumerate(zip(sums, totals, strict=True)):
+                place = (tile.row + row) * self.blocks + block
+                step, left_sum = self.steps.load(place), self.left_sums.load(place)
                 for n, register in enumerate(registers):
+                    # All of these are whole numbers that a float holds.
                     exact = own[n].get().cast("float32")
-                    exact = zeros[n].fma((0 - left_sum).cast("float32"), exact) if zeros else exact
+                    exact = (zeros[n] - self.shift).fma(left_sum, exact) if zeros else exact + left_sum
                     register.set(exact.fma(scales[n] * step, register.get()))
         return _contents(totals)
+
+    def _take_words(self, tile: _Tile, first: Value, count: int, sums: list[list[Register]]) -> None:
+        code, pair_sum = self.code, self.microkernel.pair_sum
+        running = [[code.register("int16", 2 * self.lanes, 0) for _ in row] for row in sums] if pair_sum else sums
+        # Written out, the words of several rows would all be unpacked at once, and spilled.
+        with code.loop(count, is_rolled=tile.height > 1) as n:
+            self._take_word(tile, first + n, running)
+        for total, pairs in zip(chain(*sums), chain(*running), strict=True) if pair_sum else ():
+            ones = code.as_value(1, "int16").spread(2 * self.lanes)
+            total.set(total.get() + code.intrinsic(pair_sum, "int32", self.lanes, pairs.get(), ones))
 
     def _take_word(self, tile: _Tile, word: Value, sums: list[list[Register]]) -> None:
         packed = self.vectors_of(self.weights, tile, word, PREFETCH_BYTES)
