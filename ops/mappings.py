@@ -22,13 +22,18 @@ def mapped_by(source: Source, registry: Registry) -> dict[Key, Function]:
     functions: dict[Key, Function] = {}
     for function in source.functions:
         for written, node_type in function.mappings:
-            key = written.lower(), re.sub(":+", ".", node_type) if written.lower() == "onnx" else node_type
+            key = written.lower(), _canonical(written.lower(), node_type)
             if key[0] not in registry.formats:
                 known = ", ".join(nearest(key[0], registry.formats)[:1] or sorted(registry.formats))
                 raise at_mapping(function, f'there is no format "{written[:100]}"; use {known}')
             if functions.setdefault(key, function) is not function:
                 raise at_mapping(function, f'{functions[key].name} maps "{node_type[:100]}" too; keep one of them')
     return functions
+
+
+def _canonical(format_name: str, node_type: str) -> str:
+    dotted = re.sub(":+", ".", node_type) if format_name in ("onnx", "pytorch") else node_type
+    return dotted.removeprefix("torch.ops.").removesuffix(".default") if format_name == "pytorch" else dotted
 
 
 def at_mapping(function: Function, problem: str) -> InputError:

@@ -53,7 +53,8 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     model.channels_last = kind.channels_last
-    return kind, with_state_dims(model, source, options)
+    ranged = options.model_copy(update={"dims": {**(options.dims or {}), **source.dims}})
+    return kind, with_state_dims(model, source, ranged)
 
 
 def _refuse_keras(uploads: Uploads, registry: Registry) -> None:

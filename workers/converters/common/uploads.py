@@ -38,6 +38,8 @@ class Uploads:
 
     paths: dict[str, Path]
     used: set[str] = field(default_factory=set)
+    # The bytes that a reader may still unpack, of a model that is an archive itself.
+    room: int = 0
 
     def ending(self, *endings: str) -> list[str]:
         return [name for name in self.paths if name.lower().endswith(endings)]
@@ -109,7 +111,7 @@ def unpack(folder: Path, names: Sequence[str], scratch: Path, limits: Limits) ->
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise bad_file(name, f"cannot be unzipped ({str(error)[:200]}); zip the model again") from None
-    return Uploads(paths)
+    return Uploads(paths, room=room)
 
 
 def _check_count(files: int, limits: Limits) -> None:

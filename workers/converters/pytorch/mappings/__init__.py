@@ -1,0 +1,1 @@
+"""ATen's operators. A function takes the arguments of its operator's schema, in their order."""
