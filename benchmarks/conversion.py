@@ -30,6 +30,8 @@ class Cost:
     cpu_seconds: float
     # Above what the child shares with its idle parent when it starts.
     peak_bytes: int
+    # The same without mapped files, whose pages the system takes back when it needs them.
+    anonymous_bytes: int
 
 
 def _resident_bytes(pid: int) -> int:
@@ -42,19 +44,21 @@ def _resident_bytes(pid: int) -> int:
 
 def cost_of(work: Callable[[], object]) -> Cost:
     """In a forked child, as a worker builds. The linker's time and memory count too."""
-    before, peak = resource.getrusage(resource.RUSAGE_CHILDREN), 0
+    before, peak, anonymous = resource.getrusage(resource.RUSAGE_CHILDREN), 0, 0
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     assert child.pid
     while child.is_alive():
         with suppress(OSError):  # A process ended in between.
             peak = max(peak, status_bytes(child.pid, "VmHWM"), _resident_bytes(child.pid))
+            anonymous = max(anonymous, status_bytes(child.pid, "RssAnon"))
         child.join(POLL_SECONDS)
     if child.exitcode:
         raise RuntimeError(f"the child ended with {child.exitcode}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(seconds, peak - status_bytes(os.getpid(), "RssAnon"))
+    shared = status_bytes(os.getpid(), "RssAnon")
+    return Cost(seconds, peak - shared, anonymous - shared)
 
 
 def convert(builder: Builder, files: Sequence[Path], **keys: Any) -> None:

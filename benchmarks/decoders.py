@@ -134,11 +134,17 @@ def _build_cost(folder: Path) -> None:
         builder, files = Builder(Path(zig_cache), Limits()), _files(folder)
         builder.warm_up()
         gc.freeze()
-        harness.print_header("Building 4-bit SmolLM2", "build", "CPU seconds", "peak memory, in model sizes")
+        harness.print_header(
+            "Building 4-bit SmolLM2", "build", "CPU seconds", "peak memory, in model sizes", "without mapped files"
+        )
         for name, verify in (("verified", True), ("not verified", False)):
             cost = cost_of(partial(convert, builder, files, **OPTIONS, verify=verify))
             size = sum(each.stat().st_size for each in files)
-            harness.print_row(name, f"{cost.cpu_seconds:.0f}", f"{cost.peak_bytes / size:.1f}")
+            harness.print_row(
+                name,
+                f"{cost.cpu_seconds:.0f}",
+                *(f"{each / size:.1f}" for each in (cost.peak_bytes, cost.anonymous_bytes)),
+            )
 
 
 def main() -> None:

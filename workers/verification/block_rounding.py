@@ -15,6 +15,7 @@ from workers.graph.rewriting import Rewriter
 
 # The first opset in which a reduction's axes are an input.
 AXES_AS_INPUT = 18
+MAX_WEIGHTS_A_NODE = 2**22
 
 
 def with_explicit_rounding(model: Model) -> Model:
@@ -44,6 +45,27 @@ def with_explicit_rounding(model: Model) -> Model:
         dtype = g.operands(node)[2].dtype or "float32"
         twin = deepcopy(node)
         twin.input[0] = add("Cast", add("Reshape", rows, add("Shape", x)), to=element_type(dtype))
-        return [*nodes, twin]
+        return [*nodes, *_by_columns(g, twin)]
 
     return without_rounding(g.rewrite(step))
+
+
+def _by_columns(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """ONNX Runtime makes floats of all a node's weights at once, and those of a vocabulary are many."""
+    attrs, (x, *tables) = attributes(node), g.operands(node)
+    columns, width = attrs["N"], max(MAX_WEIGHTS_A_NODE // attrs["K"], 1)
+    if columns <= width or any(tables[3:4]) or any(each.value is None for each in tables if each):
+        return [node]
+
+    def part(table: np.ndarray, start: int) -> str:
+        rows = table.reshape(columns, -1)[start : start + width]
+        return g.constant(rows.reshape(-1, *table.shape[1:])).name
+
+    parts = []
+    for start in range(0, columns, width):
+        inputs = [x.name, *(part(each.value, start) if each else "" for each in tables)]
+        own = attrs | {"N": min(width, columns - start)}
+        parts.append(
+            helper.make_node(node.op_type, inputs, [f"{node.output[0]}#from{start}"], domain=node.domain, **own)
+        )
+    return [*parts, helper.make_node("Concat", [each.output[0] for each in parts], node.output, node.name, axis=-1)]

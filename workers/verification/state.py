@@ -13,20 +13,21 @@ import numpy as np
 
 from opforge.loader import ERRORS, STATE_FULL
 from opforge.specs import Verify
+from ops.paging import release_memory
 from workers.compiler.sizing import Ranges
 from workers.graph.model import Model
 from workers.verification.noise import Undecided
 from workers.verification.random_inputs import RandomCheck, Rebuild
 from workers.verification.segments import Segments, discontinuities, saturations
 from workers.verification.sizes import MAX_FLOPS, Sized, named_shapes
-from workers.verification.verdict import Case, Mismatch, NotRun, Reset, Run
+from workers.verification.verdict import Case, Mismatch, NotRun, Reset, Run, judge
 
 # A step's kind of input, and its sizes: how far they lie above the least, in steps of each dimension.
 FIRST_SESSION = (("signed", 16), ("positive", 0), ("unit", 0), ("signed", 2), ("signed pattern", 6), ("wide", 0))
 SECOND_SESSION = (("unit pattern", 2), ("signed", 0), ("signed", 0))
 MAX_STEPS_TO_FILL = 24
 # Of one step's outputs, of which a check holds several copies.
-MAX_OUTPUT_BYTES = 2**23
+MAX_OUTPUT_BYTES = 2**22
 
 log = logging.getLogger(__name__)
 
@@ -99,18 +100,25 @@ class StateCheck(RandomCheck):
         for case in self._steps(run):
             try:
                 used |= self._check(partial(self._with_state, run, probe, case), probe, case)
-                # Their outputs may be large, and a few are enough to show that those change.
-                decided += [case] * (len(decided) < len(FIRST_SESSION))
+                release_memory()
+                # Their outputs may be large, so they are kept only until two differ.
+                decided += [case] * (len(decided) < 2 or not self._differ(decided))
             except Undecided as undecided:
                 log.info("%s decides nothing: %s", case.sample, undecided.problem)
         if len(decided) < 2:
             raise NotRun(f"{self.oracle.name} does not run two steps of this model; send a sample.npz")
-        visible = self.stateful.given_outputs
-        self.model = replace(self.model, outputs=visible)
-        self._require_an_answer_to_change(
-            [replace(x, outputs={name: x.outputs[name] for name in visible}) for x in decided]
-        )
+        if not self._differ(decided):
+            self._require_an_answer_to_change(decided[:1])
         return used
+
+    def _differ(self, cases: Sequence[Case]) -> bool:
+        """In the outputs that the artifact gives."""
+        first = replace(cases[0], outputs={name: cases[0].outputs[name] for name in self.stateful.given_outputs})
+        try:
+            judge({name: cases[-1].outputs[name].values for name in first.outputs}, first)
+        except Mismatch:
+            return True
+        return False
 
     def _stateless_probe(self, cuts: Mapping[str, str], stack: ExitStack) -> tuple[Segments, Run] | None:
         """It runs once for each case, since the step's check and the next step's state both need its results."""

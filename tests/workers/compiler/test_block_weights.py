@@ -67,10 +67,11 @@ def test_one_library_serves_any_number_of_rows(forge, target, bits, level):
     ],
 )
 def test_layouts(forge, depth, options):
-    model, weights = product(5, depth, 33, **options)
-    built = forge.model(model)
+    model, weights = product("n", depth, 33, **options)
+    built = forge.model(model, dims={"n": {"max": 17}})
     assert built.manifest.verification.status == "passed"
-    check(built, values((5, depth)), weights, options.get("level"), options.get("block_size", 32), "bias" in options)
+    for x in (values((5, depth)), values((17, depth))):
+        check(built, x, weights, options.get("level"), options.get("block_size", 32), "bias" in options)
 
 
 def test_the_reference_kernels_round_alike(forge):

@@ -1,7 +1,7 @@
 """Products with `ops.library.panel_weights`. One row reads each weight once, at the speed of memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -14,8 +14,8 @@ from ops.backends.cpu.gemm.microkernels import NARROW_STEPS, block_microkernel
 from ops.backends.cpu.gemm.products import Product
 from ops.backends.cpu.gemm.tiles import MAX_ROWS, Tiling
 from ops.backends.cpu.maths.conversions import from_storage
-from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, places_of, strips, unflatten
-from ops.ir.dimensions import maximum, most
+from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, places_of, strips, unflatten, unrolled, versions
+from ops.ir.dimensions import at_most, maximum, most
 from ops.ir.expressions import loads
 from ops.ir.indices import Axis
 from ops.ir.nests import Loop, Nest
@@ -27,6 +27,8 @@ PREFETCH_BYTES = 4096
 WEIGHTS_A_TASK = 1 << 16
 # Float sums are taken in runs of this many terms, which keeps the rounding error low.
 MAX_DEPTH = 1024
+# So many rows pay for making floats of a panel once.
+MIN_ROWS_TO_UNPACK = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ def panel_product(codes: list[Code], nest: Nest) -> None:
     *outer, row = outer or [Loop(Axis(1), 1)]
     product = Product(left, others[4], [], outer, row, column, nest.reduce_loops or [Loop(Axis(1), 1)])
     if not layout.rounds:
-        _Floats(codes[-1], nest, product, layout).emit()
+        rows = math.prod(loop.extent for loop in (*outer, row))
+        gains = 0 if layout.tables[0].dtype == "float32" else at_most(MIN_ROWS_TO_UNPACK, rows)
+        for unpacks in versions(codes[-1], gains):
+            (_Unpacked if unpacks else _Floats)(codes[-1], nest, product, layout).emit()
         return
     zero_point = 1 if len(layout.tables) > 2 else layout.zero_point - _shift(codes[-1], layout)
     blocks = round_blocks(codes[-1], product, layout.block_size, -zero_point, interleaves=layout.bits == 4)
@@ -91,6 +96,9 @@ class _Driver:
     def sums(self, tile: _Tile) -> list[list[Value]]:
         raise NotImplementedError
 
+    def begin(self, panel: Value) -> None:
+        """Before its tiles."""
+
     def emit(self) -> None:
         code, product = self.code, self.product
         outer, rows = [loop.extent for loop in product.outer_rows], product.row.extent
@@ -102,6 +110,7 @@ class _Driver:
         start, end = code.share(panels * groups, panels * PANEL_COLUMNS * self.depth * tiles // WEIGHTS_A_TASK)
         with code.loop(end, start) as unit:
             number, panel = unflatten(unit, [groups, panels])
+            self.begin(panel)
             with code.loop((number + 1) * tiles / groups, number * tiles / groups) as tile:
                 *counters, step = unflatten(tile, [*outer, ceil_div(rows, height)])
                 before = tile / maximum(ceil_div(rows, height), 1) * rows
@@ -157,31 +166,63 @@ class _Floats(_Driver):
         return _contents(totals)
 
     def _sums_of(self, tile: _Tile, first_block: Value, end_block: Value) -> list[list[Value]]:
-        code, layout, totals = self.code, self.layout, self.registers(tile, "float32")
-
-        def take(term: Value, offset: int, weights: list[Value]) -> None:
+        totals = self.registers(tile, "float32")
+        for term, weights in self.terms_of(tile, first_block, end_block):
             for n, registers in enumerate(totals):
-                left = self._left(tile, n, Place(term).shifted(offset))
+                left = self._left(tile, n, term)
                 for register, weight in zip(registers, weights, strict=True):
                     register.set(left.fma(weight, register.get()))
+        return _contents(totals)
 
+    def terms_of(self, tile: _Tile, first_block: Value, end_block: Value) -> Iterator[tuple[Place, list[Value]]]:
+        """Each with the tile's weights for it, inside the loops over these blocks."""
+        code, layout = self.code, self.layout
         with code.loop(end_block, first_block) as block:
             if not layout.bits:
-                take(block, 0, self.floats_of(self.weights, tile, block, PREFETCH_BYTES))
-            else:
-                scales, zeros, *_ = (*self.block_parameters(tile, block), [layout.zero_point] * tile.vectors)
-                with code.loop(words := layout.block_size // self.terms) as number:
-                    packed = self.vectors_of(self.weights, tile, word := block * words + number, PREFETCH_BYTES)
-                    for n in range(self.terms):
-                        integers = ((each >> n * layout.bits & 2**layout.bits - 1).view("int32") for each in packed)
-                        parts = zip(integers, zeros, scales, strict=True)
-                        take(word * self.terms, n, [(x.cast("float32") - zero) * scale for x, zero, scale in parts])
-        return _contents(totals)
+                yield Place(block), self.floats_of(self.weights, tile, block, PREFETCH_BYTES)
+                return
+            scales, zeros, *_ = (*self.block_parameters(tile, block), [layout.zero_point] * tile.vectors)
+            with code.loop(words := layout.block_size // self.terms) as number:
+                packed = self.vectors_of(self.weights, tile, word := block * words + number, PREFETCH_BYTES)
+                for n in range(self.terms):
+                    integers = ((each >> n * layout.bits & 2**layout.bits - 1).view("int32") for each in packed)
+                    parts = zip(integers, zeros, scales, strict=True)
+                    yield (
+                        Place(word * self.terms).shifted(n),
+                        [(x.cast("float32") - zero) * scale for x, zero, scale in parts],
+                    )
 
     def _left(self, tile: _Tile, row: int, term: Place) -> Value:
         product = self.product
         at = tile.places | {product.row.axis: Place(tile.first_row).shifted(row), product.depth[0].axis: term}
         return Emitter(self.code, at).value(product.left)
+
+
+class _Unpacked(_Floats):
+    """A panel's floats lie in scratch space, in strips of two vectors."""
+
+    def __init__(self, code: Code, nest: Nest, product: Product, layout: Layout) -> None:
+        super().__init__(code, nest, product, layout)
+        self.floats = code.scratch("float32", self.depth * PANEL_COLUMNS)
+
+    def tallest(self, vectors: int) -> int:
+        return min((self.code.target.vector_registers - 4) // 2, MAX_ROWS) * (vectors == 2)
+
+    def begin(self, panel: Value) -> None:
+        first, end = (self.code.as_value(each, "int64") for each in (0, self.blocks))
+        with self.code.loop(PANEL_COLUMNS // (2 * self.lanes)) as part:
+            strip = _Tile({}, first, first, 0, panel, part * (2 * self.lanes), 2)
+            for term, weights in super().terms_of(strip, first, end):
+                self.floats.store(self._place(strip, term), self.code.join(weights))
+
+    def terms_of(self, tile: _Tile, first_block: Value, end_block: Value) -> Iterator[tuple[Place, list[Value]]]:
+        size = self.layout.block_size
+        for term in map(Place, unrolled(self.code, end_block * size, first_block * size)):
+            yield term, [self.floats.load(self._place(tile, term) + n * self.lanes, self.lanes) for n in range(2)]
+
+    def _place(self, tile: _Tile, term: Place) -> Value:
+        assert term.base is not None
+        return tile.lane * self.depth + (term.base + int(term.offsets[0])) * (2 * self.lanes)
 
 
 class _Integers(_Driver):
@@ -204,11 +245,11 @@ class _Integers(_Driver):
     def sums(self, tile: _Tile) -> list[list[Value]]:
         code, layout, totals = self.code, self.layout, self.registers(tile, "float32")
         words = layout.block_size // self.terms
-        unrolled = min(words, NARROW_STEPS * 4 // self.terms)
+        group = min(words, NARROW_STEPS * 4 // self.terms)
         with code.loop(self.blocks) as block:
             sums = self.registers(tile, "int32")
-            with code.loop(words // unrolled) as number:
-                self._take_words(tile, block * words + number * unrolled, unrolled, sums)
+            with code.loop(words // group) as number:
+                self._take_words(tile, block * words + number * group, group, sums)
             scales, zeros, *_ = (*self.block_parameters(tile, block), None)
             for row, (own, registers) in enumerate(zip(sums, totals, strict=True)):
                 place = (tile.row + row) * self.blocks + block

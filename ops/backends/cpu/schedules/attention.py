@@ -4,9 +4,9 @@ Many queries go in register tiles against packed keys and values. A few go one b
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -17,14 +17,17 @@ from ops.backends.cpu.schedules.loops import (
     ceil_div,
     fold_each,
     lanes_from,
+    places_of,
     power_of_two_within,
     unflatten,
+    unrolled,
+    versions,
 )
 from ops.backends.cpu.schedules.online_softmax import OnlineSoftmax
 from ops.backends.cpu.schedules.packing import transposed
-from ops.ir.dimensions import Dim, least, maximum, minimum, most
+from ops.ir.dimensions import Dim, at_most, maximum, minimum, most
 from ops.ir.expressions import Expr, expr, rewritten
-from ops.ir.nests import Loop, Nest
+from ops.ir.nests import Nest
 from ops.library.attention import OnEmpty
 
 # The leaf that stands for a scaled product, in the expression of a score.
@@ -36,36 +39,16 @@ MAX_CHUNK, LEAST_CHUNK, MIN_UNITS = 288, 48, 8
 FEW_QUERIES = 5
 # Vectors of one query's result that are summed at once.
 MAX_ROW_VECTORS = 8
-UNROLLED_STEPS = 4
 
 
 def attention(codes: list[Code], nest: Nest) -> None:
-    code, queries = codes[-1], nest.loops[1].extent
-    if most(queries) <= FEW_QUERIES or least(queries) > FEW_QUERIES:
-        (_Rows if most(queries) <= FEW_QUERIES else _Tiles)(code, nest).emit()
-        return
-    are_few = code.as_value(queries, "int64") <= FEW_QUERIES
-    with code.when(are_few):
-        _Rows(code, nest).emit()
-    with code.when(~are_few):
-        _Tiles(code, nest).emit()
+    for are_few in versions(codes[-1], at_most(nest.loops[1].extent, FEW_QUERIES)):
+        (_Rows if are_few else _Tiles)(codes[-1], nest).emit()
 
 
 def _starts(extent: int, lanes: int) -> list[int]:
     """Of the vectors that cover it. The last overlaps the one before."""
     return [min(start, extent - lanes) for start in range(0, extent, lanes)]
-
-
-def _steps(code: Code, end: Any, start: Any = 0) -> Iterator[Value]:
-    """The counter of a loop that is unrolled, for each copy of its body."""
-    count = end - start
-    whole = count // UNROLLED_STEPS if isinstance(count, int) else count / UNROLLED_STEPS
-    with code.loop(whole) as number:
-        first = number * UNROLLED_STEPS + start
-        yield from (first + n if n else first for n in range(UNROLLED_STEPS))
-    if not isinstance(count, int) or count % UNROLLED_STEPS:
-        with code.loop(end, whole * UNROLLED_STEPS + start) as rest:
-            yield rest
 
 
 class _Attention:
@@ -154,10 +137,6 @@ class _Attention:
             Emitter(self.code, at | columns, means).store(self.nest.output, self.nest.value)
 
 
-def _places(loops: Sequence[Loop], counters: Sequence[Value]) -> Places:
-    return {loop.axis: Place(counter) for loop, counter in zip(loops, counters, strict=True)}
-
-
 class _Rows(_Attention):
     def __init__(self, code: Code, nest: Nest) -> None:
         super().__init__(code, nest, 1, 1, 1)
@@ -167,7 +146,7 @@ class _Rows(_Attention):
         extents, row = [loop.extent for loop in loops], code.as_value(0, "int64")
         start, end = self.share(math.prod(extents))
         with code.loop(end, start) as unit:
-            seen = self.begin(row, at := _places(loops, unflatten(unit, extents)))
+            seen = self.begin(row, at := places_of(loops, unflatten(unit, extents)))
             with code.loop((seen[1] - seen[0] + (self.block - 1)) / self.block) as number:
                 origin = seen[0] + number * self.block
                 count = (seen[1] - origin).at_most(self.block)
@@ -227,7 +206,7 @@ class _Tiles(_Attention):
             # Early and late chunks alternate, since under a causal mask the late ones take longer.
             chunk = (turn % 2).equals(0).where(turn / 2, (chunks - 1) - turn / 2)
             first_tile, end_tile = chunk * tiles / chunks, (chunk + 1) * tiles / chunks
-            self._chunk(_places((self.sequence, self.head), outer), first_tile * height, end_tile - first_tile)
+            self._chunk(places_of((self.sequence, self.head), outer), first_tile * height, end_tile - first_tile)
 
     def _chunk(self, head: Places, first_query: Value, tiles: Value) -> None:
         code, rows = self.code, tiles * self.height
@@ -299,7 +278,7 @@ class _Tiles(_Attention):
     def _scores(self, top: Value, strip: Value) -> None:
         totals, lanes = self._registers(self.VECTORS, self.lanes), self.lanes
         queries, keys = top * self.terms, strip * (self.terms * self.strip)
-        for term in _steps(self.code, self.terms):
+        for term in unrolled(self.code, self.terms):
             right = [self.packed_keys.load(keys + term * self.strip + n * lanes, lanes) for n in range(self.VECTORS)]
             for line, registers in enumerate(totals):
                 _take(registers, self.queries.load(queries + term + line * self.terms), right)
@@ -309,7 +288,7 @@ class _Tiles(_Attention):
 
     def _weighted(self, top: Value, low: Value, high: Value, panel: Value, vectors: int) -> None:
         totals, lanes = self._registers(vectors, self.value_lanes), self.value_lanes
-        for key in _steps(self.code, high, low):
+        for key in unrolled(self.code, high, low):
             place = (panel * self.block + key) * (self.VECTORS * lanes)
             right = [self.packed_values.load(place + n * lanes, lanes) for n in range(vectors)]
             for line, registers in enumerate(totals):

@@ -29,6 +29,7 @@ SHAREABLE_EXTENT = 32
 MAX_UNROLLED_WINDOW = 9
 # Independent accumulators, to hide the latency of one.
 ACCUMULATORS = 4
+UNROLLED_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,28 @@ def places_of(loops: Sequence[Loop], counters: Sequence[Value]) -> dict[Axis, Pl
 def serial(code: Code, loops: Sequence[Loop]) -> Iterator[dict[Axis, Place]]:
     with ExitStack() as stack:
         yield places_of(loops, [stack.enter_context(code.loop(loop.extent)) for loop in loops])
+
+
+def unrolled(code: Code, end: Any, start: Any = 0) -> Iterator[Value]:
+    """A loop's counter, for each copy of its body."""
+    count = end - start
+    whole = count // UNROLLED_STEPS if isinstance(count, int) else count / UNROLLED_STEPS
+    with code.loop(whole) as number:
+        first = number * UNROLLED_STEPS + start
+        yield from (first + n if n else first for n in range(UNROLLED_STEPS))
+    if not isinstance(count, int) or count % UNROLLED_STEPS:
+        with code.loop(end, whole * UNROLLED_STEPS + start) as rest:
+            yield rest
+
+
+def versions(code: Code, truth: Dim) -> Iterator[bool]:
+    """Each value that a truth of sizes may have, inside the branch where it has it."""
+    if is_static(truth):
+        yield bool(truth)
+        return
+    for value in (True, False):
+        with code.when(code.as_value(truth, "int64").equals(int(value))):
+            yield value
 
 
 def window_points(loops: Sequence[Loop], limit: int) -> tuple[list[Loop], list[dict[Axis, Place]]]:
