@@ -46,8 +46,14 @@ Dims = Annotated[
 Tensors = Annotated[
     list[str] | None, typer.Option("--output-tensor", metavar="NAME", help="A tensor to give as an output. Repeat it.")
 ]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="INPUT=OUTPUT", help="Keep an output for the next run's input, as 'past.*=present.*'. Repeat it."
+    ),
+]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The options of /convert, as text or in a file.")]
-Precision = Annotated[str | None, typer.Option(metavar="bfloat16|int8", help="Lower a float model's precision.")]
+Precision = Annotated[str | None, typer.Option(metavar="bfloat16|int8|int4", help="Lower a float model's precision.")]
 Dataset = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .npz of samples, which checks the build and calibrates int8.")
 ]
@@ -133,6 +139,7 @@ def convert(
     dims: Dims = None,
     values: Values = None,
     tensors: Tensors = None,
+    state: State = None,
     target: Target = None,
     name: Name = None,
     precision: Precision = None,
@@ -151,7 +158,7 @@ def convert(
         goal = {"min_cosine": min_cosine, "max_top1_drop": max_top1_drop}
         settings = [f"accuracy.{key}={share}" for key, share in goal.items() if share is not None] + (settings or [])
         flags = {"to": to, "outputs": tensors, "target": target, "name": name, "precision": precision}
-        asked = _options(options, inputs, dims, values, settings, weights=weights, **flags)
+        asked = _options(options, inputs, dims, values, settings, weights=weights, state=requests.state(state), **flags)
         saved = save(client, client.convert(files, asked, dataset=dataset, timeout=timeout), output, force)
     saved.show(as_json)
 
@@ -177,6 +184,7 @@ def check(
     dims: Dims = None,
     values: Values = None,
     tensors: Tensors = None,
+    state: State = None,
     options: Options = "{}",
     settings: Settings = None,
     timeout: Timeout = None,
@@ -184,7 +192,7 @@ def check(
 ) -> None:
     """List a model's inputs and outputs, and what would not convert. Exits with 1 if it would not."""
     with session(as_json, CONVERT) as client:
-        asked = _options(options, inputs, dims, values, settings, to=to, outputs=tensors)
+        asked = _options(options, inputs, dims, values, settings, to=to, outputs=tensors, state=requests.state(state))
         found = client.check(files, asked, timeout=timeout)
     show(as_json, found, describe_check(found, CONVERT))
     if not found.converts.get(str(asked.get("to")), found.converts["native"]):

@@ -61,6 +61,10 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
         rows.append(
             ("dimension", ("{name}: {min} to {max}" + ", in steps of {step}" * (each["step"] > 1)).format_map(each))
         )
+    if state := manifest.get("state"):
+        rows.append(
+            ("state", f"{state[0]['name']}: {tensor(state[0])}" + f", and {len(state) - 1} more" * (len(state) > 1))
+        )
     rows += [(key, manifest[key]) for key in ("target", "library", "model", "weights") if key in manifest]
     if found := manifest.get("verification"):
         how = f"against {found.get('oracle')}" + (f", under {found['emulator']}" if "emulator" in found else "")

@@ -50,6 +50,16 @@ def with_dims(request: Request, texts: Sequence[str]) -> Request:
     return request | {"dims": dims}
 
 
+def state(texts: Sequence[str] | None) -> Any:
+    if not texts or list(texts) == ["variables"]:
+        return texts and texts[0]
+    for text in (text for text in texts if text.count("=") != 1):
+        raise invalid(
+            "bad_request", "--state", f'"{text}" is no pair; write it as INPUT=OUTPUT, or give only `variables`'
+        )
+    return [dict(zip(("input", "output"), map(str.strip, text.split("=")), strict=True)) for text in texts]
+
+
 def _typed_shape(text: str) -> Request:
     shape, _, dtype = text.partition(":")
     return {"shape": parse_named_shape(shape, "--input")} | ({"dtype": dtype} if dtype else {})

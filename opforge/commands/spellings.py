@@ -96,6 +96,7 @@ CONVERT: Spellings = {
     r"options\.inputs\[\d+\]\.value: ": "--value: ",
     r"options\.inputs: ": "--input: ",
     r'^weights: (.*)use "file", or leave this key out': r"--weights: \1use --weights file, or leave the flag out",
+    r"options\.state(\[\d+\](\.\w+)?)?: ": "--state: ",
     r"options\.precision: ": "--precision: ",
     r"options\.accuracy\.(min_cosine|max_top1_drop): ": lambda found: f"--{found[1].replace('_', '-')}: ",
     r"options\.accuracy: ": "--min-cosine, --max-top1-drop: ",

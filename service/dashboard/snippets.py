@@ -28,7 +28,7 @@ def fetching(name: str, url: str) -> str:
 
 def snippets_of(manifest: Manifest, example: str) -> list[Snippet]:
     """`example` is the bundle's example.c, if any. Its first comment says how the target's system builds it."""
-    found = []
+    found, manifest = [], _at_least_sizes(manifest) if manifest.state else manifest
     if is_wasm(manifest):
         found.append(Snippet("JavaScript", "js", _javascript(manifest), "main.mjs", "node main.mjs"))
     elif manifest.library or manifest.model:
@@ -37,6 +37,16 @@ def snippets_of(manifest: Manifest, example: str) -> list[Snippet]:
         command = re.sub(r"\bexample\b(?!\.lib)", "main", line[1])
         found.append(Snippet("C", "c", _c(manifest), "main.c", command))
     return found
+
+
+def _at_least_sizes(manifest: Manifest) -> Manifest:
+    """The largest may not follow on from an empty state."""
+    least, twin = {each.name: each.min for each in manifest.dims or ()}, manifest.model_copy(deep=True)
+    for each in twin.dims or ():
+        each.max = each.min
+    for port in (port for port in twin.inputs if port.axes and port.shape):
+        port.shape = [least.get(name or "", size) for name, size in zip(port.axes or (), port.shape or (), strict=True)]
+    return twin
 
 
 def is_wasm(manifest: Manifest) -> bool:
@@ -63,7 +73,7 @@ def _ones(port: Port) -> str:
     given = [None] if port.shape is None else port.shape
     sizes = [(SOME_SIZE if axis else 1) if size is None else size for axis, size in enumerate(given)]
     note = "  # The model leaves sizes open: choose your own." if None in given else ""
-    note = note or "  # These sizes are the largest." * any(port.axes or ())
+    note = note or "  # The manifest has the ranges of these sizes." * any(port.axes or ())
     return f"    np.ones({sizes}, {port.dtype!r}),{note}\n".replace("'", '"')
 
 
@@ -110,7 +120,7 @@ def _c(manifest: Manifest) -> str:
 
     largest = ", ".join(str(each.max) for each in manifest.dims or ())
     sizing = f"""
-    /* In the manifest's order. Smaller sizes use the start of each buffer. */
+    /* In the manifest's order. Sizes under the largest use the start of each buffer. */
     const int64_t dims[] = {{{largest}}};
     if ({name}_set_dims(context, dims)) return 1;
 """

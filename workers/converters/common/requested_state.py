@@ -103,9 +103,9 @@ def _head_size(model: Model, source: SourceModel, cache: str, axis: int) -> int 
 
 def _open_axis(name: str, axis: int, size: str | None, grown: int | str | None) -> InputError:
     if isinstance(grown, str):
-        advice = f'bound it in "dims", for example with {json.dumps({grown: {"max": 2048}})}'
+        advice = f'bound it, for example with "dims": {json.dumps({grown: {"max": 2048}})}'
     elif size:
-        advice = f'give it a size in "dims", such as {json.dumps({size: 1})}, or a max if it grows'
+        advice = f'give it a max if it grows, or else a size, as with "dims": {json.dumps({size: 1})}'
     else:
         advice = 'give its shape in "inputs"; if that axis grows, put a name there, and give the name a max in "dims"'
     return invalid("open_shape", FIELD, f'axis {axis} of "{name}" is open; {advice}')
