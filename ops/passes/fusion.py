@@ -95,7 +95,7 @@ def _roots(stages: list[Stage], outputs: list[Stage]) -> dict[Stage, Stage | Non
 
 
 def _inlines_operands(reduction: Stage | None) -> bool:
-    return bool(reduction and reduction.schedule and reduction.schedule.inlines_operands)
+    return getattr(reduction and reduction.schedule, "inlines_operands", False)
 
 
 def _spread_stages(stages: list[Stage]) -> set[Stage]:
