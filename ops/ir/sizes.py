@@ -4,7 +4,7 @@ A size is computed, where it is needed, from elements of small tensors. The cont
 one such tensor, and calls make the others. So a call also reads the tensors that its sizes come from.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ from ops.ir.dimensions import Dim, SymbolicDim, element, most, tensors_of, typic
 
 # An op sees no integer from the data that is farther from 0, so its arithmetic on sizes cannot overflow.
 MAX_SIZE_OPERAND = 2**40
+# From the size of each dimension by its name, a truth that a model's file needs of them.
+Assumption = Callable[[Mapping[Any, Any]], Dim]
 
 
 @dataclass(frozen=True)

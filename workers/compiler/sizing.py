@@ -57,14 +57,16 @@ class Ranges:
         return any(position >= len(self.given) for position in positions_in(truth))
 
     def nearest(self, values: Sequence[int], held: Collection[int] = ()) -> list[int] | None:
-        """These sizes or, where one must be the sum of others, these with one mended that is not `held`."""
+        """These sizes or, where one must match the sum of others, these with one mended that is not `held`."""
         at = self.sizes_at(values)
         broken = next((each for each in self.constraints if not at(each)), None)
         if broken is None:
             return list(values)
         if len(positions_in(broken)) < MIN_DIMS_OF_A_SUM and not self.has_lengths(broken):
             return None
-        sides = sorted((each for each in symbols_of(broken) if each.op == "equal"), key=lambda each: each.rank)
+        sides = sorted(
+            (each for each in symbols_of(broken) if each.op in ("equal", "less")), key=lambda each: each.rank
+        )
         gaps = [at(each.operands[0]) - at(each.operands[1]) for each in sides]
         for position, gap, sign in product(reversed(positions_in(broken)), gaps, (1, -1)):
             own, size = self.dims[position], values[position] + sign * gap

@@ -52,7 +52,7 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
     model = model if is_onnx else specialized(model, registry, is_export=options.to not in ("native", "check"))
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
-    model.channels_last = kind.channels_last
+    model.channels_last, model.assumptions = kind.channels_last, source.assumptions
     ranged = options.model_copy(update={"dims": {**(options.dims or {}), **source.dims}})
     return kind, with_state_dims(model, source, ranged)
 

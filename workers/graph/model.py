@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode
-from ops.ir.sizes import Dimension
+from ops.ir.sizes import Assumption, Dimension
 from workers.graph.custom.uses import Use
 from workers.graph.dataflow import Dataflow
 from workers.graph.dead_code import live_nodes
@@ -61,6 +61,7 @@ class Model:
     channels_last: bool = False
     # Those of the inputs' symbols that the request gives a range.
     dims: Sequence[Dimension] = ()
+    assumptions: Sequence[Assumption] = ()
     fixed: FixedInputs = field(default_factory=FixedInputs)
     # Their tensors are the last of the inputs and of the outputs.
     state: Sequence[StatePair] = ()

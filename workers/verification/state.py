@@ -86,7 +86,7 @@ class StateCheck(RandomCheck):
         )
         self.real, self.random, self._count = real, np.random.default_rng(0), len(model.given_inputs)
         kept = {size for pair in model.state for size in model.inputs[pair.input].named_shape}
-        # Those that stay until a reset, such as a batch, and those that each step has for itself.
+        # The dimensions that no step may choose, such as a batch.
         self.held = [each.position for each in ranges.dims if each.name in kept]
         self._state, self._last = list[np.ndarray](), list[np.ndarray]()
 
@@ -96,17 +96,19 @@ class StateCheck(RandomCheck):
 
     def _verify(self, run: Run, given: Mapping[str, Sequence[np.ndarray]], stack: ExitStack) -> dict[str, float]:
         probe = self._stateless_probe(discontinuities(self.model) | saturations(self.model), stack)
-        used, decided = dict[str, float](), list[Case]()
+        used, decided, has_gone_on = dict[str, float](), list[Case](), False
         for case in self._steps(run):
             try:
+                goes_on = bool(self._state)
                 used |= self._check(partial(self._with_state, run, probe, case), probe, case)
+                has_gone_on |= goes_on
                 release_memory()
                 # Their outputs may be large, so they are kept only until two differ.
                 decided += [case] * (len(decided) < 2 or not self._differ(decided))
             except Undecided as undecided:
                 log.info("%s decides nothing: %s", case.sample, undecided.problem)
-        if len(decided) < 2:
-            raise NotRun(f"{self.oracle.name} does not run two steps of this model; send a sample.npz")
+        if not has_gone_on:
+            raise NotRun(f"no inputs were found on which {self.oracle.name} runs a second step of this model")
         if not self._differ(decided):
             self._require_an_answer_to_change(decided[:1])
         return used
@@ -185,32 +187,39 @@ class StateCheck(RandomCheck):
             more = more // 2 if self._state is before else more
 
     def _step(self, label: str, kind: str, least: Sequence[int], more: int) -> Case | None:
-        ranges, shapes = self.ranges, self.oracle.recipe.shapes
-        if ranges.dims:
-            pairs = zip(named_shapes(self.stateful)[self._count :], self._state, strict=False)
-            known = {name: size for named, array in pairs for name, size in zip(named, array.shape, strict=True)}
-            wanted = [
-                known.get(x.name, n) if x.position in self.held else min(x.min + more * x.step, x.max)
-                for x, n in zip(ranges.dims, least, strict=True)
+        if not self.ranges.dims:
+            return self._case_of(label, kind, self.oracle.recipe.shapes)
+        for sizes in self._sizes_for(least, more):
+            named = ", ".join(f"{each.name} {size}" for each, size in zip(self.ranges.dims, sizes, strict=True))
+            if case := self._case_of(f"{label} ({named})", kind, self._shapes(sizes)):
+                return case
+        return None
+
+    def _sizes_for(self, least: Sequence[int], more: int) -> Iterator[list[int]]:
+        """After the first, one dimension spans the past too, as a mask must where only its indices say so."""
+        ranges, pairs = self.ranges, zip(named_shapes(self.stateful)[self._count :], self._state, strict=False)
+        known = {name: size for named, array in pairs for name, size in zip(named, array.shape, strict=True)}
+        lengths = [known.get(each.name, 0) for each in ranges.lengths]
+        free = [each for each in ranges.given if each.position not in self.held]
+        wanted = [*least[: len(ranges.given)], *lengths]
+        for each in free:
+            wanted[each.position] = min(each.min + more * each.step, each.max)
+        for longer in (None, *(reversed(free) if any(lengths) else ())):
+            sizes = [
+                min(n + max(lengths), x.max) if x is longer else n for x, n in zip(ranges.dims, wanted, strict=True)
             ]
-            wanted[len(ranges.given) :] = [known.get(each.name, 0) for each in ranges.lengths]
-            sizes = ranges.nearest(wanted, self.held)
-            if not sizes or not all(map(ranges.sizes_at(sizes), ranges.oracle_limits)):
-                return None
-            shapes = self._shapes(sizes)
-            label += f" ({', '.join(f'{x.name} {n}' for x, n in zip(ranges.dims, sizes, strict=True))})"
-        own = self.oracle.recipe
-        recipe = replace(
-            own, shapes=shapes[: self._count], dtypes=own.dtypes[: self._count], domains=own.domains[: self._count]
-        )
-        state = self._state or initial_state(self.stateful, shapes[: self._count])
+            if (found := ranges.nearest(sizes, self.held)) and all(map(ranges.sizes_at(found), ranges.oracle_limits)):
+                yield found
+
+    def _case_of(self, label: str, kind: str, shapes: Sequence[tuple[int, ...]]) -> Case | None:
+        own, given = self.oracle.recipe, slice(self._count)
+        recipe = replace(own, shapes=list(shapes[given]), dtypes=own.dtypes[given], domains=own.domains[given])
         # Padding in a mask would have to stay from step to step.
-        drawn = [
-            np.ones_like(x) if domain.is_mask else x
-            for x, domain in zip(recipe.draw(kind, self.random), recipe.domains, strict=True)
-        ]
-        if self.real and not self._state and [x.shape for x in drawn] == [x.shape for x in self.real[: self._count]]:
-            drawn = list(self.real[: self._count])
+        pairs = zip(recipe.draw(kind, self.random), recipe.domains, strict=True)
+        drawn = [np.ones_like(x) if domain.is_mask else x for x, domain in pairs]
+        if self.real and not self._state and [x.shape for x in drawn] == [x.shape for x in self.real[given]]:
+            drawn, self.real = list(self.real[given]), ()
+        state = self._state or initial_state(self.stateful, recipe.shapes)
         return next(iter(self._case(label, [*drawn, *state])), None)
 
     def _overflows(self, case: Case, run: Run) -> bool:

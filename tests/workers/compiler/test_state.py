@@ -198,3 +198,18 @@ def test_pairs_that_cannot_be_state(forge, options, message):
 def test_a_cache_with_no_max_is_refused_with_the_dims_to_send(forge):
     with pytest.raises(InputError, match=r'axis 2 of "past.key" is open; .* {"total": {"max": 2048}}'):
         forge.model(spelled_out_decoder(), state=KV_CACHE, dims={"batch": 1, "tokens": 1})
+
+
+def test_a_lone_open_axis_with_no_name_is_the_batch(forge):
+    model = parse_model(RECURRENT.replace("batch", "?"), w=(6, 4), u=(4, 4))
+    built = forge.model(model, state=HIDDEN, inputs=[{"name": "x", "shape": [5, 6]}])
+    assert built.manifest.state[0].shape == [5, 4]
+
+
+def test_later_steps_are_verified_where_only_an_index_ties_a_mask_to_the_cache(forge):
+    text = """g (float[n] x, float[total] gains, float[before] past) => (float y, float[total] present) {
+        present = Concat<axis=0>(past, x) size = Size(present) places = Range(zero, size, one)
+        own = GatherElements(gains, places) y = MatMul(own, present) }"""
+    dims, state = {"n": {"max": 4}, "total": {"max": 64}}, [{"input": "past", "output": "present"}]
+    samples = forge.model(parse_model(text, zero=0, one=1), state=state, dims=dims).manifest.verification.samples
+    assert "step 2 (n 1, total 5, before 4)" in samples

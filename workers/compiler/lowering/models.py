@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from opforge.errors import InputError
+from opforge.errors import InputError, invalid
 from opforge.graph import DIMS, SEED, Graph, Tensor
 from opforge.manifest import RefusedNode
 from opforge.plugin import DTYPES, Registry
@@ -89,6 +89,12 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _input(name, described, model))}
     for name in model.inputs.keys() & scope.keys():
         check_size(scope[name], f'input "{name}"', limits)
+    sizes = {each.name: each.size for each in model.dims}
+    for holds in model.assumptions if scope.keys() >= model.inputs.keys() else ():
+        if not lowering.require(holds(sizes)):
+            raise invalid(
+                "bad_shape", "dims", "the model's export assumed of its sizes what none of these meet; widen them"
+            )
     # Tensors that would be constants, were their shapes known.
     fixed = set(model.weights)
     producers = {name: node for node in model.nodes for name in node.output}

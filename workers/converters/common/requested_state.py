@@ -79,7 +79,13 @@ def with_state_dims(model: Model, source: SourceModel, options: ConvertOptions) 
                 None, ((options.dims or {}).get(each) for each in (after.get(axis), size) if isinstance(each, str))
             )
             if (limit := next(limits, None)) is None:
-                raise _open_axis(name, axis, size, after.get(axis))
+                if shape.count(None) != 1 or size or (batch := _batch(model, source)) is None:
+                    raise _open_axis(name, axis, size, after.get(axis))
+                shape[axis] = batch
+                continue
+            if isinstance(own := (options.dims or {}).get(size or ""), DimRange) and max(own.min, own.step) > 1:
+                problem = f'"{name}" starts empty and may have any length, and "{size}" has a min or a step'
+                raise invalid("bad_shape", FIELD, f"{problem}; leave those out, here and in the model's export")
             shape[axis] = length = size or f"length of {after[axis]}"
             capacity = limit.max if isinstance(limit, DimRange) else limit
             capacities[length] = min(capacities.get(length, capacity), capacity)
@@ -89,6 +95,14 @@ def with_state_dims(model: Model, source: SourceModel, options: ConvertOptions) 
         raise invalid("bad_request", FIELD, f'{problem}; in "inputs", give those of one length the same name')
     dims += [Dimension(name, at, 0, n, 1, n // 2) for at, (name, n) in enumerate(capacities.items(), len(dims))]
     return replace(model, inputs=inputs, dims=dims)
+
+
+def _batch(model: Model, source: SourceModel) -> int | str | None:
+    """What the request makes of a first axis that the file leaves open with no name. An output must then agree."""
+    for name, tensor in model.given_inputs.items():
+        if source.tensors.get(source.resolve(name), TensorType()).named_shape[:1] == (None,):
+            return tensor.named_shape[0]
+    return None
 
 
 def _head_size(model: Model, source: SourceModel, cache: str, axis: int) -> int | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from opforge.errors import InputError
 from opforge.specs import ConvertOptions, DimRange
+from ops.ir.sizes import Assumption
 from workers.graph.origins import SourceNode
 from workers.graph.state import StatePair
 from workers.graph.types import TensorType
@@ -57,6 +58,7 @@ class SourceModel:
     output_aliases: Mapping[str, str] = field(default_factory=dict)
     # Its variables. `tensors` describes their inputs, and `inputs` and `outputs` leave them out.
     state: Sequence[StatePair] = field(default=(), kw_only=True)
+    assumptions: Sequence[Assumption] = field(default=(), kw_only=True)
     # The ranges that the file gives its dimensions, narrowed to those of the request.
     dims: Mapping[str, DimRange] = field(default_factory=dict, kw_only=True)
     # Given the nodes once they are mapped, the refusal of uploads that lack a file for them.

@@ -9,7 +9,8 @@ import numpy as np
 
 from opforge.errors import InputError, invalid
 from opforge.specs import MAX_DIM_SIZE, ConvertOptions, DimRange
-from workers.converters.pytorch.guards import Axis, Guard, read_guards
+from ops.ir.sizes import Assumption
+from workers.converters.pytorch.guards import SIZE_OPERATORS, Axis, Guard, read_guards
 from workers.converters.pytorch.program import Meta
 from workers.converters.pytorch.symbols import Expression, Size
 from workers.graph.types import TensorType
@@ -70,6 +71,7 @@ class Dimensions:
         own = {name: each.type for name, each in cuts.items()} | own
         self.ports, self.ranges = _as_requested(own, options), dict[str, DimRange]()
         self._own, self._asked = _by_axis(own), _by_axis(self.ports)
+        self.assumptions, self._has_state = list[Assumption](), isinstance(options.state, list)
         for axis in self._own:
             self._check(axis)
         for guard in read_guards(program.get("guards_code", ()), self._own):
@@ -125,7 +127,13 @@ class Dimensions:
             if narrowed := _narrowed(whole, grids[name], holds):
                 self.ranges[name] = narrowed
                 return
-        if may_refuse_ranges or not ranged:
+        # No ranges can say that a mask spans a cache and the new tokens, so the library checks that.
+        if len(ranged) + self._has_state > 2 and guard.takes_symbolic_sizes:
+            named = {axis: each if isinstance(each, int) else self._asked[axis] for axis, each in wanted.items()}
+            self.assumptions.append(
+                lambda dims: guard.holds({x: dims.get(n, n) for x, n in named.items()}, SIZE_OPERATORS)
+            )
+        elif may_refuse_ranges or not ranged:
             failing = (
                 f"{x}.shape[{at}] = {np.broadcast_to(n, holds.shape)[~holds][0]}" for (x, at), n in sizes.items()
             )

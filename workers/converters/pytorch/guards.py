@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ops.ir.dimensions import at_most, equal, less, maximum, minimum
+
 # An input's name, and one of its axes.
 Axis = tuple[str, int]
 
@@ -47,6 +49,21 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.ceil": np.ceil,
 }
 
+# The same on symbolic sizes, whose truths are 1 and 0.
+SIZE_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{each: OPERATORS[each] for each in (ast.Add, ast.Sub, ast.Mult, ast.USub)},
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.And: minimum,
+    ast.Or: maximum,
+    ast.Eq: equal,
+    ast.NotEq: lambda a, b: 1 - equal(a, b),
+    ast.Lt: less,
+    ast.LtE: at_most,
+    ast.Gt: lambda a, b: less(b, a),
+    ast.GtE: lambda a, b: at_most(b, a),
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -57,8 +74,13 @@ class Guard:
     axes: list[Axis]
     tree: ast.expr
 
+    @property
+    def takes_symbolic_sizes(self) -> bool:
+        plain = (ast.BinOp, ast.BoolOp, ast.Compare, ast.Constant, ast.Load, ast.Name, ast.UnaryOp, *SIZE_OPERATORS)
+        return all(isinstance(x, plain) and isinstance(getattr(x, "value", 0), int) for x in ast.walk(self.tree))
+
     @np.errstate(all="ignore")
-    def holds(self, sizes: Mapping[Axis, Any]) -> Any:
+    def holds(self, sizes: Mapping[Axis, Any], operators: Mapping[type, Callable[..., Any]] = OPERATORS) -> Any:
         """The sizes may be arrays."""
 
         def value(node: Any) -> Any:
@@ -68,15 +90,15 @@ class Guard:
                 case ast.Name():
                     return sizes[self.axes[int(node.id.removeprefix("axis"))]]
                 case ast.UnaryOp():
-                    return OPERATORS[type(node.op)](value(node.operand))
+                    return operators[type(node.op)](value(node.operand))
                 case ast.BinOp():
-                    return OPERATORS[type(node.op)](value(node.left), value(node.right))
+                    return operators[type(node.op)](value(node.left), value(node.right))
                 case ast.BoolOp():
-                    return reduce(OPERATORS[type(node.op)], map(value, node.values))
+                    return reduce(operators[type(node.op)], map(value, node.values))
                 case ast.Compare():
                     terms = list(map(value, [node.left, *node.comparators]))
                     return reduce(
-                        np.logical_and, (OPERATORS[type(op)](*terms[at : at + 2]) for at, op in enumerate(node.ops))
+                        operators[ast.And], (operators[type(op)](*terms[at : at + 2]) for at, op in enumerate(node.ops))
                     )
                 case ast.IfExp():
                     return np.where(value(node.test), value(node.body), value(node.orelse))

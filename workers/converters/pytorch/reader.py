@@ -110,6 +110,7 @@ def _source_model(
         output_aliases=latest,
         state=state,
         dims=dimensions.ranges,
+        assumptions=dimensions.assumptions,
     )
 
 
