@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from opforge.errors import InputError, invalid
 from opforge.pytorch.calls import Call, Tensors, cause_of, in_inference_mode, keeping_buffers, require_known
-from opforge.pytorch.dimensions import Dimensions
+from opforge.pytorch.dimensions import Dimension, Dimensions
 from opforge.pytorch.guards import check_guards
 from opforge.specs import ConvertOptions
 
@@ -48,6 +48,7 @@ def export(module: Any, example_inputs: Any, options: ConvertOptions, model_file
         program = _traced(call, dimensions)
         check_guards(program._guards_code, dimensions, type(module).__name__)
         _check_untraced_sizes(call, program, dimensions)
+    _state_checked_ranges(program, dimensions)
     _name_ports(program, list(examples), list(outputs))
     _strip(program)
     try:
@@ -131,6 +132,17 @@ def _agree(got: torch.Tensor, want: torch.Tensor) -> bool:
         return bool(torch.equal(got, want))
     scale = float(want.nan_to_num(0, 0, 0).abs().max())
     return bool(torch.allclose(got, want, 0, TOLERANCES.get(want.dtype, TOLERANCE) * scale, equal_nan=True))
+
+
+def _state_checked_ranges(program: Any, dimensions: Dimensions) -> None:
+    """The service keeps to the file's guards and ranges, and those leave out the least sizes, which are now checked."""
+    program._guards_code = []
+    nodes, ranges = {node.name: node for node in program.graph.nodes}, program.range_constraints
+    for position, name in enumerate(program.graph_signature.user_inputs):
+        for axis, size in enumerate(nodes[name].meta["val"].shape):
+            if isinstance(dimension := dimensions.of_axis(position, axis), Dimension) and dimension.step > 1:
+                (steps,) = size.node.expr.free_symbols
+                ranges[steps] = type(ranges[steps])(dimension.min // dimension.step, ranges[steps].upper)
 
 
 def _name_ports(program: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
