@@ -37,9 +37,21 @@ def operands_of(g: GraphBuilder, *operands: Any, result: TensorType | None = Non
     return [numeric(g, tensor(g, x, dtype)) for x in operands]
 
 
+def _signs_differ(g: GraphBuilder, rest: Value, y: Value) -> Value:
+    return g.Less(rest * g.Sign(y), 0)
+
+
+def remainder(g: GraphBuilder, x: Value, y: Value) -> Value:
+    """Integers go by a division. OpenVINO's export takes a Mod of int64 for a hash, which its 32 bits would break."""
+    if x.dtype in FLOATS:
+        return composites.floor_mod(g, x, y)
+    rest = x - x / y * y
+    return g.Where(_signs_differ(g, rest, y), rest + y, rest)
+
+
 def floored_quotient(g: GraphBuilder, x: Value, y: Value) -> Value:
     if x.dtype not in FLOATS:
-        return (x - g.Mod(x, y)) / y
+        return x / y - g.cast(_signs_differ(g, x - x / y * y, y), x.dtype)
     # As in Python, 1 // 0.1 is 9, although the quotient rounds to 10.
     return g.Where(g.Equal(y, 0), x / y, g.Round((x - composites.floor_mod(g, x, y)) / y))
 
@@ -79,7 +91,7 @@ def _shift_right(g: GraphBuilder, x: Value, shift: Value) -> Value:
 PROMOTING: dict[str, Callable[..., Value]] = {
     "mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar": lambda g, x, y: x * y,
     "floor_divide floor_divide.Scalar": floored_quotient,
-    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": composites.floor_mod,
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": remainder,
     "fmod.Tensor fmod.Scalar": lambda g, x, y: g.Mod(x, y, fmod=1) if x.dtype in FLOATS else x - x / y * y,
     "maximum max.other clamp_min clamp_min.Tensor": lambda g, x, y: g.Max(x, y),
     "minimum min.other clamp_max clamp_max.Tensor": lambda g, x, y: g.Min(x, y),

@@ -21,7 +21,10 @@ FORMS: dict[str, tuple[Callable[..., Any], str | Callable[..., Value]]] = {
     "_operator.sub": (operator.sub, "Sub"),
     "_operator.mul": (operator.mul, "Mul"),
     "_operator.truediv": (operator.truediv, "Div"),
-    "_operator.floordiv": (operator.floordiv, floored_quotient),
+    "_operator.floordiv": (
+        operator.floordiv,
+        lambda g, x, y: floored_quotient(g, x, y) if x.dtype == "float64" else (x - g.Mod(x, y)) / y,
+    ),
     "_operator.mod": (operator.mod, composites.floor_mod),
     "_operator.pow": (math.pow, lambda g, x, y: x * x if y.value == 2 else g.Pow(x, y)),
     "_operator.neg": (operator.neg, "Neg"),
