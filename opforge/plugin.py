@@ -97,6 +97,7 @@ class Format:
 
     It is told by a file's ending, by `weak_endings` where no other format's file is there, and by the `signature`, a
     pattern for the first bytes, of a lone file with neither. No mapping need honour the attributes in `ignores`.
+    With `folds_batch_norms`, those behind a convolution go into its weights, as the framework's ONNX exporter has it.
     """
 
     name: str
@@ -107,6 +108,7 @@ class Format:
     signature: bytes | None = None
     ignores: frozenset[str] = frozenset()
     channels_last: bool = False
+    folds_batch_norms: bool = False
 
 
 @dataclass(frozen=True, eq=False)

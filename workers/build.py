@@ -42,6 +42,7 @@ from workers.graph.specialization import specialized
 from workers.graph.transposes import without_transpose_pairs
 from workers.manifests import described_model, write_manifest
 from workers.precision.request import PrecisionRequest, require_dataset
+from workers.precision.scale_folding import with_folded_scales
 from workers.precision.source_forms import in_standard_forms
 from workers.timing import stage
 from workers.verification.abilities import ability
@@ -115,6 +116,8 @@ class Builder:
         as_read, source = source, in_standard_forms(source)
         is_as_uploaded = kind.name == "onnx" and source is as_read
         del as_read
+        if kind.folds_batch_norms and not source.refused and any(node.op_type == "Conv" for node in source.nodes):
+            source = with_folded_scales(source, ["Conv"])
         source.weights = paged(source.weights, scratch)
         release_memory()
         with mapper.explaining(source, kind):

@@ -1,6 +1,6 @@
 """Fold the batch norms and the constant scales and shifts behind a layer into its weights and bias."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx
@@ -16,14 +16,14 @@ Affine = tuple[np.ndarray, np.ndarray]
 ONE, ZERO = np.ones(1), np.zeros(1)
 
 
-def with_folded_scales(model: Model) -> Model:
+def with_folded_scales(model: Model, layers: Collection[str] = PRODUCTS) -> Model:
     g, folded = Editor(model), set[str]()
 
     @np.errstate(all="ignore")
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if node.output and node.output[0] in folded:
             return []
-        if not is_op(node, *PRODUCTS) or (weights := weights_of(node, g)) is None:
+        if not is_op(node, *layers) or (weights := weights_of(node, g)) is None:
             return [node]
         axis, attrs, bias = channel_axis(node), attributes(node), next(filter(None, g.operands(node)[2:]), None)
         channels = weights.shape[axis]

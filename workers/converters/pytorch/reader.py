@@ -143,5 +143,6 @@ registry.add(
         (".pt2", MARKER),
         read,
         signature=START,
+        folds_batch_norms=True,
     )
 )
