@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ops.library.onnx import unsupported
 from workers.converters.pytorch.mappings.shapes import at_least, flatten
 from workers.converters.pytorch.operands import (
     END,
@@ -12,6 +11,7 @@ from workers.converters.pytorch.operands import (
     axis_of,
     chosen,
     expanded,
+    known,
     numeric,
     positions,
     product,
@@ -27,7 +27,7 @@ from workers.converters.pytorch.operators import maps
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.types import TensorType
 
-PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
 
 def joined(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
@@ -128,10 +128,10 @@ def roll(g: GraphBuilder, x: Value, shifts: Sequence[Int], dims: Ints = ()) -> V
 @maps("pad")
 def pad(g: GraphBuilder, x: Value, pad: Sequence[Int], mode: str = "constant", value: Number | None = None) -> Value:
     """The amounts come in pairs from the last axis, and a negative one crops."""
-    onnx_mode = chosen(PAD_MODES, "padding mode", mode)
     starts, ends = ([0] * (x.rank - len(pad) // 2) + list(pad[side::2])[::-1] for side in (0, 1))
-    if mode == "circular" and any(isinstance(n, Value) or n < 0 for n in pad):
-        raise unsupported("circular padding by a negative or symbolic amount")
+    if mode == "circular":
+        return _wrapped(g, x, known(starts, "pad"), known(ends, "pad"))
+    onnx_mode = chosen(PAD_MODES, "padding mode", mode)
     # Cropping comes last, since a reflection reads what is cropped.
     grown = [n if isinstance(n, Value) else max(n, 0) for n in (*starts, *ends)]
     if any(isinstance(n, Value) or n for n in grown):
@@ -143,6 +143,15 @@ def pad(g: GraphBuilder, x: Value, pad: Sequence[Int], mode: str = "constant", v
     for axis, amounts in enumerate(zip(starts, ends, strict=True)):
         first, last = (min(n, 0) if isinstance(n, int) else 0 for n in amounts)
         x = sliced(g, x, axis, -first, last or END) if first or last else x
+    return x
+
+
+def _wrapped(g: GraphBuilder, x: Value, starts: Ints, ends: Ints) -> Value:
+    """OpenVINO lacks ONNX's mode for this. What is cropped does not come round."""
+    for axis, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        x = sliced(g, x, axis, max(-start, 0), min(end, 0) or END) if min(start, end) < 0 else x
+        before = [sliced(g, x, axis, -start)] if start > 0 else []
+        x = joined(g, [*before, x, *([sliced(g, x, axis, 0, end)] if end > 0 else [])], axis)
     return x
 
 
