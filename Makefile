@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TORCH_PYTHON ?= .venv-torch/bin/python
+PYTORCH_CASES ?= build/pytorch-cases
 # They start a service each, or sweep many builds.
 SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_measuring.py tests/service/test_pipelines.py \
 	tests/ops/backends/test_variants.py tests/ops/passes/quantization/test_random_graphs.py \
@@ -7,7 +9,7 @@ SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_mea
 	tests/workers/exporters/test_openvino_integers.py \
 	tests/workers/verification/test_mutation.py
 
-.PHONY: run test test-slow test-production test-devices install lint bench bench-gpu docs lock
+.PHONY: run test test-slow test-production test-devices test-pytorch install lint bench bench-gpu docs lock
 
 run: install
 	exec $(BIN)/opforge serve
@@ -24,6 +26,15 @@ test-production: install
 
 test-devices: install
 	$(BIN)/pytest -n 2 --dist loadfile tests/e2e/devices
+
+# The cases are exported in an environment of their own, so the conversions are seen to need no torch.
+test-pytorch: install $(TORCH_PYTHON)
+	$(TORCH_PYTHON) -m tests.e2e.pytorch.exporting $(PYTORCH_CASES) $(if $(ONLY),'$(ONLY)')
+	PYTORCH_CASES=$(PYTORCH_CASES) $(BIN)/pytest -n 2 tests/e2e/pytorch $(if $(ONLY),-k '$(notdir $(ONLY))')
+
+.venv-torch/bin/python:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet 'torch==2.14.*' torchvision timm transformers expecttest || { rm -r .venv-torch; false; }
 
 install: .venv/installed
 
