@@ -30,7 +30,7 @@ test-devices: install
 # The cases are exported in an environment of their own, so the conversions are seen to need no torch.
 test-pytorch: install $(TORCH_PYTHON)
 	$(TORCH_PYTHON) -m tests.e2e.pytorch.exporting $(PYTORCH_CASES) $(if $(ONLY),'$(ONLY)')
-	PYTORCH_CASES=$(PYTORCH_CASES) $(BIN)/pytest -n 2 tests/e2e/pytorch $(if $(ONLY),-k '$(notdir $(ONLY))')
+	PYTORCH_CASES=$(PYTORCH_CASES) ONLY='$(ONLY)' $(BIN)/pytest -n 2 tests/e2e/pytorch/test_against_pytorch.py
 
 .venv-torch/bin/python:
 	$(PYTHON) -m venv .venv-torch

@@ -12,6 +12,7 @@ from opforge.plugin import OUTPUT_KINDS
 from tests.e2e.pytorch.comparing import check
 
 CASES = Path(os.environ.get("PYTORCH_CASES", "build/pytorch-cases"))
+ONLY = os.environ.get("ONLY") or "*/*"
 # By the start of "to/group/case".
 REFUSED = {
     r".*/(linalg\.norm|norm\.nuc)-": "singular values|_linalg_svd",
@@ -26,7 +27,7 @@ REFUSED = {
 
 def rows():
     """Operators go to a library in one form, which keeps the run short. The exports' bfloat16 has tests of its own."""
-    for folder in sorted(each.parent for each in CASES.glob("*/*/runs.npz")):
+    for folder in sorted(each.parent for each in CASES.glob(f"{ONLY}/runs.npz")):
         kinds = OUTPUT_KINDS
         if folder.parent.name == "operators":
             kinds = ["onnx"] if folder.name.endswith("-decomposed") else ["onnx", "native"]
