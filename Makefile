@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH_PYTHON ?= .venv-torch/bin/python
+PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 PYTORCH_CASES ?= build/pytorch-cases
 # They start a service each, or sweep many builds.
 SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_measuring.py tests/service/test_pipelines.py \
@@ -9,7 +10,7 @@ SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_mea
 	tests/workers/exporters/test_openvino_integers.py \
 	tests/workers/verification/test_mutation.py
 
-.PHONY: run test test-slow test-production test-devices test-pytorch install lint bench bench-gpu docs lock
+.PHONY: run test test-slow test-production test-devices test-pytorch test-pytorch-client install lint bench bench-gpu docs lock
 
 run: install
 	exec $(BIN)/opforge serve
@@ -28,9 +29,13 @@ test-devices: install
 	$(BIN)/pytest -n 2 --dist loadfile tests/e2e/devices
 
 # The cases are exported in an environment of their own, so the conversions are seen to need no torch.
-test-pytorch: install $(TORCH_PYTHON)
+test-pytorch: install $(TORCH_PYTHON) $(if $(ONLY),,test-pytorch-client)
 	$(TORCH_PYTHON) -m tests.e2e.pytorch.exporting $(PYTORCH_CASES) $(if $(ONLY),'$(ONLY)')
 	PYTORCH_CASES=$(PYTORCH_CASES) ONLY='$(ONLY)' $(BIN)/pytest -n 2 tests/e2e/pytorch/test_against_pytorch.py
+
+# The client exports in the tests' own process, so that sees the packages of both environments.
+test-pytorch-client: install $(TORCH_PYTHON)
+	PYTHONPATH=$$($(BIN)/python $(PACKAGES)):$$($(TORCH_PYTHON) $(PACKAGES)) $(BIN)/pytest tests/e2e/pytorch/client
 
 .venv-torch/bin/python:
 	$(PYTHON) -m venv .venv-torch
