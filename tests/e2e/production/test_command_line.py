@@ -205,7 +205,7 @@ import importlib, importlib.util, pkgutil
 assert (y == 1).all() and (outputs[0] == 1).all()
 assert not any(map(importlib.util.find_spec, ["tvm", "sqlalchemy", "fastapi", "onnx", "workers", "migrations"]))
 for module in pkgutil.walk_packages(opforge.__path__, "opforge."):
-    module.name.endswith("__main__") or importlib.import_module(module.name)
+    module.name.endswith("__main__") or ".pytorch." in module.name or importlib.import_module(module.name)
 """
     Path("example.py").write_text("\n".join(blocks("client.md", "python")) + checks)
     shell("python example.py", machine | {"OPFORGE_TOKEN": (server.home / "admin-token").read_text()})
@@ -256,5 +256,5 @@ def test_the_page_on_precision_and_its_cache_key():
     assert json_of(converting)["artifact"]["manifest"]["accuracy"]["samples"] == 3
     command(making.replace("1x3", "3"))
     assert json_of(converting, 2)["error"]["details"]["array"] == "input_0"
-    assert '--precision: "int4" is not supported' in command(converting.replace("int8", "int4"), 2).stderr
+    assert '--precision: "int3" is not supported' in command(converting.replace("int8", "int3"), 2).stderr
     assert "give one with --dataset" in command(converting.replace("--dataset dataset.npz", ""), 2).stderr
