@@ -39,7 +39,8 @@ test-pytorch-client: install $(TORCH_PYTHON)
 
 .venv-torch/bin/python:
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install --quiet 'torch==2.14.*' torchvision timm transformers expecttest || { rm -r .venv-torch; false; }
+	.venv-torch/bin/pip install --quiet 'torch==2.14.*' torchvision timm transformers expecttest \
+		onnxruntime-genai onnxscript gguf || { rm -r .venv-torch; false; }
 
 install: .venv/installed
 
@@ -55,9 +56,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+# Two suites make their files with torch.
+bench: install $(if $(or $(filter attention decoders,$(ONLY)),$(if $(ONLY),,all)),$(TORCH_PYTHON))
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
-	$(BIN)/python -m benchmarks $(ONLY)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/python -m benchmarks $(ONLY)
 
 # ONNX Runtime's GPU build takes the place of its other one, so it has an environment of its own.
 bench-gpu:

@@ -64,7 +64,7 @@ def _by_columns(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     parts = []
     for start in range(0, columns, width):
         inputs = [x.name, *(part(each.value, start) if each else "" for each in tables)]
-        own = attrs | {"N": min(width, columns - start)}
+        own: dict[str, Any] = attrs | {"N": min(width, columns - start)}
         parts.append(
             helper.make_node(node.op_type, inputs, [f"{node.output[0]}#from{start}"], domain=node.domain, **own)
         )

@@ -1,4 +1,4 @@
-"""The manual's pages that need PyTorch, as a reader would type them. They download all-MiniLM-L6-v2."""
+"""The manual's pages that need PyTorch, as a reader would type them. They download their models."""
 
 import json
 import os
@@ -42,3 +42,15 @@ def test_the_examples_of_modules_work(client):
     exec("\n".join(blocks("pytorch.md", "python")), names)
     x = torch.randn(3, 3, 96, 64)
     assert_close(names["net"](x.numpy()), [names["model"].eval()(x)])
+
+
+def test_a_language_model_answers_in_python_and_in_c(client):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path.cwd()), *sys.path])}
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    (build, compile_and_run), (source,) = (blocks("language-models.md", each) for each in ("sh", "c"))
+    subprocess.run(["sh", "-e", "-c", build], env=environment, check=True)
+    Path("generate.c").write_text(source)
+    commands = [sys.executable, "-c", "".join(blocks("language-models.md", "python"))], ["sh", "-c", compile_and_run]
+    for command in commands:
+        assert subprocess.check_output(command, env=environment, text=True) == "The capital of France is Paris.\n"
+    assert json.loads(Path("smollm/manifest.json").read_text())["verification"]["status"] == "passed"
