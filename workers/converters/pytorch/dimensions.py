@@ -67,6 +67,8 @@ class Dimensions:
             options.dims or {},
             dict[str, Sizes](),
         )
+        # A cache starts empty, and grows by a token at a time.
+        self._has_state = isinstance(options.state, list)
         own = {name: each.type.with_shape(list(map(self._name, each.sizes))) for name, each in inputs.items()}
         own = {name: each.type for name, each in cuts.items()} | own
         self.ports, self.ranges = _as_requested(own, options), dict[str, DimRange]()
@@ -104,7 +106,7 @@ class Dimensions:
         elif not sizes.symbol or (wanted is None and sizes.max is None):
             fits = bool(sizes.symbol)
         else:
-            found = sizes.narrowing(wanted or DimRange(min=sizes.min, max=sizes.max or 0))
+            found = sizes.narrowing(wanted or DimRange(min=1 if self._has_state else sizes.min, max=sizes.max or 0))
             self.ranges |= {str(self._asked[axis]): found} if found else {}
             fits = bool(found)
         if not fits:

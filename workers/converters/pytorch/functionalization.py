@@ -45,6 +45,8 @@ class Tensor:
     view: AtenNode | None = field(default=None, repr=False)
     position: int = 0
     version: int = 0
+    # For a result of an operator that we do not know, which may be a view: its type, and its operand.
+    unknown_base: tuple[str, Tensor] | None = None
 
     @property
     def root(self) -> Tensor:
@@ -132,8 +134,13 @@ class Functionalizer:
                         position,
                         base.root.version,
                     )
-        elif not operator and not is_used and not (node.outputs and _is_pure(node.type, self._mapped)):
-            self._spoil(node, operands)
+        elif not operator and not is_used and not _is_pure(node, self._mapped):
+            # It is there for its writes, and the file does not say which they are.
+            for tensor in (each for each in operands if not each.meta.is_number):
+                self._spoil(tensor, f"{node.type}, which may write to its operands in place,")
+        elif not operator and operands and node.type.startswith("aten.") and node.type not in self._mapped:
+            for result in filter(None, results):
+                result.unknown_base = node.type, operands[0]
         return results
 
     def _value(self, value: Any, scope: Scope) -> Any:
@@ -158,25 +165,25 @@ class Functionalizer:
             return node, None
         return replace(node, type=plain if plain in OPERATORS or plain in self._mapped else node.type), operands[0]
 
-    def _spoil(self, node: Node, operands: Iterable[Tensor]) -> None:
-        """An unknown node whose results nothing reads is there for its writes, and the file does not say which."""
-        for tensor in (each for each in operands if not each.meta.is_number):
-            name = self.fresh(node.name, tensor.meta)
-            lack = f"{node.type}, which may write to its operands in place,"
-            self._write(tensor, self.call("aten.alias", tensor.meta, Ref(self.read(tensor)), name=name, lack=lack))
+    def _spoil(self, tensor: Tensor, lack: str) -> None:
+        """Whatever reads its storage from here on is refused."""
+        self._write(tensor, self.call("aten.alias", tensor.meta, Ref(self.read(tensor)), lack=lack))
 
     def _write(self, tensor: Tensor, name: str) -> None:
         version = tensor.root.version + 1
         while base := tensor.base:
             tensor, name = base, self._scattered(tensor, base, Ref(name))
         tensor.name, tensor.version = name, version
+        if tensor.unknown_base:
+            node_type, operand = tensor.unknown_base
+            self._spoil(operand, f"a write to the result of {node_type}, which may be a view,")
 
     def _scattered(self, tensor: Tensor, base: Tensor, values: Ref) -> str:
         """The base, with these values where the view lies."""
         old, meta, view = Ref(self.read(base)), base.meta, tensor.view
         assert view
-        if tensor.meta.dtype != meta.dtype or view.lack:
-            return self.call("aten.alias", meta, old, lack=view.lack or "a write through a view of another dtype")
+        if tensor.meta.dtype != meta.dtype or view.lack or "conj" in view.type:
+            return self.call("aten.alias", meta, old, lack=view.lack or f"a write through {view.type}")
         if view.type in RESHAPES or OPERATORS[view.type].view in (if_unchanged, unless_strides_forbid):
             return self.call("aten.reshape_as", meta, values, old)
         if view.type in SCATTERS:
@@ -229,8 +236,11 @@ def _first_operand(arguments: Sequence[Argument]) -> int:
     return next(at for at, each in enumerate(arguments) if any(refs_in(each.value)))
 
 
-def _is_pure(node_type: str, mapped: set[str]) -> bool:
-    return node_type.startswith(("aten.", "_operator.", "torch.", "math.")) or node_type in mapped
+def _is_pure(node: Node, mapped: set[str]) -> bool:
+    """ATen's operators take the tensors for their results by keyword."""
+    may_have_outs = any(each.is_keyword and any(refs_in(each.value)) for each in node.arguments)
+    is_built_in = node.type.startswith(("aten.", "_operator.", "torch.", "math.")) and not may_have_outs
+    return bool(node.outputs) and (is_built_in or node.type in mapped)
 
 
 def _inputs_and_attrs(arguments: Sequence[Argument]) -> tuple[list[str], dict[str, Any]]:

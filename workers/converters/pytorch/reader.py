@@ -85,14 +85,15 @@ def _source_model(
         Functionalizer(archive.file, graph, mapped_types(options, "pytorch")),
         Weights(archive, stored),
     )
-    _tie(functional.scope, stored)
+    tied = _tied(stored)
+    functional.scope |= {name: functional.scope[first] for name, first in tied.items()}
     functional.run()
 
     inputs, outputs, scope = _user_ports(program, "input"), _user_ports(program, "output"), functional.scope
-    updates = {name: scope[name] for name in stored if scope[name].version}
+    updates = {name: scope[name] for name in tied.values() if scope[name].version}
     for kind, spec in _specs(program, "output"):
         if kind in ("buffer_mutation", "parameter_mutation"):
-            updates[names[spec[kind.replace("mutation", "name")]]] = scope[spec["arg"]["name"]]
+            updates[tied[names[spec[kind.replace("mutation", "name")]]]] = scope[spec["arg"]["name"]]
     _refuse_shared_state(archive.file, stored, updates)
     state = [_state_pair(functional, name, tensor, weights) for name, tensor in updates.items()]
 
@@ -114,17 +115,16 @@ def _source_model(
     )
 
 
-def _tie(scope: dict[str, Tensor], stored: Mapping[str, Payload]) -> None:
-    """Weights that are the same elements of one storage become one tensor."""
+def _tied(stored: Mapping[str, Payload]) -> dict[str, str]:
+    """For each weight, the first that is the same elements of the same storage."""
     firsts: dict[Payload, str] = {}
-    for name, payload in stored.items():
-        scope[name] = scope[firsts.setdefault(payload, name)]
+    return {name: firsts.setdefault(payload, name) for name, payload in stored.items()}
 
 
 def _refuse_shared_state(file: str, stored: Mapping[str, Payload], updates: Mapping[str, Tensor]) -> None:
-    users = Counter(each.entry for each in stored.values())
+    users = Counter(each.entry for each in set(stored.values()))
     for name in (name for name in updates if users[stored[name].entry] > 1):
-        problem = f'writes to "{name}", which shares its storage with another tensor of the module'
+        problem = f'writes to "{name}", which shares its storage with another view in the module'
         raise bad_file(file, f"{problem}; give it its own with clone(), and export again", "unsupported_format")
 
 

@@ -59,4 +59,6 @@ def _is_refused(op, sample):
     """For training, or for antialiasing with aligned corners."""
     flags = [sample.kwargs.get(name) for name in ("training", "dropout_p")]
     flags.append(op.name.endswith("instance_norm") and sample.kwargs.get("running_mean") is not None)
-    return any(flags) or (op.name.endswith("_aa") and (sample.args[1] or bool(sample.kwargs)))
+    return any(flags) or (
+        op.name.endswith("_aa") and (sample.kwargs.get("align_corners") or "scales_h" in sample.kwargs)
+    )

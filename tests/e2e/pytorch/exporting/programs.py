@@ -169,7 +169,17 @@ layer("float64", nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Softmax(1)).double
 def promotion(m, x, n, u, c):
     wide, flags = torch.tensor(2.5, dtype=torch.float64), x > 0
     sums = x + wide, n * 0.5, u + c, u * 100, flags + flags, flags * 3, u + torch.tensor(300), x.half() * wide, n / u
-    tests = n > 0.5, u == c, u < torch.tensor(2.5), n == 2.0, flags == 1, x.half() > 0.1, n.int() < n.sum()
+    tests = (
+        n > 0.5,
+        u == c,
+        u < torch.tensor(2.5),
+        n == 2.0,
+        flags == 1,
+        x.half() > 0.1,
+        u > -1,
+        c < 200,
+        n.int() < n.sum(),
+    )
     others = torch.cat([x, n]), torch.where(flags, n, 0.5), n.clamp(0.5, 2), 2**u, n.sqrt(), u.sum(), flags.cumsum(0)
     return *sums, *tests, *others, x.half() * 1e-9 * 1e3, n.float().mean(dtype=torch.float64), -u, 1 - u
 
@@ -316,3 +326,44 @@ layer(
     dims=({0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO},),
     later=[[(1, 2, 17, 30)]],
 )
+
+
+@program((2, 6, 4), dims=({0: BATCH, 1: Dim("length", min=5, max=20)},), later=[[(1, 5, 4)], [(5, 19, 4)]])
+def operators_on_symbolic_sizes(m, x):
+    b, n, _ = x.shape
+    order, y = x.argsort(1), x.clone()
+    y.select(1, n - 2).fill_(1)
+    y.transpose(0, 1)[-1].mul_(2)
+    y[x > 1] = 0
+    y[torch.arange(b), order[:, 0, 0]] += x[:, 0]
+    picked = x.gather(1, order), x.topk(2, 1)[0], x.unfold(1, 2, 1), *x.split([1, n - 1], 1), x[:, -2:], x[:, ::2]
+    made = torch.eye(n), torch.arange(0, n, 0.5), torch.full((n,), n / 3)
+    mixed = torch.einsum("bik,bjk->bij", x, x), F.scaled_dot_product_attention(x, x, x, is_causal=True), x.mT @ x
+    moved = F.pad(x.mT, (1, 2), "reflect"), F.pad(x, (0, 0, 0, -n % 4)), x.flatten(0, 1), torch.stack([x, x], 2)
+    return y, *picked, *made, *mixed, *moved, F.instance_norm(x.mT), x.max(1)[1], (x > 0).all(1)
+
+
+@program((4, 5), later=[[-torch.ones(4, 5)]])
+def nothing_selected(m, x):
+    rows = x[x[:, 0] > 0]
+    return (
+        rows.sum(0),
+        (rows > 1).any(0),
+        (rows > 1).all(),
+        torch.cat([rows, x]),
+        torch.zeros(5).index_add(0, rows.argmax(1), rows[:, 0]),
+    )
+
+
+@program((3, 4), (3, 4))
+def in_place_forms(m, x, y):
+    forms = [
+        lambda z: z.abs_().pow_(1.5).sqrt_().log1p_().div_(y).sub_(y, alpha=2).clamp_min_(-1).tanh_().pow_(y.round()),
+        lambda z: (
+            z.masked_fill_(y > 0, 2).addcmul_(y, y).lerp_(y, 0.3).tril_(1).cumsum_(1).remainder_(2).fill_diagonal_(5)
+        ),
+        lambda z: z.scatter_(1, y.argsort(1)[:, :2], y).index_fill_(0, torch.tensor([1]), 3).addmm_(y[:, :3], y),
+        lambda z: F.hardswish(F.silu(F.leaky_relu(F.elu(F.relu6(z, True), inplace=True), inplace=True), True), True),
+        lambda z: z.squeeze_().transpose_(0, 1).exp_().div_(2, rounding_mode="floor").fill_(y[0, 0]),
+    ]
+    return [form(x.clone()) for form in forms]

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 import transformers
 from torch.export import Dim
+from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 from tests.e2e.pytorch.exporting.cases import Case, Function, stirred
 
@@ -38,6 +39,8 @@ SMALL = {
 SIZES = {name: size for size, names in SMALL.items() for name in names.split()}
 # What the sizes above do not suit.
 OWN = {
+    # With the usual range, the scores that it ranks are all equal.
+    "rt_detr": {"initializer_range": 0.1, "num_queries": 10},
     "whisper": {"max_source_positions": 20},
     "deepseek_v3": {"num_key_value_heads": 4, "qk_rope_head_dim": 8},
     "mamba2": {"num_heads": 8, "n_groups": 2, "chunk_size": 8, "state_size": 8},
@@ -57,6 +60,12 @@ def cases():
         yield f"{name}-dynamic", partial(_case, name, RANGES), at < 2
     for name in DYNAMIC.split()[:8]:
         yield f"{name}-automatic", partial(_case, name, {0: Dim.AUTO, 1: Dim.AUTO}), False
+    for name in ("llama", "gemma2", "gpt2"):
+        yield f"{name}-static-cache", partial(_with_static_cache, name), False
+    for name in ("llama", "mixtral"):
+        yield f"bfloat16-{name}", partial(_case, name, None, dtype=torch.bfloat16), False
+    yield "mixtral-dynamic", partial(_case, "mixtral", RANGES), False
+    yield "llama-eager", partial(_case, "llama", RANGES, attn_implementation="eager"), False
     for at, name in enumerate(STATIC.split()):
         yield name, partial(_case, name, None), at % DECOMPOSED_EVERY == 0
 
@@ -70,14 +79,29 @@ def _shrunk(kind):
     return sizes | {name: _shrunk(type(part)) for name, part in parts.items() if part is not None}
 
 
-def _case(name, dims):
+def _with_static_cache(name):
+    """Its keys and values are buffers, which each token writes to."""
+    kind = transformers.CONFIG_MAPPING[name]
+    model = stirred(transformers.AutoModelForCausalLM.from_config(kind(**_shrunk(kind))))
+    cache = {"batch_size": 1, "max_cache_len": 8}
+    model.generation_config = transformers.GenerationConfig(
+        use_cache=True, cache_implementation="static", cache_config=cache
+    )
+    module = Function(
+        lambda m, ids, at: m.net(input_ids=ids, cache_position=at), net=TorchExportableModuleWithStaticCache(model)
+    )
+    first, *later = ((torch.randint(3, 90, (1, 1)), torch.tensor([at])) for at in range(4))
+    return Case(module, first, later=later)
+
+
+def _case(name, dims, **options):
     kind = transformers.CONFIG_MAPPING[name]
     config = kind(**({} if name in AS_THEY_ARE.split() else _shrunk(kind)) | OWN.get(name, {}))
     config.use_cache = False
     with torch.device("meta"):
         if transformers.AutoModel.from_config(config).num_parameters() > MAX_PARAMETERS:
             raise ValueError("it did not shrink")
-    model = stirred(transformers.AutoModel.from_config(config))
+    model = stirred(transformers.AutoModel.from_config(config, **options))
     inputs = _inputs(model, 2, 12)
 
     def run(module, *values):

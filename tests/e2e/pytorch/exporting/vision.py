@@ -5,6 +5,7 @@ from functools import partial
 import timm
 import torch
 import torchvision
+from torch.export import Dim
 
 from tests.e2e.pytorch.exporting.cases import Case, Function, stirred
 
@@ -32,6 +33,11 @@ def cases():
     for at, name in enumerate([*CLASSIFIERS.split(), "lraspp_mobilenet_v3_large", "deeplabv3_mobilenet_v3_large"]):
         yield name, partial(_of_torchvision, name, (1, 3, 64, 64)), at % DECOMPOSED_EVERY == 0
     yield "s3d", partial(_of_torchvision, "s3d", (1, 3, 16, 224, 224)), False
+    for name in ("test_resnet", "test_vit", "test_convnext2", "swin_tiny_patch4_window7_224", "mobilevit_xxs"):
+        yield f"{name}-dynamic", partial(_with_dynamic_batch, name), False
+    yield "resnet18-dynamic", _with_dynamic_sides, True
+    yield "mc3_18", partial(_of_torchvision, "mc3_18", (1, 3, 4, 32, 32)), False
+    yield "swin3d_t", partial(_of_torchvision, "swin3d_t", (1, 3, 4, 64, 64)), False
     yield "raft_small", _optical_flow, False
 
 
@@ -44,6 +50,20 @@ def _of_timm(name):
         name, num_classes=10, **({"depth": 2} if name.startswith(("beit", "vit_", "cait")) else {})
     )
     return _case(model, (1, *model.default_cfg["input_size"]))
+
+
+def _with_dynamic_batch(name):
+    case = _of_timm(name)
+    first, later = (torch.randn(batch, *case.inputs[0].shape[1:]) for batch in (2, 3))
+    return Case(case.module, (first,), ({0: Dim("batch", max=3)},), [(later,)])
+
+
+def _with_dynamic_sides():
+    module, sides = (
+        _of_torchvision("resnet18", (1,)).module,
+        {axis: Dim(f"side{axis}", min=64, max=128) for axis in (2, 3)},
+    )
+    return Case(module, (torch.randn(1, 3, 64, 96),), (sides,), [(torch.randn(1, 3, 77, 128),)])
 
 
 def _of_torchvision(name, shape):

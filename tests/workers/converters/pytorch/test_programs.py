@@ -180,3 +180,20 @@ def test_a_check_lists_what_would_not_convert(forge):
     y = p.call("aten.relu", [4, 6], p.call("aten.digamma", [4, 6], p.input("x", [4, 6]), name="odd"))
     built = forge.files(p.returns(y).files(), to="check")
     assert [(each.name, each.type) for each in built.manifest.report.nodes] == [("odd", "aten.digamma")]
+
+
+def test_a_write_through_an_unknown_view_is_not_lost(forge):
+    p = Program()
+    x = p.call("aten.neg", [4, 6], p.input("x", [4, 6]))
+    p.call("aten.relu_", [4, 6], p.call("aten._neg_view", [4, 6], x))
+    with pytest.raises(InputError, match="_neg_view, which may be a view"):
+        forge.files(p.returns(x).files(), to="onnx")
+
+
+def test_a_cache_that_grows_may_be_asked_for_as_state(forge):
+    p = Program(s0=(2, 3))
+    present = p.call("aten.cat", ["s1", 6], [p.input("past", ["s0", 6]), p.input("x", [1, 6])], name="present")
+    p.returns(p.call("aten.sum.dim_IntList", [6], present, [0]), present)
+    with Bundle(forge.files(p.files(), state=[{"input": "past", "output": "present"}]).folder, 1) as bundle:
+        for step in range(3):
+            np.testing.assert_allclose(*bundle(X[step : step + 1]), X[: step + 1].sum(0), atol=1e-6)
