@@ -11,7 +11,7 @@ from opforge.plugin import Registry
 from ops.ir.dimensions import Dim, typical
 from ops.library.attention import ATTENTION, HIDING_GAP, VISIBLE_KEYS
 from ops.library.views import BROADCAST, RESHAPE
-from ops.passes.attention_patterns import Factor, Match, Patterns, Step, group_size, operands, scale_of
+from ops.passes.attention_patterns import MAX_SCALE, Factor, Match, Patterns, Step, group_size, operands, scale_of
 from ops.passes.graph_editor import GraphEditor
 
 SWAPPED_HEADS = [0, 2, 1, 3]
@@ -61,9 +61,12 @@ class _Fuser(GraphEditor):
             x = factor.tensor
             if factor.is_transposed:
                 x = self.op("Transpose", x, perm=[*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2])
-            if math.prod(given.shape[:-2]) != math.prod(space):
-                return self._spread(self.reshaped(x, *given.shape[:-2], *x.shape[-2:]), space, sequences, heads, True)
-            return self.reshaped(x, sequences, heads // factor.repeats, *x.shape[-2:])
+            if math.prod(given.shape[:-2]) == math.prod(space):
+                return self.reshaped(x, sequences, heads // factor.repeats, *x.shape[-2:])
+            x = self._in_space(self.reshaped(x, *given.shape[:-2], *x.shape[-2:]), space, sequences, heads)
+            # Keys and values may have one head for all.
+            own = heads if factor is query else math.prod(x.shape[-3:-2])
+            return self.call(BROADCAST, [x], {"shape": (sequences, own, *x.shape[-2:])})[0]
 
         scale, steps = query.scale * key.scale, match.steps
         while (
@@ -73,7 +76,7 @@ class _Fuser(GraphEditor):
         ):
             scale, steps = scale * more, steps[1:]
         steps, bounds = self._without_hidden_keys(steps, sequences, heads)
-        others = [self._in_space(x, step.space, sequences, heads) for step in steps for x in step.operands]
+        others = [self._in_space(x, step.space[:-2], sequences, heads) for step in steps for x in step.operands]
         inputs = [
             by_head(query, q, outer),
             by_head(key, k, outer),
@@ -109,22 +112,17 @@ class _Fuser(GraphEditor):
             return None
         return self.reshaped(self._results[heads], *call.outputs[0].shape)
 
-    def _spread(self, x: Tensor, outer: Sequence[Dim], sequences: Dim, heads: Dim, fills: bool = False) -> Tensor:
-        """Its matrices, which broadcast to `outer`, by sequence and head. Unless it `fills`, sizes of 1 may stay."""
+    def _in_space(self, x: Tensor, outer: Sequence[Dim], sequences: Dim, heads: Dim) -> Tensor:
+        """Its matrices, which broadcast to `outer`, in a shape that broadcasts to the sequences and the heads."""
+        if len(x.shape) <= 2 or tuple(outer) == (sequences, heads):
+            return x
         own = (1,) * (len(outer) + 2 - len(x.shape)) + x.shape
-        if math.prod(outer[-1:]) == heads and own[-3:-2] in ((), (1,)):
-            outer, heads = (*outer[:-1], 1)[: len(outer)], 1
-        if not fills and math.prod(own[:-3]) == 1 and math.prod(outer[-1:]) == heads:
-            outer, sequences = (*own[:-3], *outer[-1:]), 1
+        if outer[-1] == heads and own[-3] == 1:
+            outer, heads = (*outer[:-1], 1), 1
+        if outer[-1] == heads and math.prod(own[:-3]) == 1:
+            outer, sequences = (*own[:-3], heads), 1
         (x,) = self.call(BROADCAST, [x], {"shape": (*outer, *own[-2:])})
         return self.reshaped(x, sequences, heads, *own[-2:])
-
-    def _in_space(self, x: Tensor, space: Sequence[Dim], sequences: Dim, heads: Dim) -> Tensor:
-        return (
-            x
-            if len(x.shape) <= 2 or tuple(space[:-2]) == (sequences, heads)
-            else self._spread(x, space[:-2], sequences, heads)
-        )
 
     def _masks(self, step: Step, space: Sequence[Dim]) -> bool:
         """Whether it only adds to a score or hides it, by operands that several heads share."""
@@ -142,7 +140,8 @@ class _Fuser(GraphEditor):
         """The steps that are still needed, and the first and the end of the keys that each query sees."""
         masks = list(takewhile(lambda step: self._masks(step, steps[-1].space), reversed(steps)))[::-1]
         tensors, modifiers = [x for step in masks for x in step.operands], tuple(step.modifier for step in masks)
-        if not any(x.shape[-1:] == steps[-1].space[-1:] for x in tensors):
+        are_moderate = all(map(_is_moderate, steps[: len(steps) - len(masks)]))
+        if not (are_moderate and any(x.shape[-1:] == steps[-1].space[-1:] for x in tensors)):
             return steps, [None, None]
         if (key := (modifiers, *tensors)) not in self._bounds:
             if all(x.value is not None for x in tensors):
@@ -152,7 +151,16 @@ class _Fuser(GraphEditor):
                 self._bounds[key] = self.call(VISIBLE_KEYS, tensors, {"modifiers": modifiers}, 2), False
         bounds, is_enough = self._bounds[key]
         rest = steps[: -len(masks)] if is_enough else steps
-        return rest, [self._in_space(x, steps[-1].space, sequences, heads) for x in bounds]
+        return rest, [self._in_space(x, steps[-1].space[:-2], sequences, heads) for x in bounds]
+
+
+def _is_moderate(step: Step) -> bool:
+    """Whether it surely hides no key. If it hid all those that the masks leave, the others would count again."""
+    values = (x.value for x in step.operands if x.dtype != "bool")
+    is_quotient = step.modifier.primitive == "divide" and not scale_of(
+        "divide", step.modifier.position, step.operands[0]
+    )
+    return not is_quotient and all(each is not None and np.abs(each).max() <= MAX_SCALE for each in values)
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ from tvm import te, tirx
 
 from opforge.graph import Call, Tensor
 from opforge.plugin import Kernel
-from ops.ir.dimensions import least, most
+from ops.ir.dimensions import is_static, least, most
 from ops.ir.module import Module
 from ops.library import tensors
 from ops.library.computes import PrimExpr, elementwise, number, primitive
@@ -31,7 +31,10 @@ def delay_divisions(module: Module) -> None:
         if (product.definition.name, kernels[product].name) != ("batch_matmul", "packed_matmul"):
             continue
         weights, values = product.inputs
-        if weights in softmaxes and readers[weights] == 1 and not product.attrs["adj_x"]:
+        # A symbolic size that is broadcast a second time would be spelled another way.
+        rows = product.outputs[0].shape[:-1]
+        is_alike = is_static(*rows[:-1]) or (weights and weights.shape[:-1] == rows)
+        if weights in softmaxes and readers[weights] == 1 and is_alike and not product.attrs["adj_x"]:
             softmax = softmaxes[weights]
             inverses = Tensor(weights.name, (*weights.shape[:-1], 1), weights.dtype)
             lifting = replace(softmax, inputs=(values,), outputs=(Tensor(weights.name, (), weights.dtype),))

@@ -36,11 +36,6 @@ class KeptTensor:
 def kept_tensors(graph: Graph, ranges: Ranges, pairs: Sequence[StatePair]) -> tuple[list[KeptTensor], Ranges]:
     """With the ranges that have each length after a run, and what must hold for an output to fit its input."""
     inputs = [each for each in graph.inputs if each not in (SEED, DIMS)]
-    for each in (each for each in ranges.lengths if each.min):
-        problem = (
-            f'it starts empty, and the model needs "{each.name}" to be at least {each.min}; export one that takes 0'
-        )
-        raise invalid("bad_shape", "options.state", problem)
     counted, lengths = [each.size for each in ranges.lengths], dict[Dim, Dim]()
     kept, truths = [], list[Dim]()
     for pair, before, after in zip(pairs, inputs[-len(pairs) :], graph.outputs[-len(pairs) :], strict=True):
@@ -55,7 +50,18 @@ def kept_tensors(graph: Graph, ranges: Ranges, pairs: Sequence[StatePair]) -> tu
             raise _misfit(before, after)
         kept.append(KeptTensor(pair, before, after, growing[0] if len(growing) == 1 else None))
     constraints = dict.fromkeys([*ranges.constraints, *(each for each in truths if not is_static(each))])
-    return kept, replace(ranges, constraints=list(constraints), next_lengths=[lengths[size] for size in counted])
+    ranges = replace(ranges, constraints=list(constraints), next_lengths=[lengths[size] for size in counted])
+    _require_growth(ranges)
+    return kept, ranges
+
+
+def _require_growth(ranges: Ranges) -> None:
+    first = ranges.first_run(ranges.at_start) or ranges.first_run([each.min for each in ranges.dims])
+    for each, length in zip(ranges.lengths, ranges.next_lengths, strict=True):
+        if each.min or first is None or not ranges.sizes_at(first)(length):
+            problem = f'"{each.name}" would start at 0, and the model does not make it grow from there'
+            advice = 'if it is a batch, give it the name or the size that the other inputs have, in "inputs"'
+            raise invalid("bad_shape", "options.state", f"{problem}; {advice}")
 
 
 def in_place_where_possible(

@@ -17,6 +17,7 @@ from workers.exporters.corrections import corrected
 from workers.exporters.isolation import RuntimeProcess, call_isolated
 from workers.exporters.loading import why_not_loaded
 from workers.exporters.onnx_file import with_output_types
+from workers.exporters.openvino_forms.decoders import without_decoder_ops
 from workers.exporters.openvino_forms.floats import with_accurate_ops
 from workers.exporters.openvino_forms.integers import with_exact_integers
 from workers.exporters.openvino_forms.widths import refuse_float64_ports
@@ -36,7 +37,7 @@ EXACT = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 2}
 
 def export_openvino(options: ConvertOptions, model: Model, scratch: Path, seconds: float) -> Artifact:
     """`seconds` is how long the runtime may take over one load or run."""
-    model = with_exact_integers(corrected(in_opset(without_float8(model), DEFAULT_OPSET)))
+    model = with_exact_integers(corrected(without_decoder_ops(in_opset(without_float8(model), DEFAULT_OPSET))))
     model = with_output_types(with_plain_rounding(with_accurate_ops(model)))
     path = scratch / "bundle" / "model.xml"
 

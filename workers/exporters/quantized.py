@@ -13,10 +13,10 @@ from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes, dependents
 from workers.graph.rewriting import Rewriter
 from workers.graph.types import TensorType
+from workers.graph.unsigned_weights import with_other_sign
 from workers.verification.dataflow import LAYERS
 
 MOVERS = {"Gather", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-SIGN_OFFSET = 128
 
 
 def _is_quantized(model: Model) -> bool:
@@ -40,13 +40,16 @@ def with_unsigned_integers(model: Model) -> Model:
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         g.nodes, twin, operands = [], deepcopy(node), g.operands(node)
+        if _is(node, "DequantizeLinear") and operands[0].dtype == "int8" and not any(operands[2:]):
+            operands[2:] = [g.ConstantOfShape(g.Shape(operands[1]), value=np.zeros(1, "int8"))]
+            twin.input[2:] = [operands[2].name]
         is_signed = len(operands) == 3 and operands[2] and operands[2].dtype == "int8"
         if _is(node, "DequantizeLinear") and is_signed:
-            twin.input[0] = twins.get(node.input[0]) or _unsigned(g, operands[0]).name
-            twin.input[2] = _unsigned(g, operands[2]).name
+            twin.input[0] = twins.get(node.input[0]) or with_other_sign(g, operands[0]).name
+            twin.input[2] = with_other_sign(g, operands[2]).name
             return [*g.nodes, twin]
         if _is(node, "QuantizeLinear") and is_signed and not attributes(node).get("output_dtype"):
-            twin.input[2] = _unsigned(g, operands[2]).name
+            twin.input[2] = with_other_sign(g, operands[2]).name
         elif _is(node, *MOVERS) and node.input[0] in twins:
             twin.input[0] = twins[node.input[0]]
         else:
@@ -58,12 +61,6 @@ def with_unsigned_integers(model: Model) -> Model:
         return [*g.nodes, twin, node]
 
     return g.rewrite(step)
-
-
-def _unsigned(g: GraphBuilder, x: Value) -> Value:
-    if x.value is not None:
-        return g.constant(x.value.view("uint8") ^ np.uint8(SIGN_OFFSET), name=x.name)
-    return g.cast(g.cast(x, "int32") + SIGN_OFFSET, "uint8")
 
 
 def with_plain_rounding(model: Model) -> Model:

@@ -8,16 +8,16 @@ from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.decomposition import decomposition_for
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.folding import is_standard
-from workers.graph.rewriting import Rewriter
+from workers.graph.rewriting import DTYPE_SOURCES, Rewriter
 from workers.registry import registry
-
-# A native build has ops of its own for these. In standard ones they would lose their size or their speed.
-KEPT = ("GatherBlockQuantized", "GroupQueryAttention", "MatMulNBits", "RotaryEmbedding")
 
 
 def is_fused(node: onnx.NodeProto) -> bool:
-    """Whether it is one of ONNX Runtime's own ops, which other runtimes lack or compute otherwise."""
-    is_foreign = not is_standard(node) and node.op_type not in KEPT
+    """Whether it is one of ONNX Runtime's own ops, which other runtimes lack or compute otherwise.
+
+    Those of decoders stay, since in standard ops they would lose their size or their speed.
+    """
+    is_foreign = not is_standard(node) and node.op_type not in DTYPE_SOURCES
     return is_foreign and decomposition_for(registry, node, None, DEFAULT_OPSET) is not None
 
 

@@ -20,6 +20,8 @@ from workers.graph.saving import annotated, types_in
 from workers.graph.types import TensorType
 
 NodeRule = Callable[[onnx.NodeProto], Sequence[onnx.NodeProto]]
+# For those of ONNX Runtime's ops that stay in an export: the input that has the outputs' dtype.
+DTYPE_SOURCES = {"GatherBlockQuantized": 2, "GroupQueryAttention": 0, "MatMulNBits": 2, "RotaryEmbedding": 0}
 
 
 class Rewriter(GraphBuilder):
@@ -85,6 +87,11 @@ class Rewriter(GraphBuilder):
         for node in nodes:
             outputs = [self.values.setdefault(name, Value(self, name)) for name in node.output]
             operands = self.operands(node)
+            if node.domain == "com.microsoft" and (
+                source := operands[DTYPE_SOURCES.get(node.op_type, len(operands)) :][:1]
+            ):
+                for output in outputs:
+                    output.dtype = output.dtype or (source[0] and source[0].dtype)
             if all(each.shape is not None for each in outputs) or subgraphs(node) or not is_standard(node):
                 continue
             if all(each is None or each.dtype in DTYPES for each in operands):
@@ -111,9 +118,9 @@ class Rewriter(GraphBuilder):
         for each in every_node(body.node):
             each.name = self.tensor(TensorType()).name
             self.origins[each.name] = self.origin
-        return [each for each in body.node if set(each.output) & set(node.output) or not self._settle(each, opset)]
+        return [each for each in body.node if set(each.output) & set(node.output) or not self.settle(each, opset)]
 
-    def _settle(self, node: onnx.NodeProto, opset: int) -> bool:
+    def settle(self, node: onnx.NodeProto, opset: int) -> bool:
         """Fold a node if it can be. Bodies work out their axes, which older opsets need as attributes."""
         if not can_fold(node, operands := self.operands(node)):
             return False

@@ -19,11 +19,14 @@ MAX_WEIGHTS_A_NODE = 2**22
 
 
 def with_explicit_rounding(model: Model) -> Model:
-    if not any(map(rounds_activations, every_node(model.nodes))):
+    if not any(node.op_type == "MatMulNBits" for node in every_node(model.nodes)):
         return model
     g = Rewriter(replace(model, tensors={}))
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        if node.op_type == "MatMulNBits" and _has_plain_order(g, node):
+            # With it, ONNX Runtime takes another path, which misreads packed zero points.
+            node.input[4] = ""
         if not rounds_activations(node):
             return [node]
         nodes, attrs, x = list[onnx.NodeProto](), attributes(node), node.input[0]
@@ -48,6 +51,13 @@ def with_explicit_rounding(model: Model) -> Model:
         return [*nodes, *_by_columns(g, twin)]
 
     return without_rounding(g.rewrite(step))
+
+
+def _has_plain_order(g: Rewriter, node: onnx.NodeProto) -> bool:
+    groups, attrs = next(filter(None, g.operands(node)[4:5]), None), attributes(node)
+    if groups is None or groups.value is None:
+        return False
+    return np.array_equal(groups.value[: attrs["K"]], np.arange(attrs["K"]) // attrs["block_size"])
 
 
 def _by_columns(g: Rewriter, node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -47,6 +47,10 @@ class Domain:
     choices: tuple[int, ...] = ()
     # Whether it is an integer that is only computed with, and so no size, count or index.
     is_amount: bool = False
+    # Whether a mask's first row has no padding.
+    has_full_row: bool = False
+    # For a length: the numbers, and the sizes of inputs by position and axis, that it is the sum of.
+    summands: tuple[int | tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,19 @@ class Recipe:
 
     def draw(self, kind: str, random: np.random.Generator) -> list[np.ndarray]:
         """`kind` is one of `sample`'s, which "pattern" may follow."""
-        return [self._draw(*port, kind, random) for port in zip(self.shapes, self.dtypes, self.domains, strict=True)]
+        return [self._draw(*port, kind, random) for port in zip(self.shapes, self.dtypes, self.domains, strict=False)]
 
     def _draw(
         self, shape: tuple[int, ...], dtype: str, domain: Domain, kind: str, random: np.random.Generator
     ) -> np.ndarray:
         if domain.is_mask:
-            return _padding_mask(shape, random).astype(dtype)
+            mask = _padding_mask(shape, random).astype(dtype)
+            mask.flat[: math.prod(shape[-1:]) * domain.has_full_row] = 1
+            return mask
+        if domain.summands:
+            return np.full(
+                shape, sum(n if isinstance(n, int) else self.shapes[n[0]][n[1]] for n in domain.summands), dtype
+            )
         base = kind.removesuffix(" pattern")
         if base != kind and (domain.is_bytes or DType(dtype).is_float) and 1 < math.prod(shape) <= MAX_PATTERN_ELEMENTS:
             return pattern(shape, dtype, base, random)
@@ -132,6 +142,9 @@ class _Uses:
 
     def domain(self, name: str, dtype: str) -> Domain:
         uses, is_integer = list(self._uses(name)), DType(dtype).is_integer
+        for node, position in (use for use in uses if use[0].op_type == "GroupQueryAttention" and use[1] in (5, 6)):
+            if summands := self._cache_length(node):
+                return Domain(summands=(*summands, position - 6))
         if is_integer and (ranges := [each for use in uses if (each := self._range(*use))]):
             most = min(int(np.iinfo(dtype).max), *(high for _, high in ranges))
             return Domain(integers=(min(most, max(low for low, _ in ranges)), most))
@@ -141,13 +154,27 @@ class _Uses:
         )
         flags = [is_integer and _is_cast_to_bool(node) for node, _ in uses if node.op_type not in MOVERS | {"Shape"}]
         if dtype != "bool" and (is_named or (flags and all(flags)) or self._shuts_out(uses)):
-            return Domain(is_mask=True)
+            has_cache = any(node.op_type == "GroupQueryAttention" for node in self.model.nodes)
+            return Domain(is_mask=True, has_full_row=has_cache)
         compared = [self._other(*use) for use in uses if is_integer and use[0].op_type == "Equal"]
         choices = sorted({int(n) for each in compared if each is not None for n in each.flat if np.isfinite(n)})
         choices = choices or [0] * any(flags)
         divides = any(node.op_type in ("BitShift", "Div", "Mod") and position for node, position in uses)
         is_amount = DType(dtype).kind == "int" and self._is_only_computed_with(name)
         return Domain(is_bytes=dtype in ("int8", "uint8") and not divides, choices=tuple(choices), is_amount=is_amount)
+
+    def _cache_length(self, node: onnx.NodeProto) -> list[int | tuple[int, int]]:
+        """After this GroupQueryAttention. A query that is no input is taken to be as long as the first one."""
+        names, (query, _, _, past), inputs = list(self.model.inputs), node.input[:4], self.model.inputs
+        position = names.index(query) if query in names else 0
+        if len(inputs[names[position]].shape or ()) < 2 or (
+            past and len(inputs.get(past, TensorType()).shape or ()) != 4
+        ):
+            return []
+        if not past:
+            return [(position, 1)]
+        present, size = self.model.tensors.get([*node.output, ""][1], TensorType()), self._size(past, 2)
+        return [size] if size and (present.shape or ())[2:3] == (size,) else [(position, 1), (names.index(past), 2)]
 
     def _is_only_computed_with(self, name: str) -> bool:
         derived = dependents([name], self.model.nodes)

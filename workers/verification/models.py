@@ -11,6 +11,7 @@ from opforge.errors import InputError
 from opforge.manifest import Verification
 from opforge.specs import Verify
 from workers.compiler.sizing import Ranges
+from workers.graph.block_quantization import without_rounding
 from workers.graph.folding import RANDOM
 from workers.graph.model import Model, every_node
 from workers.graph.refusals import bad_file
@@ -65,6 +66,9 @@ class ModelCheck:
         except Mismatch as mismatch:
             if self.runtime is None:
                 raise
+            # MatMulNBits leaves it to a runtime whether to round.
+            if (unrounded := without_rounding(self.model)) is not self.model:
+                return replace(self, model=unrounded).verify(start, options)
             problem = f'{self.runtime} does not compute this model right, so choose another "to": {mismatch.message}'
             raise InputError(mismatch.code, problem, mismatch.details) from None
 

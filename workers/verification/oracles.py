@@ -114,5 +114,6 @@ def find_oracle(model: Model, folder: Path, like: Sequence[Any] = (), names: Ite
             except RuntimeError as error:
                 failures.append(f"{name}: {str(error)[:300]}")
         if is_dynamic(model):
-            raise NotRun('no sizes were found for the dynamic dimensions; send a sample.npz, or give them in "inputs"')
+            problem = f"no sizes were found for the dynamic dimensions ({failures[-1] if failures else 'none fit'})"
+            raise NotRun(f'{problem}; send a sample.npz, or give them in "inputs"')
     raise NotRun(f"no oracle runs this model ({'; '.join(dict.fromkeys(failures[:1] + failures[-1:]))})")

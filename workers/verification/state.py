@@ -196,14 +196,17 @@ class StateCheck(RandomCheck):
         return None
 
     def _sizes_for(self, least: Sequence[int], more: int) -> Iterator[list[int]]:
-        """After the first, one dimension spans the past too, as a mask must where only its indices say so."""
+        """A mask spans the past too. After the first, so does one other dimension, in case that is a mask's."""
         ranges, pairs = self.ranges, zip(named_shapes(self.stateful)[self._count :], self._state, strict=False)
         known = {name: size for named, array in pairs for name, size in zip(named, array.shape, strict=True)}
         lengths = [known.get(each.name, 0) for each in ranges.lengths]
         free = [each for each in ranges.given if each.position not in self.held]
         wanted = [*least[: len(ranges.given)], *lengths]
+        ports = zip(named_shapes(self.stateful), self.oracle.recipe.domains, strict=True)
+        unmasked = {name for named, domain in ports if not domain.is_mask for name in named}
         for each in free:
-            wanted[each.position] = min(each.min + more * each.step, each.max)
+            past = max(lengths, default=0) * (each.name not in unmasked)
+            wanted[each.position] = min(each.min + more * each.step + past, each.max)
         for longer in (None, *(reversed(free) if any(lengths) else ())):
             sizes = [
                 min(n + max(lengths), x.max) if x is longer else n for x, n in zip(ranges.dims, wanted, strict=True)
@@ -213,13 +216,13 @@ class StateCheck(RandomCheck):
 
     def _case_of(self, label: str, kind: str, shapes: Sequence[tuple[int, ...]]) -> Case | None:
         own, given = self.oracle.recipe, slice(self._count)
-        recipe = replace(own, shapes=list(shapes[given]), dtypes=own.dtypes[given], domains=own.domains[given])
+        recipe = replace(own, shapes=list(shapes), dtypes=own.dtypes[given], domains=own.domains[given])
         # Padding in a mask would have to stay from step to step.
         pairs = zip(recipe.draw(kind, self.random), recipe.domains, strict=True)
         drawn = [np.ones_like(x) if domain.is_mask else x for x, domain in pairs]
         if self.real and not self._state and [x.shape for x in drawn] == [x.shape for x in self.real[given]]:
             drawn, self.real = list(self.real[given]), ()
-        state = self._state or initial_state(self.stateful, recipe.shapes)
+        state = self._state or initial_state(self.stateful, shapes[given])
         return next(iter(self._case(label, [*drawn, *state])), None)
 
     def _overflows(self, case: Case, run: Run) -> bool:

@@ -147,6 +147,19 @@ FORMS = {
         "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)",
         {},
     ),
+    "one set of queries for all": (
+        "float[1, 4, 8] q, float[3, 8, 9] k, float[3, 9, 8] v",
+        "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)",
+        {},
+    ),
+    "a mask that hides all that the next one leaves": (
+        "float[2, 6, 8] q, float[2, 8, 6] k, float[2, 6, 8] v",
+        "s = MatMul(q, k) a = Add(s, padding) b = Add(a, causal) p = Softmax(b) y = MatMul(p, v)",
+        {
+            "padding": np.tile(np.float32([HIDDEN] * 2 + [0] * 4), (2, 6, 1)),
+            "causal": np.triu(np.full((6, 6), LEAST), 1),
+        },
+    ),
     "groups on an axis of their own": (
         "float[2, 2, 3, 9, 16] q, float[2, 2, 1, 16, 21] k, float[2, 2, 1, 21, 8] v, float[2, 1, 1, 1, 21] mask",
         "s = MatMul(q, k) m = Add(s, mask) p = Softmax(m) y = MatMul(p, v)",
@@ -208,3 +221,11 @@ def test_onnx_s_own_op_takes_memory_in_proportion_to_its_length(forge):
     text = "g (float[1, 2, n, 8] q, float[1, 1, n, 8] k) => (y) { y = Attention<is_causal=1>(q, k, k) }"
     built = fused(forge, parse_model(text, 23), dims={"n": {"max": 2**15, "typical": 64}})
     assert built.manifest.arena_bytes < 2**24
+
+
+def test_a_batch_that_the_data_decides_twice(forge):
+    text = """g (float[2, 2, 7, 7] q, float[2, 2, 7, 7] k, bool[2] keep) => (y) {
+        a = Compress<axis=0>(q, keep) b = Compress<axis=0>(k, keep) s = MatMul(a, b)
+        p = Softmax(s) y = MatMul(p, a) }"""
+    q, k = values((2, 2, 2, 7, 7)) / 3
+    close(forge.model(parse_model(text))(q, k, np.array([False, True])), attended(q, k.swapaxes(2, 3), q)[1:])

@@ -1,9 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from ops.backends.cpu.gemm import microkernels
-from tests.support.building import RUNNABLE_TARGETS, assert_identical
+from tests.support.building import RUNNABLE_TARGETS, assert_identical, parse_model
 from tests.support.quantized import Quantized, integer_products, qdq_network
 
 # Rows that differ only in their instruction have the same emulation.
@@ -83,7 +84,9 @@ def test_qlinear_products_run_in_integers(forge):
     net.outputs.append(net.op("QLinearMatMul", image, *y, matrix, *w, *net.grid(256, 128, "uint8")))
     built = forge.model(net.finished())
     assert {"integer_conv", "integer_matmul"} <= set(built.kernels)
-    net.check([built(*net.arrays)])
+    # ONNX Runtime's own sums saturate on a CPU without VNNI.
+    wanted = ReferenceEvaluator(net.model).run(None, {net.model.graph.input[0].name: net.arrays[0]})
+    net.check([built(*net.arrays)], wanted)
 
 
 @pytest.mark.parametrize(("rows", "bits"), [(1, 4), (20, 4), (20, 8)])
@@ -106,3 +109,16 @@ def test_quantised_filters_and_tables_stay_integers_beside_floats(forge):
     built = forge.model(net.finished(), verify=False)
     net.check(built(*net.arrays))
     assert (built.folder / built.manifest.library).stat().st_size < 1.5 * net.model.ByteSize()
+
+
+@pytest.mark.parametrize(
+    "text,shape,dtype",
+    [
+        ("g (uint8[8, 64] x, int8[64, 16] w) => (y) { y = QLinearMatMul(x, s, u, w, s, i, large, u) }", None, None),
+        ("g (int8[1, 16, 6, 6] x) => (y) { y = ConvInteger(x, w) }", (8, 16, 3, 3), "uint8"),
+    ],
+)
+def test_the_oracle_does_not_saturate_on_operands_of_two_signs(forge, text, shape, dtype):
+    scales = {"s": np.float32(1), "large": np.float32(2000), "u": np.uint8(128), "i": np.int8(0)}
+    model = parse_model(text, **{"w": np.full(shape, 250, dtype)} if shape else scales)
+    assert forge.model(model).manifest.verification.status == "passed"

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from opforge.errors import InputError
 from tests.support.building import run_onnxruntime, values
-from tests.support.decoders import microsoft_model, rotary_tables
+from tests.support.decoders import builder_decoder, microsoft_model, rotary_tables
 
 TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
 
@@ -66,6 +67,44 @@ def test_its_definition_agrees_with_its_kernel(forge, name):
     np.testing.assert_allclose(got, run_onnxruntime(model, *inputs)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "name", ["a packed prompt, turned", "sequences of two lengths", "a cache with room", "a window"]
+)
+def test_openvino_gets_standard_ops(forge, name):
+    model, inputs = CASES[name]
+    for got, want in zip(
+        forge.model(model, to="openvino", verify=False)(*inputs), run_onnxruntime(model, *inputs), strict=True
+    ):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("past", [None, 20])
+def test_lengths_that_are_inputs_are_drawn_to_fit_the_cache(forge, past):
+    model, _ = attention(12, past, [12 + (past or 0)])
+    model.graph.initializer.pop()
+    model.graph.input.append(helper.make_tensor_value_info("total", TensorProto.INT32, []))
+    assert forge.model(model).manifest.verification.status == "passed"
+
+
+def test_the_norms_of_queries_and_keys(forge):
+    """ONNX Runtime has them only on a GPU, so it is given heads that are normalised already."""
+    gains = [values((32,), seed=seed) for seed in (5, 6)]
+    model, inputs = attention(3, 4, [7], rotary=32, more=[None] * 5 + gains)
+    heads = [x.reshape(1, 3, -1, 32) for x in inputs[:2]]
+    normal = [
+        (x / np.sqrt((x * x).mean(3, keepdims=True) + 1e-6) * gain).reshape(1, 3, -1)
+        for x, gain in zip(heads, gains, strict=True)
+    ]
+    want = run_onnxruntime(attention(3, 4, [7], rotary=32)[0], *normal, *inputs[2:-2])[0]
+    np.testing.assert_allclose(forge.model(model, verify=False)(*inputs)[0], want, atol=1e-4)
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_a_decoder_that_states_no_inner_types_is_exported(forge, to):
+    dims = {"batch": 1, "tokens": 2, "total": 8, "before": 6, "width": 16}
+    assert forge.model(builder_decoder(), to=to, dims=dims).manifest.verification.status == "passed"
+
+
 @pytest.mark.parametrize("last", [-1, 10, 2**31 - 1])
 def test_a_length_outside_the_cache_fails_the_run(forge, last):
     model, inputs = CASES["sequences of two lengths"]
@@ -89,4 +128,5 @@ def test_a_quantized_cache_is_refused(forge):
 def test_rotary_embedding(forge, shape, positions, width, attrs):
     inputs = [values(shape), np.array(positions), "cos", "sin"]
     model, inputs = one_node("RotaryEmbedding", attrs, inputs, "y", **rotary_tables(12, width))
-    np.testing.assert_allclose(forge.model(model)(*inputs), run_onnxruntime(model, *inputs)[0], atol=1e-6)
+    for to in ("native", "openvino"):
+        np.testing.assert_allclose(forge.model(model, to=to)(*inputs), run_onnxruntime(model, *inputs)[0], atol=1e-6)

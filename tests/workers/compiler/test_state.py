@@ -213,3 +213,29 @@ def test_later_steps_are_verified_where_only_an_index_ties_a_mask_to_the_cache(f
     dims, state = {"n": {"max": 4}, "total": {"max": 64}}, [{"input": "past", "output": "present"}]
     samples = forge.model(parse_model(text, zero=0, one=1), state=state, dims=dims).manifest.verification.samples
     assert "step 2 (n 1, total 5, before 4)" in samples
+
+
+ADDED = (
+    "g (float[b, 2] x, float[other, 2] h) => (float[b, 2] y, float[{}, 2] next) {{ next = Add(h, x) y = Neg(next) }}"
+)
+
+
+@pytest.mark.parametrize("batch", [3, {"max": 3}])
+def test_a_batch_that_only_the_output_names_does_not_grow(forge, batch):
+    built, x = forge.model(parse_model(ADDED.format("b")), state=HIDDEN, dims={"b": batch}), values((3, 2))
+    with Bundle(built.folder) as bundle:
+        close([bundle(x)[0] for _ in range(2)], [-x, -2 * x])
+
+
+def test_an_axis_that_would_stay_empty_is_refused(forge):
+    with pytest.raises(InputError, match='"other" would start at 0, and the model does not make it grow'):
+        forge.model(parse_model(ADDED.format("more")), state=HIDDEN, dims={"b": {"max": 3}, "more": {"max": 3}})
+
+
+def test_an_input_s_default_is_where_its_state_starts(forge):
+    model, x = (
+        parse_model(ADDED.format("b").replace("other", "1").replace("b", "1"), h=np.float32([[5, 7]])),
+        values((1, 2)),
+    )
+    with Bundle(forge.model(model, state=HIDDEN).folder) as bundle:
+        close([bundle(x)[0] for _ in range(2)], [-x - [5, 7], -2 * x - [5, 7]])

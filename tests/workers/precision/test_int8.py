@@ -230,7 +230,7 @@ def test_equal_requests_give_equal_bytes(forge):
 @pytest.mark.parametrize(
     ("options", "code", "text"),
     [
-        ({"precision": "int4"}, "unsupported_precision", '"int4" is not supported; use bfloat16 or int8'),
+        ({"precision": "int3"}, "unsupported_precision", '"int3" is not supported; use bfloat16, int8, int4'),
         ({"precision": "float8"}, "unsupported_precision", '"float8" is not supported'),
         ({**EXPORT, "opset": 11}, "bad_opset", "int8 needs opset 13"),
         ({**EXPORT, "accuracy": {"min_cosine": 0.9}}, "missing_file", "send a dataset.npz"),

@@ -89,6 +89,7 @@ def _lowered(model: Model, lowering: Lowering) -> Graph:
     scope |= {name: tensor for name, described in model.inputs.items() if (tensor := _input(name, described, model))}
     for name in model.inputs.keys() & scope.keys():
         check_size(scope[name], f'input "{name}"', limits)
+    lowering.state = [scope[pair.input] for pair in model.state if pair.input in scope]
     sizes = {each.name: each.size for each in model.dims}
     for holds in model.assumptions if scope.keys() >= model.inputs.keys() else ():
         if not lowering.require(holds(sizes)):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -69,6 +69,8 @@ class Lowering(OpBuilder[Tensor]):
         self.has_jumped, self.prefers_unrolling = False, False
         # Whether a tensor may pass the limit, since it may never be stored. A later pass then checks those that are.
         self.defers_sizes = False
+        # The inputs that a context keeps, whose next values must have their shapes.
+        self.state: Collection[Tensor] = ()
         # For each random node, its uses.
         self.draws = defaultdict[str, Iterator[int]](count)
         # What the calls so far have checked.

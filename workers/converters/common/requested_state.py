@@ -42,6 +42,8 @@ def with_requested_pairs(source: SourceModel, options: ConvertOptions) -> Source
 def _matches(source: SourceModel, options: ConvertOptions, names: StateNames, field: str) -> Iterator[StatePair]:
     pattern = re.compile("(.*?)".join(map(re.escape, names.input.split("*"))), re.S)
     inputs = list(dict.fromkeys([*source.inputs, *(entry.name for entry in options.inputs)]))
+    # An input that has a default is read as a weight.
+    inputs += [names.input] * (names.input in source.weights and names.input not in inputs)
     made = {*source.outputs, *source.aliases, *(name for node in source.nodes for name in node.outputs)}
     if not (found := list(filter(None, map(pattern.fullmatch, inputs)))):
         guesses = ", ".join(nearest(names.input, inputs) or inputs[:5])
@@ -52,7 +54,7 @@ def _matches(source: SourceModel, options: ConvertOptions, names: StateNames, fi
             guesses = ", ".join(nearest(output, source.outputs) or source.outputs[:5])
             problem = f'the model has no tensor "{output[:100]}" for the input "{match[0]}"; did you mean {guesses}?'
             raise invalid("unknown_tensor", f"{field}.output", problem)
-        yield StatePair(match[0], output, is_requested=True)
+        yield StatePair(match[0], output, source.weights.get(match[0]), is_requested=True)
 
 
 def stated_output(source: SourceModel, pair: StatePair) -> TensorType:
@@ -65,30 +67,28 @@ def with_state_dims(model: Model, source: SourceModel, options: ConvertOptions) 
     dims, inputs = dimensions_of(given, options.dims), dict(model.inputs)
     outputs = {pair.input: stated_output(source, pair).named_shape for pair in source.state}
     capacities = dict[str, int]()
+    asked, batches = options.dims or {}, _batches(model, source)
     for name in (pair.input for pair in model.state):
         shape, after = list(inputs[name].named_shape), dict(enumerate(outputs.get(name, ())))
+        is_lone = shape.count(None) == 1
         for axis, size in enumerate(shape):
             if isinstance(size, int) or size in given:
                 continue
-            if size and size == after.get(axis):
+            grown = after.get(axis)
+            limit = next(filter(None, (asked.get(each) for each in (grown, size) if isinstance(each, str))), None)
+            if size not in asked and grown in batches and (grown or (is_lone and not size)):
+                shape[axis] = batches[grown]
+            elif limit is None:
                 shape[axis] = _head_size(model, source, name, axis)
                 if not shape[axis]:
-                    raise _open_axis(name, axis, size, None)
-                continue
-            limits = filter(
-                None, ((options.dims or {}).get(each) for each in (after.get(axis), size) if isinstance(each, str))
-            )
-            if (limit := next(limits, None)) is None:
-                if shape.count(None) != 1 or size or (batch := _batch(model, source)) is None:
-                    raise _open_axis(name, axis, size, after.get(axis))
-                shape[axis] = batch
-                continue
-            if isinstance(own := (options.dims or {}).get(size or ""), DimRange) and max(own.min, own.step) > 1:
+                    raise _open_axis(name, axis, size, None if grown == size else grown)
+            elif isinstance(own := asked.get(size or ""), DimRange) and max(own.min, own.step) > 1:
                 problem = f'"{name}" starts empty and may have any length, and "{size}" has a min or a step'
                 raise invalid("bad_shape", FIELD, f"{problem}; leave those out, here and in the model's export")
-            shape[axis] = length = size or f"length of {after[axis]}"
-            capacity = limit.max if isinstance(limit, DimRange) else limit
-            capacities[length] = min(capacities.get(length, capacity), capacity)
+            else:
+                shape[axis] = length = size or f"length of {grown}"
+                capacity = limit.max if isinstance(limit, DimRange) else limit
+                capacities[length] = min(capacities.get(length, capacity), capacity)
         inputs[name] = inputs[name] if inputs[name].shape is None else inputs[name].with_shape(shape)
     if len(dims) + len(capacities) > MAX_DIMS:
         problem = f"its axes that grow have {len(capacities)} names, and there is room for {MAX_DIMS - len(dims)}"
@@ -97,12 +97,11 @@ def with_state_dims(model: Model, source: SourceModel, options: ConvertOptions) 
     return replace(model, inputs=inputs, dims=dims)
 
 
-def _batch(model: Model, source: SourceModel) -> int | str | None:
-    """What the request makes of a first axis that the file leaves open with no name. An output must then agree."""
-    for name, tensor in model.given_inputs.items():
-        if source.tensors.get(source.resolve(name), TensorType()).named_shape[:1] == (None,):
-            return tensor.named_shape[0]
-    return None
+def _batches(model: Model, source: SourceModel) -> dict[int | str | None, int | str | None]:
+    """What the request makes of each open first axis of an input, by the file's name for it, which may be None."""
+    stated = {name: source.tensors.get(source.resolve(name), TensorType()).named_shape for name in model.given_inputs}
+    firsts = {name: shape[0] for name, shape in stated.items() if len(shape) > 1 and not isinstance(shape[0], int)}
+    return {first: model.inputs[name].named_shape[0] for name, first in reversed(firsts.items())}
 
 
 def _head_size(model: Model, source: SourceModel, cache: str, axis: int) -> int | None:

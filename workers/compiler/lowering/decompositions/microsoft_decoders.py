@@ -74,12 +74,12 @@ def rotary_embedding(
 
 
 def _token_places(
-    last: te.Tensor, *, tokens: Dim, past: Dim, length: Dim, window: int, is_causal: bool
+    last: te.Tensor, *, tokens: Dim, past: Dim, longest: Dim, window: int, is_causal: bool
 ) -> list[te.Tensor]:
     """From each sequence's last position: where its new tokens start, their positions, and the keys that they see."""
 
     def total(i: Indices) -> PrimExpr:
-        return primitive("checked_index", last(i[0]).astype("int64"), length) + 1
+        return primitive("checked_index", last(i[0]).astype("int64"), longest) + 1
 
     (count,) = shape_of(last)
     starts = compute([count], lambda i: primitive("checked_index", te.max(total(i) - tokens, 0), past + 1), stored=True)
@@ -96,17 +96,17 @@ def _token_places(
 TOKEN_PLACES = Definition("token_places", _token_places, dtypes=DTYPES)
 
 
-def _cache_length(g: Lowering, total_sequence_length: Tensor, past: Dim, tokens: Dim) -> Dim:
-    """A cache of one size may have room to spare. One whose size changes is always full."""
-    sizes = g.numbers.as_sizes(total_sequence_length)
+def _lengths(g: Lowering, total_sequence_length: Tensor, cache: Tensor | None, tokens: Dim) -> tuple[Dim, Dim]:
+    """Of the longest sequence and of the new cache. One of a fixed size may have room to spare, and no other has."""
+    sizes, past = g.numbers.as_sizes(total_sequence_length), cache.shape[2] if cache else 0
     (total,) = (sizes.elements if isinstance(sizes, SizeTensor) else np.asarray(sizes.value)).ravel().tolist()
-    truths = (
-        [at_most(tokens, total), at_most(total, past + tokens)] if is_static(past) else [equal(total, past + tokens)]
-    )
-    if not all(map(g.require, truths)):
+    room = past if is_static(past) and cache in g.state else past + tokens
+    if not all(
+        map(g.require, [at_most(tokens, total), at_most(total, room) if is_static(past) else equal(total, room)])
+    ):
         problem = f'"total_sequence_length" is {total}, with {past} tokens in the past and {tokens} new ones'
         raise InputError("bad_shape", problem)
-    return clamped(total, past, past + tokens) if is_static(past) else past + tokens
+    return (clamped(total, 0, room), clamped(total, past, room)) if is_static(past) else (room, room)
 
 
 @registry.maps("onnx", "com.microsoft.GroupQueryAttention", ignores=["kv_cache_bit_width"])
@@ -163,8 +163,11 @@ def group_query_attention(
         q, k, v = blocks.split(g, packed, [num_heads, kv_num_heads, kv_num_heads], 1)
     (count, _, tokens, depth), past = q.shape, past_key.shape[2] if past_key else 0
     k, v = (in_shape(g, x, role, count, kv_num_heads, tokens, depth) for x, role in ((k, "key"), (v, "value")))
-    length, last = _cache_length(g, total_sequence_length, past, tokens), reshape(g, seqlens_k, seqlens_k.size)
-    sizes = {"tokens": tokens, "past": past, "length": length, "window": local_window_size, "is_causal": bool(causal)}
+    (longest, length), last = (
+        _lengths(g, total_sequence_length, past_key, tokens),
+        reshape(g, seqlens_k, seqlens_k.size),
+    )
+    sizes = {"tokens": tokens, "past": past, "longest": longest, "window": local_window_size, "is_causal": bool(causal)}
     names = [g.new_name() for _ in range(4)]
     starts, positions, ends, firsts = g.add_call(TOKEN_PLACES, [in_shape(g, last, "seqlens_k", count)], sizes, names)
 
