@@ -211,7 +211,11 @@ class StateCheck(RandomCheck):
             sizes = [
                 min(n + max(lengths), x.max) if x is longer else n for x, n in zip(ranges.dims, wanted, strict=True)
             ]
-            if (found := ranges.nearest(sizes, self.held)) and all(map(ranges.sizes_at(found), ranges.oracle_limits)):
+            if (found := ranges.nearest(sizes, self.held)) is None:
+                continue
+            at, masks = ranges.sizes_at(found), [each for each in free if each.name not in unmasked]
+            spans = all(at(length) <= each.max for length in ranges.next_lengths for each in masks)
+            if spans and all(map(at, ranges.oracle_limits)):
                 yield found
 
     def _case_of(self, label: str, kind: str, shapes: Sequence[tuple[int, ...]]) -> Case | None:
