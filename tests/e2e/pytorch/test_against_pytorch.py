@@ -16,7 +16,7 @@ ONLY = os.environ.get("ONLY") or "*/*"
 # By the start of "to/group/case".
 REFUSED = {
     r".*/(linalg\.norm|norm\.nuc)-": "singular values|_linalg_svd",
-    r".*/(_?native_batch_norm|nn.functional.multi_head_attention_forward)": "in training mode",
+    r".*/_?native_batch_norm": "in training mode",
     r".*/native_(group|layer)_norm-": "its output",
     r".*/tensor_split-int32": "must be a constant",
     r".*/nn.functional.bilinear-float32-decomposed": "_trilinear",
