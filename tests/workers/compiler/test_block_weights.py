@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 from opforge.errors import InputError
-from tests.support.building import RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
+from tests.support.building import ONE_OF_EACH_WIDTH, RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
 from tests.support.decoders import block_weights, microsoft_model
 
 
@@ -135,6 +135,17 @@ def test_tied_weights_are_stored_once(forge, dtype, precision, most_bytes):
     assert np.linalg.norm(built(ids) - want) < (0.12 if precision else 1e-6) * np.linalg.norm(want)
     with pytest.raises(RuntimeError, match="out of range"):
         built(np.array([2001]))
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_weights_that_lose_nothing_in_16_bits(forge, target, dtype):
+    w = values((2050, 70)).astype(dtype).astype("float32")
+    model = parse_model("g (float[n, 2050] x) => (y) { y = MatMul(x, w) }", w=w)
+    built = forge.model(model, target=target, dims={"n": {"max": 30}}, verify=False)
+    assert "panel_matmul" in built.kernels
+    for rows in (1, 4, 29):
+        check(built, values((rows, 2050), seed=rows), w.T.astype("float64"), 0)
 
 
 @pytest.mark.parametrize("to", ["native", "onnx", "openvino"])

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from opforge.graph import Tensor
 from ops.backends.cpu.code import Code, Register, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
@@ -51,9 +53,10 @@ def panel_product(codes: list[Code], nest: Nest) -> None:
     product = Product(left, others[4], [], outer, row, column, nest.reduce_loops or [Loop(Axis(1), 1)])
     if not layout.rounds:
         rows = math.prod(loop.extent for loop in (*outer, row))
-        gains = 0 if layout.tables[0].dtype == "float32" else at_most(MIN_ROWS_TO_UNPACK, rows)
+        direct = _Bfloat16 if layout.tables[0].dtype == "uint16" else _Floats
+        gains = at_most(MIN_ROWS_TO_UNPACK, rows) if layout.tables[0].dtype in ("float16", "uint32") else 0
         for unpacks in versions(codes[-1], gains):
-            (_Unpacked if unpacks else _Floats)(codes[-1], nest, product, layout).emit()
+            (_Unpacked if unpacks else direct)(codes[-1], nest, product, layout).emit()
         return
     zero_point = 1 if len(layout.tables) > 2 else layout.zero_point - _shift(codes[-1], layout)
     blocks = round_blocks(codes[-1], product, layout.block_size, -zero_point, interleaves=layout.bits == 4)
@@ -196,6 +199,26 @@ class _Floats(_Driver):
         product = self.product
         at = tile.places | {product.row.axis: Place(tile.first_row).shifted(row), product.depth[0].axis: term}
         return Emitter(self.code, at).value(product.left)
+
+
+class _Bfloat16(_Floats):
+    """One instruction makes floats of a vector's even columns, and one of its odd ones. The sums are sorted last."""
+
+    def terms_of(self, tile: _Tile, first_block: Value, end_block: Value) -> Iterator[tuple[Place, list[Value]]]:
+        memory, width = self.code.memory(self.weights), 2 * self.lanes
+        first = tile.panel * (self.depth * PANEL_COLUMNS) + tile.lane
+        for term in unrolled(self.code, end_block, first_block):
+            address = first + term * PANEL_COLUMNS
+            memory.prefetch(address + PREFETCH_BYTES // 2, tile.vectors * self.lanes)
+            pairs = [memory.load(address + n * width, width).view("uint32") for n in range(tile.vectors // 2)]
+            yield Place(term), [half.view("float32") for each in pairs for half in (each << 16, each & 0xFFFF0000)]
+
+    def sums(self, tile: _Tile) -> list[list[Value]]:
+        halves = np.arange(2 * self.lanes).reshape(2, -1).T.reshape(2, -1).tolist()
+        return [
+            [self.code.shuffle(row[n : n + 2], half) for n in range(0, tile.vectors, 2) for half in halves]
+            for row in super().sums(tile)
+        ]
 
 
 class _Unpacked(_Floats):
