@@ -211,3 +211,10 @@ def test_a_test_for_special_values_leaves_its_operand_whole_in_openvino(forge, n
     text = f"g (float[2,6,7,9] x) => (y) {{ t = Add(x, x) special = {node}(t) y = Where(special, seven, t) }}"
     built = forge.model(parse_model(text, seven=np.float32(7)), to="openvino")
     assert_identical(built(x), np.where(holds(x), np.float32(7), x + x))
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_nan_is_true_in_openvino(forge, dtype):
+    x = np.array([np.nan, 0, -0.0, 0.25, -np.inf], "float32" if dtype == "float" else dtype)
+    built = forge.model(parse_model(f"g ({dtype}[5] x) => (y) {{ y = Cast<to=9>(x) }}"), to="openvino")
+    assert_identical(built(x), x.astype("bool"))

@@ -34,6 +34,8 @@ def with_accurate_ops(model: Model) -> Model:
 def _may_need_a_form(node: onnx.NodeProto) -> bool:
     if node.op_type == "Resize":
         return bool(ignored_attribute(node))
+    if node.op_type == "Cast":
+        return attributes(node).get("to") == onnx.TensorProto.BOOL
     is_listed = node.op_type in (*FOR_FLOATS, "Dropout", "NonMaxSuppression", "Range", "Unique")
     return not node.domain and (is_listed or is_recurrent(node) or _rounds_up(node))
 
@@ -96,6 +98,11 @@ def _is_infinite(g: GraphBuilder, x: Value, *, detect_negative: int = 1, detect_
     if detect_negative or detect_positive:
         return g.Equal(x, math.inf if detect_positive else -math.inf)
     return g.Less(x, x)
+
+
+def _is_nonzero(g: GraphBuilder, x: Value, **_: Any) -> Value:
+    """OpenVINO's cast to bool makes NaN false."""
+    return g.Not(g.Equal(x, 0))
 
 
 def _softplus(g: GraphBuilder, x: Value) -> Value:
@@ -183,6 +190,7 @@ def _fourier_transform(
 
 
 FOR_FLOATS: dict[str, Callable[..., Value]] = {
+    "Cast": _is_nonzero,
     "DFT": _fourier_transform,
     "IsInf": _is_infinite,
     "IsNaN": _is_nan,
