@@ -47,13 +47,15 @@ def make_stateful(converted: openvino.Model, model: Model) -> None:
     for pair, initial, parameter, result in zip(
         model.state, initial_state(model, ()), parameters, results, strict=True
     ):
-        info, dtype = VariableInfo(), parameter.element_type
-        stored = openvino.Type.i32 if initial.dtype.name in AS_INT32 else dtype
-        info.data_shape, info.data_type, info.variable_id = parameter.partial_shape, stored, pair.input
-        variable = Variable(info)
-        value = opset13.read_value(opset13.constant(initial, stored), variable)
-        parameter.output(0).replace(opset13.convert(value, dtype).output(0))
-        converted.add_variables([variable])
-        converted.add_sinks([opset13.assign(opset13.convert(result.input_value(0), stored), variable)])
+        # OpenVINO cannot load a variable that is written and never read.
+        if parameter.output(0).get_target_inputs():
+            info, dtype = VariableInfo(), parameter.element_type
+            stored = openvino.Type.i32 if initial.dtype.name in AS_INT32 else dtype
+            info.data_shape, info.data_type, info.variable_id = parameter.partial_shape, stored, pair.input
+            variable = Variable(info)
+            value = opset13.read_value(opset13.constant(initial, stored), variable)
+            parameter.output(0).replace(opset13.convert(value, dtype).output(0))
+            converted.add_variables([variable])
+            converted.add_sinks([opset13.assign(opset13.convert(result.input_value(0), stored), variable)])
         converted.remove_result(result)
         converted.remove_parameter(parameter)

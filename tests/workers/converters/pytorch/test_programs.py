@@ -58,6 +58,15 @@ def test_a_mutated_buffer_is_state(forge, is_decomposed):
         np.testing.assert_array_equal(*bundle(X), X * 2)
 
 
+def test_a_buffer_that_is_written_and_never_read_exports_to_openvino(forge):
+    p = Program()
+    total, _ = p.weight("total", X, "buffer"), p.weight("length", np.array(1), "buffer")
+    y = p.call("aten.add.Tensor", [4, 6], total, p.input("x", [4, 6]))
+    length = p.call("aten.add.Tensor", meta([], "int64"), p.input("position", [], "int64"), 1)
+    built = forge.files(p.returns(y, total=y, length=length).files(), to="openvino")
+    np.testing.assert_array_equal(built(X, np.array(3)), X * 2)
+
+
 def subgraph(target, *args):
     p = Program()
     return p.returns(p.call(target, [4, 6], p.input("x", [4, 6]), *args, name="y"))
