@@ -35,7 +35,7 @@ def _may_need_a_form(node: onnx.NodeProto) -> bool:
     if node.op_type == "Resize":
         return bool(ignored_attribute(node))
     if node.op_type == "Cast":
-        return attributes(node).get("to") == onnx.TensorProto.BOOL
+        return not node.domain and attributes(node).get("to") == onnx.TensorProto.BOOL
     is_listed = node.op_type in (*FOR_FLOATS, "Dropout", "NonMaxSuppression", "Range", "Unique")
     return not node.domain and (is_listed or is_recurrent(node) or _rounds_up(node))
 
