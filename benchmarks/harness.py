@@ -4,8 +4,10 @@ import math
 import os
 import statistics
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -99,6 +101,24 @@ def time_in_turns(runs: Mapping[str, Run], turns: int = 9, rest: float = 0) -> d
             run()
             times[name].append(min(_seconds(run, calls[name]) for _ in range(3)))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+@contextmanager
+def sampling(sample: Callable[[], None], every_seconds: float) -> Iterator[None]:
+    """Calls it again and again on another thread, while the block runs."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(every_seconds):
+            sample()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def speedup(times: Mapping[str, float]) -> float:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -57,26 +56,18 @@ def write_model(folder: Path) -> dict[str, np.ndarray]:
 @contextmanager
 def _watched(step: str, server: Server) -> Iterator[None]:
     """Memory is what a sandbox counts: not the pages of mapped files, which the kernel can take back."""
-    done, start, free = threading.Event(), time.perf_counter(), shutil.disk_usage(server.home).free
+    start, free = time.perf_counter(), shutil.disk_usage(server.home).free
     samples = list[tuple[int, int, int]]()
 
-    def watch() -> None:
-        while not done.wait(0.1):
-            with suppress(OSError):  # A process may end at any time.
-                service = sum(
-                    status_bytes(pid, "RssAnon") for pid in (server.process.pid, *descendants(server.process.pid))
-                )
-                samples.append(
-                    (service, status_bytes(os.getpid(), "RssAnon"), free - shutil.disk_usage(server.home).free)
-                )
+    def sample() -> None:
+        with suppress(OSError):  # A process may end at any time.
+            service = sum(
+                status_bytes(pid, "RssAnon") for pid in (server.process.pid, *descendants(server.process.pid))
+            )
+            samples.append((service, status_bytes(os.getpid(), "RssAnon"), free - shutil.disk_usage(server.home).free))
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
+    with harness.sampling(sample, 0.1):
         yield
-    finally:
-        done.set()
-        watcher.join()
     harness.print_row(
         step, f"{time.perf_counter() - start:.0f}", *(f"{max(each) / 1e9:.2f}" for each in zip(*samples, strict=True))
     )

@@ -1,7 +1,6 @@
 """The API's memory while a large file goes up and comes down. No worker takes part: the upload is made an artifact."""
 
 import hashlib
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,21 +23,14 @@ SELECT 'large', '', '', 'convert', 'onnx', 'large', sha256, size, 0, 0, '{}' FRO
 
 @contextmanager
 def _watched(cluster: Cluster, name: str, resting_bytes: int) -> Iterator[None]:
-    done, sizes, pauses, start = threading.Event(), [], [], time.perf_counter()
+    probe, sizes, pauses, start = Connection(cluster), [], [], time.perf_counter()
 
-    def watch() -> None:
-        probe = Connection(cluster)
-        while not done.wait(0.05):
-            sizes.append(status_bytes(cluster.apis[0].process.pid, "VmRSS"))
-            pauses.append(probe.seconds("/healthz"))
+    def sample() -> None:
+        sizes.append(status_bytes(cluster.apis[0].process.pid, "VmRSS"))
+        pauses.append(probe.seconds("/healthz"))
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
+    with harness.sampling(sample, 0.05):
         yield
-    finally:
-        done.set()
-        watcher.join()
     growth = (max(sizes) - resting_bytes) / 1e6
     harness.print_row(name, f"{time.perf_counter() - start:.1f}", f"{growth:.0f}", f"{max(pauses) * 1e3:.0f}")
 

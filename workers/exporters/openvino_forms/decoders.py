@@ -8,6 +8,7 @@ import onnx
 
 from ops.library.onnx import unsupported
 from ops.opsets import DEFAULT_OPSET
+from workers.graph.block_quantization import MICROSOFT
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, every_node
 from workers.graph.rewriting import Rewriter
@@ -138,7 +139,7 @@ RULES: dict[str, Callable[..., Any]] = {
 
 
 def without_decoder_ops(model: Model) -> Model:
-    nodes = [node for node in every_node(model.nodes) if node.domain == "com.microsoft"]
+    nodes = [node for node in every_node(model.nodes) if node.domain == MICROSOFT]
     if not nodes:
         return model
     g, tables = Rewriter(model), {node.input[0] for node in nodes if node.op_type == "GatherBlockQuantized"}
@@ -147,7 +148,7 @@ def without_decoder_ops(model: Model) -> Model:
         # It takes a table only as a constant, and one that is tied comes through a Reshape.
         if tables.intersection(node.output) and g.settle(node, DEFAULT_OPSET):
             return []
-        rule = RULES.get(node.op_type) if node.domain == "com.microsoft" else None
+        rule = RULES.get(node.op_type) if node.domain == MICROSOFT else None
         return g.typed(g.apply(rule, node) if rule else [node], DEFAULT_OPSET)
 
     return g.rewrite(step)
