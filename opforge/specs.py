@@ -121,9 +121,20 @@ def _range_or_size(name: str, value: Any) -> DimRange | int:
 NATIVE_KEYS = ("dump", "profile", "tune")
 
 
+def is_library(to: str | None) -> bool:
+    """Whether a request's or a manifest's `to` means a native build. A TVM module is one, with another entry point."""
+    return to in (None, "native", "tvm")
+
+
+def output_kind(to: str) -> str:
+    """What a model must be fit for, as reports and mappings name it."""
+    return "native" if is_library(to) else to
+
+
 class BuildOptions(Spec):
     """The keys that both routes take."""
 
+    to: str = "native"
     target: str = "host"
     kernels: Literal["tuned", "reference"] = "tuned"
     fallback: StrictBool = Field(True, description="Let the CPU take the nodes that the target's device declines.")
@@ -169,6 +180,10 @@ class OpInput(Spec):
 
 
 class OpSpec(BuildOptions):
+    # Left out of the canonical request where it is the default, so that workers of any version can read that.
+    to: Literal["native", "tvm"] = Field(
+        "native", description="`tvm` adds a function for `tvm_ffi`.", exclude_if=lambda to: to == "native"
+    )
     op: str = Field("", description="The name of a registered or saved op.")
     source: str | None = Field(None, description="In place of `op`: a function in a subset of Python.")
     inputs: list[OpInput | None] = Field(max_length=MAX_INPUTS, description="null leaves out an input of an ONNX op.")
@@ -250,7 +265,7 @@ class StateNames(Spec):
 
 class ConvertOptions(BuildOptions):
     format: str | None = Field(None, description="One of `/formats`. By default it is told from the files.")
-    to: Literal["native", "onnx", "openvino", "check"] = "native"
+    to: Literal["native", "tvm", "onnx", "openvino", "check"] = "native"
     inputs: list[ModelInput] = []
     outputs: list[str] = []
     output_dtype: str | dict[str, str] | None = Field(None, description="One dtype, or a map from outputs' names.")

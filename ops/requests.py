@@ -26,6 +26,7 @@ from opforge.specs import (
     OpSpec,
     Preprocess,
     Verify,
+    is_library,
 )
 from ops.dimension_ranges import canonical_dims, dimensions_of, names_in, require_used, with_fixed_sizes, without_max
 from ops.dsl.attrs import NON_FINITE, as_json
@@ -128,7 +129,7 @@ def canonical_convert_options(
     kind = named[0] if len(named) == 1 and (options.format or not has_zip) else None
     shared = _canonical_options(options, registry, host, default_name(model_stem(file_names, kind), "model"))
     # A key that means nothing for this output must not make a cache miss.
-    if options.to != "native":
+    if not is_library(options.to):
         for key in (key for key in NATIVE_KEYS if getattr(options, key)):
             raise invalid(
                 "bad_request", f"options.{key}", 'only a native build has kernels and passes; use "to": "native"'
@@ -141,7 +142,7 @@ def canonical_convert_options(
         shared |= {"target": "host", "kernels": "tuned", "fallback": True}
     opset = (options.opset or DEFAULT_OPSET) if options.to in ("onnx", "check") else None
     own = {"format": kind and kind.name, "inputs": inputs, "output_dtype": casts, "opset": opset}
-    if options.to != "native":
+    if not is_library(options.to):
         own["max_dynamic_size"] = None
         own["weights"] = options.weights if options.to == "onnx" else "auto"
     return options.model_copy(update=shared | own | _precision_fields(options, opset))
@@ -192,10 +193,10 @@ def _canonical_options(options: BuildOptions, registry: Registry, host: str, nam
         raise invalid("bad_request", key, problem)
     if options.tune and options.kernels == "reference":
         raise invalid("bad_request", "tune", 'the reference kernels have one schedule; leave out "tune" or "kernels"')
-    dims, device = (
-        canonical_dims(options),
-        registry.target(target).device if getattr(options, "to", "native") == "native" else "cpu",
-    )
+    if options.to == "tvm" and registry.target(target).system == "wasi":
+        problem = f'tvm_ffi loads shared libraries, and {target} has none; use "to": "native", or another target'
+        raise invalid("unsupported_target", "target", problem)
+    dims, device = canonical_dims(options), registry.target(target).device if is_library(options.to) else "cpu"
     if device != "cpu" and (ranged := [name for name, each in (dims or {}).items() if isinstance(each, DimRange)]):
         problem = (
             f'{target} builds only static shapes, and "{ranged[0]}" is dynamic; give it one size, or use a CPU target'

@@ -15,7 +15,17 @@ import onnx
 from opforge.errors import InputError, invalid
 from opforge.manifest import Manifest, Verification, Winner
 from opforge.plugin import Format, Registry
-from opforge.specs import DEFAULT_DYNAMIC_SIZE, BuildOptions, ConvertOptions, Limits, OpInput, OpSpec, Verify
+from opforge.specs import (
+    DEFAULT_DYNAMIC_SIZE,
+    BuildOptions,
+    ConvertOptions,
+    Limits,
+    OpInput,
+    OpSpec,
+    Verify,
+    is_library,
+    output_kind,
+)
 from ops.dsl.traced import TracedFunction
 from ops.paging import paged, release_memory
 from ops.plugins import host_target, load_registry
@@ -149,12 +159,12 @@ class Builder:
         sample = sample.without_fixed_inputs([model, source]) if sample and options.verify else sample
         rebuild = partial(self._rebuilt, options, scratch)
         request = PrecisionRequest(options, model, dataset, sample, scratch)
-        with Diagnosis(source, model, options.to, kind.channels_last).raising_root_causes():
+        with Diagnosis(source, model, output_kind(options.to), kind.channels_last).raising_root_causes():
             built = self._at_precision(request, scratch)
             artifact = self.make(options, built, scratch)
         artifact.manifest.accuracy = request.measure(artifact)
         float_model = None if built is model else model
-        if options.to == "native":
+        if is_library(options.to):
             checked = with_seeded_nodes(with_limited_loops(built, options.max_dynamic_size or DEFAULT_DYNAMIC_SIZE))
             built, source = checked, checked if source is built else source
         built = without_rounding(built) if options.to == "openvino" else built
@@ -168,7 +178,7 @@ class Builder:
         def raise_its_own_refusal() -> None:
             self.make(options, model, Path(tempfile.mkdtemp(dir=scratch)))
 
-        if options.precision and (model.refused or (options.to == "native" and not is_bounded(model))):
+        if options.precision and (model.refused or (is_library(options.to) and not is_bounded(model))):
             raise_its_own_refusal()
         try:
             return request.lowered(self.registry)

@@ -14,7 +14,7 @@ from workers.toolchain import toolchain
 def new_manifest(options: BuildOptions, **fields: Any) -> Manifest:
     return Manifest(
         name=options.name or "",
-        to=getattr(options, "to", "native"),
+        to=options.to,
         verification=Verification(status="not_run"),
         request=options.model_dump(mode="json", exclude_none=True),
         toolchain=toolchain(),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from opforge.specs import is_library
 from opforge.targets import Ability
 
 # `time` is for `profile` and `tune`, which an emulator cannot serve.
@@ -21,7 +22,7 @@ class Fit(IntEnum):
 
 def needs_of(request: Mapping[str, Any]) -> dict[str, str]:
     """A job's `target` and `need`. An export has no target."""
-    target = request.get("target", "") if request.get("to", "native") == "native" else ""
+    target = request.get("target", "") if is_library(request.get("to")) else ""
     is_timed = request.get("profile") or request.get("tune")
     return {"target": target, "need": "time" if is_timed else "build" if request.get("verify") is False else "verify"}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from opforge.errors import OpforgeError
 from opforge.plugin import Access
-from opforge.specs import ConvertOptions, OpSpec
+from opforge.specs import ConvertOptions, OpSpec, is_library
 from ops.plugins import why_not_runnable
 from workers import timing
 from workers.artifacts import write_zip
@@ -54,7 +54,7 @@ class Child:
         kind, request, file_names = scratch.read_request()
         # Before the confinement, all that is taken from the request is its target, and whether it is run.
         access = Access()
-        if request.get("to", "native") == "native":
+        if is_library(request.get("to")):
             lend_cache(self.builder, self.zig_caches, request["target"], scratch.folder)
             if request.get("verify") is not False or request.get("profile") or request.get("tune"):
                 access = self._access_for(request["target"])

@@ -12,6 +12,7 @@ from opforge.plugin import Target
 from workers.verification.abilities import ability
 from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.qemu import in_runner, qemu_command, runner
+from workers.verification.tvm_modules import through_main
 from workers.verification.verdict import NotRun, Run
 
 # An odd count, so that the shares are uneven.
@@ -30,6 +31,8 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
     if not able.runs:
         raise NotRun(able.reason)
     if able.runs == "native":
+        if manifest.to == "tvm":
+            return through_main(folder, manifest, target, THREADS)
         return _in_this_process(folder, manifest, target)
     if target.system == "wasi":
         from workers.verification.wasm import in_wasmtime  # Few builds need its 30 MB.
