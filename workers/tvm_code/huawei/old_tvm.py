@@ -1,0 +1,55 @@
+"""The names of `te.tvm` that describe a compute."""
+
+from typing import Any
+
+from tvm import te, tirx
+
+from workers.tvm_code.huawei.dsl.precision import constant, dtype_of, is_float
+from workers.tvm_code.huawei.dsl.reductions import product
+
+UNCHANGED = """
+    abs all any ceil comm_reducer compute cos div erf exp floor floordiv floormod fmod indexdiv indexmod isnan log max
+    max_value min min_value power reduce_axis rsqrt sigmoid sin sqrt sum tag_scope tanh trunc truncdiv truncmod
+"""
+
+
+def const(value: float, dtype: str | None = None) -> tirx.Expr:
+    return tirx.const(value) if dtype is None else constant(value, dtype)
+
+
+def placeholder(shape: Any, dtype: str | None = None, name: str = "placeholder", attrs: Any = None) -> te.Tensor:
+    return te.placeholder(shape, str(dtype or "float32"), name)
+
+
+def convert(value: Any) -> Any:
+    """An expression, from a Python number or from what indexing and `==` give."""
+    return value.asobject() if hasattr(value, "asobject") else tirx.convert(value)
+
+
+def select(cond: Any, t: Any, f: Any) -> tirx.Expr:
+    """Reads only the chosen side, since files pad with it."""
+    cond = convert(cond)
+    return tirx.if_then_else(cond if dtype_of(cond) == "bool" else cond != 0, _like(t, f), _like(f, t))
+
+
+def _like(value: Any, other: Any) -> tirx.Expr:
+    """A Python number takes the dtype of a float beside it, so that 0.0 does not widen float16."""
+    if isinstance(value, int | float) and not isinstance(other, int | float) and is_float(dtype_of(other)):
+        return constant(value, dtype_of(other))
+    return convert(value)
+
+
+NAMES = {
+    **{name: getattr(te, name) for name in UNCHANGED.split()},
+    "const": const,
+    "convert": convert,
+    "if_then_else": select,
+    "placeholder": placeholder,
+    "prod": product,
+    "round": te.nearbyint,
+    "select": select,
+}
+EXPRESSIONS = {
+    **{name: getattr(tirx, name) for name in ("Cast", "Expr", "FloatImm", "IntImm", "Var")},
+    "Select": select,
+}
