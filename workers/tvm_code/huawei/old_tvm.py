@@ -8,7 +8,7 @@ from workers.tvm_code.huawei.dsl.precision import constant, dtype_of, is_float
 from workers.tvm_code.huawei.dsl.reductions import product
 
 UNCHANGED = """
-    abs all any ceil comm_reducer compute cos div erf exp floor floordiv floormod fmod indexdiv indexmod isnan log max
+    abs all any ceil comm_reducer compute cos div erf exp floor floordiv floormod indexdiv indexmod isnan log max
     max_value min min_value power reduce_axis rsqrt sigmoid sin sqrt sum tag_scope tanh trunc truncdiv truncmod
 """
 
@@ -43,6 +43,7 @@ NAMES = {
     **{name: getattr(te, name) for name in UNCHANGED.split()},
     "const": const,
     "convert": convert,
+    "fmod": lambda x, y: tirx.Mod(_like(x, y), _like(y, x)),
     "if_then_else": select,
     "placeholder": placeholder,
     "prod": product,

@@ -28,7 +28,7 @@ def _relu(x: tirx.Expr) -> tirx.Expr:
 def _floor_mod(x: tirx.Expr, y: tirx.Expr) -> tirx.Expr:
     if not is_float(dtype_of(x)):
         return tirx.if_then_else(y == 0, y, te.floormod(x, y))
-    rest = te.fmod(x, y)  # Exact, which x - floor(x / y) * y is not.
+    rest = tirx.Mod(x, y)  # Exact, which x - floor(x / y) * y is not.
     return tirx.Select(te.any(te.all(rest < 0, y > 0), te.all(rest > 0, y < 0)), rest + y, rest)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tvm import te, tirx
 
 from workers.tvm_code.huawei.dsl.calls import CALLS, call
-from workers.tvm_code.huawei.dsl.precision import convert, dtype_of, elementwise, is_float, unrounded
+from workers.tvm_code.huawei.dsl.precision import BYTES, convert, dtype_of, elementwise, is_float, unrounded
 
 Rounding = Callable[[tirx.Expr], tirx.Expr]
 
@@ -38,6 +38,6 @@ def round_half_up(raw_tensor: te.Tensor) -> te.Tensor:
 def cast_to(data: te.Tensor, dtype: str, f1628IntegerFlag: bool = True) -> te.Tensor:
     source, dtype = unrounded(data).tensor, dtype.lower()
     # Huawei's subtracts 0.5 before a conversion that rounds to nearest.
-    if not f1628IntegerFlag and dtype_of(data) == "float16" and dtype in ("int8", "uint8"):
+    if not f1628IntegerFlag and dtype_of(data) == "float16" and dtype in BYTES:
         return _to_integer(te.floor, data, dtype)
     return elementwise(lambda x: convert(x, dtype), source)

@@ -17,10 +17,11 @@ from workers.tvm_code.huawei.util import shape_to_list
 
 Scalar = Any  # A Python or NumPy number, or a `tvm.const`.
 
+BYTES = ("int8", "uint8")
 # What each dtype is computed in: while its values are whole, and once they may have fractions.
 WORKING_DTYPES = {
     "float16": ("float32", "float32"),
-    **dict.fromkeys(("int8", "uint8"), ("int32", "float32")),
+    **dict.fromkeys(BYTES, ("int32", "float32")),
     **dict.fromkeys(("int16", "uint16", "int32", "uint32", "int64"), ("int64", "float64")),
     "uint64": ("uint64", "float64"),
 }
@@ -72,10 +73,15 @@ def constant(scalar: Scalar, dtype: str) -> tirx.Expr:
 
 
 def convert(value: tirx.Expr, dtype: str) -> tirx.Expr:
-    """A cast. From a float to an integer it truncates and saturates, and NaN gives 0."""
+    """A cast. From a float, or to 8 bits, it saturates. Fractions are truncated, and NaN gives the integer 0."""
     source = dtype_of(value)
     if dtype == "bool" and source != "bool":
         return tirx.NE(value, constant(0, source))
+    if dtype in BYTES and not is_float(source) and source not in (dtype, "bool"):
+        # Ascend reaches these only through a float.
+        limits = np.iinfo(dtype)
+        wide = value if source in ("int32", "int64") else value.astype("int64")
+        return te.min(te.max(wide, limits.min), limits.max).astype(dtype)
     if is_float(dtype) or not is_float(source):
         return value.astype(dtype)
     value = value.astype("float32") if source == "float16" else value
