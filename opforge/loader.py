@@ -47,6 +47,9 @@ ERRORS = {
     STATE_FULL: "the state is full; call reset(), or build it with a larger max",
 }
 CHUNK_BYTES = 2**20
+# As in dlpack.h: the kinds of dtype by their codes; the CPU's memory, plain or pinned by a GPU; and two flags.
+DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+DLPACK_BOOL, DLPACK_HOST_DEVICES, DLPACK_READ_ONLY, DLPACK_COPIED = 6, (1, 3, 11), 1, 2
 
 
 class WeightsError(RuntimeError):
@@ -157,6 +160,107 @@ class Context:
         return list(self._output_shape(self._pointer, position)[:rank])
 
 
+def why_not_runnable(folder: str | Path) -> str | None:
+    """Whether this machine can load a bundle's library, and has its instructions. A weights file is not opened."""
+    manifest = json.loads(Path(folder, "manifest.json").read_bytes())
+    try:
+        library = Library(Path(folder, manifest["library"]).resolve(strict=True))
+        Context(library, manifest["name"], 1, Path(os.devnull) if "weights" in manifest else None).destroy()
+    except OSError as error:
+        return f"this Python cannot load a library for {manifest['target']}: {error}"
+    except MemoryError:
+        return f"this machine's CPU lacks the instructions of {manifest['target']}, or memory ran out"
+    except WeightsError:  # The CPU is checked first.
+        pass
+    return None
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _DLManagedTensorVersioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager_and_deleter", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _DLTensor),
+    )
+
+
+class _Borrowed:
+    """A DLPack tensor's memory, for NumPy. `np.from_dlpack` takes no bfloat16, and in older versions only reads.
+
+    The capsule is never marked as used, so it gives the memory back when it goes, with the last view of this.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        try:
+            self._capsule = tensor.__dlpack__(max_version=(1, 0))
+        except TypeError:  # It is from before DLPack 1.0.
+            self._capsule = tensor.__dlpack__()
+        name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(self._capsule, name(self._capsule))
+        if name(self._capsule) == b"dltensor_versioned":
+            managed = _DLManagedTensorVersioned.from_address(address)
+            if managed.version[0] != 1:
+                raise BufferError(f"it has version {managed.version[0]} of DLPack")
+            own, flags = managed.tensor, managed.flags
+        else:
+            own, flags = _DLTensor.from_address(address), 0
+        if own.device_type not in DLPACK_HOST_DEVICES:
+            raise BufferError("it is not in the CPU's memory")
+        if own.lanes != 1 or own.bits % 8 or own.code not in (*DLPACK_KINDS, DLPACK_BOOL):
+            raise BufferError("NumPy has no such dtype")
+        self.dtype = "bool" if own.code == DLPACK_BOOL else f"{DLPACK_KINDS[own.code]}{own.bits}"
+        shape, dtype = tuple(own.shape[: own.ndim]), np.dtype(self.dtype.replace("bfloat", "uint"))
+        if not own.data and math.prod(shape):
+            raise BufferError("it has no memory")
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "strides": tuple(each * dtype.itemsize for each in own.strides[: own.ndim]) if own.strides else None,
+            # An empty tensor may have no address. What is written to a copy would be lost.
+            "data": (own.data + own.byte_offset or address, bool(flags & (DLPACK_READ_ONLY | DLPACK_COPIED))),
+        }
+
+
+def _as_array(value: Any, port: Mapping[str, Any], is_output: bool) -> np.ndarray:
+    """An output is a view of `value`. An input may be a copy."""
+    if isinstance(value, np.ndarray) or not (is_output or hasattr(value, "__dlpack__")):
+        return np.asanyarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{port['name']} must be a NumPy array or a DLPack tensor, not a {type(value).__name__}")
+    if hasattr(value, "is_neg") and not is_output:  # PyTorch keeps a gradient and a lazy sign outside of DLPack.
+        value = value.detach().resolve_neg()
+    try:
+        if hasattr(value, "is_neg") and value.is_neg():
+            raise BufferError("it is a negated view")
+        borrowed = _Borrowed(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        if hasattr(value, "__array__") and not is_output:
+            with suppress(Exception):  # Some frameworks copy from their device.
+                return np.asarray(value)
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"{port['name']} cannot be {'written' if is_output else 'read'}: {cause}") from error
+    if borrowed.dtype == "bfloat16" != port["dtype"]:
+        raise ValueError(f"{port['name']} must be {port['dtype']}, not bfloat16")
+    return np.asarray(borrowed)
+
+
 def named_shape(port: Mapping[str, Any]) -> list[int | str]:
     """With the name of each dynamic dimension in place of its largest size."""
     return [name or size for size, name in zip_longest(port["shape"], port.get("axes") or ())]
@@ -212,16 +316,19 @@ class Bundle:
         self._turn = threading.Lock()
         _bundles.add(self)
 
-    def __call__(self, /, *inputs: Any, out: Sequence[np.ndarray] | None = None, **named: Any) -> list[np.ndarray]:
+    def __call__(self, /, *inputs: Any, out: Sequence[Any] | None = None, **named: Any) -> list[np.ndarray]:
         """The outputs, in the manifest's order. They are written to the arrays in `out`, if given.
 
         Inputs go by position, by keyword, or in one dict by name. Dynamic dimensions are read from their shapes.
 
         An array in `out` has its output's shape, or the manifest's largest. The result is then a view of its start.
 
+        A DLPack tensor, such as PyTorch's, may stand for any array. The results are NumPy arrays all the same.
+
         NumPy has no bfloat16, so pass its bits as uint16, or an array of `ml_dtypes`. Outputs come in the same form.
         """
-        arrays = [np.require(array, requirements=["C", "A"]) for array in self._in_order(inputs, named)]
+        given = self._arrays("inputs", self._in_order(inputs, named))
+        arrays = [np.require(array, requirements=["C", "A"]) for array in given]
         ports = self.manifest["outputs"]
         self._check("inputs", arrays, [[named_shape(port)] for port in self.manifest["inputs"]])
         dims = dims_of(self.manifest, [array.shape for array in arrays])
@@ -235,7 +342,7 @@ class Bundle:
                 dtypes = (bfloat16 if port["dtype"] == "bfloat16" else port["dtype"] for port in ports)
                 outputs = list(map(np.empty, shapes, dtypes))
             else:
-                self._check_out(arrays, outputs := list(out), shapes)
+                self._check_out(arrays, outputs := self._arrays("outputs", list(out)), shapes)
             if status := context.bind(arrays, outputs)():
                 raise RuntimeError(f"the run failed with code {status}: {ERRORS.get(status)}")
             return [self._real_part(position, array) for position, array in enumerate(outputs)]
@@ -247,6 +354,12 @@ class Bundle:
         if named and set(named) != set(names[len(inputs) :]):
             raise TypeError(f"the inputs are {names}, but {len(inputs)} by position and {list(named)} were given")
         return [*inputs, *(named[name] for name in names if name in named)]
+
+    def _arrays(self, side: str, values: Sequence[Any]) -> list[np.ndarray]:
+        ports = self.manifest[side]
+        if len(values) != len(ports):
+            raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(values)} were given")
+        return [_as_array(value, port, side == "outputs") for value, port in zip(values, ports, strict=True)]
 
     def _check_out(self, inputs: list[np.ndarray], outputs: list[np.ndarray], shapes: Sequence[list[int]]) -> None:
         self._check(
@@ -284,10 +397,7 @@ class Bundle:
 
     def _check(self, side: str, arrays: list[np.ndarray], shapes: Sequence[Sequence[Sequence[int | str]]]) -> None:
         """Each array may have any of its shapes, in which a name stands for any size."""
-        ports = self.manifest[side]
-        if len(arrays) != len(ports):
-            raise TypeError(f"the {side} are {[port['name'] for port in ports]}, but {len(arrays)} were given")
-        for port, array, allowed in zip(ports, arrays, shapes, strict=True):
+        for port, array, allowed in zip(self.manifest[side], arrays, shapes, strict=True):
             names = ("bfloat16", "uint16") if port["dtype"] == "bfloat16" else (port["dtype"],)
             has_shape = any(fits(array.shape, shape) for shape in allowed)
             if array.dtype.name not in names or not array.dtype.isnative or not has_shape:
