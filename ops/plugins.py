@@ -120,7 +120,7 @@ def describe_formats(registry: Registry) -> list[dict[str, Any]]:
             "name": name,
             "summary": kind.summary,
             "files": [*kind.endings, *kind.weak_endings],
-            "to": [*OUTPUT_KINDS, "check"],
+            "to": [*OUTPUT_KINDS, "tvm", "check"],
             "nodes": node_types(registry, name),
         }
         for name, kind in sorted(registry.formats.items())

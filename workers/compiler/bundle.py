@@ -10,7 +10,7 @@ from opforge.manifest import DynamicDim, FusedStep, Port, State
 from ops.ir.dimensions import is_static, most
 from ops.ir.sizes import Dimension
 from ops.paging import release_memory
-from workers.compiler import linker, sources
+from workers.compiler import build_configs, linker, sources, tvm_entry
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.profiling import Profiler
 from workers.compiler.state import KeptTensor
@@ -61,6 +61,9 @@ def write_sources(c: Compilation) -> None:
         else None,
         tuning=c.tuning,
     )
+    if c.options.to == "tvm":
+        tvm_entry.write_ports(c.manifest, program, c.scratch / "work")
+    build_configs.write_configs(c.manifest, target, bool(program.drivers), c.folder)
     c.drop_ir()
 
 

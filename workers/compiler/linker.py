@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opforge.plugin import Target
 from workers.compiler.systems import SYSTEMS
+from workers.compiler.tvm_entry import compile_entry
 from workers.compiler.zig import TEMPLATES, Zig
 
 RUNTIME_SOURCES = ("runtime.c", "cgroups.h", "cpu_check.h", "plan.h", "state.h", "system.h", "weights_file.h")
@@ -19,7 +20,7 @@ def link(name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -
     zig.cc("-c", "runtime.s", "-o", "runtime.o")
     zig.cc("-c", "plan.c", "-o", "plan.o")
     files = system.files(name)
-    system.link(zig, name, files, sorted(code.name for code in work.glob("code*.o")))
+    system.link(zig, name, files, sorted(code.name for code in work.glob("code*.o")), compile_entry(zig))
     for library in files.values():
         (work / library).rename(bundle / library)
 

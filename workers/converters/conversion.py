@@ -11,7 +11,7 @@ from onnx import helper
 
 from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
-from opforge.specs import ConvertOptions, Limits
+from opforge.specs import ConvertOptions, Limits, output_kind
 from ops.formats import formats_named_by
 from workers.converters.common.pytorch_weights import refuse_pytorch_weights
 from workers.converters.common.requested_state import with_requested_pairs, with_state_dims
@@ -49,7 +49,9 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
         if isinstance(source, OnnxSource)
         else translate(source, kind.name, options, registry)
     )
-    model = model if is_onnx else specialized(model, registry, is_export=options.to not in ("native", "check"))
+    model = (
+        model if is_onnx else specialized(model, registry, is_export=output_kind(options.to) not in ("native", "check"))
+    )
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
     model.channels_last, model.assumptions = kind.channels_last, source.assumptions

@@ -9,9 +9,12 @@ from workers.compiler.zig import Zig
 
 @dataclass(frozen=True)
 class System:
-    """`link(zig, name, files, kernels)` makes the files from `runtime.o`, `plan.o` and the kernels' objects."""
+    """`link(zig, name, files, kernels, entries)` makes the files from `runtime.o`, `plan.o` and the kernels' objects.
 
-    link: Callable[[Zig, str, Mapping[str, str], Sequence[str]], None]
+    The objects in `entries` export names that have no prefix, so only the shared library gets them.
+    """
+
+    link: Callable[[Zig, str, Mapping[str, str], Sequence[str], Sequence[str]], None]
     # By their keys in the manifest.
     libraries: Mapping[str, str]
     # The command that builds the C example.

@@ -16,7 +16,7 @@ WEIGHTS_MARK = "The weights of this opforge library follow.".ljust(ALIGNMENT)
 MAKE_ROOM = ".rodata.weights : { *(.rodata.weights.mark) *(.rodata.weights.room) }"
 
 
-def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) -> None:
+def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str], entries: Sequence[str]) -> None:
     def merge(objects: Sequence[str], rule: str, merged: str) -> None:
         (zig.folder / "merge.ld").write_text(f"SECTIONS {{ {rule} }}")
         zig("ld.lld", "--relocatable", "--strip-debug", "--script=merge.ld", *objects, "-o", merged)
@@ -25,7 +25,9 @@ def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) 
     # A 32-bit CPU leaves division and 64-bit conversions to the compiler's runtime.
     helpers = ["-fcompiler-rt"] * (zig.target.pointer_bytes == 4)
     # `defs` proves that the C library is enough.
-    zig.build("lib", "-dynamic", "-lc", *helpers, "-z", "defs", "--name", name, "runtime.o", "plan.o", "kernels.o")
+    shared = ("-dynamic", "-lc", *helpers, "-z", "defs", "--name", name)
+    # An entry calls its own library, though the program may have another of that name.
+    zig.build("lib", *shared, "runtime.o", "plan.o", "kernels.o", *entries, *["-Bsymbolic"] * bool(entries))
     merge(["plan.o"], MAKE_ROOM, "model.o")
     if (embedded := zig.folder / "weights.bin").exists():
         for linked in (files["library"], "model.o"):

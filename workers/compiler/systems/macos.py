@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from workers.compiler.zig import Zig
 
 
-def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) -> None:
+def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str], entries: Sequence[str]) -> None:
     objects = ("runtime.o", "plan.o", *kernels)
-    zig.build("lib", "-dynamic", "-lc", "-install_name", f"@rpath/{files['library']}", "--name", name, *objects)
+    shared = ("-dynamic", "-lc", "-install_name", f"@rpath/{files['library']}", "--name", name)
+    zig.build("lib", *shared, *objects, *entries)
     zig("ar", "--format=darwin", "rcsD", files["static_library"], *objects)

@@ -15,7 +15,8 @@ MUSL_MATHS = """
 MUSL_HEADERS = ("src/include", "src/internal", "src/math", "arch/wasm32", "arch/generic")
 
 
-def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) -> None:
+def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str], entries: Sequence[str]) -> None:
+    assert not entries
     objects = ("runtime.o", "plan.o", *kernels)
     exports = [f"--export={symbol}" for symbol in ("malloc", "free", *(f"{name}_{entry}" for entry in ENTRY_POINTS))]
     layout = ("--no-entry", "--strip-all", "--stack-first", "-z", f"stack-size={STACK_BYTES}")

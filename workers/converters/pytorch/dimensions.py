@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opforge.errors import InputError, invalid
-from opforge.specs import MAX_DIM_SIZE, ConvertOptions, DimRange
+from opforge.specs import MAX_DIM_SIZE, ConvertOptions, DimRange, output_kind
 from ops.ir.sizes import Assumption
 from workers.converters.pytorch.guards import SIZE_OPERATORS, Axis, Guard, read_guards
 from workers.converters.pytorch.program import Meta
@@ -77,7 +77,7 @@ class Dimensions:
         for axis in self._own:
             self._check(axis)
         for guard in read_guards(program.get("guards_code", ()), self._own):
-            self._keep_to(guard, may_refuse_ranges=options.to in ("native", "check"))
+            self._keep_to(guard, may_refuse_ranges=output_kind(options.to) in ("native", "check"))
 
     def _name(self, size: Size) -> int | str:
         if not isinstance(size, Expression):

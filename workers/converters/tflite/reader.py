@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opforge.plugin import Format
-from opforge.specs import ConvertOptions
+from opforge.specs import ConvertOptions, output_kind
 from workers.converters.common.source import SourceModel
 from workers.converters.common.uploads import Uploads
 from workers.converters.tflite.flatbuffer import Fields, Malformed, TooLarge, decode, flexible_map
@@ -180,7 +180,8 @@ def _with_ports(source: SourceModel, graph: _Subgraph, signature: Fields, option
     for name in source.inputs:
         shape, usual = tensors[name].shape, tuple(graph.tensors[name]["shape"].tolist())
         # A library needs a batch size, and LiteRT too runs with the one in the file until it is told another.
-        if options.to in ("native", "check") and shape and usual and shape == (None, *usual[1:]) and usual[0] > 0:
+        needs_sizes = output_kind(options.to) in ("native", "check")
+        if needs_sizes and shape and usual and shape == (None, *usual[1:]) and usual[0] > 0:
             tensors[name] = replace(tensors[name], shape=usual)
     inputs = [public.get(name, name) for name in dict.fromkeys(source.inputs)]
     outputs = [public.get(name, name) for name in dict.fromkeys(source.outputs)]
