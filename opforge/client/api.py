@@ -1,6 +1,7 @@
 """`opforge.Client`: submit, wait, download and load."""
 
 import math
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,12 +9,13 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
+from urllib.parse import urlencode
 
 import httpx
 
 import opforge
 from opforge.client.errors import NotFinished, ServiceError
-from opforge.client.folders import drafted, replacing
+from opforge.client.folders import drafted, replacing, temporary
 from opforge.client.progress import Listener, Progress
 from opforge.client.records import Artifact, BatchItem, Check, Job
 from opforge.client.resources import Resources, route
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 POLL_SECONDS = 20
 # While it is queued, so that its start is soon told.
 QUEUED_POLL_SECONDS = 1
+# With no folder, drive or leading dot.
+WHEEL_NAME = re.compile(r'filename="(\w[\w.+!-]*\.whl)"', re.ASCII)
 
 Spec = OpSpec | Mapping[str, Any]
 # A string is an artifact's id.
@@ -173,6 +177,16 @@ class Client(Resources, Pipelines):
             self._fetch(built, file)
         return Path(path)
 
+    def download_wheel(self, built: Built, folder: Place = ".", *, version: str | None = None) -> Path:
+        """Save a library's wheel in the folder, under the name that pip needs. It appears only once it is whole."""
+        artifact, query = self.artifact_of(built), "" if version is None else f"?{urlencode({'version': version})}"
+        with temporary(Path(folder)) as draft:
+            with draft.open("wb") as file:
+                headers = self._transport.download(route("artifacts", artifact, "wheel") + query, file, artifact.name)
+            if not (name := WHEEL_NAME.search(headers.get("content-disposition", ""))):
+                raise ServiceError("bad_reply", "the reply names no wheel; check any proxy before the service")
+            return draft.replace(Path(folder, name[1]))
+
     def unpack(self, built: Built, folder: Place, *, force: bool = False) -> Path:
         """It replaces an earlier bundle there. Other files stay, and one that is in the way needs `force`."""
         with self.open(built) as bundle, drafted(bundle, Path(folder)) as draft:
@@ -188,7 +202,7 @@ class Client(Resources, Pipelines):
     def _fetch(self, built: Built, file: IO[bytes]) -> None:
         artifact = self.artifact_of(built)
         path = route("artifacts", artifact, "bundle")
-        self._transport.download(path, file, artifact.sha256, artifact.size, f"{artifact.name}.zip")
+        self._transport.download(path, file, f"{artifact.name}.zip", (artifact.sha256, artifact.size))
         file.seek(0)
 
     def close(self) -> None:

@@ -29,7 +29,7 @@ def sha256_of(path: Path) -> str:
 
 
 @contextmanager
-def _temporary(folder: Path) -> Iterator[Path]:
+def temporary(folder: Path) -> Iterator[Path]:
     """A free name on the folder's own disk. Unlike with `tempfile`, what is made there gets the usual permissions."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".opforge-{secrets.token_hex(6)}"
@@ -42,7 +42,7 @@ def _temporary(folder: Path) -> Iterator[Path]:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """The file appears only if the block ends well."""
-    with _temporary(path.parent) as draft:
+    with temporary(path.parent) as draft:
         with draft.open("w+b") as file:
             yield file
         draft.replace(path)
@@ -128,7 +128,7 @@ def drafted(bundle: Path | IO[bytes], folder: Path) -> Iterator[Draft]:
     nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
     if not nearest.is_dir():
         raise InputError("in_the_way", f'"{nearest}" is a file; give a folder as the output')
-    with _temporary(nearest) as files:
+    with temporary(nearest) as files:
         extract(bundle, files)
         yield Draft(files, folder)
 

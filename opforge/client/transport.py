@@ -102,23 +102,29 @@ class Transport:
                 return
             query["cursor"] = page.next
 
-    def download(self, path: str, file: IO[bytes], sha256: str, size: int, label: str) -> None:
-        def attempt() -> None:
+    def download(self, path: str, file: IO[bytes], label: str, content: tuple[str, int] | None = None) -> httpx.Headers:
+        """`content` is its SHA-256 and size, where they are known. Otherwise httpx holds it to its Content-Length."""
+        sha256, size = content or ("", 0)
+
+        def attempt() -> httpx.Headers:
             digest = hashlib.sha256()
             file.seek(0)
             file.truncate()
             with self._http.stream("GET", path) as reply:
+                stated = reply.headers.get("content-length", "")
+                total = int(stated) if stated.isdecimal() and not content else size
                 for chunk in self._checked(reply).iter_bytes():
                     digest.update(chunk)
                     file.write(chunk)
-                    if file.tell() > size:
+                    if content and file.tell() > size:
                         break
-                    self._tell(Progress("downloading", label, file.tell(), size))
-            if digest.hexdigest() != sha256:
+                    self._tell(Progress("downloading", label, file.tell(), total))
+            if content and digest.hexdigest() != sha256:
                 problem = f"the download of {label} does not match its SHA-256; check any proxy before the service"
                 raise _Passing(ServiceError("bad_download", problem))
+            return reply.headers
 
-        self._retrying(attempt, True)
+        return self._retrying(attempt, True)
 
     def _retrying(self, attempt: Callable[[], Result], repeatable: bool) -> Result:
         for number in itertools.count():

@@ -1,6 +1,7 @@
 """`opforge artifacts`"""
 
 from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -55,6 +56,18 @@ def download(client: "opforge.Client", artifact_id: Id, output: Output = None, f
     """Download a bundle."""
     saved = save(client, client.artifact(artifact_id), output, force)
     return saved.as_json(), saved.lines()
+
+
+@command(artifacts)
+def wheel(
+    client: "opforge.Client",
+    artifact_id: Id,
+    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to save it in.")] = Path("dist"),
+    version: Annotated[str | None, typer.Option(help="As 1.2.0.", show_default="from its target and hash")] = None,
+) -> Shown:
+    """Download a library as a Python wheel, and print its path."""
+    path = client.download_wheel(artifact_id, folder, version=version)
+    return {"output": str(path)}, [str(path)]
 
 
 @command(artifacts)

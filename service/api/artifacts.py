@@ -10,7 +10,7 @@ from sqlalchemy import Row, true
 
 from opforge.errors import invalid
 from service.api.context import Admin, Builder, Caller, Reader, Service
-from service.api.downloads import bundle_download, file_download
+from service.api.downloads import bundle_download, file_download, wheel_download
 from service.api.errors import HttpError, existing, json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
 from service.api.views import artifact_view
@@ -75,6 +75,18 @@ def get_artifact(caller: Reader, artifact_id: Text) -> Response:
 @router.head("/{artifact_id}/bundle", include_in_schema=False)
 def get_bundle(request: Request, caller: Reader, artifact_id: Text) -> Response:
     return bundle_download(request, caller.service, find_artifact(caller, artifact_id))
+
+
+@router.get("/{artifact_id}/wheel")
+@router.head("/{artifact_id}/wheel", include_in_schema=False)
+def get_wheel(
+    request: Request,
+    caller: Reader,
+    artifact_id: Text,
+    version: Annotated[str | None, Query(description="By default it is made from the target and the hash.")] = None,
+) -> Response:
+    """A library as a Python package. `Content-Disposition` has the file name that pip needs."""
+    return wheel_download(request, caller.service, find_artifact(caller, artifact_id), version)
 
 
 @router.get("/{artifact_id}/files/{name:path}")

@@ -1,4 +1,4 @@
-"""Stream a bundle, or one file in it, with ETag and Range."""
+"""Stream a bundle, one file in it or its wheel, with ETag and Range."""
 
 import re
 import zipfile
@@ -12,10 +12,12 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Row
 
+from opforge.manifest import Manifest
 from service.api.context import Service
 from service.api.errors import HttpError
 from service.api.mending import MendingReply
 from service.store.blobs import CHUNK_BYTES, Content, open_blob
+from service.wheels.wheel import wheel_of
 
 TEXT = "text/plain; charset=utf-8"
 MEDIA_TYPES = {".zip": "application/zip", ".json": "application/json", ".h": TEXT, ".c": TEXT, ".py": TEXT}
@@ -27,7 +29,8 @@ def bundle_download(
 ) -> Response:
     def reply_with(sound: Row[Any]) -> Response:
         open_stream = partial(open_blob, service.engine, Content(sound.sha256, sound.size))
-        return _download(request, open_stream, sound.size, sound.sha256, f"{sound.name}.zip", headers or {})
+        read = partial(_chunks, open_stream)
+        return _download(request, read, sound.size, sound.sha256, f"{sound.name}.zip", headers or {})
 
     return MendingReply(request.state.caller, artifact, reply_with)
 
@@ -38,15 +41,31 @@ def file_download(request: Request, service: Service, artifact: Row[Any], name: 
         if name not in archive.namelist():
             raise HttpError(404, "not_found", f"the bundle has no such file; it has {', '.join(archive.namelist())}")
         size, tag = archive.getinfo(name).file_size, f"{sound.sha256}-{name}"
-        return _download(request, partial(archive.open, name), size, tag, name.rpartition("/")[2], {})
+        return _download(request, partial(_chunks, partial(archive.open, name)), size, tag, name.rpartition("/")[2], {})
 
     return MendingReply(request.state.caller, artifact, reply_with)
 
 
+def wheel_download(request: Request, service: Service, artifact: Row[Any], version: str | None) -> Response:
+    def reply_with(sound: Row[Any]) -> Response:
+        bundle = zipfile.ZipFile(open_blob(service.engine, Content(sound.sha256, sound.size)))
+        wheel = wheel_of(Manifest.model_validate_json(sound.manifest), bundle, sound.sha256, service.registry, version)
+        return _download(request, wheel.archive.read, wheel.archive.size, wheel.fingerprint, wheel.file_name, {})
+
+    return MendingReply(request.state.caller, artifact, reply_with)
+
+
+def _chunks(open_stream: Callable[[], IO[bytes]], part: range) -> Iterator[bytes]:
+    with open_stream() as stream:
+        stream.seek(part.start)
+        for start in part[::CHUNK_BYTES]:
+            yield stream.read(min(CHUNK_BYTES, part.stop - start))
+
+
 def _download(
-    request: Request, open_stream: Callable[[], IO[bytes]], size: int, tag: str, name: str, extra: dict[str, str]
+    request: Request, read: Callable[[range], Iterator[bytes]], size: int, tag: str, name: str, extra: dict[str, str]
 ) -> Response:
-    """The name is safe in a header: it is made from a C identifier, or is that of a drawn picture."""
+    """The name is safe in a header: it is made from a C identifier and a version, or is that of a drawn picture."""
     etag = f'"{tag}"'
     headers = extra | {"ETag": etag, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
     held = [each.strip().removeprefix("W/") for each in request.headers.get("if-none-match", "").split(",")]
@@ -60,15 +79,9 @@ def _download(
     sent = part or range(size)
     headers |= {"Content-Length": str(len(sent)), "Content-Disposition": f'attachment; filename="{name}"'}
 
-    def chunks() -> Iterator[bytes]:
-        with open_stream() as stream:
-            stream.seek(sent.start)
-            for start in sent[::CHUNK_BYTES]:
-                yield stream.read(min(CHUNK_BYTES, sent.stop - start))
-
     media_type = MEDIA_TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
     # The first is read before the status is sent, so that a failure can still be told as one.
-    rest = iter(()) if request.method == "HEAD" else chunks()
+    rest = iter(()) if request.method == "HEAD" else read(sent)
     first, status = next(rest, b""), 206 if part else 200
     if len(first) == len(sent):
         return Response(first, status, headers, media_type)
