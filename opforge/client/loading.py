@@ -12,6 +12,7 @@ from typing import IO, Any
 from opforge.client.folders import FILE_NAME, MANIFEST, extract
 from opforge.errors import InputError
 from opforge.loader import Bundle, WeightsError
+from opforge.specs import is_library
 
 ABI_VERSION = 1
 RUNTIMES = {"onnx": "ONNX Runtime or OpenVINO", "openvino": "OpenVINO"}
@@ -60,7 +61,7 @@ def _native_manifest(folder: Path) -> dict[str, Any]:
             raise ValueError
     except (FileNotFoundError, ValueError, AttributeError, TypeError):
         raise InputError("bad_bundle", f'"{folder}" is not a bundle: it has no readable {MANIFEST}') from None
-    if kind != "native":
+    if not is_library(kind):
         other = f"run its {manifest.get('model')} with {RUNTIMES[kind]}, or " if kind in RUNTIMES else ""
         problem = f'the bundle was made with "to": "{kind}" and has no library'
         raise InputError("not_runnable", f'{problem}; {other}convert the model with "to": "native"')

@@ -24,7 +24,7 @@ Files = Annotated[
     list[Path],
     typer.Argument(help="The model's files or folder, or a Hugging Face folder; any sample.npz and @maps files."),
 ]
-Kind = Annotated[Literal["native", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
+Kind = Annotated[Literal["native", "tvm", "onnx", "openvino"] | None, typer.Option("--to", show_default="native")]
 ModelInputs = Annotated[
     list[str] | None,
     typer.Option(
@@ -78,6 +78,7 @@ def compile_op(
     ] = None,
     dims: Dims = None,
     attrs: Annotated[list[str] | None, typer.Option("--attr", "-a", metavar="KEY=VALUE", help="As axis=1.")] = None,
+    to: Annotated[Literal["native", "tvm"] | None, typer.Option("--to", show_default="native")] = None,
     target: Target = None,
     name: Name = None,
     settings: Settings = None,
@@ -90,13 +91,13 @@ def compile_op(
     with session(as_json, COMPILE) as client:
         given = requests.op_request(op)
         if is_batch := isinstance(given, list):
-            if inputs or dims or attrs or name or settings:
+            if inputs or dims or attrs or to or name or settings:
                 raise InputError(
-                    "bad_request", "a list of specs takes no --input, --dim, --attr, --name or --set; edit it"
+                    "bad_request", "a list of specs takes no --input, --dim, --attr, --to, --name or --set; edit it"
                 )
             bundles = save_batch(client, given, target, output or DEFAULT_FOLDER, force, timeout)
         else:
-            flags = {"inputs": list(map(requests.op_input, inputs or ())), "target": target, "name": name}
+            flags = {"inputs": list(map(requests.op_input, inputs or ())), "to": to, "target": target, "name": name}
             spec = requests.amended(requests.with_dims(requests.amended(given, flags, ()), dims or ()), {}, settings)
             if "inputs" not in spec:
                 raise InputError("bad_request", "the op has no inputs; give each one's shape, as --input 8x128")
@@ -153,7 +154,7 @@ def convert(
     timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
-    """Build a library, or an ONNX or OpenVINO file, from a model."""
+    """Build a library, a TVM module, or an ONNX or OpenVINO file, from a model."""
     with session(as_json, CONVERT) as client, _doubting_shapes(inputs or ()):
         goal = {"min_cosine": min_cosine, "max_top1_drop": max_top1_drop}
         settings = [f"accuracy.{key}={share}" for key, share in goal.items() if share is not None] + (settings or [])

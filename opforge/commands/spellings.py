@@ -89,6 +89,7 @@ COMPILE: Spellings = {
     DIMS_EXAMPLE: _example(_as_dim_flags),
     r"(options\.|^)dims: ": "--dim: ",
     r'an input\'s "shape"': "the shape of an --input",
+    r'"to": "(\w+)"': r"--to \1",
 }
 CONVERT: Spellings = {
     **COMPILE,
@@ -107,7 +108,6 @@ CONVERT: Spellings = {
     r'"inputs" and "outputs" cut': "--input and --output-tensor cut",
     r'name (its|other) "outputs"': r"name \1 outputs with --output-tensor",
     r'in "inputs"': "with --input",
-    r'"to": "(\w+)"': r"--to \1",
 }
 OMG: Spellings = {
     **SHELL,

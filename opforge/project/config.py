@@ -10,7 +10,7 @@ from typing import Any
 from opforge.client.folders import FILE_NAME
 from opforge.client.texts import read_text
 from opforge.errors import InputError, nearest
-from opforge.specs import NATIVE_KEYS
+from opforge.specs import NATIVE_KEYS, is_library
 
 FILE = "opforge.toml"
 KEYS = ("output", "targets", "defaults", "ops", "models")
@@ -105,14 +105,19 @@ class Project:
             raise self._fault(f"{field}.files", "holds this project and its lock; name only the model's files")
         dataset = self._existing(request.pop("dataset"), f"{field}.dataset") if "dataset" in request else None
         targets = self._take_targets(request, field)
-        for kind in self._words(request.pop("to", "native"), f"{field}.to"):
-            if kind == "native":
-                yield from (Entry(name, target, request | {"target": target}, files, dataset) for target in targets)
+        kinds = self._words(request.pop("to", "native"), f"{field}.to")
+        if {"native", "tvm"} <= set(kinds):
+            raise self._fault(f"{field}.to", 'the bundle of "tvm" has all that "native" has; keep one of the two')
+        for kind in kinds:
+            if is_library(kind):
+                # A lock holds the request's hash, which an explicit default would change.
+                own = request if kind == "native" else request | {"to": kind}
+                yield from (Entry(name, target, own | {"target": target}, files, dataset) for target in targets)
             elif kind in EXPORTS:
                 shared = {key: value for key, value in request.items() if key not in NATIVE_KEYS}
                 yield Entry(name, kind, shared | {"to": kind}, files, dataset)
             else:
-                raise self._fault(f"{field}.to", f'there is no "{kind}"; use native, {" or ".join(EXPORTS)}')
+                raise self._fault(f"{field}.to", f'there is no "{kind}"; use native, tvm, {" or ".join(EXPORTS)}')
 
     def _take_targets(self, request: dict[str, Any], field: str) -> list[str]:
         given = [self._words(request.pop(key), f"{field}.{key}") for key in ("targets", "target") if key in request]

@@ -1,5 +1,6 @@
 """Short programs that fetch an artifact and run it. No name from a model is in them: only the artifact's C name."""
 
+import json
 import math
 import re
 import shlex
@@ -55,6 +56,12 @@ def is_wasm(manifest: Manifest) -> bool:
 
 _PYTHON = {
     "native": ("from opforge_bundle import Bundle", "with Bundle() as bundle:\n    outputs = bundle(*inputs)"),
+    "tvm": (
+        "import tvm_ffi",
+        'module = tvm_ffi.load_module("./{library}")\n'
+        "outputs = [np.empty(shape, dtype) for shape, dtype in zip(module.output_shapes(*inputs), {dtypes})]\n"
+        "module.main(*inputs, *outputs)",
+    ),
     "onnx": (
         "import onnxruntime",
         'session = onnxruntime.InferenceSession("model.onnx")\n'
@@ -77,8 +84,19 @@ def _ones(port: Port) -> str:
     return f"    np.ones({sizes}, {port.dtype!r}),{note}\n".replace("'", '"')
 
 
+def _with_bits_for_bfloat16(manifest: Manifest) -> Manifest:
+    """NumPy hands no bfloat16 to DLPack."""
+    twin = manifest.model_copy(deep=True)
+    for port in twin.inputs + twin.outputs:
+        port.dtype = port.dtype.replace("bfloat", "uint")
+    return twin
+
+
 def _python(manifest: Manifest) -> str:
     imports, run = _PYTHON[manifest.to]
+    if manifest.to == "tvm":
+        manifest = _with_bits_for_bfloat16(manifest)
+        run = run.format(library=manifest.library, dtypes=json.dumps([port.dtype for port in manifest.outputs]))
     # NumPy knows the name once this is imported.
     imports += "\nimport ml_dtypes" * any(port.dtype == "bfloat16" for port in manifest.inputs)
     return f"""\

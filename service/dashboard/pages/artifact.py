@@ -18,6 +18,7 @@ from service.dashboard.rendering import page_router, render
 from service.dashboard.snippets import fetching, is_wasm, snippets_of
 from service.store import artifacts
 from service.store.blobs import Damaged
+from service.wheels.wheel import has_wheel
 
 MAX_FACT_CHARACTERS = 600
 
@@ -73,6 +74,7 @@ def artifact_page(request: Request, caller: Reader, artifact_id: Text) -> Respon
         uploads=uploads,
         origin=origin,
         fetching=fetching(manifest.name, f"{origin}/artifacts/{artifact.id}/bundle"),
+        has_wheel=has_wheel(manifest, caller.service.registry),
         snippets=snippets_of(manifest, example),
     )
 

@@ -21,6 +21,7 @@ OPEN_SHAPES = re.compile(r'options\.inputs: input .*"shape": \[')
 LINK = Link("Convert", "/dashboard/convert", "build")
 KINDS = {
     "native": ("C library", "With a header and a Python loader. No runtime."),
+    "tvm": ("TVM module", "The C library, with a function for tvm_ffi."),
     "onnx": ("ONNX", "One file for ONNX Runtime. Dynamic sizes may stay open."),
     "openvino": ("OpenVINO", "model.xml and model.bin. Dynamic sizes may stay open."),
 }
@@ -51,6 +52,6 @@ def parts_of_check(request: Request, caller: Builder, artifact_id: Text) -> Resp
         blocked=Counter(kind for node in report.nodes for kind in node.blocks or ()),
         # A report has only its problems' messages, and these advise a JSON key where this page has fields.
         lacks_sizes=[kind for kind, problem in report.problems.items() if OPEN_SHAPES.match(problem)],
-        kinds=KINDS,
+        kinds={kind: each for kind, each in KINDS.items() if kind in report.converts},
         dtypes=DTYPES,
     )

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 from sqlalchemy import Connection, Row, Select, func, select
 
+from opforge.specs import is_library, output_kind
 from service.api.context import Reader
 from service.api.jobs import log_of
 from service.api.outcomes import Outcome, look_up
@@ -43,7 +44,7 @@ class Entry:
     @property
     def target(self) -> str:
         to = self.request.get("to", "native")
-        asked = self.request.get("target", "") if to == "native" else to
+        asked = self.request.get("target", "") if is_library(to) else to
         return self.artifact.target if self.artifact else asked
 
     @property
@@ -83,7 +84,8 @@ def stages_of(entry: Entry, log: str) -> dict[str, str]:
     if entry.job["cached"] or entry.job["kind"] not in ("compile", "convert"):
         return {}
     skipped = {"read"} if entry.job["kind"] == "compile" else set()
-    skipped |= {"native": set(), "check": {"link", "verify"}}.get(entry.request.get("to", "native"), {"link"})
+    kind = output_kind(entry.request.get("to", "native"))
+    skipped |= {"native": set(), "check": {"link", "verify"}}.get(kind, {"link"})
     names, status = [name for name in STAGES if name not in skipped], entry.job["status"]
     if status == "succeeded":
         return dict.fromkeys(names, "done")

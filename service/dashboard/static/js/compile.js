@@ -5,7 +5,7 @@ import { Dims } from "./dims.js";
 import { errorNote, parsed } from "./dom.js";
 import { Editor } from "./editor.js";
 import { jsonOf, namesInShape, unlessEmpty, valueOf } from "./json.js";
-import { buildOptions, curlLines, follow, markFault, openJobs, quoted } from "./options.js";
+import { buildOptions, curlLines, follow, markFault, openJobs, quoted, ticked } from "./options.js";
 
 const form = document.getElementById("compile");
 const area = document.getElementById("source");
@@ -35,6 +35,7 @@ function specs() {
     attrs: unlessEmpty(Object.fromEntries(given.map((each) => [each.dataset.attr, valueOf(each.dataset.kind, each)]))),
     opset: valueOf("number", form.querySelector("[name=opset]")),
     outputs: valueOf("number", form.querySelector("[name=outputs]")),
+    to: ticked(form, "to")[0],
   };
   return buildOptions(form).map((options) => ({ ...spec, ...options }));
 }

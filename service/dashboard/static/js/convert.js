@@ -18,7 +18,7 @@ const hashes = new WeakMap();
 let isCut = false;
 
 const baseName = (path) => path.split("/").at(-1);
-const isNative = () => elements.to.value === "native";
+const isNative = () => ["native", "tvm"].includes(elements.to.value);
 
 /** A blank box keeps the name that the model gives its dimension, if any. */
 function sizesIn(box) {
