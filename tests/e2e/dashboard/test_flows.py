@@ -176,6 +176,27 @@ def test_an_op_with_a_dynamic_dimension_keeps_its_range_in_a_variant(page, tmp_p
     expect(page.get_by_label("Largest size of max_rows")).to_have_value("40")
 
 
+def test_either_form_makes_a_tvm_module_whose_page_has_a_wheel(page, tmp_path):
+    page.goto("/dashboard/compile?op=exp")
+    page.get_by_label("Shape of x").fill("5")
+    page.get_by_label("TVM module").check()
+    press(page, "Compile")
+    open_artifact(page, tmp_path)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Python wheel").click()
+    assert re.fullmatch(r"op_exp-0\+.*-py3-none-manylinux.*\.whl", download.value.suggested_filename)
+    page.get_by_role("link", name="Build a variant").click()
+    expect(page.get_by_label("TVM module")).to_be_checked()
+
+    (file := tmp_path / "net.onnx").write_bytes(parse_model("g (float[2] x) => (y) { y = Neg(x) }").SerializeToString())
+    page.goto("/dashboard/convert")
+    page.locator("[type=file]").set_input_files(file)
+    page.get_by_label("TVM module").check()
+    press(page, "Convert")
+    open_artifact(page, tmp_path)
+    expect(page.locator("#use")).to_contain_text('tvm_ffi.load_module("./libnet.so")')
+
+
 def test_int8_with_a_goal_shows_each_layer(page, tmp_path):
     model = one_fragile_layer()
     model.graph.node[3].name = MARKUP

@@ -153,6 +153,15 @@ def test_a_project_has_a_bundle_for_each_target_and_export():
     assert "m/t is tuned by timing, so it cannot be locked" in command("build --locked", 2).stderr
 
 
+def test_a_projects_tvm_module_takes_the_place_of_its_native_bundle():
+    Path("m.onnx").touch()
+    text = '[models.m]\nfiles = "m.onnx"\ntarget = "t"\nto = '
+    (entry,) = project(text + '"tvm"').entries
+    assert (entry.key, entry.request) == ("m/t", {"name": "m", "to": "tvm", "target": "t"})
+    Path("opforge.toml").write_text(text + '["tvm", "native"]')
+    assert "keep one of the two" in command("build", 2).stderr
+
+
 def test_a_windows_checkout_has_the_same_request_hash():
     def hashed(start, end):
         Path("f.py").write_text(f"{start}def f(x):{end}    return x{end}", newline="")
