@@ -5,7 +5,6 @@ calls on float16 is computed in float32 and rounded once, as a built-in op is, a
 as it does not on Ascend, which casts it to a float.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -127,13 +126,17 @@ def common_dtype(*dtypes: str) -> str:
     return np.result_type(*(floats or dtypes)).name
 
 
+def _is_integer_of(dtype: str, value: float) -> bool:
+    return not is_float(dtype) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)
+
+
 def dtypes_for(*operands: te.Tensor | Scalar, fractional: bool = False) -> tuple[str, str]:
     """The dtype of a call's result, and the one that it is computed in."""
     tensors = [unrounded(each) for each in operands if isinstance(each, te.Tensor)]
     numbers = [number(each) for each in operands if not isinstance(each, te.Tensor)]
     dtype = common_dtype(*(each.dtype for each in tensors)).replace("bool", "int8")
     fractional |= any(is_float(dtype_of(each.tensor)) for each in tensors)
-    fractional |= not all(math.isfinite(each) and each == int(each) for each in numbers)
+    fractional = fractional or not all(_is_integer_of(dtype, each) for each in numbers)
     return dtype, WORKING_DTYPES.get(dtype, (dtype, dtype))[fractional]
 
 
