@@ -106,6 +106,8 @@ class Step:
     flops: int = 0
     # The positions of the buffers that it prefetches. `create` maps the pages of those that are constants.
     prefetched: tuple[int, ...] = ()
+    # The most tasks that it starts by itself, through the `Pool` in its scratch space.
+    launched_tasks: int = 0
 
 
 @dataclass(frozen=True)

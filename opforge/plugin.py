@@ -65,8 +65,11 @@ class Declined:
 class Kernel:
     """One way to run ops on a device. The best `score` wins, and the first name breaks a tie.
 
-    `ops` names the definitions that it serves; none means all. `compute` stands in for the definition's own, and
-    `schedule` is the device's way to loop over the op's reductions. `"kernels": "reference"` keeps the `plain` ones.
+    `ops` names the definitions that it serves; none means all. `compute` stands in for the definition's own.
+    `"kernels": "reference"` keeps the `plain` ones.
+
+    `schedule` is the device's way to loop over the op's reductions. On the CPU it may be a function of an
+    `s_tir.Schedule` of the compute and of the `Target`. TVM then lowers the loops as that function leaves them.
     """
 
     name: str

@@ -29,6 +29,32 @@ PRIMITIVE_PREFIX = "opforge."
 NUMBERS = int | float | SymbolicDim
 # Far above any size limit, and low enough that index arithmetic stays within int64.
 MAX_ELEMENTS = 2**48
+# The primitive of each of TVM's operators.
+OPERATORS = {
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Mod": "fmod",
+    "FloorDiv": "floor_divide",
+    "FloorMod": "mod",
+    "Min": "minimum",
+    "Max": "maximum",
+    "EQ": "equal",
+    "NE": "not_equal",
+    "LT": "less",
+    "LE": "less_equal",
+    "GT": "greater",
+    "GE": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+}
+COMBINERS = ("add", "multiply", "maximum", "minimum")
+# TVM's other intrinsics have the names of our primitives.
+INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
 SIZE_OPERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "Add": operator.add,
     "FloorDiv": operator.floordiv,

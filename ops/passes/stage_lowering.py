@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,49 +10,35 @@ from tvm import te
 
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
-from opforge.plugin import Kernel
+from opforge.plugin import Kernel, Target
 from ops.ir.expressions import Expr, expr, literal, of_size
 from ops.ir.module import Module
 from ops.ir.size_scope import size_scope
 from ops.ir.sizes import size_sources
 from ops.ir.stages import Stage, copy_of
 from ops.library.calls import StageDefinition, Widened, as_te, run_compute
-from ops.library.computes import PRIMITIVE_PREFIX, Notes, PrimExpr, dtype_of, notes_of, shape_of, size_of
+from ops.library.computes import (
+    COMBINERS,
+    INTRINSICS,
+    OPERATORS,
+    PRIMITIVE_PREFIX,
+    Notes,
+    PrimExpr,
+    dtype_of,
+    notes_of,
+    shape_of,
+    size_of,
+)
 from ops.library.sizes import REQUIRE
-
-OPERATORS = {
-    "Add": "add",
-    "Sub": "subtract",
-    "Mul": "multiply",
-    "Div": "divide",
-    "Mod": "fmod",
-    "FloorDiv": "floor_divide",
-    "FloorMod": "mod",
-    "Min": "minimum",
-    "Max": "maximum",
-    "EQ": "equal",
-    "NE": "not_equal",
-    "LT": "less",
-    "LE": "less_equal",
-    "GT": "greater",
-    "GE": "greater_equal",
-    "And": "logical_and",
-    "Or": "logical_or",
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
-}
-COMBINERS = ("add", "multiply", "maximum", "minimum")
-# TVM's other intrinsics have the names of our primitives.
-INTRINSICS = {"if_then_else": "where", "fabs": "abs", "pow": "power", "nearbyint": "rint", "round": "rint"}
+from ops.library.stock import with_schedule
 
 
 def lower_to_stages(module: Module) -> None:
-    module.stages, module.outputs = stages_of(module.graph, module.kernels, module.effects)
+    module.stages, module.outputs = stages_of(module.graph, module.kernels, module.effects, module.target)
 
 
 def stages_of(
-    graph: Graph, kernels: Mapping[Call, Kernel], effects: dict[Stage, Tensor]
+    graph: Graph, kernels: Mapping[Call, Kernel], effects: dict[Stage, Tensor], target: Target | None = None
 ) -> tuple[list[Stage], list[Stage]]:
     """The stages that compute, producers first, and the stage of each result. It adds to the `effects`."""
     stage_of = {tensor: Stage(tensor.shape, tensor.dtype, buffer=tensor) for tensor in graph.inputs}
@@ -69,7 +55,7 @@ def stages_of(
         known = {arguments[tensor].op: find(tensor) for tensor in arguments}
         reader = _CallReader(call, kernels[call], known, stages, paddings)
         inputs = [tensor and arguments[tensor] for tensor in call.inputs]
-        results = run_compute(kernels[call].compute or call.definition.compute, inputs, call.attrs)
+        results = run_compute(_compute_of(call, kernels[call], target), inputs, call.attrs)
         for tensor, result in zip(call.outputs, results, strict=False):
             if (shape_of(result), dtype_of(result)) != (tensor.shape, tensor.dtype):
                 raise ValueError(f'the kernel "{kernels[call].name}" gives another shape or dtype than its op')
@@ -88,6 +74,18 @@ def stages_of(
             stages.append(copy := copy_of(stage_of[tensor]))
             copy.stored, copy.kernel, effects[copy], stage_of[tensor] = True, kernels[call], tensor, copy
     return stages, [find(tensor) for tensor in graph.results]
+
+
+def _stays_row_major(stage: Stage) -> bool:
+    """Whether it is stored, and the choice of layouts leaves it alone."""
+    return stage.stored and not (stage.pieces or stage.asks_order or (stage.combine and stage.schedule))
+
+
+def _compute_of(call: Call, kernel: Kernel, target: Target | None) -> Callable[..., Any]:
+    compute = kernel.compute or call.definition.compute
+    if not callable(kernel.schedule):
+        return compute
+    return with_schedule(kernel.name, compute, lambda loops: kernel.schedule(loops, target))
 
 
 @dataclass
@@ -149,7 +147,7 @@ class _CallReader:
     def _row_major(self, tensor: te.Tensor) -> Stage:
         """The tensor in a buffer. What computes it is fused into the copy."""
         stage = self.stage(tensor)
-        if (stage.buffer is None and not stage.stored) or stage.dtype != dtype_of(tensor):
+        if (stage.buffer is None and not _stays_row_major(stage)) or stage.dtype != dtype_of(tensor):
             stage = copy_of(stage)
             stage.dtype, stage.stored = dtype_of(tensor), True
             self.stages.append(stage)

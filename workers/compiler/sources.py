@@ -1,6 +1,5 @@
 """Write a program's files: its code, the plan and weights that the runtime follows, the header and example."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from opforge.errors import invalid
@@ -17,6 +15,7 @@ from opforge.plugin import Target
 from ops.ir.dimensions import Dim, is_static, most
 from ops.ir.storage import Arena, aligned
 from workers.compiler.compilation import Variant
+from workers.compiler.rendering import template
 from workers.compiler.sizing import Ranges, SizeTable, may_be_empty, measuring, positions_in
 from workers.compiler.state import KeptTensor
 from workers.compiler.systems import SYSTEMS
@@ -40,18 +39,7 @@ CHECKED_FLAGS = (
     "v",
 )
 MAX_TASKS = 2**31 - 1
-C_TYPES = {"float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
-
-_environment = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(TEMPLATES),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-# Tensor names come from users' files, and must not be able to end a comment.
-_environment.filters["comment"] = lambda text: re.sub(r"[^A-Za-z0-9_.:/-]", "_", text)[:100]
-_environment.filters["c_type"] = lambda dtype: C_TYPES.get(dtype, f"{dtype}_t")
-PLAN, HEADER, EXAMPLE = (_environment.get_template(f"{name}.jinja") for name in ("plan.c", "header.h", "example.c"))
+PLAN, HEADER, EXAMPLE = map(template, ("plan.c", "header.h", "example.c"))
 
 
 def write_sources(
@@ -186,7 +174,7 @@ def _plan(
             max(
                 [
                     1,
-                    *(most(step.max_tasks) for step in program.all_steps),
+                    *(max(most(step.max_tasks), step.launched_tasks) for step in program.all_steps),
                     *(most(x.repeats or len(x.tasks)) for x in regions),
                 ]
             ),

@@ -240,6 +240,9 @@ class Code:
     def keep_in_scratch(self, tensor: Tensor) -> None:
         self._in_scratch[tensor] = self.scratch(tensor.dtype.storage, tensor.size)
 
+    def scratch_address(self, offset: int) -> Any:
+        return self._status.address_of(0, offset)
+
     def scratch(self, dtype: str, size: Dim) -> Memory:
         address = tirx.reinterpret("uint64", self._scratch) + tirx.const(self.scratch_bytes, "uint64")
         self.scratch_bytes += -(-most(size) * DType(dtype).itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT

@@ -22,7 +22,7 @@ def build(module: Module, kernels: Mapping[Call, Kernel], target: Target, prefix
         work = ParallelRegion(tasks, repeats)
         steps += [work] if work.is_parallel else tasks[0]
     buffers = tuple(stage.buffer for stage in module.outputs[: len(module.graph.outputs)] if stage.buffer)
-    return Program((functions.compile(),), tuple(steps), module.graph.inputs, buffers, functions.scratch_bytes)
+    return Program(functions.compile(), tuple(steps), module.graph.inputs, buffers, functions.scratch_bytes)
 
 
 registry.add(Device("cpu", TARGETS, build, takes_modules=True))

@@ -24,6 +24,11 @@ SYSTEM_FLAGS = {
     "windows": "-mno-incremental-linker-compatible",
     "wasi": "",
 }
+_OF_DOUBLES = (
+    "acos acosh asin asinh atan atan2 atanh cos cosh erf exp exp2 expm1 fmod log log10 log1p log2 pow sin sinh tan tanh"
+)
+# What kernels may call in the C library of every system.
+MATHS = [name + ending for name in _OF_DOUBLES.split() for ending in ("", "f")]
 FLOAT16_HELPERS = re.compile(r"^define weak .*@__(truncsfhf2|extendhfsf2)\(.*\n(.*\n)*?}\n", re.MULTILINE)
 # Windows grows a stack only if each page of a frame is touched in turn. MinGW's libraries have a function for that, and
 # Microsoft's have another, so each object brings its own. The frame's size is in rax, and every register is kept.
@@ -42,14 +47,18 @@ def object_code(functions: Mapping[str, Any], target: Target, form: Literal["o",
     module = codegen_build(tvm.IRModule(named), llvm)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"kernels.{form}")
-        if target.system == "linux" and target.pointer_bytes == 8:
+        if is_finished_by_tvm(target):
             module.write_to_file(str(path))
         else:
-            _finish_with_clang(module.inspect_source("ll"), target, path)
+            finish_with_clang(module.inspect_source("ll"), target, path)
         return path.read_bytes()
 
 
-def _finish_with_clang(ir: str, target: Target, path: Path) -> None:
+def is_finished_by_tvm(target: Target) -> bool:
+    return target.system == "linux" and target.pointer_bytes == 8
+
+
+def finish_with_clang(ir: str, target: Target, path: Path) -> None:
     """TVM exports every function and adds helpers and debug data, which only ELF's linker can undo. Its settings also
     keep ARMv7 from using its multiply-accumulate."""
     unexported = "dso_local" if target.system == "windows" else "hidden"

@@ -8,7 +8,7 @@ from typing import Any
 import tvm_ffi
 
 from opforge.errors import invalid
-from opforge.graph import Step
+from opforge.graph import Step, Tensor
 from ops.backends.cpu.code import Code
 from ops.backends.cpu.deduplication import Deduplicator
 from ops.backends.cpu.extern import emit_extern_kernel
@@ -17,10 +17,12 @@ from ops.backends.cpu.schedules.blocks import in_blocks
 from ops.backends.cpu.schedules.pointwise import pointwise
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.schedules.scan import scan
+from ops.backends.cpu.stock.steps import StockObject
 from ops.ir.dimensions import most, typical
 from ops.ir.module import LoopFunction, Module
 from ops.ir.nests import Nest
 from ops.ir.stages import Stage
+from ops.library.stock import StockFunction
 
 # A concatenation of more pieces takes a step for each. They share one small function, and LLVM is slow on a long one.
 MAX_NESTS_A_STEP = 16
@@ -34,13 +36,16 @@ class Functions:
         self._target, self._prefix, self._deduplicator = module.target, prefix, Deduplicator()
         self._by_symbol: dict[str, Any] = {}
         self._by_hash: dict[int, str] = {}
+        self._stock: dict[StockFunction, StockObject] = {}
 
     def steps(self, function: LoopFunction) -> list[Step]:
         if len(function.stages) > 1:
             return self._row_steps(function.stages, function.nests)
         (root,), steps = function.stages, []
         reduced = self._roots[root]
-        if root.extern:
+        if root.extern and root.extern.name.startswith("stock"):
+            steps += [self._stock_step(root, root.extern.settings["function"])] if root.extern.name == "stock" else []
+        elif root.extern:
             emit_extern_kernel(code := Code(self._target, root.plain), root)
             steps.append(self._step(code))
         elif nests := function.nests:
@@ -56,6 +61,19 @@ class Functions:
             replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
             for number, step in enumerate(steps)
         ]
+
+    def _stock_step(self, leader: Stage, function: StockFunction) -> Step:
+        # An output that nothing reads has no stage.
+        outputs = [Tensor(leader.node, *port) for port in function.ports[function.input_count :]]
+        others = (x for x in self._roots if x.extern and x.extern.name == "stock_output" and x.operands == (leader,))
+        for stage in (leader, *others):
+            assert stage.extern and stage.buffer
+            outputs[stage.extern.settings.get("number", 0)] = stage.buffer
+        if function not in self._stock:
+            self._stock[function] = StockObject.of(function, f"{self._prefix}stock_{len(self._stock)}", self._target)
+        code, built = Code(self._target, plain=True), self._stock[function]
+        built.emit_call(code, [*(each.buffer for each in leader.operands if each.buffer), *outputs])
+        return replace(self._step(code), launched_tasks=built.max_tasks)
 
     def _row_steps(self, group: list[Stage], nests: list[Nest]) -> list[Step]:
         """One step for the nests of several roots, which share their loop over blocks."""
@@ -97,8 +115,8 @@ class Functions:
             self._by_symbol[known] = function
         return known
 
-    def compile(self) -> bytes:
-        return object_code(self._by_symbol, self._target)
+    def compile(self) -> tuple[bytes, ...]:
+        return object_code(self._by_symbol, self._target), *(each.code for each in self._stock.values())
 
 
 def _flops_an_element(reduced: Stage | None) -> int:

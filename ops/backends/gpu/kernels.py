@@ -23,6 +23,7 @@ MAX_ELEMENTS = 2**30
 EXTERN_KERNELS = {
     "first_in_order": "sorting",
     "scatter": "scattering",
+    "stock": "a function with loops of its own",
     "suppress": "non-maximum suppression",
     "suppress_pixels": "non-maximum suppression",
     "true_positions": "listing the true positions",

@@ -89,7 +89,7 @@ def candidates_for(registry: Registry, call: Call, target: Target, plain_only: b
 
 
 def _score(kernel: Kernel, call: Call, target: Target) -> int | Declined:
-    if kernel.device == "cpu" or not is_dynamic(call):
+    if (kernel.device == "cpu" and not callable(kernel.schedule)) or not is_dynamic(call):
         with suppress(NotStatic):
             return kernel.score(call, target)
     return Declined("a size is known only at run time")

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from opforge.loader import ENTRY_POINTS
+from ops.backends.cpu.objects import MATHS
 from workers.compiler.zig import Zig
 
 KERNEL32 = """
@@ -16,19 +17,19 @@ KERNEL32 = """
 C_LIBRARY = """
     __acrt_iob_func atoi calloc fputs free getenv ldexp malloc memcmp memcpy memmove memset strcmp strlen strstr strtol
 """
-MATHS = "acos acosh asin asinh atan atan2 atanh cos cosh erf exp exp2 expm1 fmod log log1p log2 pow sin sinh tan tanh"
 IMPORTS = {
     "kernel32": KERNEL32.split(),
-    "ucrtbase": [*C_LIBRARY.split(), *(name + f for name in MATHS.split() for f in ("", "f"))],
+    "ucrtbase": [*C_LIBRARY.split(), *MATHS],
 }
 
 
-def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str]) -> None:
+def link(zig: Zig, name: str, files: Mapping[str, str], kernels: Sequence[str], entries: Sequence[str]) -> None:
     objects = ("runtime.o", "plan.o", *kernels)
     imports = (zig.once(f"{dll}.lib", partial(import_library, dll, names)) for dll, names in IMPORTS.items())
     exports = (f"/export:{name}_{entry}" for entry in ENTRY_POINTS)
     outputs = (f"/out:{files['library']}", f"/implib:{files['import_library']}")
-    zig("lld-link", "-lldmingw", "/dll", "/noentry", "/nodefaultlib", "/Brepro", *exports, *outputs, *objects, *imports)
+    flags = ("-lldmingw", "/dll", "/noentry", "/nodefaultlib", "/Brepro")
+    zig("lld-link", *flags, *exports, *outputs, *objects, *entries, *imports)
     zig("ar", "--format=coff", "rcsD", files["static_library"], *objects)
 
 

@@ -12,7 +12,7 @@
 extern HIDDEN const Plan BUNDLE_NAME_plans[];
 
 /* As in the bundle's header. */
-enum { OK = 0, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4, ERROR_BAD_DIMS = 5 };
+enum { OK = 0, ERROR_OUT_OF_RANGE = 1, ERROR_NULL_POINTER = 2, ERROR_PAST_LIMIT = 4, ERROR_BAD_DIMS = 5 };
 enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN = 8, ERROR_STATE_FULL = 9 };
 
 #include "state.h"
@@ -23,6 +23,21 @@ enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
 enum { SMALLEST_PAGE_BYTES = 4096 };
 
 typedef struct Context Context;
+
+/* The body of a parallel loop, as stock TVM generates it. */
+typedef struct {
+    void *barrier;
+    int32_t tasks;
+} LoopGroup;
+typedef int LoopBody(int task, LoopGroup *group, void *closure);
+
+/* For a step that starts its own tasks. It lies in the first line of the calling thread's scratch space. */
+typedef struct Pool {
+    _Alignas(8) int (*launch)(LoopBody *body, void *closure, struct Pool *pool);
+    _Alignas(8) Context *context;
+    _Alignas(8) int64_t threads, scratch_stride;
+} Pool;
+enum { POOL_OFFSET = 8 };
 
 typedef struct {
     Context *context;
@@ -38,6 +53,9 @@ struct Context {
     const Step *step;
     uint32_t first_task, batch;
     int tasks, is_repeated;
+    /* While a step runs a loop of its own, the tasks are that loop's. */
+    LoopBody *loop;
+    void *closure;
     _Alignas(ALIGNMENT) atomic_int finished;
     atomic_int status, sleepers;
     _Alignas(ALIGNMENT) Monitor monitor;
@@ -100,6 +118,11 @@ static const uint32_t *steps_of_task(const Context *context, int64_t number) {
 
 static void run_task(Context *context, int task, char *scratch) {
     const Plan *plan = context->plan;
+    if (context->loop) {
+        LoopGroup group = {NULL, context->tasks};
+        if (context->loop(task, &group, context->closure)) atomic_store(&context->status, ERROR_OUT_OF_RANGE);
+        return;
+    }
     if (context->step) {
         call(context, context->step, context->buffers + context->step->first_slot, scratch, task, context->tasks);
         return;
@@ -174,6 +197,15 @@ static void run_tasks(Context *context, const Step *step, int tasks) {
     for (unsigned spins = 1; atomic_load(&context->finished) < tasks; spins++) relax(spins);
 }
 
+static int launch(LoopBody *body, void *closure, Pool *pool) {
+    Context *context = pool->context;
+    context->loop = body;
+    context->closure = closure;
+    run_tasks(context, context->step, context->threads);
+    context->loop = NULL;
+    return atomic_load(&context->status);
+}
+
 /* Each thread takes as many whole tasks. Those left over run in turn, with each step shared among the threads. */
 static void run_region(Context *context, size_t region) {
     const Plan *plan = context->plan;
@@ -230,6 +262,8 @@ static void start_workers(Context *context, int threads) {
     }
     /* Only now, so that a fork in the meantime leaves its child the whole count. */
     context->threads = index;
+    context->loop = NULL;
+    *(Pool *)(context->workers[0].scratch + POOL_OFFSET) = (Pool){launch, context, index, plan->scratch_bytes + plan->local_bytes};
 }
 
 /* A child has only the thread that forked. */
