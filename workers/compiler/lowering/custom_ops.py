@@ -1,20 +1,24 @@
 """A traced function as calls of definitions, which the devices fuse and schedule as they do any others."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 
 from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import NodeMapping, Registry
+from ops.dsl.convolutions import Convolution, as_convolution
 from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
 from ops.dsl.oracle import is_reproducible
-from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction
+from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction, points
 from ops.ir.dimensions import is_static
+from ops.ir.indices import Axis
 from ops.ir.sizes import SizeTensor
 from ops.library.onnx import unsupported
 from workers.compiler.lowering.decompositions.blocks import in_shape
@@ -65,11 +69,39 @@ def _results(operation: Operation, operands: Sequence[Tensor | None], g: Lowerin
             if definition is CONTRACTION and (product := as_matmul(operation)):
                 definition, attrs = g.registry.definition("batch_matmul"), product[1]
                 operands = [operands[operation.inputs.index(each)] for each in product[0]]
+            elif definition is CONTRACTION and (convolution := as_convolution(operation)):
+                given = dict(zip(operation.inputs, operands, strict=True))
+                return [_convolved(g, convolution, given, operation.axes)]
             else:
                 made = Tensor(names[0], operation.output.shape, operation.output.dtype)
                 g.calls.append(Call(g.node_name, definition, tuple(operands), attrs, (made,)))
                 return [made]
     return g.add_call(definition, operands, attrs, names)
+
+
+def _convolved(g: Lowering, conv: Convolution, given: Mapping[Tensor, Any], axes: Sequence[Axis]) -> Tensor:
+    def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+        return x if x.shape == tuple(shape) else g.op("Reshape", x, g.constant(np.array(shape, "int64")))
+
+    def transposed(x: Tensor, order: list[int]) -> Tensor:
+        return x if order == sorted(order) else g.op("Transpose", x, perm=order)
+
+    def arranged(x: Tensor, labels: list[Axis | None], *dimensions: list[Axis]) -> Tensor:
+        places = [[labels.index(axis) for axis in merged] for merged in dimensions]
+        # Those of size 1 stand in for what is missing, so that no reshape is needed.
+        units = [at for at, label in enumerate(labels) if label is None]
+        order = [at for merged in places for at in merged or ([units.pop(0)] if units else [])]
+        return reshaped(transposed(x, [*units, *order]), [math.prod(x.shape[at] for at in own) for own in places])
+
+    positions, taps = [[each.position] for each in conv.windows], [[each.tap] for each in conv.windows]
+    results = [conv.batch, [*conv.groups, *conv.features], *positions]
+    x = arranged(given[conv.image], conv.image_labels, conv.batch, [*conv.groups, *conv.channels], *positions)
+    w = arranged(given[conv.filters], conv.filter_labels, results[1], conv.channels, *taps)
+    window = {"strides": [each.stride for each in conv.windows], "dilations": [each.dilation for each in conv.windows]}
+    y = g.op("Conv", x, w, group=points(tuple(conv.groups)), **window)
+    units = [axis for axis in axes if axis.extent == 1]
+    made = [axis for merged in results for axis in merged or ([units.pop(0)] if units else [])] + units
+    return transposed(reshaped(y, [axis.extent for axis in made]), [made.index(axis) for axis in axes])
 
 
 def output_names(traced: TracedFunction) -> list[str]:
