@@ -154,6 +154,8 @@ class Profile(BaseModel):
     runs: int
     microseconds: float
     kernels: list[KernelTime]
+    # Of TVM code that has a schedule of its own: the same computation, built without that.
+    with_our_schedules: "Profile | None" = None
 
 
 class Winner(BaseModel):

@@ -186,7 +186,13 @@ class OpSpec(BuildOptions):
     )
     op: str = Field("", description="The name of a registered or saved op.")
     source: str | None = Field(None, description="In place of `op`: a function in a subset of Python.")
-    inputs: list[OpInput | None] = Field(max_length=MAX_INPUTS, description="null leaves out an input of an ONNX op.")
+    language: Literal["tvm"] | None = Field(None, description="`tvm`: the source is real Python, which may import TVM.")
+    entry: str | None = Field(
+        None, max_length=200, description="What to build of TVM code. By default, its last definition."
+    )
+    inputs: list[OpInput | None] = Field(
+        [], max_length=MAX_INPUTS, description="null leaves out an input of an ONNX op. TVM code may have its own."
+    )
     attrs: dict[str, Any] = {}
     opset: Opset | None = Field(None, description="For `onnx.*` ops.")
     outputs: Annotated[StrictInt, Field(ge=1, le=MAX_INPUTS)] | None = Field(
@@ -197,6 +203,10 @@ class OpSpec(BuildOptions):
     def _op_or_source(self) -> "OpSpec":
         if not self.op and self.source is None:
             raise ValueError('give "op", the name of an op, or "source", a function')
+        if self.source is None and (self.language or self.entry):
+            raise ValueError('"language" and "entry" describe a "source"; give one, or leave them out')
+        if self.entry and not self.language:
+            raise ValueError('only TVM code has an "entry"; add "language": "tvm", or leave it out')
         return self
 
 

@@ -10,12 +10,20 @@ from ops.dsl.source import Function, Source
 
 # The saved ops that a conversion may use, among its job's files: JSON, as service/store/saved_ops.py writes it.
 SAVED_OPS_FILE = ".saved-ops"
+# Of a Python file, what is looked at.
+MAX_FILE_BYTES = 2**22
 PADDLE_DIALECTS = ("pd_op.", "custom_op.")
 # ONNX Runtime runs these, so an export may keep them.
 RUNTIME_DOMAINS = ("ai.onnx.", "com.microsoft.")
 
 # A format, and a node type.
 Key = tuple[str, str]
+
+
+def has_mappings(data: bytes) -> bool:
+    """Other Python files, such as the script that trained the model, may lie beside it."""
+    # Without its NULs, so that a file in UTF-16 is refused and not overlooked.
+    return bool(re.search(rb"(?m)^\W*@\s*(\w+\.)?maps\b", data.replace(b"\0", b"").replace(b"\r", b"\n")))
 
 
 def mapped_by(source: Source, registry: Registry) -> dict[Key, Function]:

@@ -40,12 +40,17 @@ from ops.library.signatures import check_arity, complete_attrs, input_names
 from ops.names import checked_name, default_name
 from ops.opsets import DEFAULT_OPSET, first_opset_with, standard_onnx_ops
 from ops.target_names import canonical_target
+from ops.tvm_code.source import parse_tvm
 
 
 def canonical_op_spec(spec: OpSpec, registry: Registry, host: str) -> OpSpec:
     """Cheap enough for every cache hit. `op_graph` does the checks that need the op's compute."""
     _check_opset(spec.opset, "opset")
-    if spec.source is not None:
+    if spec.source is not None and spec.language:
+        own = _tvm_fields(spec, spec.source)
+    elif "inputs" not in spec.model_fields_set:
+        raise invalid("bad_request", "inputs", 'is missing; give a list such as [{"shape": [1, 3]}]')
+    elif spec.source is not None:
         own = _custom_fields(spec, spec.source)
     else:
         own = _onnx_fields(spec.op, spec.opset) if is_built_as_onnx(spec.op, registry) else _own_fields(spec, registry)
@@ -92,6 +97,17 @@ def _custom_fields(spec: OpSpec, text: str) -> dict[str, Any]:
     attrs = {name: as_json(value) for name, value in function.complete(spec.attrs).items()}
     opset = (spec.opset or DEFAULT_OPSET) if source.uses_onnx else None
     return {"op": function.name, "source": source.text, "attrs": attrs, "opset": opset}
+
+
+def _tvm_fields(spec: OpSpec, text: str) -> dict[str, Any]:
+    """From its syntax alone. Its `op` is its entry's name."""
+    source = parse_tvm(text, entry=spec.entry)
+    if spec.op not in ("", source.op.name):
+        raise invalid("bad_request", "op", 'name what to build in "entry"; give "op" or "source", not both')
+    for key in (key for key in ("outputs", "opset") if getattr(spec, key) is not None):
+        raise invalid("bad_request", key, "means nothing for TVM code; leave this key out")
+    attrs = {name: as_json(value) for name, value in sorted(source.op.complete(spec.attrs).items())}
+    return {"op": source.op.name, "entry": source.op.name, "source": source.text, "attrs": attrs}
 
 
 def _own_fields(spec: OpSpec, registry: Registry) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import onnx
 
-from opforge.errors import InputError, invalid
-from opforge.manifest import Manifest, Verification, Winner
+from opforge.errors import InputError, OpforgeError, invalid
+from opforge.manifest import Manifest, Profile, Verification, Winner
 from opforge.plugin import Format, Registry
 from opforge.specs import (
     DEFAULT_DYNAMIC_SIZE,
@@ -29,7 +30,8 @@ from opforge.specs import (
 from ops.dsl.traced import TracedFunction
 from ops.paging import paged, release_memory
 from ops.plugins import host_target, load_registry
-from ops.requests import canonical_op_spec, is_built_as_onnx, op_graph, traced_op
+from ops.requests import canonical_op_spec, input_tensors, is_built_as_onnx, op_graph, traced_op
+from ops.tvm_code.source import parse_tvm
 from workers.artifacts import Artifact
 from workers.compiler.compilation import Compilation, Source
 from workers.compiler.lowering.custom_ops import output_names, with_custom_nodes
@@ -55,6 +57,7 @@ from workers.precision.request import PrecisionRequest, require_dataset
 from workers.precision.scale_folding import with_folded_scales
 from workers.precision.source_forms import in_standard_forms
 from workers.timing import stage
+from workers.tvm_code.tracing import Tracer, TvmOp
 from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
 from workers.verification.datasets import Dataset, take_dataset
@@ -64,6 +67,7 @@ from workers.verification.models import ModelCheck
 from workers.verification.references import verify_op
 from workers.verification.seeded import with_seeded_nodes
 from workers.verification.sizes import EMULATION_COST, MAX_FLOPS, Sized, sizes_to_try
+from workers.verification.tvm_code import has_own_loops, verify_tvm_op, with_mapped_ops
 from workers.verification.uploaded import Sample, take_sample
 from workers.verification.variants import of_every_variant
 from workers.verification.verdict import NotRun, Run, Start, verdict
@@ -72,6 +76,8 @@ EXPORTERS = {"onnx": export_onnx, "openvino": export_openvino}
 RUNTIMES = {"onnx": "ONNX Runtime", "openvino": "OpenVINO"}
 # Of a build's time, for one load or run of an export. A hang is met again in the search for its node.
 RUNTIME_SHARE = 1 / 3
+
+Traced = TypeVar("Traced")
 
 log = logging.getLogger(__name__)
 
@@ -87,16 +93,23 @@ class Builder:
         self.winners: dict[str, Winner] = {}
         # Whether to verify the IR after each pass, as the tests do.
         self.verifies_ir = False
+        # Why it may run no TVM code. Only a complete sandbox lifts this.
+        self.code_refusal: OpforgeError | None = InputError("no_sandbox", "TVM code runs only in a build's sandbox")
+        # Whether TVM code may come in a model's files.
+        self.may_bring_code = False
         # The one that is being verified, of a library for a mixed fleet.
         self._variant: str | None = None
 
     @stage("compile")
     def compile(self, spec: OpSpec, scratch: Path) -> Manifest:
         flushes = self.registry.target(spec.target).flushes_denormals
+        if spec.source is not None and spec.language:
+            return self._of_tvm_code(spec, spec.source, scratch)
         if spec.source is not None:
             traced = traced_op(spec, self.registry, self.limits)
             artifact = self.native(spec, traced, scratch)
-            traces = _static_traces(spec, traced, _sizes(artifact, spec), self.registry, self.limits)
+            retrace = partial(traced_op, registry=self.registry, limits=self.limits)
+            traces = _static_traces(spec, traced, _sizes(artifact, spec), retrace)
             verify = partial(verify_custom_op, traces, output_names(traced), flushes=flushes)
             return self._verified(artifact, verify, spec, scratch)
         if is_built_as_onnx(spec.op, self.registry):
@@ -111,11 +124,44 @@ class Builder:
         verify = partial(verify_op, graph.calls[0], flushes=flushes, sizes=_sizes(artifact, spec))
         return self._verified(artifact, verify, spec, scratch)
 
+    def _of_tvm_code(self, spec: OpSpec, text: str, scratch: Path) -> Manifest:
+        function, tracer = parse_tvm(text, entry=spec.entry).op, Tracer(self.registry, self.limits, self.code_refusal)
+
+        def trace(at: OpSpec) -> TvmOp:
+            present = iter(input_tensors(at, [""] * len(at.inputs), self.limits))
+            return tracer.trace(
+                function, [next(present) if each else None for each in at.inputs], function.complete(at.attrs)
+            )
+
+        op = trace(spec)
+        # A kernel is not timed before it is seen to stay in its buffers.
+        untimed = spec.model_copy(update={"profile": False}) if has_own_loops(op.traced) else spec
+        artifact = self.native(untimed, op.traced, scratch)
+        ops, flushes = (
+            _static_traces(spec, op, _sizes(artifact, spec), trace),
+            self.registry.target(spec.target).flushes_denormals,
+        )
+        verify = partial(verify_tvm_op, tracer, ops, output_names(op.traced), flushes=flushes)
+        manifest = self._verified(artifact, verify, spec, scratch)
+        if untimed is not spec and spec.profile:
+            manifest.request["profile"], manifest.profile = True, self._profile(spec, op.traced, scratch)
+            if (plain := op.traced.unscheduled) and not has_own_loops(plain):
+                manifest.profile.with_our_schedules = self._profile(spec, plain, scratch)
+            write_manifest(manifest, scratch / "bundle")
+        return manifest
+
+    def _profile(self, spec: OpSpec, traced: TracedFunction, scratch: Path) -> Profile:
+        plain = spec.model_copy(update={"dump": False, "kernels": "tuned"})
+        profile = self.native(plain, traced, Path(tempfile.mkdtemp(dir=scratch))).manifest.profile
+        assert profile is not None
+        return profile
+
     @stage("compile")
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
         with stage("read"):
             uploads = unpack(folder, file_names, scratch, self.limits)
-            mapper = Mapper(take_functions(uploads, self.registry), self.limits)
+            tracer = Tracer(self.registry, self.limits, self.code_refusal)
+            mapper = Mapper(take_functions(uploads, self.registry, self.may_bring_code), self.limits, tracer)
             dataset = take_dataset(uploads, self.limits, scratch)
             sample = take_sample(uploads, self.limits, sum(each.value is not None for each in options.inputs))
             if dataset is None:
@@ -133,7 +179,7 @@ class Builder:
         with mapper.explaining(source, kind):
             builder = copy(self)
             builder.registry = with_custom_nodes(mapper.registry, mapper.uses)
-            manifest = builder._of_model(options, source, kind, is_as_uploaded, sample, dataset, scratch)
+            manifest = builder._of_model(options, source, kind, is_as_uploaded, sample, dataset, tracer, scratch)
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.
             manifest.request["saved_ops"] = mapper.functions.saved_in_use
@@ -148,6 +194,7 @@ class Builder:
         is_as_uploaded: bool,
         sample: Sample | None,
         dataset: Dataset | None,
+        tracer: Tracer,
         scratch: Path,
     ) -> Manifest:
         model = with_ports(source, options, kind)
@@ -170,7 +217,7 @@ class Builder:
         built = without_rounding(built) if options.to == "openvino" else built
         check = ModelCheck(built, source, is_as_uploaded, sample, rebuild, scratch, RUNTIMES.get(options.to))
         check = _at_its_sizes(replace(check, dataset=request.samples, float_model=float_model), artifact, options)
-        return self._verified(artifact, check.verify, options, scratch)
+        return self._verified(artifact, partial(with_mapped_ops, tracer, check.verify, bool(sample)), options, scratch)
 
     def _at_precision(self, request: PrecisionRequest, scratch: Path) -> Model:
         options, model = request.options, request.model
@@ -285,15 +332,15 @@ def _at_its_sizes(check: ModelCheck, artifact: Artifact, options: BuildOptions) 
 
 
 def _static_traces(
-    spec: OpSpec, traced: TracedFunction, sizes: Sequence[Sized], registry: Registry, limits: Limits
-) -> list[tuple[str, TracedFunction]]:
+    spec: OpSpec, traced: Traced, sizes: Sequence[Sized], trace: Callable[[OpSpec], Traced]
+) -> list[tuple[str, Traced]]:
     """For the oracle, which so owes nothing to the algebra of sizes. A large size may pass a limit on tracing."""
     found, refusals = [], []
     for each in [*sizes[:1], *sizes] if spec.verify else ():
         shapes = iter(each.shapes)
         inputs = [x.model_copy(update={"shape": next(shapes)}) if x and x.value is None else x for x in spec.inputs]
         try:
-            found.append((each.label, traced_op(spec.model_copy(update={"inputs": inputs}), registry, limits)))
+            found.append((each.label, trace(spec.model_copy(update={"inputs": inputs}))))
         except InputError as refusal:
             if refusal.code == "bad_index":
                 refusal.message += f". That is at the sizes {each.label}; take a size that changes from .shape"

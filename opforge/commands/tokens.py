@@ -24,7 +24,7 @@ def list_tokens(client: "opforge.Client") -> Shown:
 @tokens.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what it is for.")],
-    scopes: Annotated[list[str], typer.Option("--scope", help="read, build or admin.")],
+    scopes: Annotated[list[str], typer.Option("--scope", help="read, build, code or admin.")],
     expires_in_days: Annotated[float | None, typer.Option(show_default="never")] = None,
     as_json: Json = False,
 ) -> None:

@@ -11,6 +11,7 @@ from onnx import helper
 from ops.dsl.error_bounds import NONE, Estimate, distance, rounded, unknown_where
 from ops.dsl.primitives import OutOfRange
 from ops.dsl.traced import Apply, OnnxNode
+from ops.library.stock import STOCK
 from ops.onnx_runtime import open_session
 
 # Of a value and of the largest value, as for a model of one node.
@@ -34,7 +35,7 @@ def estimate_op(operation: Apply | OnnxNode, inputs: Sequence[Estimate | None], 
     for values, spread in zip(results, _spreads(run, inputs, results), strict=True):
         if values.dtype.kind != "f":
             error_bound = unknown_where(spread > 0)
-        elif isinstance(operation, OnnxNode):
+        elif isinstance(operation, OnnxNode) or operation.definition.name == STOCK.name:
             size, share = np.abs(values, dtype="float64"), ONNX_TOLERANCES[values.dtype.name]
             finite = np.where(np.isfinite(size), size, 0)
             error_bound = rounded(values, spread + share * (finite + finite.max(initial=0)), 2)
@@ -80,9 +81,9 @@ def _moved(operand: Estimate, sign: Any) -> np.ndarray:
 
 def _reference(operation: Apply, arrays: Sequence[Any]) -> list[np.ndarray]:
     assert operation.definition.reference is not None
-    (output,) = operation.outputs
-    result = operation.definition.reference(*arrays, **operation.attrs)
-    return [np.asarray(result).astype(output.dtype).reshape(output.shape)]
+    found = operation.definition.reference(*arrays, **operation.attrs)
+    pairs = zip(found if isinstance(found, list | tuple) else [found], operation.outputs, strict=True)
+    return [np.asarray(result).astype(output.dtype).reshape(output.shape) for result, output in pairs]
 
 
 def _onnx_run(operation: OnnxNode) -> Run:

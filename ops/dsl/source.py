@@ -6,7 +6,7 @@ import ast
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from opforge.errors import invalid, nearest
@@ -29,7 +29,7 @@ class Function:
     inputs: tuple[str, ...]
     attrs: Mapping[str, Attr]
     mappings: tuple[tuple[str, str], ...]
-    node: ast.FunctionDef = field(repr=False)
+    node: Any = field(repr=False)
     source: Source = field(repr=False)
 
     def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,11 +65,19 @@ class Function:
 class Source:
     """`text` has Unix line ends and no byte order mark, and `digest` is its SHA-256."""
 
+    language: str | None = None
+
     def __init__(self, lines: Text, tree: ast.Module) -> None:
         self.lines, self.tree = lines, tree
         self.text = "\n".join(" " * lines.margin + line if line else "" for line in lines.lines).rstrip() + "\n"
         self.digest = hashlib.sha256(self.text.encode()).hexdigest()
-        self.uses_onnx = any(isinstance(node, ast.Name) and node.id == "onnx" for node in ast.walk(tree))
+        self.functions, self.op = self._read(tree)
+
+    @cached_property
+    def uses_onnx(self) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == "onnx" for node in ast.walk(self.tree))
+
+    def _read(self, tree: ast.Module) -> tuple[tuple[Function, ...], Function]:
         for node in tree.body:
             is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
             if not (is_docstring or isinstance(node, ast.FunctionDef | ast.Assign | ast.AnnAssign)):
@@ -78,11 +86,11 @@ class Source:
         if not definitions:
             raise Refusal('there is no function here; write one, such as "def double(x): return 2 * x"')
         _check_names(tree)
-        self.functions = tuple(self._function(node, node is definitions[-1]) for node in definitions)
-        self.op = self.functions[-1]
+        functions = tuple(self._function(node, node is definitions[-1]) for node in definitions)
+        return functions, functions[-1]
 
     def _function(self, node: ast.FunctionDef, is_last: bool) -> Function:
-        arguments, mappings = node.args, tuple(pair for each in node.decorator_list for pair in _mappings(each))
+        arguments, mappings = node.args, tuple(pair for each in node.decorator_list for pair in mappings_of(each))
         names = [each.arg for each in (*arguments.posonlyargs, *arguments.args)]
         inputs = [name + "?" * (at >= len(names) - len(arguments.defaults)) for at, name in enumerate(names)]
         inputs += [f"{arguments.vararg.arg}..."] if arguments.vararg else []
@@ -111,7 +119,7 @@ def _check_names(tree: ast.Module) -> None:
             raise Refusal(refusal.problem, node) from None
 
 
-def _mappings(decorator: ast.expr) -> list[tuple[str, str]]:
+def mappings_of(decorator: ast.expr) -> list[tuple[str, str]]:
     match decorator:
         case ast.Call(func=ast.Name(id="maps"), args=[_, _, *_] as arguments, keywords=[]):
             words = [each.value for each in arguments if isinstance(each, ast.Constant) and isinstance(each.value, str)]

@@ -16,10 +16,8 @@ MAX_INTEGER_BITS = 64
 UNEVALUATED = {"annotation", "returns", "decorator_list"}
 
 REFUSED: dict[tuple[type[ast.AST], ...], str] = {
-    (
-        ast.Import,
-        ast.ImportFrom,
-    ): "imports are not allowed; remove this one, as exp, sum, compute and the rest need none",
+    (ast.Import, ast.ImportFrom): "imports are not allowed; remove this one, as exp, sum, compute and the rest need "
+    'none. For real Python that uses TVM, send "language": "tvm"',
     (ast.While,): "while is not allowed, as it may never end; use for with a range",
     (ast.ClassDef,): "classes are not allowed; use functions",
     (ast.Try, ast.TryStar): "try is not allowed; test with if",
@@ -35,7 +33,7 @@ REFUSED: dict[tuple[type[ast.AST], ...], str] = {
 _REFUSED = {kind: problem for kinds, problem in REFUSED.items() for kind in kinds}
 
 
-def read_tree(source: str, label: str) -> tuple[Text, ast.Module]:
+def read_tree(source: str, label: str, is_real_python: bool = False) -> tuple[Text, ast.Module]:
     if len(source) > MAX_SOURCE_CHARACTERS:
         problem = f"it has {len(source)} characters, and the limit is {MAX_SOURCE_CHARACTERS}; pass tables as inputs"
         raise Text(label, ()).error(1, 1, problem)
@@ -49,8 +47,9 @@ def read_tree(source: str, label: str) -> tuple[Text, ast.Module]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse("\n".join(lines))
-        _check_nodes(tree)
-        _check_recursion(tree)
+        if not is_real_python:
+            _check_nodes(tree)
+            _check_recursion(tree)
     except SyntaxError as error:
         problem = f"this is not valid Python ({error.msg[:200]}); correct it here"
         raise text.error(error.lineno or 1, max(error.offset or 1, 1), problem) from None

@@ -116,6 +116,8 @@ class TracedFunction:
     outputs: tuple[Tensor, ...]
     # The truths that must hold of its symbolic sizes.
     requirements: tuple[Dim, ...] = ()
+    # Where it has loops of its own: the same computation without them, as far as that can be told.
+    unscheduled: "TracedFunction | None" = None
 
 
 def constant(value: float | Dim, dtype: str = "int64") -> Expr:

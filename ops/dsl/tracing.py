@@ -47,7 +47,7 @@ def trace(
             closure = interpreter.closure(function.node, scope)
             found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
             outputs = _outputs(builder, found, function.node)
-            operations = _live_operations(builder, outputs)
+            operations = live_operations(builder, outputs)
     except NotStatic as error:
         raise function.source.lines.located(Refusal(error.message, builder.node or function.node, error.code)) from None
     except Refusal as refusal:
@@ -66,13 +66,17 @@ def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...
     for array in (as_array(b, each) for each in values):
         if not array.is_whole:
             raise Refusal("this result varies with an index outside its compute; return the compute's tensor", b.node)
-        tensor = b.tensor_of(array)
-        is_own = tensor not in outputs and any(tensor in operation.outputs for operation in b.operations)
-        outputs.append(tensor if is_own else b.store(array.axes, array.body).output)
+        outputs.append(as_output(b, array, outputs))
     return tuple(outputs)
 
 
-def _live_operations(b: Builder, outputs: Sequence[Tensor]) -> tuple[Operation, ...]:
+def as_output(b: Builder, array: Array, earlier: Sequence[Tensor]) -> Tensor:
+    tensor = b.tensor_of(array)
+    is_own = tensor not in earlier and any(tensor in operation.outputs for operation in b.operations)
+    return tensor if is_own else b.store(array.axes, array.body).output
+
+
+def live_operations(b: Builder, outputs: Sequence[Tensor]) -> tuple[Operation, ...]:
     wanted, operations, primitives = set[Tensor | None](outputs), list[Operation](), 0
     for operation, node in reversed(b.operations.items()):
         if wanted.isdisjoint(operation.outputs):

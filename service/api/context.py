@@ -38,7 +38,7 @@ class Caller:
     token_name: str = "OPFORGE_ADMIN_TOKEN"
 
     def may(self, scope: str) -> bool:
-        return bool(set(self.scopes) & set(tokens.SCOPES[tokens.SCOPES.index(scope) :]))
+        return tokens.includes(self.scopes, scope)
 
     def require(self, scope: str, action: str = "this route") -> None:
         if not self.may(scope):

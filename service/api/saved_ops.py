@@ -2,17 +2,18 @@
 
 import json
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from pydantic import Field
 from sqlalchemy import Connection, Row
 from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import Spec
-from ops.dsl.source import parse
 from ops.mappings import Key, is_built_in, mapped_by, overlap
 from ops.plugins import describe_ops
+from ops.tvm_code.source import parse_file
 from service.api.bodies import parse_json, read_short_body, schema_reference
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import HttpError, json_reply, not_found
@@ -27,6 +28,8 @@ router = APIRouter(prefix="/ops")
 
 class SavedOpSpec(Spec):
     source: str
+    language: Literal["tvm"] | None = Field(None, description="A source that imports TVM is TVM code without this too.")
+    entry: str | None = Field(None, max_length=200, description="Of TVM code. By default, its last definition.")
 
 
 _BODY = {"application/json": {"schema": schema_reference(SavedOpSpec)}, "text/x-python": {"schema": {"type": "string"}}}
@@ -51,7 +54,12 @@ async def save_op(request: Request, caller: Builder, name: Text) -> Response:
 
 def _save(caller: Caller, name: str, body: bytes) -> Response:
     registry, text = caller.service.registry, body.decode("utf-8-sig", "replace")
-    source = parse(parse_json(body, SavedOpSpec).source if text.lstrip().startswith("{") else text)
+    spec = parse_json(body, SavedOpSpec) if text.lstrip().startswith("{") else SavedOpSpec.model_construct(source=text)
+    source = parse_file(spec.source, language=spec.language, entry=spec.entry)
+    if source.language:
+        caller.require("code", "TVM code is real Python, and saving it")
+    elif spec.entry:
+        raise invalid("bad_request", "entry", "only TVM code has one; leave this key out")
     keys = list(mapped_by(source, registry))
     if len(keys) > MAX_MAPPINGS:
         raise invalid("too_large", "source", f"maps over {MAX_MAPPINGS} node types; split it into several ops")
@@ -63,6 +71,7 @@ def _save(caller: Caller, name: str, body: bytes) -> Response:
         earlier = _changeable(caller, connection, name)
         _check_room(connection, name, keys)
         description = source.op.describe() | {"maps": maps}
+        description |= {"language": source.language, "entry": source.op.name} if source.language else {}
         row = saved_ops.save(connection, name, source.text, source.digest, description, caller.token_id)
     return json_reply(saved_op_view(row), 200 if earlier else 201)
 

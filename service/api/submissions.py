@@ -13,9 +13,10 @@ from starlette.concurrency import run_in_threadpool
 from opforge.errors import invalid
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions, ConvertOptions, OpSpec
-from ops.mappings import SAVED_OPS_FILE
+from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE, has_mappings
 from ops.names import default_name
 from ops.requests import canonical_op_spec, op_graph
+from ops.tvm_code.source import imports_tvm
 from service.api.context import Caller, Service
 from service.api.errors import HttpError, too_large
 from service.api.outcomes import Outcome
@@ -33,12 +34,21 @@ def _with_saved_source(service: Service, name: str, spec: OpSpec) -> OpSpec:
     with service.engine.connect() as connection:
         if saved_ops.NAME.fullmatch(name) and (row := saved_ops.get(connection, name)):
             saved = {"op": "", "source": row.source, "name": spec.name or default_name(name, "op")}
-            return spec.model_copy(update=saved)
+            return spec.model_copy(update=saved | saved_ops.language_of(row))
         guesses = get_close_matches(name[:100], [row.name for row in saved_ops.every(connection)], 1, 0.8)
     if guesses:
         problem = f'there is no op "{name[:100]}"; did you mean the saved op {guesses[0]}? GET /ops lists them'
         raise invalid("unknown_op", "op", problem, nearest=guesses)
     return spec
+
+
+def _is_tvm_code(name: str, file: BinaryIO | str) -> bool:
+    if isinstance(file, str) or not name.lower().endswith(".py"):
+        return False
+    file.seek(0)
+    data = file.read(MAX_FILE_BYTES)
+    file.seek(0)
+    return has_mappings(data) and imports_tvm(data.decode("utf-8", "replace"))
 
 
 def contents_of(files: Mapping[str, BinaryIO | str]) -> Contents:
@@ -68,10 +78,16 @@ def store_files(service: Service, files: Mapping[str, BinaryIO | str], contents:
 
 
 def enqueue(
-    caller: Caller, kind: str, key: str, request: Any, contents: Contents, plugins: Collection[str] | None = None
+    caller: Caller,
+    kind: str,
+    key: str,
+    request: Any,
+    contents: Contents,
+    plugins: Collection[str] | None = None,
+    may_run_code: bool = False,
 ) -> Outcome:
     with caller.service.engine.begin() as connection:
-        job, is_new = jobs.enqueue(connection, kind, key, request, contents, caller.token_id, plugins)
+        job, is_new = jobs.enqueue(connection, kind, key, request, contents, caller.token_id, plugins, may_run_code)
     if is_new:
         send_build(caller.service.celery, job["id"])
     return Outcome(job)
@@ -84,15 +100,25 @@ class Submission:
         self.kind, self.canonical, self.files = kind, canonical, files
         self.request = canonical.model_dump(exclude_none=True)
         self.contents = contents_of(files)
+        # What of it is TVM code that the caller brings, and whether its build may meet any at all.
+        self.own_code: str | None = None
+        self.may_run_code = False
         self.key = artifacts.request_key(kind, self.request, self.contents)
 
     @classmethod
     def of_op(cls, service: Service, spec: OpSpec) -> "Submission":
-        if spec.source is None and not is_built_in_name(spec.op, service.registry):
-            spec = _with_saved_source(service, spec.op, spec)
-        return cls("compile", canonical_op_spec(spec, service.registry, service.host_target), {})
+        is_saved = spec.source is None and not is_built_in_name(spec.op, service.registry)
+        given = _with_saved_source(service, spec.op, spec) if is_saved else spec
+        submission = cls("compile", canonical_op_spec(given, service.registry, service.host_target), {})
+        submission.own_code = '"language": "tvm"' if spec.language else None
+        return submission
+
+    def require_scope(self, caller: Caller) -> None:
+        if self.own_code:
+            caller.require("code", f"{self.own_code} means real Python, and sending that")
 
     async def send(self, caller: Caller) -> Outcome:
+        self.require_scope(caller)
         # A hit's record promises nothing that is still to come, so it need not wait for the disk.
         hit = await caller.service.short.run(partial(self._take_hit, caller), durable=False)
         return hit or await run_in_threadpool(self._enqueue, caller)
@@ -108,12 +134,12 @@ class Submission:
 
     def _enqueue(self, caller: Caller) -> Outcome:
         service = caller.service
-        # An ONNX op is checked by ONNX's own code, which sees users' nodes only in the sandbox.
-        if isinstance(self.canonical, OpSpec) and self.canonical.opset is None:
+        # ONNX's own code sees users' nodes only in the sandbox, and TVM code runs only there.
+        if isinstance(self.canonical, OpSpec) and self.canonical.opset is None and not self.canonical.language:
             op_graph(self.canonical, service.registry, service.settings.limits)
         caller.require("build", "this is not in the cache, and building it")
         store_files(service, self.files, self.contents)
-        return enqueue(caller, self.kind, self.key, self.request, self.contents)
+        return enqueue(caller, self.kind, self.key, self.request, self.contents, may_run_code=self.may_run_code)
 
 
 class Conversion(Submission):
@@ -129,6 +155,13 @@ class Conversion(Submission):
         super().__init__("convert", options, files)
         with service.engine.connect() as connection:
             saved = saved_ops.mapping(connection, options.format)
+        self.own_code = next(
+            (f'"{name[:100]}" imports TVM, which' for name in files if _is_tvm_code(name, files[name])), None
+        )
+        # Only a build looks into a zip, or at a file that was sent before.
+        self.may_run_code = any("language" in op for op in saved) or any(
+            x.lower().endswith((".py", ".zip")) for x in files
+        )
         self.hashes = {op["name"]: op["sha256"] for op in saved}
         # A report also lists the nodes that nothing maps.
         if decisive := {op["name"]: op["sha256"] for op in saved if op["overrides"] or options.to == "check"}:

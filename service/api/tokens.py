@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 class TokenSpec(Spec):
     name: Text = Field(min_length=1, max_length=200)
-    scopes: list[Literal["read", "build", "admin"]] = Field(min_length=1)
+    scopes: list[Literal["read", "build", "code", "admin"]] = Field(min_length=1)
     expires_in_days: float | None = Field(None, gt=0, le=36500, strict=True)
 
 

@@ -17,7 +17,7 @@ from service.store.routing import Fit, Skills
 # The values of `is_long`. A worker names the lanes that it takes from, the preferred one first.
 SHORT, LONG = False, True
 
-_KIND = (Job.is_long, Job.target, Job.need, Job.plugins, Job.by_admin)
+_KIND = (Job.is_long, Job.target, Job.need, Job.plugins, Job.by_admin, Job.may_run_code)
 _IS_QUEUED, _IS_FOR_PIPELINE = Job.status == "queued", Job.kind.in_(jobs.PIPELINE_KINDS)
 _HEADS: Select[*tuple[Any, ...]] = (
     select(func.min(Job.id), *_KIND).where(_IS_QUEUED, ~_IS_FOR_PIPELINE).group_by(*_KIND)

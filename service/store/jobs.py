@@ -102,6 +102,7 @@ def enqueue(
     files: Mapping[str, Content],
     token_id: str | None,
     plugins: Collection[str] | None = None,
+    may_run_code: bool = False,
 ) -> tuple[Mapping[str, Any], bool]:
     """The job for this request, and whether it is new and not an equal one that is under way."""
     admission: Admission = connection.get_execution_options().get("admission", Admission())
@@ -118,7 +119,8 @@ def enqueue(
         active_key=key,
         cached=False,
         token_id=token_id,
-        by_admin=tokens.is_admin(connection, token_id),
+        by_admin=tokens.has_scope(connection, token_id, "admin"),
+        may_run_code=may_run_code or "language" in request,
         created_at=now,
         request=json.dumps(request),
         is_long=kind != "compile" or bool(request.get("tune")),

@@ -176,6 +176,7 @@ class Job(Base):
     # What `routing` picks its worker by.
     target: Mapped[str] = mapped_column(server_default="")
     need: Mapped[str] = mapped_column(server_default="build")
+    may_run_code: Mapped[Flag]
     worker: Mapped[str | None]
     # A cache hit that the counters do not have yet.
     uncounted: Mapped[Flag]

@@ -35,15 +35,17 @@ class Skills:
     targets: Mapping[str, Ability] = field(default_factory=dict)
     # Its builds could read the admin token.
     admin_jobs_only: bool = False
+    # Its sandbox is complete.
+    runs_code: bool = False
 
     def may_take(self, plugins: str, by_admin: bool) -> bool:
         return self.plugins >= set(plugins.split()) and (by_admin or not self.admin_jobs_only)
 
-    def fit(self, target: str, need: Need, plugins: str = "", by_admin: bool = True) -> Fit:
+    def fit(self, target: str, need: Need, plugins: str = "", by_admin: bool = True, may_run_code: bool = False) -> Fit:
         if not self.may_take(plugins, by_admin):
             return Fit.MAY_NOT_TAKE
         parts = [self._ability(name) for name in target.split("+") if name]
-        if not all(part.builds for part in parts):
+        if not all(part.builds for part in parts) or (may_run_code and not self.runs_code):
             return Fit.CANNOT_BUILD
         # An emulated CPU cannot reach a device beside it.
         ways = ("native", "emulated") if need == "verify" and len(parts) == 1 else ("native",)

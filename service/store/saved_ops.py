@@ -46,6 +46,12 @@ def remove(connection: Connection, name: str) -> None:
     connection.execute(delete(SavedOp).filter_by(name=name))
 
 
+def language_of(row: Row[Any]) -> dict[str, str]:
+    """The `language` and the `entry` of TVM code, as an op spec has them."""
+    description = json.loads(row.description)
+    return {key: description[key] for key in ("language", "entry") if key in description}
+
+
 def mapping(connection: Connection, format_name: str | None) -> list[dict[str, Any]]:
     """The ops that map node types of this format, or of any, as a job is given them."""
     ops = []
@@ -55,7 +61,7 @@ def mapping(connection: Connection, format_name: str | None) -> list[dict[str, A
             maps = [[each["format"], each["type"]] for each in entries]
             overrides = any(each["overrides"] for each in entries)
             source = {"name": row.name, "sha256": row.sha256, "source": row.source}
-            ops.append(source | {"maps": maps, "overrides": overrides})
+            ops.append(source | language_of(row) | {"maps": maps, "overrides": overrides})
     return ops
 
 

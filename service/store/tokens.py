@@ -11,7 +11,7 @@ from service.store import clock
 from service.store.models import Token, new_id
 
 # Each includes the ones before it.
-SCOPES = ("read", "build", "admin")
+SCOPES = ("read", "build", "code", "admin")
 
 EVERY = select(Token.__table__, (Token.expires_at <= clock.NOW).label("is_expired"))
 _BY_HASH = EVERY.where(Token.secret_sha256 == bindparam("digest"))
@@ -46,9 +46,14 @@ def get(connection: Connection, token_id: str) -> Row[Any] | None:
     return connection.execute(EVERY.where(Token.id == token_id)).first()
 
 
-def is_admin(connection: Connection, token_id: str | None) -> bool:
+def includes(scopes: Iterable[str], scope: str) -> bool:
+    return not set(SCOPES[SCOPES.index(scope) :]).isdisjoint(scopes)
+
+
+def has_scope(connection: Connection, token_id: str | None, scope: str) -> bool:
     """No id stands for OPFORGE_ADMIN_TOKEN."""
-    return token_id is None or "admin" in (connection.scalar(select(Token.scopes).filter_by(id=token_id)) or "").split()
+    scopes = "admin" if token_id is None else connection.scalar(select(Token.scopes).filter_by(id=token_id))
+    return includes((scopes or "").split(), scope)
 
 
 def revoke(connection: Connection, token_id: str) -> bool:

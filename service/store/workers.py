@@ -19,7 +19,9 @@ _last_seen = select(Worker.name).order_by(Worker.seen_at.desc()).limit(1).correl
 CURRENT_TOOLCHAINS = select(Worker.toolchain).where(
     _is_live | (~exists().where(_is_live).correlate(None) & (Worker.name == _last_seen))
 )
-_TAKERS = select(Worker.plugins, Worker.targets, Worker.admin_jobs_only).where(_is_live, Worker.paused.is_(None))
+_TAKERS = select(Worker.plugins, Worker.targets, Worker.admin_jobs_only, Worker.missing_protections).where(
+    _is_live, Worker.paused.is_(None)
+)
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,14 @@ def live(connection: Connection) -> Sequence[Row[Any]]:
 
 def takers(connection: Connection) -> list[Skills]:
     """Of each worker that takes new jobs."""
-    rows = connection.execute(_TAKERS)
     return [
-        Skills(set(plugins.split()), {name: Ability(**each) for name, each in json.loads(targets).items()}, admin_only)
-        for plugins, targets, admin_only in rows
+        Skills(
+            set(plugins.split()),
+            {name: Ability(**each) for name, each in json.loads(targets).items()},
+            admin_only,
+            runs_code=not json.loads(missing),
+        )
+        for plugins, targets, admin_only, missing in connection.execute(_TAKERS)
     ]
 
 

@@ -91,7 +91,7 @@ def test_jobs_from_schema_0007_are_an_admins_if_their_token_is(empty_engine):
     with empty_engine.connect() as connection:
         by_admin = {job.id: job.by_admin for job in connection.execute(jobs.SUMMARY)}
         assert by_admin == {"admin": True, "builder": False, "None": True}
-        assert workers.takers(connection) == [Skills()]
+        assert workers.takers(connection) == [Skills(runs_code=True)]
 
 
 def test_an_older_opforge_refuses_a_newer_schema(engine):

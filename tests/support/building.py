@@ -56,7 +56,8 @@ class Forge:
     def __init__(self, root, registry=None):
         self.root = root
         self.builder = Builder(root / "zig-cache", Limits(), registry)
-        self.builder.verifies_ir = True
+        self.builder.verifies_ir = self.builder.may_bring_code = True
+        self.builder.code_refusal = None
 
     def spec(self, **fields):
         scratch = Path(tempfile.mkdtemp(dir=self.root))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from opforge.errors import OpforgeError
+from opforge.errors import InputError, OpforgeError
 from opforge.plugin import Access
 from opforge.specs import ConvertOptions, OpSpec, is_library
 from ops.plugins import why_not_runnable
@@ -59,6 +59,7 @@ class Child:
             if request.get("verify") is not False or request.get("profile") or request.get("tune"):
                 access = self._access_for(request["target"])
         self.confinement.enter(scratch.folder, access)
+        self.builder.code_refusal, self.builder.may_bring_code = self._code_refusal(), scratch.code_permit.exists()
         timing.seconds.clear()
         self.builder.winners = scratch.read_winners()
         if kind == "compile":
@@ -69,6 +70,14 @@ class Child:
             scratch.write_winners(self.builder.winners)
         with timing.stage("pack"):
             write_zip(scratch.bundle, scratch.archive)
+
+    def _code_refusal(self) -> OpforgeError | None:
+        for missing in self.confinement.missing_protections():
+            problem = (
+                f"TVM code needs a worker whose sandbox is complete, and none took this job. On this one, {missing}"
+            )
+            return InputError("no_sandbox", problem)
+        return None
 
     def _access_for(self, name: str) -> Access:
         """A device is opened only to a build that will run on it."""

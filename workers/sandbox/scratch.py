@@ -45,6 +45,8 @@ class Scratch:
         self.uploads, self.log = folder / "uploads", folder / "log.txt"
         self.bundle, self.archive = folder / "bundle", folder / "bundle.zip"
         self._request, self._failure = folder / "request.json", folder / "failure.json"
+        # It is there if the job's token may send TVM code.
+        self.code_permit = folder / "code-permit"
         self._winners, self._stages = folder / "winners.json", folder / "stages.json"
         self.records, self._description = self.bundle / "result.json", folder / "description.json"
 

@@ -34,6 +34,8 @@ FACTS = """
 """
 # These succeed and do nothing. Landlock does not guard a file's mode or dates, and no process may leave the group.
 IGNORED = "chmod fchmod fchmodat sched_setaffinity setpgid setsid utimensat"
+# A process may confine itself further, as the one that runs a source does.
+NARROWING = "landlock_add_rule landlock_create_ruleset landlock_restrict_self"
 SIGNALS = "kill tgkill"
 # With a GPU. `mmap` then also gives shared memory, which drivers pin.
 DRIVERS = "bind getsockname listen mlock mmap munlock setsockopt"
@@ -42,7 +44,7 @@ FILE_REQUESTS = (*b"TXfrv", 0x15, 0x89, 0x94, 0xF5)
 SOCKET_TYPE_BITS = 0xF
 # CLONE_PARENT, and each kind of namespace.
 ESCAPING_CLONES = 0x8000 | 0x7E020000
-PR_SET_NAME, PR_GET_NAME = 15, 16
+PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS = 15, 16, 38
 
 
 def _bits(argument: int, mask: int, value: int) -> Args:
@@ -72,7 +74,7 @@ def build_filter(own_pid: int | None, has_device: bool = False) -> Filter:
     for name, flags in (("open", 1), ("openat", 2)):
         for mode in (os.O_RDONLY, os.O_ACCMODE):
             add(name, errno.EACCES, _bits(flags, os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode))
-    add(FILES + MEMORY + PROCESSES + WAITING + FACTS)
+    add(FILES + MEMORY + PROCESSES + WAITING + FACTS + NARROWING)
     add("clone", when=_bits(0, ESCAPING_CLONES, 0))
     add(SIGNALS, when=None if own_pid is None else {0: own_pid})
     add(SIGNALS, errno.EPERM)
@@ -87,7 +89,7 @@ def build_filter(own_pid: int | None, has_device: bool = False) -> Filter:
             add("ioctl", errno.ENOTTY, _bits(1, 0xFF00, family << 8))
         add("ioctl")
     add("ioctl", errno.ENOTTY)
-    for option in (PR_SET_NAME, PR_GET_NAME):
+    for option in (PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS):
         add("prctl", when={0: option})
     add("prlimit64", when={0: 0, 2: 0})
     add("prlimit64", when={0: 0, 1: resource.RLIMIT_STACK})

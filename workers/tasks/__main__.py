@@ -54,7 +54,9 @@ def _announce(place: Workplace, runner: Runner, live_seconds: float) -> None:
             missing_protections=place.fork_server.missing_protections,
             started_at=clock.now(connection) - (time.monotonic() - STARTED_AT),
             paused=paused,
-            **vars(runner.skills),
+            plugins=place.plugins,
+            targets=runner.skills.targets,
+            admin_jobs_only=runner.skills.admin_jobs_only,
         )
         workers.announce(connection, me, live_seconds)
 

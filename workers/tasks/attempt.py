@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from ops.plugins import cpu_name
-from service.store import artifacts, blobs, claims, jobs, schedules
+from service.store import artifacts, blobs, claims, jobs, schedules, tokens
 from workers.sandbox.client import Sandbox
 from workers.sandbox.scratch import Scratch
 from workers.tasks.leased import Ending, LeasedWork, fetch
@@ -39,6 +39,8 @@ class Attempt(LeasedWork):
         """Whether the job has uploads."""
         with self._place.engine.connect() as connection:
             files = jobs.files_of(connection, self._job.id)
+            if self._job.by_admin or tokens.has_scope(connection, self._job.token_id, "code"):
+                scratch.code_permit.touch()
             if self._tune_seconds:
                 scratch.write_winners(schedules.known(connection, cpu_name(), self._place.fork_server.toolchain))
         scratch.uploads.mkdir(exist_ok=True)
@@ -49,7 +51,9 @@ class Attempt(LeasedWork):
 
     def _store(self, scratch: Scratch, had_uploads: bool) -> Ending:
         manifest = scratch.read_manifest()
-        winners = scratch.read_winners() if manifest.tuning and manifest.tuning.rounds else {}
+        # What a build with TVM code has timed must decide no other build.
+        is_shared = manifest.tuning and manifest.tuning.rounds and not self._job.may_run_code
+        winners = scratch.read_winners() if is_shared else {}
         is_unverified = self._job.need == "verify" and manifest.verification.status == "not_run"
         awaits = is_unverified and not self._runs_target
         with scratch.archive.open("rb") as archive:

@@ -37,7 +37,9 @@ class Runner:
     @property
     def skills(self) -> Skills:
         takes_any_job = self._server.hides_files or self._place.settings.allow_unconfined_builds
-        return Skills(self._place.plugins, self._server.targets, admin_jobs_only=not takes_any_job)
+        return Skills(
+            self._place.plugins, self._server.targets, not takes_any_job, not self._server.missing_protections
+        )
 
     def on_message(self) -> None:
         """Each message stands for one job, though not always for the one that it names."""

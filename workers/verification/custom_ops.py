@@ -14,8 +14,9 @@ from ops.dsl.error_bounds import Estimate
 from ops.dsl.oracle import Evaluation, estimate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
-from ops.dsl.traced import Compute, OnnxNode, TracedFunction
+from ops.dsl.traced import Apply, Compute, OnnxNode, TracedFunction
 from ops.ir.expressions import subexpressions
+from ops.library.stock import STOCK
 from workers.verification.comparison import Expected
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check
@@ -92,8 +93,7 @@ def _evaluations(
         (kind, math.inf) for kind in ("signed", "positive", "wide", "unit", *["special"] * is_plain) if cost <= MAX_WORK
     ]
     for kind, most_work in rounds:
-        for ranges in _integer_ranges(traced, kind):
-            arrays = [_draw(tensor, kind, random, each) for tensor, each in zip(traced.inputs, ranges, strict=True)]
+        for arrays in draws(traced, kind, random):
             try:
                 found = estimate(traced, arrays, most_work=most_work, flushes=flushes)
                 yield f"{kind}, in part" if found.is_partial else kind, arrays, found
@@ -102,6 +102,12 @@ def _evaluations(
                 continue
             except NoOracle as reason:
                 raise NotRun(str(reason)) from None
+
+
+def draws(traced: TracedFunction, kind: str, random: np.random.Generator) -> Iterator[list[np.ndarray]]:
+    """Inputs of one kind, each time with narrower indices."""
+    for ranges in _integer_ranges(traced, kind):
+        yield [_draw(tensor, kind, random, each) for tensor, each in zip(traced.inputs, ranges, strict=True)]
 
 
 def _draw(tensor: Tensor, kind: str, random: np.random.Generator, integers: tuple[int, int] | None) -> np.ndarray:
@@ -148,6 +154,10 @@ def _indexed_extents(traced: TracedFunction) -> dict[Tensor, int]:
                 [each for each in operation.inputs[1:] if each and each.dtype in ("int32", "int64")],
                 min(operation.inputs[0].shape, default=1),
             )
+        if isinstance(operation, Apply) and operation.definition.name == STOCK.name:
+            # Its loops do not say which of its integers are indices.
+            largest = max((size for each in operation.inputs for size in each.shape), default=1)
+            limit([each for each in operation.inputs if each.dtype.is_integer], largest)
         for node in subexpressions(operation.body) if isinstance(operation, Compute) else ():
             if node.op == "checked":
                 limit([each.data for each in subexpressions(node) if each.op == "read"], node.data)

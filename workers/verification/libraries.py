@@ -9,6 +9,7 @@ import numpy as np
 from opforge.loader import Bundle, WeightsError
 from opforge.manifest import Manifest
 from opforge.plugin import Target
+from ops.library.stock import STOCK
 from workers.verification.abilities import ability
 from workers.verification.buffers import Layout, Reply, guarding, output_ranks
 from workers.verification.qemu import in_runner, qemu_command, runner
@@ -30,6 +31,9 @@ def guarded_library(folder: Path, manifest: Manifest, target: Target, zig_cache:
     able = ability(target)
     if not able.runs:
         raise NotRun(able.reason)
+    if able.runs == "native" and target.device == "cpu" and any(x.op == STOCK.name for x in manifest.kernels or ()):
+        # Loops that a user wrote may crash, or write anywhere.
+        return in_runner([runner(target, zig_cache)], folder, manifest, THREADS)
     if able.runs == "native":
         if manifest.to == "tvm":
             return through_main(folder, manifest, target, THREADS)

@@ -1,19 +1,15 @@
 """The functions that a conversion is given: in `.py` files among its uploads, and as saved ops."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from opforge.plugin import Registry
-from ops.dsl.source import Function, parse
-from ops.mappings import SAVED_OPS_FILE, Key, at_mapping, mapped_by, names_for
+from ops.dsl.source import Function
+from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE, Key, at_mapping, has_mappings, mapped_by, names_for
+from ops.tvm_code.source import parse_file
 from workers.converters.common.uploads import Uploads
 from workers.graph.refusals import bad_file
-
-# Other Python files, such as the script that trained the model, may lie in its zip.
-HAS_MAPPINGS = re.compile(rb"(?m)^\W*@\s*(\w+\.)?maps\b")
-MAX_FILE_BYTES = 2**22
 
 
 @dataclass
@@ -41,24 +37,29 @@ class Functions:
             return self.uploaded[key]
         saved = self.saved[key]
         self.saved_in_use[saved["name"]] = saved["sha256"]
-        return mapped_by(parse(saved["source"], f'the saved op "{saved["name"]}"'), self.registry)[key]
+        source = parse_file(
+            saved["source"], f'the saved op "{saved["name"]}"', saved.get("language"), saved.get("entry")
+        )
+        return mapped_by(source, self.registry)[key]
 
 
-def take_functions(uploads: Uploads, registry: Registry) -> Functions:
-    """Read them, and leave the model's own files."""
+def take_functions(uploads: Uploads, registry: Registry, may_bring_code: bool) -> Functions:
+    """Read them, and leave the model's own files. A saved op's code was allowed when it was saved."""
     functions, names = Functions(registry), uploads.ending(".py")
     if saved_file := uploads.paths.pop(SAVED_OPS_FILE, None):
         functions.saved = {(key[0], key[1]): op for op in json.loads(saved_file.read_bytes()) for key in op["maps"]}
     for name in sorted(names):
         with uploads.paths.pop(name).open("rb") as file:
             data = file.read(MAX_FILE_BYTES)
-        # Without its NULs, so that a file in UTF-16 is refused and not overlooked.
-        if not HAS_MAPPINGS.search(data.replace(b"\0", b"").replace(b"\r", b"\n")):
+        if not has_mappings(data):
             functions.without_mappings.append(name)
             continue
         if b"\0" in data:
             raise bad_file(name, "is binary or UTF-16; save it as UTF-8", "bad_source")
-        for key, function in mapped_by(parse(data.decode("utf-8-sig", "replace"), name), registry).items():
+        source = parse_file(data.decode("utf-8-sig", "replace"), name)
+        if source.language and not may_bring_code:
+            raise bad_file(name, 'is TVM code, which needs the scope "code"; use a token that has it', "forbidden")
+        for key, function in mapped_by(source, registry).items():
             first = functions.uploaded.setdefault(key, function)
             if first.source.digest != function.source.digest:
                 raise at_mapping(function, f'"{first.source.lines.label}" maps "{key[1]}" too; keep one of them')

@@ -22,11 +22,13 @@ from workers.converters.custom.files import Functions
 from workers.converters.custom.stubs import stub
 from workers.graph.builder import Value
 from workers.graph.custom.open_sizes import outputs_of
+from workers.graph.custom.tvm_uses import TvmUse
 from workers.graph.custom.uses import DOMAIN, Use, custom_node
 from workers.graph.model import Model, attributes, every_node
 from workers.graph.origins import SourceNode
 from workers.graph.refusals import NodesRefused, refused_node
 from workers.graph.types import TensorType
+from workers.tvm_code.tracing import Tracer
 
 MAX_STUBS, MAX_STUBS_IN_MESSAGE = 20, 2
 
@@ -36,8 +38,8 @@ log = logging.getLogger(__name__)
 class Mapper:
     """`registry` has the functions' mappings in it."""
 
-    def __init__(self, functions: Functions, limits: Limits) -> None:
-        self.functions, self.limits = functions, limits
+    def __init__(self, functions: Functions, limits: Limits, tracer: Tracer) -> None:
+        self.functions, self.limits, self._tracer = functions, limits, tracer
         self.uses: list[Use] = []
         self.matched: Counter[Key] = Counter()
         own = list[NodeMapping]()
@@ -70,7 +72,8 @@ class Mapper:
         function = self.functions.function(key)
         inputs, attrs = bound_inputs(function, node, operands), bound_attrs(function, node, kind)
         absent = [at for at, each in enumerate(inputs) if each is None]
-        self.uses.append(Use(function, attrs, absent, self.functions.registry, self.limits))
+        make = partial(TvmUse, tracer=self._tracer) if function.source.language else Use
+        self.uses.append(make(function, attrs, absent, self.functions.registry, self.limits))
         return self.uses[-1], [each for each in inputs if each is not None]
 
     def _as_node(self, key: Key, g: Translator, /, *operands: Any, node: SourceNode, **_: Any) -> list[Any]:

@@ -28,7 +28,9 @@ def written_out(g: Rewriter, node: onnx.NodeProto, use: Use) -> list[onnx.NodePr
             raise InputError("open_shape", f'{problem}; give the model\'s shapes in "inputs"') from None
         check_output_count(use, len(found.traced.outputs), node.output)
         script = Script(g, dict(zip(found.shapes, operands, strict=True)))
-        results = write_function(script, found.traced, [each for each in operands if each.value is None])
+        results = write_function(
+            script, found.traced.unscheduled or found.traced, [each for each in operands if each.value is None]
+        )
         if script.most_bytes > use.limits.max_tensor_bytes:
             raise inexpressible(f"as whole tensors, one step would hold {script.most_bytes} bytes at once")
         for result, tensor in zip(results, found.traced.outputs, strict=True):

@@ -11,6 +11,7 @@ from opforge.graph import Tensor
 from ops.dsl.traced import Apply, Compute, Reshape, TracedFunction
 from ops.ir.sizes import SizeTensor
 from ops.library.elementwise import BINARY, UNARY
+from ops.library.stock import STOCK
 from ops.requests import DEFAULT_OPSET
 from workers.converters.caffe import elementwise, movement, resampling, statistics
 from workers.converters.paddle.mappings import boxes
@@ -86,6 +87,8 @@ def _add_registered(script: Script, operation: Apply, operands: list[Operand]) -
     name = operation.definition.name
     if name in REGISTERED:
         return script.add(REGISTERED[name], *operands, **operation.attrs)
+    if name == STOCK.name:
+        raise inexpressible(f"{operation.attrs['function']} is loops, and no formula that ONNX could say")
     if name not in UNARY | BINARY:
         raise inexpressible(f"ONNX has no form of the op {name}, which it calls")
     return script.add(primitive, *operands, name=(UNARY | BINARY)[name][0], dtype=operation.outputs[0].dtype)

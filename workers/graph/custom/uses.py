@@ -44,16 +44,20 @@ class Use:
         for position in self.absent:
             given.insert(position, None)
         try:
-            traced = tracing.trace(self.function, given, self.attrs, self.registry, self.limits)
+            traced = self._traced(given)
         except InputError as error:
             self.refusal = error
             raise
         self.dtypes.update(tensor.dtype for operation in traced.operations for tensor in operation.outputs)
         return traced
 
+    def _traced(self, inputs: Sequence[Tensor | None]) -> TracedFunction:
+        return tracing.trace(self.function, inputs, self.attrs, self.registry, self.limits)
+
     def evaluate(self, arrays: Sequence[np.ndarray], are_constant: Sequence[bool]) -> list[np.ndarray]:
         pairs = list(zip(arrays, are_constant, strict=True))
         traced = self.trace([Tensor("", a.shape, a.dtype.name, a if is_constant else None) for a, is_constant in pairs])
+        traced = traced.unscheduled or traced
         try:
             if oracle.work(traced) > MAX_WORK:
                 raise NoOracle("it would take NumPy too long")

@@ -1,0 +1,184 @@
+"""Schedules, TVMScript and Relax, which stock TVM lowers."""
+
+import numpy as np
+import pytest
+
+from opforge.loader import Bundle
+from tests.support.building import FOREIGN_TARGET, assert_identical, values
+from tests.support.tvm_code import FIRST_LINE, MATMUL, build, refusal_of
+
+A, B, V = values((9, 70)), values((70, 80), seed=1), values(64)
+
+
+def script(body, buffers="x: T.Buffer((64,), 'float32'), y: T.Buffer((64,), 'float32')", more=""):
+    lines = "".join(f"    {line}\n" for line in body.split("\n"))
+    return f"@T.prim_func(s_tir=True)\ndef f({buffers}):\n{lines}\n{more}"
+
+
+def misaligned(array):
+    """Aligned to its element size and no more."""
+    room = np.empty(array.size + 32, array.dtype)
+    start = -room.ctypes.data % 64 // array.itemsize + 1
+    room[start : start + array.size] = array.ravel()
+    return room[start : start + array.size].reshape(array.shape)
+
+
+@pytest.fixture(scope="module")
+def matmul(forge):
+    return build(forge, MATMUL, A, B, profile=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_a_schedule_runs_on_our_pool_with_unaligned_buffers(matmul, threads):
+    out = misaligned(np.zeros((9, 80), "float32"))
+    with Bundle(matmul.folder, threads) as bundle:
+        bundle(misaligned(A), misaligned(B), out=[out])
+    np.testing.assert_allclose(out, A @ B, rtol=1e-4, atol=1e-4)
+
+
+def test_the_manifest_says_how_a_schedule_was_built_checked_and_timed(matmul):
+    manifest = matmul.manifest
+    assert matmul.kernels == ["stock_tvm"]
+    assert (manifest.verification.oracle, manifest.verification.covers) == ("the unscheduled compute", "compilation")
+    # Each thread has its own panel.
+    assert manifest.scratch_bytes_per_thread >= 70 * 16 * 4
+    assert [each.kernel for each in manifest.profile.kernels] == ["stock_tvm"]
+    assert "packed_matmul" in [each.kernel for each in manifest.profile.with_our_schedules.kernels]
+
+
+def test_a_parallel_loop_may_lie_in_a_serial_one(forge):
+    body = """t = T.alloc_buffer((4096,), "float32")
+for i in range(4096):
+    t[i] = x[i % 64]
+for step in range(3):
+    for i in T.parallel(64):
+        for j in T.parallel(64):
+            t[i * 64 + j] = t[i * 64 + j] * 2.0
+for i in T.vectorized(64):
+    y[i] = t[4032 + i]"""
+    built = build(forge, script(body), V)
+    assert_identical(built(V, threads=3), V * 8)
+    assert built.manifest.arena_bytes >= 4096 * 4
+
+
+def test_a_prim_func_takes_symbols_scalars_and_several_outputs(forge):
+    body = """n = T.int64()
+x = T.match_buffer(a, (n,), "float32")
+y = T.match_buffer(b, (n,), "float32")
+z = T.match_buffer(c, (n * 2,), "int32")
+for i in range(n):
+    y[i] = T.exp(x[i] * alpha)
+for i in range(n * 2):
+    z[i] = T.Cast("int32", x[i // 2])"""
+    reference = "def reference(x, alpha):\n    return np.exp(x * alpha), np.trunc(x).repeat(2)"
+    source = script(body, "a: T.handle, b: T.handle, c: T.handle, alpha: T.float32", reference)
+    built = build(forge, source, V, attrs={"alpha": 0.5})
+    y, z = built(V)
+    np.testing.assert_allclose(y, np.exp(V / 2), rtol=1e-6)
+    assert_identical(z, V.astype("int32").repeat(2))
+    assert built.manifest.verification.covers == "source"
+
+
+def test_the_inputs_of_a_prim_func_may_be_left_out(forge):
+    built = build(forge, script("for i in range(64):\n    y[i] = x[63 - i]"))
+    assert_identical(built(V), V[::-1])
+
+
+def test_indices_in_the_data_are_drawn_so_that_they_fit(forge):
+    buffers = "x: T.Buffer((9, 70), 'float32'), at: T.Buffer((5,), 'int32'), y: T.Buffer((5,), 'float32')"
+    at = np.array([8, 0, 3, 3, 1], "int32")
+    built = build(forge, script("for i in range(5):\n    y[i] = x[at[i], i]", buffers), A, at)
+    assert_identical(built(A, at), A[at, np.arange(5)])
+
+
+def test_a_failed_assertion_fails_the_run(forge):
+    built = build(forge, script('assert x[0] < 50.0, "too large"\nfor i in range(64):\n    y[i] = x[i]'), V)
+    assert_identical(built(V), V)
+    with pytest.raises(RuntimeError, match="code 1"):
+        built(V + 100)
+
+
+RELAX = """
+@I.ir_module
+class Net:
+    @T.prim_func(private=True, s_tir=True)
+    def halves(x: T.Buffer((9, 80), "float32"), a: T.Buffer((9, 40), "float32"), b: T.Buffer((9, 40), "float32")):
+        for i in T.parallel(9):
+            for j in range(40):
+                a[i, j] = x[i, j]
+                b[i, j] = x[i, j + 40]
+
+    @R.function
+    def main(x: R.Tensor((9, 70), "float32"), w: R.Tensor((70, "n"), "float32")):
+        with R.dataflow():
+            y = R.nn.relu(R.matmul(x, w)) + R.const(np.full((9, 80), 2, "float32"))
+            parts = R.call_tir(Net.halves, (y,), out_ty=[R.Tensor((9, 40), "float32"), R.Tensor((9, 40), "float32")])
+            results = (R.reshape(parts[1], (360,)), y, x)
+            R.output(results)
+        return results
+"""
+
+
+def test_a_relax_module(forge):
+    built, y = build(forge, RELAX, A, B), np.maximum(A @ B, 0) + 2
+    for got, want in zip(built(A, B), (y[:, 40:].ravel(), y, A), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+    assert [port.name for port in built.manifest.inputs] == ["x", "w"]
+
+
+BLOCK = "for i in range({}):\n    with T.sblock('y'):\n        v = T.axis.spatial(64, i)\n        y[v] = x[v] + 1.0"
+COPY = "for i in range(64):\n    y[i] = x[i]\n"
+# fmt: off
+WRONG = [
+    (BLOCK.format(63), "disagrees with the unscheduled compute"),
+    ("for i in range(63):\n    y[i] = x[i]", "disagrees with the unscheduled compute"),
+    ("for i in range(64):\n    y[i] = y[i] + x[i]", "disagrees"),
+    ("for i in range(65):\n    y[i] = x[i % 64]", 'writes outside its buffer "y"'),
+    (COPY + "y[100000] = 1.0", 'writes outside its buffer "y"'),
+    ("for i in range(64):\n    y[i] = x[i - 1]", 'reads outside its buffer "x"'),
+    ("t = T.alloc_buffer((8,), 'float32')\nfor i in range(64):\n    t[i] = x[i]\n    y[i] = t[i]", 'its buffer "t"'),
+    (COPY + "x[3] = 0.0", 'writes to its input "x"'),
+    (COPY + "for i in T.parallel(64):\n    y[0] = y[0] + x[i]", 'passes share an element of "y"'),
+    (COPY + "for i in T.parallel(63):\n    y[i + 1] = y[i] + x[i]", "disagrees"),
+    (COPY + "for i in T.vectorized(8):\n    y[i + 1] = y[i] + x[i]", "disagrees"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("body", "words"), WRONG)
+def test_a_wrong_kernel_fails_its_job(forge, body, words):
+    refusal = refusal_of(forge, script(body), V)
+    assert refusal.code == "verification_failed" and words in refusal.message
+
+
+def test_a_wrong_kernel_fails_where_its_library_cannot_be_run(forge):
+    assert build(forge, script(BLOCK.format(64)), V, target=FOREIGN_TARGET).manifest.verification.status == "not_run"
+    assert refusal_of(forge, script(BLOCK.format(63)), V, target=FOREIGN_TARGET).code == "verification_failed"
+
+
+def test_a_schedule_that_changes_the_result_fails(forge):
+    source = MATMUL.replace('s.decompose_reduction("c", k)', 's.unsafe_set_dtype("panel", 0, "int8")')
+    assert "disagrees with the unscheduled compute" in refusal_of(forge, source, A, B).message
+
+
+# fmt: off
+REFUSALS = [
+    (script("for i in range(64):\n    y[i] = z[i]"), [V], f"line {FIRST_LINE + 3}, column 9"),
+    (script(COPY), [V[:8]], 'takes float32[64] as "x", and is given float32[8]'),
+    (script(COPY), [V, V], "none is left for an output"),
+    (script(COPY + "T.call_extern('int32', 'getpid')"), [V], 'calls "getpid"'),
+    (script(COPY + "T.call_packed('print')"), [V], "only TVM's runtime has"),
+    (script("for i in T.thread_binding(64, 'threadIdx.x'):\n    y[i] = x[i]"), [V], "GPU"),
+    ("@R.function\ndef f(x: R.Tensor((64,), 'float32')):\n    return R.unique(x)", [V], "virtual machine"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("source", "arrays", "words"), REFUSALS)
+def test_what_cannot_be_built_is_refused_with_its_cause(forge, source, arrays, words):
+    assert words in refusal_of(forge, source, *arrays).message
+
+
+def test_a_schedule_needs_fixed_sizes(forge):
+    inputs = [{"shape": ["rows", 70]}, {"shape": [70, 80]}]
+    assert refusal_of(forge, MATMUL, inputs=inputs, dims={"rows": {"max": 9}}).code == "dynamic_size"
