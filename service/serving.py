@@ -21,6 +21,7 @@ from service.settings import Settings
 from service.startup import prepare, running_workers
 from service.stopping import Stop
 from service.store import clock, tokens, workers
+from service.store.models import DEFAULT_PROJECT
 
 WORKER_START_SECONDS = 120
 # For the last replies, once the time to drain is over.
@@ -114,7 +115,7 @@ def _admin_token(settings: Settings, engine: Engine) -> tuple[str, str]:
             path.unlink(missing_ok=True)
             path.touch(mode=0o600, exist_ok=False)
             path.write_text(secret + "\n")
-            tokens.add(connection, secret, "admin", ["admin"])
+            tokens.add(connection, DEFAULT_PROJECT, secret, "admin", ["admin"])
     return str(path), f"$(cat {shlex.quote(str(path))})"
 
 

@@ -49,7 +49,9 @@ class Settings(BaseSettings):
     drain_seconds: NonNegativeFloat = 25
 
     max_cache_bytes: Bytes = 50 * 2**30
+    project_quota_bytes: Bytes = 20 * 2**30
     keep_jobs_days: PositiveFloat = 30
+    keep_audit_days: PositiveFloat = 400
     grace_seconds: NonNegativeFloat = 900
     clean_up_seconds: PositiveFloat = 60
 

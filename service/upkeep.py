@@ -9,9 +9,22 @@ from contextlib import suppress
 from sqlalchemy import Engine
 
 from service.settings import Settings
-from service.store import blobs, claims, clock, counters, history, housekeeping, reads, sign_ins, workers
+from service.store import (
+    audit,
+    blobs,
+    claims,
+    clock,
+    counters,
+    history,
+    housekeeping,
+    reads,
+    sign_ins,
+    uploads,
+    workers,
+)
 from service.store.database import check_writable
 from service.store.errors import DATABASE_FAULTS, cause_of
+from service.store.quotas import Quotas
 
 SWEEP_SECONDS, SAMPLE_SECONDS = 1, 2
 
@@ -59,7 +72,7 @@ class Upkeep:
                 if time.monotonic() > self._database_failed_at + self._settings.lease_seconds:
                     claims.recover(connection, self._settings.max_attempts)
             housekeeping.count_hits(self._engine)
-            housekeeping.mark_read(self._engine, reads.take())
+            housekeeping.mark_read(self._engine, reads.take(), reads.take_downloads())
             counters.noted.save(self._engine)
         except DATABASE_FAULTS:
             self._database_failed_at = time.monotonic()
@@ -80,8 +93,11 @@ class Upkeep:
         # First, as it makes the most room on a full disk.
         blobs.delete_unused_since(self._engine, now - settings.grace_seconds)
         housekeeping.evict(self._engine, settings.max_cache_bytes, now - settings.grace_seconds)
+        housekeeping.apply_quotas(self._engine, Quotas.set_by(settings), now - settings.grace_seconds)
         housekeeping.expire_jobs(self._engine, now - settings.keep_jobs_days * 86400)
         with self._engine.begin() as connection:
             workers.forget_before(connection, now - 86400)
             sign_ins.forget_expired(connection)
             history.forget_old(connection)
+            uploads.forget_unused_since(connection, now - settings.grace_seconds)
+            audit.forget_before(connection, now - settings.keep_audit_days * 86400)

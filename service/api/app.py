@@ -8,7 +8,7 @@ from sqlalchemy import Engine
 
 from opforge.errors import InputError
 from ops.plugins import PLUGIN_GROUP, host_target, load_registry
-from service.api import artifacts, builds, catalogue, jobs, metrics, pipelines, status, tokens
+from service.api import artifacts, audit, builds, catalogue, jobs, metrics, pipelines, projects, status, tokens
 from service.api.bodies import REFERENCED_MODELS
 from service.api.context import Service
 from service.api.errors import handle_errors
@@ -32,7 +32,7 @@ def create_app(settings: Settings, engine: Engine, stop: Stop | None = None) -> 
     watcher = Watcher(short, stop)
     app.state.service = Service(settings, engine, short, celery_app(settings), registry, host, stop, watcher)
     handle_errors(app)
-    for module in (builds, pipelines, catalogue, status, metrics, jobs, artifacts, tokens):
+    for module in (builds, pipelines, catalogue, status, metrics, jobs, artifacts, tokens, projects, audit):
         app.include_router(module.router)
     add_dashboard(app)
     _complete_reference(app)

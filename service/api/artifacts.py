@@ -1,26 +1,24 @@
 """`/artifacts`"""
 
-import logging
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from sqlalchemy import Row, true
+from sqlalchemy import Connection, Row, true
 
 from opforge.errors import invalid
-from service.api.context import Admin, Builder, Caller, Reader, Service
+from service.api.context import Admin, Builder, Caller, Reader
 from service.api.downloads import bundle_download, file_download, wheel_download
 from service.api.errors import HttpError, existing, json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
 from service.api.views import artifact_view
-from service.store import artifacts
+from service.store import artifacts, audit, projects
+from service.store.audit import Subject
 from service.store.database import page
 from service.store.models import Artifact
 
 router = APIRouter(prefix="/artifacts", tags=["artifacts"])
-
-log = logging.getLogger(__name__)
 
 
 def _shape(text: str) -> list[int]:
@@ -32,11 +30,11 @@ def _shape(text: str) -> list[int]:
 
 def find_artifact(caller: Caller, artifact_id: str) -> Row[Any]:
     with caller.service.engine.connect() as connection:
-        return existing("artifact", artifacts.get(connection, artifact_id))
+        return existing("artifact", artifacts.get(connection, caller.sees, artifact_id))
 
 
 def page_of_artifacts(
-    service: Service,
+    caller: Caller,
     op: str | None,
     shapes: Sequence[str],
     target: str | None,
@@ -44,9 +42,10 @@ def page_of_artifacts(
     cursor: str | None,
     limit: int,
 ) -> tuple[Sequence[Row[Any]], str | None]:
+    service = caller.service
     op = service.registry.definition(op).name if op and service.registry.knows(op) else op
     target = service.host_target if target == "host" else target
-    query = artifacts.matching(op, [_shape(each) for each in shapes if each], target, pinned)
+    query = artifacts.matching(caller.sees, op, [_shape(each) for each in shapes if each], target, pinned)
     with service.engine.connect() as connection:
         return page(connection, query, Artifact.id, cursor, limit)
 
@@ -62,7 +61,7 @@ def list_artifacts(
     limit: PageSize = DEFAULT_PAGE_SIZE,
 ) -> Response:
     """The newest first."""
-    rows, after = page_of_artifacts(caller.service, op, shape or (), target, pinned, cursor, limit)
+    rows, after = page_of_artifacts(caller, op, shape or (), target, pinned, cursor, limit)
     return json_reply({"items": [artifact_view(row) for row in rows], "next": after})
 
 
@@ -98,36 +97,35 @@ def get_file(request: Request, caller: Reader, artifact_id: Text, name: str) -> 
 @router.put("/{artifact_id}/pin")
 def pin_artifact(caller: Builder, artifact_id: Text) -> Response:
     """Keep it from being evicted or deleted."""
-    cap = caller.service.settings.max_cache_bytes
     with caller.service.engine.begin() as connection:
-        artifact = existing("artifact", artifacts.set_pin(connection, artifact_id, True))
-        if artifacts.total_bytes(connection, Artifact.pinned == true()) > cap:
+        project = existing("artifact", artifacts.get(connection, caller.sees, artifact_id)).project
+        projects.lock(connection, project)
+        artifact = _set_pin(caller, connection, artifact_id, True)
+        cap = caller.service.settings.max_cache_bytes
+        if artifacts.total_bytes(connection, project, Artifact.pinned == true()) > cap:
             advice = "unpin others, or raise OPFORGE_MAX_CACHE_BYTES"
             raise HttpError(409, "too_many_pins", f"the pins would take over {cap} bytes; {advice}", limit=cap)
-    return _changed(caller, artifact, "pinned")
+    return json_reply(artifact_view(artifact))
 
 
 @router.delete("/{artifact_id}/pin")
 def unpin_artifact(caller: Admin, artifact_id: Text) -> Response:
     with caller.service.engine.begin() as connection:
-        artifact = existing("artifact", artifacts.set_pin(connection, artifact_id, False))
-    return _changed(caller, artifact, "unpinned")
+        artifact = _set_pin(caller, connection, artifact_id, False)
+    return json_reply(artifact_view(artifact))
+
+
+def _set_pin(caller: Caller, connection: Connection, artifact_id: str, pinned: bool) -> Row[Any]:
+    if changed := artifacts.set_pin(connection, caller.sees, artifact_id, pinned):
+        audit.record(connection, caller.actor, "pinned" if pinned else "unpinned", Subject.of("artifact", changed))
+    return changed or existing("artifact", artifacts.get(connection, caller.sees, artifact_id))
 
 
 @router.delete("/{artifact_id}", status_code=204)
 def delete_artifact(caller: Admin, artifact_id: Text) -> None:
     with caller.service.engine.begin() as connection:
-        is_removed = artifacts.remove(connection, artifact_id, ~Artifact.pinned)
-    if not is_removed:
+        if removed := artifacts.remove(connection, caller.sees, artifact_id, ~Artifact.pinned):
+            audit.record(connection, caller.actor, "deleted", Subject.of("artifact", removed))
+    if not removed:
         pin = f"/artifacts/{find_artifact(caller, artifact_id).id}/pin"
         raise HttpError(409, "pinned", f"the artifact is pinned; DELETE {pin} first")
-    _log_change(caller, artifact_id, "deleted")
-
-
-def _changed(caller: Caller, artifact: Row[Any], change: str) -> Response:
-    _log_change(caller, artifact.id, change)
-    return json_reply(artifact_view(artifact))
-
-
-def _log_change(caller: Caller, artifact_id: str, change: str) -> None:
-    log.info("artifact %s is %s", artifact_id, change, extra={"artifact": artifact_id, "token_id": caller.token_id})

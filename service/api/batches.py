@@ -82,7 +82,7 @@ async def compile_batch(request: Request, caller: Reader, targets: Targets = Non
     deadline = time.monotonic() + wait
     for pair in pairs:
         if wait and pair.outcome and pair.status == 202:
-            latest = await look_up(service, pair.outcome.job["id"])
+            latest = await look_up(caller, pair.outcome.job["id"])
             pair.outcome = await wait_for(service, latest, deadline - time.monotonic())
         pair.check_outputs()
     if "application/zip" in request.headers.get("accept", "").lower():
@@ -104,7 +104,7 @@ def _pairs(specs: Sequence[Any], targets: Sequence[str]) -> list[Pair]:
 
 async def _submit(caller: Caller, pair: Pair, item: Any) -> None:
     try:
-        submission, pair.unchecked = await run_in_threadpool(_submission, caller.service, item, pair.target)
+        submission, pair.unchecked = await run_in_threadpool(_submission, caller, item, pair.target)
         pair.target = submission.canonical.target
         pair.outcome = await submission.send(caller)
     except OpforgeError as error:
@@ -116,13 +116,13 @@ async def _submit(caller: Caller, pair: Pair, item: Any) -> None:
         pair.refusal = OpforgeError("internal_error", "the service failed on this spec; its log has the cause")
 
 
-def _submission(service: Service, item: Any, target: str | None) -> tuple[Submission, Entry | None]:
+def _submission(caller: Caller, item: Any, target: str | None) -> tuple[Submission, Entry | None]:
     if is_entry(item):
-        return submission_of_entry(service, item, target)
+        return submission_of_entry(caller, item, target)
     spec = parse_json(json.dumps(item), OpSpec)
     if target is not None and "target" in spec.model_fields_set:
         raise invalid("bad_request", "target", "the batch has targets too; leave out one or the other")
-    return Submission.of_op(service, spec if target is None else spec.model_copy(update={"target": target})), None
+    return Submission.of_op(caller, spec if target is None else spec.model_copy(update={"target": target})), None
 
 
 def _summary(pairs: Sequence[Pair]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ async def compile_op(request: Request, caller: Reader, wait: Wait = 0) -> Respon
     """Build a library for one op."""
     service = caller.service
     spec = await read_json(request, service.settings, OpSpec)
-    canonical = partial(Submission.of_op, service, spec)
+    canonical = partial(Submission.of_op, caller, spec)
     # A source is parsed and a saved op is looked up. Constants may be many megabytes, and take as long as files do.
     is_built_in = spec.source is None and is_built_in_name(spec.op, service.registry)
     is_quick = is_built_in and not any(each and each.value for each in spec.inputs)
@@ -51,6 +51,6 @@ async def convert_model(request: Request, caller: Reader, wait: Wait = 0) -> Res
         # An input's value may be large.
         canonical = partial(canonical_convert_options, options, names, service.registry, service.host_target)
         options = await run_in_threadpool(canonical)
-        submission = await run_in_threadpool(Conversion, service, options, files)
+        submission = await run_in_threadpool(Conversion, caller, options, files)
         outcome = await submission.send(caller)
     return submission_reply(request, service, await wait_for(service, outcome, wait))

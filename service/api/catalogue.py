@@ -19,7 +19,7 @@ router.include_router(saved_ops_router)
 @router.get("/ops")
 def list_ops(caller: Reader) -> Response:
     with caller.service.engine.connect() as connection:
-        saved = list(map(saved_op_view, saved_ops.every(connection)))
+        saved = list(map(saved_op_view, saved_ops.every(connection, caller.project)))
     items = sorted(describe_ops(caller.service.registry) + saved, key=lambda entry: entry["name"])
     return json_reply({"items": items, "next": None})
 

@@ -75,7 +75,8 @@ def as_ours(error: Exception) -> OpforgeError:
 
 async def _reply(request: Request, failure: Exception) -> Response:
     error = as_ours(failure)
-    counters.noted.add({("errors", error.code): 1})
+    caller = getattr(request.state, "caller", None)
+    counters.noted.add({(caller.project if caller else counters.NO_PROJECT, "errors", error.code): 1})
     # The route's pattern and not the path, in which a client may have put anything.
     route = getattr(request.scope.get("route"), "path", None)
     details = {"method": request.method, "route": route, "status": error.status, "code": error.code}

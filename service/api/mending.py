@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from service.api.context import Caller
 from service.broker import send_build
-from service.store import artifacts, jobs
+from service.store import artifacts, jobs, reads
 from service.store.blobs import Damaged
 from service.store.errors import DATABASE_FAULTS, TryLater
 
@@ -27,6 +27,7 @@ class MendingReply(Response):
         self._artifact, self._reply_with = artifact, reply_with
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reads.note_download(self._artifact.id)
         try:
             reply = await self._reply(self._artifact)
         except Damaged:
@@ -47,16 +48,19 @@ class MendingReply(Response):
     async def _rebuilt(self) -> Row[Any] | None:
         if job_id := await run_in_threadpool(self._start_rebuild):
             await self._service.watcher.wait(job_id, REBUILD_SECONDS)
-        return await self._service.short.run(lambda connection: artifacts.get(connection, self._artifact.id))
+        project, artifact_id = self._artifact.project, self._artifact.id
+        return await self._service.short.run(lambda connection: artifacts.get(connection, project, artifact_id))
 
     def _start_rebuild(self) -> str | None:
         """The job to wait for, if there is one that a worker can take."""
         artifact = self._artifact
         with self._service.engine.begin() as connection:
-            request = artifacts.request_of(connection, artifact.id)
+            request = artifacts.request_of(connection, artifact.project, artifact.id)
             if request is None:
                 return None
-            job, is_new = jobs.enqueue(connection, artifact.kind, artifact.request_key, request, {}, self._token_id)
+            job, is_new = jobs.enqueue(
+                connection, artifact.project, artifact.kind, artifact.request_key, request, {}, self._token_id
+            )
         if is_new:
             send_build(self._service.celery, job["id"])
         return None if job.get("blocked") else job["id"]

@@ -9,11 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
-from sqlalchemy import Connection, func, select, true
+from sqlalchemy import Connection, func, true
 
-from service.api.context import Reader
-from service.settings import Settings
-from service.store import artifacts, counters, housekeeping, jobs, workers
+from service.api.context import Caller, Reader
+from service.store import artifacts, counters, housekeeping, jobs, projects, quotas, workers
 from service.store.clock import NOW
 from service.store.errors import DATABASE_FAULTS
 from service.store.models import Artifact, Job
@@ -25,13 +24,13 @@ router = APIRouter(tags=["status"])
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(caller: Reader) -> Response:
-    """In Prometheus's text format."""
+    """In Prometheus's text format. They are the project's, or the whole service's for its admins."""
     engine = caller.service.engine
     with suppress(*DATABASE_FAULTS):  # A full database can still be read.
         housekeeping.count_hits(engine)
         counters.noted.save(engine)
     with engine.connect() as connection:
-        return Response(generate_latest(_Figures(connection, caller.service.settings)), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(_Figures(connection, caller)), media_type=CONTENT_TYPE_LATEST)
 
 
 def _gauge(name: str, meaning: str, value: float | None) -> Metric:
@@ -52,21 +51,22 @@ def _family(
 
 
 class _Figures(Collector):
-    def __init__(self, connection: Connection, settings: Settings) -> None:
-        self._connection, self._settings = connection, settings
-        self._totals = counters.read(connection)
+    def __init__(self, connection: Connection, caller: Caller) -> None:
+        self._connection, self._service, self._project = connection, caller.service, caller.sees
+        self._totals = counters.read(connection, caller.sees)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
         yield self._stages()
         yield from self._jobs()
         yield from self._cache_and_workers()
+        yield from self._storage()
 
     def _counters(self) -> Iterator[Metric]:
         for name, meaning in (
             ("hits", "Requests that the cache answered"),
             ("misses", "Requests that started or joined a job"),
-            ("evictions", "Artifacts removed to keep the cache within its cap"),
+            ("evictions", "Artifacts removed to keep within the cache's cap or a quota"),
         ):
             yield CounterMetricFamily(f"opforge_cache_{name}", meaning, self._totals[name].get("", 0))
         ended = dict.fromkeys(jobs.ENDED, 0.0) | self._totals["ended"]
@@ -88,7 +88,7 @@ class _Figures(Collector):
         on_record["succeeded"] += self._totals["hits"].get("", 0)
         on_record |= dict.fromkeys(jobs.UNDER_WAY, 0)
         depths, ages = {"short": 0.0, "long": 0.0}, {"short": 0.0, "long": 0.0}
-        groups = select(Job.status, Job.is_long, func.count(), NOW - func.min(Job.created_at))
+        groups = jobs.visible(self._project, Job.status, Job.is_long, func.count(), NOW - func.min(Job.created_at))
         groups = groups.where(Job.status.in_(jobs.UNDER_WAY)).group_by(Job.status, Job.is_long)
         for status, is_long, count, age in self._connection.execute(groups):
             on_record[status] += count
@@ -101,12 +101,19 @@ class _Figures(Collector):
 
     def _cache_and_workers(self) -> Iterator[Metric]:
         connection, live = self._connection, workers.live(self._connection)
-        stored = connection.scalar(select(func.count()).select_from(Artifact))
+        stored = connection.scalar(artifacts.visible(self._project, func.count()))
         yield _gauge("artifacts", "Stored artifacts", stored)
-        yield _gauge("artifact_bytes", "Their size", artifacts.total_bytes(connection))
-        pinned = artifacts.total_bytes(connection, Artifact.pinned == true())
+        yield _gauge("artifact_bytes", "Their size", artifacts.total_bytes(connection, self._project))
+        pinned = artifacts.total_bytes(connection, self._project, Artifact.pinned == true())
         yield _gauge("pinned_bytes", "The size of the pinned ones", pinned)
-        yield _gauge("cache_cap_bytes", "OPFORGE_MAX_CACHE_BYTES", self._settings.max_cache_bytes)
+        yield _gauge("cache_cap_bytes", "OPFORGE_MAX_CACHE_BYTES", self._service.settings.max_cache_bytes)
         yield _gauge("workers", "Live workers", len(live))
         unconfined = sum(each.missing_protections != "[]" for each in live)
         yield _gauge("workers_unconfined", "Those that lack a protection", unconfined)
+
+    def _storage(self) -> Iterator[Metric]:
+        found = self._connection.execute(projects.visible(self._project)).all()
+        used = {each.name: quotas.used_bytes(self._connection, each.name) for each in found}
+        limits = {each.name: quota for each in found if (quota := self._service.quotas.of(each))}
+        yield _family(GaugeMetricFamily, "project_used_bytes", "What counts against a quota", "project", used)
+        yield _family(GaugeMetricFamily, "project_quota_bytes", "The quota, if there is one", "project", limits)

@@ -9,11 +9,11 @@ from typing import Any
 from fastapi import Request, Response
 from sqlalchemy import Connection, Row
 
-from service.api.context import Service
+from service.api.context import Caller, Service
 from service.api.downloads import bundle_download
 from service.api.errors import HttpError, existing, json_reply
 from service.api.views import job_view
-from service.store import artifacts, jobs
+from service.store import artifacts, jobs, projects
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,21 @@ class Outcome:
 
     @classmethod
     def of_each(cls, connection: Connection, found: Sequence[Mapping[str, Any]]) -> list["Outcome"]:
-        built = artifacts.by_ids(connection, {job["artifact_id"] for job in found} - {None})
+        # A job's artifact is of its own project.
+        built = artifacts.by_ids(connection, projects.EVERY, {job["artifact_id"] for job in found} - {None})
         return [cls(job, built.get(job["artifact_id"])) for job in found]
 
     def view(self) -> dict[str, Any]:
         return job_view(self.job, self.artifact)
 
 
-async def look_up(service: Service, job_id: str) -> Outcome:
+async def look_up(caller: Caller, job_id: str) -> Outcome:
+    return await _look_up(caller.service, caller.sees, job_id)
+
+
+async def _look_up(service: Service, project: str, job_id: str) -> Outcome:
     def read(connection: Connection) -> Outcome:
-        return Outcome.of_each(connection, [existing("job", jobs.get(connection, job_id))])[0]
+        return Outcome.of_each(connection, [existing("job", jobs.get(connection, project, job_id))])[0]
 
     return await service.short.run(read)
 
@@ -43,12 +48,13 @@ async def wait_for(service: Service, outcome: Outcome, seconds: float) -> Outcom
         if stop.is_due or (stop.is_asked and outcome.job.get("blocked")):
             break
         await service.watcher.wait(outcome.job["id"], left)
-        outcome = await look_up(service, outcome.job["id"])
+        outcome = await _look_up(service, outcome.job["project"], outcome.job["id"])
     return outcome
 
 
-def _cancelled(job_id: str) -> HttpError:
-    return HttpError(409, "cancelled", "the job was cancelled; send the request again to build it", job=job_id)
+def _cancelled(job: Mapping[str, Any]) -> HttpError:
+    by = f" by {json.loads(job['cancelled_by'])['name']}" if job["cancelled_by"] else ""
+    return HttpError(409, "cancelled", f"the job was cancelled{by}; send the request again to build it", job=job["id"])
 
 
 def submission_reply(request: Request, service: Service, outcome: Outcome) -> Response:
@@ -58,7 +64,7 @@ def submission_reply(request: Request, service: Service, outcome: Outcome) -> Re
     if job["status"] in jobs.UNDER_WAY:
         return json_reply(view, 202, {"Location": f"/jobs/{job['id']}"})
     if job["status"] == "cancelled":
-        return json_reply(view | {"error": _cancelled(job["id"]).as_json()}, 409)
+        return json_reply(view | {"error": _cancelled(job).as_json()}, 409)
     return json_reply(view, job.get("error_status") or 200)
 
 
@@ -70,7 +76,7 @@ def bundle_reply(request: Request, service: Service, outcome: Outcome) -> Respon
         message = f"the job is still {job['status']}; {advice}"
         raise HttpError(504, "not_finished", message, headers | {"Location": f"/jobs/{job['id']}"}, job=job["id"])
     if job["status"] == "cancelled":
-        raise _cancelled(job["id"])
+        raise _cancelled(job)
     if job["status"] == "failed":
         return json_reply(outcome.view(), job["error_status"], headers)
     if outcome.artifact is None:

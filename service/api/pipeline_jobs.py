@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
@@ -50,25 +51,27 @@ def submit_check(caller: Caller, form: FormData, uploads: Uploads) -> Row[Any] |
     name, config = _config(form)
     files = by_name(uploads, _path) | {pipelines.CONFIG: config}
     contents = contents_of(files)
-    key = artifacts.request_key(jobs.CHECK, {}, contents)
+    key = artifacts.request_key(caller.project, jobs.CHECK, {}, contents)
     with caller.service.engine.connect() as connection:
-        if pipeline := pipelines.find(connection, key):
+        if pipeline := pipelines.find(connection, caller.project, key):
             return pipeline
         caller.require("build", "this pipeline is not stored, and storing it")
-        if pipelines.count(connection) >= MAX_PIPELINES:
+        if pipelines.count(connection, caller.project) >= MAX_PIPELINES:
             raise HttpError(409, "too_many_pipelines", f"there are {MAX_PIPELINES} pipelines; delete some first")
-    store_files(caller.service, files, contents)
+    store_files(caller, files, contents)
     return enqueue(caller, jobs.CHECK, key, {"name": name}, contents, plugins_for_pipelines())
 
 
 def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads) -> Outcome:
     if not uploads:
         raise no_files()
+    # An admin of the service may run another project's.
+    caller = replace(caller, project=pipeline.project)
     # By number, as two images may have one name.
     files = {str(number): file for number, (_, file) in enumerate(uploads)}
     names = [name[-MAX_PATH_CHARACTERS:] for name, _ in uploads]
     request = {"pipeline": pipeline.id, "target": caller.service.host_target, "files": names}
     contents = contents_of(files)
-    store_files(caller.service, files, contents)
-    key = artifacts.request_key(jobs.RUN, request, contents)
+    store_files(caller, files, contents)
+    key = artifacts.request_key(caller.project, jobs.RUN, request, contents)
     return enqueue(caller, jobs.RUN, key, request, contents, json.loads(pipeline.description)["plugins"])

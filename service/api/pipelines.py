@@ -10,13 +10,13 @@ from starlette.concurrency import run_in_threadpool
 
 from ops.pipeline_steps import describe_steps
 from service.api.bodies import StoredFiles, documented_body, read_uploads, schema_reference
-from service.api.context import Builder, Reader
+from service.api.context import Builder, Caller, Reader
 from service.api.errors import existing, json_reply
 from service.api.outcomes import Outcome, submission_reply, wait_for
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
 from service.api.pipeline_jobs import submit_check, submit_run
 from service.api.views import pipeline_view
-from service.store import pipelines
+from service.store import audit, pipelines
 from service.store.database import page
 from service.store.models import Pipeline
 
@@ -33,8 +33,8 @@ def _form(required: str, properties: dict[str, Any]) -> dict[str, Any]:
     return documented_body("multipart/form-data", {"type": "object", "required": [required], "properties": properties})
 
 
-def stored_pipeline(pipeline_id: str, connection: Connection) -> Row[Any]:
-    return existing("pipeline", pipelines.get(connection, pipeline_id))
+def stored_pipeline(caller: Caller, pipeline_id: str, connection: Connection) -> Row[Any]:
+    return existing("pipeline", pipelines.get(connection, caller.sees, pipeline_id))
 
 
 @router.post("/pipelines", openapi_extra=_form("config", _PIPELINE))
@@ -51,7 +51,7 @@ async def create_pipeline(request: Request, caller: Reader, wait: Wait | None = 
         outcome = await wait_for(service, found, default if wait is None else wait)
         if outcome.job["status"] != "succeeded":
             return submission_reply(request, service, outcome)
-        found = await service.short.run(partial(stored_pipeline, outcome.job["id"]))
+        found = await service.short.run(partial(stored_pipeline, caller, outcome.job["id"]))
     return json_reply(pipeline_view(found))
 
 
@@ -59,7 +59,7 @@ async def create_pipeline(request: Request, caller: Reader, wait: Wait | None = 
 async def run_pipeline(request: Request, caller: Builder, pipeline_id: Text, wait: Wait = 0) -> Response:
     """Run it on images, zips of them, and videos. The job's `result` has a record for each image or frame."""
     service = caller.service
-    pipeline = await service.short.run(partial(stored_pipeline, pipeline_id))
+    pipeline = await service.short.run(partial(stored_pipeline, caller, pipeline_id))
     async with read_uploads(request, service.settings, [], 'send the images as "files"') as (_, uploads):
         outcome = await run_in_threadpool(submit_run, caller, pipeline, uploads)
     return submission_reply(request, service, await wait_for(service, outcome, wait))
@@ -69,7 +69,7 @@ async def run_pipeline(request: Request, caller: Builder, pipeline_id: Text, wai
 def list_pipelines(caller: Reader, cursor: Cursor = None, limit: PageSize = DEFAULT_PAGE_SIZE) -> Response:
     """The newest first."""
     with caller.service.engine.connect() as connection:
-        rows, after = page(connection, pipelines.EVERY, Pipeline.id, cursor, limit)
+        rows, after = page(connection, pipelines.visible(caller.sees), Pipeline.id, cursor, limit)
     return json_reply({"items": list(map(pipeline_view, rows)), "next": after})
 
 
@@ -77,11 +77,12 @@ def list_pipelines(caller: Reader, cursor: Cursor = None, limit: PageSize = DEFA
 def get_pipeline(caller: Reader, pipeline_id: Text) -> Response:
     """With its files, and the builds that its runs started in the last day."""
     with caller.service.engine.connect() as connection:
-        return json_reply(detailed_view(connection, pipeline_id))
+        return json_reply(detailed_view(caller, connection, pipeline_id))
 
 
-def detailed_view(connection: Connection, pipeline_id: str) -> dict[str, Any]:
-    pipeline, files = stored_pipeline(pipeline_id, connection), pipelines.files_of(connection, pipeline_id)
+def detailed_view(caller: Caller, connection: Connection, pipeline_id: str) -> dict[str, Any]:
+    pipeline = stored_pipeline(caller, pipeline_id, connection)
+    files = pipelines.files_of(connection, pipeline_id)
     builds = [
         {"step": each.step, "shapes": json.loads(each.shapes), "job": each.job_id, "status": each.status}
         for each in pipelines.builds_of(connection, pipeline_id)
@@ -94,9 +95,11 @@ def detailed_view(connection: Connection, pipeline_id: str) -> dict[str, Any]:
 def delete_pipeline(caller: Builder, pipeline_id: Text) -> None:
     """Its runs under way are cancelled. Their results and its bundles stay."""
     with caller.service.engine.begin() as connection:
-        if stored_pipeline(pipeline_id, connection).token_id != caller.token_id:
+        pipeline = stored_pipeline(caller, pipeline_id, connection)
+        if pipeline.token_id != caller.token_id:
             caller.require("admin", "another token stored this pipeline, and deleting it")
-        pipelines.remove(connection, pipeline_id)
+        pipelines.remove(connection, pipeline_id, caller.actor)
+        audit.record(connection, caller.actor, "deleted", audit.Subject.of("pipeline", pipeline))
 
 
 @router.get("/steps")

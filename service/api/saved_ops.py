@@ -1,4 +1,4 @@
-"""`/ops/{name}`: custom ops that are saved for the whole team."""
+"""`/ops/{name}`: custom ops that are saved for a project."""
 
 import json
 from datetime import UTC, datetime
@@ -19,7 +19,7 @@ from service.api.context import Builder, Caller, Reader
 from service.api.errors import HttpError, json_reply, not_found
 from service.api.parameters import Text
 from service.api.submissions import is_built_in_name
-from service.store import saved_ops
+from service.store import audit, saved_ops
 
 MAX_BODY_BYTES, MAX_SAVED_OPS, MAX_MAPPINGS = 2**20, 1000, 100
 
@@ -65,14 +65,17 @@ def _save(caller: Caller, name: str, body: bytes) -> Response:
         raise invalid("too_large", "source", f"maps over {MAX_MAPPINGS} node types; split it into several ops")
     maps = [{"format": key[0], "type": key[1], "overrides": is_built_in(key, registry)} for key in keys]
     for each in (each for each in maps if each["overrides"]):
-        caller.require("admin", f'{each["format"]} has a built-in "{each["type"]}", and replacing it for everyone')
+        caller.require("admin", f'{each["format"]} has a built-in "{each["type"]}", and replacing it for the project')
     with caller.service.engine.begin() as connection:
         saved_ops.lock(connection)
         earlier = _changeable(caller, connection, name)
-        _check_room(connection, name, keys)
+        _check_room(connection, caller.project, name, keys)
         description = source.op.describe() | {"maps": maps}
         description |= {"language": source.language, "entry": source.op.name} if source.language else {}
-        row = saved_ops.save(connection, name, source.text, source.digest, description, caller.token_id)
+        row = saved_ops.save(connection, caller.project, name, source.text, source.digest, description, caller.token_id)
+        if not earlier or (earlier.sha256, earlier.description) != (row.sha256, row.description):
+            subject = audit.Subject.of("op", row)
+            audit.record(connection, caller.actor, "replaced" if earlier else "made", subject, sha256=row.sha256)
     return json_reply(saved_op_view(row), 200 if earlier else 201)
 
 
@@ -82,14 +85,14 @@ def _refuse_built_in(caller: Caller, name: str, rest: str) -> None:
 
 
 def _changeable(caller: Caller, connection: Connection, name: str) -> Row[Any] | None:
-    row = saved_ops.get(connection, name)
+    row = saved_ops.get(connection, caller.project, name)
     if row is not None and row.token_id != caller.token_id:
         caller.require("admin", f'another token saved "{name}", and changing it')
     return row
 
 
-def _check_room(connection: Connection, name: str, keys: list[Key]) -> None:
-    others = [row for row in saved_ops.every(connection) if row.name != name]
+def _check_room(connection: Connection, project: str, name: str, keys: list[Key]) -> None:
+    others = [row for row in saved_ops.every(connection, project) if row.name != name]
     if len(others) >= MAX_SAVED_OPS:
         raise HttpError(409, "too_many_ops", f"there are {MAX_SAVED_OPS} saved ops; delete one first")
     for row in others:
@@ -103,7 +106,7 @@ def _check_room(connection: Connection, name: str, keys: list[Key]) -> None:
 def get_op(caller: Reader, name: Text) -> Response:
     """A saved op with its source, or a built-in one."""
     with caller.service.engine.connect() as connection:
-        if row := saved_ops.get(connection, name):
+        if row := saved_ops.get(connection, caller.project, name):
             return json_reply(saved_op_view(row) | {"source": row.source})
     for entry in describe_ops(caller.service.registry):
         if name in (entry["name"], *entry["aliases"]):
@@ -116,7 +119,8 @@ def delete_op(caller: Builder, name: Text) -> None:
     """Jobs that are under way, and the artifacts built from it, stay."""
     with caller.service.engine.begin() as connection:
         saved_ops.lock(connection)
-        if _changeable(caller, connection, name) is None:
+        if (row := _changeable(caller, connection, name)) is None:
             _refuse_built_in(caller, name, "deleted")
             raise not_found("op")
-        saved_ops.remove(connection, name)
+        saved_ops.remove(connection, caller.project, name)
+        audit.record(connection, caller.actor, "deleted", audit.Subject.of("op", row))

@@ -14,14 +14,14 @@ from ops.library.signatures import parameters
 from ops.names import default_name
 from ops.requests import input_tensors, op_graph
 from service.api.bodies import parse_json
-from service.api.context import Service
+from service.api.context import Caller, Service
 from service.api.submissions import Submission
 
 # Our names for a spec's parts, and ATC's.
 SPELLINGS = {r"^inputs": "input_desc", r"^attrs": "attr", r"\.dtype$": ".type", r"\.value$": ".const_value"}
 
 
-def submission_of_entry(service: Service, item: Any, target: str | None) -> tuple[Submission, Entry | None]:
+def submission_of_entry(caller: Caller, item: Any, target: str | None) -> tuple[Submission, Entry | None]:
     """With the entry, if its outputs show only in the build and are still to be checked."""
     entry = parse_json(json.dumps(item), Entry)
     options: dict[str, Any] = {
@@ -31,12 +31,12 @@ def submission_of_entry(service: Service, item: Any, target: str | None) -> tupl
     options |= {"dims": entry.dims or None}
     spec = parse_json(json.dumps(as_spec(entry) | options), OpSpec)
     try:
-        submission = Submission.of_op(service, spec)
+        submission = Submission.of_op(caller, spec)
         canonical = submission.canonical
         assert isinstance(canonical, OpSpec)
         if canonical.source is not None and canonical.opset is not None:
             return submission, entry
-        outputs = _outputs(service, canonical)
+        outputs = _outputs(caller.service, canonical)
     except InputError as error:
         if error.code == "unknown_op" and (guesses := nearest(entry.op, RULES)):
             problem = f'there is no op "{entry.op[:100]}"; did you mean {", ".join(guesses)}? Or save one of that name'

@@ -9,7 +9,7 @@ from service.api.context import Reader
 from service.api.errors import json_reply
 from service.api.views import worker_view
 from service.broker import broker_answers
-from service.store import workers
+from service.store import projects, workers
 from service.store.database import check_writable
 from service.store.errors import TryLater
 
@@ -26,7 +26,7 @@ def readiness(caller: Reader) -> Response:
     """503 unless the database takes writes and a worker takes jobs. Without the broker, jobs only start later."""
     with caller.service.engine.connect() as connection:
         check_writable(connection)
-        live = [worker_view(worker, []) for worker in workers.live(connection)]
+        live = [worker_view(worker, [], False) for worker in workers.live(connection)]
     facts = {
         "workers": sum(worker["state"] == "idle" for worker in live),
         "broker": "up" if broker_answers(caller.service.celery) else "down",
@@ -43,9 +43,11 @@ def readiness(caller: Reader) -> Response:
 def list_workers(caller: Reader) -> Response:
     """Those that are live."""
     with caller.service.engine.connect() as connection:
-        return json_reply({"items": worker_views(connection), "next": None})
+        return json_reply({"items": worker_views(connection, caller.sees), "next": None})
 
 
-def worker_views(connection: Connection) -> list[dict[str, Any]]:
+def worker_views(connection: Connection, project: str) -> list[dict[str, Any]]:
+    """A worker that builds for another project is busy, with no job to show."""
     live, running = workers.live(connection), workers.running_jobs(connection)
-    return [worker_view(each, [job.id for job in running if job.worker == each.name]) for each in live]
+    busy, own = {job.worker for job in running}, [job for job in running if project in (job.project, projects.EVERY)]
+    return [worker_view(each, [job.id for job in own if job.worker == each.name], each.name in busy) for each in live]

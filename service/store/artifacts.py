@@ -11,27 +11,39 @@ from opforge.manifest import Manifest
 from service.store import blobs, clock, jobs
 from service.store.blobs import Content
 from service.store.database import upsert
-from service.store.models import Artifact, new_id
+from service.store.models import DEFAULT_PROJECT, Artifact, new_id
+from service.store.projects import within
 from service.store.shapes import index_inputs, takes
 from service.store.workers import CURRENT_TOOLCHAINS
 
 # All but what may be large.
-SUMMARY = select(*(column for column in Artifact.__table__.columns if column.name not in ("request", "uploads")))
-
-_HIT = SUMMARY.where(
-    Artifact.request_key == bindparam("key"), Artifact.toolchain.in_(CURRENT_TOOLCHAINS), ~Artifact.damaged
-).order_by(Artifact.awaits_verifier)
-_BY_IDS = SUMMARY.where(Artifact.id.in_(bindparam("ids", expanding=True)))
+_SUMMARY = [column for column in Artifact.__table__.columns if column.name not in ("request", "uploads")]
 
 
-def request_key(kind: str, request: Mapping[str, Any], files: Mapping[str, Content]) -> str:
+def visible(project: str, *columns: Any) -> Select[Any]:
+    """The base of every query that is made for a token."""
+    return select(*(columns or _SUMMARY)).select_from(Artifact).where(within(Artifact.project, project))
+
+
+_HIT = (
+    select(*_SUMMARY)
+    .where(Artifact.project == bindparam("project"), Artifact.request_key == bindparam("key"))
+    .where(Artifact.toolchain.in_(CURRENT_TOOLCHAINS), ~Artifact.damaged)
+    .order_by(Artifact.awaits_verifier)
+)
+
+
+def request_key(project: str, kind: str, request: Mapping[str, Any], files: Mapping[str, Content]) -> str:
+    """No two projects have a key in common, so they share neither an artifact nor a job."""
     # A lone file's name says nothing that the canonical options do not.
     contents = {name if len(files) > 1 else "": content.sha256 for name, content in files.items()}
-    return hashlib.sha256(json.dumps([kind, request, contents], sort_keys=True).encode()).hexdigest()
+    # Stored keys of `default` lack the name.
+    parts = [kind, request, contents, *([] if project == DEFAULT_PROJECT else [project])]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def find_hit(connection: Connection, key: str) -> Row[Any] | None:
-    return connection.execute(_HIT, {"key": key}).first()
+def find_hit(connection: Connection, project: str, key: str) -> Row[Any] | None:
+    return connection.execute(_HIT, {"project": project, "key": key}).first()
 
 
 def reuse(connection: Connection, key: str, toolchain: str, can_verify: bool = False) -> str | None:
@@ -41,36 +53,46 @@ def reuse(connection: Connection, key: str, toolchain: str, can_verify: bool = F
     return connection.scalar(used.returning(Artifact.id))
 
 
-def by_ids(connection: Connection, artifact_ids: Collection[str]) -> dict[str, Row[Any]]:
-    return {row.id: row for row in connection.execute(_BY_IDS, {"ids": list(artifact_ids)})} if artifact_ids else {}
+def by_ids(connection: Connection, project: str, artifact_ids: Collection[str]) -> dict[str, Row[Any]]:
+    if not artifact_ids:
+        return {}
+    return {row.id: row for row in connection.execute(visible(project).where(Artifact.id.in_(artifact_ids)))}
 
 
-def get(connection: Connection, artifact_id: str) -> Row[Any] | None:
-    return by_ids(connection, [artifact_id]).get(artifact_id)
+def get(connection: Connection, project: str, artifact_id: str) -> Row[Any] | None:
+    return connection.execute(visible(project).where(Artifact.id == artifact_id)).first()
 
 
-def request_of(connection: Connection, artifact_id: str) -> Mapping[str, Any] | None:
-    return json.loads(connection.scalar(select(Artifact.request).filter_by(id=artifact_id)) or "null")
+def request_of(connection: Connection, project: str, artifact_id: str) -> Mapping[str, Any] | None:
+    return json.loads(connection.scalar(visible(project, Artifact.request).filter_by(id=artifact_id)) or "null")
 
 
-def uploads_of(connection: Connection, artifact_id: str) -> dict[str, str]:
-    return json.loads(connection.scalar(select(Artifact.uploads).filter_by(id=artifact_id)) or "{}")
+def uploads_of(connection: Connection, project: str, artifact_id: str) -> dict[str, str]:
+    return json.loads(connection.scalar(visible(project, Artifact.uploads).filter_by(id=artifact_id)) or "{}")
 
 
-def values_of(connection: Connection, column: Any, limit: int = 1000) -> Sequence[str]:
+def values_of(connection: Connection, project: str, column: Any, limit: int = 1000) -> Sequence[str]:
     """The different ones that an indexed column has."""
-    return connection.scalars(select(column).where(column.is_not(None)).distinct().order_by(column).limit(limit)).all()
+    query = visible(project, column).where(column.is_not(None)).distinct()
+    return connection.scalars(query.order_by(column).limit(limit)).all()
 
 
-def matching(op: str | None, shapes: Sequence[Sequence[int]], target: str | None, pinned: bool | None) -> Select[Any]:
-    query = SUMMARY.where(Artifact.op == op) if op else SUMMARY
+def matching(
+    project: str, op: str | None, shapes: Sequence[Sequence[int]], target: str | None, pinned: bool | None
+) -> Select[Any]:
+    query = visible(project).where(Artifact.op == op) if op else visible(project)
     query = query.where(Artifact.target == target) if target else query
     query = query if pinned is None else query.where(Artifact.pinned == pinned)
     return query.where(*map(takes, shapes))
 
 
-def total_bytes(connection: Connection, *which: ColumnElement[bool]) -> int:
-    return int(connection.scalar(select(func.sum(Artifact.size)).where(*which)) or 0)
+def total_bytes(connection: Connection, project: str, *which: ColumnElement[bool]) -> int:
+    return int(connection.scalar(visible(project, func.sum(Artifact.size)).where(*which)) or 0)
+
+
+def mendable_bytes(connection: Connection, key: str, toolchain: str) -> int:
+    """The size of the artifact that a new build of this key would replace."""
+    return connection.scalar(select(Artifact.size).filter_by(request_key=key, toolchain=toolchain)) or 0
 
 
 def add(
@@ -98,6 +120,7 @@ def add(
     }
     row = upsert(connection, Artifact).values(
         id=new_id(now),
+        project=job.project,
         request_key=job.request_key,
         toolchain=toolchain,
         kind=job.kind,
@@ -117,14 +140,15 @@ def add(
     return artifact_id or ""
 
 
-def set_pin(connection: Connection, artifact_id: str, pinned: bool) -> Row[Any] | None:
-    changed = update(Artifact).filter_by(id=artifact_id).values(pinned=pinned)
-    return connection.execute(changed.returning(*SUMMARY.selected_columns)).first()
+def set_pin(connection: Connection, project: str, artifact_id: str, pinned: bool) -> Row[Any] | None:
+    """The artifact, if this changed it."""
+    which = (Artifact.id == artifact_id, within(Artifact.project, project), Artifact.pinned != pinned)
+    return connection.execute(update(Artifact).where(*which).values(pinned=pinned).returning(*_SUMMARY)).first()
 
 
-def remove(connection: Connection, artifact_id: str, condition: ColumnElement[bool]) -> bool:
-    """Its bytes stay a while, so that downloads under way finish."""
-    removed = delete(Artifact).where(Artifact.id == artifact_id, condition)
-    hashes = connection.scalars(removed.returning(Artifact.sha256)).all()
-    blobs.touch(connection, hashes)
-    return bool(hashes)
+def remove(connection: Connection, project: str, artifact_id: str, condition: ColumnElement[bool]) -> Row[Any] | None:
+    """The artifact, if this removed it. Its bytes stay a while, so that downloads under way finish."""
+    removed = delete(Artifact).where(Artifact.id == artifact_id, within(Artifact.project, project), condition)
+    row = connection.execute(removed.returning(Artifact.id, Artifact.project, Artifact.name, Artifact.sha256)).first()
+    blobs.touch(connection, [row.sha256] if row else [])
+    return row

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -20,22 +20,35 @@ SHORT, LONG = False, True
 _KIND = (Job.is_long, Job.target, Job.need, Job.plugins, Job.by_admin, Job.may_run_code)
 _IS_QUEUED, _IS_FOR_PIPELINE = Job.status == "queued", Job.kind.in_(jobs.PIPELINE_KINDS)
 _HEADS: Select[*tuple[Any, ...]] = (
-    select(func.min(Job.id), *_KIND).where(_IS_QUEUED, ~_IS_FOR_PIPELINE).group_by(*_KIND)
+    select(func.min(Job.id), Job.project, *_KIND).where(_IS_QUEUED, ~_IS_FOR_PIPELINE).group_by(*_KIND, Job.project)
 )
 _PIPELINE_HEADS = (
-    select(func.min(Job.id), Job.pipeline_id, Job.plugins, Job.by_admin)
+    select(func.min(Job.id), Job.project, Job.pipeline_id, Job.plugins, Job.by_admin)
     .where(_IS_QUEUED, _IS_FOR_PIPELINE)
-    .group_by(Job.pipeline_id, Job.plugins, Job.by_admin)
+    .group_by(Job.pipeline_id, Job.plugins, Job.by_admin, Job.project)
 )
 
 log = logging.getLogger(__name__)
 
 
+def _turns(connection: Connection, projects: Collection[str]) -> dict[str, tuple[int, float]]:
+    """The lowest is next: the project with the fewest jobs running, and then the one that was served longest ago."""
+    if len(projects) < 2:
+        return dict.fromkeys(projects, (0, 0))
+    turns = {}
+    for project in projects:
+        running = jobs.visible(project, func.count()).where(Job.status == "running")
+        served_at = jobs.visible(project, func.max(Job.started_at)).where(Job.started_at.is_not(None))
+        turns[project] = (connection.scalar(running) or 0, connection.scalar(served_at) or 0)
+    return turns
+
+
 def next_queued(connection: Connection, lanes: Sequence[bool], skills: Skills) -> str | None:
-    """The oldest job that no other live worker suits better, in the first lane that has one."""
+    """The first job that no other live worker suits better: by lane, then by the projects' turns, then by age."""
     heads = [head for head in connection.execute(_HEADS) if head.is_long in lanes]
-    others = cache(partial(workers.takers, connection))
-    for job_id, _, *needs in sorted(heads, key=lambda head: (lanes.index(head.is_long), head[0])):
+    others, turns = cache(partial(workers.takers, connection)), _turns(connection, {head.project for head in heads})
+    heads.sort(key=lambda head: (lanes.index(head.is_long), turns[head.project], head[0]))
+    for job_id, _, _, *needs in heads:
         fit = skills.fit(*needs)
         if fit == Fit.FULL or (fit != Fit.MAY_NOT_TAKE and all(other.fit(*needs) <= fit for other in others())):
             return str(job_id)
@@ -43,9 +56,10 @@ def next_queued(connection: Connection, lanes: Sequence[bool], skills: Skills) -
 
 
 def queued_for_pipelines(connection: Connection, skills: Skills) -> list[tuple[str, str | None]]:
-    """The oldest job of each pipeline, with that pipeline's id, the oldest first. A check has none yet."""
-    heads = connection.execute(_PIPELINE_HEADS)
-    return sorted((job, pipeline) for job, pipeline, plugins, by_admin in heads if skills.may_take(plugins, by_admin))
+    """The oldest job of each pipeline, with that pipeline's id, by turn and then by age. A check has no id yet."""
+    heads = [head for head in connection.execute(_PIPELINE_HEADS) if skills.may_take(head.plugins, head.by_admin)]
+    turns = _turns(connection, {head.project for head in heads})
+    return [(head[0], head.pipeline_id) for head in sorted(heads, key=lambda head: (turns[head.project], head[0]))]
 
 
 def claim(connection: Connection, job_id: str, worker: str, lease_seconds: float) -> Row[Any] | None:

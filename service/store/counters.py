@@ -10,11 +10,15 @@ from sqlalchemy import Connection, Engine, func, select
 
 from service.store.database import upsert
 from service.store.models import Counter
+from service.store.projects import within
 
 # The upper bounds of a stage's histogram, in seconds.
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, float("inf"))
-# By name and label.
-Amounts = Mapping[tuple[str, str], float]
+# The project, the name and the label.
+Key = tuple[str, str, str]
+Amounts = Mapping[Key, float]
+# For what counts only in the whole service's totals, such as a request without a token.
+NO_PROJECT = ""
 
 
 def add(connection: Connection, amounts: Amounts) -> None:
@@ -22,8 +26,9 @@ def add(connection: Connection, amounts: Amounts) -> None:
     if amounts:
         row = upsert(connection, Counter)
         summed = {"value": Counter.value + row.excluded.value}
-        rows = [{"name": name, "label": label, "value": value} for (name, label), value in sorted(amounts.items())]
-        connection.execute(row.on_conflict_do_update(index_elements=["name", "label"], set_=summed), rows)
+        key = ["project", "name", "label"]
+        rows = [dict(zip(key, each, strict=True), value=value) for each, value in sorted(amounts.items())]
+        connection.execute(row.on_conflict_do_update(index_elements=key, set_=summed), rows)
 
 
 class _Noted:
@@ -31,9 +36,9 @@ class _Noted:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._amounts: Tally[tuple[str, str]] = Tally()
+        self._amounts: Tally[Key] = Tally()
 
-    def add(self, amounts: Mapping[tuple[str, str], int]) -> None:
+    def add(self, amounts: Mapping[Key, int]) -> None:
         with self._lock:
             self._amounts.update(amounts)
 
@@ -57,18 +62,19 @@ def bucket_name(bound: float) -> str:
     return f"stage_within_{bound:g}"
 
 
-def of_stages(seconds: Mapping[str, float]) -> Amounts:
-    amounts: dict[tuple[str, str], float] = {}
+def of_stages(project: str, seconds: Mapping[str, float]) -> Amounts:
+    amounts: dict[Key, float] = {}
     for stage, took in seconds.items():
         # A clock may be set back, and a counter must not fall.
-        amounts["stage_seconds", stage] = max(took, 0)
-        amounts[bucket_name(BUCKETS[bisect_left(BUCKETS, took)]), stage] = 1
+        amounts[project, "stage_seconds", stage] = max(took, 0)
+        amounts[project, bucket_name(BUCKETS[bisect_left(BUCKETS, took)]), stage] = 1
     return amounts
 
 
-def read(connection: Connection) -> defaultdict[str, dict[str, float]]:
+def read(connection: Connection, project: str) -> defaultdict[str, dict[str, float]]:
     found: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for name, label, value in connection.execute(select(Counter.__table__).order_by(Counter.label)):
+    totals = select(Counter.name, Counter.label, func.sum(Counter.value)).where(within(Counter.project, project))
+    for name, label, value in connection.execute(totals.group_by(Counter.name, Counter.label).order_by(Counter.label)):
         found[name][label] = value
     return found
 

@@ -7,14 +7,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
 
 from opforge.errors import OpforgeError
 from service.store import clock, counters, tokens, workers
+from service.store.audit import Actor
 from service.store.blobs import Content
 from service.store.database import upsert
 from service.store.errors import TryLater
-from service.store.models import Job, JobFile, LogEntry, new_id
+from service.store.models import Interest, Job, JobFile, LogEntry, new_id
+from service.store.projects import within
 from service.store.routing import Skills, needs_of
 
 UNDER_WAY = ("queued", "running")
@@ -22,10 +24,9 @@ ENDED = ("succeeded", "failed", "cancelled")
 # These wait in a lane of their own, and are no part of the cache.
 PIPELINE_KINDS = CHECK, RUN = "pipeline_check", "pipeline"
 # All but the request and the result, which may be large.
-SUMMARY = select(*(column for column in Job.__table__.columns if column.name not in ("request", "result")))
+_SUMMARY = [column for column in Job.__table__.columns if column.name not in ("request", "result")]
 
 _INSERT = insert(Job.__table__)  # type: ignore[arg-type]
-_BY_ID = SUMMARY.add_columns(Job.result).where(Job.id == bindparam("id"))
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +46,19 @@ class Admission:
         return " ".join(sorted(filter(None, needed)))
 
 
-def get(connection: Connection, job_id: str) -> Mapping[str, Any] | None:
-    found = explained(connection, connection.execute(_BY_ID, {"id": job_id}).mappings())
+def visible(project: str, *columns: Any) -> Select[Any]:
+    """The base of every query that is made for a token."""
+    return select(*(columns or _SUMMARY)).select_from(Job).where(within(Job.project, project))
+
+
+def get(connection: Connection, project: str, job_id: str) -> Mapping[str, Any] | None:
+    query = visible(project, *_SUMMARY, Job.result).where(Job.id == job_id)
+    found = explained(connection, connection.execute(query).mappings())
     return found[0] if found else None
 
 
-def matching(status: str | None, kind: str | None) -> Select[Any]:
-    query = SUMMARY.where(Job.status == status) if status else SUMMARY
+def matching(project: str, status: str | None, kind: str | None) -> Select[Any]:
+    query = visible(project).where(Job.status == status) if status else visible(project)
     return query.where(Job.kind == kind) if kind else query
 
 
@@ -77,25 +84,27 @@ def _why_blocked(job: Mapping[str, Any], takers: Sequence[Skills]) -> OpforgeErr
         problem = f"no live worker can take this job, which needs the plugin {' and '.join(lacking)}"
         return OpforgeError("no_worker_with_plugin", f"{problem}; install it on a worker", {"plugins": lacking})
     if not any(each.may_take(job["plugins"], job["by_admin"]) for each in takers):
-        problem = "no live worker can take this job: without Landlock, a worker runs only admin tokens' jobs"
+        problem = "no live worker can take this job: without Landlock, a worker runs only the service's admins' jobs"
         advice = "ask an admin to start a worker that has Landlock, or to set OPFORGE_ALLOW_UNCONFINED_BUILDS=true"
         return OpforgeError("no_confined_worker", f"{problem}; {advice}")
     return None
 
 
 def record_hit(
-    connection: Connection, kind: str, key: str, artifact_id: str, token_id: str | None
+    connection: Connection, project: str, kind: str, key: str, artifact_id: str, token_id: str | None
 ) -> Mapping[str, Any]:
     """One insert, as hits are many and must be quick. `housekeeping.count_hits` does the rest."""
     now = clock.now(connection)
     job = {"id": new_id(now), "kind": kind, "status": "succeeded", "request_key": key, "cached": True, "attempts": 0}
     job |= {"artifact_id": artifact_id, "token_id": token_id, "created_at": now, "finished_at": now, "uncounted": True}
+    job["project"] = project
     connection.execute(_INSERT, job)
     return job
 
 
 def enqueue(
     connection: Connection,
+    project: str,
     kind: str,
     key: str,
     request: Mapping[str, Any],
@@ -107,11 +116,12 @@ def enqueue(
     """The job for this request, and whether it is new and not an equal one that is under way."""
     admission: Admission = connection.get_execution_options().get("admission", Admission())
     # First, since its lock makes submissions take turns, and so keeps the count of waiting jobs exact.
-    counters.add(connection, {("misses", ""): int(kind not in PIPELINE_KINDS)})
+    counters.add(connection, {(project, "misses", ""): int(kind not in PIPELINE_KINDS)})
     now = clock.now(connection)
     job_id = new_id(now)
     row = upsert(connection, Job).values(
         id=job_id,
+        project=project,
         kind=kind,
         status="queued",
         # Each run has an artifact of its own.
@@ -119,7 +129,7 @@ def enqueue(
         active_key=key,
         cached=False,
         token_id=token_id,
-        by_admin=tokens.has_scope(connection, token_id, "admin"),
+        by_admin=tokens.is_service_admin(connection, token_id),
         may_run_code=may_run_code or "language" in request,
         created_at=now,
         request=json.dumps(request),
@@ -131,14 +141,16 @@ def enqueue(
     # An admin who sends the same request vouches for the other job, which the insert then returns.
     vouched = {"by_admin": Job.by_admin | row.excluded.by_admin}
     shared = row.on_conflict_do_update(index_elements=["active_key"], set_=vouched)
-    (job,) = explained(connection, connection.execute(shared.returning(*SUMMARY.selected_columns)).mappings())
+    (job,) = explained(connection, connection.execute(shared.returning(*_SUMMARY)).mappings())
+    asked = upsert(connection, Interest).values(job_id=job["id"], token_id=token_id or "")
+    connection.execute(asked.on_conflict_do_update(index_elements=["job_id", "token_id"], set_={"withdrawn": False}))
     if job["id"] != job_id:
         return job, False
     if admission.max_waiting:
         check_waiting(connection, token_id, admission.max_waiting)
     for name, content in files.items():
         connection.execute(insert(JobFile).values(job_id=job_id, name=name, sha256=content.sha256, size=content.size))
-    log.info("job %s is queued", job_id, extra={"job": job_id, "kind": kind, "token_id": token_id})
+    log.info("job %s is queued", job_id, extra={"job": job_id, "kind": kind, "project": project, "token_id": token_id})
     return job, True
 
 
@@ -161,19 +173,21 @@ def end(
     if error:
         values |= {"error": json.dumps(error.as_json()), "error_status": error.status}
     ended = update(Job).where(which).values(status=status, active_key=None, finished_at=clock.NOW, **values)
-    job_ids = connection.scalars(ended.returning(Job.id)).all()
-    totals: Counter[tuple[str, str]] = Counter()
-    for job_id in job_ids:
-        connection.execute(delete(JobFile).filter_by(job_id=job_id))
-        totals.update([("ended", status), *([("failures", error.code)] if error else [])])
+    found = connection.execute(ended.returning(Job.id, Job.project)).all()
+    totals: Counter[counters.Key] = Counter()
+    for job_id, project in found:
+        for model in (JobFile, Interest):
+            connection.execute(delete(model).filter_by(job_id=job_id))
+        totals.update([(project, "ended", status), *([(project, "failures", error.code)] if error else [])])
         details = {"job": job_id, "status": status, "code": error and error.code}
         log.info("job %s %s", job_id, f"failed: {error.code}" if error else status, extra=details)
     counters.add(connection, totals)
-    return bool(job_ids)
+    return bool(found)
 
 
-def cancel(connection: Connection, job_id: str) -> None:
-    end(connection, (Job.id == job_id) & Job.status.in_(UNDER_WAY), "cancelled")
+def cancel(connection: Connection, which: ColumnElement[bool], actor: Actor) -> None:
+    """For every token that has asked for them. `interests` withdraws only one."""
+    end(connection, which & Job.status.in_(UNDER_WAY), "cancelled", cancelled_by=json.dumps(vars(actor)))
 
 
 def append_log(connection: Connection, job_id: str, text: str) -> None:

@@ -20,6 +20,9 @@ def first_id_at(moment: float) -> str:
 Flag = Annotated[bool, mapped_column(server_default=false())]
 # Separated by spaces.
 Names = Annotated[str, mapped_column(server_default="")]
+DEFAULT_PROJECT = "default"
+# The project that a row belongs to.
+Owner = Annotated[str, mapped_column(server_default=DEFAULT_PROJECT)]
 
 
 class Base(DeclarativeBase):
@@ -34,10 +37,50 @@ class Base(DeclarativeBase):
     )
 
 
+class Project(Base):
+    """It begins with its first token."""
+
+    __tablename__ = "projects"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    # None for the setting's.
+    quota_bytes: Mapped[int | None]
+    created_at: Mapped[float]
+
+
+class AuditEvent(Base):
+    """Who changed what. Names are copied, as it outlives what it is about."""
+
+    __tablename__ = "audit_events"
+    __table_args__ = (Index(None, "project", "id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    action: Mapped[str]
+    kind: Mapped[str]
+    subject_id: Mapped[str]
+    subject_name: Mapped[str]
+    details: Mapped[str]
+    token_id: Mapped[str | None]
+    token_name: Mapped[str]
+    created_at: Mapped[float]
+
+
+class Upload(Base):
+    """A project has sent these bytes, so it may name them by their hash."""
+
+    __tablename__ = "uploads"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    used_at: Mapped[float]
+
+
 class Token(Base):
     __tablename__ = "tokens"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[Owner]
     name: Mapped[str]
     secret_sha256: Mapped[str] = mapped_column(unique=True)
     # Separated by spaces.
@@ -84,10 +127,12 @@ class Artifact(Base):
         UniqueConstraint("request_key", "toolchain"),
         Index(None, "op", "id"),
         Index(None, "target", "id"),
-        Index(None, "pinned", "used_at", "size"),
+        Index(None, "project", "id"),
+        Index("ix_artifacts_eviction", "project", "pinned", "used_at", "size"),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[Owner]
     request_key: Mapped[str]
     toolchain: Mapped[str]
     kind: Mapped[str]
@@ -137,6 +182,9 @@ class ArtifactRange(Base):
     equals_axis: Mapped[int]
 
 
+_STARTED = text("started_at IS NOT NULL")
+
+
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
@@ -144,9 +192,13 @@ class Job(Base):
         Index(None, "kind", "id"),
         Index("ix_jobs_kind_status", "kind", "status", "id"),
         Index(None, "uncounted", postgresql_where=text("uncounted"), sqlite_where=text("uncounted = 1")),
+        Index(None, "project", "id"),
+        Index("ix_jobs_project_status", "project", "status", "id"),
+        Index("ix_jobs_started", "project", "started_at", postgresql_where=_STARTED, sqlite_where=_STARTED),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[Owner]
     kind: Mapped[str]
     status: Mapped[str]
     request_key: Mapped[str]
@@ -154,7 +206,7 @@ class Job(Base):
     active_key: Mapped[str | None] = mapped_column(unique=True)
     cached: Mapped[bool]
     token_id: Mapped[str | None]
-    # An admin's token started or joined it, so a worker that cannot confine builds may take it.
+    # An admin of every project started or joined it, so a worker that cannot confine builds may take it.
     by_admin: Mapped[Flag]
     # No foreign key: a job's record outlives its artifact.
     artifact_id: Mapped[str | None]
@@ -184,6 +236,19 @@ class Job(Base):
     pipeline_id: Mapped[str | None]
     # A run's records.
     result: Mapped[str | None]
+    # An `Actor`.
+    cancelled_by: Mapped[str | None]
+
+
+class Interest(Base):
+    """A token that has asked for a job, until the job ends."""
+
+    __tablename__ = "interests"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey(Job.id, ondelete="CASCADE"), primary_key=True)
+    # Empty for OPFORGE_ADMIN_TOKEN.
+    token_id: Mapped[str] = mapped_column(primary_key=True)
+    withdrawn: Mapped[Flag]
 
 
 class JobFile(Base):
@@ -226,6 +291,7 @@ class Worker(Base):
 class Counter(Base):
     __tablename__ = "counters"
 
+    project: Mapped[Owner] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     label: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[float]
@@ -236,6 +302,8 @@ class Sample(Base):
 
     __tablename__ = "samples"
 
+    # Or `projects.EVERY`, for the whole service.
+    project: Mapped[Owner] = mapped_column(primary_key=True)
     minute: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     hits: Mapped[float]
     misses: Mapped[float]
@@ -250,6 +318,7 @@ class TunedSchedule(Base):
 
     __tablename__ = "tuned_schedules"
 
+    project: Mapped[Owner] = mapped_column(primary_key=True)
     cpu: Mapped[str] = mapped_column(primary_key=True)
     toolchain: Mapped[str] = mapped_column(primary_key=True)
     # A hash of the op, its attrs, its inputs' shapes and dtypes, the target, and the kernels that accept it.
@@ -262,10 +331,11 @@ class TunedSchedule(Base):
 
 
 class SavedOp(Base):
-    """A custom op's source, stored under a name for the whole team."""
+    """A custom op's source, stored under a name for its project."""
 
     __tablename__ = "saved_ops"
 
+    project: Mapped[Owner] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     source: Mapped[str]
     sha256: Mapped[str]
@@ -281,6 +351,7 @@ class Pipeline(Base):
     __tablename__ = "pipelines"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[Owner]
     request_key: Mapped[str] = mapped_column(index=True)
     name: Mapped[str]
     description: Mapped[str]

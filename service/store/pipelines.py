@@ -3,40 +3,46 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, Select, delete, func, insert, select, update
 
-from service.store import blobs, jobs
+from service.store import audit, blobs, jobs, tokens
 from service.store.blobs import Content
 from service.store.clock import NOW
 from service.store.database import upsert
 from service.store.models import Job, Pipeline, PipelineBuild, PipelineFile
+from service.store.projects import within
 
 # The name of the config among a pipeline's files. No upload's is empty, so it sorts first.
 CONFIG = ""
 # After this long, a build that failed is tried again.
 RETRY_SECONDS = 86400
 
-EVERY = select(Pipeline.__table__)
+
+def visible(project: str, *columns: Any) -> Select[Any]:
+    """The base of every query that is made for a token."""
+    return select(*(columns or [Pipeline.__table__])).select_from(Pipeline).where(within(Pipeline.project, project))
 
 
-def get(connection: Connection, pipeline_id: str) -> Row[Any] | None:
-    return connection.execute(EVERY.filter_by(id=pipeline_id)).first()
+def get(connection: Connection, project: str, pipeline_id: str) -> Row[Any] | None:
+    return connection.execute(visible(project).filter_by(id=pipeline_id)).first()
 
 
-def find(connection: Connection, key: str) -> Row[Any] | None:
-    return connection.execute(EVERY.filter_by(request_key=key).order_by(Pipeline.id)).first()
+def find(connection: Connection, project: str, key: str) -> Row[Any] | None:
+    return connection.execute(visible(project).filter_by(request_key=key).order_by(Pipeline.id)).first()
 
 
-def count(connection: Connection) -> int:
-    return connection.scalar(select(func.count()).select_from(Pipeline)) or 0
+def count(connection: Connection, project: str) -> int:
+    return connection.scalar(visible(project, func.count())) or 0
 
 
 def add(connection: Connection, job: Row[Any], name: str, description: str) -> None:
     """It takes over the files of the job that checked it."""
-    facts = {"request_key": job.request_key, "token_id": job.token_id, "created_at": NOW}
+    facts = {"project": job.project, "request_key": job.request_key, "token_id": job.token_id, "created_at": NOW}
     connection.execute(insert(Pipeline).values(id=job.id, name=name, description=description, **facts))
     files = [{"name": name, **vars(content)} for name, content in jobs.files_of(connection, job.id).items()]
     connection.execute(insert(PipelineFile).values(pipeline_id=job.id), files)
+    subject = audit.Subject(job.project, "pipeline", job.id, name)
+    audit.record(connection, tokens.actor_of(connection, job.token_id), "made", subject)
 
 
 def files_of(connection: Connection, pipeline_id: str) -> dict[str, Content]:
@@ -44,10 +50,10 @@ def files_of(connection: Connection, pipeline_id: str) -> dict[str, Content]:
     return {name: Content(sha256, size) for name, sha256, size in connection.execute(query)}
 
 
-def remove(connection: Connection, pipeline_id: str) -> None:
+def remove(connection: Connection, pipeline_id: str, actor: audit.Actor) -> None:
     """Its runs under way are cancelled. The bundles that it had built stay in the cache."""
     lock(connection, pipeline_id)
-    jobs.end(connection, Job.status.in_(jobs.UNDER_WAY) & (Job.pipeline_id == pipeline_id), "cancelled")
+    jobs.cancel(connection, Job.pipeline_id == pipeline_id, actor)
     blobs.touch(connection, {content.sha256 for content in files_of(connection, pipeline_id).values()})
     connection.execute(delete(Pipeline).filter_by(id=pipeline_id))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, Row, delete, select, text
+from sqlalchemy import Connection, Row, Select, delete, select, text
 
 from service.store import artifacts
 from service.store.clock import NOW
@@ -15,15 +15,18 @@ from service.store.models import Artifact, SavedOp
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 
-_ALL = select(SavedOp.__table__).order_by(SavedOp.name)
+
+def visible(project: str) -> Select[Any]:
+    """The base of every query. Names are unique only within a project, so it is always of one."""
+    return select(SavedOp.__table__).where(SavedOp.project == project).order_by(SavedOp.name)
 
 
-def get(connection: Connection, name: str) -> Row[Any] | None:
-    return connection.execute(_ALL.filter_by(name=name)).first()
+def get(connection: Connection, project: str, name: str) -> Row[Any] | None:
+    return connection.execute(visible(project).filter_by(name=name)).first()
 
 
-def every(connection: Connection) -> Sequence[Row[Any]]:
-    return connection.execute(_ALL).all()
+def every(connection: Connection, project: str) -> Sequence[Row[Any]]:
+    return connection.execute(visible(project)).all()
 
 
 def lock(connection: Connection) -> None:
@@ -33,17 +36,23 @@ def lock(connection: Connection) -> None:
 
 
 def save(
-    connection: Connection, name: str, source: str, sha256: str, description: Mapping[str, Any], token_id: str | None
+    connection: Connection,
+    project: str,
+    name: str,
+    source: str,
+    sha256: str,
+    description: Mapping[str, Any],
+    token_id: str | None,
 ) -> Row[Any]:
     """An op stays its first saver's."""
     values = {"source": source, "sha256": sha256, "description": json.dumps(description), "saved_at": NOW}
-    row = upsert(connection, SavedOp).values(name=name, token_id=token_id, **values)
-    row = row.on_conflict_do_update(index_elements=["name"], set_=values)
+    row = upsert(connection, SavedOp).values(project=project, name=name, token_id=token_id, **values)
+    row = row.on_conflict_do_update(index_elements=["project", "name"], set_=values)
     return connection.execute(row.returning(SavedOp.__table__)).one()
 
 
-def remove(connection: Connection, name: str) -> None:
-    connection.execute(delete(SavedOp).filter_by(name=name))
+def remove(connection: Connection, project: str, name: str) -> None:
+    connection.execute(delete(SavedOp).filter_by(project=project, name=name))
 
 
 def language_of(row: Row[Any]) -> dict[str, str]:
@@ -52,10 +61,10 @@ def language_of(row: Row[Any]) -> dict[str, str]:
     return {key: description[key] for key in ("language", "entry") if key in description}
 
 
-def mapping(connection: Connection, format_name: str | None) -> list[dict[str, Any]]:
+def mapping(connection: Connection, project: str, format_name: str | None) -> list[dict[str, Any]]:
     """The ops that map node types of this format, or of any, as a job is given them."""
     ops = []
-    for row in every(connection):
+    for row in every(connection, project):
         entries = [each for each in json.loads(row.description)["maps"] if format_name in (None, each["format"])]
         if entries:
             maps = [[each["format"], each["type"]] for each in entries]
@@ -65,12 +74,12 @@ def mapping(connection: Connection, format_name: str | None) -> list[dict[str, A
     return ops
 
 
-def find_hit(connection: Connection, key_start: str, hashes: Mapping[str, str]) -> Row[Any] | None:
+def find_hit(connection: Connection, project: str, key_start: str, hashes: Mapping[str, str]) -> Row[Any] | None:
     """A conversion of the same request for which every saved op that it used still has the same hash."""
     # The range is for the index.
     same_request = Artifact.request_key.between(key_start, f"{key_start}g") & Artifact.request_key.startswith(key_start)
     for key in connection.scalars(select(Artifact.request_key).where(same_request).order_by(Artifact.id.desc())).all():
-        artifact = artifacts.find_hit(connection, key)
+        artifact = artifacts.find_hit(connection, project, key)
         if artifact and from_json(artifact.manifest)["request"].get("saved_ops", {}).items() <= hashes.items():
             return artifact
     return None

@@ -71,8 +71,10 @@ def takers(connection: Connection) -> list[Skills]:
     ]
 
 
-def running_jobs(connection: Connection) -> Sequence[Row[str | None, str]]:
-    return connection.execute(select(Job.worker, Job.id).filter_by(status="running").order_by(Job.id)).all()
+def running_jobs(connection: Connection) -> Sequence[Row[str | None, str, str]]:
+    """Of every project, since any of them keeps a worker busy."""
+    running = select(Job.worker, Job.id, Job.project).filter_by(status="running")
+    return connection.execute(running.order_by(Job.id)).all()
 
 
 def forget_before(connection: Connection, moment: float) -> None:

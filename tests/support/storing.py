@@ -21,14 +21,16 @@ def write_blob(engine, data):
     return content
 
 
-def add_artifact(engine, key, size=1000):
+def add_artifact(engine, key, size=1000, project="default"):
     """The artifact of a job that succeeded, with random bytes for its bundle."""
     content = write_blob(engine, os.urandom(size))
     with engine.begin() as connection:
-        job = claims.claim(connection, jobs.enqueue(connection, "compile", key, {}, {}, None)[0]["id"], "worker", 60)
+        job = claims.claim(
+            connection, jobs.enqueue(connection, project, "compile", key, {}, {}, None)[0]["id"], "worker", 60
+        )
         artifact_id = artifacts.add(connection, job, "toolchain", MANIFEST, content, had_uploads=False)
         claims.succeed(connection, job, artifact_id)
-        return artifacts.get(connection, artifact_id)
+        return artifacts.get(connection, project, artifact_id)
 
 
 def damage(engine, sha256, number):

@@ -42,7 +42,8 @@ class Attempt(LeasedWork):
             if self._job.by_admin or tokens.has_scope(connection, self._job.token_id, "code"):
                 scratch.code_permit.touch()
             if self._tune_seconds:
-                scratch.write_winners(schedules.known(connection, cpu_name(), self._place.fork_server.toolchain))
+                toolchain = self._place.fork_server.toolchain
+                scratch.write_winners(schedules.known(connection, self._job.project, cpu_name(), toolchain))
         scratch.uploads.mkdir(exist_ok=True)
         for name, content in files.items():
             fetch(self._place.engine, content, scratch.uploads / name)
@@ -64,7 +65,8 @@ class Attempt(LeasedWork):
             # Its lock keeps the job ours, so that a cancelled one leaves no artifact.
             if claims.renew(connection, self._job, self._place.settings.lease_seconds):
                 toolchain = self._place.fork_server.toolchain
-                schedules.save(connection, cpu_name(), toolchain, winners)
+                self._make_room(connection, content)
+                schedules.save(connection, self._job.project, cpu_name(), toolchain, winners)
                 artifact_id = artifacts.add(connection, self._job, toolchain, manifest, content, had_uploads, awaits)
                 claims.succeed(connection, self._job, artifact_id)
 

@@ -19,6 +19,7 @@ from sqlalchemy import Connection, Engine, Row
 from opforge.errors import InputError, OpforgeError
 from service.store import blobs, claims, counters, jobs, reads
 from service.store.errors import DATABASE_FAULTS, is_out_of_space
+from service.store.quotas import Quotas
 from service.upkeep import repeat
 from workers.sandbox.client import Sandbox
 from workers.sandbox.scratch import Scratch
@@ -75,6 +76,11 @@ class LeasedWork(ABC):
             if not claims.renew(connection, self._job, self._place.settings.lease_seconds):
                 self._lost.set()
 
+    def _make_room(self, connection: Connection, result: blobs.Content) -> None:
+        """Raises if the job's project has none for its artifact."""
+        quotas = Quotas.set_by(self._place.settings)
+        quotas.admit_result(connection, self._job, self._place.fork_server.toolchain, result.size)
+
     def _after(self, error: Exception) -> Ending:
         if isinstance(error, blobs.Damaged):
             ours = OpforgeError("damaged", "an upload was damaged in the database; send the request again")
@@ -96,7 +102,7 @@ class LeasedWork(ABC):
         with self._place.engine.begin() as connection:
             self._save_output(connection)
             ending(connection)
-            counters.add(connection, counters.of_stages(self._seconds))
+            counters.add(connection, counters.of_stages(self._job.project, self._seconds))
         seconds = {stage: round(took, 3) for stage, took in self._seconds.items()}
         log.debug("job %s took %s", self._job.id, seconds, extra={"job": self._job.id, "seconds": seconds})
 

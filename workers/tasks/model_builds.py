@@ -21,21 +21,29 @@ class ModelBuilds:
     """Of one warm child. They are conversions like any other, with the same keys."""
 
     def __init__(
-        self, place: Workplace, pipeline_id: str, description: Description, files: Mapping[str, blobs.Content]
+        self,
+        place: Workplace,
+        project: str,
+        pipeline_id: str,
+        description: Description,
+        files: Mapping[str, blobs.Content],
     ) -> None:
         self._place, self._pipeline_id, self._description, self._files = place, pipeline_id, description, files
+        self._project = project
 
     def find_bundle(self, asked: BundleRequest, target: str, token_id: str | None, folder: Path) -> Path | None:
         """Where the bundle's zip now lies. A run goes on without one, whatever keeps it from being fetched."""
         request, files = self._conversion(asked.step, target)
-        key = artifacts.request_key("convert", request, files)
+        key = artifacts.request_key(self._project, "convert", request, files)
         with suppress(blobs.Damaged, *DATABASE_FAULTS):
             with self._place.engine.begin() as connection:
-                artifact = artifacts.find_hit(connection, key)
+                artifact = artifacts.find_hit(connection, self._project, key)
                 if artifact is None:
                     if self._may_build(connection, asked.step, key):
                         plugins = self._description.plugins
-                        job, _ = jobs.enqueue(connection, "convert", key, request, files, token_id, plugins)
+                        job, _ = jobs.enqueue(
+                            connection, self._project, "convert", key, request, files, token_id, plugins
+                        )
                         shapes = json.dumps([each["shape"] for each in request["inputs"] if "shape" in each])
                         pipelines.note_build(connection, self._pipeline_id, asked.step, shapes, job)
                     return None

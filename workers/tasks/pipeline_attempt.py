@@ -52,7 +52,7 @@ class PipelineAttempt(LeasedWork):
                 self._prepare(child.home, sorted(files), [files[name] for name in sorted(files)])
                 if self._carry_out(child, child.home):
                     description = child.home.read_description()
-                    builds = ModelBuilds(self._place, pipeline_id, description, files)
+                    builds = ModelBuilds(self._place, self._job.project, pipeline_id, description, files)
                     return Loaded(pipeline_id, child, description, builds)
         except BaseException:
             child.close()
@@ -124,6 +124,7 @@ class PipelineAttempt(LeasedWork):
 
         def succeed(connection: Connection) -> None:
             if claims.renew(connection, self._job, self._place.settings.lease_seconds):
+                self._make_room(connection, content)
                 artifact_id = artifacts.add(connection, self._job, self._server.toolchain, manifest, content, True)
                 claims.succeed(connection, self._job, artifact_id, result=records)
 

@@ -52,7 +52,7 @@ def artifact_page(request: Request, caller: Reader, artifact_id: Text) -> Respon
     engine, artifact = caller.service.engine, find_artifact(caller, artifact_id)
     manifest = Manifest.model_validate_json(artifact.manifest)
     with engine.connect() as connection:
-        uploads = artifacts.uploads_of(connection, artifact.id)
+        uploads = artifacts.uploads_of(connection, caller.sees, artifact.id)
     # Of the saved ops that the job carried, only those in the request's `saved_ops` decide a hit.
     uploads.pop(SAVED_OPS_FILE, None)
     files, code_files, example = [], {}, ""

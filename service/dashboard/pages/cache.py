@@ -30,12 +30,12 @@ def cache_page(
     # As the table writes it, and as a list does.
     sizes = shape.lower().replace("\N{MULTIPLICATION SIGN}", "x")
     try:
-        rows, after = page_of_artifacts(service, op.strip(), [sizes], target, pinned, cursor, DEFAULT_PAGE_SIZE)
+        rows, after = page_of_artifacts(caller, op.strip(), [sizes], target, pinned, cursor, DEFAULT_PAGE_SIZE)
     except InputError as refusal:
         rows, after, error = [], None, refusal
     with service.engine.connect() as connection:
-        used = artifacts.total_bytes(connection)
-        ops, targets = (artifacts.values_of(connection, column) for column in (Artifact.op, Artifact.target))
+        used = artifacts.total_bytes(connection, caller.sees)
+        ops, targets = (artifacts.values_of(connection, caller.sees, each) for each in (Artifact.op, Artifact.target))
     offered = sorted({*targets, target} - {""})
     entries = [(row, from_json(row.manifest)["inputs"]) for row in rows]
     filters = {"op": op, "shape": shape, "target": target, "pinned": pinned}

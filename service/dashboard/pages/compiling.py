@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx.defs
 from fastapi import Request, Response
-from sqlalchemy import func, select
+from sqlalchemy import func
 from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
@@ -16,7 +16,7 @@ from ops.names import default_name
 from ops.opsets import first_opset_with
 from ops.plugins import describe_ops
 from service.api.bodies import read_json
-from service.api.context import Reader, Service
+from service.api.context import Caller, Reader
 from service.api.errors import HttpError
 from service.api.parameters import Text
 from service.api.saved_ops import SavedOpSpec, saved_op_view
@@ -24,7 +24,7 @@ from service.dashboard.op_forms import OpForm, form_of_entry, form_of_onnx, summ
 from service.dashboard.pages.jobs import MAX_REQUEST_CHARACTERS
 from service.dashboard.rendering import Link, page_router, render
 from service.dashboard.targets import target_groups
-from service.store import saved_ops
+from service.store import artifacts, jobs, saved_ops
 from service.store.models import Artifact, Job
 
 LINK = Link("Compile", "/dashboard/compile")
@@ -44,9 +44,10 @@ def scaled_matmul_relu(a, b, *, alpha=1.0):
 router = page_router()
 
 
-def _catalogue(service: Service) -> dict[str, list[dict[str, Any]]]:
+def _catalogue(caller: Caller) -> dict[str, list[dict[str, Any]]]:
+    service = caller.service
     with service.engine.connect() as connection:
-        saved = list(map(saved_op_view, saved_ops.every(connection)))
+        saved = list(map(saved_op_view, saved_ops.every(connection, caller.project)))
     entries = describe_ops(service.registry)
     own, standard = ([each for each in entries if each["name"].startswith("onnx.") == side] for side in (False, True))
     standard = [each | {"summary": summary_of_onnx(each["name"].removeprefix("onnx."))} for each in standard]
@@ -70,10 +71,11 @@ def _form(spec: Mapping[str, Any], catalogue: Mapping[str, list[dict[str, Any]]]
     return form_of_onnx(op_type, opset)
 
 
-def _earlier_spec(service: Service, table: type[Job | Artifact], row_id: str) -> Mapping[str, Any]:
+def _earlier_spec(caller: Caller, table: type[Job | Artifact], row_id: str) -> Mapping[str, Any]:
     fits = func.length(table.request) <= MAX_REQUEST_CHARACTERS
-    with service.engine.connect() as connection:
-        text = connection.scalar(select(table.request).where(table.id == row_id, table.kind == "compile", fits))
+    requests = (jobs if table is Job else artifacts).visible(caller.sees, table.request)
+    with caller.service.engine.connect() as connection:
+        text = connection.scalar(requests.where(table.id == row_id, table.kind == "compile", fits))
     if text is None:
         problem = "that op's request is not on record, or too long for a form; fill in a new one"
         raise HttpError(404, "not_found", problem)
@@ -96,13 +98,13 @@ def compile_page(
     """With `job` or `artifact`, the form is filled in from its request, and shows that job's error."""
     spec: Mapping[str, Any] = CUSTOM_EXAMPLE if custom else EXAMPLE
     if job or artifact:
-        spec = _earlier_spec(caller.service, Job if job else Artifact, job or artifact)
+        spec = _earlier_spec(caller, Job if job else Artifact, job or artifact)
     elif op and op != EXAMPLE["op"]:
         spec = {"op": op, "opset": opset}
-    catalogue = _catalogue(caller.service)
+    catalogue = _catalogue(caller)
     spec = {**spec, "profile": profile or spec.get("profile", False)}
     with caller.service.engine.connect() as connection:
-        error = connection.scalar(select(Job.error).filter_by(id=job))
+        error = connection.scalar(jobs.visible(caller.sees, Job.error).filter_by(id=job))
     form, targets = _form(spec, catalogue), target_groups(caller.service)
     return render(request, "compile.html", catalogue=catalogue, form=form, spec=spec, targets=targets, error=error)
 

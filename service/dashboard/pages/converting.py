@@ -43,7 +43,7 @@ def parts_of_check(request: Request, caller: Builder, artifact_id: Text) -> Resp
     if not (report := manifest.report):
         raise HttpError(404, "not_found", "that artifact has no report; drop the files again")
     with caller.service.engine.connect() as connection:
-        hashes = artifacts.uploads_of(connection, artifact_id)
+        hashes = artifacts.uploads_of(connection, caller.sees, artifact_id)
     return render(
         request,
         "convert_check.html",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
-from sqlalchemy import Connection, Row, Select, func, select
+from sqlalchemy import Connection, Row, Select, func
 
 from opforge.specs import is_library, output_kind
 from service.api.context import Reader
@@ -64,19 +64,20 @@ class Entry:
         return ADVICE.get(self.error["code"]) if self.error else None
 
 
-def entries_of(connection: Connection, outcomes: list[Outcome]) -> list[Entry]:
+def entries_of(connection: Connection, project: str, outcomes: list[Outcome]) -> list[Entry]:
     which = Job.id.in_([each.job["id"] for each in outcomes]) & (func.length(Job.request) <= MAX_REQUEST_CHARACTERS)
-    requests = {row.id: json.loads(row.request) for row in connection.execute(select(Job.id, Job.request).where(which))}
+    rows = connection.execute(jobs.visible(project, Job.id, Job.request).where(which))
+    requests = {row.id: json.loads(row.request) for row in rows}
     now = clock.now(connection)
     return [Entry(each.job, each.artifact, requests.get(each.job["id"], {}), now) for each in outcomes]
 
 
 def page_of_jobs(
-    connection: Connection, query: Select[Any], cursor: str | None, limit: int
+    connection: Connection, project: str, query: Select[Any], cursor: str | None, limit: int
 ) -> tuple[list[Entry], str | None]:
     rows, after = page(connection, query, Job.id, cursor, limit)
     found = jobs.explained(connection, (row._asdict() for row in rows))
-    return entries_of(connection, Outcome.of_each(connection, found)), after
+    return entries_of(connection, project, Outcome.of_each(connection, found)), after
 
 
 def stages_of(entry: Entry, log: str) -> dict[str, str]:
@@ -109,10 +110,10 @@ def jobs_page(
     ids: Annotated[list[Text] | None, Query(alias="id", max_length=DEFAULT_PAGE_SIZE)] = None,
     cursor: Cursor = None,
 ) -> Response:
-    query = jobs.matching(status, None)
+    query = jobs.matching(caller.sees, status, None)
     query = query.where(Job.id.in_(ids)) if ids else query
     with caller.service.engine.connect() as connection:
-        entries, after = page_of_jobs(connection, query, cursor, DEFAULT_PAGE_SIZE)
+        entries, after = page_of_jobs(connection, caller.sees, query, cursor, DEFAULT_PAGE_SIZE)
     statuses = (*jobs.UNDER_WAY, *jobs.ENDED)
     return render(request, "jobs.html", entries=entries, after=after, status=status, statuses=statuses, ids=ids)
 
@@ -120,7 +121,7 @@ def jobs_page(
 @router.get(LINK.url + "/{job_id}")
 async def job_page(request: Request, caller: Reader, job_id: Text) -> Response:
     service = caller.service
-    outcome = await look_up(service, job_id)
-    (entry,) = await service.short.run(lambda connection: entries_of(connection, [outcome]))
+    outcome = await look_up(caller, job_id)
+    (entry,) = await service.short.run(lambda connection: entries_of(connection, caller.sees, [outcome]))
     log = await log_of(service, outcome.job)
     return render(request, "job.html", entry=entry, log=log, stages=stages_of(entry, log))

@@ -28,9 +28,10 @@ router = page_router()
 @router.get(LINK.url)
 def overview_page(request: Request, caller: Reader, span: Literal["hour", "day", "week", "month"] = "hour") -> Response:
     with caller.service.engine.connect() as connection:
-        now, periods = history.figures_now(connection), history.periods(connection, *SPANS[span][1:])
-        workers = worker_views(connection)
-        recent, _ = page_of_jobs(connection, jobs.SUMMARY, None, RECENT_JOBS)
+        now = history.figures_now(connection, caller.sees)
+        periods = history.periods(connection, caller.sees, *SPANS[span][1:])
+        workers = worker_views(connection, caller.sees)
+        recent, _ = page_of_jobs(connection, caller.sees, jobs.visible(caller.sees), None, RECENT_JOBS)
     return render(
         request,
         "overview.html",

@@ -25,7 +25,7 @@ router = page_router()
 @router.get(LINK.url)
 def pipelines_page(request: Request, caller: Reader, cursor: Cursor = None) -> Response:
     with caller.service.engine.connect() as connection:
-        rows, after = page(connection, pipelines.EVERY, Pipeline.id, cursor, DEFAULT_PAGE_SIZE)
+        rows, after = page(connection, pipelines.visible(caller.sees), Pipeline.id, cursor, DEFAULT_PAGE_SIZE)
     return render(request, "pipelines.html", pipelines=[(row, pipeline_view(row)) for row in rows], after=after)
 
 
@@ -33,7 +33,8 @@ def pipelines_page(request: Request, caller: Reader, cursor: Cursor = None) -> R
 def pipeline_page(request: Request, caller: Reader, pipeline_id: Text, run: Text | None = None) -> Response:
     """`run` is the job whose records to show."""
     with caller.service.engine.connect() as connection:
-        pipeline, job = detailed_view(connection, pipeline_id), jobs.get(connection, run) if run else None
+        pipeline = detailed_view(caller, connection, pipeline_id)
+        job = jobs.get(connection, caller.sees, run) if run else None
         if run and not (job and job["kind"] == jobs.RUN and job["pipeline_id"] == pipeline_id):
             raise not_found("job")
         artifact = Outcome.of_each(connection, [job])[0].artifact if job else None

@@ -17,5 +17,5 @@ router = page_router()
 @router.get(LINK.url)
 def tokens_page(request: Request, caller: Admin, cursor: Cursor = None) -> Response:
     with caller.service.engine.connect() as connection:
-        rows, after = page(connection, tokens.EVERY, Token.id, cursor, DEFAULT_PAGE_SIZE)
+        rows, after = page(connection, tokens.visible(caller.sees), Token.id, cursor, DEFAULT_PAGE_SIZE)
     return render(request, "tokens.html", tokens=rows, after=after)
