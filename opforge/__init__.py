@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from opforge.client.loading import load as load
     from opforge.client.progress import Progress as Progress
     from opforge.client.records import Artifact as Artifact
+    from opforge.client.records import AuditEvent as AuditEvent
     from opforge.client.records import BatchItem as BatchItem
     from opforge.client.records import Check as Check
     from opforge.client.records import Job as Job
+    from opforge.client.records import Project as Project
     from opforge.client.records import Token as Token
     from opforge.errors import InputError as InputError
     from opforge.errors import OpforgeError as OpforgeError
@@ -34,7 +36,7 @@ _NAMES = {
     "client.errors": ["AccessError", "NotFinished", "ServiceError"],
     "client.loading": ["load"],
     "client.progress": ["Progress"],
-    "client.records": ["Artifact", "BatchItem", "Check", "Job", "Token"],
+    "client.records": ["Artifact", "AuditEvent", "BatchItem", "Check", "Job", "Project", "Token"],
     "errors": ["InputError", "OpforgeError"],
     "loader": ["Bundle"],
     "pipelines.client": ["Pipeline"],

@@ -17,8 +17,9 @@ from opforge.errors import InputError
 
 # Each module has a Typer app, `commands`.
 BUILDING = ("commands.builds", "commands.running", "commands.project", "commands.omg", "pipelines.commands")
-MANAGING = ("commands.datasets", "commands.jobs", "commands.artifacts", "commands.catalogue", "commands.tokens")
-BUILT_IN = [f"opforge.{module}" for module in (*BUILDING, *MANAGING)]
+MANAGING = ("commands.datasets", "commands.jobs", "commands.artifacts", "commands.catalogue")
+ADMINISTERING = ("commands.tokens", "commands.projects")
+BUILT_IN = [f"opforge.{module}" for module in (*BUILDING, *MANAGING, *ADMINISTERING)]
 HELP = """Compile operators and models to standalone libraries.
 
 The commands talk to the service at OPFORGE_URL with OPFORGE_TOKEN, or else to the one on this machine.
@@ -63,7 +64,7 @@ def application() -> typer.Typer:
     added = sorted({entry.module for entry in entry_points(group="opforge.commands")})
     for module in (*BUILT_IN, *added):
         app.add_typer(import_module(module).commands)
-    for name in () if "service.commands" in added else ("serve", "worker", "migrate"):
+    for name in () if "service.commands" in added else ("serve", "worker", "migrate", "storage", "admin-token"):
         app.command(name, hidden=True, context_settings=ANY_FLAGS)(_without_the_service)
     return app
 

@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
+from service.storage_commands import commands as storage_commands
+
 commands = typer.Typer()
+commands.add_typer(storage_commands, name="storage", rich_help_panel="Run the service")
 
 
 @commands.command(rich_help_panel="Run the service")
@@ -41,5 +44,14 @@ def migrate() -> None:
     from service import startup
 
     with startup.plain_errors():
-        startup.prepare()
+        startup.prepare(check_store=False)
         print("the database is up to date")
+
+
+@commands.command(rich_help_panel="Run the service")
+def admin_token(name: Annotated[str, typer.Option(help="Who or what it is for.")] = "admin") -> None:
+    """Make a new admin token of the whole service, for when the last one is lost. It needs only the database."""
+    from service import startup
+
+    with startup.plain_errors():
+        print(startup.make_admin_token(name))

@@ -14,13 +14,16 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from opforge.errors import InputError
+from service import storage
 from service.broker import prepare_broker
 from service.logs import configure_logging
 from service.settings import Settings
 from service.stopping import Stop
-from service.store import workers
+from service.store import tokens, workers
 from service.store.database import connect, migrate
-from service.store.errors import cause_of
+from service.store.errors import StoreFault, WrongStore, cause_of
+from service.store.folders import use_bucket
+from service.store.models import DEFAULT_PROJECT
 from service.supervisor import Supervisor
 from service.upkeep import Upkeep
 
@@ -39,17 +42,22 @@ def plain_errors() -> Iterator[None]:
         sys.exit("\n".join(f"opforge: OPFORGE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()))
     except (ArgumentError, DBAPIError) as error:
         sys.exit(f"opforge: cannot open the database; check OPFORGE_DATABASE_URL: {cause_of(error)}")
-    except (InputError, OSError) as error:
+    except StoreFault as error:
+        sys.exit(f"opforge: cannot use the object store of OPFORGE_BLOB_URL: {error.cause}")
+    except (InputError, WrongStore, OSError) as error:
         sys.exit(f"opforge: {error}")
 
 
-def prepare() -> tuple[Settings, Engine]:
+def prepare(check_store: bool = True) -> tuple[Settings, Engine]:
     settings = Settings()
     configure_logging(settings)
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     engine = connect(settings.database_url)
+    use_bucket(engine, settings.blob_url)
     _wait_for_database(engine)
     migrate(engine)
+    if check_store:
+        storage.check(engine)
     prepare_broker(settings)
     return settings, engine
 
@@ -88,6 +96,13 @@ def work(concurrency: int) -> None:
     names = [f"worker{os.getpid()}.{number}@{socket.gethostname()}" for number in range(concurrency)]
     with running_workers(*prepare(), names):
         pass
+
+
+def make_admin_token(name: str) -> str:
+    secret = tokens.new_secret()
+    with prepare(check_store=False)[1].begin() as connection:
+        tokens.add(connection, DEFAULT_PROJECT, secret, name, ["admin"])
+    return secret
 
 
 def check_workers() -> None:

@@ -11,8 +11,16 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
+class Actor(Record):
+    """Who did something. OPFORGE_ADMIN_TOKEN and the server's commands have no `token_id`."""
+
+    token_id: str | None
+    name: str
+
+
 class Artifact(Record):
     id: str
+    project: str = "default"
     name: str
     target: str | None = None
     # Of its zip.
@@ -25,6 +33,7 @@ class Artifact(Record):
 
 class Job(Record):
     id: str
+    project: str = "default"
     kind: str
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     cached: bool
@@ -32,6 +41,9 @@ class Job(Record):
     error: dict[str, Any] | None = None
     # Why no worker can take it, in the shape of an error.
     blocked: dict[str, Any] | None = None
+    cancelled_by: Actor | None = None
+    # Only in the reply to a cancel: how many other tokens it goes on for.
+    wanted_by: int | None = None
     result: Any = None
     artifact: Artifact | None = None
 
@@ -59,6 +71,7 @@ class Check(Report):
 
 class Token(Record):
     id: str
+    project: str = "default"
     name: str
     scopes: list[str]
     created_at: str
@@ -66,3 +79,27 @@ class Token(Record):
     revoked_at: str | None
     # Only when it is made.
     token: str | None = Field(None, repr=False)
+
+
+class Project(Record):
+    name: str
+    created_at: str
+    # None if it has no quota.
+    quota_bytes: int | None
+    used_bytes: int
+
+
+class Subject(Record):
+    kind: str
+    id: str
+    name: str
+
+
+class AuditEvent(Record):
+    id: str
+    project: str
+    created_at: str
+    by: Actor
+    action: str
+    subject: Subject
+    details: dict[str, Any]

@@ -14,6 +14,7 @@ Timeout = Annotated[
     float | None, typer.Option(min=0, metavar="SECONDS", help="Stop waiting after this long. The job goes on.")
 ]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list, the newest first.")]
+InProject = Annotated[str | None, typer.Option(help="For an admin of the whole service: list only this project's.")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Output = Annotated[
     Path | None,

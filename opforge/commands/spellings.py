@@ -76,11 +76,11 @@ def _as_toml(entries: Entries) -> str:
 
 
 SHELL: Spellings = {
-    r"GET /(jobs|artifacts|ops|targets|formats|tokens) lists": r"`opforge \1` lists",
+    r"GET /(jobs|artifacts|ops|targets|formats|tokens|projects) lists": r"`opforge \1` lists",
     r"DELETE /artifacts/(\w+)/pin": r"run `opforge artifacts unpin \1`",
     r"GET /pipelines lists": "`opforge pipeline list` lists",
     r"GET /steps lists": "`opforge pipeline steps` lists",
-    r"force=True": "--force",
+    r"force=True|\?force=true": "--force",
     r"; details\.nodes has all \d+": "; and others",
 }
 COMPILE: Spellings = {

@@ -2,6 +2,7 @@
 
 import hmac
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 from celery import Celery
@@ -125,8 +126,8 @@ async def _acting_in(caller: Caller, project: str) -> Caller:
     if project != caller.project:
         # Before any look-up, so that the answer does not tell whether it exists.
         caller.require_service_admin("naming another project")
-        is_name, run = projects.NAME.fullmatch(project), caller.service.short.run
-        if not (is_name and await run(lambda connection: projects.get(connection, caller.sees, project))):
+        look_up = partial(projects.get, project=caller.sees, name=project)
+        if not projects.NAME.fullmatch(project) or await caller.service.short.run(look_up) is None:
             raise not_found("project")
     return replace(caller, project=project, sees=project)
 

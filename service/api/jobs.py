@@ -73,7 +73,7 @@ def _cancel(caller: Caller, job_id: str, force: bool, connection: Connection) ->
         return 0
     if not force and interests.has_asked(connection, job_id, caller.actor):
         return interests.withdraw(connection, job_id, caller.actor)
-    caller.require("admin", "cancelling a job for the other tokens that asked for it")
+    caller.require("admin", "other tokens have asked for this job, and cancelling it for them")
     job = existing("job", jobs.get(connection, caller.sees, job_id))
     jobs.cancel(connection, Job.id == job_id, caller.actor)
     audit.record(connection, caller.actor, "cancelled", audit.Subject(job["project"], "job", job_id, job["kind"]))

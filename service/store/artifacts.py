@@ -20,7 +20,7 @@ from service.store.workers import CURRENT_TOOLCHAINS
 _SUMMARY = [column for column in Artifact.__table__.columns if column.name not in ("request", "uploads")]
 
 
-def visible(project: str, *columns: Any) -> Select[Any]:
+def visible(project: str, *columns: Any) -> Select[*tuple[Any, ...]]:
     """The base of every query that is made for a token."""
     return select(*(columns or _SUMMARY)).select_from(Artifact).where(within(Artifact.project, project))
 
@@ -149,6 +149,6 @@ def set_pin(connection: Connection, project: str, artifact_id: str, pinned: bool
 def remove(connection: Connection, project: str, artifact_id: str, condition: ColumnElement[bool]) -> Row[Any] | None:
     """The artifact, if this removed it. Its bytes stay a while, so that downloads under way finish."""
     removed = delete(Artifact).where(Artifact.id == artifact_id, within(Artifact.project, project), condition)
-    row = connection.execute(removed.returning(Artifact.id, Artifact.project, Artifact.name, Artifact.sha256)).first()
+    row = connection.execute(removed.returning(*_SUMMARY)).first()
     blobs.touch(connection, [row.sha256] if row else [])
     return row

@@ -46,7 +46,7 @@ class Admission:
         return " ".join(sorted(filter(None, needed)))
 
 
-def visible(project: str, *columns: Any) -> Select[Any]:
+def visible(project: str, *columns: Any) -> Select[*tuple[Any, ...]]:
     """The base of every query that is made for a token."""
     return select(*(columns or _SUMMARY)).select_from(Job).where(within(Job.project, project))
 

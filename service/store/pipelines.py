@@ -18,7 +18,7 @@ CONFIG = ""
 RETRY_SECONDS = 86400
 
 
-def visible(project: str, *columns: Any) -> Select[Any]:
+def visible(project: str, *columns: Any) -> Select[*tuple[Any, ...]]:
     """The base of every query that is made for a token."""
     return select(*(columns or [Pipeline.__table__])).select_from(Pipeline).where(within(Pipeline.project, project))
 

@@ -1,7 +1,6 @@
 """Which project has sent which bytes. Equal bytes are stored once, so the blobs alone would tell of others' files."""
 
 from collections.abc import Collection
-from typing import Any
 
 from sqlalchemy import CompoundSelect, Connection, delete, select, tuple_, union, update
 
@@ -25,7 +24,7 @@ def reuse(connection: Connection, project: str, sha256: str) -> bool:
     return connection.execute(used).rowcount > 0
 
 
-def needed(project: str, but_job: str = "") -> CompoundSelect[Any]:
+def needed(project: str, but_job: str = "") -> CompoundSelect[str, str, int]:
     """The project, hash and size of each file that a job under way or a pipeline keeps, once."""
     # Few jobs have files, and millions may be on record.
     owner = select(Job.project).where(Job.id == JobFile.job_id).scalar_subquery()

@@ -205,15 +205,15 @@ def test_history_gives_each_period_what_happened_in_it(engine, monkeypatch):
     artifact, names = add_artifact(engine, "key"), ("minute", *history.TOTALS, *history.LEVELS)
     rows = [(5000, 1, 0, 5, 9, 9, 9), (6001, 2, 0, 7, 4, 1, 1), (6009, 2, 1, 7, 1, 2, 1)]
     with engine.begin() as connection:
-        connection.execute(insert(Sample), [dict(zip(names, row, strict=True)) for row in rows])
+        connection.execute(insert(Sample).values(project="*"), [dict(zip(names, row, strict=True)) for row in rows])
         connection.execute(update(Artifact).values(build_seconds=2.5))
         for _ in range(6):
-            jobs.record_hit(connection, "compile", "key", artifact.id, None)
+            jobs.record_hit(connection, "default", "compile", "key", artifact.id, None)
     housekeeping.count_hits(engine)
     for _ in range(2):
         history.Recorder(engine).record()
     with engine.connect() as connection:
-        periods = history.periods(connection, 10, 3)
+        periods = history.periods(connection, "*", 10, 3)
     wanted = [(360_000, 1, 1, 2, 4, 2, 1), (360_600,), (361_200, 4, 0, 8, 0, 0, 0)]
     assert periods == [history.Period(*each) for each in wanted]
     drawn = chart(periods, {"hits": "Hits", "misses": "Misses"})
@@ -224,7 +224,7 @@ def test_the_overview_shows_the_rate_over_its_span(app):
     minute, levels = int(time.time() // 60), dict.fromkeys(history.LEVELS, 0)
     for age, hits, misses in ((200, 0, 0), (100, 0, 4), (1, 3, 5)):
         sample = {"minute": minute - age, "hits": hits, "misses": misses, "saved_seconds": 30 * hits}
-        change(app, insert(Sample).values(sample | levels))
+        change(app, insert(Sample).values(sample | levels | {"project": "*"}))
     client = signed_in(app)
     for span, rate in (("hour", "75%"), ("day", "37%")):
         figures = re.findall(r'class="figure">(.*?) <', client.get(f"/?span={span}").text)

@@ -4,7 +4,9 @@ import os
 
 from opforge.targets import Ability
 from service.store import artifacts, claims, jobs, tokens, workers
+from service.store.audit import SERVER
 from service.store.claims import LONG, SHORT
+from service.store.models import Job
 from service.store.routing import Skills
 from tests.support.storing import MANIFEST, write_blob
 
@@ -43,28 +45,30 @@ def test_a_job_goes_to_the_live_workers_that_suit_it_best(engine):
         for request, all_up, without_jetson in ROUTES:
             for name in FLEET:
                 announce(connection, name)
-            job, _ = jobs.enqueue(connection, "compile", "key", request, {}, None)
+            job, _ = jobs.enqueue(connection, "default", "compile", "key", request, {}, None)
             assert takers(*FLEET) == all_up, request
             for gone in ({"seconds": -1}, {"paused": "draining"}):
                 announce(connection, "jetson", **gone)
                 assert takers("bare", "qemu") == without_jetson, request
-            jobs.cancel(connection, job["id"])
+            jobs.cancel(connection, Job.id == job["id"], SERVER)
 
 
 def test_a_job_that_waits_for_a_verifier_holds_up_no_other(engine):
     with engine.begin() as connection:
         announce(connection, "jetson")
-        _, later = (jobs.enqueue(connection, "compile", t, {"target": t}, {}, None)[0]["id"] for t in ("arm", "mac"))
+        _, later = (
+            jobs.enqueue(connection, "default", "compile", t, {"target": t}, {}, None)[0]["id"] for t in ("arm", "mac")
+        )
         assert claims.next_queued(connection, [SHORT], Skills(set(), FLEET["bare"])) == later
 
 
 def test_a_worker_without_landlock_leaves_all_but_admins_jobs_to_others(engine):
     bare, confined = Skills(set(), FLEET["jetson"], admin_jobs_only=True), Skills(set(), FLEET["bare"])
     with engine.begin() as connection:
-        admin, builder = (tokens.add(connection, scope, scope, [scope]).id for scope in ("admin", "build"))
+        admin, builder = (tokens.add(connection, "default", scope, scope, [scope]).id for scope in ("admin", "build"))
 
         def send(key, token_id):
-            return jobs.enqueue(connection, "compile", key, {"target": "arm"}, {}, token_id)[0]
+            return jobs.enqueue(connection, "default", "compile", key, {"target": "arm"}, {}, token_id)[0]
 
         def next_for(skills):
             return claims.next_queued(connection, [SHORT], skills)
@@ -84,11 +88,13 @@ def test_a_worker_without_landlock_leaves_all_but_admins_jobs_to_others(engine):
 def test_a_verified_artifact_takes_the_place_of_one_that_awaited_it_and_never_the_reverse(engine):
     first, second, third, fourth = (write_blob(engine, os.urandom(9)) for _ in range(4))
     with engine.begin() as connection:
-        job = claims.claim(connection, jobs.enqueue(connection, "compile", "key", {}, {}, None)[0]["id"], "w", 60)
+        job = claims.claim(
+            connection, jobs.enqueue(connection, "default", "compile", "key", {}, {}, None)[0]["id"], "w", 60
+        )
 
         def add(content, awaits_verifier):
             return artifacts.get(
-                connection, artifacts.add(connection, job, "t", MANIFEST, content, False, awaits_verifier)
+                connection, "default", artifacts.add(connection, job, "t", MANIFEST, content, False, awaits_verifier)
             )
 
         kept = add(first, True).id

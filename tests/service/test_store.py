@@ -13,9 +13,11 @@ from sqlalchemy import MetaData, delete, func, select, update
 
 from opforge import OpforgeError
 from service.store import artifacts, blobs, claims, counters, housekeeping, jobs, workers
+from service.store.audit import SERVER
 from service.store.claims import LONG, SHORT
 from service.store.database import migrate
 from service.store.models import Artifact, Base, Chunk, Job, LogEntry
+from service.store.projects import EVERY
 from service.store.routing import Skills
 from tests.support.storing import add_artifact, write_blob
 
@@ -27,12 +29,12 @@ def count(engine, model):
 
 def totals(engine):
     with engine.connect() as connection:
-        return counters.read(connection)
+        return counters.read(connection, EVERY)
 
 
 def enqueue(engine, key, kind="compile", request=(), files=(), token=None):
     with engine.begin() as connection:
-        return jobs.enqueue(connection, kind, key, dict(request), dict(files), token)[0]
+        return jobs.enqueue(connection, "default", kind, key, dict(request), dict(files), token)[0]
 
 
 def test_the_migrations_give_the_models_schema(engine):
@@ -70,7 +72,7 @@ def test_stored_data_survives_the_migrations_and_old_damage_is_noticed(empty_eng
     with pytest.raises(blobs.Damaged):
         blobs.open_blob(empty_engine, damaged).read(1)
     with empty_engine.connect() as connection:
-        assert artifacts.find_hit(connection, "key").used_at == 5
+        assert artifacts.find_hit(connection, "default", "key").used_at == 5
         assert claims.next_queued(connection, [LONG], Skills()) == "queued"
     assert totals(empty_engine) == {"hits": {"": 1}, "misses": {"": 2}, "ended": {"failed": 1}, "failures": {"x": 1}}
 
@@ -89,7 +91,7 @@ def test_jobs_from_schema_0007_are_an_admins_if_their_token_is(empty_engine):
         connection.execute(old.tables["workers"].insert().values(name="w", toolchain="a", seen_at=1, live_until=2**40))
     migrate(empty_engine)
     with empty_engine.connect() as connection:
-        by_admin = {job.id: job.by_admin for job in connection.execute(jobs.SUMMARY)}
+        by_admin = {job.id: job.by_admin for job in connection.execute(jobs.visible("default"))}
         assert by_admin == {"admin": True, "builder": False, "None": True}
         assert workers.takers(connection) == [Skills(runs_code=True)]
 
@@ -129,7 +131,9 @@ def test_the_next_job_is_the_oldest_that_the_worker_can_build_in_its_first_lane(
 
         def blocked(plugins, paused=None):
             workers.announce(connection, workers.Announcement("w", "host", "t", plugins, [], 0, paused), 60)
-            return [getattr(jobs.get(connection, each)["blocked"], "code", None) for each in (special, short)]
+            return [
+                getattr(jobs.get(connection, "default", each)["blocked"], "code", None) for each in (special, short)
+            ]
 
         assert blocked({"acme"}) == [None, None]
         assert blocked(set()) == ["no_worker_with_plugin", None]
@@ -166,7 +170,7 @@ def test_blobs_stream_by_chunks_and_go_when_nothing_needs_them(engine):
     job = enqueue(engine, "key", "convert", files={"net.onnx": content})
     assert chunks_after_clean_up() == 3
     with engine.begin() as connection:
-        jobs.cancel(connection, job["id"])
+        jobs.cancel(connection, Job.id == job["id"], SERVER)
     assert chunks_after_clean_up() == 0
 
 
@@ -196,9 +200,9 @@ def test_damage_is_noticed_in_any_chunk_and_a_write_mends_it(engine, kind):
 def test_eviction_takes_the_least_recently_used_and_spares_pins(engine):
     pinned, hit, read, *others = (add_artifact(engine, str(number)) for number in range(6))
     with engine.begin() as connection:
-        artifacts.set_pin(connection, pinned.id, True)
-        jobs.record_hit(connection, "compile", "1", hit.id, None)
-    housekeeping.mark_read(engine, [read.sha256])
+        artifacts.set_pin(connection, "default", pinned.id, True)
+        jobs.record_hit(connection, "default", "compile", "1", hit.id, None)
+    housekeeping.mark_read(engine, [read.sha256], [read.id])
 
     def left(cap, grace=-1):
         with ThreadPoolExecutor(3) as pool:
@@ -218,13 +222,13 @@ def test_old_jobs_expire_and_the_counters_do_not_fall(engine, monkeypatch):
     artifact, stuck, running = add_artifact(engine, "built"), enqueue(engine, "stuck"), enqueue(engine, "running")
     with engine.begin() as connection:
         claims.claim(connection, running["id"], "worker", 60)
-        hits = [jobs.record_hit(connection, "compile", "built", artifact.id, None) for _ in range(5)]
+        hits = [jobs.record_hit(connection, "default", "compile", "built", artifact.id, None) for _ in range(5)]
         jobs.append_log(connection, hits[0]["id"], "text")
     housekeeping.count_hits(engine)
     moment, fresh = time.time(), enqueue(engine, "fresh")
     housekeeping.expire_jobs(engine, moment)
     with engine.connect() as connection:
-        left = {job.id: job.status for job in connection.execute(jobs.SUMMARY)}
+        left = {job.id: job.status for job in connection.execute(jobs.visible("default"))}
     assert left == {stuck["id"]: "failed", running["id"]: "running", fresh["id"]: "queued"}
     assert (count(engine, LogEntry), count(engine, Artifact)) == (0, 1)
     assert {name: totals(engine)[name] for name in ("hits", "ended", "failures")} == {

@@ -7,8 +7,8 @@ const made = document.getElementById("made");
 const activity = new Activity(document.getElementById("outcome"));
 
 async function make() {
-  const { name, scope, days } = Object.fromEntries(new FormData(form));
-  const body = JSON.stringify({ name, scopes: [scope], expires_in_days: Number(days) || null });
+  const { name, scope, project, days } = Object.fromEntries(new FormData(form));
+  const body = JSON.stringify({ name, scopes: [scope], project, expires_in_days: Number(days) || null });
   document.getElementById("secret").textContent = (await call("POST", "/tokens", { body })).token;
   made.hidden = false;
   made.focus();
@@ -19,4 +19,11 @@ async function make() {
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   activity.run(make, event.submitter);
+});
+
+// A revocation leads here and not to a reload, which would wipe a secret that has not been copied yet.
+addEventListener("hashchange", () => {
+  if (location.hash !== "#revoked") return;
+  history.replaceState(null, "", location.pathname + location.search);
+  activity.run(refresh);
 });
