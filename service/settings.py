@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     home: Path = Path("~/.opforge")
     database_url: str = Field("", repr=False)
     broker_url: str = Field("", repr=False)
+    blob_url: str = Field("", repr=False)
     admin_token: Annotated[pydantic.SecretStr, Field(min_length=20)] | None = None
     host_target: str | None = None
     allow_unconfined_builds: bool = False
@@ -62,6 +63,11 @@ class Settings(BaseSettings):
         self.broker_url = self.broker_url or f"sqla+sqlite:///{self.home / 'broker.db'}"
         self.max_unpacked_bytes = self.max_unpacked_bytes or self.max_upload_bytes
         return self
+
+    @property
+    def stall_seconds(self) -> float:
+        """How long a write to the object store may make no progress before it counts as dead."""
+        return max(self.grace_seconds, self.lease_seconds)
 
     @property
     def limits(self) -> Limits:

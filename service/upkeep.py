@@ -17,13 +17,14 @@ from service.store import (
     counters,
     history,
     housekeeping,
+    orphans,
     reads,
     sign_ins,
     uploads,
     workers,
 )
 from service.store.database import check_writable
-from service.store.errors import DATABASE_FAULTS, cause_of
+from service.store.errors import DATABASE_FAULTS, WrongStore, cause_of
 from service.store.quotas import Quotas
 
 SWEEP_SECONDS, SAMPLE_SECONDS = 1, 2
@@ -42,7 +43,7 @@ def repeat(chore: Callable[[], object], seconds: float, until: threading.Event, 
                 is_failing = False
             except Exception as error:
                 if not is_failing:
-                    is_bug = not isinstance(error, DATABASE_FAULTS)
+                    is_bug = not isinstance(error, (*DATABASE_FAULTS, WrongStore))
                     log.warning("%s failed, and will be tried again: %s", name, cause_of(error), exc_info=is_bug)
                 is_failing = True
 
@@ -59,6 +60,8 @@ class Upkeep:
     def start(self, until: threading.Event) -> None:
         repeat(self.sweep, SWEEP_SECONDS, until, "the sweep")
         repeat(self.clean_up, self._settings.clean_up_seconds, until, "the clean-up")
+        # On its own, so that a store that hangs holds up nothing else.
+        repeat(self.remove_orphans, self._settings.clean_up_seconds, until, "the object store's clean-up")
         recorder = history.Recorder(self._engine)
         with suppress(*DATABASE_FAULTS):
             recorder.begin()
@@ -86,6 +89,11 @@ class Upkeep:
                 claims.recover(connection, self._settings.max_attempts, worker)
         except DATABASE_FAULTS as error:
             log.warning("the jobs of %s wait for their leases to lapse: %s", worker, cause_of(error))
+
+    def remove_orphans(self) -> None:
+        with self._engine.connect() as connection:
+            now = clock.now(connection)
+        orphans.remove(self._engine, now - self._settings.stall_seconds)
 
     def clean_up(self) -> None:
         with self._engine.connect() as connection:

@@ -9,7 +9,7 @@ from service.api.context import Reader
 from service.api.errors import json_reply
 from service.api.views import worker_view
 from service.broker import broker_answers
-from service.store import projects, workers
+from service.store import folders, projects, workers
 from service.store.database import check_writable
 from service.store.errors import TryLater
 
@@ -23,10 +23,11 @@ async def health() -> Response:
 
 @router.get("/readyz")
 def readiness(caller: Reader) -> Response:
-    """503 unless the database takes writes and a worker takes jobs. Without the broker, jobs only start later."""
+    """503 unless the database takes writes, any object store answers and a worker takes jobs, broker or no broker."""
     with caller.service.engine.connect() as connection:
         check_writable(connection)
         live = [worker_view(worker, [], False) for worker in workers.live(connection)]
+    folders.check(caller.service.engine)
     facts = {
         "workers": sum(worker["state"] == "idle" for worker in live),
         "broker": "up" if broker_answers(caller.service.celery) else "down",

@@ -7,9 +7,6 @@ from sqlalchemy import exc
 
 from opforge.errors import OpforgeError
 
-# The database is down, read-only, full or overloaded.
-DATABASE_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
-
 
 class TryLater(OpforgeError):
     def __init__(self, status: int, code: str, message: str, seconds: int, **details: Any) -> None:
@@ -17,7 +14,34 @@ class TryLater(OpforgeError):
         self.status, self.headers = status, {"Retry-After": str(seconds)}
 
 
+class StoreFault(TryLater):
+    """The object store is down, full, or refuses us."""
+
+    def __init__(self, cause: str, is_full: bool = False, may_be_starting: bool = False) -> None:
+        status, code, seconds = (507, "out_of_space", 60) if is_full else (503, "store_unavailable", 5)
+        super().__init__(status, code, f"the object store failed: {cause}", seconds)
+        self.cause, self.may_be_starting = cause, may_be_starting
+
+
+class WrongStore(TryLater):
+    """The bytes lie where this process does not look. Only its text, which is for the log, names the place."""
+
+    def __init__(self, fault: str, text: str) -> None:
+        problem = f"stored bytes lie in an object store, but OPFORGE_BLOB_URL {fault}"
+        super().__init__(503, "wrong_store", f"{problem}; an admin can run `opforge storage status` to see where", 60)
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
+# The database, or the object store that holds its bytes, is down, read-only, full or overloaded.
+DATABASE_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, StoreFault)
+
+
 def is_out_of_space(error: BaseException) -> bool:
+    if isinstance(error, StoreFault):
+        return error.code == "out_of_space"
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     cause = getattr(error, "orig", None)

@@ -121,6 +121,39 @@ class Chunk(Base):
     digest: Mapped[str] = mapped_column(server_default="")
 
 
+class Folder(Base):
+    """Where this database's objects lie in a bucket."""
+
+    __tablename__ = "folders"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    # The bucket and the prefix.
+    url: Mapped[str]
+    # Its marker in the bucket has this count too, unless another database has gone on with it.
+    turn: Mapped[int]
+    # If not, it is only read.
+    is_owned: Mapped[Flag]
+    # Its blobs were moved to the database, where new ones go too.
+    is_closed: Mapped[Flag]
+    # The key after which the next clean-up looks for orphans.
+    listed_to: Mapped[str] = mapped_column(server_default="")
+
+
+class StoredObject(Base):
+    __tablename__ = "objects"
+    __table_args__ = (Index(None, "folder", "sha256"),)
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    folder: Mapped[str] = mapped_column(ForeignKey(Folder.name))
+    # None while it is written, and again when it waits to be deleted.
+    sha256: Mapped[str | None] = mapped_column(ForeignKey(Blob.sha256), unique=True)
+    size: Mapped[int]
+    # When its write last made progress.
+    touched_at: Mapped[float]
+    # The SHA-256 of each chunk, end to end. None until all are stored.
+    digests: Mapped[bytes | None]
+
+
 class Artifact(Base):
     __tablename__ = "artifacts"
     __table_args__ = (

@@ -22,6 +22,7 @@ from service.stopping import Stop
 from service.store import clock, workers
 from service.store.database import connect
 from service.store.errors import DATABASE_FAULTS
+from service.store.folders import use_bucket
 from service.upkeep import repeat
 from workers.sandbox.client import ForkServer
 from workers.tasks.pipeline_lane import PipelineLane
@@ -122,6 +123,7 @@ def main(name: str) -> None:
     plugins = frozenset(entry_points(group=PLUGIN_GROUP).names)
     with own_folder(settings.home / "scratch") as folder:
         engine, server = connect(settings.database_url), ForkServer(settings.home / "zig-cache", settings.limits)
+        use_bucket(engine, settings.blob_url)
         _work(Workplace(name, settings, engine, folder, plugins, stop, server))
 
 

@@ -83,7 +83,7 @@ class LeasedWork(ABC):
 
     def _after(self, error: Exception) -> Ending:
         if isinstance(error, blobs.Damaged):
-            ours = OpforgeError("damaged", "an upload was damaged in the database; send the request again")
+            ours = OpforgeError("damaged", "a stored upload was damaged; send the request again")
         elif isinstance(error, OpforgeError):
             ours = error
         elif is_out_of_space(error):

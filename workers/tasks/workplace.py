@@ -31,7 +31,7 @@ class Workplace:
     fork_server: ForkServer
 
     def patiently(self, work: Callable[[], Result], even_if_full: bool = False) -> Result:
-        """Try again and again while the database is away."""
+        """Try again and again while the database or the object store is away."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
