@@ -16,7 +16,7 @@ DEFAULT_SUITES = (
     "pipelines",
 )
 # Each of the others takes some minutes.
-SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization", "large_model")
+SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization", "large_model", "tvm_code")
 
 if __name__ == "__main__":
     # Let OpenBLAS pick its best kernels, and keep the peers from reporting to their makers.

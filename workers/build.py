@@ -37,6 +37,7 @@ from workers.compiler.compilation import Compilation, Source
 from workers.compiler.lowering.custom_ops import output_names, with_custom_nodes
 from workers.compiler.passes import compile_bundle
 from workers.compiler.whole_graph import lowered
+from workers.converters.common.outline import write_outline
 from workers.converters.common.source import ReadOptions
 from workers.converters.common.uploads import unpack
 from workers.converters.conversion import read_model
@@ -57,6 +58,7 @@ from workers.precision.request import PrecisionRequest, require_dataset
 from workers.precision.scale_folding import with_folded_scales
 from workers.precision.source_forms import in_standard_forms
 from workers.timing import stage
+from workers.tvm_code.portability import naming_missing_functions
 from workers.tvm_code.tracing import Tracer, TvmOp
 from workers.verification.abilities import ability
 from workers.verification.custom_ops import verify_custom_op
@@ -124,8 +126,12 @@ class Builder:
         verify = partial(verify_op, graph.calls[0], flushes=flushes, sizes=_sizes(artifact, spec))
         return self._verified(artifact, verify, spec, scratch)
 
+    def _tracer(self, options: BuildOptions) -> Tracer:
+        cpu = host_target(self.registry) if options.target == "host" else options.target.partition("+")[0]
+        return Tracer(self.registry, self.limits, self.code_refusal, self.registry.target(cpu))
+
     def _of_tvm_code(self, spec: OpSpec, text: str, scratch: Path) -> Manifest:
-        function, tracer = parse_tvm(text, entry=spec.entry).op, Tracer(self.registry, self.limits, self.code_refusal)
+        function, tracer = parse_tvm(text, entry=spec.entry).op, self._tracer(spec)
 
         def trace(at: OpSpec) -> TvmOp:
             present = iter(input_tensors(at, [""] * len(at.inputs), self.limits))
@@ -136,7 +142,8 @@ class Builder:
         op = trace(spec)
         # A kernel is not timed before it is seen to stay in its buffers.
         untimed = spec.model_copy(update={"profile": False}) if has_own_loops(op.traced) else spec
-        artifact = self.native(untimed, op.traced, scratch)
+        with naming_missing_functions(self.registry.target(spec.target)):
+            artifact = self.native(untimed, op.traced, scratch)
         ops, flushes = (
             _static_traces(spec, op, _sizes(artifact, spec), trace),
             self.registry.target(spec.target).flushes_denormals,
@@ -160,7 +167,7 @@ class Builder:
     def convert(self, options: ConvertOptions, folder: Path, file_names: list[str], scratch: Path) -> Manifest:
         with stage("read"):
             uploads = unpack(folder, file_names, scratch, self.limits)
-            tracer = Tracer(self.registry, self.limits, self.code_refusal)
+            tracer = self._tracer(options)
             mapper = Mapper(take_functions(uploads, self.registry, self.may_bring_code), self.limits, tracer)
             dataset = take_dataset(uploads, self.limits, scratch)
             sample = take_sample(uploads, self.limits, sum(each.value is not None for each in options.inputs))
@@ -169,6 +176,7 @@ class Builder:
             asked = ReadOptions.model_construct(**dict(options), mapped=mapper.mapped_types)
             kind, source = read_model(uploads, asked, mapper.registry, self.limits)
             mapper.finish(source, kind)
+        outline = source.outline
         as_read, source = source, in_standard_forms(source)
         is_as_uploaded = kind.name == "onnx" and source is as_read
         del as_read
@@ -183,7 +191,11 @@ class Builder:
         if mapper.functions.saved_in_use:
             # The cache serves this artifact for as long as these hashes hold.
             manifest.request["saved_ops"] = mapper.functions.saved_in_use
-            write_manifest(manifest, scratch / "bundle")
+        if manifest.report:
+            manifest.report.stub = "\n\n".join(mapper.stubs(source, kind, manifest.report.nodes)) or None
+        write_manifest(manifest, scratch / "bundle")
+        if outline and options.to not in EXPORTERS:
+            write_outline(outline, scratch / "bundle")
         return manifest
 
     def _of_model(

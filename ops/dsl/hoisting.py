@@ -14,6 +14,7 @@ from ops.dsl.bounds import linear
 from ops.dsl.builder import MAX_DEPTH, MAX_SIZE
 from ops.dsl.definitions import is_contraction
 from ops.dsl.primitives import INEXACT, grid_over, values_of
+from ops.dsl.softmax import with_plain_softmaxes
 from ops.dsl.traced import Compute, Operation, TracedFunction, constant, points, position, read
 from ops.ir.dimensions import is_static, least, maximum, typical
 from ops.ir.expressions import Expr, expr, subexpressions
@@ -32,7 +33,7 @@ BENDS = {"clamp", "maximum", "minimum", "where", "mod", "abs"}
 
 def prepared(function: TracedFunction) -> list[Operation]:
     operations: list[Operation] = []
-    for operation in _with_whole_terms(function):
+    for operation in with_plain_softmaxes(_with_whole_terms(function)):
         operations += (
             _hoisted(_unrolled(operation)) if isinstance(operation, Compute) and operation.output.size else [operation]
         )

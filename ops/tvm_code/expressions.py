@@ -73,9 +73,10 @@ class Reader:
         if any(axis.extent == 0 for axis in reduced):
             return self.b.store(axes, cast(nothing, dtype)).output
         with self.b.assuming(*conditions):
-            conditions += [each] if (each := self.value(body.condition)) is not constant(True, "bool") else []
+            holds = self._truth(body.condition)
+        conditions += [] if holds is constant(True, "bool") else [holds]
         with self.b.assuming(*conditions):
-            term = cast(self.value(body.source[0]), working)
+            term = cast(self.value(body.source[body.value_index]), working)
         term = expr("where", working, self.b.all_of(conditions), term, nothing) if conditions else term
         total = self.b.store(axes, term, combine, tuple(reduced)).output
         return total if dtype == working else self.b.store(axes, cast(read(total, *map(position, axes)), dtype)).output
@@ -89,6 +90,11 @@ class Reader:
         conditions += [expr("less", "bool", position(axis), count)] if count.axes else []
         self._variables[variable.var] = position(axis) if start is constant(0) else _of("add", start, position(axis))
         return axis
+
+    def _truth(self, tir: Any) -> Expr:
+        """TOPI gives an integer for the condition of some reductions."""
+        value = self.value(tir)
+        return constant(bool(value.data), "bool") if value.op == "constant" else cast(value, "bool")
 
     def index(self, tir: Any) -> Expr:
         return self._widened(self.value(tir))
@@ -166,7 +172,7 @@ class Reader:
         return cast(_of(op, a, cast(b, a.dtype)), dtype)
 
     def _choice(self, condition: Any, chosen: Any, other: Any) -> Expr:
-        holds = self.value(condition)
+        holds = self._truth(condition)
         if (decided := self.b.bounds().decide(holds)) is not None:
             return self.value(chosen if decided else other)
         with self.b.assuming(holds):
@@ -187,13 +193,14 @@ def _is_index(value: Expr) -> bool:
 
 
 def _combiner(body: Any, dtype: DType) -> str:
-    combiner = body.combiner
-    result, start = combiner.result[0], combiner.identity_element[0]
+    """Of several results, each must be a reduction by itself, as a sum and a sum of squares are."""
+    combiner, own = body.combiner, body.value_index
+    result, start = combiner.result[own], (body.init or combiner.identity_element)[own]
     combine = OPERATORS.get(type(result).__name__, "")
     if dtype == "bool":
         combine = {"logical_and": "minimum", "logical_or": "maximum"}.get(ON_BOOLS.get(combine, combine), "")
-    is_plain = combine in COMBINERS and {result.a, result.b} == {combiner.lhs[0], combiner.rhs[0]}
-    if not is_plain or len(body.source) > 1 or body.init or not isinstance(start, tirx.IntImm | tirx.FloatImm):
+    is_plain = combine in COMBINERS and {result.a, result.b} == {combiner.lhs[own], combiner.rhs[own]}
+    if not is_plain or not isinstance(start, tirx.IntImm | tirx.FloatImm):
         raise Unreadable("a reduction other than a sum, a product, a maximum or a minimum")
     ours = combine == "minimum" if dtype == "bool" else identity_of(combine, dtype)
     # TVM starts a float's maximum from the least number that is finite.

@@ -68,7 +68,10 @@ class GraphReader:
         """A stage that no formula of ours can say is lowered by TVM, with no schedule."""
         known = {_key(placeholder): tensor for placeholder, tensor in given}
         reader = Reader(self._b, self._sizes, lambda tensor: known[_key(tensor)])
-        for op in _in_order(outputs):
+        ops = _in_order(outputs)
+        if any(isinstance(op, te.ScanOp) for op in ops):
+            raise Refusal("TVM no longer lowers te.scan; write its loop in TVMScript", code="unsupported_ops")
+        for op in ops:
             results = [op.output(number) for number in range(op.num_outputs)]
             if isinstance(op, te.PlaceholderOp):
                 if _key(results[0]) not in known:

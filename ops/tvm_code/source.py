@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from opforge.errors import invalid, nearest
+from opforge.specs import imports_tvm
 from ops.dsl.attrs import MAX_ITEMS, REQUIRED, Attr, is_plain, make_attr
 from ops.dsl.refusals import Refusal, Text
 from ops.dsl.source import Function, Source, mappings_of, parse
@@ -15,7 +16,6 @@ from ops.dsl.syntax import bound_names, read_tree
 from ops.plugins import load_registry
 
 LANGUAGE, REFERENCE = "tvm", "reference"
-IMPORTS_TVM = re.compile(r"(?m)^[ \t\ufeff]*(from +(tvm|te|topi)\b|import +([\w. ]+, *)*(tvm|te|topi)\b)")
 HUAWEI_PACKAGES = ("te", "topi")
 SCRIPT_DECORATORS = ("prim_func", "ir_module", "function")
 # The functions of Ascend's library that Huawei's samples call, and our ops that do their jobs.
@@ -70,6 +70,13 @@ class TvmSource(Source):
         if self.is_huawei:
             _refuse_ascend_calls(tree, op.name)
         return functions, op
+
+    @property
+    def runnable(self) -> str:
+        """Its text with blank lines for each `@maps`, beside which TVMScript's parser fails."""
+        decorators = (each for node in self.tree.body for each in getattr(node, "decorator_list", ()))
+        blank = {n for x in decorators if _last_name(x) == "maps" for n in range(x.lineno, x.end_lineno + 1)}
+        return "".join(f"{'' if number in blank else line}\n" for number, line in enumerate(self.lines.lines, 1))
 
     def reference_of(self, function: Function) -> str | None:
         """Where several functions map nodes, the plain name could be any one's."""
@@ -158,10 +165,5 @@ def parse_tvm(text: str, label: str = "source", entry: str | None = None) -> Tvm
         raise lines.located(refusal) from None
 
 
-def imports_tvm(text: str) -> bool:
-    return bool(IMPORTS_TVM.search(text.replace("\r", "\n")))
-
-
 def parse_file(text: str, label: str = "source", language: str | None = None, entry: str | None = None) -> Source:
-    """A file has no key for its language. One that imports TVM can only be TVM code."""
     return parse_tvm(text, label, entry) if language or imports_tvm(text) else parse(text, label)

@@ -75,14 +75,13 @@ def _imported(source: TvmSource) -> ModuleType:
     """From a file, since TVMScript reads the text of what it parses."""
     if source.is_huawei:
         huawei.install()
-    path, text = Path(f"{MODULE}.py").resolve(), "\n".join(source.lines.lines) + "\n"
+    path, text = Path(f"{MODULE}.py").resolve(), source.runnable
     path.write_text(text, encoding="utf-8")
     # Python would decode the file by its "coding" comment.
     linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
     spec = importlib.util.spec_from_file_location(MODULE, path)
     assert spec is not None
     module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
-    vars(module)["maps"] = lambda *_: lambda definition: definition
     exec(compile(text, path, "exec", dont_inherit=True), vars(module))
     return module
 

@@ -14,12 +14,12 @@ from tvm import te
 
 from opforge.errors import InputError, OpforgeError
 from opforge.graph import Tensor
-from opforge.plugin import Registry
+from opforge.plugin import Registry, Target
 from opforge.specs import MAX_INPUTS, Limits
 from ops.dsl.builder import Builder
 from ops.dsl.refusals import Refusal
 from ops.dsl.source import Function
-from ops.dsl.traced import Reshape, TracedFunction
+from ops.dsl.traced import Apply, Reshape, TracedFunction
 from ops.dsl.tracing import as_output, live_operations
 from ops.dsl.values import DTYPES, Array
 from ops.ir.dimensions import Dim, NotStatic, is_static
@@ -33,6 +33,7 @@ from workers.tvm_code.checked_runs import run_checked
 from workers.tvm_code.entries import Schedules, listing_of
 from workers.tvm_code.execution import at_definition, execute
 from workers.tvm_code.isolation import Reply
+from workers.tvm_code.portability import require_instructions
 
 # Of a build's time, for one run of a source.
 SOURCE_SHARE = 1 / 3
@@ -54,9 +55,10 @@ class TvmOp:
 
 
 class Tracer:
-    """Of one build. `refusal` is what it raises in place of running any source."""
+    """Of one build. `refusal` is what it raises in place of running any source, and `target` is a CPU."""
 
-    def __init__(self, registry: Registry, limits: Limits, refusal: OpforgeError | None) -> None:
+    def __init__(self, registry: Registry, limits: Limits, refusal: OpforgeError | None, target: Target) -> None:
+        self._target = target
         self._registry, self._limits, self._refusal = registry, limits, refusal
         self._seconds = SOURCE_SHARE * limits.build_timeout_seconds
         self._listings: dict[tuple[Function, str], tuple[Any, list[np.ndarray]]] = {}
@@ -86,6 +88,8 @@ class Tracer:
         except (Refusal, NotStatic) as refusal:
             raise at_definition(function, str(refusal), refusal.code) from None
         if is_new:
+            for call in (each for each in op.traced.operations if isinstance(each, Apply)):
+                require_instructions(call.attrs["function"], self._target)
             self.ops.append(op)
             self._unverified += [] if symbols else [op]
         return op

@@ -1,9 +1,11 @@
 """Verify TVM code against its source's reference, or else against its computation with no schedule."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from ml_dtypes import finfo
@@ -14,7 +16,7 @@ from opforge.specs import Verify
 from ops.dsl.oracle import estimate, evaluate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
-from ops.dsl.traced import Apply, TracedFunction
+from ops.dsl.traced import Apply, Compute, TracedFunction, points
 from workers.tvm_code.execution import at_definition
 from workers.tvm_code.tracing import Tracer, TvmOp
 from workers.verification.comparison import Expected, has_floats
@@ -23,6 +25,9 @@ from workers.verification.scales import magnitudes, robust_scales
 from workers.verification.tolerances import NETWORK_TOLERANCES
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check
 
+SMALL_SHARE = 0.1
+# The tolerance has room for the roundings of this many.
+FLOAT16_TERMS = 16
 KINDS = ("signed", "positive", "unit")
 REFERENCE, UNSCHEDULED = "the source's reference", "the unscheduled compute"
 
@@ -118,24 +123,33 @@ def _case(tracer: Tracer, op: TvmOp, names: Sequence[str], kind: str, arrays: Se
     plain = op.traced.unscheduled or op.traced
     floats = (each.dtype for operation in plain.operations for each in (*operation.inputs, *operation.outputs) if each)
     narrowest = min((each for each in floats if each.is_float), default="float64")
+    sums = (
+        x for x in plain.operations if isinstance(x, Compute) and x.combine == "add" and x.output.dtype == "float16"
+    )
+    # TVM rounds a float16 total after each term.
+    terms = max((points(each.reduced) for each in sums if has_own_loops(op.traced)), default=0)
+    roughly = partial(_roughly, narrowest=narrowest, growth=max(1, math.sqrt(terms / FLOAT16_TERMS)))
     if op.reference:
-        outputs = [_roughly(each, narrowest, 0) for each in tracer.expected(op, arrays)]
+        outputs = [roughly(each, 0) for each in tracer.expected(op, arrays)]
     elif work(plain) > MAX_WORK:
         raise NotRun("NumPy would take too long over it; give the source a reference")
     else:
         try:
-            outputs = [_roughly(each.values, narrowest, each.error_bound) for each in estimate(plain, arrays).outputs]
+            outputs = [roughly(each.values, each.error_bound) for each in estimate(plain, arrays).outputs]
         except NoOracle as reason:
             raise NotRun(f"{reason}; give the source a reference") from None
     return Case(kind, REFERENCE if op.reference else UNSCHEDULED, arrays, dict(zip(names, outputs, strict=True)))
 
 
-def _roughly(values: np.ndarray, narrowest: str, error_bound: np.ndarray | float) -> Expected:
+def _roughly(values: np.ndarray, error_bound: np.ndarray | float, narrowest: str, growth: float) -> Expected:
     """As for a network, since TVM fuses and reorders arithmetic, and a reference may use another algorithm."""
     if not has_floats(values):
         return Expected(values, 0, error_bound)
     rtol, of_scale = NETWORK_TOLERANCES[min(narrowest, values.dtype.name)]
-    least = of_scale * robust_scales(magnitudes(values)) + float(finfo(values.dtype).tiny)
+    sizes = magnitudes(values)
+    # A few sums that happen to cancel are no group of small values.
+    small = np.quantile(sizes[sizes > 0], SMALL_SHARE) if sizes.any() else 0
+    least = growth * of_scale * np.maximum(robust_scales(sizes), small) + float(finfo(values.dtype).tiny)
     return Expected(values, rtol, np.maximum(least, error_bound))
 
 

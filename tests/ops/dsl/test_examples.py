@@ -81,7 +81,7 @@ def test_other_spellings_of_a_contraction_get_it_too(forge):
     """
     arrays = [values((40, 30)), values((30, 50), seed=1), values((8, 9, 4)), values((3, 3, 4, 32))]
     built = forge.spec(source=source, inputs=ports(*arrays))
-    assert sum("packed_matmul" in kernel for kernel in built.kernels) == 4
+    assert sum("packed_matmul" in kernel for kernel in built.kernels) == 3 and "direct_conv" in built.kernels
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(arrays[2], [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1))
     wanted = [arrays[0] @ arrays[1]] * 3 + [np.einsum("ijcrs,rscf->ijf", windows, arrays[3])]
     for got, want in zip(built(*arrays), wanted, strict=True):

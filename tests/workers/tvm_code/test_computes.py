@@ -45,6 +45,7 @@ FORMULAS = [
     ("te.compute((20,), lambda j: x[te.abs(n[0, j]) % 6, j])", X[abs(N[0]) % 6, np.arange(20)]),
     ("te.compute((20,), lambda j: tirx.Select(j > 0, x[0, j - 1], 0.0))", np.append(np.float32(0), X[0, :-1])),
     (reducing("x[i, k]", "i + 1"), np.tril(X).sum(1)),
+    ("topi.einsum('ij,kj->ik', x, y)", X @ Y.T),
     ("x", X),
 ]
 # fmt: on
@@ -66,6 +67,22 @@ def test_a_compute_means_what_numpy_does(results, number):
     got, want = results[number], np.asarray(FORMULAS[number][1])
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     np.testing.assert_allclose(got, want, rtol=2e-5 * (got.dtype.kind == "f"), atol=2e-5)
+
+
+BY_HAND = """
+def f(x):
+    r, k = te.reduce_axis((0, 20)), te.reduce_axis((0, {}))
+    peak = te.compute((6,), lambda i: te.max(x[i, r], axis=r))
+    total = te.compute((6,), lambda i: te.sum(te.exp(x[i, k] - peak[i]), axis=k))
+    return te.compute(x.shape, lambda i, j: te.exp(x[i, j] - peak[i]) / total[i])
+"""
+
+
+@pytest.mark.parametrize(("terms", "is_softmax"), [(20, True), (19, False)])
+def test_only_a_true_softmax_is_written_as_the_built_in_one(forge, terms, is_softmax):
+    built = build(forge, BY_HAND.format(terms), X, dump=True)
+    np.testing.assert_allclose(built(X), np.exp(X) / np.exp(X)[:, :terms].sum(1, keepdims=True), rtol=1e-5)
+    assert ("1 / total" in next(built.folder.glob("ir/*lower-to-loops.txt")).read_text()) == is_softmax
 
 
 def test_floats_are_not_simplified_as_reals(forge):
@@ -185,3 +202,14 @@ def test_a_fault_of_the_source_is_told_by_its_line(forge, source, line, code, wo
 def test_a_builder_outside_the_sandbox_runs_no_source(forge, tmp_path, monkeypatch):
     monkeypatch.setattr(forge.builder, "code_refusal", type(forge.builder)(tmp_path, forge.builder.limits).code_refusal)
     assert refusal_of(forge, "raise ValueError\ndef f(x):\n    return x", X).code == "no_sandbox"
+
+
+def test_a_few_sums_that_cancel_do_not_fail_against_the_reference(forge):
+    source = """
+    def f(x):
+        return te.compute(x.shape, lambda i: tirx.Select(i < 2, 2e-8, x[i]))
+
+    def reference(x):
+        return np.concatenate([[1.8e-8] * 2, x[2:]])
+    """
+    assert build(forge, source, values(500)).manifest.verification.status == "passed"

@@ -182,3 +182,10 @@ def test_what_cannot_be_built_is_refused_with_its_cause(forge, source, arrays, w
 def test_a_schedule_needs_fixed_sizes(forge):
     inputs = [{"shape": ["rows", 70]}, {"shape": [70, 80]}]
     assert refusal_of(forge, MATMUL, inputs=inputs, dims={"rows": {"max": 9}}).code == "dynamic_size"
+
+
+def test_a_float16_sum_may_round_after_each_term(forge):
+    a, b = values((8, 256), "float16"), values((256, 8), "float16", seed=1)
+    built = build(forge, "def f(a, b):\n    return te.create_prim_func([a, b, topi.matmul(a, b)])", a, b)
+    exact = a.astype("float64") @ b
+    np.testing.assert_allclose(built(a, b), exact, atol=0.02 * abs(exact).max())

@@ -15,7 +15,21 @@ from ops.library.stock import StockFunction
 
 LAUNCH = "__TVMBackendParallelLaunch"
 RAISE = "TVMFFIErrorSetRaisedFromCStrParts"
+STACK_ALIGNMENT = 16
 CALLABLE = {"memcpy", "memmove", "memset", *MATHS}
+# TVM's helpers pass a float16 as an integer, and RISC-V's callers as a float.
+IN_FLOAT_REGISTERS = """
+define internal half @__truncsfhf2(float %x) {
+  %bits = call i16 @truncsfhf2(float %x)
+  %y = bitcast i16 %bits to half
+  ret half %y
+}
+define internal float @__extendhfsf2(half %x) {
+  %bits = bitcast half %x to i16
+  %y = call float @extendhfsf2(i16 %bits)
+  ret float %y
+}
+"""
 
 
 def object_code(function: StockFunction, module: Any, llvm: Any, target: Target) -> bytes:
@@ -23,6 +37,9 @@ def object_code(function: StockFunction, module: Any, llvm: Any, target: Target)
     # A failed assertion also returns an error, which is all that a caller gets.
     text = re.sub(rf"(?m)^declare void @{RAISE}\((.*)\).*", rf"define internal void @{RAISE}(\1) {{ ret void }}", text)
     _require_no_runtime(function, text)
+    if target.vector_bytes > STACK_ALIGNMENT:
+        # Otherwise a spilled vector straddles cache lines or not, as the caller's stack happens to lie.
+        text = re.sub(r'(?m)^(attributes #\d+ = {.*)( "target-cpu")', r'\1 "stackrealign"\2', text)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stock.o")
         if is_finished_by_tvm(target):
@@ -30,7 +47,7 @@ def object_code(function: StockFunction, module: Any, llvm: Any, target: Target)
             listing.write_text(_with_own_helpers(text).replace("\ndefine dllexport ", "\ndefine hidden "))
             tvm_ffi.load_module(listing).write_to_file(str(path))
         else:
-            finish_with_clang(_with_own_helpers(text), target, path)
+            finish_with_clang(text, target, path)
         return path.read_bytes()
 
 
@@ -62,10 +79,13 @@ def _require_no_runtime(function: StockFunction, text: str) -> None:
 
 def _with_own_helpers(text: str) -> str:
     """A CPU without float16 calls TVM's conversions. As global symbols they could displace a program's own."""
-    names = [f"ptr @__{found[1]}" for found in FLOAT16_HELPERS.finditer(text)]
-    if not re.search(r"\bhalf\b", FLOAT16_HELPERS.sub("", text)) or not names:
-        return FLOAT16_HELPERS.sub("", text)
-    text = re.sub(
-        r'(?m)^define weak (?:dso_local )?(.*) section "\.text\.tvm\.fp16\.conv"', r"define internal \1", text
+    without = FLOAT16_HELPERS.sub("", text)
+    if not re.search(r"\bhalf\b", without):
+        return without
+    text = re.sub(r'(?m)^define weak (?:dso_local )?(.*) section "[^"]*"', r"define internal \1", text)
+    if "i16 @__truncsfhf2" in text:
+        text = re.sub(r"@__(truncsfhf2|extendhfsf2)\b", r"@\1", text) + IN_FLOAT_REGISTERS
+    return (
+        text
+        + '@llvm.used = appending global [2 x ptr] [ptr @__truncsfhf2, ptr @__extendhfsf2], section "llvm.metadata"\n'
     )
-    return f'{text}\n@llvm.used = appending global [{len(names)} x ptr] [{", ".join(names)}], section "llvm.metadata"\n'

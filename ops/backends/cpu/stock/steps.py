@@ -34,8 +34,10 @@ class StockObject:
     @classmethod
     def of(cls, function: StockFunction, symbol: str, target: Target) -> "StockObject":
         llvm = tvm.target.Target({"kind": "llvm", **target.llvm})
+        # For RISC-V's vectors TVM would make scalable ones, of which LLVM cannot take an exp.
+        fixed = [each for each in target.llvm.get("mattr", ()) if each != "+v"]
         try:
-            lowered = lower(function, symbol, llvm)
+            lowered = lower(function, symbol, tvm.target.Target({"kind": "llvm", **target.llvm, "mattr": fixed}))
             code = object_code(function, lowered.module, llvm, target)
         except (RuntimeError, ValueError, TypeError) as error:
             raise refusal(function, f"cannot be lowered by TVM for {target.name}: {cause_of(error)}") from error
