@@ -84,9 +84,9 @@ def _why_blocked(job: Mapping[str, Any], takers: Sequence[Skills]) -> OpforgeErr
         problem = f"no live worker can take this job, which needs the plugin {' and '.join(lacking)}"
         return OpforgeError("no_worker_with_plugin", f"{problem}; install it on a worker", {"plugins": lacking})
     if not any(each.may_take(job["plugins"], job["by_admin"]) for each in takers):
-        problem = "no live worker can take this job: without Landlock, a worker runs only the service's admins' jobs"
+        cause = "without Landlock, a worker runs only the jobs of the service's admins"
         advice = "ask an admin to start a worker that has Landlock, or to set OPFORGE_ALLOW_UNCONFINED_BUILDS=true"
-        return OpforgeError("no_confined_worker", f"{problem}; {advice}")
+        return OpforgeError("no_confined_worker", f"no live worker can take this job: {cause}; {advice}")
     return None
 
 

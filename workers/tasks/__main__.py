@@ -86,7 +86,8 @@ def _work(place: Workplace) -> None:
     for sentence in place.fork_server.missing_protections:
         log.warning("the sandbox is incomplete: %s", sentence)
     if runner.skills.admin_jobs_only:
-        log.warning("this worker runs only admin tokens' jobs; OPFORGE_ALLOW_UNCONFINED_BUILDS=true lets it run any")
+        advice = "OPFORGE_ALLOW_UNCONFINED_BUILDS=true lets it run any"
+        log.warning("this worker runs only the jobs of the service's admins; %s", advice)
     place.patiently(lambda: _announce(place, runner, lease), even_if_full=True)
     log.info("worker %s is ready", place.name, extra={"toolchain": place.fork_server.toolchain})
     heartbeat = repeat(lambda: _announce(place, runner, lease), HEARTBEAT_SECONDS, closed, "the heartbeat")
