@@ -30,6 +30,7 @@ MAX_TUNE_SECONDS = 3600
 MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
 MAX_DIM_NAME = 100
 MAX_STARS = 3
+IMPORTS_TVM = re.compile(r"(?m)^[ \t\ufeff]*(from +(tvm|te|topi)\b|import +([\w. ]+, *)*(tvm|te|topi)\b)")
 
 
 def _size_or_name(least: int) -> BeforeValidator:
@@ -119,6 +120,11 @@ def _range_or_size(name: str, value: Any) -> DimRange | int:
 
 # They mean something only to a native build.
 NATIVE_KEYS = ("dump", "profile", "tune")
+
+
+def imports_tvm(text: str) -> bool:
+    """Such a source can only be TVM code, so a file needs no key for its language."""
+    return bool(IMPORTS_TVM.search(text.replace("\r", "\n")))
 
 
 def is_library(to: str | None) -> bool:

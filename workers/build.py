@@ -128,7 +128,7 @@ class Builder:
 
     def _tracer(self, options: BuildOptions) -> Tracer:
         cpu = host_target(self.registry) if options.target == "host" else options.target.partition("+")[0]
-        return Tracer(self.registry, self.limits, self.code_refusal, self.registry.target(cpu))
+        return Tracer(self.registry, self.limits, self.code_refusal, self.registry.target(cpu), bool(options.tune))
 
     def _of_tvm_code(self, spec: OpSpec, text: str, scratch: Path) -> Manifest:
         function, tracer = parse_tvm(text, entry=spec.entry).op, self._tracer(spec)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opforge.errors import InputError
+from opforge.specs import imports_tvm
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 2**26
@@ -39,3 +40,8 @@ def parse_json(text: str, subject: str) -> Any:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), f'"{path}"')
+
+
+def source_keys(text: str) -> dict[str, str]:
+    """Of the op spec for a Python file."""
+    return {"source": text} | ({"language": "tvm"} if imports_tvm(text) else {})

@@ -78,6 +78,9 @@ def compile_op(
     ] = None,
     dims: Dims = None,
     attrs: Annotated[list[str] | None, typer.Option("--attr", "-a", metavar="KEY=VALUE", help="As axis=1.")] = None,
+    entry: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What to build of TVM code.", show_default="its last definition")
+    ] = None,
     to: Annotated[Literal["native", "tvm"] | None, typer.Option("--to", show_default="native")] = None,
     target: Target = None,
     name: Name = None,
@@ -91,15 +94,22 @@ def compile_op(
     with session(as_json, COMPILE) as client:
         given = requests.op_request(op)
         if is_batch := isinstance(given, list):
-            if inputs or dims or attrs or to or name or settings:
+            if inputs or dims or attrs or entry or to or name or settings:
                 raise InputError(
-                    "bad_request", "a list of specs takes no --input, --dim, --attr, --to, --name or --set; edit it"
+                    "bad_request",
+                    "a list of specs takes no --input, --dim, --attr, --entry, --to, --name or --set; edit it",
                 )
             bundles = save_batch(client, given, target, output or DEFAULT_FOLDER, force, timeout)
         else:
-            flags = {"inputs": list(map(requests.op_input, inputs or ())), "to": to, "target": target, "name": name}
+            flags = {
+                "inputs": list(map(requests.op_input, inputs or ())),
+                "entry": entry,
+                "to": to,
+                "target": target,
+                "name": name,
+            }
             spec = requests.amended(requests.with_dims(requests.amended(given, flags, ()), dims or ()), {}, settings)
-            if "inputs" not in spec:
+            if not spec.keys() & {"inputs", "language"}:
                 raise InputError("bad_request", "the op has no inputs; give each one's shape, as --input 8x128")
             if attrs:
                 spec["attrs"] = requests.amended(spec.get("attrs", {}), {}, ()) | requests.attributes(attrs)

@@ -69,6 +69,12 @@ def describe_bundle(manifest: Mapping[str, Any]) -> list[str]:
     if found := manifest.get("verification"):
         how = f"against {found.get('oracle')}" + (f", under {found['emulator']}" if "emulator" in found else "")
         rows.append(("verified", how if found["status"] == "passed" else f"no: {found.get('reason')}"))
+    if profile := manifest.get("profile"):
+        ours = profile.get("with_our_schedules")
+        rows.append(
+            ("time", f"{profile['microseconds']:,.1f} us on one thread" + ", with its own schedule" * bool(ours))
+        )
+        rows += [("time", f"{ours['microseconds']:,.1f} us on one thread, with our schedules")] if ours else []
     if accuracy := manifest.get("accuracy"):
         rows += _accuracy_rows(accuracy)
     return [f"  {line}" for line in columns(rows)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opforge.client.texts import parse_json, read_json, read_text
+from opforge.client.texts import parse_json, read_json, read_text, source_keys
 from opforge.errors import InputError, invalid
 
 Request = dict[str, Any]
@@ -141,6 +141,6 @@ def json_or_file(text: str, flag: str) -> Any:
 def op_request(op: str) -> Any:
     """From an op's name, a Python file, or JSON: as text, in a file or on standard input."""
     if op.lower().endswith(".py"):
-        return {"source": read_text(Path(op))}
+        return source_keys(read_text(Path(op)))
     is_json = op == "-" or op.lower().endswith(".json") or op.lstrip().startswith(("{", "[")) or "/" in op
     return json_or_file(op, "the op") if is_json else {"op": op}

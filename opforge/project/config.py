@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opforge.client.folders import FILE_NAME
-from opforge.client.texts import read_text
+from opforge.client.texts import read_text, source_keys
 from opforge.errors import InputError, nearest
 from opforge.specs import NATIVE_KEYS, is_library
 
@@ -91,7 +91,7 @@ class Project:
         if len(request.keys() & {"op", "file", "source"}) != 1:
             raise self._fault(field, 'give one of "op", a name; "file", a Python file; or "source", its text')
         if "file" in request:
-            request["source"] = read_text(self._existing(request.pop("file"), f"{field}.file"))
+            request |= source_keys(read_text(self._existing(request.pop("file"), f"{field}.file")))
         if isinstance(request.get("inputs"), list):
             # TOML has no null.
             request["inputs"] = [None if each == {} else each for each in request["inputs"]]

@@ -45,7 +45,7 @@ def test_the_plugin_examples_work(tmp_path):
     registry.include(load_registry())
     registry.include(example["registry"])
     forge, x = Forge(tmp_path, registry), values(40)
-    for factor, kernel in ((2, "acme_double"), (0.5, "vector")):
+    for factor, kernel in ((2, "acme_double"), (3, "acme_triple"), (0.5, "vector")):
         built = forge.op("acme.scale", x, attrs={"factor": factor})
         assert built.kernels == [kernel]
         np.testing.assert_array_equal(built(x), x * factor)

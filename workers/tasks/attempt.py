@@ -52,9 +52,7 @@ class Attempt(LeasedWork):
 
     def _store(self, scratch: Scratch, had_uploads: bool) -> Ending:
         manifest = scratch.read_manifest()
-        # What a build with TVM code has timed must decide no other build.
-        is_shared = manifest.tuning and manifest.tuning.rounds and not self._job.may_run_code
-        winners = scratch.read_winners() if is_shared else {}
+        winners = scratch.read_winners() if self._tune_seconds and manifest.tuning and manifest.tuning.rounds else {}
         is_unverified = self._job.need == "verify" and manifest.verification.status == "not_run"
         awaits = is_unverified and not self._runs_target
         with scratch.archive.open("rb") as archive:

@@ -57,8 +57,10 @@ class TvmOp:
 class Tracer:
     """Of one build. `refusal` is what it raises in place of running any source, and `target` is a CPU."""
 
-    def __init__(self, registry: Registry, limits: Limits, refusal: OpforgeError | None, target: Target) -> None:
-        self._target = target
+    def __init__(
+        self, registry: Registry, limits: Limits, refusal: OpforgeError | None, target: Target, is_tuned: bool
+    ) -> None:
+        self._target, self._is_tuned = target, is_tuned
         self._registry, self._limits, self._refusal = registry, limits, refusal
         self._seconds = SOURCE_SHARE * limits.build_timeout_seconds
         self._listings: dict[tuple[Function, str], tuple[Any, list[np.ndarray]]] = {}
@@ -89,6 +91,10 @@ class Tracer:
             raise at_definition(function, str(refusal), refusal.code) from None
         if is_new:
             for call in (each for each in op.traced.operations if isinstance(each, Apply)):
+                # Tuning would run it in the process whose winners other builds reuse.
+                if self._is_tuned:
+                    problem = f'{call.attrs["function"]} has loops of its own, which cannot be tuned; leave out "tune"'
+                    raise at_definition(function, problem, "bad_request")
                 require_instructions(call.attrs["function"], self._target)
             self.ops.append(op)
             self._unverified += [] if symbols else [op]

@@ -5,9 +5,11 @@ import subprocess
 import pytest
 
 from service.store.database import connect
+from tests.support.building import values
 from tests.support.pipelines import store
 from tests.support.running import OPFORGE, Command, Server, exp_of
 from tests.support.storing import damage
+from tests.support.tvm_code import spec_of
 from tests.workers.pipelines.loading import plain, saved
 
 REFUSE_LANDLOCK = """
@@ -16,7 +18,7 @@ rules = seccompy.Filter(seccompy.Action.ALLOW)
 rules.errno("landlock_create_ruleset", errno.ENOSYS)
 rules.load()
 """
-REASON = "without Landlock, a worker runs only admin tokens&#39; jobs"
+REASON = "without Landlock, a worker runs only the jobs of the service&#39;s admins"
 
 
 @pytest.fixture
@@ -55,4 +57,6 @@ def test_only_admins_jobs_run_until_the_operator_opts_in_and_the_others_say_why(
 
     with Command(server.home, "worker", PYTHONPATH=tmp_path, OPFORGE_ALLOW_UNCONFINED_BUILDS="true"):
         assert [server.job(each, wait=120)["status"] for each in waiting] == ["succeeded"] * 3
+        refused = server.compile(spec_of("def f(x):\n    return x", values(3)))
+        assert (refused.status_code, refused.json()["error"]["code"]) == (422, "no_sandbox")
     engine.dispose()

@@ -189,3 +189,7 @@ def test_a_float16_sum_may_round_after_each_term(forge):
     built = build(forge, "def f(a, b):\n    return te.create_prim_func([a, b, topi.matmul(a, b)])", a, b)
     exact = a.astype("float64") @ b
     np.testing.assert_allclose(built(a, b), exact, atol=0.02 * abs(exact).max())
+
+
+def test_a_schedule_is_not_tuned(forge):
+    assert 'leave out "tune"' in refusal_of(forge, MATMUL, A, B, tune=1).message
