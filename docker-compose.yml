@@ -1,4 +1,5 @@
 # docs/production.md describes this file. Secrets go in .env, and other OPFORGE_* settings in settings.env.
+# So do OPFORGE_BLOB_URL and the AWS_* variables of an object store: see docs/object-storage.md.
 name: opforge
 
 x-connections: &connections
@@ -72,7 +73,7 @@ services:
       OPFORGE_ADMIN_TOKEN: ${OPFORGE_ADMIN_TOKEN:?set it in .env, to 20 characters or more}
     ports: ["${PUBLISH:-127.0.0.1:8000}:8000"]
     networks: [backend, default]
-    # Uploads on their way to the database.
+    # Uploads on their way to the database or the object store.
     volumes: ["api:/data"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz')"]
@@ -96,6 +97,7 @@ services:
 
 networks:
   backend:
+    # The workers have no route out. Add `default` to their networks for an object store that is not on this one.
     internal: true
 
 volumes:
