@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from opforge.specs import MAX_DIM_SIZE
 
+OUTLINE_FILE = "graph.json"
+
 
 class DynamicDim(BaseModel):
     """Its sizes are the multiples of `step` from `min` to `max`."""
@@ -60,6 +62,34 @@ class Report(BaseModel):
     # Faults that are no one node's, such as a dynamic shape, by kind of output.
     problems: dict[str, str]
     node_types: dict[str, int]
+    # A `@maps` function to fill in, for each type that nothing maps.
+    stub: str | None = None
+
+
+class OutlineNode(BaseModel):
+    name: str
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+    # The names of the nodes in its branches and bodies.
+    inner: list[str] | None = None
+
+
+class OutlineTensor(BaseModel):
+    dtype: str | None = None
+    shape: list[int | str | None] | None = None
+
+
+class Outline(BaseModel):
+    """`graph.json`: the whole source model without its weights. It is apart from the manifest, which stays small."""
+
+    inputs: list[str]
+    outputs: list[str]
+    nodes: list[OutlineNode]
+    tensors: dict[str, OutlineTensor]
+    # The tensors that other names mean, and those that they mean as outputs where that differs.
+    aliases: dict[str, str]
+    output_aliases: dict[str, str]
 
 
 class Verification(BaseModel):

@@ -13,6 +13,7 @@ from opforge.errors import InputError, invalid
 from opforge.plugin import Format, Registry
 from opforge.specs import ConvertOptions, Limits, output_kind
 from ops.formats import formats_named_by
+from workers.converters.common.outline import outline_of
 from workers.converters.common.pytorch_weights import refuse_pytorch_weights
 from workers.converters.common.requested_state import with_requested_pairs, with_state_dims
 from workers.converters.common.translation import translate
@@ -21,11 +22,13 @@ from workers.converters.onnx.reader import OnnxSource, cut_model
 from workers.graph.model import Model, every_node, subgraphs
 from workers.graph.node_count import check_node_count
 from workers.graph.refusals import bad_file
+from workers.graph.saving import annotated, types_in
 from workers.graph.specialization import specialized
 
 CHECKPOINT = re.compile(r"\.(ckpt|meta|index|data-\d+-of-\d+|pdparams|pdopt|solverstate)$", re.I)
 # Caffe's snapshots may be HDF5 too.
 KERAS = re.compile(r"(\.keras|(?<!\.caffemodel)(?<!\.solverstate)\.(h5|hdf5))$", re.I)
+MAX_NODES_IN_AN_ERROR = 2000
 
 log = logging.getLogger(__name__)
 
@@ -44,17 +47,25 @@ def read_model(uploads: Uploads, options: ConvertOptions, registry: Registry, li
         log.info("not used: %s", ", ".join(unused[:20]))
     source = with_requested_pairs(source, options)
     is_onnx = isinstance(source, OnnxSource)
-    model = (
-        cut_model(source, options)
-        if isinstance(source, OnnxSource)
-        else translate(source, kind.name, options, registry)
-    )
+    try:
+        model = (
+            cut_model(source, options)
+            if isinstance(source, OnnxSource)
+            else translate(source, kind.name, options, registry)
+        )
+    except InputError as error:
+        # Some models can be checked only once they are cut, and their graph shows where.
+        if options.to == "check" and len(source.nodes) <= MAX_NODES_IN_AN_ERROR:
+            error.details["graph"] = outline_of(source, {}).model_dump(exclude_none=True)
+        raise
+    inferred = types_in(annotated(model)) if is_onnx and options.to == "check" else {}
+    outline = outline_of(source, model.tensors | inferred | model.inputs, model.flow)
     model = (
         model if is_onnx else specialized(model, registry, is_export=output_kind(options.to) not in ("native", "check"))
     )
     check_node_count(sum(1 for _ in every_node(model.nodes)), limits, "once converted")
     _name_repeated_outputs(model)
-    model.channels_last, model.assumptions = kind.channels_last, source.assumptions
+    model.channels_last, model.assumptions, model.outline = kind.channels_last, source.assumptions, outline
     ranged = options.model_copy(update={"dims": {**(options.dims or {}), **source.dims}})
     return kind, with_state_dims(model, source, ranged)
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opforge.errors import InputError
-from opforge.manifest import RefusedNode
+from opforge.manifest import Outline, RefusedNode
 from ops.ir.sizes import Assumption, Dimension
 from workers.graph.custom.uses import Use
 from workers.graph.dataflow import Dataflow
@@ -67,6 +67,8 @@ class Model:
     state: Sequence[StatePair] = ()
     # Of a translated model's source.
     flow: Dataflow | None = None
+    # Of the whole source, for drawing it.
+    outline: Outline | None = None
     # The refusal of uploads that lack a file which only a check can do without.
     missing: InputError | None = None
 
@@ -80,8 +82,7 @@ class Model:
         return self.outputs[: len(self.outputs) - len(self.state)]
 
     def origin(self, node: onnx.NodeProto) -> tuple[str, str]:
-        node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        return self.origins.get(node.name) or (node.name or next(filter(None, node.output), ""), node_type)
+        return self.origins.get(node.name) or name_and_type(node)
 
     def prune(self) -> None:
         """Keep the nodes and weights that the outputs need."""
@@ -94,6 +95,12 @@ class Model:
         # Behind a refused node, those that lead nowhere are still to be checked.
         self.nodes, leaves = live_nodes([*self.outputs, *(producers if self.refused else ())], producers, reads_of)
         self.weights = {name: self.weights[name] for name in leaves if name in self.weights}
+
+
+def name_and_type(node: onnx.NodeProto) -> tuple[str, str]:
+    """As messages call it. One with no name goes by its first output."""
+    node_type = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return node.name or next(filter(None, node.output), ""), node_type
 
 
 def dtype_name(element_type: int) -> str:

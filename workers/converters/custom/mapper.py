@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 from opforge.errors import InputError
+from opforge.manifest import RefusedNode
 from opforge.plugin import Format, NodeMapping
 from opforge.specs import Limits
 from ops.library.onnx import unsupported
@@ -121,7 +122,7 @@ class Mapper:
                 if any(error.message[:100] in node.reason for node in refusal.nodes):
                     refusal.details |= error.details | {"field": "files", "file": error.details.get("field")}
                     break
-            if stubs := self._stubs(model, kind, refusal):
+            if stubs := self.stubs(model, kind, refusal.nodes):
                 refusal.details["stub"] = "\n\n".join(stubs)
                 for name in self.functions.without_mappings[:1]:
                     refusal.message += f'. "{name}" has no @maps, so it was not read'
@@ -129,9 +130,9 @@ class Mapper:
                 refusal.message += "\n".join(stubs[:MAX_STUBS_IN_MESSAGE])
             raise
 
-    def _stubs(self, model: Model, kind: Format, refusal: NodesRefused) -> list[str]:
+    def stubs(self, model: Model, kind: Format, refused: Sequence[RefusedNode]) -> list[str]:
         unknown = unsupported("this node type").message
-        types = dict.fromkeys(node.type for node in refusal.nodes if node.reason.endswith(unknown))
+        types = dict.fromkeys(node.type for node in refused if node.reason.endswith(unknown))
         nodes = model.unmapped
         if kind.name == "onnx":
             nodes = [_as_source_node(model, each) for each in every_node(model.nodes) if model.origin(each)[1] in types]
