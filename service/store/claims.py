@@ -14,8 +14,9 @@ from service.store.clock import NOW
 from service.store.models import Job
 from service.store.routing import Fit, Skills
 
-# The values of `is_long`. A worker names the lanes that it takes from, the preferred one first.
-SHORT, LONG = False, True
+# The values of `is_long`, and the pre-checks. A worker names the lanes that it takes from, the preferred one first.
+SHORT, LONG, CHECKS = False, True, "check"
+Lane = bool | str
 
 _KIND = (Job.is_long, Job.target, Job.need, Job.plugins, Job.by_admin, Job.may_run_code)
 _IS_QUEUED, _IS_FOR_PIPELINE = Job.status == "queued", Job.kind.in_(jobs.PIPELINE_KINDS)
@@ -43,11 +44,15 @@ def _turns(connection: Connection, projects: Collection[str]) -> dict[str, tuple
     return turns
 
 
-def next_queued(connection: Connection, lanes: Sequence[bool], skills: Skills) -> str | None:
+def lane_of(job: Row[Any]) -> Lane:
+    return CHECKS if job.need == CHECKS else bool(job.is_long)
+
+
+def next_queued(connection: Connection, lanes: Sequence[Lane], skills: Skills) -> str | None:
     """The first job that no other live worker suits better: by lane, then by the projects' turns, then by age."""
-    heads = [head for head in connection.execute(_HEADS) if head.is_long in lanes]
+    heads = [head for head in connection.execute(_HEADS) if lane_of(head) in lanes]
     others, turns = cache(partial(workers.takers, connection)), _turns(connection, {head.project for head in heads})
-    heads.sort(key=lambda head: (lanes.index(head.is_long), turns[head.project], head[0]))
+    heads.sort(key=lambda head: (lanes.index(lane_of(head)), turns[head.project], head[0]))
     for job_id, _, _, *needs in heads:
         fit = skills.fit(*needs)
         if fit == Fit.FULL or (fit != Fit.MAY_NOT_TAKE and all(other.fit(*needs) <= fit for other in others())):

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from opforge.specs import is_library
 from opforge.targets import Ability
 
-# `time` is for `profile` and `tune`, which an emulator cannot serve.
-Need = Literal["build", "verify", "time"]
+# `time` is for `profile` and `tune`, which an emulator cannot serve. `check` is a pre-check, which builds nothing.
+Need = Literal["build", "verify", "time", "check"]
 
 
 class Fit(IntEnum):
@@ -22,6 +22,8 @@ class Fit(IntEnum):
 
 def needs_of(request: Mapping[str, Any]) -> dict[str, str]:
     """A job's `target` and `need`. An export has no target."""
+    if request.get("to") == "check":
+        return {"target": "", "need": "check"}
     target = request.get("target", "") if is_library(request.get("to")) else ""
     is_timed = request.get("profile") or request.get("tune")
     return {"target": target, "need": "time" if is_timed else "build" if request.get("verify") is False else "verify"}

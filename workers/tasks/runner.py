@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from service.store import artifacts, claims, clock, jobs
-from service.store.claims import LONG, SHORT
+from service.store.claims import CHECKS, LONG, SHORT, Lane
 from service.store.errors import DATABASE_FAULTS, cause_of
 from service.store.models import first_id_at
 from service.store.routing import Fit, Skills
@@ -28,10 +28,11 @@ log = logging.getLogger(__name__)
 class Runner:
     """Runs one build at a time, taking from its lanes in turn."""
 
-    def __init__(self, place: Workplace, lanes: Sequence[bool] = (SHORT, LONG)) -> None:
+    def __init__(self, place: Workplace, lanes: Sequence[Lane] = (CHECKS, SHORT, LONG)) -> None:
         self._place, self._lanes = place, list(lanes)
         self._server, self._sandbox = place.fork_server, Sandbox(place.fork_server)
-        self.is_on_long_job = False
+        # The lanes whose jobs should not wait for the one that it is on.
+        self.holds_up: Sequence[Lane] = ()
         self._turn, self._is_called = threading.Lock(), False
 
     @property
@@ -56,22 +57,22 @@ class Runner:
         while not self._is_called and self.run_next():
             pass
 
-    def run_next(self) -> bool:
+    def run_next(self, only: Sequence[Lane] | None = None) -> bool:
         """Whether there was a job."""
         with self._turn:
             if self._place.stop.is_asked or not has_room(self._place.folder):
                 return False
             self._ensure_server()
-            job = self._claim()
+            job = self._claim([lane for lane in self._lanes if only is None or lane in only])
             if job is None:
                 return False
-            self._lanes.sort(key=lambda lane: lane == job.is_long)
-            self.is_on_long_job = job.is_long
+            self._lanes.sort(key=lambda lane: lane == claims.lane_of(job))
+            self.holds_up = (CHECKS, SHORT) if job.is_long else (CHECKS,)
             log.info("job %s started", job.id, extra={"job": job.id, "kind": job.kind, "attempt": job.attempts})
             try:
                 Attempt(self._place, self._sandbox, job, self._runs(job)).run()
             finally:
-                self.is_on_long_job = False
+                self.holds_up = ()
             return True
 
     def _runs(self, job: Row[Any]) -> bool:
@@ -84,10 +85,10 @@ class Runner:
             os.kill(os.getpid(), signal.SIGTERM)  # Rather than count as live, and build nothing.
             raise
 
-    def _claim(self) -> Row[Any] | None:
+    def _claim(self, lanes: Sequence[Lane]) -> Row[Any] | None:
         place, toolchain = self._place, self._server.toolchain
         with place.engine.connect() as connection:
-            while not place.stop.is_asked and (job_id := claims.next_queued(connection, self._lanes, self.skills)):
+            while not place.stop.is_asked and (job_id := claims.next_queued(connection, lanes, self.skills)):
                 job = claims.claim(connection, job_id, place.name, place.settings.lease_seconds)
                 # An equal job may have ended between this one's cache miss and its insertion.
                 if job and (artifact_id := artifacts.reuse(connection, job.request_key, toolchain, self._runs(job))):
@@ -101,19 +102,19 @@ class Runner:
 
 
 class Overtaker:
-    """Runs short jobs beside a long one. Its sandbox starts only when one is first held up."""
+    """Runs pre-checks beside any job, and short jobs beside a long one. Its sandbox starts when first needed."""
 
     def __init__(self, place: Workplace, main: Runner) -> None:
         self._place, self._main = place, main
         self._runner: Runner | None = None
 
     def poll(self) -> None:
-        if self._main.is_on_long_job and not self._runner and not self._place.stop.is_asked and self._is_needed():
-            self._runner = Runner(self._place, [SHORT])
-        while self._main.is_on_long_job and self._runner and self._runner.run_next():
+        if self._main.holds_up and not self._runner and not self._place.stop.is_asked and self._is_needed():
+            self._runner = Runner(self._place, [CHECKS, SHORT])
+        while (lanes := self._main.holds_up) and self._runner and self._runner.run_next(lanes):
             pass
 
     def _is_needed(self) -> bool:
         with self._place.engine.connect() as connection:
-            job_id = claims.next_queued(connection, [SHORT], self._main.skills)
+            job_id = claims.next_queued(connection, self._main.holds_up, self._main.skills)
             return job_id is not None and job_id < first_id_at(clock.now(connection) - OVERTAKE_AFTER_SECONDS)
