@@ -19,11 +19,17 @@ class Table:
     rows: list[list[str]]
     facts: dict[str, str]
 
+    @staticmethod
+    def count_in(record: Mapping[str, Any]) -> int:
+        """How many things were found."""
+        lists = (value for key, value in record.items() if key not in ABOUT_THE_RECORD and _is_column(key, value))
+        return max(map(len, lists), default=0)
+
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Table":
         values = {key: value for key, value in record.items() if key not in ABOUT_THE_RECORD}
         lists = {key: value for key, value in values.items() if _is_column(key, value)}
-        count = max(map(len, lists.values()), default=0)
+        count = cls.count_in(record)
         columns = [key for key, value in lists.items() if len(value) == count]
         columns.sort(key=lambda key: (_shape(lists[key][:1])[1:], not _is_text(lists[key])))
         rows = [[_cell(lists[key][position]) for key in columns] for position in range(count)]

@@ -24,13 +24,18 @@ MEDIA_TYPES = {".zip": "application/zip", ".json": "application/json", ".h": TEX
 MEDIA_TYPES |= {".png": "image/png", ".jpg": "image/jpeg", ".mp4": "video/mp4"}
 
 
+def bundle_stem(artifact: Row[Any]) -> str:
+    """With the target, so that one op's downloads for two of them do not overwrite each other."""
+    return re.sub(r"[^\w+.-]", "_", f"{artifact.name}-{artifact.target}", flags=re.ASCII)
+
+
 def bundle_download(
     request: Request, service: Service, artifact: Row[Any], headers: dict[str, str] | None = None
 ) -> Response:
     def reply_with(sound: Row[Any]) -> Response:
         open_stream = partial(open_blob, service.engine, Content(sound.sha256, sound.size))
         read = partial(_chunks, open_stream)
-        return _download(request, read, sound.size, sound.sha256, f"{sound.name}.zip", headers or {})
+        return _download(request, read, sound.size, sound.sha256, f"{bundle_stem(sound)}.zip", headers or {})
 
     return MendingReply(request.state.caller, artifact, reply_with)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from sqlalchemy import Engine, Row
 
+from opforge.manifest import OUTLINE_FILE
 from service.api.errors import HttpError
 from service.store.blobs import CHUNK_BYTES, Content, open_blob
 
@@ -36,6 +37,11 @@ def code_files(archive: zipfile.ZipFile) -> dict[str, str | None]:
     """With their languages, in that table's order."""
     endings = {name: PurePosixPath(name).suffix for name in archive.namelist()}
     return {name: language for end, language in LANGUAGES.items() for name in endings if endings[name] == end}
+
+
+def outline_url(artifact: Row[Any], archive: zipfile.ZipFile) -> str | None:
+    """Ops, exports and older bundles have no graph."""
+    return f"/artifacts/{artifact.id}/files/{OUTLINE_FILE}" if OUTLINE_FILE in archive.namelist() else None
 
 
 def text_of(archive: zipfile.ZipFile, name: str) -> str:

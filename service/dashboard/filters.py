@@ -17,6 +17,8 @@ from pygments.lexer import RegexLexer, bygroups
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Text
 
+from service.dashboard.advice import in_page_words
+
 # Colouring is slow.
 MAX_COLOURED_CHARACTERS = 2**16
 LISTING = "listing"
@@ -78,6 +80,7 @@ def counted(count: float, noun: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (coloured, counted, duration, moment, number, percent_of, shape, words)},
+    "advice": in_page_words,
     "json": partial(json.dumps, ensure_ascii=False),
     "size": partial(humanize.naturalsize, binary=True),
 }

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -11,15 +11,19 @@ import onnx.defs
 from onnx import helper
 
 from opforge.plugin import DTYPES
+from ops.dsl.source import Source
+from ops.opsets import DEFAULT_OPSET
+from ops.tvm_code.source import TvmSource
 
 ONNX_DTYPES = {"float32": "float", "float64": "double"}
 AttrType = onnx.defs.OpSchema.AttrType
 ONNX_KINDS = {
-    **dict.fromkeys((AttrType.STRING, AttrType.GRAPH), "text"),
+    **dict.fromkeys((AttrType.STRING, AttrType.GRAPH), "string"),
     **dict.fromkeys((AttrType.INTS, AttrType.FLOATS, AttrType.STRINGS), "list"),
     AttrType.TENSOR: "json",
 }
-JSON_KINDS = {"string": "text", "array": "list", "integer": "number", "number": "number"}
+JSON_KINDS = {"string": "string", "array": "list", "integer": "number", "number": "number"}
+OWN_INPUTS = "This source can name its own inputs, so it may need none here."
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class InputField:
 
 @dataclass(frozen=True)
 class AttrField:
-    """`kind` says how its text becomes JSON: `text`, `number`, `list` or `json`. A choice is JSON."""
+    """`kind` says how its text becomes JSON: `string`, `number`, `list`, `json` or `any`. A choice is JSON."""
 
     name: str
     kind: str
@@ -47,11 +51,15 @@ class AttrField:
     choices: list[Any] = field(default_factory=list)
 
     def written(self, value: Any) -> str:
-        if value is None:
-            return ""
-        if self.choices or not (self.kind == "text" and isinstance(value, str)):
-            value = json.dumps(value)
-        return value[1:-1] if self.kind == "list" and re.fullmatch(r"\[[^\[\]]+\]", value) else value
+        """Never blank, as that means the default."""
+        text = json.dumps(value, ensure_ascii=False)
+        if self.kind == "string" and isinstance(value, str) and re.fullmatch(r'(?!null$)[^\s"](.*\S)?', value):
+            return value if value.isprintable() else text
+        return text[1:-1] if self.kind == "list" and re.fullmatch(r"\[(?!null])[^\[\]]+]", text) else text
+
+    @property
+    def written_default(self) -> str:
+        return "" if self.default is None else self.written(self.default)
 
 
 @dataclass(frozen=True)
@@ -60,9 +68,18 @@ class OpForm:
     summary: str
     inputs: list[InputField]
     attrs: list[AttrField]
-    # Of an ONNX op.
+    # Of an ONNX op, or of a source that calls one.
     opset: int | None = None
     has_optional_outputs: bool = False
+    # It may take attrs that its syntax does not show, and `entries` are the definitions that could be built.
+    is_tvm_code: bool = False
+    entries: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        """For op_fields.js."""
+        inputs = [asdict(each) | {"usual_dtype": each.usual_dtype} for each in self.inputs]
+        attrs = [asdict(each) | {"default": None, "written_default": each.written_default} for each in self.attrs]
+        return asdict(self) | {"inputs": inputs, "attrs": attrs}
 
 
 def form_of_entry(entry: Mapping[str, Any]) -> OpForm:
@@ -75,11 +92,24 @@ def form_of_entry(entry: Mapping[str, Any]) -> OpForm:
     return OpForm(entry["name"], entry["summary"], inputs, attrs)
 
 
+def form_of_source(source: Source) -> OpForm:
+    form = form_of_entry(source.op.describe())
+    if not isinstance(source, TvmSource):
+        return replace(form, opset=DEFAULT_OPSET if source.uses_onnx else None)
+    form = replace(form, is_tvm_code=True, entries=[each.name for each in source.functions])
+    if not source.is_huawei and source.op.inputs != ("input...",):
+        return form
+    # A Huawei function's parameters are all attrs, and it makes its own placeholders.
+    named = [AttrField(each.name, "any", False) for each in form.inputs if not each.repeats]
+    return replace(form, inputs=[InputField("input", DTYPES, True, True, OWN_INPUTS)], attrs=named + form.attrs)
+
+
 def _attr_of_json_schema(name: str, schema: Mapping[str, Any], required: bool) -> AttrField:
     options = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
     only = options[0] if len(options) == 1 else {}
     choices = [False, True] if only.get("type") == "boolean" else only.get("enum", [])
-    kind = "json" if choices else JSON_KINDS.get(only.get("type", ""), "json")
+    choices = [*choices, None] if choices and len(options) < len(schema.get("anyOf", ())) else choices
+    kind = "json" if choices else JSON_KINDS.get(only.get("type", ""), "any")
     hint = "" if choices else " or ".join(map(_type_in_words, options))
     return AttrField(name, kind, required, schema.get("default"), hint, choices)
 
@@ -87,7 +117,7 @@ def _attr_of_json_schema(name: str, schema: Mapping[str, Any], required: bool) -
 def _type_in_words(schema: Mapping[str, Any]) -> str:
     if schema.get("type") == "array":
         return f"list of {schema.get('items', {}).get('type', 'value')}s"
-    return schema.get("type", "any JSON")
+    return schema.get("type", "any value")
 
 
 def form_of_onnx(op_type: str, opset: int) -> OpForm:

@@ -16,6 +16,7 @@ from opforge.errors import OpforgeError
 from service.api import cookies
 from service.api.context import Caller
 from service.api.errors import as_ours
+from service.dashboard.advice import WORDING
 from service.dashboard.filters import FILTERS
 from service.store.errors import DATABASE_FAULTS
 
@@ -38,6 +39,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters |= FILTERS
+_templates.globals["wording"] = WORDING
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,16 @@ class Link:
         return path == self.url or path.startswith((f"{self.url}/", *self.also))
 
 
+def origin_of(request: Request) -> str:
+    """Behind a proxy only the browser knows our address, so page.js puts that in place of this one."""
+    return str(request.base_url).rstrip("/")
+
+
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     cookie = request.cookies.get(cookies.SIGN_IN)
     shared = {
         "request": request,
+        "origin": origin_of(request),
         "signed_in": getattr(request.state, "caller", None),
         "csrf_token": cookies.csrf_token(cookie) if cookie else "",
         "navigation": request.app.state.navigation,

@@ -11,7 +11,7 @@ from service.api.errors import HttpError
 from service.dashboard.rendering import page_router
 
 # In the order of the navigation.
-NAMES = "overview compiling converting pipelines jobs cache artifact tokens reference signing"
+NAMES = "overview compiling converting pipelines jobs cache artifact comparing tokens reference signing"
 PAGES = [import_module(f"service.dashboard.pages.{name}") for name in NAMES.split()]
 
 _fallback = page_router()

@@ -114,7 +114,8 @@ for output in outputs:
 def _typed_array(port: Port) -> str:
     dtype = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}.get(port.dtype, port.dtype)
     size = math.prod(size or 0 for size in port.shape or ())
-    array = f"new {'Big' * dtype.endswith('int64')}{dtype.capitalize()}Array({size})"
+    one = {"float16": "0x3c00", "bfloat16": "0x3f80", "int64": "1n", "uint64": "1n"}.get(port.dtype, "1")
+    array = f"new {'Big' * dtype.endswith('int64')}{dtype.capitalize()}Array({size}).fill({one})"
     return f"  {{ data: {array}, shape: {port.shape} }},\n" if any(port.axes or ()) else f"  {array},\n"
 
 
@@ -122,7 +123,7 @@ def _javascript(manifest: Manifest) -> str:
     return f"""\
 import {{ load }} from "./opforge_bundle.mjs";
 
-// Dense and row-major. Put your data in these.
+// Dense and row-major. Put your data in place of the ones.
 const inputs = [
 {"".join(map(_typed_array, manifest.inputs))}];
 const bundle = await load();
@@ -130,12 +131,38 @@ for (const {{ shape, data }} of bundle.run(...inputs)) console.log(shape, data.s
 """
 
 
+_C_FORMATS = {"float32": ("%g", "double"), "float64": ("%g", "double"), "uint64": ("%llu", "unsigned long long")}
+
+
+def _c_type(port: Port) -> str:
+    """C has no half floats, so those are their bits."""
+    odd = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t", "bool": "uint8_t"}
+    return odd.get(port.dtype, f"{port.dtype}_t")
+
+
+def _c_input(name: str, position: int, port: Port) -> str:
+    array, size = f"input_{position}", f"{name}_INPUT_{position}_BYTES"
+    one = {"float16": "0x3c00; /* 1.0 */", "bfloat16": "0x3f80; /* 1.0 */"}.get(port.dtype, "1;")
+    return f"""\
+    {_c_type(port)} *{array} = malloc({size});
+    for (size_t i = 0; i < {size} / sizeof *{array}; i++) {array}[i] = {one}
+"""
+
+
+def _c_printing(name: str, position: int, port: Port) -> str:
+    array, is_half = f"output_{position}", port.dtype.endswith("float16")
+    form, cast = ("0x%04x", "unsigned") if is_half else _C_FORMATS.get(port.dtype, ("%lld", "long long"))
+    return f"""\
+    printf("{array}, {port.dtype}{" as bits" * is_half}:");
+    for (size_t i = 0; i < 4 && i < count({name}_output_shape(context, {position}), {len(port.shape or ())}); i++)
+        printf(" {form}", ({cast}){array}[i]);
+    printf("\\n");
+"""
+
+
 def _c(manifest: Manifest) -> str:
-    name = manifest.name
-
-    def buffers(side: str, count: int) -> str:
-        return "".join(f"        calloc(1, {name}_{side}_{n}_BYTES),\n" for n in range(count)) or "        NULL,\n"
-
+    name, inputs, outputs = manifest.name, list(enumerate(manifest.inputs)), list(enumerate(manifest.outputs))
+    buffers = [f"    {_c_type(port)} *output_{n} = malloc({name}_OUTPUT_{n}_BYTES);\n" for n, port in outputs]
     largest = ", ".join(str(each.max) for each in manifest.dims or ())
     sizing = f"""
     /* In the manifest's order. Sizes under the largest use the start of each buffer. */
@@ -143,24 +170,37 @@ def _c(manifest: Manifest) -> str:
     if ({name}_set_dims(context, dims)) return 1;
 """
     return f"""\
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "{manifest.header}"
 
+static size_t count(const int64_t *shape, int rank) {{
+    size_t product = 1;
+    while (rank--) product *= (size_t)shape[rank];
+    return product;
+}}
+
 int main(void) {{
     void *context = {name}_create(0); /* 0: a thread for each core */
-    if (!context) return 1;
+    if (!context) {{
+        fprintf(stderr, "this machine cannot run {manifest.target}\\n");
+        return 1;
+    }}
 {sizing if largest else ""}
-    /* Dense and row-major. Put your data in the inputs. */
-    const void *inputs[] = {{
-{buffers("INPUT", len(manifest.inputs))}    }};
-    void *outputs[] = {{
-{buffers("OUTPUT", len(manifest.outputs))}    }};
+    /* Dense and row-major. Put your data in place of the ones. */
+{"".join(_c_input(name, *each) for each in inputs)}{"".join(buffers)}\
+    const void *inputs[] = {{{", ".join(f"input_{n}" for n, _ in inputs) or "NULL"}}};
+    void *outputs[] = {{{", ".join(f"output_{n}" for n, _ in outputs)}}};
     int status = {name}_run(context, inputs, outputs);
-    printf("the run returned %d\\n", status);
+    if (status) {{
+        fprintf(stderr, "the run returned %d, which {manifest.header} explains\\n", status);
+        return 1;
+    }}
 
+{"".join(_c_printing(name, *each) for each in outputs)}
     {name}_destroy(context);
-    return status;
+    return 0;
 }}
 """

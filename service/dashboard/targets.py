@@ -34,3 +34,7 @@ def target_groups(service: Service) -> list[TargetGroup]:
     views = target_views(service)
     groups = (TargetGroup(*GROUPS[key], [each for each in views if _group_of(each) == key]) for key in GROUPS)
     return [group for group in groups if group.targets]
+
+
+def names_in(groups: list[TargetGroup]) -> list[str]:
+    return [target["name"] for group in groups for target in group.targets]

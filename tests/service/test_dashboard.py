@@ -1,8 +1,11 @@
 """The dashboard without a browser or a worker: signing in, scopes, escaping, and its figures."""
 
 import html
+import io
+import json
 import re
 import time
+import zipfile
 from types import SimpleNamespace
 
 import httpx
@@ -11,19 +14,27 @@ from pydantic import SecretStr
 from sqlalchemy import insert, update
 
 from opforge.errors import InputError
+from opforge.manifest import RefusedNode, Report
+from ops.dimension_ranges import without_max
 from ops.opsets import first_opset_with
 from ops.plugins import describe_ops, load_registry
 from service.api.cookies import CSRF_HEADER, SIGN_IN
+from service.api.errors import not_found
+from service.dashboard.advice import in_page_words
 from service.dashboard.charts import chart
 from service.dashboard.op_forms import form_of_onnx
 from service.dashboard.pages.jobs import Entry, stages_of
+from service.dashboard.reports import verdict_of
 from service.settings import Settings
 from service.store import history, housekeeping, jobs
 from service.store.database import connect, migrate
 from service.store.models import Artifact, Job, Sample, SignIn, Token
 from tests.support.in_process import serving
 from tests.support.running import exp_of
-from tests.support.storing import add_artifact
+from tests.support.storing import MANIFEST, add_artifact, write_blob
+from workers.graph.open_shapes import OpenShapes
+from workers.graph.refusals import NodesRefused
+from workers.graph.types import TensorType
 
 ADMIN = "a long admin token, with spaces & é"
 MARKUP = '"><img src=x onerror=alert(1)>'
@@ -145,7 +156,7 @@ def test_users_text_stays_text(app):
         jobs.append_log(connection, job_id, MARKUP)
         nodes = [dict.fromkeys(("name", "type", "reason"), MARKUP)]
         jobs.end(connection, Job.id == job_id, "failed", InputError("unsupported_ops", MARKUP, {"nodes": nodes}))
-    asked = [f"/dashboard/cache?{key}={MARKUP}" for key in ("op", "shape", "target")]
+    asked = [f"/dashboard/cache?{key}={MARKUP}" for key in ("name", "shape", "target")]
     for path in (*PAGES, *asked, f"/dashboard/jobs/{job_id}", f"/dashboard/compile?job={job_id}"):
         page = client.get(path).text
         assert "<img src=x" not in page and MARKUP in html.unescape(page), path
@@ -175,11 +186,56 @@ def test_every_op_has_a_form(app):
         if "inputs" not in entry:
             op_type = entry["name"].removeprefix("onnx.")
             form = form_of_onnx(op_type, first_opset_with(op_type))
-            assert all(attr.written(attr.default) or attr.default in (None, "") for attr in form.attrs), op_type
+            assert json.dumps(form.as_json(), allow_nan=False), op_type
             assert [each.usual_dtype for each in form.inputs] or op_type.startswith(("Constant", "Random")), op_type
-    page = client.get("/dashboard/compile?op=custom_Reduction").text
-    assert re.findall(r'data-attr="(\w+)"', page) == ["operation", "axis", "coeff"]
-    assert re.findall(r">([A-Z]+)</option>", page) == ["SUM", "ASUM", "SUMSQ", "MEAN"]
+    attrs = client.post("/dashboard/compile/fields", json={"op": "custom_Reduction"}).json()["attrs"]
+    assert [each["name"] for each in attrs] == ["operation", "axis", "coeff"]
+    assert attrs[0]["choices"] == ["SUM", "ASUM", "SUMSQ", "MEAN"]
+
+
+def test_advice_is_in_the_pages_words():
+    sizes = {"x": TensorType("float32", (None, 3, None, None))}
+    node = RefusedNode(name="n", type="Odd", code="unsupported_ops", reason="it is odd")
+    errors = {
+        'input "x" has the dynamic dimensions 0, 2, 3; give its shape; or, to keep them dynamic, give each a max': (
+            OpenShapes(sizes, dims=[])
+        ),
+        'dims: there is no max for "n"; fill in each one\'s largest size': without_max(["n"], {}),
+        '9 nodes cannot be converted: "n" (Odd): it is odd': NodesRefused([node] * 9),
+        "there is no such artifact; the Cache page lists them": not_found("artifact"),
+    }
+    assert [in_page_words(error.message) for error in errors.values()] == list(errors)
+
+
+@pytest.mark.parametrize(
+    ("problems", "verdict"),
+    [
+        ({}, "all converts"),
+        ({"native": OpenShapes({"x": TensorType("float32", (None,))}, dims=[]).message}, "needs sizes"),
+        ({"native": "it unrolls to too many passes"}, "found faults"),
+    ],
+)
+def test_a_check_is_known_by_what_it_found(problems, verdict):
+    report = Report(format="onnx", converts={"native": not problems}, nodes=[], problems=problems, node_types={})
+    assert verdict_of(report)[0] == verdict
+
+
+def test_artifacts_with_no_graph_profile_or_accuracy_are_shown_and_compared(app):
+    with zipfile.ZipFile(bundle := io.BytesIO(), "w") as archive:
+        archive.writestr("manifest.json", "{}")
+    content, ids = write_blob(app.engine, bundle.getvalue()), [add_artifact(app.engine, key).id for key in "ab"]
+    for each, source in zip(ids, ("same\n", f"{MARKUP}\n"), strict=True):
+        request = {"source": source, "attrs": {MARKUP: len(source)}}
+        manifest = MANIFEST.model_copy(update={"request": request}).model_dump_json(exclude_none=True)
+        change(app, update(Artifact).filter_by(id=each).values(manifest=manifest, **vars(content)))
+    client = signed_in(app)
+    for path in (f"artifacts/{ids[1]}", "artifacts/{}/compare/{}".format(*ids), f"cache?compare={ids[0]}", "jobs"):
+        page = client.get(f"/dashboard/{path}").raise_for_status().text
+        assert "<img src=x" not in page and 'id="graph"' not in page, path
+    compared = html.unescape(client.get("/dashboard/artifacts/{}/compare/{}".format(*ids)).text)
+    assert "-same" in compared and f"attrs.{MARKUP}" in compared
+    assert client.get(f"/dashboard/artifacts/{ids[0]}/compare/none").status_code == 404
+    assert client.get(f"/dashboard/convert?artifact={ids[0]}").status_code == 404
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,24 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
+from typing import Any
 
 from fastapi import Request, Response
 
 from opforge.manifest import KernelChoice, Manifest
 from ops.mappings import SAVED_OPS_FILE
 from service.api.artifacts import find_artifact
-from service.api.context import Reader
+from service.api.context import Caller, Reader
+from service.api.downloads import bundle_stem
 from service.api.errors import HttpError
 from service.api.parameters import Text
 from service.dashboard import bundles
 from service.dashboard.filters import LISTING
-from service.dashboard.rendering import page_router, render
+from service.dashboard.rendering import origin_of, page_router, render
+from service.dashboard.reports import verdict_of
 from service.dashboard.snippets import fetching, is_wasm, snippets_of
 from service.store import artifacts
-from service.store.blobs import Damaged
+from service.store.errors import TryLater
 from service.wheels.wheel import has_wheel
 
 MAX_FACT_CHARACTERS = 600
@@ -47,20 +50,33 @@ def _request_facts(manifest: Manifest) -> dict[str, str]:
     return {key: text[:MAX_FACT_CHARACTERS] + "…" * (len(text) > MAX_FACT_CHARACTERS) for key, text in texts.items()}
 
 
+def files_of(caller: Caller, artifact_id: str) -> dict[str, str]:
+    """The hash of each upload. Of the saved ops that its job carried, only the request's `saved_ops` decide a hit."""
+    with caller.service.engine.connect() as connection:
+        uploads = artifacts.uploads_of(connection, caller.sees, artifact_id)
+    return {name: sha256 for name, sha256 in uploads.items() if name != SAVED_OPS_FILE}
+
+
+def _marks(manifest: Manifest) -> dict[str, Any]:
+    """What its graph shows beside the nodes."""
+    request = manifest.request
+    return {
+        "refused": [node.model_dump() for node in manifest.report.nodes] if manifest.report else [],
+        "kernels": [kernel.model_dump() for kernel in manifest.profile.kernels] if manifest.profile else [],
+        "starts": [entry["name"] for entry in request.get("inputs", ())],
+        "ends": request.get("outputs", []),
+    }
+
+
 @router.get("/dashboard/artifacts/{artifact_id}")
 def artifact_page(request: Request, caller: Reader, artifact_id: Text) -> Response:
     engine, artifact = caller.service.engine, find_artifact(caller, artifact_id)
     manifest = Manifest.model_validate_json(artifact.manifest)
-    with engine.connect() as connection:
-        uploads = artifacts.uploads_of(connection, caller.sees, artifact.id)
-    # Of the saved ops that the job carried, only those in the request's `saved_ops` decide a hit.
-    uploads.pop(SAVED_OPS_FILE, None)
-    files, code_files, example = [], {}, ""
-    with suppress(Damaged), bundles.opened(engine, artifact) as archive:
+    files, code_files, example, outline = [], {}, "", None
+    with suppress(TryLater), bundles.opened(engine, artifact) as archive:
         files, code_files = archive.infolist(), bundles.code_files(archive)
+        outline = bundles.outline_url(artifact, archive)
         example = bundles.text_of(archive, "example.c") if "example.c" in code_files else ""
-    # Behind a proxy only the browser knows our address, so the page's script puts it in place of this one.
-    origin = str(request.base_url).rstrip("/")
     return render(
         request,
         "artifact.html",
@@ -71,9 +87,11 @@ def artifact_page(request: Request, caller: Reader, artifact_id: Text) -> Respon
         functions=_functions(manifest),
         choices=_alike_choices(manifest),
         request_facts=_request_facts(manifest),
-        uploads=uploads,
-        origin=origin,
-        fetching=fetching(manifest.name, f"{origin}/artifacts/{artifact.id}/bundle"),
+        uploads=files_of(caller, artifact.id),
+        outline=outline,
+        marks=outline and _marks(manifest),
+        verdict=manifest.report and verdict_of(manifest.report),
+        fetching=fetching(bundle_stem(artifact), f"{origin_of(request)}/artifacts/{artifact.id}/bundle"),
         has_wheel=has_wheel(manifest, caller.service.registry),
         snippets=snippets_of(manifest, example),
     )

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import onnx.defs
@@ -10,38 +12,37 @@ from sqlalchemy import func
 from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
-from opforge.specs import MIN_OPSET
+from opforge.specs import MIN_OPSET, imports_tvm
 from ops.dsl.source import parse
 from ops.names import default_name
 from ops.opsets import first_opset_with
 from ops.plugins import describe_ops
+from ops.tvm_code.source import parse_tvm
 from service.api.bodies import read_json
 from service.api.context import Caller, Reader
-from service.api.errors import HttpError
+from service.api.errors import HttpError, json_reply
 from service.api.parameters import Text
 from service.api.saved_ops import SavedOpSpec, saved_op_view
-from service.dashboard.op_forms import OpForm, form_of_entry, form_of_onnx, summary_of_onnx
+from service.dashboard import samples
+from service.dashboard.drafts import compile_draft
+from service.dashboard.op_forms import OpForm, form_of_entry, form_of_onnx, form_of_source, summary_of_onnx
 from service.dashboard.pages.jobs import MAX_REQUEST_CHARACTERS
 from service.dashboard.rendering import Link, page_router, render
-from service.dashboard.targets import target_groups
+from service.dashboard.targets import names_in, target_groups
 from service.store import artifacts, jobs, saved_ops
 from service.store.models import Artifact, Job
 
 LINK = Link("Compile", "/dashboard/compile")
-# What the page opens with.
-EXAMPLE = {"op": "batch_matmul", "inputs": [{"shape": [8, 128, 64]}, {"shape": [8, 64, 128]}]}
-CUSTOM_EXAMPLE = {
-    "source": '''\
-def scaled_matmul_relu(a, b, *, alpha=1.0):
-    """max(alpha * a @ b, 0)"""
-    n, k = a.shape
-    c = compute((n, b.shape[1]), lambda i, j: sum(a[i, r] * b[r, j] for r in range(k)))
-    return maximum(alpha * c, 0)
-''',
-    "inputs": [{"shape": [128, 64]}, {"shape": [64, 128]}],
-}
 
 router = page_router()
+
+
+class Definition(SavedOpSpec):
+    """What decides a form's fields: an op and its opset, or a source."""
+
+    source: str = ""
+    op: Text = ""
+    opset: int | None = None
 
 
 def _catalogue(caller: Caller) -> dict[str, list[dict[str, Any]]]:
@@ -54,13 +55,21 @@ def _catalogue(caller: Caller) -> dict[str, list[dict[str, Any]]]:
     return {"Saved by your team": saved, "Built in": own, "ONNX": standard}
 
 
-def _form(spec: Mapping[str, Any], catalogue: Mapping[str, list[dict[str, Any]]]) -> OpForm:
+def _form(caller: Caller, spec: Mapping[str, Any]) -> OpForm:
+    if spec.get("language"):
+        return form_of_source(parse_tvm(spec.get("source", ""), entry=spec.get("entry")))
     if "source" in spec:
-        return form_of_entry(parse(spec["source"]).op.describe())
-    name = spec["op"]
-    for entry in (each for group in catalogue.values() for each in group):
+        if imports_tvm(spec["source"]):
+            raise invalid("tvm_code", "source", "This imports TVM, which the subset of Python cannot.", language="tvm")
+        return form_of_source(parse(spec["source"]))
+    name = spec.get("op", "")
+    for entry in describe_ops(caller.service.registry):
         if name in (entry["name"], *entry["aliases"]) and "inputs" in entry:
             return form_of_entry(entry)
+    with caller.service.engine.connect() as connection:
+        saved = saved_ops.NAME.fullmatch(name) and saved_ops.get(connection, caller.project, name)
+    if saved:
+        return replace(_form(caller, {"source": saved.source, **saved_ops.language_of(saved)}), name=name)
     op_type = name.removeprefix("onnx.")
     if op_type == name or not onnx.defs.has(op_type):
         raise HttpError(404, "not_found", f'there is no op "{name[:100]}"; search the catalogue for it')
@@ -96,22 +105,33 @@ def compile_page(
     profile: bool = False,
 ) -> Response:
     """With `job` or `artifact`, the form is filled in from its request, and shows that job's error."""
-    spec: Mapping[str, Any] = CUSTOM_EXAMPLE if custom else EXAMPLE
+    spec: Mapping[str, Any] = next(iter(samples.SOURCES.values())) if custom else samples.CATALOGUE
     if job or artifact:
         spec = _earlier_spec(caller, Job if job else Artifact, job or artifact)
-    elif op and op != EXAMPLE["op"]:
+    elif op and op != samples.CATALOGUE["op"]:
         spec = {"op": op, "opset": opset}
-    catalogue = _catalogue(caller)
     spec = {**spec, "profile": profile or spec.get("profile", False)}
     with caller.service.engine.connect() as connection:
         error = connection.scalar(jobs.visible(caller.sees, Job.error).filter_by(id=job))
-    form, targets = _form(spec, catalogue), target_groups(caller.service)
-    return render(request, "compile.html", catalogue=catalogue, form=form, spec=spec, targets=targets, error=error)
+    form, targets = _form(caller, spec), target_groups(caller.service)
+    seed = partial(compile_draft, host=caller.service.host_target, listed=names_in(targets))
+    name = "" if job or artifact or opset else "custom" if "source" in spec else f"op/{form.name}"
+    offered = samples.SOURCES if "source" in spec else {}
+    return render(
+        request,
+        "compile.html",
+        catalogue=_catalogue(caller),
+        form=form,
+        draft={"seed": seed(spec, form), "name": name, "sent": ""},
+        samples={title: seed(each, _form(caller, each)) for title, each in offered.items()},
+        targets=targets,
+        error=error,
+    )
 
 
 @router.post(LINK.url + "/fields")
-async def fields_of_source(request: Request, caller: Reader) -> Response:
-    """The part of the form that follows the editor."""
-    body = await read_json(request, caller.service.settings, SavedOpSpec)
-    source = await run_in_threadpool(parse, body.source)
-    return render(request, "op_fields.html", form=form_of_entry(source.op.describe()), spec={})
+async def fields_of_definition(request: Request, caller: Reader) -> Response:
+    """A source is only parsed, so this needs no scope to run it."""
+    body = await read_json(request, caller.service.settings, Definition)
+    form = await run_in_threadpool(_form, caller, body.model_dump(exclude_unset=True))
+    return json_reply(form.as_json())

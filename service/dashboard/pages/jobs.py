@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
+from pydantic_core import from_json
 from sqlalchemy import Connection, Row, Select, func
 
+from opforge.manifest import Report
 from opforge.specs import is_library, output_kind
 from service.api.context import Reader
 from service.api.jobs import log_of
@@ -16,6 +19,8 @@ from service.api.outcomes import Outcome, look_up
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, Text
 from service.dashboard.advice import ADVICE
 from service.dashboard.rendering import Link, page_router, render
+from service.dashboard.reports import verdict_of
+from service.dashboard.traits import ports_of, traits_of
 from service.store import clock, jobs
 from service.store.database import page
 from service.store.models import Job
@@ -24,6 +29,7 @@ LINK = Link("Jobs", "/dashboard/jobs")
 # A longer request is mostly constants, and not worth reading for its name.
 MAX_REQUEST_CHARACTERS = 2**17
 STAGES = ("queue", "read", "compile", "link", "verify", "pack")
+BUILDS = ("compile", "convert")
 
 router = page_router()
 
@@ -40,6 +46,41 @@ class Entry:
     @property
     def name(self) -> str:
         return self.artifact.name if self.artifact else self.request.get("name") or self.job["kind"]
+
+    @cached_property
+    def manifest(self) -> Mapping[str, Any]:
+        return from_json(self.artifact.manifest) if self.artifact else {}
+
+    @property
+    def asked(self) -> Mapping[str, Any]:
+        """The request of a build, even if it was a hit."""
+        return (self.request or self.manifest.get("request", {})) if self.job["kind"] in BUILDS else {}
+
+    @property
+    def is_check(self) -> bool:
+        return self.asked.get("to") == "check"
+
+    @property
+    def report(self) -> Report | None:
+        return Report.model_validate(self.manifest["report"]) if "report" in self.manifest else None
+
+    @property
+    def standing(self) -> tuple[str, str]:
+        """Its status in words, and their tone. A pre-check's is what it found."""
+        status = self.job["status"]
+        if self.is_check and status == "succeeded":
+            return verdict_of(self.report) if self.report else ("checked", "plain")
+        return "cache hit" if self.job["cached"] else status, status
+
+    @property
+    def traits(self) -> list[str]:
+        return ports_of(self.manifest.get("inputs") or self.asked.get("inputs", [])) + traits_of(self.asked)
+
+    @property
+    def unverified(self) -> str | None:
+        """Why its artifact was not verified."""
+        verification = self.manifest.get("verification", {}) if self.asked and not self.is_check else {}
+        return verification.get("reason", "it was not run") if verification.get("status") == "not_run" else None
 
     @property
     def target(self) -> str:
@@ -61,7 +102,8 @@ class Entry:
 
     @property
     def advice(self) -> str | None:
-        return ADVICE.get(self.error["code"]) if self.error else None
+        advice = ADVICE.get(self.error["code"]) if self.error else None
+        return None if self.job["kind"] != "convert" and "Convert" in (advice or "") else advice
 
 
 def entries_of(connection: Connection, project: str, outcomes: list[Outcome]) -> list[Entry]:
@@ -81,16 +123,18 @@ def page_of_jobs(
 
 
 def stages_of(entry: Entry, log: str) -> dict[str, str]:
-    """The state of each stage: `done`, `ahead`, or the job's status for the one that it has reached."""
-    if entry.job["cached"] or entry.job["kind"] not in ("compile", "convert"):
+    """The state of each stage: `done`, `skipped`, `ahead`, or the job's status for the one that it has reached."""
+    if entry.job["cached"] or entry.job["kind"] not in BUILDS or entry.report:
         return {}
     skipped = {"read"} if entry.job["kind"] == "compile" else set()
     kind = output_kind(entry.request.get("to", "native"))
     skipped |= {"native": set(), "check": {"link", "verify"}}.get(kind, {"link"})
     names, status = [name for name in STAGES if name not in skipped], entry.job["status"]
-    if status == "succeeded":
-        return dict.fromkeys(names, "done")
     attempt = re.split(r"^attempt \d", log, flags=re.MULTILINE)[-1]
+    is_unverified = entry.unverified or "verification not_run" in attempt
+    passed = {name: "skipped" if name == "verify" and is_unverified else "done" for name in names}
+    if status == "succeeded":
+        return passed
     begun = set(re.findall(r"stage (\w+) begins", attempt))
     # Reading lies inside compiling, and logs its end even if it fails.
     if "read" in begun and ("stage read:" not in attempt or (entry.error and "file" in entry.error["details"])):
@@ -99,7 +143,7 @@ def stages_of(entry: Entry, log: str) -> dict[str, str]:
     if status == "queued" or not entry.job["attempts"]:
         reached = "queue"
     at = names.index(reached)
-    return dict.fromkeys(names[:at], "done") | {reached: status} | dict.fromkeys(names[at + 1 :], "ahead")
+    return dict(list(passed.items())[:at]) | {reached: status} | dict.fromkeys(names[at + 1 :], "ahead")
 
 
 @router.get(LINK.url)

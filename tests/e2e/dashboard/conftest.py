@@ -7,6 +7,7 @@ from tests.support.running import PLUGIN, Server
 TOKEN = "the-admin-token-of-these-tests"
 # A busy machine may take this long over a build.
 PATIENCE_MS = 120_000
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 640}
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -46,6 +47,10 @@ def page(tab, service):
     for event, listener in listeners.items():
         tab.on(event, listener)
     yield tab
+    # A page that is still open could save its draft again.
+    tab.goto("/static/icon.svg")
+    tab.evaluate("localStorage.clear(), sessionStorage.clear()")
+    tab.set_viewport_size(DESKTOP)
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
     assert not faults

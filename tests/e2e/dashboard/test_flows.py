@@ -1,50 +1,18 @@
 """The dashboard in Chromium, against the real service."""
 
 import json
-import os
 import re
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import expect
 
 from opforge.loader import Bundle
-from tests.e2e.dashboard.conftest import TOKEN, sign_in
+from tests.e2e.dashboard.acting import MARKUP, confirm, open_artifact, press, shell
+from tests.e2e.dashboard.conftest import PHONE, TOKEN, sign_in
 from tests.support.building import parse_model, run_onnxruntime, values
 from tests.support.fixtures import require
 from tests.support.running import exp_of
 from tests.workers.precision.helpers import one_fragile_layer, samples
-
-MARKUP = "<img src=x onerror=alert(1)>"
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def confirm(page, name):
-    press(page, name)
-    page.get_by_role("dialog").get_by_role("button", name=name).click()
-
-
-def shell(lines, folder):
-    require("curl")
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = {"OPFORGE_TOKEN": TOKEN, "PATH": path}
-    return subprocess.check_output(["sh", "-ec", lines], cwd=folder, env=environment, text=True)
-
-
-def open_artifact(page, folder):
-    """From its job's page. Gives the zip, which it unpacks."""
-    page.get_by_role("link", name="Open the artifact").click()
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
-    with zipfile.ZipFile(download.value.path()) as archive:
-        archive.extractall(folder)
-    return Path(download.value.path()).read_bytes()
 
 
 def test_from_the_catalogue_to_snippets_that_run(page, tmp_path):
@@ -57,7 +25,7 @@ def test_from_the_catalogue_to_snippets_that_run(page, tmp_path):
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="cumprod", exact=True)).to_be_visible()
     shape, axis = page.get_by_label("Shape of x"), page.get_by_label("axis")
-    for field, text, cause in ((shape, "1,024", "is not a shape"), (axis, "5", "attrs.axis")):
+    for field, text, cause in ((shape, "1,024", "is not a shape"), (axis, "5", "axis: ")):
         shape.fill("(3 x 5)")
         field.fill(text)
         press(page, "Compile")
@@ -74,13 +42,18 @@ def test_from_the_catalogue_to_snippets_that_run(page, tmp_path):
     with Bundle(tmp_path / "from_page") as library:
         np.testing.assert_allclose(library(x)[0], np.cumprod(x[:, ::-1], 1)[:, ::-1], 1e-6)
     shell(curl, tmp_path)
-    assert (tmp_path / "cumprod.zip").read_bytes() == bundle
+    stem = f"cumprod-{library.manifest['target']}"
+    assert (tmp_path / f"{stem}.zip").read_bytes() == bundle
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.suggested_filename == f"{stem}.zip"
+    expect(page.locator("#use")).to_contain_text("export OPFORGE_TOKEN=")
     shell(page.locator("#fetching").text_content(), tmp_path)
-    for title, printed in (("Python", "float32 (3, 5) [1. 1. 1. 1.]\n"), ("C", "the run returned 0\n")):
+    for title, printed in (("Python", "float32 (3, 5) [1. 1. 1. 1.]\n"), ("C", "output_0, float32: 1 1 1 1\n")):
         expect(page.get_by_role("tabpanel")).to_have_accessible_name(title)
         file, code, command = page.get_by_role("tabpanel").locator("small, pre, code").all_text_contents()
-        (tmp_path / "cumprod" / file).write_text(code)
-        assert shell(command, tmp_path / "cumprod") == printed
+        (tmp_path / stem / file).write_text(code)
+        assert shell(command, tmp_path / stem) == printed
         page.get_by_role("tab", name=title, exact=True).press("ArrowRight")
     expect(page.locator("#profile").get_by_role("img")).to_have_accessible_name("100.0%")
     expect(page.locator("#kernels")).to_contain_text("Scored")
@@ -102,16 +75,17 @@ def test_the_editor_marks_a_line_and_makes_the_form(page, tmp_path):
     expect(lines.nth(2)).to_have_class("bad")
     source.fill("def shifted(x, *, by=0):\n    y = x + bye\n    return y")
     expect(lines.nth(1)).to_have_class("bad")
-    expect(page.locator("#source-error")).to_contain_text("did you mean by")
+    expect(page.locator("#reading")).to_contain_text("did you mean by")
     source.fill("def shifted(x, *, by=0):\n    y = x + by\n    return y.shape[3] * y")
     page.get_by_label("Shape of x").fill("2")
     page.get_by_label("Dtype of x").select_option("int64")
-    page.locator("[data-attr=by]").fill(str(2**53 + 1))
+    page.locator("[name='attrs.by']").fill(str(2**53 + 1))
     press(page, "Compile")
     expect(lines.nth(2)).to_have_class("bad")
     source.fill("def shifted(x, *, by=0):\n    # It's exact.\n    return x + by")
     expect(page.locator(".editor .bad")).to_have_count(0)
-    shell(page.locator("#curl").text_content() + " && python -m zipfile -e op.zip .", tmp_path)
+    expect(page.locator("#curl")).to_contain_text("curl --fail")
+    shell(page.locator("#curl").text_content() + " && python -m zipfile -e shifted-*.zip .", tmp_path)
     with Bundle(tmp_path) as library:
         assert library(np.int64([0, 2]))[0].tolist() == [2**53 + 1, 2**53 + 3]
 
@@ -137,7 +111,6 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
     expect(page.locator("#report")).to_contain_text("ONNX: blocked by 1 node")
     expect(page.get_by_role("cell", name=MARKUP, exact=True)).to_be_visible()
     page.get_by_label("z", exact=True).uncheck()
-    press(page, "Check again")
     expect(page.locator("#report")).to_contain_text("C library: give the dynamic sizes below")
     press(page, "Convert")
     expect(page.get_by_label("Largest size of N")).to_be_focused()
@@ -156,7 +129,7 @@ def test_converting_a_model_with_open_sizes_and_a_node_to_cut_around(page, tmp_p
     with Bundle(tmp_path) as library:
         np.testing.assert_array_equal(library(x), wanted)
     shell(curl, tmp_path)
-    assert (tmp_path / "model.zip").read_bytes() == bundle
+    assert next(tmp_path.glob("model-*.zip")).read_bytes() == bundle
 
 
 def test_an_op_with_a_dynamic_dimension_keeps_its_range_in_a_variant(page, tmp_path):
@@ -227,12 +200,9 @@ def test_an_input_is_made_a_constant(page, tmp_path):
     press(page, "Check again")
     expect(page.get_by_label("Value of axes")).to_be_focused()
     page.get_by_label("Value of axes").fill("[1]")
-    page.get_by_text("Cut the model at inner tensors").click()
-    page.get_by_label("y", exact=True).uncheck()
     page.get_by_label("End at").fill("y")
     press(page, "Check again")
     expect(page.locator("#report")).to_contain_text("C library: converts")
-    expect(page.get_by_label("End at")).to_have_value("")
     expect(page.get_by_label("Value of axes")).to_have_value("[1]")
     press(page, "Convert")
     open_artifact(page, tmp_path)
@@ -285,7 +255,7 @@ def test_a_failed_job_says_what_to_do(page, service):
     expect(page.locator(".badge.succeeded")).to_have_count(2)
 
     page.goto("/dashboard/cache")
-    page.get_by_label("Op", exact=True).fill("custom_exp")
+    page.get_by_label("Name", exact=True).fill("custom_exp")
     page.get_by_label("shape").fill("7001")
     page.get_by_label("Target").select_option("x86-64-v2")
     press(page, "Filter")
@@ -327,10 +297,14 @@ def test_the_reference_works_with_no_other_host(page):
 
 def test_pages_fit_a_phone_and_keep_the_chosen_theme(page, service):
     job = service.compile(exp_of(8, name="a_name_that_is_rather_long_" * 2)).json()
-    page.set_viewport_size({"width": 360, "height": 640})
+    page.set_viewport_size(PHONE)
+    page.goto("/")
     page.get_by_label("Switch between light and dark").click()
     own = (f"jobs/{job['id']}", f"artifacts/{job['artifact']['id']}")
     for name in ("", "compile?op=onnx.Conv", "compile?custom=true", "convert", "jobs", "cache", "tokens", *own):
         page.goto(f"/dashboard/{name}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
+        for button in page.locator("td :is(button, a)").all():
+            box = button.bounding_box()
+            assert box["x"] + box["width"] <= 360 - 32, (name, button.text_content())
     assert re.match(r"rgb\(1\d, 1\d, 2\d\)", page.evaluate("getComputedStyle(document.body).backgroundColor"))

@@ -55,6 +55,16 @@ def test_the_openvino_snippet_runs(forge):
     assert printed_by(forge.model(model, to="openvino", verify=False)) == "float32 (1, 2) [2. 2.]\n"
 
 
+def test_the_c_snippet_prints_each_kind_of_value(forge):
+    require("cc")
+    ports = "(float16[2] h, int64[1] n, double[3] d) => (float16[2] a, int64[1] b, bool[3] c)"
+    built = forge.model(parse_model(f"net {ports} {{ a = Neg(h) b = Neg(n) c = Equal(d, d) }}"), verify=False)
+    snippet = snippets_of(built.manifest, (built.folder / "example.c").read_text())[-1]
+    (built.folder / snippet.file).write_text(snippet.code)
+    printed = subprocess.check_output(snippet.command, shell=True, cwd=built.folder, text=True)
+    assert printed == "output_0, float16 as bits: 0xbc00 0xbc00\noutput_1, int64: -1\noutput_2, bool: 1 1 1\n"
+
+
 def test_the_javascript_snippet_runs(forge):
     require("node")
     built = forge.op("equal", values(3, "int64"), values(3, "int64"), target="wasm32", verify=False)

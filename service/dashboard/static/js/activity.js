@@ -14,8 +14,12 @@ export class Activity {
   }
 
   /** Stop the task under way, if any. */
-  clear() {
+  stop() {
     this.#controller.abort();
+  }
+
+  clear() {
+    this.stop();
     this.place.replaceChildren();
   }
 

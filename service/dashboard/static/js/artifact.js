@@ -1,11 +1,28 @@
 import { Activity } from "./activity.js";
-import { send } from "./api.js";
+import { call, send } from "./api.js";
 import { parsed } from "./dom.js";
 
-// Behind a proxy, only the browser knows the service's address.
-const fetching = document.getElementById("fetching");
-for (const node of fetching?.childNodes ?? []) {
-  node.textContent = node.textContent.replace(fetching.closest("[data-origin]").dataset.origin, location.origin);
+/** Not before it comes into view, as a listing takes a process to make, and a graph may be large. */
+function onceSeen(place, load) {
+  const watcher = new IntersectionObserver((seen) => {
+    if (!seen.some((each) => each.isIntersecting)) return;
+    watcher.disconnect();
+    load();
+  });
+  watcher.observe(place);
+}
+
+const drawing = document.getElementById("drawing");
+if (drawing) {
+  const activity = new Activity(document.getElementById("drawing-error"));
+  const draw = async (signal) => {
+    const [{ GraphView }, outline] = await Promise.all([import("./graph_view.js"), call("GET", drawing.dataset.outline, { signal })]);
+    const view = new GraphView(document.getElementById("graph"));
+    const { starts, ends, ...marks } = JSON.parse(drawing.dataset.marks);
+    view.show(outline, marks);
+    view.cut(starts, ends);
+  };
+  onceSeen(drawing, () => activity.run(draw));
 }
 
 const picker = document.getElementById("code-picker");
@@ -19,11 +36,5 @@ if (picker) {
       document.getElementById("listing").replaceWith(parsed(html).getElementById("listing"));
     });
   picker.addEventListener("change", load);
-  // Not before it comes into view, as a listing takes a process to make.
-  const watcher = new IntersectionObserver((seen) => {
-    if (!seen.some((each) => each.isIntersecting)) return;
-    watcher.disconnect();
-    load();
-  });
-  watcher.observe(picker);
+  onceSeen(picker, load);
 }

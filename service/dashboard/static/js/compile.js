@@ -1,110 +1,122 @@
 import { Activity } from "./activity.js";
-import { badField, call, send } from "./api.js";
+import { ApiError, call } from "./api.js";
 import { makeSearchable } from "./catalogue.js";
-import { Dims } from "./dims.js";
-import { errorNote, parsed } from "./dom.js";
+import { dimsOf, drawDims } from "./dims.js";
+import { button, byId, element, errorNote, options, redraw } from "./dom.js";
+import { Draft } from "./draft.js";
 import { Editor } from "./editor.js";
-import { jsonOf, namesInShape, unlessEmpty, valueOf } from "./json.js";
-import { buildOptions, curlLines, follow, markFault, openJobs, quoted, ticked } from "./options.js";
+import { jsonOf } from "./json.js";
+import { dimensionsOf, drawFields, fieldsOf } from "./op_fields.js";
+import { buildOptions, drawOptions, markFault, marking, openJobs, quoted, sendAll } from "./options.js";
 
-const form = document.getElementById("compile");
-const area = document.getElementById("source");
-const outcome = new Activity(document.getElementById("outcome"));
-const reading = area && new Activity(document.getElementById("source-error"));
-const editor = area && new Editor(area, readSource);
-const dims = new Dims(document.getElementById("dims"));
-const rows = () => [...form.querySelectorAll(".operand:not(.titles)")];
+const PAUSE_MS = 400;
+const form = byId("compile");
+const draft = new Draft(form);
+const editor = byId("source") && new Editor(byId("source"));
+const [outcome, reading] = ["outcome", "reading"].map((id) => new Activity(byId(id)));
+const isTvm = () => draft.get("language") === "tvm";
 
-function inputOf(row, position) {
-  const [shape, dtype, value] = row.querySelectorAll("input, select");
-  const input = { shape: valueOf("shape", shape), dtype: dtype.value, value: valueOf("json", value) };
-  if (input.shape || input.value) return input;
-  const isExtra = row.previousElementSibling.matches("[data-repeats]");
-  if (isExtra || row.matches("[data-optional]")) return null;
-  throw badField(`inputs[${position}].shape`, "is empty; give the input's sizes, such as 8, 64");
+/** What decides which fields there are. The service describes them, and the draft keeps that as `op`. */
+function definition() {
+  if (!editor) return { op: form.dataset.op, opset: draft.get("opset") || undefined };
+  return { source: draft.get("source"), ...(isTvm() && { language: "tvm", entry: draft.read("text", "entry") }) };
 }
+
+const opening = JSON.parse(form.dataset.form);
+// A restored draft's own fields stand until the service has given today's.
+const currentOp = () => draft.get("op", null) ?? opening;
+let [asked, described] = Array(2).fill(draft.isRestored ? undefined : JSON.stringify(definition()));
+let timer;
 
 function specs() {
-  dims.show(rows().flatMap((row) => namesInShape(row.querySelector("input").value)));
-  const inputs = rows().map(inputOf);
-  const given = [...form.querySelectorAll("[data-attr]")].filter((each) => each.value !== each.dataset.default);
-  const spec = {
-    ...(area ? { source: area.value } : { op: form.dataset.op }),
-    inputs: inputs.slice(0, inputs.findLastIndex(Boolean) + 1),
-    dims: dims.read(true),
-    attrs: unlessEmpty(Object.fromEntries(given.map((each) => [each.dataset.attr, valueOf(each.dataset.kind, each)]))),
-    opset: valueOf("number", form.querySelector("[name=opset]")),
-    outputs: valueOf("number", form.querySelector("[name=outputs]")),
-    to: ticked(form, "to")[0],
-  };
-  return buildOptions(form).map((options) => ({ ...spec, ...options }));
-}
-
-const update = follow(form, () =>
-  curlLines("/compile", area ? "op" : form.dataset.op, specs(), (spec) => [`-d ${quoted(jsonOf(spec))}`]),
-);
-
-/** Take the fields of another definition. Those that stay keep what the user has changed, and the focus. */
-function replaceFields(html) {
-  const [old, fresh] = [document, parsed(html)].map((page) => page.getElementById("fields"));
-  const twinOf = ({ dataset }) => fresh.querySelector(`[data-field="${CSS.escape(dataset.field)}"]`);
-  const focused = old.contains(document.activeElement) && document.activeElement;
-  for (const each of old.querySelectorAll("[data-field]")) {
-    const twin = twinOf(each);
-    const fits = twin && (!twin.options || [...twin.options].some((option) => option.value === each.value));
-    if (fits && each.value !== each.dataset.default) twin.value = each.value;
+  if (described !== JSON.stringify(definition())) {
+    throw new ApiError({ code: "not_read", message: `the fields do not follow the ${editor ? "source" : "opset"} yet` });
   }
-  old.replaceWith(fresh);
-  if (focused) twinOf(focused)?.focus();
-  update();
+  const { opset, ...what } = definition();
+  const dims = dimsOf(draft, dimensionsOf(draft, currentOp()), true);
+  const spec = { ...what, ...fieldsOf(draft, currentOp()), dims, to: draft.get("as_module") ? "tvm" : undefined };
+  return buildOptions(draft).map((each) => ({ ...spec, ...each }));
 }
 
-async function readSource() {
-  const body = JSON.stringify({ source: area.value });
+/** Gives the error, if the definition has one. */
+async function describe() {
+  clearTimeout(timer);
+  const wanted = (asked = JSON.stringify(definition()));
   const error = await reading.run(async (signal) => {
-    replaceFields(await send("POST", "/dashboard/compile/fields", { body, signal }));
-    editor.mark();
+    try {
+      const op = await call("POST", "/dashboard/compile/fields", { body: wanted, signal });
+      described = wanted;
+      editor?.mark();
+      draft.set({ op });
+    } catch (fault) {
+      if (fault.details?.language) fault.extras = [element("div", {}, button("Switch to TVM code", () => draft.set({ language: "tvm" })))];
+      throw fault;
+    }
   });
-  if (error) editor.mark(error.details?.line);
+  if (error) editor?.mark(error.details?.line);
+  return error;
 }
 
-function readOpset(opset) {
-  const query = new URLSearchParams({ op: form.dataset.op, opset });
-  outcome.run(async (signal) => replaceFields(await send("GET", `?${query}`, { signal })));
+function draw(isReplaced) {
+  const op = currentOp();
+  if (asked !== JSON.stringify(definition())) {
+    asked = JSON.stringify(definition());
+    described = undefined;
+    reading.stop();
+    clearTimeout(timer);
+    timer = setTimeout(describe, isReplaced ? 0 : PAUSE_MS);
+  }
+  if (editor) drawEditor(op);
+  drawFields(draft, op);
+  drawDims(dimensionsOf(draft, op));
+  drawOptions(draft, "/compile", op.name, specs, (spec) => [`-d ${quoted(jsonOf(spec))}`]);
 }
 
-function addInput() {
-  const [last, position] = [rows().at(-1), rows().length];
-  const row = last.cloneNode(true);
-  for (const each of row.querySelectorAll("[data-field]")) each.dataset.field = `inputs[${position}].${each.name}`;
-  row.querySelector("select").value = last.querySelector("select").value;
-  last.after(row);
-  row.querySelector("input").focus();
-  update();
+function drawEditor(op) {
+  editor.draw(draft.get("source"));
+  for (const part of form.querySelectorAll("[data-language]")) part.hidden = part.dataset.language !== draft.get("language");
+  redraw(byId("entries"), op.entries, () => options(op.entries));
+  form.elements.entry.placeholder = op.is_tvm_code ? op.name : "";
 }
 
-/** One in the source goes under the editor. */
-function showFault(error) {
-  markFault(form, error);
-  if (!editor || !error?.details?.line) return;
+/** One in the source goes under the editor. Gives whether it was one. */
+function showInSource(error) {
+  if (!editor || !error?.details?.line) return false;
   outcome.clear();
   reading.place.replaceChildren(errorNote(error));
   editor.mark(error.details.line);
   editor.goTo(error.details.line, error.details.column);
+  return true;
 }
 
-form.addEventListener("change", ({ target }) => target.name === "opset" && target.value && readOpset(target.value));
-form.addEventListener("click", ({ target }) => target.id === "add-input" && addInput());
+async function compile(signal) {
+  const fault = described !== JSON.stringify(definition()) && (await describe());
+  if (fault) throw fault;
+  const jobs = await sendAll(specs(), (spec) => call("POST", "/compile", { body: jsonOf(spec) }));
+  // Only its job runs TVM code, so its faults come late. Those that have no line are for the job's page.
+  if (isTvm() && jobs.length === 1) {
+    await outcome.finished(jobs[0], "Running the source, and building it…", signal).catch((error) => {
+      if (error.details?.line) throw error;
+    });
+  }
+  if (!signal.aborted) openJobs(jobs);
+}
+
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  await editor?.settle();
-  const compile = (spec) => call("POST", "/compile", { body: jsonOf(spec) });
-  showFault(await outcome.run(() => openJobs(specs(), compile), event.submitter));
+  showInSource(await outcome.run(marking(form, compile), event.submitter));
 });
 
-if (!area) makeSearchable(document.getElementById("search"));
-if (form.dataset.error) {
+for (const sample of form.querySelectorAll("[data-sample]")) {
+  sample.addEventListener("click", () => {
+    draft.replace({ ...JSON.parse(sample.dataset.sample), target: draft.get("target", []) }, "The sample has replaced your draft.");
+  });
+}
+
+draft.follow(draw);
+if (!editor) makeSearchable(byId("search"));
+if (form.dataset.error && !draft.isRestored) {
   const error = JSON.parse(form.dataset.error);
-  outcome.place.replaceChildren(errorNote(error));
-  showFault(error);
+  markFault(form, error);
+  if (!showInSource(error)) outcome.place.replaceChildren(errorNote(error));
 }

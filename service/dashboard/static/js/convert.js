@@ -1,162 +1,191 @@
 import { Activity } from "./activity.js";
-import { badField, send } from "./api.js";
-import { Dims } from "./dims.js";
-import { parsed } from "./dom.js";
+import { ApiError, call, send } from "./api.js";
+import { drawDims } from "./dims.js";
+import { button, byId, options, parsed, redraw } from "./dom.js";
+import { Draft } from "./draft.js";
 import { DropZone } from "./dropzone.js";
-import { jsonOf, namesInShape, read, unlessEmpty, valueOf } from "./json.js";
-import { buildOptions, curlLines, follow, markFault, namesIn, openJobs, quoted, ticked } from "./options.js";
+import { GraphView } from "./graph_view.js";
+import { jsonOf, textOfNames, unlessEmpty } from "./json.js";
+import { buildOptions, drawOptions, marking, openJobs, quoted, sendAll } from "./options.js";
+import { cutOf, dimensionsOf, drawPorts, endsOf, portOptions, startsOf } from "./ports.js";
+import { Uploads } from "./uploads.js";
 
-const byId = (id) => document.getElementById(id);
+const MAX_SUGGESTIONS = 2000;
 const form = byId("convert");
-const { elements } = form;
-const [checking, rechecking, outcome] = ["checking", "rechecking", "outcome"].map((id) => new Activity(byId(id)));
-const zone = new DropZone(byId("files"), checkFiles);
-const dims = new Dims(byId("dims"));
-// Of each File that the service has had.
-const hashes = new WeakMap();
-// Once the page shows the ports of a cut, the model's own are no longer what leaving them out would mean.
-let isCut = false;
+const draft = new Draft(form);
+const uploads = new Uploads(draft);
+const [checking, outcome] = ["checking", "outcome"].map((id) => new Activity(byId(id)));
+const zone = new DropZone(byId("files"), (named) => changeFiles(() => uploads.add(named)));
+const graph = new GraphView(byId("graph"), cutButtons);
 
-const baseName = (path) => path.split("/").at(-1);
-const isNative = () => ["native", "tvm"].includes(elements.to.value);
+const kind = () => draft.get("to", "native");
+const isNative = () => ["native", "tvm"].includes(kind());
+/** Tells whether a check was of these files and options. */
+const signatureOf = (checked) => jsonOf([uploads.records.map((each) => each.id), checked]);
+// The ports of the latest cut that was checked.
+const found = () => draft.get("found", null);
+const hasPorts = () => found()?.of === signatureOf(cutOf(draft));
+// The signature of the report on the page.
+let reported;
 
-/** A blank box keeps the name that the model gives its dimension, if any. */
-function sizesIn(box) {
-  if (!box.value.trim()) return [box.dataset.name ?? null];
-  return box.matches(".any-rank") ? valueOf("shape", box) : [valueOf("size", box)];
+function stateOf() {
+  const text = draft.read("text", "state");
+  return text === "variables" ? text : draft.read("json", "state");
 }
 
-function dimensionsOf(row) {
-  if (row.querySelector("[name=value]").value.trim()) return [];
-  return [...row.querySelectorAll("[name=sizes]")].flatMap((box) => (box.value.trim() ? namesInShape(box.value) : box.dataset.name ?? []));
-}
-
-function inputOf(row, position, needsSizes) {
-  const control = (name) => row.querySelector(`[name=${name}]`);
-  const [name, boxes] = [control("input").value, [...row.querySelectorAll("[name=sizes]")]];
-  const field = `inputs[${position}]`;
-  control("value").dataset.field = `${field}.value`;
-  const value = valueOf("json", control("value"));
-  if (value) return { name, value };
-  for (const box of boxes) box.dataset.field = `${field}.shape`;
-  const sizes = boxes.flatMap(sizesIn);
-  if (needsSizes && sizes.includes(null)) {
-    throw badField(`${field}.shape`, `"${name}" has open sizes, and a C library needs them all; fill them in, with a name for one that changes`);
-  }
-  const isChanged = boxes.some((box) => box.value !== box.defaultValue);
-  const preprocess = control("layout") && {
-    dtype: control("dtype").value || undefined,
-    layout: control("layout").value || undefined,
-    reverse_channels: control("reverse_channels").checked || undefined,
-    mean: read("list", control("mean").value, `${field}.preprocess.mean`),
-    std: read("list", control("std").value, `${field}.preprocess.std`),
-  };
-  const shape = isChanged || (isCut && !control("sizes")?.matches(".any-rank")) ? sizes : undefined;
-  return { name, shape, preprocess: unlessEmpty(preprocess ?? {}) };
-}
-
-/** A side that the user has not touched is left out, so that the request is the one that curl alone would send. */
-function portOptions(needsSizes) {
-  const rows = [...form.querySelectorAll("[data-input]")];
-  for (const box of form.querySelectorAll("[name=sizes], [name=value]")) delete box.dataset.field;
-  const chosen = rows.filter((row) => ticked(row, "input").length);
-  dims.show(chosen.flatMap(dimensionsOf));
-  const kept = chosen.map((row, n) => inputOf(row, n, needsSizes));
-  const [starts, ends] = [namesIn(elements.starts), namesIn(elements.ends)];
-  const outputs = [...ticked(form, "output"), ...ends];
-  if (!outputs.length) throw badField("outputs", "none is chosen; tick at least one");
-  const isUnticked = (side) => form.querySelector(`[name=${side}]:not(:checked)`);
-  const isChanged = (each) => each.shape || each.preprocess || each.value;
-  const hasInputs = isCut || starts.length || isUnticked("input") || kept.some(isChanged);
-  return {
-    format: elements.format.value || undefined,
-    inputs: hasInputs ? [...kept, ...starts.map((name) => ({ name }))] : undefined,
-    dims: dims.read(needsSizes),
-    outputs: isCut || ends.length || isUnticked("output") ? outputs : undefined,
-  };
-}
+const checkedOptions = (needsSizes) => ({ ...portOptions(draft, found(), needsSizes), state: isNative() ? stateOf() : undefined });
 
 function requests() {
+  if (!hasPorts()) throw new ApiError({ code: "not_checked", message: "the files or the cut have changed; press Check again" });
+  const casts = draft.read("text", "output_dtype");
+  const goal = (key) => draft.read("number", key, `accuracy.${key}`);
   const own = {
-    to: elements.to.value,
-    ...portOptions(isNative()),
-    output_dtype: elements.output_dtype.value || undefined,
-    precision: elements.precision.value || undefined,
-    accuracy: unlessEmpty({ min_cosine: valueOf("number", elements.min_cosine), max_top1_drop: valueOf("number", elements.max_top1_drop) }),
-    opset: elements.to.value === "onnx" ? valueOf("number", elements.opset) : undefined,
+    to: kind(),
+    ...checkedOptions(isNative()),
+    output_dtype: casts?.startsWith("{") ? draft.read("json", "output_dtype") : casts,
+    precision: draft.read("text", "precision"),
+    accuracy: unlessEmpty({ min_cosine: goal("min_cosine"), max_top1_drop: goal("max_top1_drop") }),
+    ...(kind() === "onnx" && { opset: draft.read("number", "opset"), weights: draft.read("text", "weights") }),
   };
-  return buildOptions(form, isNative()).map((options) => ({ ...own, ...options }));
+  return buildOptions(draft, isNative()).map((each) => ({ ...own, ...each }));
 }
 
-/** Files that the service has are only named. If it has dropped some since, they are sent after all. */
-async function submit(options, activity, signal) {
-  const [body, stored] = [new FormData(), {}];
-  for (const [name, file] of zone.files) {
-    if (hashes.has(file)) stored[name] = hashes.get(file);
-    else body.append("files", file, name);
-  }
-  body.append("stored", JSON.stringify(stored));
-  body.append("options", jsonOf(options));
+/** Put a check's report and graph on the page, and give its facts. */
+async function showCheck(id, signature, signal) {
+  const report = parsed(await send("GET", `/dashboard/convert/checks/${id}`, { signal })).getElementById("report");
+  const facts = JSON.parse(report.dataset.facts);
+  const outline = facts.outline && (await call("GET", facts.outline, { signal }));
+  byId("report").replaceWith(report);
+  graph.show(outline, { refused: facts.refused });
+  reported = signature;
+  return { ...facts, own: outline?.outputs ?? facts.outputs.map((port) => port.name) };
+}
+
+async function check(checked, signal) {
+  const signature = signatureOf(checked);
+  const sent = await uploads.submit({ to: "check", ...checked }, checking, signal);
+  const { artifact } = await checking.finished(sent, "Reading the model, and checking each node…", signal);
+  const { hashes, inputs, outputs, own } = await showCheck(artifact.id, signature, signal);
+  uploads.noteHashes(hashes);
+  draft.set({ report: { id: artifact.id, of: signature } });
+  return { of: signature, inputs, outputs, own };
+}
+
+/** The cut is checked alone first, as it decides which inputs there are to have settings. */
+async function findPorts(signal) {
   try {
-    return await activity.upload("/convert", body, signal);
+    if (!hasPorts()) draft.set({ found: await check(cutOf(draft), signal) });
   } catch (error) {
-    if (error.code !== "files_needed") throw error;
-    for (const file of zone.files.values()) hashes.delete(file);
-    return submit(options, activity, signal);
+    if (signal.aborted) throw error;
+    byId("report").replaceChildren();
+    reported = undefined;
+    if (error.details?.graph) graph.show(error.details.graph);
+    draw(false);
+    throw error;
   }
 }
 
-async function check(options, activity, signal, withPorts) {
-  const sent = await submit({ to: "check", ...options }, activity, signal);
-  const job = await activity.finished(sent, "Reading the model, and checking each node…", signal);
-  const parts = parsed(await send("GET", `/dashboard/convert/checks/${job.artifact.id}`, { signal }));
-  const known = new Map(Object.entries(JSON.parse(parts.getElementById("report").dataset.hashes)));
-  for (const [name, file] of zone.files) if (known.has(baseName(name))) hashes.set(file, known.get(baseName(name)));
-  for (const id of withPorts ? ["report", "ports"] : ["report"]) byId(id).replaceWith(parts.getElementById(id));
-  if (withPorts) elements.starts.value = elements.ends.value = "";
+async function checkAll(signal) {
+  await findPorts(signal);
+  const checked = checkedOptions(false);
+  const [signature, last] = [signatureOf(checked), draft.get("report", null)];
+  if (reported === signature) return;
+  // After a reload. If that artifact is gone by now, the check is made again.
+  const isShown = last?.of === signature && (await showCheck(last.id, signature, signal).catch(() => signal.throwIfAborted()));
+  if (isShown) draw(false);
+  else await check(checked, signal);
 }
 
-async function checkFiles() {
-  for (const activity of [checking, rechecking, outcome]) activity.clear();
-  byId("checked").hidden = byId("retry").hidden = true;
-  byId("formats").hidden = zone.files.size > 0;
-  if (!zone.files.size) return;
-  const error = await checking.run(async (signal) => {
-    await check({ format: elements.format.value || undefined }, checking, signal, true);
-    byId("checked").hidden = isCut = false;
-    showKind();
-  });
-  if (error) byId("retry").hidden = false;
+function recheck(pressed) {
+  outcome.clear();
+  if (uploads.records.length) checking.run(marking(form, checkAll), pressed);
+  else checking.clear();
 }
 
-async function recheck(signal) {
-  const cuts = [elements.starts, elements.ends].some((each) => namesIn(each).length);
-  await check(portOptions(false), rechecking, signal, cuts);
-  isCut ||= cuts;
-  showKind();
+function changeFiles(change) {
+  change();
+  byId("report").replaceChildren();
+  graph.show();
+  recheck();
 }
 
-function showKind() {
-  for (const part of form.querySelectorAll("[data-native]")) part.hidden = !isNative();
-  form.querySelector("[data-onnx]").hidden = elements.to.value !== "onnx";
-  for (const box of form.querySelectorAll("[name=sizes]")) box.required = isNative() && !box.dataset.name;
-  update();
+function cutButtons(tensor, model) {
+  const name = model.nameFor(tensor);
+  if (!name) return ["Another tensor goes by its name, so no cut can be made here."];
+  const cut = (key, names) => () => {
+    draft.set({ [key]: textOfNames(names) });
+    recheck();
+  };
+  const [starts, ends] = [startsOf(draft), endsOf(draft)];
+  const [otherStarts, otherEnds] = [starts.filter((each) => model.input(each) !== tensor), ends.filter((each) => model.output(each) !== tensor)];
+  // A new start or end takes the place of those that it would make pointless.
+  const related = new Set([...model.before([tensor]), ...model.after([tensor])]);
+  const newStarts = [...starts.filter((each) => !related.has(model.input(each))), name];
+  const newEnds = [...(ends.length ? ends : model.outline.outputs).filter((each) => !related.has(model.output(each))), name];
+  return [
+    otherStarts.length < starts.length ? button("Do not start here", cut("starts", otherStarts)) : button("Start here", cut("starts", newStarts)),
+    otherEnds.length < ends.length ? button("Do not end here", cut("ends", otherEnds)) : button("End here", cut("ends", newEnds)),
+  ];
+}
+
+function isReportStale() {
+  try {
+    return reported && reported !== signatureOf(hasPorts() ? checkedOptions(false) : cutOf(draft));
+  } catch (error) {
+    if (!error.details) throw error;
+    return true;
+  }
 }
 
 // Within quotes, curl gives commas and semicolons no meaning.
 const curlName = (name) => (/[;,"\\]/.test(name) ? `"${name.replaceAll(/["\\]/g, "\\$&")}"` : name);
-const update = follow(form, () =>
-  curlLines("/convert", "model", requests(), (options) => [
-    [...zone.files.keys()].map((name) => `-F ${quoted(`files=@${curlName(name)}`)}`).join(" "),
-    `--form-string ${quoted(`options=${jsonOf(options)}`)}`,
-  ]),
-);
 
-form.addEventListener("change", ({ target }) => target.name === "to" && showKind());
-byId("retry").querySelector("button").addEventListener("click", checkFiles);
-byId("recheck").addEventListener("click", async ({ target }) => markFault(form, await rechecking.run(recheck, target)));
-form.addEventListener("submit", async (event) => {
+function draw(isReplaced) {
+  const { records } = uploads;
+  const listed = records.map((each) => ({ ...each, warning: uploads.isLost(each) && "drop it again" }));
+  zone.list(listed, (name) => changeFiles(() => uploads.remove(name)));
+  byId("formats").hidden = records.length > 0;
+  byId("pre-check").hidden = !records.length;
+  byId("checked").hidden = !records.length || !found();
+  byId("stale").hidden = !isReportStale();
+  for (const part of form.querySelectorAll("[data-for]")) part.hidden = !part.dataset.for.split(" ").includes(isNative() ? "native" : kind());
+  graph.cut(startsOf(draft), endsOf(draft));
+  const names = graph.tensorNames.slice(0, MAX_SUGGESTIONS);
+  redraw(byId("tensors"), names, () => options(names));
+  if (found()) {
+    drawPorts(draft, found(), isNative(), recheck);
+    drawDims(dimensionsOf(draft, found()));
+  }
+  drawOptions(draft, "/convert", "model", requests, (request) => [
+    records.map(({ name }) => `-F ${quoted(`files=@${curlName(name)}`)}`).join(" "),
+    `--form-string ${quoted(`options=${jsonOf(request)}`)}`,
+  ]);
+  if (isReplaced) queueMicrotask(() => changeFiles(() => (reported = undefined)));
+}
+
+async function convert(signal) {
+  if (!hasPorts()) {
+    const error = await checking.run(marking(form, findPorts));
+    if (error) throw error;
+  }
+  const jobs = await sendAll(requests(), async (request) => {
+    const job = await uploads.submit(request, outcome, signal);
+    // For "Convert again". The service forgets a failed job's files.
+    draft.saveAs(`job/${job.id}`);
+    return job;
+  });
+  openJobs(jobs);
+}
+
+byId("recheck").addEventListener("click", ({ target }) => recheck(target));
+byId("cut").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.matches("input")) return;
   event.preventDefault();
-  const convert = (signal) => openJobs(requests(), (options) => submit(options, outcome, signal));
-  markFault(form, await outcome.run(convert, event.submitter));
+  recheck();
 });
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  outcome.run(marking(form, convert), event.submitter);
+});
+
+draft.follow(draw);

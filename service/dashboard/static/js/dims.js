@@ -1,51 +1,36 @@
 // The ranges of dynamic dimensions: a row for each name that the form's shapes have.
 
 import { badField } from "./api.js";
-import { unlessEmpty, valueOf } from "./json.js";
+import { byId, element, redraw } from "./dom.js";
+import { jsonOf, unlessEmpty } from "./json.js";
 
-const KEYS = ["min", "max", "step", "typical"];
+const COLUMNS = { min: ["Least", "1"], max: ["Largest", "512"], step: ["Step", "1"], typical: ["Typical", "Halfway"] };
 
-export class Dims {
-  #place; #rows = new Map(); #given; #shown = [];
+function row(name) {
+  const boxes = Object.entries(COLUMNS).map(([key, [title, placeholder]]) => {
+    const field = `dims.${name}.${key}`;
+    const hint = key === "max" ? `Such as ${placeholder}` : placeholder;
+    return element("input", { name: field, dataset: { field }, inputMode: "numeric", ariaLabel: `${title} size of ${name}`, placeholder: hint });
+  });
+  return element("div", { className: "range" }, element("code", {}, name), ...boxes);
+}
 
-  constructor(place) {
-    this.#place = place;
-    this.#given = new Map(Object.entries(JSON.parse(place.dataset.given)));
-  }
+export function drawDims(names) {
+  const titles = Object.values(COLUMNS).map(([title]) => element("small", {}, title));
+  const head = element("div", { className: "range", ariaHidden: "true" }, element("span"), ...titles);
+  byId("dims").hidden = !names.length;
+  redraw(byId("ranges"), names, () => [head, ...[...new Set(names)].map(row)]);
+}
 
-  /** A name that comes back gets its row again, with what was typed there. */
-  show(names) {
-    const wanted = [...new Set(names)];
-    if (JSON.stringify(wanted) === JSON.stringify(this.#shown)) return;
-    this.#shown = wanted;
-    this.#place.hidden = !wanted.length;
-    this.#place.querySelector("[data-rows]").replaceChildren(...wanted.map((name) => this.#row(name)));
-  }
-
-  /** An export may leave a dimension open. */
-  read(needsMax) {
-    const ranges = this.#shown.map((name) => {
-      const boxes = [...this.#row(name).querySelectorAll("input")];
-      const range = unlessEmpty(Object.fromEntries(KEYS.map((key, index) => [key, valueOf("number", boxes[index])])));
-      if (!range?.max && (range || needsMax)) {
-        throw badField(boxes[KEYS.indexOf("max")].dataset.field, `"${name}" needs a largest size; fill it in, or put a number in its place in the shapes`);
-      }
-      return [name, range];
-    });
-    return unlessEmpty(Object.fromEntries(ranges));
-  }
-
-  #row(name) {
-    if (!this.#rows.has(name)) {
-      const row = this.#place.querySelector("template").content.firstElementChild.cloneNode(true);
-      row.querySelector("code").textContent = name;
-      row.querySelectorAll("input").forEach((box, index) => {
-        box.ariaLabel = `${box.ariaLabel} of ${name}`;
-        box.dataset.field = `dims.${name}.${KEYS[index]}`;
-        box.value = this.#given.get(name)?.[KEYS[index]] ?? "";
-      });
-      this.#rows.set(name, row);
+/** An export may leave a dimension open. */
+export function dimsOf(draft, names, needsMax) {
+  const ranges = names.map((name) => {
+    const range = unlessEmpty(Object.fromEntries(Object.keys(COLUMNS).map((key) => [key, draft.read("number", `dims.${name}.${key}`)])));
+    if (!range?.max && (range || needsMax)) {
+      throw badField(`dims.${name}.max`, `"${name}" needs a largest size; fill it in, or put a number in its place in the shapes`);
     }
-    return this.#rows.get(name);
-  }
+    const isFixed = range?.min && jsonOf(range) === jsonOf({ min: range.max, max: range.max });
+    return [name, isFixed ? range.max : range];
+  });
+  return unlessEmpty(Object.fromEntries(ranges));
 }

@@ -35,11 +35,29 @@ const withWholePart = (text) => text.replaceAll(/(?<![\w."])\.(?=\d)/g, "0.");
 // Of a dimension. Not one such as Nx3x224, which means several sizes.
 const NAME = /^(?!.*(\dx|x\d))[\p{L}_][\p{L}\d_.]*$/iu;
 
+function unquoted(text) {
+  try {
+    return text.startsWith('"') ? JSON.parse(text) : text;
+  } catch {
+    return text;
+  }
+}
+
+const PYTHON_WORDS = new Map([["True", true], ["False", false], ["None", null]]);
+
 const READERS = {
   text: (text) => text,
+  // Blank means an attr's default, so the empty string is written in quotes.
+  string: (text) => (text === "null" ? null : unquoted(text)),
+  any(text, field) {
+    if (PYTHON_WORDS.has(text)) return PYTHON_WORDS.get(text);
+    if (/^(?!(true|false|null|NaN|Infinity)$)[A-Za-z_]\w*$/.test(text)) return text;
+    return text.startsWith("(") ? READERS.list(text.replace(/,\s*\)$/, ")"), field) : READERS.json(text, field);
+  },
   json: (text, field) => literal(text, field, 'is not JSON; write a value such as 2.5, true, [1, 2] or "text"'),
   number: (text, field) => literal(withWholePart(text), field, "is not a number; write one such as 2, 0.5 or 1e-5"),
   list(text, field) {
+    if (text === "null") return null;
     const list = withWholePart(text.startsWith("[") ? text : `[${text.replace(/^\((.*)\)$/, "$1")}]`);
     return literal(list, field, 'is not a list; write one such as 1, 2, 3 or "a", "b"');
   },
@@ -60,7 +78,14 @@ const READERS = {
 /** Undefined for blank text. */
 export const read = (kind, text, field) => (text.trim() ? READERS[kind](text.trim(), field) : undefined);
 
-export const valueOf = (kind, input) => (input ? read(kind, input.value, input.dataset.field) : undefined);
+/** Names with commas between them. One that has a comma or a quote of its own is written as in JSON. */
+export const namesIn = (text) =>
+  (text.match(/\s*"(?:[^"\\\0-\x1f]|\\["\\/bfnrt]|\\u[\da-f]{4})*"\s*(?=,|$)|[^,]+/g) ?? [])
+    .map((each) => each.trim())
+    .map(unquoted)
+    .filter(Boolean);
+
+export const textOfNames = (names) => names.map((name) => (/[,"]|^\s|\s$/.test(name) ? JSON.stringify(name) : name)).join(", ");
 
 /** Those of a shape's dimensions, or none while it cannot be read. */
 export function namesInShape(text) {
@@ -70,3 +95,5 @@ export function namesInShape(text) {
     return [];
   }
 }
+
+export const shapeText = (shape) => (shape ? shape.map((size) => size ?? "?").join("×") || "scalar" : "");

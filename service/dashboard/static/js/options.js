@@ -1,86 +1,102 @@
 // What the forms for /compile and /convert share: build options, the curl line, marking a fault, and going to the jobs.
 
 import { badField } from "./api.js";
-import { unlessEmpty, valueOf } from "./json.js";
+import { byId, element } from "./dom.js";
+import { namesIn, unlessEmpty } from "./json.js";
 
-export const namesIn = (input) => input.value.split(",").map((name) => name.trim()).filter(Boolean);
-export const ticked = (root, name) => [...root.querySelectorAll(`[name=${name}]:checked`)].map((box) => box.value);
-const control = (form, name) => form.querySelector(`[name=${name}]`);
+const listedTargets = () => [...document.querySelectorAll("[name=target]")].map((box) => box.value);
 
-function verifyOf(form) {
-  const how = control(form, "verify").value;
-  const [rtol, atol] = ["rtol", "atol"].map((name) => valueOf("number", control(form, name)));
+function verifyOf(draft) {
+  const how = draft.get("verify");
+  const [rtol, atol] = ["rtol", "atol"].map((key) => draft.read("number", key, `verify.${key}`));
   return how === "off" ? false : unlessEmpty({ rtol, atol, required: how === "required" || undefined });
 }
 
 /** The options for each chosen target, or the one set of an export. */
-export function buildOptions(form, isNative = true) {
-  const shared = { name: valueOf("text", control(form, "name")), verify: verifyOf(form) };
+export function buildOptions(draft, isNative = true) {
+  const shared = { name: draft.read("text", "name"), verify: verifyOf(draft) };
   if (!isNative) return [shared];
-  const targets = new Set([...ticked(form, "target"), ...namesIn(control(form, "others"))]);
-  if (!targets.size) throw badField("target", "none is chosen; tick at least one");
+  const ticked = listedTargets().filter((name) => draft.get("target", []).includes(name));
+  const targets = new Set([...ticked, ...namesIn(draft.get("others"))]);
+  if (!targets.size) throw badField("target", "no target is chosen; tick at least one");
   return [...targets].map((target) => ({
     target,
     ...shared,
-    kernels: control(form, "kernels").value || undefined,
-    weights: control(form, "weights").value || undefined,
-    fallback: control(form, "fallback").value ? false : undefined,
-    dump: control(form, "dump").checked || undefined,
-    profile: control(form, "profile").checked || undefined,
-    tune: valueOf("number", control(form, "tune")),
-    max_dynamic_size: valueOf("number", control(form, "max_dynamic_size")),
+    kernels: draft.read("text", "kernels"),
+    weights: draft.read("text", "weights"),
+    fallback: draft.get("fallback") ? false : undefined,
+    dump: draft.get("dump") || undefined,
+    profile: draft.get("profile") || undefined,
+    tune: draft.read("number", "tune"),
+    max_dynamic_size: draft.read("number", "max_dynamic_size"),
   }));
 }
 
 export const quoted = (text) => (/^[\w@=./+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
-/** `bodyOf` gives a request's own arguments. */
-export function curlLines(route, stem, requests, bodyOf) {
+/** Draw the targets' remarks, and a curl line for each of `requests()`. `bodyOf` gives a request's own arguments. */
+export function drawOptions(draft, route, stem, requests, bodyOf) {
+  for (const remark of document.querySelectorAll("[data-remark]")) remark.hidden = !draft.get("target", []).includes(remark.dataset.remark);
   const headers = '-H "Authorization: Bearer $OPFORGE_TOKEN" -H "Accept: application/zip"';
   const line = (request) => {
-    const file = [request.name ?? stem, ...(requests.length > 1 ? [request.target] : [])].join("-");
-    const start = `curl --fail -o ${quoted(`${file}.zip`)} ${quoted(`${location.origin}${route}?wait=300`)}`;
+    const file = `${request.name ?? stem}-${request.target ?? request.to}.zip`;
+    const start = `curl --fail -o ${quoted(file)} ${quoted(`${location.origin}${route}?wait=300`)}`;
     return [start, headers, ...bodyOf(request)].join(" \\\n  ");
   };
-  return requests.map(line).join("\n\n");
+  try {
+    byId("curl").textContent = requests().map(line).join("\n\n");
+  } catch (error) {
+    if (!error.details) throw error;
+    byId("curl").textContent = `# ${error.message.replaceAll(/[\r\n]/g, " ")}`;
+  }
 }
 
-/** Keep the curl line and the targets' remarks in step with the form. Gives the function that does so. */
-export function follow(form, curl) {
-  const update = () => {
-    const chosen = ticked(form, "target");
-    for (const remark of form.querySelectorAll("[data-remark]")) remark.hidden = !chosen.includes(remark.dataset.remark);
-    const place = document.getElementById("curl");
-    try {
-      place.textContent = curl();
-    } catch (error) {
-      if (!error.details) throw error;
-      place.textContent = `# ${error.message}`;
-    }
-  };
-  form.addEventListener("input", ({ target }) => {
-    target.ariaInvalid = null;
-    update();
-  });
-  update();
-  return update;
-}
+const labelOf = (control) => control.ariaLabel ?? control.labels[0]?.firstChild.textContent.replace(/ required$/, "").trim();
 
-/** Mark the field that an error names, and go to it. With no error, clear the marks. */
+/** Mark the field that an error names, and go to it. Its message then names it by its label. With no error, clear the marks. */
 export function markFault(form, error) {
   const field = error?.details?.field?.replace(/^options\./, "");
   const isAtFault = ({ dataset }) => field && `${field}.`.replaceAll("[", ".[").startsWith(`${dataset.field}.`.replaceAll("[", ".["));
   const controls = [...form.querySelectorAll(":is(input, select)[data-field]")];
   for (const each of controls) each.ariaInvalid = isAtFault(each) ? "true" : null;
   const first = controls.find(isAtFault);
-  if (first?.closest("details")) first.closest("details").open = true;
-  first?.focus();
+  if (!first) return;
+  if (labelOf(first)) error.message = error.message.replace(`${error.details.field}: `, () => `${labelOf(first)}: `);
+  first.closest("details")?.setAttribute("open", "");
+  first.focus();
 }
 
-/** Send each request in turn. If one is refused, those before it go on, and sending again shares their jobs. */
-export async function openJobs(requests, submit) {
-  const ids = [];
-  for (const request of requests) ids.push((await submit(request)).id);
-  const query = new URLSearchParams(ids.map((id) => ["id", id]));
-  location.assign(ids.length > 1 ? `/dashboard/jobs?${query}` : `/dashboard/jobs/${ids[0]}`);
+/** A task for `Activity.run`, whose failure marks its field. */
+export const marking = (form, task) => async (signal) => {
+  markFault(form);
+  try {
+    await task(signal);
+  } catch (error) {
+    if (!signal.aborted) markFault(form, error);
+    throw error;
+  }
+};
+
+const pageOf = (job) => `/dashboard/jobs/${job.id}`;
+
+/** Send every request, and give the jobs. If some are refused, the error tells what became of each target. */
+export async function sendAll(requests, submit) {
+  const outcomes = [];
+  for (const request of requests) {
+    const { target } = request;
+    outcomes.push(await submit(request).then((job) => ({ target, job }), (error) => ({ target, error })));
+  }
+  const refusal = outcomes.find((each) => each.error)?.error;
+  if (!refusal) return outcomes.map((each) => each.job);
+  const fate = ({ target, job, error }) =>
+    job
+      ? element("li", {}, element("a", { href: pageOf(job) }, `${target} was accepted: see its job`))
+      : element("li", {}, `${target} was refused${error.message === refusal.message ? "" : `: ${error.message}`}`);
+  if (outcomes.length > 1) refusal.extras = [element("ul", {}, ...outcomes.map(fate))];
+  throw refusal;
+}
+
+export function openJobs(jobs) {
+  const query = new URLSearchParams(jobs.map((job) => ["id", job.id]));
+  location.assign(jobs.length > 1 ? `/dashboard/jobs?${query}` : pageOf(jobs[0]));
 }

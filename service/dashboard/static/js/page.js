@@ -65,4 +65,9 @@ document.addEventListener("keydown", ({ target, key }) => {
   select(tabs.at((tabs.indexOf(target) + step) % tabs.length));
 });
 
+// Behind a proxy, only the browser knows the service's address.
+for (const code of document.querySelectorAll("[data-origin] :is(#fetching, #command)")) {
+  for (const node of code.childNodes) node.textContent = node.textContent.replace(code.closest("[data-origin]").dataset.origin, location.origin);
+}
+
 document.addEventListener("stale", ({ detail }) => notify(detail).classList.add("stale"));
