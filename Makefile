@@ -21,7 +21,7 @@ test: install
 test-slow: install
 	$(BIN)/pytest -n 2 --dist loadfile $(SLOW_TESTS)
 
-test-production: install
+test-production: install .venv-openapi/bin/python
 	$(BIN)/pytest -n 2 --dist loadfile --cluster tests/e2e/production tests/e2e/dashboard \
 		tests/service/test_api.py tests/service/test_operation.py
 
@@ -36,6 +36,11 @@ test-pytorch: install $(TORCH_PYTHON) $(if $(ONLY),,test-pytorch-client)
 # The client exports in the tests' own process, so that sees the packages of both environments.
 test-pytorch-client: install $(TORCH_PYTHON)
 	PYTHONPATH=$$($(BIN)/python $(PACKAGES)):$$($(TORCH_PYTHON) $(PACKAGES)) $(BIN)/pytest tests/e2e/pytorch/client
+
+# This generator of clients needs an older httpx than ours.
+.venv-openapi/bin/python:
+	$(PYTHON) -m venv .venv-openapi
+	.venv-openapi/bin/pip install --quiet 'openapi-python-client==0.29.*' || { rm -r .venv-openapi; false; }
 
 .venv-torch/bin/python:
 	$(PYTHON) -m venv .venv-torch

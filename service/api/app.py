@@ -2,16 +2,15 @@
 
 from importlib.metadata import entry_points, version
 
-from fastapi import FastAPI
-from pydantic.json_schema import models_json_schema
+from fastapi import FastAPI, Response
 from sqlalchemy import Engine
 
 from opforge.errors import InputError
 from ops.plugins import PLUGIN_GROUP, host_target, load_registry
 from service.api import artifacts, audit, builds, catalogue, jobs, metrics, pipelines, projects, status, tokens
-from service.api.bodies import REFERENCED_MODELS
 from service.api.context import Service
 from service.api.errors import handle_errors
+from service.api.reference import complete_reference
 from service.api.transactions import ShortTransactions
 from service.api.watcher import Watcher
 from service.broker import celery_app
@@ -26,7 +25,14 @@ def create_app(settings: Settings, engine: Engine, stop: Stop | None = None) -> 
     host = settings.host_target or host_target(registry)
     if host not in registry.targets:
         raise InputError("bad_setting", f'OPFORGE_HOST_TARGET is "{host}"; use one of {", ".join(registry.targets)}')
-    app = FastAPI(title="opforge", version=version("opforge"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="opforge",
+        version=version("opforge"),
+        docs_url=None,
+        redoc_url=None,
+        default_response_class=Response,
+        generate_unique_id_function=lambda route: route.name,
+    )
     engine = engine.execution_options(admission=Admission(settings.max_waiting_jobs, _plugins_by_use()))
     short, stop = ShortTransactions(engine), stop or Stop()
     watcher = Watcher(short, stop)
@@ -35,7 +41,7 @@ def create_app(settings: Settings, engine: Engine, stop: Stop | None = None) -> 
     for module in (builds, pipelines, catalogue, status, metrics, jobs, artifacts, tokens, projects, audit):
         app.include_router(module.router)
     add_dashboard(app)
-    _complete_reference(app)
+    complete_reference(app)
     return app
 
 
@@ -47,13 +53,3 @@ def _plugins_by_use() -> dict[tuple[str, str], str]:
         for key, names in (("op", own.definitions), ("target", own.targets), ("format", own.formats)):
             found |= {(key, name): entry.name for name in names}
     return found
-
-
-def _complete_reference(app: FastAPI) -> None:
-    """Add what FastAPI cannot see: the token, and the bodies that routes read themselves."""
-    bodies = [(model, "validation") for model in REFERENCED_MODELS]
-    schemas = models_json_schema(bodies, ref_template="#/components/schemas/{model}")[1]["$defs"]  # type: ignore[arg-type]
-    reference = app.openapi()
-    reference["components"]["schemas"] |= schemas
-    reference["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    reference["security"] = [{"token": []}]

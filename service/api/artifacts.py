@@ -5,13 +5,21 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from sqlalchemy import Connection, Row, true
+from sqlalchemy import Connection, Row, or_, true
 
 from opforge.errors import invalid
+from service.api import schemas
 from service.api.context import Admin, Builder, Caller, Reader
 from service.api.downloads import bundle_download, file_download, wheel_download
 from service.api.errors import HttpError, existing, json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
+from service.api.reference import (
+    BYTES,
+    ZIP,
+    file_replies,
+    refusals,
+    replies,
+)
 from service.api.views import artifact_view
 from service.store import artifacts, audit, projects
 from service.store.audit import Subject
@@ -41,16 +49,21 @@ def page_of_artifacts(
     pinned: bool | None,
     cursor: str | None,
     limit: int,
+    part_of_name: str = "",
 ) -> tuple[Sequence[Row[Any]], str | None]:
     service = caller.service
     op = service.registry.definition(op).name if op and service.registry.knows(op) else op
     target = service.host_target if target == "host" else target
     query = artifacts.matching(caller.sees, op, [_shape(each) for each in shapes if each], target, pinned)
+    if part_of_name:
+        meant = service.registry.definition(part_of_name).name if service.registry.knows(part_of_name) else part_of_name
+        names = (column.icontains(part_of_name, autoescape=True) for column in (Artifact.name, Artifact.op))
+        query = query.where(or_(Artifact.op == meant, *names))
     with service.engine.connect() as connection:
         return page(connection, query, Artifact.id, cursor, limit)
 
 
-@router.get("")
+@router.get("", responses=replies(schemas.page_of(schemas.Artifact)))
 def list_artifacts(
     caller: Reader,
     op: Text | None = None,
@@ -65,18 +78,18 @@ def list_artifacts(
     return json_reply({"items": [artifact_view(row) for row in rows], "next": after})
 
 
-@router.get("/{artifact_id}")
+@router.get("/{artifact_id}", responses=replies(schemas.Artifact))
 def get_artifact(caller: Reader, artifact_id: Text) -> Response:
     return json_reply(artifact_view(find_artifact(caller, artifact_id)))
 
 
-@router.get("/{artifact_id}/bundle")
+@router.get("/{artifact_id}/bundle", responses=file_replies(ZIP))
 @router.head("/{artifact_id}/bundle", include_in_schema=False)
 def get_bundle(request: Request, caller: Reader, artifact_id: Text) -> Response:
     return bundle_download(request, caller.service, find_artifact(caller, artifact_id))
 
 
-@router.get("/{artifact_id}/wheel")
+@router.get("/{artifact_id}/wheel", responses=file_replies(BYTES))
 @router.head("/{artifact_id}/wheel", include_in_schema=False)
 def get_wheel(
     request: Request,
@@ -88,13 +101,13 @@ def get_wheel(
     return wheel_download(request, caller.service, find_artifact(caller, artifact_id), version)
 
 
-@router.get("/{artifact_id}/files/{name:path}")
+@router.get("/{artifact_id}/files/{name:path}", responses=file_replies(BYTES, "*/*"))
 @router.head("/{artifact_id}/files/{name:path}", include_in_schema=False)
 def get_file(request: Request, caller: Reader, artifact_id: Text, name: str) -> Response:
     return file_download(request, caller.service, find_artifact(caller, artifact_id), name)
 
 
-@router.put("/{artifact_id}/pin")
+@router.put("/{artifact_id}/pin", responses=replies(schemas.Artifact, 409))
 def pin_artifact(caller: Builder, artifact_id: Text) -> Response:
     """Keep it from being evicted or deleted."""
     with caller.service.engine.begin() as connection:
@@ -108,7 +121,7 @@ def pin_artifact(caller: Builder, artifact_id: Text) -> Response:
     return json_reply(artifact_view(artifact))
 
 
-@router.delete("/{artifact_id}/pin")
+@router.delete("/{artifact_id}/pin", responses=replies(schemas.Artifact))
 def unpin_artifact(caller: Admin, artifact_id: Text) -> Response:
     with caller.service.engine.begin() as connection:
         artifact = _set_pin(caller, connection, artifact_id, False)
@@ -121,7 +134,7 @@ def _set_pin(caller: Caller, connection: Connection, artifact_id: str, pinned: b
     return changed or existing("artifact", artifacts.get(connection, caller.sees, artifact_id))
 
 
-@router.delete("/{artifact_id}", status_code=204)
+@router.delete("/{artifact_id}", status_code=204, responses=refusals(409))
 def delete_artifact(caller: Admin, artifact_id: Text) -> None:
     with caller.service.engine.begin() as connection:
         if removed := artifacts.remove(connection, caller.sees, artifact_id, ~Artifact.pinned):

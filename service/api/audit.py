@@ -2,9 +2,13 @@
 
 from fastapi import APIRouter, Response
 
+from service.api import schemas
 from service.api.context import Admin
 from service.api.errors import json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize
+from service.api.reference import (
+    replies,
+)
 from service.api.views import event_view
 from service.store import audit
 from service.store.database import page
@@ -13,7 +17,7 @@ from service.store.models import AuditEvent
 router = APIRouter(tags=["projects"])
 
 
-@router.get("/audit")
+@router.get("/audit", responses=replies(schemas.page_of(schemas.AuditEvent)))
 def list_events(
     caller: Admin,
     action: audit.Action | None = None,

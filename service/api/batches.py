@@ -18,11 +18,19 @@ from opforge.batches import MAX_PAIRS, Batch
 from opforge.errors import OpforgeError, invalid
 from opforge.singleop import Entry, is_entry
 from opforge.specs import OpSpec
+from service.api import schemas
 from service.api.bodies import documented_body, parse_json, read_json, schema_reference
 from service.api.context import Caller, Reader, Service
 from service.api.errors import json_reply
 from service.api.outcomes import Outcome, look_up, wait_for
 from service.api.parameters import Wait
+from service.api.reference import (
+    BINARY,
+    ZIP,
+    as_json,
+    failures,
+    reply,
+)
 from service.api.singleops import submission_of_entry
 from service.api.submissions import Submission
 from service.store import jobs
@@ -33,6 +41,18 @@ log = logging.getLogger(__name__)
 router = APIRouter()
 
 Targets = Annotated[list[str] | None, Query(alias="target", description="As `targets` in the body. May be repeated.")]
+EXAMPLE = {"op": "batch_matmul", "inputs": [{"shape": [8, 128, 64]}, {"shape": [8, 64, 128]}], "target": "host"}
+_BODY = documented_body("application/json", schema_reference(Batch), example={"specs": [EXAMPLE]})
+_SUMMARY = as_json(schemas.BatchReply)
+_REPLIES = {
+    **reply(200, _SUMMARY | {ZIP: BINARY}, meaning=f"All have succeeded. `Accept: {ZIP}` gives their bundles."),
+    **reply(202, _SUMMARY),
+    **reply(207, _SUMMARY),
+    **failures(schemas.BatchReply),
+    # A zip that lacks a bundle answers as that item would have.
+    **reply(403, as_json(schemas.BatchReply, schemas.ErrorReply)),
+    **reply(429, _SUMMARY),
+}
 
 
 @dataclass
@@ -70,7 +90,7 @@ class Pair:
         return {"spec": self.index, "target": self.target, "status": self.status, "job": job, "error": error}
 
 
-@router.post("/compile/batch", openapi_extra=documented_body("application/json", schema_reference(Batch)))
+@router.post("/compile/batch", openapi_extra=_BODY, responses=_REPLIES)
 async def compile_batch(request: Request, caller: Reader, targets: Targets = None, wait: Wait = 0) -> Response:
     """Build a library for each spec and target. The body may be an ATC `--singleop` file."""
     service, batch = caller.service, await read_json(request, caller.service.settings, Batch)

@@ -162,9 +162,9 @@ def file_name(path: str) -> str:
     return name
 
 
-def documented_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+def documented_body(media_type: str, schema: dict[str, Any], **more: Any) -> dict[str, Any]:
     """The API reference's entry for a body that a route reads itself."""
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema, **more}}}}
 
 
 def schema_reference(model: type[BaseModel]) -> dict[str, str]:

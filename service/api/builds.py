@@ -13,6 +13,9 @@ from service.api.bodies import StoredFiles, documented_body, read_conversion, re
 from service.api.context import Reader
 from service.api.outcomes import submission_reply, wait_for
 from service.api.parameters import Wait
+from service.api.reference import (
+    job_replies,
+)
 from service.api.submissions import Conversion, Submission, is_built_in_name
 
 router = APIRouter(tags=["builds"])
@@ -20,16 +23,20 @@ router.include_router(batches.router)
 
 _FORM: dict[str, Any] = {
     "type": "object",
-    "anyOf": [{"required": ["files"]}, {"required": ["stored"]}],
+    "description": "It needs `files`, `stored`, or both.",
     "properties": {
         "files": {"type": "array", "items": {"type": "string", "format": "binary"}},
-        "options": schema_reference(ConvertOptions),
-        "stored": schema_reference(StoredFiles),
+        "options": schema_reference(ConvertOptions) | {"example": {"to": "native", "target": "host"}},
+        "stored": schema_reference(StoredFiles) | {"example": {}},
     },
 }
 
 
-@router.post("/compile", openapi_extra=documented_body("application/json", schema_reference(OpSpec)))
+@router.post(
+    "/compile",
+    openapi_extra=documented_body("application/json", schema_reference(OpSpec), example=batches.EXAMPLE),
+    responses=job_replies(),
+)
 async def compile_op(request: Request, caller: Reader, wait: Wait = 0) -> Response:
     """Build a library for one op."""
     service = caller.service
@@ -42,7 +49,7 @@ async def compile_op(request: Request, caller: Reader, wait: Wait = 0) -> Respon
     return submission_reply(request, service, await wait_for(service, await submission.send(caller), wait))
 
 
-@router.post("/convert", openapi_extra=documented_body("multipart/form-data", _FORM))
+@router.post("/convert", openapi_extra=documented_body("multipart/form-data", _FORM), responses=job_replies())
 async def convert_model(request: Request, caller: Reader, wait: Wait = 0) -> Response:
     """Build a library for a model."""
     service = caller.service

@@ -5,8 +5,12 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from ops.plugins import describe_formats, describe_ops, describe_targets
+from service.api import schemas
 from service.api.context import Reader, Service
 from service.api.errors import json_reply
+from service.api.reference import (
+    replies,
+)
 from service.api.saved_ops import router as saved_ops_router
 from service.api.saved_ops import saved_op_view
 from service.store import saved_ops, workers
@@ -16,7 +20,7 @@ router = APIRouter(tags=["catalogue"])
 router.include_router(saved_ops_router)
 
 
-@router.get("/ops")
+@router.get("/ops", responses=replies(schemas.page_of(schemas.Op)))
 def list_ops(caller: Reader) -> Response:
     with caller.service.engine.connect() as connection:
         saved = list(map(saved_op_view, saved_ops.every(connection, caller.project)))
@@ -24,7 +28,7 @@ def list_ops(caller: Reader) -> Response:
     return json_reply({"items": items, "next": None})
 
 
-@router.get("/targets")
+@router.get("/targets", responses=replies(schemas.page_of(schemas.Target)))
 def list_targets(caller: Reader) -> Response:
     return json_reply({"items": target_views(caller.service), "next": None})
 
@@ -45,6 +49,6 @@ def _served_by(takers: list[Skills], target: str) -> dict[str, Any]:
     return {"workers": {"build": sum(each.builds for each in abilities), **counts}, "runs": best, "reason": reason}
 
 
-@router.get("/formats")
+@router.get("/formats", responses=replies(schemas.page_of(schemas.Format)))
 def list_formats(caller: Reader) -> Response:
     return json_reply({"items": describe_formats(caller.service.registry), "next": None})

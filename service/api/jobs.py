@@ -9,10 +9,18 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from sqlalchemy import Connection
 
+from service.api import schemas
 from service.api.context import Builder, Caller, Reader, Service
 from service.api.errors import HttpError, existing, json_reply
 from service.api.outcomes import Outcome, bundle_reply, look_up, wait_for
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
+from service.api.reference import (
+    OF_A_JOB,
+    ZIP,
+    failures,
+    file_replies,
+    replies,
+)
 from service.store import audit, interests, jobs
 from service.store.database import page
 from service.store.models import Job
@@ -24,7 +32,7 @@ async def _awaited(caller: Caller, job_id: str, wait: float) -> Outcome:
     return await wait_for(caller.service, await look_up(caller, job_id), wait)
 
 
-@router.get("")
+@router.get("", responses=replies(schemas.page_of(schemas.Job)))
 def list_jobs(
     caller: Reader,
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
@@ -39,12 +47,12 @@ def list_jobs(
     return json_reply({"items": [outcome.view() for outcome in found], "next": after})
 
 
-@router.get("/{job_id}")
+@router.get("/{job_id}", responses=replies(schemas.Job))
 async def get_job(caller: Reader, job_id: Text, wait: Wait = 0) -> Response:
     return json_reply((await _awaited(caller, job_id, wait)).view())
 
 
-@router.get("/{job_id}/bundle")
+@router.get("/{job_id}/bundle", responses=file_replies(ZIP, headers=OF_A_JOB) | failures(schemas.Job))
 async def get_job_bundle(request: Request, caller: Reader, job_id: Text, wait: Wait = 0) -> Response:
     """The zip, or an error: 422 or 500 if the job failed, 409 if it was cancelled, 504 if it has not ended."""
     return bundle_reply(request, caller.service, await _awaited(caller, job_id, wait))
@@ -80,7 +88,7 @@ def _cancel(caller: Caller, job_id: str, force: bool, connection: Connection) ->
     return 0
 
 
-@router.post("/{job_id}/cancel")
+@router.post("/{job_id}/cancel", responses=replies(schemas.Job, 409))
 async def cancel_job(
     caller: Builder,
     job_id: Text,

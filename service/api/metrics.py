@@ -12,6 +12,10 @@ from prometheus_client.utils import floatToGoString
 from sqlalchemy import Connection, func, true
 
 from service.api.context import Caller, Reader
+from service.api.reference import (
+    TEXT,
+    reply,
+)
 from service.store import artifacts, counters, housekeeping, jobs, projects, quotas, workers
 from service.store.clock import NOW
 from service.store.errors import DATABASE_FAULTS
@@ -22,7 +26,7 @@ Family = type[CounterMetricFamily | GaugeMetricFamily]
 router = APIRouter(tags=["status"])
 
 
-@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@router.get("/metrics", responses=reply(200, {"text/plain": TEXT}))
 def metrics(caller: Reader) -> Response:
     """In Prometheus's text format. They are the project's, or the whole service's for its admins."""
     engine = caller.service.engine

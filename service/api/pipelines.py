@@ -9,12 +9,17 @@ from sqlalchemy import Connection, Row
 from starlette.concurrency import run_in_threadpool
 
 from ops.pipeline_steps import describe_steps
+from service.api import schemas
 from service.api.bodies import StoredFiles, documented_body, read_uploads, schema_reference
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import existing, json_reply
 from service.api.outcomes import Outcome, submission_reply, wait_for
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
 from service.api.pipeline_jobs import submit_check, submit_run
+from service.api.reference import (
+    job_replies,
+    replies,
+)
 from service.api.views import pipeline_view
 from service.store import audit, pipelines
 from service.store.database import page
@@ -26,7 +31,7 @@ router = APIRouter(tags=["pipelines"])
 
 _FILE = {"type": "string", "format": "binary"}
 _FILES = {"files": {"type": "array", "items": _FILE}}
-_PIPELINE = {"config": _FILE, **_FILES, "stored": schema_reference(StoredFiles)}
+_PIPELINE = {"config": _FILE, **_FILES, "stored": schema_reference(StoredFiles) | {"example": {}}}
 
 
 def _form(required: str, properties: dict[str, Any]) -> dict[str, Any]:
@@ -37,7 +42,9 @@ def stored_pipeline(caller: Caller, pipeline_id: str, connection: Connection) ->
     return existing("pipeline", pipelines.get(connection, caller.sees, pipeline_id))
 
 
-@router.post("/pipelines", openapi_extra=_form("config", _PIPELINE))
+@router.post(
+    "/pipelines", openapi_extra=_form("config", _PIPELINE), responses=job_replies() | replies(schemas.Pipeline)
+)
 async def create_pipeline(request: Request, caller: Reader, wait: Wait | None = None) -> Response:
     """Store a PaddleCV config with its files, once a worker has checked it.
 
@@ -55,7 +62,7 @@ async def create_pipeline(request: Request, caller: Reader, wait: Wait | None = 
     return json_reply(pipeline_view(found))
 
 
-@router.post("/pipelines/{pipeline_id}/run", openapi_extra=_form("files", _FILES))
+@router.post("/pipelines/{pipeline_id}/run", openapi_extra=_form("files", _FILES), responses=job_replies())
 async def run_pipeline(request: Request, caller: Builder, pipeline_id: Text, wait: Wait = 0) -> Response:
     """Run it on images, zips of them, and videos. The job's `result` has a record for each image or frame."""
     service = caller.service
@@ -65,7 +72,7 @@ async def run_pipeline(request: Request, caller: Builder, pipeline_id: Text, wai
     return submission_reply(request, service, await wait_for(service, outcome, wait))
 
 
-@router.get("/pipelines")
+@router.get("/pipelines", responses=replies(schemas.page_of(schemas.Pipeline)))
 def list_pipelines(caller: Reader, cursor: Cursor = None, limit: PageSize = DEFAULT_PAGE_SIZE) -> Response:
     """The newest first."""
     with caller.service.engine.connect() as connection:
@@ -73,7 +80,7 @@ def list_pipelines(caller: Reader, cursor: Cursor = None, limit: PageSize = DEFA
     return json_reply({"items": list(map(pipeline_view, rows)), "next": after})
 
 
-@router.get("/pipelines/{pipeline_id}")
+@router.get("/pipelines/{pipeline_id}", responses=replies(schemas.PipelineDetails))
 def get_pipeline(caller: Reader, pipeline_id: Text) -> Response:
     """With its files, and the builds that its runs started in the last day."""
     with caller.service.engine.connect() as connection:
@@ -102,7 +109,7 @@ def delete_pipeline(caller: Builder, pipeline_id: Text) -> None:
         audit.record(connection, caller.actor, "deleted", audit.Subject.of("pipeline", pipeline))
 
 
-@router.get("/steps")
+@router.get("/steps", responses=replies(schemas.page_of(schemas.StepType)))
 def list_steps(caller: Reader) -> Response:
     """What a config may use: steps, and the entries of their `PreProcess` and `PostProcess`."""
     return json_reply({"items": describe_steps(caller.service.registry), "next": None})

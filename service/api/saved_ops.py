@@ -14,10 +14,18 @@ from opforge.specs import Spec
 from ops.mappings import Key, is_built_in, mapped_by, overlap
 from ops.plugins import describe_ops
 from ops.tvm_code.source import parse_file
+from service.api import schemas
 from service.api.bodies import parse_json, read_short_body, schema_reference
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import HttpError, json_reply, not_found
 from service.api.parameters import Text
+from service.api.reference import (
+    TEXT,
+    as_json,
+    refusals,
+    replies,
+    reply,
+)
 from service.api.submissions import is_built_in_name
 from service.store import audit, saved_ops
 
@@ -32,7 +40,11 @@ class SavedOpSpec(Spec):
     entry: str | None = Field(None, max_length=200, description="Of TVM code. By default, its last definition.")
 
 
-_BODY = {"application/json": {"schema": schema_reference(SavedOpSpec)}, "text/x-python": {"schema": {"type": "string"}}}
+_EXAMPLE = "def twice(x):\n    return 2 * x\n"
+_BODY = {
+    "application/json": {"schema": schema_reference(SavedOpSpec), "example": {"source": _EXAMPLE}},
+    "text/x-python": TEXT | {"example": _EXAMPLE},
+}
 
 
 def saved_op_view(row: Row[Any]) -> dict[str, Any]:
@@ -42,7 +54,11 @@ def saved_op_view(row: Row[Any]) -> dict[str, Any]:
     return json.loads(row.description) | facts | {"saved_at": saved_at}
 
 
-@router.put("/{name}", openapi_extra={"requestBody": {"required": True, "content": _BODY}})
+@router.put(
+    "/{name}",
+    openapi_extra={"requestBody": {"required": True, "content": _BODY}},
+    responses=replies(schemas.Op, 409) | reply(201, as_json(schemas.Op)),
+)
 async def save_op(request: Request, caller: Builder, name: Text) -> Response:
     """The body is the Python file itself, or `{"source": ...}`."""
     _refuse_built_in(caller, name, "replaced; choose another name")
@@ -102,7 +118,7 @@ def _check_room(connection: Connection, project: str, name: str, keys: list[Key]
                 raise HttpError(409, "mapping_taken", f"{problem}; replace or delete that op", op=row.name)
 
 
-@router.get("/{name}")
+@router.get("/{name}", responses=replies(schemas.Op))
 def get_op(caller: Reader, name: Text) -> Response:
     """A saved op with its source, or a built-in one."""
     with caller.service.engine.connect() as connection:
@@ -114,7 +130,7 @@ def get_op(caller: Reader, name: Text) -> Response:
     raise not_found("op")
 
 
-@router.delete("/{name}", status_code=204)
+@router.delete("/{name}", status_code=204, responses=refusals(409))
 def delete_op(caller: Builder, name: Text) -> None:
     """Jobs that are under way, and the artifacts built from it, stay."""
     with caller.service.engine.begin() as connection:

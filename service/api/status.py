@@ -5,8 +5,12 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
+from service.api import schemas
 from service.api.context import Reader
 from service.api.errors import json_reply
+from service.api.reference import (
+    replies,
+)
 from service.api.views import worker_view
 from service.broker import broker_answers
 from service.store import folders, projects, workers
@@ -16,12 +20,12 @@ from service.store.errors import TryLater
 router = APIRouter(tags=["status"])
 
 
-@router.get("/healthz")
+@router.get("/healthz", responses=replies(schemas.Health), openapi_extra={"security": []})
 async def health() -> Response:
     return json_reply({"status": "ok"})
 
 
-@router.get("/readyz")
+@router.get("/readyz", responses=replies(schemas.Readiness))
 def readiness(caller: Reader) -> Response:
     """503 unless the database takes writes, any object store answers and a worker takes jobs, broker or no broker."""
     with caller.service.engine.connect() as connection:
@@ -40,7 +44,7 @@ def readiness(caller: Reader) -> Response:
     return json_reply({"status": "ready", **facts})
 
 
-@router.get("/workers")
+@router.get("/workers", responses=replies(schemas.page_of(schemas.Worker)))
 def list_workers(caller: Reader) -> Response:
     """Those that are live."""
     with caller.service.engine.connect() as connection:

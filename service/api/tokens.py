@@ -9,10 +9,15 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import Spec
+from service.api import schemas
 from service.api.bodies import documented_body, read_json, schema_reference
 from service.api.context import Admin, Caller
 from service.api.errors import HttpError, existing, json_reply
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text
+from service.api.reference import (
+    refusals,
+    replies,
+)
 from service.api.views import token_view
 from service.store import projects, tokens
 from service.store.database import page
@@ -28,6 +33,9 @@ class TokenSpec(Spec):
     project: str | None = Field(None, description="By default, the caller's own. A new name makes a project.")
 
 
+_EXAMPLE = {"name": "ci", "scopes": ["build"], "expires_in_days": 90}
+
+
 def _create(caller: Caller, spec: TokenSpec) -> dict[str, Any]:
     secret, project = tokens.new_secret(), caller.project if spec.project is None else spec.project
     if not projects.NAME.fullmatch(project):
@@ -39,14 +47,18 @@ def _create(caller: Caller, spec: TokenSpec) -> dict[str, Any]:
     return token_view(token) | {"token": secret}
 
 
-@router.post("", openapi_extra=documented_body("application/json", schema_reference(TokenSpec)))
+@router.post(
+    "",
+    openapi_extra=documented_body("application/json", schema_reference(TokenSpec), example=_EXAMPLE),
+    responses=replies(schemas.NewToken),
+)
 async def create_token(request: Request, caller: Admin) -> Response:
     """The reply is the only place where the token is ever shown."""
     spec = await read_json(request, caller.service.settings, TokenSpec)
     return json_reply(await run_in_threadpool(_create, caller, spec), headers={"Cache-Control": "no-store"})
 
 
-@router.get("")
+@router.get("", responses=replies(schemas.page_of(schemas.Token)))
 def list_tokens(caller: Admin, cursor: Cursor = None, limit: PageSize = DEFAULT_PAGE_SIZE) -> Response:
     with caller.service.engine.connect() as connection:
         rows, after = page(connection, tokens.visible(caller.sees), Token.id, cursor, limit)
@@ -63,7 +75,7 @@ def _keep_an_admin(caller: Caller, connection: Connection, token: Row[Any]) -> N
         raise HttpError(409, "last_admin", f"{problem}; make another first, or revoke it with ?force=true")
 
 
-@router.delete("/{token_id}", status_code=204)
+@router.delete("/{token_id}", status_code=204, responses=refusals(409))
 def revoke_token(
     caller: Admin,
     token_id: Text,

@@ -3,15 +3,17 @@ import pytest
 from service.store.database import connect, migrate
 from tests.support.cluster import Cluster
 from tests.support.fixtures import postgresql, real_servers, redis  # noqa: F401 - fixtures
+from tests.support.openapi import Reference
 from tests.support.running import PLUGIN, Server
 
 
 @pytest.fixture(scope="module")
 def server(request, tmp_path_factory):
-    """With `--cluster`, each request goes to the other of two APIs."""
+    """With `--cluster`, each request goes to the other of two APIs. Replies are held to the OpenAPI document."""
     folder, settings = tmp_path_factory.mktemp("home"), {"PYTHONPATH": PLUGIN, "OPFORGE_MAX_UPLOAD_BYTES": 10**7}
     if not request.config.getoption("cluster"):
         with Server(folder, workers=2, **settings) as running:
+            Reference.watching(running.http)
             yield running
         return
     database, broker = (
@@ -19,6 +21,7 @@ def server(request, tmp_path_factory):
         request.getfixturevalue("redis").new_broker(),
     )
     with Cluster(folder, OPFORGE_DATABASE_URL=database, OPFORGE_BROKER_URL=broker, **settings) as cluster:
+        Reference.watching(cluster.http)
         yield cluster
     assert not list(cluster.folder.rglob("*.db"))
     assert not [record for each in cluster.started for record in each.records() if "exc_info" in record]

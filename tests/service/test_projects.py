@@ -15,6 +15,7 @@ from service.settings import Settings
 from service.store import tokens, uploads
 from service.upkeep import Upkeep
 from tests.support.in_process import serving
+from tests.support.openapi import Reference
 from tests.support.running import exp_of
 from tests.support.storing import add_artifact
 
@@ -31,6 +32,7 @@ class Api:
             Upkeep(settings, engine),
             [],
         )
+        self.reference = Reference(httpx.get(f"{self.url}/openapi.json", verify=False).json())
         with engine.begin() as connection:
             self.root = self._client(tokens.add(connection, "default", "root", "root", ["admin"]).id, "root")
 
@@ -39,6 +41,7 @@ class Api:
             base_url=self.url, headers={"Authorization": f"Bearer {secret}"}, verify=False, timeout=150
         )
         client.id = token_id
+        client.event_hooks["response"].append(self.reference.check)
         self.clients.append(client)
         return client
 

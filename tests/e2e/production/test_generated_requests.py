@@ -1,9 +1,10 @@
-"""Schemathesis over the OpenAPI document: whatever is sent, the fault is never ours, and errors have one shape."""
+"""Schemathesis over the OpenAPI document: whatever is sent, the fault is never ours, and replies match it."""
 
 import json
 import secrets
 from contextlib import suppress
 
+import httpx
 import pytest
 import schemathesis
 from hypothesis import given
@@ -14,6 +15,7 @@ from opforge.specs import BuildOptions
 from tests.e2e.production.generating import examples
 from tests.e2e.production.op_specs import CALLS, spoilt_specs
 from tests.support.building import parse_model
+from tests.support.openapi import Reference
 from tests.support.running import Server, eventually, exp_of
 
 TOKEN = secrets.token_hex(16)
@@ -61,6 +63,12 @@ def send(server, case, draw, ids):
     return case.call(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=120)
 
 
+def as_httpx(reply):
+    headers = {name: values[0] for name, values in reply.headers.items()}
+    request = httpx.Request(reply.request.method, reply.request.url)
+    return httpx.Response(reply.status_code, headers=headers, content=reply.content, request=request)
+
+
 def jobs(server, status):
     page = server.http.get("/jobs", params={"status": status}).json()
     yield from page["items"]
@@ -76,6 +84,7 @@ def test_no_request_is_a_server_error(server, mode):
     operations = [
         each.ok() for each in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations()
     ]
+    reference = Reference(server.http.get("/openapi.json").json())
     assert {"/compile", "/convert", "/tokens"} <= {operation.path for operation in operations}
 
     for operation in sorted(operations, key=lambda operation: operation.method == "delete"):
@@ -87,6 +96,7 @@ def test_no_request_is_a_server_error(server, mode):
         def check(case, data):
             reply = send(server, case, data.draw, ids)
             assert reply.status_code < 500, reply.text
+            reference.check(reply if isinstance(reply, httpx.Response) else as_httpx(reply))
             if reply.status_code >= 400:
                 assert reply.json()["error"].keys() == {"code", "message", "details"}
 
