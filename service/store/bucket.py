@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import boto3
-from boto3.s3.transfer import TransferConfig
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore import exceptions
 from botocore.config import Config
+from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
 from opforge.errors import InputError
@@ -37,6 +38,8 @@ CAUSES = {
     "AccessDenied": "access is denied; let the key list, read, write and delete under the prefix",
     "RequestTimeTooSkewed": "its clock is far from this machine's; set them right",
     "SSLError": "TLS failed; check the endpoint's scheme, or name its authority in AWS_CA_BUNDLE",
+    "HTTPClientError": "no request can be sent; check AWS_ACCESS_KEY_ID and the endpoint for stray characters",
+    "ResponseParserError": "its replies are not S3's; check the endpoint",
     "ProfileNotFound": "there is no such profile; check AWS_PROFILE",
     "InvalidRegionError": "the region is no region's name; check it",
     **dict.fromkeys(("NoCredentialsError", "PartialCredentialsError"), NO_KEY),
@@ -108,6 +111,17 @@ def _client(options: dict[str, str], read_seconds: float, attempts: int) -> "S3C
         _refuse("the endpoint is no URL; write it, here or in AWS_ENDPOINT_URL, as https://HOST:PORT")
 
 
+class _UntilDone:
+    """The library would read a stream to its end, even for a transfer that has failed or is cancelled."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.transfer: Any = None
+
+    def read(self, size: int = -1) -> bytes:
+        return b"" if self.transfer and self.transfer.done() else self._stream.read(size)
+
+
 class Bucket:
     """Threads may share it."""
 
@@ -124,7 +138,7 @@ class Bucket:
         """A harmless code only ends the block. A fault that repeats is logged once."""
         try:
             yield
-        except (exceptions.BotoCoreError, exceptions.ClientError, HTTPError) as error:
+        except (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError, HTTPError) as error:
             if _code_of(error) not in harmless:
                 fault = _fault_of(error)
                 if self._last_fault != fault.cause:
@@ -151,8 +165,10 @@ class Bucket:
         part = max(PART_BYTES, math.ceil(size / MAX_PARTS))
         config = TransferConfig(part, PARTS_AT_ONCE, part, preferred_transfer_client="classic")
         config.max_in_memory_upload_chunks = PARTS_AT_ONCE
-        with self._asking():
-            self._client.upload_fileobj(stream, **self._at(key), Config=config)
+        source = _UntilDone(stream)
+        with self._asking(), create_transfer_manager(self._client, config) as manager:
+            source.transfer = manager.upload(source, self._name, self._prefix + key)
+            source.transfer.result()
 
     def read(self, key: str, part: range, piece_bytes: int) -> Iterator[bytes]:
         """The range in pieces, from one request. They end early if the object is short or missing."""

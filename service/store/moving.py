@@ -75,9 +75,9 @@ def _copy_to_store(engine: Engine, bucket: "Bucket", sha256: str) -> None:
 
 
 def _is_sound(engine: Engine, stored: Row[*tuple[Any, ...]]) -> bool:
-    reader = objects.Reader(engine, stored)
+    reader, progress = objects.Reader(engine, stored), objects.Progress(engine, stored.key)
     for number in chunks.numbers(stored.size):
-        objects.keep(engine, stored.key)
+        progress.note()
         if stored.size and reader.chunk(number) is None:
             return False
     return True

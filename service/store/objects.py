@@ -7,6 +7,7 @@ an orphan, and no deletion can hit a later write of the same bytes.
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 KEY = re.compile(r"[\w-]+/[0-9a-f]{64}\.[0-9a-f]{16}")
 # The `touched_at` of an object that is given up. Nothing brings it back.
 ABANDONED = 0
+PROGRESS_SECONDS = 0.5
 DIGEST_BYTES = 32
 MAX_CHUNKS_A_REQUEST = 256
 # What a `Reader` needs.
@@ -52,7 +54,7 @@ def uploaded(engine: Engine, bucket: "Bucket", folder: str, content: Content, fi
     with engine.begin() as connection:
         connection.execute(insert(StoredObject).values(key=key, folder=folder, size=content.size, touched_at=clock.NOW))
     try:
-        source = _Source(engine, key, file)
+        source = _Source(file, Progress(engine, key))
         bucket.upload(key, source, content.size)
         if source.whole.hexdigest() != content.sha256:
             raise Damaged
@@ -72,10 +74,17 @@ def _renew(connection: Connection, key: str, **values: object) -> None:
         raise StoreFault("a write stalled for longer than OPFORGE_GRACE_SECONDS, and was cleaned up; try again")
 
 
-def keep(engine: Engine, key: str) -> None:
-    """Tell the clean-up that its write goes on."""
-    with engine.execution_options(durable=False).begin() as connection:
-        _renew(connection, key)
+class Progress:
+    """Tells the clean-up, now and then, that an object's write goes on."""
+
+    def __init__(self, engine: Engine, key: str) -> None:
+        self._engine, self._key, self._told_at = engine.execution_options(durable=False), key, time.monotonic()
+
+    def note(self) -> None:
+        if time.monotonic() > self._told_at + PROGRESS_SECONDS:
+            with self._engine.begin() as connection:
+                _renew(connection, self._key)
+            self._told_at = time.monotonic()
 
 
 def attach(connection: Connection, key: str, sha256: str) -> None:
@@ -93,8 +102,8 @@ def detach(connection: Connection, sha256: str, *conditions: ColumnElement[bool]
 class _Source:
     """Hashes what the upload reads. It cannot seek, so that is each byte once, in order."""
 
-    def __init__(self, engine: Engine, key: str, file: BinaryIO) -> None:
-        self._engine, self._key, self._file = engine, key, file
+    def __init__(self, file: BinaryIO, progress: Progress) -> None:
+        self._file, self._progress = file, progress
         self._rest = b""
         self.whole = hashlib.sha256()
         self.digests: list[bytes] = []
@@ -103,8 +112,7 @@ class _Source:
     def read(self, size: int = -1) -> bytes:
         data = bytearray(self._rest)
         while (size < 0 or len(data) < size) and (chunk := self._file.read(CHUNK_BYTES)):
-            if self.digests:
-                keep(self._engine, self._key)
+            self._progress.note()
             self.whole.update(chunk)
             self.digests.append(hashlib.sha256(chunk).digest())
             data += chunk

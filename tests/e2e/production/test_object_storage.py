@@ -5,6 +5,7 @@ import io
 import os
 import sqlite3
 import time
+import traceback
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +19,12 @@ from opforge.errors import InputError
 from service import storage
 from service.store import blobs, folders, moving, orphans
 from service.store.blobs import CHUNK_BYTES, Content, Damaged
-from service.store.bucket import PART_BYTES
+from service.store.bucket import PART_BYTES, Bucket
 from service.store.database import connect, migrate
 from service.store.errors import StoreFault, WrongStore
 from service.store.models import Artifact, Chunk, StoredObject
 from tests.support.building import parse_model
-from tests.support.object_store import KEY, READER, SECRET, place, seaweedfs  # noqa: F401 - fixtures
+from tests.support.object_store import ENVIRONMENT, KEY, READER, SECRET, place, seaweedfs  # noqa: F401 - fixtures
 from tests.support.running import PLUGIN, Command, Server, descendants, exp_of, kill
 from tests.support.storing import add_artifact, damage, write_blob
 from tests.support.waiting import eventually
@@ -104,13 +105,13 @@ def test_bytes_of_any_size_lie_in_the_store_alone_and_once(engine, place):
 def test_memory_does_not_grow_with_the_blob(tmp_path, place):
     engine = process(f"sqlite:///{tmp_path}/a.db", place.url)
     with (tmp_path / "large").open("w+b") as file:
-        file.truncate(24 * PART_BYTES)
+        file.truncate(16 * PART_BYTES)
         content = Content.of(file)
         tracemalloc.start()
         try:
             blobs.write(engine, content, file)
             assert is_whole(engine, content)
-            assert tracemalloc.get_traced_memory()[1] < 12 * PART_BYTES
+            assert tracemalloc.get_traced_memory()[1] < 10 * PART_BYTES
         finally:
             tracemalloc.stop()
 
@@ -163,6 +164,16 @@ def test_a_clean_up_spares_a_write_under_way_and_fails_one_that_stalled(engine, 
         blobs.write(engine, stalled.content, stalled)
     clean_up(engine)
     assert (blobs.reuse(engine, stalled.content.sha256), place.keys(), place.uploads()) == (None, set(), set())
+
+
+def test_a_write_that_fails_reads_no_further(tmp_path, place, monkeypatch):
+    for name, value in READER.items():
+        monkeypatch.setenv(name, value)
+    with (tmp_path / "large").open("w+b") as file:
+        size = file.truncate(100 * PART_BYTES)
+        with pytest.raises(StoreFault, match="access is denied"):
+            Bucket(place.url).upload("large", file, size)
+        assert file.tell() < 10 * PART_BYTES
 
 
 def test_a_process_that_looks_elsewhere_says_so_and_harms_nothing(engine, place, seaweedfs):
@@ -300,17 +311,28 @@ def run(home, *arguments, **settings):
             command.kill()
 
 
-def test_a_wrong_setting_ends_the_start_with_its_cause(tmp_path, place):
-    wrong = {
-        "there is no such bucket": {"OPFORGE_BLOB_URL": place.url.replace("//opforge", "//nothing")},
-        "check AWS_ACCESS_KEY_ID": {"AWS_ACCESS_KEY_ID": "UNKNOWN"},
-        "check AWS_SECRET_ACCESS_KEY": {"AWS_SECRET_ACCESS_KEY": f"{SECRET}!"},
-        "access is denied": READER,
-    }
-    for cause, settings in wrong.items():
-        status, output = run(tmp_path, "worker", **place.settings | settings)
-        assert status == 1 and cause in output.splitlines()[-1], output
-        assert "Traceback" not in output and SECRET not in output and KEY not in output
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"AWS_ACCESS_KEY_ID": "UNKNOWN"}, "does not know the key"),
+        ({"AWS_ACCESS_KEY_ID": f"{KEY}\n"}, "stray characters"),
+        ({"AWS_SECRET_ACCESS_KEY": f"{SECRET}!"}, "check AWS_SECRET_ACCESS_KEY"),
+        (READER, "access is denied"),
+    ],
+)
+def test_a_wrong_key_is_told_at_the_start_and_never_quoted(tmp_path, place, monkeypatch, caplog, variables, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(StoreFault, match=cause) as fault:
+        storage.check(process(f"sqlite:///{tmp_path}/a.db", place.url))
+    said = caplog.text + "".join(traceback.format_exception(fault.value))
+    assert SECRET not in said and KEY not in said
+
+
+def test_a_wrong_bucket_ends_the_start_with_a_line(tmp_path, seaweedfs):
+    settings = ENVIRONMENT | {"OPFORGE_BLOB_URL": "s3://nothing", "AWS_ENDPOINT_URL": seaweedfs.endpoint}
+    status, output = run(tmp_path, "worker", **settings)
+    assert status == 1 and output.endswith("there is no such bucket; make it, or correct OPFORGE_BLOB_URL\n")
 
 
 def test_the_service_moves_to_the_store_outlives_its_death_and_moves_back(tmp_path, place, seaweedfs):
