@@ -30,6 +30,8 @@ MAX_TUNE_SECONDS = 3600
 MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
 MAX_DIM_NAME = 100
 MAX_STARS = 3
+MAX_FRAME_SIDE = 2**14
+COLOR_STANDARDS = ("bt601", "bt601_full", "bt709", "bt709_full")
 IMPORTS_TVM = re.compile(r"(?m)^[ \t\ufeff]*(from +(tvm|te|topi)\b|import +([\w. ]+, *)*(tvm|te|topi)\b)")
 
 
@@ -53,6 +55,8 @@ Shape = Annotated[list[Annotated[StrictInt | str, _size_or_name(0)]], Field(max_
 OpenShape = Annotated[list[Annotated[StrictInt | str, _size_or_name(-1)] | None], Field(max_length=MAX_RANK)]
 DimSize = Annotated[StrictInt, Field(ge=0, le=MAX_DIM_SIZE)]
 PerChannel = Annotated[list[Annotated[float, Field(allow_inf_nan=False, strict=True)]], Field(min_length=1)]
+Margin = Annotated[StrictInt, Field(ge=0, le=MAX_FRAME_SIDE)]
+Side = Annotated[StrictInt, Field(ge=1, le=MAX_FRAME_SIDE)]
 Opset = Annotated[StrictInt, Field(ge=MIN_OPSET)]
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False, strict=True)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -216,19 +220,95 @@ class OpSpec(BuildOptions):
         return self
 
 
+class ColorMatrix(Spec):
+    """A pixel becomes `rows @ (pixel - input_offsets) + output_offsets`, rounded and held within 0 to 255."""
+
+    rows: Annotated[list[Annotated[PerChannel, Field(max_length=4)]], Field(min_length=1, max_length=4)]
+    input_offsets: PerChannel | None = None
+    output_offsets: PerChannel | None = None
+
+    @model_validator(mode="after")
+    def _is_a_matrix(self) -> "ColorMatrix":
+        columns = {len(each) for each in (*self.rows, self.input_offsets or self.rows[0])}
+        if len(columns) > 1 or len(self.output_offsets or self.rows) != len(self.rows):
+            raise ValueError(
+                "give rows of one length, an input offset for each column, and an output offset for each row"
+            )
+        return self
+
+
+class Crop(Spec):
+    top: Margin = 0
+    left: Margin = 0
+    height: Side
+    width: Side
+
+
+class Padding(Spec):
+    top: Margin = 0
+    bottom: Margin = 0
+    left: Margin = 0
+    right: Margin = 0
+    value: PerChannel = Field([0.0], description="A pixel in the model's channels, before `mean` and `std`.")
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _one_for_all_channels(cls, value: Any) -> Any:
+        return _as_list(value)
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
 class Preprocess(Spec):
-    """The artifact takes this dtype and layout, reverses the channels, then applies `(x - mean) / std`."""
+    """The artifact takes a frame of this dtype and layout, or pixel format. It crops that, converts its colours,
+    resizes it, reverses its channels, pads it, and then applies `(x - mean) / std`."""
 
     dtype: str | None = None
     layout: Literal["NCHW", "NHWC"] | None = None
+    pixel_format: Literal["NV12", "NV21"] | None = Field(None, description="The input is then uint8 [N, H * 3 / 2, W].")
+    size: tuple[Side, Side] | None = Field(
+        None, description="The frame's height and width, where that is not the model's."
+    )
+    crop: Crop | None = None
+    color_matrix: ColorMatrix | Literal["bt601", "bt601_full", "bt709", "bt709_full"] | None = Field(
+        None, description="A name converts YUV to RGB. With a pixel format, the default is `bt601`."
+    )
+    resize: Literal["linear", "nearest"] | None = Field(None, description="To the model's size, less the padding.")
     reverse_channels: StrictBool = False
+    padding: Padding | None = None
     mean: PerChannel | None = None
     std: PerChannel | None = None
+
+    @property
+    def is_of_frames(self) -> bool:
+        return any((self.pixel_format, self.size, self.crop, self.color_matrix, self.resize, self.padding))
+
+    @field_validator("pixel_format", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any) -> Any:
+        return value.upper() if isinstance(value, str) else value
+
+    @field_validator("color_matrix", mode="before")
+    @classmethod
+    def _one_complaint(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.lower() not in COLOR_STANDARDS:
+            raise ValueError(f"must be a matrix, or one of {', '.join(COLOR_STANDARDS)}")
+        return value.lower() if isinstance(value, str) else value and ColorMatrix.model_validate(value)
+
+    @model_validator(mode="after")
+    def _is_one_frame(self) -> "Preprocess":
+        if self.pixel_format and (self.layout or self.dtype not in (None, "uint8")):
+            raise ValueError(f'an {self.pixel_format} frame is planes of uint8; leave out "layout" and "dtype"')
+        if (self.crop or self.resize) and not self.size:
+            raise ValueError('to crop or resize a frame, give its "size" as [height, width]')
+        return self
 
     @field_validator("mean", "std", mode="before")
     @classmethod
     def _one_for_all_channels(cls, value: Any) -> Any:
-        return [value] if isinstance(value, int | float) else value
+        return _as_list(value)
 
     @field_validator("std")
     @classmethod

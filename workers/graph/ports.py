@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from opforge.dtypes import DType
 from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import FLOATS, Format
 from opforge.specs import ConvertOptions, Preprocess
+from workers.graph.frames import Frame
 from workers.graph.model import Model, element_type, rename
 from workers.graph.open_shapes import OpenShapes
 from workers.graph.quantized_ports import state_scales
@@ -92,11 +94,15 @@ class _Edge:
         self.ends: dict[str, str] = {}
 
     def add(self, name: str, op_type: str, *constants: np.ndarray, **attrs: Any) -> None:
+        self.ends[name] = self.node(name, op_type, self.ends.get(name, name), *constants, **attrs)
+
+    def node(self, name: str, op_type: str, *operands: str | np.ndarray, **attrs: Any) -> str:
+        """Its result's name."""
         output = f"{name}/{self.label}#{len(self.nodes)}"
-        operands = {f"{output}/{position}": array for position, array in enumerate(constants)}
-        self.nodes.append(helper.make_node(op_type, [self.ends.get(name, name), *operands], [output], output, **attrs))
-        self.weights |= operands
-        self.ends[name] = output
+        names = [each if isinstance(each, str) else f"{output}/{at}" for at, each in enumerate(operands)]
+        self.nodes.append(helper.make_node(op_type, names, [output], output, **attrs))
+        self.weights |= {own: x for own, x in zip(names, operands, strict=True) if not isinstance(x, str)}
+        return output
 
     def require_one_scale(self, name: str, field: str) -> None:
         if name in self.irregular:
@@ -150,27 +156,39 @@ class _Entry(_Edge):
     def preprocess(self, name: str, tensor: TensorType, steps: Preprocess, kind: Format, field: str) -> TensorType:
         """The artifact's input."""
         shape, own_dtype = tensor.shape or (), tensor.dtype or "float32"
-        normalises = bool(steps.mean or steps.std)
+        normalises = bool(steps.mean or steps.std or steps.is_of_frames)
         takes_real_values = normalises or steps.dtype not in (None, own_dtype)
         if takes_real_values:
             self.require_one_scale(name, field)
         quantises = tensor.scale is not None and takes_real_values
         working = "float32" if quantises or (normalises and own_dtype in ("float16", "bfloat16")) else own_dtype
-        if normalises and not DType(working).is_float:
+        working = "float32" if steps.is_of_frames else working
+        if (steps.mean or steps.std) and not (quantises or DType(own_dtype).is_float):
             raise invalid("bad_dtype", field, f'input "{name}" is {own_dtype}; leave out "mean" and "std"')
         axis = _channel_axis(name, shape, steps, kind, field)
         port = replace(tensor, dtype=steps.dtype or ("float32" if quantises else own_dtype))
+        frame = Frame(partial(self.node, name), steps, shape, axis, field) if steps.is_of_frames else None
 
-        if port.dtype != working:
+        if frame:
+            dtype = "uint8" if steps.pixel_format else port.dtype
+            port = replace(port, dtype=dtype, symbols=()).with_shape(frame.port_shape(tensor.named_shape))
+        elif port.dtype != working:
             self.add(name, "Cast", to=element_type(working))
         if steps.layout not in (None, "NCHW" if axis == 1 else "NHWC"):
             order = TRANSPOSES[steps.layout or ""]
             self.add(name, "Transpose", perm=order)
-            port = replace(port, symbols=()).with_shape([tensor.named_shape[order.index(at)] for at in range(4)])
+            port = replace(port, symbols=()).with_shape([port.named_shape[order.index(at)] for at in range(4)])
+        if frame:
+            self.ends[name] = frame.pixels(self.ends.get(name, name), port.dtype or "")
         if steps.reverse_channels:
             self.add(
                 name, "Gather", np.arange(shape[axis] or len(steps.mean or steps.std or ()))[::-1].copy(), axis=axis
             )
+        if frame:
+            self.ends[name] = frame.padded(self.ends[name])
+        if frame and not (quantises or DType(own_dtype).is_float):
+            # The cast truncates.
+            self.add(name, "Add", np.array(0.5, working))
         for op_type, numbers in (("Sub", steps.mean), ("Div", steps.std)):
             if numbers:
                 sizes = [len(numbers), *[1] * (len(shape) - axis - 1)] if len(numbers) > 1 else []
@@ -201,10 +219,10 @@ def _sign_shift(name: str, tensor: TensorType, dtype: str, field: str) -> int:
 def _channel_axis(name: str, shape: Dims, steps: Preprocess, kind: Format, field: str) -> int:
     """The axis whose size fits a count of channels. Where both or neither do, the format's custom decides."""
     counts = {len(numbers) for numbers in (steps.mean, steps.std) if numbers} - {1}
-    if not (counts or steps.layout or steps.reverse_channels):
+    if not (counts or steps.layout or steps.reverse_channels or steps.is_of_frames):
         return 0
     described = f'input "{name}" has the shape {json.dumps(shape)}'
-    if not shape or (steps.layout and len(shape) != 4):
+    if not shape or ((steps.layout or steps.is_of_frames) and len(shape) != 4):
         raise invalid("bad_shape", field, f"{described}, and an image has four dimensions; give its shape")
     first, last = 1 if len(shape) > 3 else 0, len(shape) - 1
     axes = (last, first) if kind.channels_last or len(shape) == 2 else (first, last)

@@ -144,6 +144,11 @@ def check_quantized_inputs(model: Graph, options: ConvertOptions) -> None:
         if name in asked:
             at, entry = asked[name]
             steps = entry.preprocess or Preprocess()
-            if steps.mean or steps.std or (steps.dtype or entry.dtype) not in (None, node.attrs.get("T")):
+            if (
+                steps.mean
+                or steps.std
+                or steps.is_of_frames
+                or (steps.dtype or entry.dtype) not in (None, node.attrs.get("T"))
+            ):
                 problem = f'"{entry.name}" is quantised; keep its dtype, or cut at "{node.name}", which has real values'
                 raise invalid("bad_dtype", f"options.inputs[{at}]", problem)
