@@ -90,21 +90,26 @@ def _fault_of(error: Exception) -> StoreFault:
     return StoreFault(f"a request failed with {code}; check the endpoint, and its log", may_be_starting=status >= 500)
 
 
-def _client(options: dict[str, str], read_seconds: float, attempts: int) -> "S3Client":
+def _clients(options: dict[str, str]) -> list["S3Client"]:
+    """A patient one, and one that soon gives up."""
     config = Config(
         connect_timeout=CONNECT_SECONDS,
-        read_timeout=read_seconds,
-        retries={"mode": "standard", "total_max_attempts": attempts},
+        read_timeout=READ_SECONDS,
+        retries={"mode": "standard", "total_max_attempts": 3},
         max_pool_connections=100,
         tcp_keepalive=True,
         # Many stores refuse AWS's newer checksums, and our own hashes check every read.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    # Of AWS's libraries, this one alone reads only AWS_DEFAULT_REGION.
+    impatient = config.merge(
+        Config(read_timeout=CONNECT_SECONDS, retries={"mode": "standard", "total_max_attempts": 2})
+    )
+    # The library reads only AWS_DEFAULT_REGION.
     region = options.get("region") or os.environ.get("AWS_REGION") or None
     try:
-        return boto3.Session().client("s3", region, endpoint_url=options.get("endpoint") or None, config=config)
+        session, endpoint = boto3.Session(), options.get("endpoint") or None
+        return [session.client("s3", region, endpoint_url=endpoint, config=each) for each in (config, impatient)]
     except exceptions.BotoCoreError as error:
         _refuse(CAUSES.get(_code_of(error), f"AWS's settings fail with {_code_of(error)}; check them"))
     except ValueError:
@@ -129,8 +134,7 @@ class Bucket:
         self._name, self._prefix, options = _parse(url)
         # Without the endpoint, since machines may reach one store by different names.
         self.url = f"s3://{self._name}/{self._prefix}".removesuffix("/")
-        self._client = _client(options, READ_SECONDS, attempts=3)
-        self._impatient_client = _client(options, CONNECT_SECONDS, attempts=2)
+        self._client, self._impatient_client = _clients(options)
         self._last_fault = ""
 
     @contextmanager
@@ -165,7 +169,7 @@ class Bucket:
         part = max(PART_BYTES, math.ceil(size / MAX_PARTS))
         config = TransferConfig(part, PARTS_AT_ONCE, part, preferred_transfer_client="classic")
         config.max_in_memory_upload_chunks = PARTS_AT_ONCE
-        source = _UntilDone(stream)
+        source: Any = _UntilDone(stream)
         with self._asking(), create_transfer_manager(self._client, config) as manager:
             source.transfer = manager.upload(source, self._name, self._prefix + key)
             source.transfer.result()

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from sqlalchemy import event, func, select
+from sqlalchemy import event, func, inspect, select
 
 from opforge.errors import InputError
 from service import storage
@@ -38,7 +38,8 @@ def process(database_url, blob_url=""):
     """The engine of one more process."""
     engine = connect(database_url)
     folders.use_bucket(engine, blob_url)
-    migrate(engine)
+    if not inspect(engine).has_table("objects"):
+        migrate(engine)
     return engine
 
 
@@ -116,23 +117,24 @@ def test_memory_does_not_grow_with_the_blob(tmp_path, place):
             tracemalloc.stop()
 
 
-@pytest.mark.parametrize("harm", ["flipped", "cut short", "cut at a chunk", "deleted"])
-def test_damage_is_noticed_and_the_next_write_mends_it(engine, place, harm):
-    artifact = add_artifact(engine, "key", 3 * CHUNK_BYTES)
-    key = place.key_of(artifact.sha256)
-    data = place.get(key)
-    harmed = {
-        "flipped": data[:-1] + bytes([data[-1] ^ 1]),
-        "cut short": data[:-1],
-        "cut at a chunk": data[:CHUNK_BYTES],
+def test_damage_is_noticed_and_the_next_write_mends_it(engine, place):
+    harms = {
+        "flipped": lambda key, data: place.put(key, data[:-1] + bytes([data[-1] ^ 1])),
+        "cut short": lambda key, data: place.put(key, data[:-1]),
+        "cut at a chunk": lambda key, data: place.put(key, data[:CHUNK_BYTES]),
+        "deleted": lambda key, _: place.delete(key),
     }
-    place.put(key, harmed[harm]) if harm in harmed else place.delete(key)
-    with pytest.raises(Damaged):
-        is_whole(engine, artifact)
-    assert (count(engine, Artifact, Artifact.damaged), blobs.reuse(engine, artifact.sha256)) == (1, None)
-    write_blob(engine, data)
-    clean_up(engine)
-    assert is_whole(engine, artifact) and place.key_of(artifact.sha256) != key
+    for name, harm in harms.items():
+        artifact = add_artifact(engine, name, 2 * CHUNK_BYTES)
+        key = place.key_of(artifact.sha256)
+        harm(key, data := place.get(key))
+        with pytest.raises(Damaged):
+            is_whole(engine, artifact)
+        assert count(engine, Artifact, Artifact.damaged, Artifact.id == artifact.id) == 1
+        assert blobs.reuse(engine, artifact.sha256) is None
+        write_blob(engine, data)
+        clean_up(engine)
+        assert is_whole(engine, artifact) and place.key_of(artifact.sha256) != key
 
 
 def test_a_clean_up_takes_our_orphans_and_nothing_else(engine, place, tmp_path):
