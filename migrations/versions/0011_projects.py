@@ -50,7 +50,6 @@ def _key_by_project(name: str) -> None:
 
 
 def _index_by_project() -> None:
-    op.drop_index("ix_artifacts_pinned", "artifacts")
     op.create_index("ix_artifacts_eviction", "artifacts", ["project", "pinned", "used_at", "size"])
     op.create_index("ix_artifacts_project", "artifacts", ["project", "id"])
     op.create_index("ix_jobs_project", "jobs", ["project", "id"])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, select, update
@@ -25,12 +26,16 @@ def visible(project: str, *columns: Any) -> Select[*tuple[Any, ...]]:
     return select(*(columns or _SUMMARY)).select_from(Artifact).where(within(Artifact.project, project))
 
 
-_HIT = (
-    select(*_SUMMARY)
-    .where(Artifact.project == bindparam("project"), Artifact.request_key == bindparam("key"))
-    .where(Artifact.toolchain.in_(CURRENT_TOOLCHAINS), ~Artifact.damaged)
-    .order_by(Artifact.awaits_verifier)
-)
+# These two are built once for each project, as that takes longer than to run them.
+@cache
+def _hit(project: str) -> Select[*tuple[Any, ...]]:
+    same = visible(project).where(Artifact.request_key == bindparam("key"), Artifact.toolchain.in_(CURRENT_TOOLCHAINS))
+    return same.where(~Artifact.damaged).order_by(Artifact.awaits_verifier)
+
+
+@cache
+def _by_ids(project: str) -> Select[*tuple[Any, ...]]:
+    return visible(project).where(Artifact.id.in_(bindparam("ids", expanding=True)))
 
 
 def request_key(project: str, kind: str, request: Mapping[str, Any], files: Mapping[str, Content]) -> str:
@@ -43,7 +48,7 @@ def request_key(project: str, kind: str, request: Mapping[str, Any], files: Mapp
 
 
 def find_hit(connection: Connection, project: str, key: str) -> Row[Any] | None:
-    return connection.execute(_HIT, {"project": project, "key": key}).first()
+    return connection.execute(_hit(project), {"key": key}).first()
 
 
 def reuse(connection: Connection, key: str, toolchain: str, can_verify: bool = False) -> str | None:
@@ -56,11 +61,11 @@ def reuse(connection: Connection, key: str, toolchain: str, can_verify: bool = F
 def by_ids(connection: Connection, project: str, artifact_ids: Collection[str]) -> dict[str, Row[Any]]:
     if not artifact_ids:
         return {}
-    return {row.id: row for row in connection.execute(visible(project).where(Artifact.id.in_(artifact_ids)))}
+    return {row.id: row for row in connection.execute(_by_ids(project), {"ids": list(artifact_ids)})}
 
 
 def get(connection: Connection, project: str, artifact_id: str) -> Row[Any] | None:
-    return connection.execute(visible(project).where(Artifact.id == artifact_id)).first()
+    return by_ids(connection, project, [artifact_id]).get(artifact_id)
 
 
 def request_of(connection: Connection, project: str, artifact_id: str) -> Mapping[str, Any] | None:

@@ -5,9 +5,10 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
 
 from opforge.errors import OpforgeError
 from service.store import clock, counters, tokens, workers
@@ -51,9 +52,13 @@ def visible(project: str, *columns: Any) -> Select[*tuple[Any, ...]]:
     return select(*(columns or _SUMMARY)).select_from(Job).where(within(Job.project, project))
 
 
+@cache
+def _by_id(project: str) -> Select[*tuple[Any, ...]]:
+    return visible(project, *_SUMMARY, Job.result).where(Job.id == bindparam("id"))
+
+
 def get(connection: Connection, project: str, job_id: str) -> Mapping[str, Any] | None:
-    query = visible(project, *_SUMMARY, Job.result).where(Job.id == job_id)
-    found = explained(connection, connection.execute(query).mappings())
+    found = explained(connection, connection.execute(_by_id(project), {"id": job_id}).mappings())
     return found[0] if found else None
 
 

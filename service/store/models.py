@@ -160,6 +160,7 @@ class Artifact(Base):
         UniqueConstraint("request_key", "toolchain"),
         Index(None, "op", "id"),
         Index(None, "target", "id"),
+        Index(None, "pinned", "used_at", "size"),
         Index(None, "project", "id"),
         Index("ix_artifacts_eviction", "project", "pinned", "used_at", "size"),
     )

@@ -7,6 +7,9 @@ import re
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, insert, select, true, update
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from service.store import clock
 from service.store.database import upsert
@@ -18,8 +21,24 @@ NAME_RULE = "must be a letter or a digit, and up to 63 more letters, digits, or 
 EVERY = "*"
 
 
+class _Likely(FunctionElement[bool]):
+    """SQLite keeps no statistics, and takes any equality for a selective one. One project may have every row."""
+
+    inherit_cache = True
+
+
+@compiles(_Likely)
+def _plainly(element: _Likely, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(element.clauses, **options)
+
+
+@compiles(_Likely, "sqlite")
+def _with_a_hint(element: _Likely, compiler: SQLCompiler, **options: Any) -> str:
+    return f"likelihood({compiler.process(element.clauses, **options)}, 0.5)"
+
+
 def within(column: Any, project: str) -> ColumnElement[bool]:
-    return true() if project == EVERY else column == project
+    return true() if project == EVERY else _Likely(column == project)
 
 
 def visible(project: str) -> Select[Any]:

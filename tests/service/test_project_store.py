@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 
-from sqlalchemy import MetaData
+from sqlalchemy import MetaData, insert
 
 from opforge.manifest import Winner
 from service.store import (
@@ -24,7 +24,8 @@ from service.store import (
 )
 from service.store.audit import Actor
 from service.store.claims import SHORT
-from service.store.database import migrate
+from service.store.database import connect, migrate, page
+from service.store.models import Artifact, Job
 from service.store.routing import Skills
 from tests.support.storing import add_artifact
 
@@ -140,3 +141,27 @@ def test_tuned_schedules_and_history_are_each_projects_own(engine):
             periods = history.periods(connection, project, 1, 5)
             assert len(schedules.known(connection, project, "cpu", "toolchain")) == count
             assert (sum(x.misses for x in periods), max(x.queued for x in periods)) == (count, count)
+
+
+def test_sqlite_does_not_read_a_whole_project_to_find_a_few_of_its_rows(tmp_path):
+    migrate(engine := connect(f"sqlite:///{tmp_path}/test.db"))
+    add_artifact(engine, "key")
+    count, steps = 2000, []
+    with engine.begin() as connection:
+        for table in (Artifact.__table__, Job.__table__):
+            row = connection.execute(table.select()).mappings().one()
+            connection.execute(insert(table), [{**row, "id": str(n), "request_key": str(n)} for n in range(count)])
+        connection.connection.set_progress_handler(lambda: steps.append(1), 1)
+        for look_up in (
+            lambda: artifacts.find_hit(connection, "default", "key"),
+            lambda: artifacts.by_ids(connection, "default", ["1", "2", "3"]),
+            lambda: page(connection, artifacts.matching("default", "abs", [], None, None), Artifact.id, None, 5),
+            lambda: page(connection, artifacts.matching("default", None, [[8]], None, None), Artifact.id, None, 5),
+            lambda: page(connection, jobs.matching("default", None, "convert"), Job.id, None, 5),
+            lambda: page(connection, jobs.matching("default", "failed", None), Job.id, None, 5),
+            lambda: page(connection, jobs.matching("red", None, None), Job.id, None, 5),
+        ):
+            steps.clear()
+            look_up()
+            assert 0 < len(steps) < count
+    engine.dispose()
