@@ -16,7 +16,17 @@ DEFAULT_SUITES = (
     "pipelines",
 )
 # Each of the others takes some minutes.
-SUITES = (*DEFAULT_SUITES, "accuracy", "conversion", "production", "custom", "quantization", "large_model", "tvm_code")
+SUITES = (
+    *DEFAULT_SUITES,
+    "accuracy",
+    "conversion",
+    "production",
+    "custom",
+    "quantization",
+    "large_model",
+    "tvm_code",
+    "frames",
+)
 
 if __name__ == "__main__":
     # Let OpenBLAS pick its best kernels, and keep the peers from reporting to their makers.

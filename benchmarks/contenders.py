@@ -47,7 +47,7 @@ def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int, precision:
 
     settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    request.infer(list(inputs))
+    request.infer(list(inputs), share_inputs=True)
     return lambda: request.infer(share_outputs=True).to_tuple()
 
 

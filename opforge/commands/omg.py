@@ -30,8 +30,8 @@ HELP = """Take the command line of Huawei's OMG or ATC, and build a bundle.
 --input_shape="a:1,3,224,224;b:1,10" --input_format=NCHW|NHWC
 --input_shape_range="a:[1~8,3,224,224]"        or -1 in --input_shape, with one of:
 --dynamic_batch_size=1,4,8 --dynamic_image_size="224,224;448,448" --dynamic_dims="1,64;8,128"
---out_nodes="node:0;other:1" --output_type=FP16
---insert_op_conf=FILE          static AIPP, for RGB or grey images
+--out_nodes="node:0;other:1" --output_type=FP16 --input_fp16_nodes="a;b"
+--insert_op_conf=FILE          static AIPP, for NV12, NV21, RGB or grey images
 --plugin_path=FOLDER           of @maps files
 --mode=3 --check_report=FILE   only check the model
 --singleop=FILE                in place of a model
@@ -103,6 +103,8 @@ def _model(values: Values, timeout: float | None, as_json: bool) -> None:
                 options = shapes.with_the_models_names(options, check({"format": options.get("format")}))
             if blocks:
                 options = models.with_aipp(options, blocks, values.get("input_format", ""), check)
+            if halves := omg_flags.items_of(values.get("input_fp16_nodes", "")):
+                options = models.with_float16_inputs(options, halves, check)
             if values.keys() & {"mode", "check_report"}:
                 report = models.check_report(Path(values["model"]).stem, found := check(options))
                 with replacing(Path(values.get("check_report", "check_result.json")).expanduser()) as file:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opforge.errors import InputError, invalid, nearest
 
 MODEL_FLAGS = """model weight framework input_shape input_format out_nodes output_type insert_op_conf plugin_path mode
-check_report input_shape_range dynamic_batch_size dynamic_image_size dynamic_dims""".split()  # noqa: SIM905
+check_report input_fp16_nodes input_shape_range dynamic_batch_size dynamic_image_size dynamic_dims""".split()  # noqa: SIM905
 # The last three are our own.
 HONOURED = [*MODEL_FLAGS, "output", "singleop", "target", "name", "timeout"]
 SWITCHES = ("force", "help", "h")
@@ -37,7 +37,6 @@ LIMITED = {
     "shape_generalized_build_mode": ("shape_precise", "say which sizes may change, with --input_shape_range"),
     "net_format": ("nd", _LAYOUT),
     "op_name_map": ("", "map a node type with a @maps file in --plugin_path"),
-    "input_fp16_nodes": ("", "it may change the layout too; use `opforge convert --input NAME=SHAPE:float16`"),
     **dict.fromkeys(("host_env_os", "host_env_cpu"), ("", "choose the machine with --target")),
     **dict.fromkeys(("is_input_adjust_hw_layout", "is_output_adjust_hw_layout"), ("false(,false)*", _LAYOUT)),
     "is_output_fp16": ("false(,false)*", "use --output_type=FP16"),

@@ -94,8 +94,7 @@ def with_aipp(options: Options, blocks: list[AippOp], layout: str, check: Callab
     """A block names its input by position, so this asks the service for the model's inputs."""
     shaped = options.get("inputs", [])
     found = check(options)
-    # The inputs that have a shape come first, by the names that it was given under.
-    inputs = shaped + [{"name": port.name} for port in found.inputs[len(shaped) :]]
+    inputs = _all_inputs(options, found)
     names = [entry["name"] for entry in inputs]
     default = "NHWC" if found.format == "tensorflow" else "NCHW"
     if (layout := layout.upper() or default) not in ("NCHW", "NHWC"):
@@ -110,12 +109,31 @@ def with_aipp(options: Options, blocks: list[AippOp], layout: str, check: Callab
         if "preprocess" in inputs[position]:
             raise block.refusal("related_input_rank", f'two blocks are for input "{names[position]}"; keep one')
         shape = found.inputs[position].shape or []
-        block.check_image(names[position], shape, layout)
+        steps = block.preprocess(names[position], shape, layout)
         if layout != default and shape[default.index("C")] in (1, 3, 4):
             problem = f'input "{names[position]}" of {shape} would be read as {default}, which fits it too'
             raise InputError("unsupported_flag", f"--input_format: {problem}; use a larger image")
-        inputs[position] = inputs[position] | {"preprocess": block.preprocess}
+        inputs[position] = inputs[position] | {"preprocess": steps}
     return options | {"inputs": inputs}
+
+
+def with_float16_inputs(options: Options, names: list[str], check: Callable[[Options], Check]) -> Options:
+    """The inputs keep their order, so this asks the service for them."""
+    inputs = _all_inputs(options, check(options))
+    places = {entry["name"].removesuffix(":0"): position for position, entry in enumerate(inputs)}
+    for name in names:
+        if (position := places.get(name.removesuffix(":0"))) is None:
+            raise invalid("bad_flag", "--input_fp16_nodes", f'there is no input "{name}"; use {", ".join(places)}')
+        if "preprocess" in inputs[position]:
+            raise invalid("bad_flag", "--input_fp16_nodes", f'"{name}" takes bytes through AIPP; leave it out of one')
+        inputs[position] = inputs[position] | {"dtype": "float16"}
+    return options | {"inputs": inputs}
+
+
+def _all_inputs(options: Options, found: Check) -> list[Options]:
+    """Those that have a shape come first, by the names that it was given under."""
+    shaped: list[Options] = options.get("inputs", [])
+    return shaped + [{"name": port.name} for port in found.inputs[len(shaped) :]]
 
 
 def _position(block: AippOp, names: list[str]) -> int:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
+
 from opforge.errors import invalid
-from opforge.singleop.entries import TensorDesc, dtype_named
-from opforge.singleop.rules import RULES, Spec, call, integers, one, rule, written
+from opforge.singleop.entries import TensorDesc
+from opforge.singleop.rules import RULES, Spec, call, dtype_of, integers, one, rule, written
 
 # Ops with no attrs, as one of ours or as a source. Ascend's Mod is TensorFlow's, which truncates.
 UNARY = {name: name.lower() for name in ("Abs", "Ceil", "Expm1", "Floor", "Log1p", "Rint", "Sign", "Sqrt", "Square")}
@@ -24,6 +26,14 @@ BINARY |= {"NotEqual": "def unequal(x1, x2): return x1 != x2"}
 # By their numbers in ONNX's `TensorProto`.
 ONNX_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
 ONNX_TYPES |= {"float16": 10, "float64": 11, "uint32": 12, "uint64": 13}
+# A result that was rounded away from zero is moved back by one step.
+TRUNCATED_CAST = """
+def cast(x, *, dtype: str, largest, least, half_step):
+    x = where(abs(x) < largest / (1 - half_step), clip(x, -largest, largest), x)
+    nearest = x.astype(dtype).astype(x.dtype)
+    back = sign(x) * (abs(nearest) - maximum(abs(nearest) * half_step, least))
+    return where((abs(nearest) > abs(x)) & isfinite(nearest), back, nearest).astype(dtype)
+"""
 
 
 def _unary(op: str) -> Callable[..., Spec]:
@@ -85,11 +95,14 @@ def select(condition: TensorDesc, x1: TensorDesc, x2: TensorDesc) -> Spec:
 
 
 @rule("Cast")
-def cast(x: TensorDesc, *, dst_type: int | str) -> Spec:
-    try:
-        return call("onnx.Cast", x, to=ONNX_TYPES[dtype_named(dst_type)])
-    except ValueError as error:
-        raise invalid("bad_attr", "attr.dst_type", str(error)) from None
+def cast(x: TensorDesc, *, dst_type: int | str, truncate: bool = False) -> Spec:
+    """As in TensorFlow, `truncate` changes only how a float becomes a narrower one."""
+    dtype = dtype_of("dst_type", dst_type)
+    if truncate and dtype.startswith("float") and x.type.startswith("float") and dtype < x.type:
+        limits = np.finfo(dtype)
+        numbers = {"largest": limits.max, "least": limits.smallest_subnormal, "half_step": limits.eps / 2}
+        return written(TRUNCATED_CAST, x, dtype=dtype, **{name: float(number) for name, number in numbers.items()})
+    return call("onnx.Cast", x, to=ONNX_TYPES[dtype])
 
 
 def _softmax(op: str) -> Callable[..., Spec]:
@@ -181,16 +194,6 @@ def transpose_by_attr(x: TensorDesc, *, perm: list[int]) -> Spec:
 @rule("Transpose")
 def transpose(x: TensorDesc, perm: TensorDesc) -> Spec:
     return transpose_by_attr(x, perm=integers(perm, "perm"))
-
-
-@rule("GatherV2D")
-def gather_by_attr(x: TensorDesc, indices: TensorDesc, *, axis: int) -> Spec:
-    return call("onnx.Gather", x, indices, axis=axis)
-
-
-@rule("GatherV2")
-def gather(x: TensorDesc, indices: TensorDesc, axis: TensorDesc, *, batch_dims: Literal[0] = 0) -> Spec:
-    return gather_by_attr(x, indices, axis=one(integers(axis, "axis"), "axis"))
 
 
 @rule("Upsample")

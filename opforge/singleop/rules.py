@@ -1,4 +1,7 @@
-"""From an entry to a spec. A rule takes the inputs by position and the attrs by keyword, as Ascend IR names them."""
+"""From an entry to a spec. A rule takes the inputs by position and the attrs by keyword, as Ascend IR names them.
+
+One with the keyword `output` also gets the description of its output.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -9,7 +12,7 @@ from pydantic import ValidationError, validate_call
 
 from opforge.errors import InputError, invalid
 from opforge.plugin import Function
-from opforge.singleop.entries import Entry, TensorDesc
+from opforge.singleop.entries import Entry, TensorDesc, dtype_named
 
 Spec = dict[str, Any]
 RULES: dict[str, Callable[..., Spec]] = {}
@@ -28,9 +31,13 @@ def as_spec(entry: Entry) -> Spec:
     if entry.op not in RULES:
         return call(entry.op, *entry.inputs) | {"attrs": entry.attrs}
     rule = RULES[entry.op]
-    _check_names(entry, inspect.signature(rule))
+    signature = inspect.signature(rule)
+    output = {"output": entry.output_desc[0]} if "output" in signature.parameters else {}
+    _check_names(
+        entry, signature.replace(parameters=[p for p in signature.parameters.values() if p.name not in output])
+    )
     try:
-        return _typed(rule)(*entry.inputs, **entry.attrs)
+        return _typed(rule)(*entry.inputs, **entry.attrs, **output)
     except ValidationError as failure:
         error = failure.errors()[0]
         if isinstance(place := error["loc"][0], int):
@@ -91,3 +98,10 @@ def one(numbers: list[int], role: str) -> int:
     if len(numbers) != 1:
         raise InputError("bad_attr", f'"{role}" has {len(numbers)} entries, and only one can be built here')
     return numbers[0]
+
+
+def dtype_of(attr: str, name: str | int) -> str:
+    try:
+        return dtype_named(name)
+    except ValueError as error:
+        raise invalid("bad_attr", f"attr.{attr}", str(error)) from None

@@ -17,6 +17,7 @@ from service.api.singleops import submission_of_entry
 from tests.support.building import HOST, values
 
 SERVICE = SimpleNamespace(registry=load_registry(), host_target=HOST, settings=SimpleNamespace(limits=Limits()))
+CALLER = SimpleNamespace(service=SERVICE, project="default")
 TYPE_NAMES = {bool: "bool", int: "int", float: "float", str: "string", list: "list_int"}
 X, Y, IMAGES = values((3, 4)), values((3, 4), seed=1), values((1, 2, 5, 6))
 
@@ -39,7 +40,7 @@ def entry(op, inputs, output, **attrs):
 
 
 def spec_of(item):
-    return submission_of_entry(SERVICE, json.loads(json.dumps(item)), None)[0].request
+    return submission_of_entry(CALLER, json.loads(json.dumps(item)), None)[0].request
 
 
 def convolved(x, w, strides, pads):
@@ -56,6 +57,10 @@ MEANINGS = [
     ("Exp", [X], {"base": 2.0, "shift": 1.0}, 2 ** (X + 1)),
     ("LeakyRelu", [X], {}, np.maximum(X, 0)),
     ("Cast", [X], {"dst_type": 3}, X.astype("int32")),
+    ("Cast", [X], {"dst_type": 3, "truncate": True}, X.astype("int32")),
+    ("ArgMaxV2", [X, const(-1)], {}, X.argmax(1).astype("int32")),
+    ("ArgMinD", [X], {"dimension": 0, "dtype": 9}, X.argmin(0)),
+    ("Slice", [X, const(1, 2), const(-1, 1)], {}, X[1:, 2:3]),
     ("Reduction", [X], {"operation": 2, "axis": 1}, abs(X).sum(1)),
     ("ReduceMean", [X, const(0)], {"keep_dims": True}, X.mean(0, keepdims=True)),
     ("Cumsum", [X, const(1)], {"reverse": True}, X[:, ::-1].cumsum(1)[:, ::-1]),
@@ -80,6 +85,24 @@ def test_an_op_has_its_meaning_in_ascend_ir(forge, op, inputs, attrs, expected):
     built = forge.spec(**spec_of(entry(op, described, desc(expected, layout), **attrs)) | {"verify": False})
     got = built(*(each for each in inputs if not isinstance(each, dict)))
     np.testing.assert_allclose(got, expected, 1e-5, 1e-4, strict=True)
+
+
+def test_a_truncating_cast_gives_the_next_float_towards_zero(forge):
+    x = np.float32([*values(200), *values(50) * 1e-6, 0, 1, -2 + 1e-6, 65535, -65520, 1e6, np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        nearest = x.astype("float16")
+    want = np.where((abs(nearest) > abs(x)) & (abs(x) < 2**16), np.nextafter(nearest, np.float16(0)), nearest)
+    built = forge.spec(**spec_of(entry("Cast", [x], want, dst_type=1, truncate=True)))
+    np.testing.assert_array_equal(built(x), want, strict=True)
+
+
+def test_a_slice_may_be_placed_by_the_call(forge):
+    pair = np.int32([0, 0])
+    built = forge.spec(**spec_of(entry("Slice", [X, pair, pair], X[:2, :3])))
+    np.testing.assert_array_equal(built(X, np.int32([1, 1]), np.int32([2, -1])), X[1:, 1:])
+    for offsets, size in (([2, 0], [2, 3]), ([-1, 0], [2, 3]), ([0, 0], [1, 3]), ([0, 0], [2, -1])):
+        with pytest.raises(Exception, match="out of range"):
+            built(X, np.int32(offsets), np.int32(size))
 
 
 def test_a_convolution_with_channels_last(forge):

@@ -169,6 +169,16 @@ def test_omg_with_a_plugin_and_aipp():
     np.testing.assert_allclose(half, scaled, rtol=1e-3)
 
 
+def test_omg_with_an_input_of_float16():
+    onnx.save(parse_model("g (float[4] a, float[4] b) => (y) { y = Sub(a, b) }"), "net.onnx")
+    assert "use a, b" in command("omg --model net.onnx --output net --input_fp16_nodes=c", 2).stderr
+    command("omg --model net.onnx --output net --input_fp16_nodes=b")
+    a, b = RANDOM.normal(size=4).astype("float32"), RANDOM.normal(size=4).astype("float16")
+    with opforge.load("net") as net:
+        assert [port["dtype"] for port in net.manifest["inputs"]] == ["float32", "float16"]
+        np.testing.assert_array_equal(net(a, b), a - b, strict=True)
+
+
 def test_omg_with_single_ops():
     described = [{"format": "ND", "shape": [5], "type": "float"}]
     entry = {"op": "Square", "input_desc": described, "output_desc": described}

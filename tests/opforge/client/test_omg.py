@@ -56,7 +56,7 @@ def test_files_go_by_their_flags_and_plugins_by_their_mappings():
     [
         "--dynamic_batch_size=1,2",
         "--precision_mode=force_fp16",
-        "--input_fp16_nodes=x",
+        "--is_input_adjust_hw_layout=true",
         "--op_name_map=map.txt",
         "--never_heard_of=1",
         "--framework=1",
@@ -86,7 +86,7 @@ def test_aipp_as_people_write_it():
     Path("aipp.cfg").write_text(text)
     (block,) = aipp.read_aipp(Path("aipp.cfg"))
     want = {"dtype": "uint8", "layout": "NHWC", "reverse_channels": True, "mean": [103.5, 0, 0], "std": [1, 4, 2]}
-    assert block.preprocess == want
+    assert block.preprocess("a", IMAGES["a"], "NCHW") == want
 
 
 def test_each_block_finds_its_input():
@@ -108,16 +108,16 @@ def test_each_block_finds_its_input():
     ("block", "named"),
     [
         ("aipp_mode: dynamic max_src_image_size: 9", "aipp_mode: dynamic"),
-        ("input_format: YUV420SP_U8", "input_format: YUV420SP_U8"),
+        ("input_format: XRGB8888_U8", "input_format: XRGB8888_U8"),
         ("input_format: YUV400_U8", "input_format: has 1 channels"),
         ("aipp_mode: static", "input_format: is missing"),
-        (f"{RGB} csc_switch: true", "csc_switch"),
+        (f"{RGB} csc_switch: true matrix_r0c1: 0.5", "matrix_r0c1"),
         (f"{RGB} ax_swap_switch: true", "ax_swap_switch"),
         (f"{RGB} crop: true load_start_pos_h: 2", "crop: "),
-        (f"{RGB} crop: true src_image_size_w: 64 crop_size_w: 30", "crop: "),
-        (f"{RGB} resize: true src_image_size_h: 64", "resize: "),
-        (f"{RGB} padding: true left_padding_size: 1", "padding: "),
-        (f"{RGB} src_image_size_w: 20 src_image_size_h: 30", "src_image_size_w"),
+        (f"{RGB} crop: true src_image_size_w: 64 crop_size_w: 31", "crop_size_w: "),
+        (f"{RGB} resize: true resize_output_h: 64", "resize_output_h: "),
+        (f"{RGB} padding: true left_padding_size: 30", "padding: "),
+        (f"{RGB} src_image_size_w: 20", "src_image_size_w"),
         (f"{RGB} input_edge_idx: 0", "input_edge_idx"),
         (f"{RGB} related_input_rank: 2", "related_input_rank"),
         (f"{RGB} var_reci_chn_2: 0", "var_reci_chn_2"),
