@@ -7,7 +7,7 @@ COPY workers workers
 COPY service service
 COPY migrations migrations
 # As constraints, the lock pins every version and adds none of the development tools.
-RUN python -m venv /opt/opforge && /opt/opforge/bin/pip install --no-cache-dir --constraint requirements.lock .
+RUN python -m venv /opt/opforge && /opt/opforge/bin/pip install --no-cache-dir --constraint requirements.lock '.[pipelines]'
 
 FROM python:3.11-slim-bookworm
 # For verifying builds for other CPUs.

@@ -1,8 +1,8 @@
 """The steps of a pipeline, as a plugin sees them.
 
 A step is a function of one image's values. Its positional parameters are the keys that it reads, and its keyword-only
-ones are its settings in the config, checked by their annotations. A key that is `image`, or ends in `_image`, holds
-RGB pixels: uint8, height by width by 3.
+ones are its settings in the config, checked by their annotations. A key that is `image` or `key_frames`, or ends in
+`_image`, holds RGB pixels: uint8, height by width by 3.
 """
 
 from abc import ABC, abstractmethod
@@ -51,6 +51,14 @@ class Sample:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Drawing:
+    """What an output may return in place of a picture. `files` are by their endings, such as ".xlsx"."""
+
+    picture: "np.ndarray | None"
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
 class Model(Protocol):
     """The first argument of a model step. Calling it does the three parts in turn."""
 
@@ -78,6 +86,9 @@ class PipelineStep:
     Behind a step that `makes` crops, by writing a list of them, a step is called for `each` crop, and its values are
     gathered into lists. One that `gathers` is called once with those lists. One that `batches` is too, and returns a
     list of mappings, one for each crop.
+
+    One that `remembers` first gets a dict, which is empty at the start of each file and is kept from frame to frame.
+    `needs` are the modules that it imports when it is called.
     """
 
     name: str
@@ -85,6 +96,8 @@ class PipelineStep:
     function: Callable[..., Any]
     writes: tuple[str, ...] = ()
     crops: Crops = "each"
+    remembers: bool = False
+    needs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +113,7 @@ class Transform:
     function: Callable[..., Any]
     writes: tuple[str, ...] = ()
     step: str = ""
+    needs: tuple[str, ...] = ()
 
 
 @dataclass
@@ -114,16 +128,27 @@ class StepRegistry(ABC):
     def add(self, *entries: Any) -> None: ...
 
     def step(
-        self, name: str, *, kind: Kind, writes: Iterable[str] = (), crops: Crops = "each"
+        self,
+        name: str,
+        *,
+        kind: Kind,
+        writes: Iterable[str] = (),
+        crops: Crops = "each",
+        remembers: bool = False,
+        needs: Iterable[str] = (),
     ) -> Callable[[Function], Function]:
         """Register the decorated function as a step. Its docstring is the step's summary."""
-        return self._adding(lambda function: PipelineStep(name, kind, function, tuple(writes), crops))
+        return self._adding(lambda own: PipelineStep(name, kind, own, tuple(writes), crops, remembers, tuple(needs)))
 
-    def preprocess(self, name: str, *, step: str = "") -> Callable[[Function], Function]:
-        return self._adding(lambda function: Transform(name, "PreProcess", function, (), step))
+    def preprocess(self, name: str, *, step: str = "", needs: Iterable[str] = ()) -> Callable[[Function], Function]:
+        return self._adding(lambda function: Transform(name, "PreProcess", function, (), step, tuple(needs)))
 
-    def postprocess(self, name: str, *, writes: Iterable[str] = (), step: str = "") -> Callable[[Function], Function]:
-        return self._adding(lambda function: Transform(name, "PostProcess", function, tuple(writes), step))
+    def postprocess(
+        self, name: str, *, writes: Iterable[str] = (), step: str = "", needs: Iterable[str] = ()
+    ) -> Callable[[Function], Function]:
+        return self._adding(
+            lambda function: Transform(name, "PostProcess", function, tuple(writes), step, tuple(needs))
+        )
 
     def transforms_for(self, step: str, part: str) -> Mapping[str, Transform]:
         general_first = sorted(self.transforms.values(), key=lambda each: each.step)
@@ -138,4 +163,4 @@ class StepRegistry(ABC):
 
 
 def is_image(key: str) -> bool:
-    return key == "image" or key.endswith("_image")
+    return key in ("image", "key_frames") or key.endswith("_image")

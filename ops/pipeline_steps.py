@@ -19,7 +19,7 @@ def settings_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def reads_of(step: PipelineStep) -> dict[str, bool]:
     """Whether each key is required."""
-    own = _parameters(step.function, are_settings=False)[step.kind == "model" :]
+    own = _parameters(step.function, are_settings=False)[(step.kind == "model") + step.remembers :]
     return {each.name: each.default is each.empty for each in own}
 
 

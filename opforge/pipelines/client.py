@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from opforge.client.progress import Listener
 from opforge.client.records import Job, Record
 from opforge.client.resources import route
@@ -54,12 +56,19 @@ class Pipelines:
             return Pipeline.model_validate(reply)
         return self.pipeline(self.wait(Job.model_validate(reply), timeout=timeout, label=config.name).id)
 
-    def run_pipeline(self, pipeline: Pipeline | str, images: Named, *, timeout: float | None = None) -> Job:
-        """On images, videos, zips and folders. The job's `result` has the records, and its artifact the pictures."""
+    def run_pipeline(
+        self, pipeline: Pipeline | str, images: Named, *, inputs: Any = None, timeout: float | None = None
+    ) -> Job:
+        """On images, videos, zips and folders. The job's `result` has the records, and its artifact the pictures.
+
+        `inputs` has the value of each `input.KEY` that the config reads. A list has such a dict for each `fn`.
+        """
         named = {(name or str(path)) + ".zip" * path.is_dir(): path for name, path in as_pairs(images)}
         wait = {"wait": FIRST_WAIT_SECONDS if timeout is None else 0}
         with Uploads(named) as uploads:
             parts = [part for name in named for part in uploads.parts([name], self._tell)]
+            if inputs is not None:
+                parts.append(("inputs", ("inputs.json", to_json(inputs, fallback=lambda array: array.tolist()))))
             job = self._transport.record(Job, "POST", _route(pipeline, "run"), files=parts, params=wait)
         job = self.wait(job, timeout=timeout)
         if job.result is None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import opforge
+from opforge.client.texts import read_json
 from opforge.commands.flags import Force, Id, Json, Limit, Timeout, group
 from opforge.commands.output import columns, moment, notice, show, table
 from opforge.commands.saving import save
@@ -27,8 +28,11 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help=OUTPUT_HELP,
 def _stored(
     client: "opforge.Client", config: Path, files: list[str] | None, timeout: float | None
 ) -> "opforge.Pipeline":
-    named = [each.partition("=")[::2] if "=" in each and not Path(each).exists() else each for each in files or ()]
-    return client.create_pipeline(config, named, timeout=timeout)
+    return client.create_pipeline(config, _named(files), timeout=timeout)
+
+
+def _named(files: list[str] | None) -> list[Any]:
+    return [each.partition("=")[::2] if "=" in each and not Path(each).exists() else each for each in files or ()]
 
 
 @pipeline.command()
@@ -36,6 +40,7 @@ def run(
     config: Annotated[Path, typer.Argument(help="A YAML file, or the id of a stored pipeline.")],
     images: Annotated[list[Path], typer.Argument(help="Images, videos, zips and folders.")],
     files: Files = None,
+    inputs: Annotated[Path | None, typer.Option(help="A JSON file with values such as that of input.bbox.")] = None,
     output: Output = None,
     force: Force = False,
     timeout: Timeout = None,
@@ -45,7 +50,7 @@ def run(
     with session(as_json) as client:
         is_id = re.fullmatch("[0-9a-f]{28}", str(config)) and not config.exists()
         stored = client.pipeline(str(config)) if is_id else _stored(client, config, files, timeout)
-        job = client.run_pipeline(stored, images, timeout=timeout)
+        job = client.run_pipeline(stored, images, inputs=inputs and read_json(inputs), timeout=timeout)
         saved = save(client, job, output, force)
     show(as_json, saved.as_json(), (line for record in job.result for line in _lines(record)))
     failed = (record for record in job.result if "error" in record)
@@ -74,6 +79,24 @@ def _shown(stored: "opforge.Pipeline") -> Shown:
 def add(client: "opforge.Client", config: Path, files: Files = None, timeout: Timeout = None) -> Shown:
     """Check a config and store it with its files, for the dashboard and for others."""
     return _shown(_stored(client, config, files, timeout))
+
+
+@command(pipeline)
+def index(
+    client: "opforge.Client",
+    config: Annotated[Path, typer.Argument(help="A YAML file whose FeatureExtractionOp has an Index.")],
+    gallery: Annotated[Path, typer.Argument(help="Images, each labelled by its folder in here, or by its own name.")],
+    files: Files = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the two files.")] = Path("build/index"),
+    force: Force = False,
+    timeout: Timeout = None,
+) -> Shown:
+    """Build the index and the id map that a config names, from a folder of images."""
+    from opforge.pipelines.galleries import build_index
+
+    built = build_index(client, config, _named(files), gallery, output, force, timeout)
+    notice(*(f"notice: left out {name}: {cause}" for name, cause in built["left_out"].items()))
+    return built, [f"saved {built['images']} images of {built['labels']} labels to {' and '.join(built['files'])}"]
 
 
 @command(pipeline, "list")

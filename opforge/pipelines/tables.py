@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-ABOUT_THE_RECORD = ("fn", "frame_id", "engines", "picture", "error")
+ABOUT_THE_RECORD = ("fn", "frame_id", "engines", "picture", "files", "error")
 # Past these, a value is shown as its size.
 MAX_ROWS, MAX_NUMBERS_IN_A_CELL = 1000, 16
 

@@ -112,7 +112,7 @@ async def read_uploads(
     """
     async with read_form(_limited(request, settings.max_upload_bytes, "OPFORGE_MAX_UPLOAD_BYTES"), settings) as form:
         uploads = [part for part in form.getlist("files") if isinstance(part, UploadFile)]
-        stored = (await _json_part(form, "stored", settings, StoredFiles)).root
+        stored = (await json_part(form, "stored", settings, StoredFiles)).root
         if len(uploads) < len(form.getlist("files")):
             raise no_files()
         if len(uploads) + len(stored) > settings.max_files:
@@ -140,10 +140,10 @@ async def read_conversion(
     async with read_uploads(request, settings, ["options"], 'put it in the JSON of "options"') as (form, uploads):
         if not uploads:
             raise no_files()
-        yield await _json_part(form, "options", settings, ConvertOptions), by_name(uploads, file_name)
+        yield await json_part(form, "options", settings, ConvertOptions), by_name(uploads, file_name)
 
 
-async def _json_part(form: FormData, name: str, settings: Settings, model: type[Model]) -> Model:
+async def json_part(form: FormData, name: str, settings: Settings, model: type[Model]) -> Model:
     if len(form.getlist(name)) > 1:
         raise invalid("bad_request", name, "is given twice; send one JSON object")
     part = form.get(name) or "{}"

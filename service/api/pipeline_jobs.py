@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
+from pydantic import BaseModel, Field, RootModel, model_validator
 from sqlalchemy import Row
 from starlette.datastructures import FormData, UploadFile
 
@@ -22,6 +23,20 @@ from service.store import artifacts, jobs, pipelines
 MAX_CONFIG_BYTES, MAX_PATH_CHARACTERS, MAX_PIPELINES = 2**20, 500, 10_000
 
 Uploads = Sequence[tuple[str, BinaryIO | str]]
+
+
+class GivenValues(BaseModel, extra="allow"):
+    """The value of each `input.KEY` that a config reads, under KEY."""
+
+    fn: str | None = Field(None, description="They are for the images whose names end so. By default, for all.")
+    frame_id: int | None = Field(None, ge=0, description="And for this frame or page. By default, for all.")
+
+
+class RunInputs(RootModel[list[GivenValues]]):
+    @model_validator(mode="before")
+    @classmethod
+    def _one_for_all_images(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
 
 
 def _path(name: str) -> str:
@@ -62,7 +77,7 @@ def submit_check(caller: Caller, form: FormData, uploads: Uploads) -> Row[Any] |
     return enqueue(caller, jobs.CHECK, key, {"name": name}, contents, plugins_for_pipelines())
 
 
-def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads) -> Outcome:
+def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads, inputs: RunInputs) -> Outcome:
     if not uploads:
         raise no_files()
     # An admin of the service may run another project's.
@@ -71,6 +86,7 @@ def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads) -> Outcome:
     files = {str(number): file for number, (_, file) in enumerate(uploads)}
     names = [name[-MAX_PATH_CHARACTERS:] for name, _ in uploads]
     request = {"pipeline": pipeline.id, "target": caller.service.host_target, "files": names}
+    request["inputs"] = [values for each in inputs.root if (values := each.model_dump(exclude_unset=True))]
     contents = contents_of(files)
     store_files(caller, files, contents)
     key = artifacts.request_key(caller.project, jobs.RUN, request, contents)

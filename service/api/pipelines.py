@@ -10,12 +10,12 @@ from starlette.concurrency import run_in_threadpool
 
 from ops.pipeline_steps import describe_steps
 from service.api import schemas
-from service.api.bodies import StoredFiles, documented_body, read_uploads, schema_reference
+from service.api.bodies import StoredFiles, documented_body, json_part, read_uploads, schema_reference
 from service.api.context import Builder, Caller, Reader
 from service.api.errors import existing, json_reply
 from service.api.outcomes import Outcome, submission_reply, wait_for
 from service.api.parameters import DEFAULT_PAGE_SIZE, Cursor, PageSize, Text, Wait
-from service.api.pipeline_jobs import submit_check, submit_run
+from service.api.pipeline_jobs import RunInputs, submit_check, submit_run
 from service.api.reference import (
     job_replies,
     replies,
@@ -32,6 +32,8 @@ router = APIRouter(tags=["pipelines"])
 _FILE = {"type": "string", "format": "binary"}
 _FILES = {"files": {"type": "array", "items": _FILE}}
 _PIPELINE = {"config": _FILE, **_FILES, "stored": schema_reference(StoredFiles) | {"example": {}}}
+_INPUTS = "JSON: the value of each `input.KEY` that the config reads, under KEY. Or a list of such, each with an `fn`."
+_RUN = {**_FILES, "inputs": {"type": "string", "description": _INPUTS, "example": "{}"}}
 
 
 def _form(required: str, properties: dict[str, Any]) -> dict[str, Any]:
@@ -62,13 +64,14 @@ async def create_pipeline(request: Request, caller: Reader, wait: Wait | None = 
     return json_reply(pipeline_view(found))
 
 
-@router.post("/pipelines/{pipeline_id}/run", openapi_extra=_form("files", _FILES), responses=job_replies())
+@router.post("/pipelines/{pipeline_id}/run", openapi_extra=_form("files", _RUN), responses=job_replies())
 async def run_pipeline(request: Request, caller: Builder, pipeline_id: Text, wait: Wait = 0) -> Response:
     """Run it on images, zips of them, and videos. The job's `result` has a record for each image or frame."""
     service = caller.service
     pipeline = await service.short.run(partial(stored_pipeline, caller, pipeline_id))
-    async with read_uploads(request, service.settings, [], 'send the images as "files"') as (_, uploads):
-        outcome = await run_in_threadpool(submit_run, caller, pipeline, uploads)
+    async with read_uploads(request, service.settings, ["inputs"], 'send "files" and "inputs"') as (form, uploads):
+        inputs = await json_part(form, "inputs", service.settings, RunInputs)
+        outcome = await run_in_threadpool(submit_run, caller, pipeline, uploads, inputs)
     return submission_reply(request, service, await wait_for(service, outcome, wait))
 
 

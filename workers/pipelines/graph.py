@@ -1,21 +1,25 @@
 """Check how the steps of a config are joined, and put them in an order that they can run in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from opforge.errors import InputError, invalid, nearest
 from opforge.plugin import Registry
-from opforge.steps import PipelineStep, is_image
+from opforge.steps import PipelineStep, Transform, is_image
 from ops.pipeline_steps import reads_of
 from workers.pipelines.config import Entry, Wiring
 from workers.pipelines.settings import checked, within
 
-SOURCES = ("input.image", "input.fn")
+VIDEO = "input.video_path"
+SOURCES = ("input.image", "input.fn", VIDEO)
+# PaddleCV's steps that name no model, and what they hand their work to.
+ELSEWHERE = {"InformationExtractionOp": "PaddleNLP", "SentimentAnalysisOp": "PaddleNLP", "TTSOp": "PaddleSpeech"}
 # The steps whose crops a value is given for, outermost first. Each is one depth of lists.
 Levels = tuple[str, ...]
-Named = TypeVar("Named")
+Named = TypeVar("Named", PipelineStep, Transform)
 
 
 @dataclass
@@ -36,12 +40,24 @@ def key_of(full_key: str) -> str:
 
 
 def look_up(name: str, known: Mapping[str, Named], noun: str) -> Named:
+    if name not in known and name in ELSEWHERE:
+        problem = f"{name} hands its work to {ELSEWHERE[name]}, and names no model that could be converted"
+        raise InputError("unknown_step", f"{problem}; remove it, and pass the records to that library", {"step": name})
     if name not in known:
         guesses = nearest(name, known)
         hint = f"did you mean {', '.join(guesses)}? " if guesses else ""
         problem = f'there is no {noun} "{name[:100]}"; {hint}GET /steps lists them'
         raise InputError("unknown_step", problem, {"step": name[:100], "nearest": guesses})
+    for module in (module for module in known[name].needs if not find_spec(module)):
+        problem = f"{name} needs {module}, which the worker lacks; install opforge[pipelines] there"
+        raise InputError("unknown_step", problem, {"step": name})
     return known[name]
+
+
+def given_keys(nodes: Iterable[Node]) -> list[str]:
+    """Those that a run must give beside its images. JSON holds no pixels."""
+    keys = (key for node in nodes for key in node.inputs if key.startswith("input.") and key not in SOURCES)
+    return [key for key in dict.fromkeys(keys) if key_of(key) and not is_image(key_of(key))]
 
 
 def ordered_nodes(entries: Sequence[Entry], registry: Registry) -> list[Node]:
@@ -60,10 +76,11 @@ def ordered_nodes(entries: Sequence[Entry], registry: Registry) -> list[Node]:
         problem = f'"{outputs[0].name}" and "{outputs[1].name}" are both outputs'
         raise invalid("bad_config", "MODEL", f"{problem}; keep one, and list all that you want in its Inputs")
     order = [node for node in _in_order(nodes) if node.step.kind != "output"] + outputs
-    levels: dict[str, Levels] = dict.fromkeys(SOURCES, ())
+    sources = [*SOURCES, *given_keys(order)]
+    levels: dict[str, Levels] = dict.fromkeys(sources, ())
     for node in order:
         with within(f"{node.name}.Inputs"):
-            _check_written(node, [*SOURCES, *(f"{n.name}.{key}" for n in order for key in n.step.writes)])
+            _check_written(node, [*sources, *(f"{n.name}.{key}" for n in order for key in n.step.writes)])
             node.depths = [len(levels[each]) for each in node.inputs]
             if node.step.kind == "output":
                 _check_drawn(node)
@@ -98,7 +115,7 @@ def _check_reads(node: Node) -> None:
     if not sum(reads.values()) <= len(given) <= len(reads):
         raise InputError("missing_key", f"{wanted}, and {len(given)} are given; list one key for each, in that order")
     for read, key in zip(reads, given, strict=False):
-        if is_image(read) != is_image(key_of(key)):
+        if is_image(read) != is_image(key_of(key)) or (read == key_of(VIDEO)) != (key == VIDEO):
             raise InputError("bad_config", f'{wanted}, and "{key}" is in the place of {read}; list them in that order')
 
 
@@ -119,4 +136,7 @@ def _own_levels(node: Node, given: list[Levels]) -> Levels:
             raise InputError("bad_config", f"{problem}; read from one set of crops")
     called = deepest[:-1] if node.step.crops in ("gathers", "batches") else deepest
     node.depth = len(called)
+    if called and node.step.remembers:
+        problem = f"{node.step.name} follows whole frames, and these keys belong to the crops of {called[-1]}"
+        raise InputError("bad_config", f"{problem}; read from a step that is given the frame")
     return {"makes": (*deepest, node.name), "gathers": called}.get(node.step.crops, deepest)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -35,10 +35,31 @@ class Frame:
     number: int | None = None
     is_photo: bool = False
     frames_a_second: float | None = None
+    video: "Video | None" = None
 
 
-def read_frames(files: Sequence[tuple[str, Path]], scratch: Path, limits: Limits) -> Iterator[Frame]:
-    return _Reader(limits).frames(files, scratch)
+@dataclass(frozen=True)
+class Video:
+    """A file's frames, which are read anew each time that they are gone through."""
+
+    name: str
+    path: Path
+    limits: Limits
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for frame in _Reader(self.limits).frames({self.name: self.path}.items()):
+            if isinstance(frame.content, InputError):
+                raise frame.content
+            yield frame.content
+
+
+def read_frames(
+    files: Sequence[tuple[str, Path]], scratch: Path, limits: Limits, whole_videos: bool = False
+) -> Iterator[Frame]:
+    """With `whole_videos`, a file gives its first frame alone, and that has its `video`."""
+    reader = _Reader(limits)
+    every = [each for name, path in files for each in reader.unzipped(name, path, scratch).items()]
+    yield from reader.frames(every, whole_videos)
 
 
 def _unreadable(problem: str) -> InputError:
@@ -57,8 +78,7 @@ class _Reader:
         # The limit on pixels is ours.
         Image.MAX_IMAGE_PIXELS = None
 
-    def frames(self, files: Sequence[tuple[str, Path]], scratch: Path) -> Iterator[Frame]:
-        every = [each for name, path in files for each in self._unzipped(name, path, scratch).items()]
+    def frames(self, every: Collection[tuple[str, Path | InputError]], whole_videos: bool = False) -> Iterator[Frame]:
         self._expect(len(every))
         for name, path in every:
             try:
@@ -67,6 +87,9 @@ class _Reader:
                 for frame in self._of_file(name, path):
                     self._expect(1)
                     self._count += 1
+                    if whole_videos:
+                        yield Frame(name, frame.content, None, frame.is_photo, video=Video(name, path, self._limits))
+                        break
                     yield frame
             except InputError as error:
                 if error.details.get("field") == "files":
@@ -78,7 +101,7 @@ class _Reader:
             problem = f"there are over {self._limits.max_frames} images and frames"
             raise invalid("too_large", "files", f"{problem}; send fewer, or raise OPFORGE_MAX_FRAMES")
 
-    def _unzipped(self, name: str, path: Path, scratch: Path) -> Mapping[str, Path | InputError]:
+    def unzipped(self, name: str, path: Path, scratch: Path) -> Mapping[str, Path | InputError]:
         if not (name.lower().endswith(".zip") or _head(path).startswith(b"PK\x03\x04")):
             return {name: path}
         (folder := scratch / f"zip-{path.name}").mkdir()

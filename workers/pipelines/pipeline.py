@@ -1,7 +1,7 @@
 """A config and its files, loaded, and run on one image at a time."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,14 @@ import cv2
 import numpy as np
 
 from opforge.errors import InputError, OpforgeError, invalid, nearest
-from opforge.steps import is_image
+from opforge.steps import Drawing, is_image
 from ops.pipeline_steps import reads_of, settings_of
 from ops.plugins import plugins_for_pipelines
 from workers.build import Builder
 from workers.cores import available_cores
 from workers.pipelines.config import read_config
-from workers.pipelines.graph import Node, key_of, ordered_nodes
+from workers.pipelines.graph import VIDEO, Node, given_keys, key_of, ordered_nodes
+from workers.pipelines.images import Frame
 from workers.pipelines.messages import Description, StepUse
 from workers.pipelines.models import ModelSettings, StepModel
 from workers.pipelines.paths import Paths
@@ -49,6 +50,12 @@ class Pipeline:
         self._output = self._nodes[-1] if self._nodes[-1].step.kind == "output" else None
         self._draws = read.ENV.save_img
         self._models: dict[str, StepModel] = {}
+        self._memories = {node.name: dict[str, Any]() for node in self._nodes if node.step.remembers}
+        self._given = given_keys(self._nodes)
+        for key in self._given:
+            self._paths.notice(f'no step writes "{key}", so each run must give "{key_of(key)}" in its inputs')
+        # It is then run once for each file.
+        self.takes_whole_videos = any(VIDEO in node.inputs for node in self._nodes)
         self._functions = {node.name: self._bind(node) for node in self._nodes}
         self._shown = self._shown_keys()
         threads = max(min(read.ENV.cpu_threads, available_cores()), 1)
@@ -76,14 +83,14 @@ class Pipeline:
                 settings = checked(ModelSettings, node.settings)
                 self._models[node.name] = StepModel(node, settings, self._paths, self._registry)
             function = bound(node.step.function, {k: v for k, v in node.settings.items() if k in own}, self._paths)
-        return partial(function, self._models[node.name]) if node.step.kind == "model" else function
+        return partial(function, *(each[node.name] for each in (self._models, self._memories) if node.name in each))
 
     def _shown_keys(self) -> dict[str, str]:
         """The full key of each that a record has. Of two with one name, the later keeps its step's name too."""
         written = [f"{node.name}.{key}" for node in self._nodes for key in node.step.writes]
         shown: dict[str, str] = {}
         for full in dict.fromkeys(["input.fn", *(self._output.inputs if self._output else written)]):
-            if not is_image(key_of(full)):
+            if not is_image(key_of(full)) and full != VIDEO:
                 shown[full if key_of(full) in shown else key_of(full)] = full
         return shown
 
@@ -99,9 +106,24 @@ class Pipeline:
             steps=steps, keys=list(self._shown), notices=self._paths.notices, plugins=plugins, models=models
         )
 
-    def run(self, name: str, image: np.ndarray) -> tuple[dict[str, Any], np.ndarray | None]:
+    def check_given(self, keys: Iterable[str]) -> None:
+        wanted = list(map(key_of, self._given))
+        for key in (key for key in keys if key not in wanted):
+            problem = f'the pipeline does not read "input.{key[:100]}"; give {", ".join(wanted) or "only images"}'
+            raise invalid("unknown_key", "inputs", problem, key=key[:100])
+
+    def forget(self) -> None:
+        """At the start of a file."""
+        for memory in self._memories.values():
+            memory.clear()
+
+    def run(self, frame: Frame, given: Mapping[str, Any]) -> tuple[dict[str, Any], Drawing]:
         """The record, and the picture."""
-        values: dict[str, Any] = {"input.fn": name, "input.image": image}
+        for key in (key_of(full) for full in self._given if key_of(full) not in given):
+            problem = f'the pipeline reads "input.{key}"; give "{key}" for this image in the inputs of the run'
+            raise InputError("missing_key", problem, {"key": key})
+        values = {full: given[key_of(full)] for full in self._given}
+        values |= {"input.fn": frame.name, "input.image": frame.content, VIDEO: frame.video}
         for model in self._models.values():
             model.engine.used.clear()
         for node in (node for node in self._nodes if node is not self._output):
@@ -112,17 +134,18 @@ class Pipeline:
         engines = {step: min(names) if len(names) == 1 else "mixed" for step, names in used.items()}
         return {key: values[full] for key, full in self._shown.items()} | {"engines": engines}, self._draw(values)
 
-    def _draw(self, values: Mapping[str, Any]) -> np.ndarray | None:
+    def _draw(self, values: Mapping[str, Any]) -> Drawing:
         if not (self._output and self._draws):
-            return None
+            return Drawing(None)
         given = {key_of(full): values[full] for full in ("input.image", *reversed(self._output.inputs))}
         drawn = {key: given[key] for key in reads_of(self._output.step) if key in given}
         try:
             with _blaming(self._output):
-                return self._functions[self._output.name](**drawn)
+                drawing = self._functions[self._output.name](**drawn)
+                return drawing if isinstance(drawing, Drawing) else Drawing(drawing)
         except OpforgeError as error:
             log.warning("%s has its record, but no picture: %s", values["input.fn"], error)
-            return None
+            return Drawing(None)
 
 
 def _check_known(node: Node, known: Sequence[str]) -> None:

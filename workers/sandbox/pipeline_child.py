@@ -9,6 +9,7 @@ from opforge.plugin import Access
 from opforge.specs import Limits
 from workers.artifacts import write_zip
 from workers.manifests import write_manifest
+from workers.pipelines.given import Given
 from workers.pipelines.images import read_frames
 from workers.pipelines.pipeline import Pipeline
 from workers.pipelines.results import write_results
@@ -51,9 +52,11 @@ def serve_pipeline(child: Child, home: Scratch, from_worker: int, to_worker: int
 
 
 def _run(pipeline: Pipeline, scratch: Scratch, limits: Limits) -> None:
-    write_results(pipeline, read_frames(_uploads(scratch), scratch.folder, limits), scratch.records)
+    request = scratch.read_request()[1]
+    frames = read_frames(_uploads(scratch), scratch.folder, limits, pipeline.takes_whole_videos)
+    write_results(pipeline, frames, scratch.records, Given(request.pop("inputs")))
     unverified = Verification(status="not_run", reason="a run builds nothing")
-    fields = {"request": scratch.read_request()[1], "toolchain": toolchain(), "verification": unverified}
+    fields = {"request": request, "toolchain": toolchain(), "verification": unverified}
     write_manifest(Manifest(name="results", to="pipeline", inputs=[], outputs=[], **fields), scratch.bundle)
     write_zip(scratch.bundle, scratch.archive)
 

@@ -70,7 +70,8 @@ class PipelineAttempt(LeasedWork):
     def _prepare(self, scratch: Scratch, names: list[str], contents: list[blobs.Content]) -> None:
         for number, content in enumerate(contents):
             self._place.patiently(partial(fetch, self._place.engine, content, scratch.uploads / str(number)))
-        scratch.write_request(self._job.kind, json.dumps({"pipeline": self._job.pipeline_id}), names)
+        request = {"pipeline": self._job.pipeline_id, "inputs": self._request.get("inputs", [])}
+        scratch.write_request(self._job.kind, json.dumps(request), names)
 
     def _carry_out(self, child: PipelineSandbox, scratch: Scratch) -> bool:
         """False if the job was taken from us, or we are stopping. Only a fault of the input spares the child."""

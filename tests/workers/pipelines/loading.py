@@ -11,6 +11,7 @@ import yaml
 from PIL import Image
 
 from tests.support.building import parse_model
+from workers.pipelines.given import Given
 from workers.pipelines.images import read_frames
 from workers.pipelines.pipeline import Pipeline
 from workers.pipelines.results import write_results
@@ -93,11 +94,12 @@ def load(forge, config, files=COLOUR_FILES, fetch=lambda *_: None):
     return Pipeline(paths.pop(""), paths, forge.builder, fetch, folder)
 
 
-def run_files(forge, pipeline, files):
+def run_files(forge, pipeline, files, inputs=()):
     """The records, and the folder of the pictures."""
     folder, paths = on_disk(files, forge.root)
     result = folder / "out" / "result.json"
-    write_results(pipeline, read_frames(list(paths.items()), folder, forge.builder.limits), result)
+    frames = read_frames(list(paths.items()), folder, forge.builder.limits, pipeline.takes_whole_videos)
+    write_results(pipeline, frames, result, Given(inputs))
     return json.loads(result.read_bytes()), result.parent
 
 

@@ -1,4 +1,4 @@
-"""The rectangle around a line of text."""
+"""Rectangles: that around a line of text, and how far boxes overlap."""
 
 import math
 
@@ -24,3 +24,11 @@ def sides_of(corners: np.ndarray) -> tuple[float, float]:
 
 def upright_corners(width: float, height: float) -> np.ndarray:
     return np.array([[0, 0], [width, 0], [width, height], [0, height]], "float32")
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The intersection over union of each box with each other one. Boxes are rows of left, top, right and bottom."""
+    a, b = boxes[:, np.newaxis, :4], others[np.newaxis, :, :4]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
+    return np.divide(shared, union, out=np.zeros(shared.shape), where=union > 0)
