@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from opforge.manifest import Manifest
-from service.dashboard.filters import FILTERS, duration
+from opforge.manifest import Manifest, Verification
+from service.dashboard.filters import FILTERS, counted, duration
 
 MAX_FACT_CHARACTERS, MAX_NODES = 300, 200
 # The values of a request that are shown whole, however they nest.
@@ -81,6 +81,11 @@ def _measure(title: str, values: list[Any], write: Callable[[Any], str], word: s
     return Measure(title, texts, int(sign * values[1] < sign * values[0]), ratio)
 
 
+def _verification(found: Verification) -> str:
+    used = "" if found.tolerance_used is None else f", within {100 * found.tolerance_used:.3g}% of its tolerance"
+    return f"Passed against {found.oracle}{used}" if found.status == "passed" else "Not run"
+
+
 def _accuracy(manifests: list[Manifest]) -> Iterator[Measure]:
     accuracies = [each.accuracy for each in manifests]
     outputs = [{output.name: output for output in each.outputs} if each else {} for each in accuracies]
@@ -90,8 +95,10 @@ def _accuracy(manifests: list[Manifest]) -> Iterator[Measure]:
         yield _measure(f"Largest error of {name}", [x and x.max_error for x in pair], "{:.3g}".format, "smaller")
         yield _measure(f"Same top-1 of {name}", [x and x.top1_agreement for x in pair], "{:.1%}".format, sign=-1)
     yield _measure("Top-1 on the labels", [each and each.top1 for each in accuracies], "{:.1%}".format, sign=-1)
-    used = [each.verification.tolerance_used for each in manifests]
-    yield _measure("Worst error in verification", used, lambda share: f"{100 * share:.3g}% of the tolerance")
+    # Each has its own data, oracle and tolerance, so neither is the better.
+    data = [each and f"{counted(each.samples, 'sample')} of {each.data}" for each in accuracies]
+    yield Measure("Measured on", data, None, "")
+    yield Measure("Verification", [_verification(each.verification) for each in manifests], None, "")
 
 
 def measures(first: Side, second: Side) -> dict[str, list[Measure]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from service.dashboard.filters import shape
@@ -23,7 +24,7 @@ def ports_of(ports: list[Any]) -> list[str]:
 
 def _settings(request: Mapping[str, Any]) -> Iterator[str]:
     inputs = [each for each in request.get("inputs", ()) if each]
-    yield from filter(None, [request.get("precision")])
+    yield from filter(None, [request.get("format"), request.get("precision")])
     yield from (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in request.get("attrs", {}).items())
     yield from (f"{name} up to {each['max']}" for name, each in request.get("dims", {}).items() if type(each) is dict)
     if isinstance(ends := request.get("outputs"), list) and ends:
@@ -41,4 +42,7 @@ def _settings(request: Mapping[str, Any]) -> Iterator[str]:
 
 
 def traits_of(request: Mapping[str, Any]) -> list[str]:
-    return list(map(_short, _settings(request)))
+    """A manifest's request comes from the sandbox unchecked, and an odd one must not cost a list its other rows."""
+    with suppress(AttributeError, KeyError, TypeError):
+        return list(map(_short, _settings(request)))
+    return []

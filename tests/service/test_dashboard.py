@@ -225,7 +225,7 @@ def test_artifacts_with_no_graph_profile_or_accuracy_are_shown_and_compared(app)
         archive.writestr("manifest.json", "{}")
     content, ids = write_blob(app.engine, bundle.getvalue()), [add_artifact(app.engine, key).id for key in "ab"]
     for each, source in zip(ids, ("same\n", f"{MARKUP}\n"), strict=True):
-        request = {"source": source, "attrs": {MARKUP: len(source)}}
+        request = {"source": source, "attrs": {MARKUP: len(source)}, "dims": {} if each == ids[1] else 3}
         manifest = MANIFEST.model_copy(update={"request": request}).model_dump_json(exclude_none=True)
         change(app, update(Artifact).filter_by(id=each).values(manifest=manifest, **vars(content)))
     client = signed_in(app)
@@ -254,6 +254,13 @@ def test_the_stage_is_read_from_the_last_attempt(status, events, file, reached):
     log = "attempt 1, on a\n 1.00 s  stage pack begins\nattempt 2, on b\n"
     log += "".join(f"   0.10 s  stage {event}\n" for event in events.split(","))
     assert [name for name, state in stages_of(Entry(job, None, {}, 0), log).items() if state == status] == [reached]
+
+
+@pytest.mark.parametrize(("last", "state"), [("passed", "done"), ("not_run", "skipped")])
+def test_only_the_last_verification_in_a_log_counts(last, state):
+    job = {"kind": "compile", "status": "running", "cached": False, "attempts": 1, "error": None}
+    log = f" 1 s  verification not_run: off\n 2 s  verification {last}: so\n 3 s  stage pack begins\n"
+    assert stages_of(Entry(job, None, {}, 0), log)["verify"] == state
 
 
 def test_history_gives_each_period_what_happened_in_it(engine, monkeypatch):

@@ -131,7 +131,8 @@ def stages_of(entry: Entry, log: str) -> dict[str, str]:
     skipped |= {"native": set(), "check": {"link", "verify"}}.get(kind, {"link"})
     names, status = [name for name in STAGES if name not in skipped], entry.job["status"]
     attempt = re.split(r"^attempt \d", log, flags=re.MULTILINE)[-1]
-    is_unverified = entry.unverified or "verification not_run" in attempt
+    # The last, as a target's first build starts with a small one that prepares its linker.
+    is_unverified = entry.unverified or re.findall(r" verification (passed|not_run):", attempt)[-1:] == ["not_run"]
     passed = {name: "skipped" if name == "verify" and is_unverified else "done" for name in names}
     if status == "succeeded":
         return passed

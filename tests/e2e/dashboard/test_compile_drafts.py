@@ -157,7 +157,10 @@ def test_the_samples_of_tvm_code_build_and_a_schedule_is_timed_beside_ours(page,
     press(page, "TE")
     assert built(page, service, "Compile")["artifact"]["manifest"]["verification"]["covers"] == "source"
     page.go_back()
-    press(page, "TE with a schedule")
+    for _ in range(2):
+        press(page, "TE with a schedule")
+        in_curl_line(page)
+        expect(page.locator("[name='attrs.alpha']")).to_have_count(0)
     built(page, service, "Compile")
     page.get_by_role("link", name="Open the artifact").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("TVM code")

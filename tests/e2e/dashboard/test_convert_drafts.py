@@ -91,6 +91,14 @@ def test_a_file_that_the_service_lacks_is_asked_for_and_the_settings_stay(page):
     choose(page, {"net.onnx": parse_model(NET % "Abs").SerializeToString()})
     assert in_curl_line(page)["outputs"] == ["a"]
 
+    # As when the service has dropped its copy.
+    forget = "for (const [key, text] of Object.entries(sessionStorage)) sessionStorage[key] = text.replace(%s, '%s')"
+    page.evaluate(forget % ("/[0-9a-f]{64}/", "0" * 64))
+    page.reload()
+    press(page, "Convert")
+    expect(page.locator("#outcome")).to_contain_text('Drop "net.onnx" above once more')
+    expect(page.get_by_label("End at")).to_have_value("a")
+
 
 def test_a_model_that_must_be_cut_shows_where(page, service):
     """As the keyword spotters are, which start from a WAV file's bytes."""
@@ -153,11 +161,11 @@ def test_two_precisions_are_told_apart_compared_and_drawn_with_their_profiles(pa
     for options in ('{"profile": true}', '{"profile": true, "precision": "int8"}'):
         service.http.post("/convert?wait=120", files=files, data={"options": options}).raise_for_status()
     page.goto("/dashboard/jobs")
-    expect(page.locator("tbody tr").first).to_contain_text(re.compile(r"64.256 float32\s+int8\s+profiled"))
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile(r"64.256 float32\s+onnx\s+int8\s+profiled"))
     page.goto("/dashboard/cache?name=%25")
     expect(page.get_by_text("No artifact matches")).to_be_visible()
     page.goto("/dashboard/cache?name=WIN_1")
-    expect(page.locator("tbody .traits")).to_have_text([re.compile(r"^int8\s+profiled"), "profiled"])
+    expect(page.locator("tbody .traits")).to_have_text(["onnx int8 profiled", "onnx profiled"])
     page.get_by_role("link", name="Compare").last.click()
     page.get_by_role("link", name="Compare with this").click()
     expect(page.locator("#key tbody :is(th, td)")).to_have_text(["precision", "\N{EN DASH}", '"int8"'])

@@ -281,7 +281,8 @@ def test_a_new_token_signs_in_until_it_is_revoked(page):
     page.goto("/dashboard/tokens")
     sign_in(page, token)
     assert page.evaluate("document.cookie") == ""
-    confirm(page, "Revoke")
+    press(page.get_by_role("row", name=MARKUP), "Revoke")
+    press(page.get_by_role("dialog"), "Revoke")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     sign_in(page, TOKEN)
 

@@ -7,6 +7,7 @@ import zipfile
 from playwright.sync_api import expect
 
 from tests.e2e.dashboard.acting import MARKUP, choose, press
+from tests.support.waiting import eventually
 from tests.workers.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, COLOURS, model_bytes, plain, saved
 
 TWO_MODELS = """\
@@ -54,6 +55,8 @@ def test_results_are_sorted_and_paged_and_the_builds_go_on_live(page, service):
     files = [("config", ("live.yml", COLOUR_CONFIG + "# Another pipeline, with builds of its own.\n"))]
     files += [("files", each) for each in (COLOUR_FILES | {"colours/model.onnx": MODELS["det"]}).items()]
     page.goto(f"/dashboard/pipelines/{service.http.post('/pipelines', files=files).json()['id']}")
+    # Beside an earlier test's build, the blocker would leave the worker free.
+    eventually(lambda: not any(service.http.get(f"/jobs?status={x}").json()["items"] for x in ("queued", "running")))
     blocker, _ = service.start_hanging_build(name="before_the_model")
     choose(page, {f"{n}.png": saved(plain()) for n in range(31, 0, -1)} | {"notes.txt": b"no image"})
     titles = page.locator(".record h2")

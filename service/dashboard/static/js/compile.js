@@ -26,7 +26,7 @@ const opening = JSON.parse(form.dataset.form);
 // A restored draft's own fields stand until the service has given today's.
 const currentOp = () => draft.get("op", null) ?? opening;
 let [asked, described] = Array(2).fill(draft.isRestored ? undefined : JSON.stringify(definition()));
-let timer;
+let [timer, hasOpened] = [undefined, false];
 
 function specs() {
   if (described !== JSON.stringify(definition())) {
@@ -59,13 +59,14 @@ async function describe() {
 
 function draw(isReplaced) {
   const op = currentOp();
-  if (asked !== JSON.stringify(definition())) {
+  if (asked !== JSON.stringify(definition()) || (isReplaced && hasOpened)) {
     asked = JSON.stringify(definition());
     described = undefined;
     reading.stop();
     clearTimeout(timer);
     timer = setTimeout(describe, isReplaced ? 0 : PAUSE_MS);
   }
+  hasOpened = true;
   if (editor) drawEditor(op);
   drawFields(draft, op);
   drawDims(dimensionsOf(draft, op));
@@ -92,9 +93,14 @@ function showInSource(error) {
 async function compile(signal) {
   const fault = described !== JSON.stringify(definition()) && (await describe());
   if (fault) throw fault;
+  reading.clear();
+  editor?.mark();
   const jobs = await sendAll(specs(), (spec) => call("POST", "/compile", { body: jsonOf(spec) }));
   // Only its job runs TVM code, so its faults come late. Those that have no line are for the job's page.
   if (isTvm() && jobs.length === 1) {
+    const link = element("a", { href: `/dashboard/jobs/${jobs[0].id}` }, "See its job");
+    outcome.show("Sent.");
+    outcome.place.append(link);
     await outcome.finished(jobs[0], "Running the source, and building it…", signal).catch((error) => {
       if (error.details?.line) throw error;
     });

@@ -86,14 +86,12 @@ async function findPorts(signal) {
 }
 
 async function checkAll(signal) {
+  // After a reload. If that artifact is gone by now, the check is made again.
+  const last = !reported && hasPorts() && draft.get("report", null);
+  if (last) await showCheck(last.id, last.of, signal).then(() => draw(false), () => signal.throwIfAborted());
   await findPorts(signal);
   const checked = checkedOptions(false);
-  const [signature, last] = [signatureOf(checked), draft.get("report", null)];
-  if (reported === signature) return;
-  // After a reload. If that artifact is gone by now, the check is made again.
-  const isShown = last?.of === signature && (await showCheck(last.id, signature, signal).catch(() => signal.throwIfAborted()));
-  if (isShown) draw(false);
-  else await check(checked, signal);
+  if (reported !== signatureOf(checked)) await check(checked, signal);
 }
 
 function recheck(pressed) {
@@ -102,7 +100,8 @@ function recheck(pressed) {
   else checking.clear();
 }
 
-function changeFiles(change) {
+function changeFiles(change = () => {}) {
+  reported = undefined;
   change();
   byId("report").replaceChildren();
   graph.show();
@@ -160,7 +159,7 @@ function draw(isReplaced) {
     records.map(({ name }) => `-F ${quoted(`files=@${curlName(name)}`)}`).join(" "),
     `--form-string ${quoted(`options=${jsonOf(request)}`)}`,
   ]);
-  if (isReplaced) queueMicrotask(() => changeFiles(() => (reported = undefined)));
+  if (isReplaced) queueMicrotask(() => changeFiles());
 }
 
 async function convert(signal) {

@@ -32,8 +32,8 @@ export const parsed = (html) => new DOMParser().parseFromString(html, "text/html
 export function errorNote({ code = "page_error", message, extras = [] }) {
   const title = element("strong", { className: "sentence" }, String(code).replaceAll("_", " "));
   const note = element("div", { className: "note bad" }, title, element("p", {}, inPageWords(message)), ...extras);
-  // In a new tab, so that this page keeps the files that were chosen.
-  if (code === "unauthorized") note.append(element("a", { href: "/sign-in", target: "_blank" }, "Sign in, and then reload this page"));
+  const back = new URLSearchParams({ next: location.pathname + location.search });
+  if (code === "unauthorized") note.append(element("a", { href: `/sign-in?${back}` }, "Sign in, and come back to this page"));
   return note;
 }
 

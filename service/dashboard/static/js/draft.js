@@ -20,9 +20,9 @@ export class Draft {
     [this.#form, this.#name] = [form, draft || this.#nameInAddress()];
     this.#seed = (sent && storage.load(sent)) || JSON.parse(seed);
     const kept = storage.load(this.#name);
-    this.isRestored = Boolean(kept);
     this.#state = kept ?? this.#seed;
-    this.#say(kept ? "Your draft is restored." : "");
+    this.isRestored = JSON.stringify(this.#state) !== JSON.stringify(this.#seed);
+    this.#say(this.isRestored ? "Your draft is restored." : "");
     form.addEventListener("input", ({ target }) => target.name && this.#take(target));
     byId("start-over").addEventListener("click", () => this.replace(this.#seed, "The form is as it began."));
     byId("undo").addEventListener("click", () => this.replace(this.#replaced));
@@ -32,7 +32,7 @@ export class Draft {
     const address = new URL(location);
     if (!address.searchParams.has("draft")) address.searchParams.set("draft", newId());
     history.replaceState(null, "", address);
-    return address.searchParams.get("draft");
+    return `copy/${address.searchParams.get("draft")}`;
   }
 
   /** `onChange(isReplaced)` makes the parts that depend on the state, now and after each change. */
@@ -67,8 +67,7 @@ export class Draft {
   /** With a remark, it can be undone. */
   replace(state, remark) {
     [this.#replaced, this.#state] = [this.#state, state];
-    this.#say(remark ?? "");
-    byId("undo").hidden = !remark;
+    this.#say(remark ?? "", Boolean(remark));
     this.set({}, true);
   }
 
@@ -76,13 +75,16 @@ export class Draft {
     storage.save(name, this.#state);
   }
 
-  #say(text) {
+  #say(text, canUndo = false) {
     byId("draft-remark").textContent = text;
+    byId("undo").hidden = !canUndo;
   }
 
   #take(control) {
     const { name, type, value, checked } = control;
     control.ariaInvalid = null;
+    // It would now undo the user's own work too.
+    if (!byId("undo").hidden) this.#say("");
     if (isListed(control)) this.set({ [name]: [...this.get(name, []).filter((each) => each !== value), ...(checked ? [value] : [])] });
     else this.set({ [name]: type === "checkbox" ? checked : value });
   }

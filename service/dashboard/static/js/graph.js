@@ -27,6 +27,8 @@ export class Graph {
     const isDrawn = (name) => varying.has(name) || this.outputs.has(name);
     const drawn = outline.nodes.filter((node) => node.outputs.some(isDrawn));
     this.#index(drawn.map((node) => ({ ...node, inputs: node.inputs.filter(isDrawn) })));
+    // Such as a batch normalization's statistics, which nothing reads.
+    for (const node of this.nodes) node.outputs = node.outputs.filter((name, at) => !at || this.readers.has(name) || this.outputs.has(name));
     this.#sort();
     this.sections = this.#split();
     this.sectionOf = new Map(this.sections.flatMap((nodes, number) => nodes.map((node) => [node, number])));

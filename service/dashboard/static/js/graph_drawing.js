@@ -3,8 +3,10 @@
 import { Graph as Layout, layout } from "../vendor/dagre/dagre.esm.js";
 
 const [CHARACTER_WIDTH, MAX_CHARACTERS] = [6.7, 30];
-// A node may read thousands of tensors from other sections. Its details list them all.
-const MAX_OUTER_INPUTS = 8;
+// A node may share thousands of tensors with other sections. Those past this many are found by search.
+const MAX_OUTER_TENSORS = 8;
+// A tensor such as a mask is read all the way down. Past this many layers it is drawn again, in place of a long edge.
+const MAX_EDGE_LAYERS = 10;
 const shortened = (text) => (text.length > MAX_CHARACTERS ? `…${text.slice(1 - MAX_CHARACTERS)}` : text);
 
 function svg(tag, attributes, ...children) {
@@ -14,10 +16,10 @@ function svg(tag, attributes, ...children) {
   return made;
 }
 
-function shapeOf({ x, y, width, height, lines, label, isNode }) {
+function shapeOf({ x, y, width, height, lines, label, isNode, isCopy }) {
   const texts = lines.map((line, n) => svg("text", { y: 14 * (n - (lines.length - 1) / 2) + 4, class: n ? "second" : "" }, line));
   const box = svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: isNode ? 6 : height / 2 });
-  const facts = { class: isNode ? "node" : "tensor", transform: `translate(${x} ${y})`, role: "button", tabindex: -1, "aria-label": label };
+  const facts = { class: isNode ? "node" : isCopy ? "tensor copy" : "tensor", transform: `translate(${x} ${y})`, role: "button", tabindex: -1, "aria-label": label };
   return svg("g", facts, svg("title", {}, label), box, ...texts);
 }
 
@@ -30,28 +32,42 @@ function curve(points) {
   return `M${points[0].x} ${points[0].y}${bends.join("")}L${points.at(-1).x} ${points.at(-1).y}`;
 }
 
-/** `captionOf` gives a node's lines or a tensor's, and its label. `shapes` has the element of each, in running order. */
+/**
+ * `captionOf` gives a node's lines or a tensor's, and its label. `shapes` has the element of each, in running order,
+ * and `all` has the tensors' copies too.
+ */
 export function drawSection(nodes, captionOf) {
-  const [plan, ids] = [new Layout().setGraph({ nodesep: 18, ranksep: 16, edgesep: 12, marginx: 16, marginy: 16 }), new Map()];
-  const idOf = (item) => {
-    if (!ids.has(item)) {
-      const [{ lines: whole, label }, isNode] = [captionOf(item), typeof item !== "string"];
-      const lines = whole.map(shortened);
-      const width = 22 + CHARACTER_WIDTH * Math.max(...lines.map((line) => line.length));
-      ids.set(item, `n${ids.size}`);
-      plan.setNode(ids.get(item), { lines, label, isNode, width, height: isNode ? 40 : 24 });
-    }
-    return ids.get(item);
+  const plan = new Layout().setGraph({ nodesep: 18, ranksep: 16, edgesep: 12, marginx: 16, marginy: 16 });
+  // Of each item's first place.
+  const [ids, layers, placed] = [new Map(), new Map(), []];
+  const place = (item, layer) => {
+    const [{ lines: whole, label }, isNode, isCopy] = [captionOf(item), typeof item !== "string", ids.has(item)];
+    const [lines, id] = [whole.map(shortened), `n${placed.length}`];
+    const width = 22 + CHARACTER_WIDTH * Math.max(...lines.map((line) => line.length));
+    plan.setNode(id, { lines, label: isCopy ? `${label}, again` : label, isNode, isCopy, width, height: isNode ? 40 : 8 + 14 * lines.length });
+    placed.push([item, id]);
+    if (isCopy) return id;
+    ids.set(item, id);
+    layers.set(item, layer);
+    return id;
   };
-  const made = new Set(nodes.flatMap((node) => node.outputs));
+  const [made, read] = ["outputs", "inputs"].map((side) => new Set(nodes.flatMap((node) => node[side])));
+  const drawn = (names, inner) => {
+    let room = MAX_OUTER_TENSORS;
+    return names.filter((name) => inner.has(name) || room-- > 0);
+  };
   for (const node of nodes) {
-    const outer = node.inputs.filter((name) => !made.has(name)).slice(0, MAX_OUTER_INPUTS);
-    for (const id of node.inputs.filter((name) => made.has(name) || outer.includes(name)).map(idOf)) plan.setEdge(id, idOf(node), {});
-    for (const name of node.outputs) plan.setEdge(idOf(node), idOf(name), { weight: 4 });
+    const layer = 1 + Math.max(0, ...node.inputs.filter((name) => made.has(name)).map((name) => layers.get(name) ?? 0));
+    const isNear = (name) => Math.abs(layer - layers.get(name)) <= (made.has(name) ? MAX_EDGE_LAYERS : 2);
+    const sources = drawn(node.inputs, made).map((name) => (isNear(name) ? ids.get(name) : place(name, layer - 1)));
+    const id = place(node, layer);
+    for (const source of sources) plan.setEdge(source, id, {});
+    for (const name of drawn(node.outputs, read)) plan.setEdge(id, place(name, layer), { weight: 4 });
   }
   layout(plan);
-  const shapes = new Map([...ids].map(([item, id]) => [item, shapeOf(plan.node(id))]));
+  const all = placed.map(([item, id]) => [item, shapeOf(plan.node(id))]);
+  const shapes = new Map(all.filter(([item], at) => ids.get(item) === placed[at][1]));
   const edges = plan.edges().map((edge) => svg("path", { d: curve(plan.edge(edge).points) }));
   const { width, height } = plan.graph();
-  return { picture: svg("svg", { viewBox: `0 0 ${width} ${height}` }, ...edges, ...shapes.values()), shapes, width };
+  return { picture: svg("svg", { viewBox: `0 0 ${width} ${height}` }, ...edges, ...all.map(([, shape]) => shape)), shapes, all, width };
 }

@@ -6,14 +6,14 @@ import { drawSection } from "./graph_drawing.js";
 import { shapeText } from "./json.js";
 import { inPageWords } from "./wording.js";
 
-const [MIN_ZOOM, MIN_FITTED_ZOOM, MAX_ZOOM] = [0.2, 0.7, 2];
+const [MIN_ZOOM, MIN_FITTED_ZOOM, MAX_ZOOM] = [0.2, 0.9, 2];
 const MAX_LINKS = 40;
 const isTensor = (item) => typeof item === "string";
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 export class GraphView {
   tensorNames = [];
-  #root; #actionsFor; #graph; #drawing; #picked; #section; #zoom; #refused; #times; #hottest; #leaders; #text;
+  #root; #actionsFor; #graph; #drawing; #picked; #section; #zoom; #refused; #times; #hottest; #stated; #text;
   #cut;
 
   /** `actionsFor(tensor, graph)` gives what a picked tensor offers. */
@@ -27,7 +27,7 @@ export class GraphView {
     this.#part("larger").onclick = () => this.#setZoom(this.#zoom * 1.25);
     this.#part("smaller").onclick = () => this.#setZoom(this.#zoom / 1.25);
     this.#part("refusals").onclick = () => this.#pickNext(this.#graph.nodes.filter((node) => this.#refused.has(node.name)));
-    this.#part("slowest").onclick = () => this.#pickNext([...this.#leaders].sort((a, b) => this.#shareOf(b) - this.#shareOf(a)));
+    this.#part("slowest").onclick = () => this.#pickNext([...this.#stated].sort(([, a], [, b]) => b - a).map(([node]) => node));
     this.#part("canvas").addEventListener("keydown", (event) => this.#step(event));
   }
 
@@ -55,7 +55,10 @@ export class GraphView {
     this.tensorNames = [...graph.inputs, ...graph.nodes.flatMap((node) => node.outputs)].map((name) => graph.nameFor(name)).filter(Boolean);
     this.#hottest = graph.nodes.reduce((most, node) => Math.max(most, this.#shareOf(node)), 0);
     // Fused nodes share their kernel's time, so only the last of them states it.
-    this.#leaders = new Set(new Map(graph.nodes.flatMap((node) => (this.#times.get(node.name) ?? []).map((kernel) => [kernel, node]))).values());
+    this.#stated = new Map();
+    for (const [kernel, node] of new Map(graph.nodes.flatMap((each) => (this.#times.get(each.name) ?? []).map((kernel) => [kernel, each])))) {
+      this.#stated.set(node, (this.#stated.get(node) ?? 0) + kernel.share);
+    }
     this.#part("refusals").hidden = !graph.nodes.some((node) => this.#refused.has(node.name));
     this.#part("slowest").hidden = !this.#hottest;
     this.#cut = { of: "", starts: new Set(), ends: new Set() };
@@ -92,9 +95,10 @@ export class GraphView {
   #caption(item) {
     if (isTensor(item)) {
       const name = this.#graph.nameFor(item) ?? item;
-      return { lines: [name], label: `Tensor ${name}` };
+      return { lines: [name, shapeText(this.#graph.types.get(item)?.shape)].filter(Boolean), label: `Tensor ${name}` };
     }
-    const time = this.#leaders.has(item) ? percent(this.#shareOf(item)) : this.#times.has(item.name) && "fused";
+    // A node may also end a small step, such as padding, that only prepares for its kernel.
+    const time = 2 * this.#stated.get(item) >= this.#shareOf(item) ? percent(this.#stated.get(item)) : this.#times.has(item.name) && "fused";
     const remark = this.#refused.has(item.name) ? "refused" : time;
     return { lines: [[item.type, remark].filter(Boolean).join(" · "), item.name], label: [`${item.type} ${item.name}`, remark].filter(Boolean).join(", ") };
   }
@@ -118,8 +122,8 @@ export class GraphView {
   #open(section) {
     this.#section = section;
     this.#drawing = drawSection(this.#graph.sections[section], (item) => this.#caption(item));
-    const { picture, shapes, width } = this.#drawing;
-    for (const [item, shape] of shapes) {
+    const { picture, shapes, all, width } = this.#drawing;
+    for (const [item, shape] of all) {
       shape.addEventListener("click", () => this.#pick(item, false));
       if (!isTensor(item)) shape.style.setProperty("--heat", this.#shareOf(item) / (this.#hottest || 1));
     }
@@ -148,7 +152,7 @@ export class GraphView {
 
   #mark() {
     const [{ starts, ends, kept }, graph] = [this.#cut, this.#graph];
-    for (const [item, shape] of this.#drawing.shapes) {
+    for (const [item, shape] of this.#drawing.all) {
       const isKept = !kept || (isTensor(item) ? kept.has(item) : item.outputs.some((name) => kept.has(name) && !starts.has(name)));
       shape.classList.toggle("picked", item === this.#picked);
       shape.classList.toggle("left-out", !isKept);

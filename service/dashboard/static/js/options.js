@@ -3,6 +3,7 @@
 import { badField } from "./api.js";
 import { byId, element } from "./dom.js";
 import { namesIn, unlessEmpty } from "./json.js";
+import { inPageWords } from "./wording.js";
 
 const listedTargets = () => [...document.querySelectorAll("[name=target]")].map((box) => box.value);
 
@@ -47,23 +48,32 @@ export function drawOptions(draft, route, stem, requests, bodyOf) {
     byId("curl").textContent = requests().map(line).join("\n\n");
   } catch (error) {
     if (!error.details) throw error;
-    byId("curl").textContent = `# ${error.message.replaceAll(/[\r\n]/g, " ")}`;
+    byId("curl").textContent = `# ${inPageWords(byLabel(error, controlsAtFault(document, error)[0])).replaceAll(/[\r\n]/g, " ")}`;
   }
 }
 
-const labelOf = (control) => control.ariaLabel ?? control.labels[0]?.firstChild.textContent.replace(/ required$/, "").trim();
-
-/** Mark the field that an error names, and go to it. Its message then names it by its label. With no error, clear the marks. */
-export function markFault(form, error) {
+function controlsAtFault(root, error) {
+  const path = (field) => `${field}.`.replaceAll("[", ".[");
   const field = error?.details?.field?.replace(/^options\./, "");
-  const isAtFault = ({ dataset }) => field && `${field}.`.replaceAll("[", ".[").startsWith(`${dataset.field}.`.replaceAll("[", ".["));
-  const controls = [...form.querySelectorAll(":is(input, select)[data-field]")];
-  for (const each of controls) each.ariaInvalid = isAtFault(each) ? "true" : null;
-  const first = controls.find(isAtFault);
-  if (!first) return;
-  if (labelOf(first)) error.message = error.message.replace(`${error.details.field}: `, () => `${labelOf(first)}: `);
-  first.closest("details")?.setAttribute("open", "");
-  first.focus();
+  return [...root.querySelectorAll(":is(input, select)[data-field]")].filter(({ dataset }) => field && path(field).startsWith(path(dataset.field)));
+}
+
+/** The message, with the control's label in place of the request's key. */
+function byLabel({ message, details }, control) {
+  // A label goes on with a remark or a hint.
+  const words = [...(control?.labels[0]?.childNodes ?? [])].find((node) => node !== control)?.textContent;
+  const title = control?.ariaLabel ?? words?.replace(/:.*| required$/, "").trim();
+  return title ? message.replace(`${details.field}: `, () => `${title}: `) : message;
+}
+
+/** Mark the field that an error names, and go to it. With no error, clear the marks. */
+export function markFault(form, error) {
+  const faulty = controlsAtFault(form, error);
+  for (const each of form.querySelectorAll(":is(input, select)[data-field]")) each.ariaInvalid = faulty.includes(each) ? "true" : null;
+  if (!faulty.length) return;
+  error.message = byLabel(error, faulty[0]);
+  faulty[0].closest("details")?.setAttribute("open", "");
+  faulty[0].focus();
 }
 
 /** A task for `Activity.run`, whose failure marks its field. */

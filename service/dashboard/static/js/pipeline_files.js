@@ -4,7 +4,7 @@ import { badField } from "./api.js";
 
 const segmentsOf = (path) => path.split("://").at(-1).split(/[\\/]/).filter((each) => !["", ".", ".."].includes(each));
 // The value of a key such as `model_path`. The service names any other path that it misses.
-const PATH = /^[^#\n]*?\w*(?:path|file|dict)\w*["']?\s*:[ \t]*["']?([^\s"'#,{}][^\n"'#,{}]*\.[a-z]\w*)["']?\s*(?:[#,}]|$)/gim;
+const PATH = /^[^#\n]*?\w*(?:path|file|dict|list)\w*["']?\s*:[ \t]*["']?([^\s"'#,{}][^\n"'#,{}]*\.[a-z]\w*)["']?\s*(?:[#,}]|$)/gim;
 
 /** How many segments the two have in common at their ends. */
 function overlap(path, name) {

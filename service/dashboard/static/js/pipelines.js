@@ -40,7 +40,7 @@ function pathRow(path, position) {
   list.onchange = () => change(() => assign(list.value));
   const picker = element("input", { type: "file" });
   picker.onchange = () => change(() => assign(chosen.add(picker.files[0].name, picker.files[0])));
-  const [tone, state] = file ? ["good", "found"] : chosen.isInDoubt(path) ? ["warn", "choose one"] : ["bad", "missing"];
+  const [tone, state] = file ? ["good", "found"] : chosen.isInDoubt(path) ? ["warn", "choose one"] : ["plain", "no file"];
   const title = element("span", { className: "mono" }, path, " ", element("span", { className: `badge ${tone}` }, state));
   return element("div", { className: "pair wanted" }, title, list, button("Pick…", () => picker.click(), { ariaLabel: `Pick ${path}` }));
 }

@@ -1,6 +1,8 @@
 // Where drafts are kept. A tab has its own copy, so that two tabs do not overwrite each other, and the browser the latest.
 
 const MAX_DRAFTS = 40;
+// The editor's source and the Convert form are never dropped to make room.
+const MAY_GO = /\/(op|copy|job)\/[^/]*$/;
 const PREFIX = "opforge.draft/";
 // So that a sign-in to another project, in the same browser, sees none of these.
 const keyOf = (name) => `${PREFIX}${document.querySelector("meta[name=project]").content}/${name}`;
@@ -30,6 +32,6 @@ export function save(name, state) {
 }
 
 inEachStore((store) => {
-  const ages = Object.keys(store).filter((key) => key.startsWith(PREFIX)).map((key) => [JSON.parse(store[key]).at, key]);
+  const ages = Object.keys(store).filter((key) => key.startsWith(PREFIX) && MAY_GO.test(key)).map((key) => [JSON.parse(store[key]).at, key]);
   for (const [, key] of ages.sort(([a], [b]) => b - a).slice(MAX_DRAFTS)) store.removeItem(key);
 });
