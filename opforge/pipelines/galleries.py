@@ -65,7 +65,7 @@ def build_index(
     search = Search.of(config)
     paths = [folder / name for name in search.names]
     for path in (path for path in paths if path.exists() and not force):
-        raise InputError("output_exists", f'"{path}" exists; add --force to replace it, or choose another folder')
+        raise InputError("in_the_way", f'"{path}" exists; add --force to replace it, or choose another folder')
     with tempfile.TemporaryDirectory() as scratch:
         (own := Path(scratch, f"{config.stem}-gallery.yml")).write_text(
             yaml.safe_dump({"MODEL": [{STEP: search.step}]})

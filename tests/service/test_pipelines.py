@@ -5,13 +5,16 @@ import json
 import subprocess
 import zipfile
 
+import numpy as np
 import pytest
+import yaml
 
 import opforge
 from benchmarks.ocr_cases import run, warm_up
 from tests.support.pipelines import store
 from tests.support.running import OPFORGE, Server, descendants, is_alive, kill
 from tests.support.waiting import eventually
+from tests.workers.pipelines import test_pipeline_retrieval as retrieval
 from tests.workers.pipelines.loading import COLOUR_CONFIG, COLOUR_FILES, plain, saved, video
 
 WANT = {"class_ids": [1, 2], "scores": [0.8, 0.4], "label_names": ["green", "blue"]}
@@ -132,3 +135,26 @@ def test_the_command_prints_records_saves_pictures_and_reports_a_bad_image(serve
     assert ["green", "1", "0.8"] in [line.split() for line in done.stdout.splitlines()]
     assert "error: broken.jpg" in done.stderr
     assert (project / "out" / "green.png").exists()
+
+
+def test_an_index_is_built_from_a_folder_and_searched_with_given_boxes(server, project):
+    def command(*words):
+        environment = server.environment | {"OPFORGE_URL": server.url}
+        return subprocess.run(
+            [OPFORGE, "pipeline", *words], cwd=project, env=environment, capture_output=True, text=True
+        )
+
+    gallery = {"green tea/1.png": saved(plain((0, 9, 0))), "red.png": saved(plain((9, 0, 0))), "notes.txt": b"hello"}
+    for name, content in gallery.items():
+        (project / "gallery" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / "gallery" / name).write_bytes(content)
+    (project / "shelf.yml").write_text(yaml.safe_dump({"MODEL": retrieval.config(score_thres=0.99)}))
+    (project / "shelf.png").write_bytes(saved(np.hstack([plain((200, 0, 0)), plain((0, 200, 0))])))
+    (project / "boxes.json").write_text(json.dumps({"bbox": retrieval.BOXES}))
+    built = command("index", "shelf.yml", "gallery")
+    assert "2 images of 2 labels" in built.stdout and "left out notes.txt" in built.stderr, built.stderr
+    assert "--force" in command("index", "shelf.yml", "gallery").stderr
+    done = command("run", "shelf.yml", "shelf.png", "--files", "build/index", "--inputs", "boxes.json", "--json")
+    assert done.returncode == 0, done.stderr
+    (record,) = json.loads((project / "build/results/result.json").read_text())
+    assert (record["rec_doc"], record["dt_bboxes"]) == (["red", "green tea"], retrieval.BOXES[::2])
