@@ -17,8 +17,8 @@ tokens = group(commands, "tokens", "List, create and revoke tokens.")
 def list_tokens(client: "opforge.Client", project: InProject = None) -> Shown:
     """List the tokens."""
     found = list(client.tokens(project))
-    rows = ((t.id, t.project, ",".join(t.scopes), moment(t.expires_at), moment(t.revoked_at), t.name) for t in found)
-    return {"items": found}, table("id project scopes expires revoked name", rows, "no tokens")
+    rows = ((t.id, ",".join(t.scopes), moment(t.expires_at), moment(t.revoked_at), t.project, t.name) for t in found)
+    return {"items": found}, table("id scopes expires revoked project name", rows, "no tokens")
 
 
 @tokens.command()
