@@ -90,7 +90,7 @@ def _against_stock_tvm() -> None:
         source = f"{text}\ndef scheduled(*inputs):\n    return schedule_of({name})[0]"
         stock, tensors = tvm.compile(schedule.mod, target=spikes["HOST"]).jit()["main"], [*inputs, out]
         tensors = list(map(tvm.runtime.from_dlpack, tensors))
-        runs = {
+        runs: dict[str, harness.Run] = {
             "opforge": harness.opforge_run(inputs, out, source=source, language="tvm"),
             "stock": partial(stock, *tensors),
         }

@@ -31,6 +31,7 @@ MAX_DIMS, MAX_DIM_SIZE = 32, 2**30 - 1
 MAX_DIM_NAME = 100
 MAX_STARS = 3
 MAX_FRAME_SIDE = 2**14
+FRAME_KEYS = ("pixel_format", "size", "crop", "color_matrix", "resize", "padding")
 COLOR_STANDARDS = ("bt601", "bt601_full", "bt709", "bt709_full")
 IMPORTS_TVM = re.compile(r"(?m)^[ \t\ufeff]*(from +(tvm|te|topi)\b|import +([\w. ]+, *)*(tvm|te|topi)\b)")
 
@@ -283,7 +284,7 @@ class Preprocess(Spec):
 
     @property
     def is_of_frames(self) -> bool:
-        return any((self.pixel_format, self.size, self.crop, self.color_matrix, self.resize, self.padding))
+        return any(getattr(self, key) for key in FRAME_KEYS)
 
     @field_validator("pixel_format", mode="before")
     @classmethod

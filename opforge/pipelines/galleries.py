@@ -46,9 +46,10 @@ def _index_bytes(vectors: list[list[float]], distance: str) -> bytes:
     import faiss
 
     if distance == "hamming":
-        (index := faiss.IndexBinaryFlat(8 * len(vectors[0]))).add(np.array(vectors, "uint8"))
-        return faiss.serialize_index_binary(index).tobytes()
-    (index := (faiss.IndexFlatL2 if distance == "L2" else faiss.IndexFlatIP)(len(vectors[0]))).add(np.float32(vectors))
+        (bits := faiss.IndexBinaryFlat(8 * len(vectors[0]))).add(np.array(vectors, "uint8"))
+        return faiss.serialize_index_binary(bits).tobytes()
+    index = faiss.IndexFlat(len(vectors[0]), faiss.METRIC_L2 if distance == "L2" else faiss.METRIC_INNER_PRODUCT)
+    index.add(np.array(vectors, "float32"))
     return faiss.serialize_index(index).tobytes()
 
 

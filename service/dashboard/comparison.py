@@ -96,7 +96,7 @@ def _accuracy(manifests: list[Manifest]) -> Iterator[Measure]:
         yield _measure(f"Same top-1 of {name}", [x and x.top1_agreement for x in pair], "{:.1%}".format, sign=-1)
     yield _measure("Top-1 on the labels", [each and each.top1 for each in accuracies], "{:.1%}".format, sign=-1)
     # Each has its own data, oracle and tolerance, so neither is the better.
-    data = [each and f"{counted(each.samples, 'sample')} of {each.data}" for each in accuracies]
+    data = [f"{counted(each.samples, 'sample')} of {each.data}" if each else None for each in accuracies]
     yield Measure("Measured on", data, None, "")
     yield Measure("Verification", [_verification(each.verification) for each in manifests], None, "")
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from opforge.specs import is_library
+from opforge.specs import FRAME_KEYS, is_library
 from service.dashboard.op_forms import OpForm
 
 State = dict[str, Any]
@@ -94,6 +94,7 @@ def _port(entry: Mapping[str, Any]) -> State:
         "value": _json(entry.get("value")),
         **{key: steps.get(key) for key in ("layout", "reverse_channels")},
         **{key: _json(steps.get(key))[1:-1] for key in ("mean", "std")},
+        "frame": _json({key: steps[key] for key in FRAME_KEYS if steps.get(key)} or None),
     }
 
 

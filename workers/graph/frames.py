@@ -109,10 +109,8 @@ class Frame:
         if self._steps.pixel_format:
             x = self._converted(self._planes(x))
         else:
-            for at, sampling, side in zip(
-                self._image_axes, self._samplings, self._samplings and self.size, strict=False
-            ):
-                x = self._picked(x, sampling.needed, side, at)
+            for along, (at, sampling) in enumerate(zip(self._image_axes, self._samplings, strict=False)):
+                x = self._picked(x, sampling.needed, self.size[along], at)
             x = x if dtype == "float32" else self._add("Cast", x, to=element_type("float32"))
             if self._matrix:
                 x = self._converted([self._picked(x, np.array([n]), 0, self._axis) for n in range(self.channels or 0)])

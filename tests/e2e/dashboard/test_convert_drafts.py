@@ -1,5 +1,6 @@
 """The Convert form is the one truth, and survives. Its pre-check draws the model."""
 
+import json
 import re
 
 import numpy as np
@@ -65,6 +66,18 @@ def test_back_a_reload_and_convert_again_bring_the_form(page, service):
     press(page, "End here")
     expect(page.locator("#report")).to_contain_text("C library: converts")
     assert built(page, service, "Convert")["artifact"]["manifest"]["outputs"][0]["name"] == "b"
+
+
+def test_a_variant_keeps_the_steps_of_a_frame(page, service):
+    model = parse_model("net (float[1,3,4,4] x) => (y) { y = Relu(x) }")
+    steps = {"pixel_format": "NV12", "size": [8, 12], "resize": "linear", "padding": {"top": 1}, "mean": [3]}
+    options = {"inputs": [{"name": "x", "preprocess": steps}], "to": "onnx"}
+    files = {"files": ("net.onnx", model.SerializeToString())}
+    job = service.http.post("/convert?wait=120", files=files, data={"options": json.dumps(options)}).json()
+    page.goto(f"/dashboard/jobs/{job['id']}")
+    page.get_by_role("link", name="Convert again").click()
+    expect(page.locator("#report")).to_contain_text("converts")
+    assert built(page, service, "Convert")["artifact"]["id"] == job["artifact"]["id"]
 
 
 def test_a_request_from_elsewhere_comes_back_whole(page, service):

@@ -1,8 +1,11 @@
 """The corpus's configs on its real models. This needs `../shared`, so pytest runs it only when it is named."""
 
 import json
+import re
+from pathlib import Path
 
 import cv2
+import faiss
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,11 +13,22 @@ import yaml
 
 from benchmarks.model_cases import CORPUS
 from benchmarks.ocr_cases import EXAMPLE, run, warm_up
+from opforge.errors import InputError
 from tests.support.running import Server
+from tests.workers.pipelines.documents import CLASSES, TABLE_DICTIONARY, tokenizer_bytes
+from tests.workers.pipelines.loading import load, saved, video
+from tests.workers.pipelines.test_pipeline_retrieval import ID_MAP, gallery
+from workers.pipelines.steps.geometry import overlaps
 
 CONFIGS, OCR = CORPUS / "pipelines" / "paddlecv-configs", CORPUS / "pipelines" / "ocr"
 PAGES = json.loads((OCR / "expected.json").read_text())["images"]
 FACES = CORPUS / "paddle" / "net_ultraface_ssd_legacy"
+FOR_FACES = [
+    {"Resize": {"interp": 1, "keep_ratio": False, "target_size": [240, 320]}},
+    {"NormalizeImage": {"is_scale": False, "mean": [127] * 3, "std": [128] * 3}},
+    "Permute",
+]
+PUBLISHED = {path.stem: path for path in sorted((CORPUS.parent / "cases" / "paddlecv").glob("*/*.yml"))}
 
 
 @pytest.fixture(scope="module")
@@ -98,10 +112,63 @@ def test_the_detection_config_loads_and_with_the_models_own_sizes_finds_what_pad
     store(http, text, files)
 
     config = yaml.safe_load(text)
-    resize, normalise, _ = config["MODEL"][0]["DetectionOp"]["PreProcess"]
-    resize["Resize"] |= {"interp": 1, "target_size": [240, 320]}
-    normalise["NormalizeImage"] = {"is_scale": False, "mean": [127] * 3, "std": [128] * 3}
+    config["MODEL"][0]["DetectionOp"]["PreProcess"] = FOR_FACES
     rows = np.load(FACES / "output_0.npy")
     for record in on_both_engines(http, store(http, config, files), FACES / "scene.png"):
         assert record["dt_cls_names"] == ["face"] * len(rows)
         np.testing.assert_allclose(np.c_[record["dt_scores"], record["dt_bboxes"]], rows[:, 1:], 1e-3, 1e-3)
+
+
+def test_faces_keep_their_ids_as_the_camera_pans(http):
+    config = yaml.safe_load(PUBLISHED["PP-Human"].read_bytes())
+    config["MODEL"][0]["DetectionOp"]["PreProcess"] = FOR_FACES
+    pipeline_id = store(http, config, paddle_files(FACES.name, "mot_ppyoloe_l_36e_pphuman/model"))
+    scene, faces = cv2.imread(str(FACES / "scene.png"), cv2.IMREAD_COLOR_RGB), np.load(FACES / "output_0.npy")[:, 2:]
+    records = run(http, pipeline_id, "pan.mp4", video([np.roll(scene, frame, axis=1) for frame in range(12)]))
+    ids = []
+    for frame, record in enumerate(records):
+        shares = overlaps(faces + np.tile([frame, 0], 2), np.array(record["tk_bboxes"]))
+        assert shares.max(1).min() > 0.6
+        ids.append(tuple(np.take(record["tk_ids"], shares.argmax(1))))
+    assert len(ids) == 12 and len(set(ids)) == 1 and len(set(ids[0])) == len(faces)
+
+
+def test_joints_lie_at_the_peaks_that_tensorflow_found(http):
+    case, config = (
+        CORPUS / "tensorflow" / "net_pose_cpm_mobilenetv2",
+        yaml.safe_load(PUBLISHED["PP-TinyPose"].read_bytes()),
+    )
+    step = config["MODEL"][2]["KeypointOp"]
+    step |= {"model_path": "model.pb", "param_path": None, "Inputs": ["input.image"]}
+    step |= {"PreProcess": [{"TopDownEvalAffine": {"trainsize": 192}}]}
+    step["convert"] = {"outputs": ["Convolutional_Pose_Machine/stage_5_out"]}
+    pipeline_id = store(http, {"MODEL": config["MODEL"][2:]}, {"model.pb": (case / "model.pb").read_bytes()})
+    person, maps = np.load(case / "input_0.npy")[0].astype("uint8"), np.load(case / "output_0.npy")[0]
+    joints = np.array(warm_up(http, pipeline_id, "person.png", saved(person))[0]["keypoints"])
+    rows, columns = np.divmod(maps.reshape(-1, len(joints)).argmax(0), maps.shape[1])
+    is_sure, scale = maps.max((0, 1)) > 0.3, len(person) / len(maps)
+    np.testing.assert_allclose(joints[:, 2], maps.max((0, 1)), atol=1e-3)
+    np.testing.assert_allclose(joints[is_sure, :2], scale * np.c_[columns, rows][is_sure], atol=scale)
+    assert is_sure.sum() >= 5
+
+
+def stand_in(path):
+    """Loading a pipeline converts its models, and runs none."""
+    if path.endswith((".pdmodel", ".pdiparams")):
+        return (CORPUS / "paddle" / "op_conv_bn_hard_swish_legacy" / f"model{Path(path).suffix}").read_bytes()
+    if "table_structure_dict" in path or "class_list" in path:
+        return TABLE_DICTIONARY if "table" in path else CLASSES
+    made = {".json": b'{"categories": [{"name": "a"}]}', ".pkl": ID_MAP, ".index": gallery(faiss.IndexFlatIP(3))}
+    return made.get(Path(path).suffix, b"0 a\n1 b\n")
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_config_loads_unchanged(forge, name):
+    text = PUBLISHED[name].read_text()
+    files = {path: stand_in(path) for path in re.findall(r"paddlecv://([^\s\"']+)", text) if not path.endswith(".ttf")}
+    files["tokenizer.json"] = tokenizer_bytes()
+    if name.endswith(("-IE", "-SA", "-TTS")):
+        with pytest.raises(InputError, match="hands its work to Paddle"):
+            load(forge, text, files)
+    else:
+        assert len(load(forge, text, files).describe().steps) == len(yaml.safe_load(text)["MODEL"])

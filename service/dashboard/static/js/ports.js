@@ -40,6 +40,7 @@ function inputRow(port, position) {
     labelled("Subtract the mean", control("input", "mean", "preprocess.mean", { placeholder: "Such as 104, 117, 123" })),
     labelled("Then divide by", control("input", "std", "preprocess.std", { placeholder: "Such as 58.4" })),
     element("label", { className: "tick" }, control("input", "reverse_channels", "preprocess.reverse_channels", { type: "checkbox" }), "Reverse the channels first"),
+    labelled("Takes a camera's frame", control("input", "frame", "preprocess", { placeholder: '{"pixel_format": "NV12", "size": [1080, 1920], "resize": "linear"}' })),
   ];
   const sizes = element("span", { className: "row sizes" }, ...sizeBoxes(port, `inputs[${position}].shape`), element("code", {}, port.dtype));
   return element(
@@ -106,6 +107,7 @@ function inputOf(draft, port, position, needsSizes) {
   const part = (kind, key, field = key) => draft.read(kind, keyOf(port, key), `inputs[${position}].${field}`);
   const [name, value, dtype] = [port.name, part("json", "value"), part("text", "dtype")];
   const preprocess = unlessEmpty({
+    ...part("json", "frame", "preprocess"),
     layout: part("text", "layout"),
     reverse_channels: draft.get(keyOf(port, "reverse_channels")) || undefined,
     mean: part("list", "mean", "preprocess.mean"),
