@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["model", "connector", "output"]
-Crops = Literal["each", "makes", "gathers", "batches"]
+Crops = Literal["each", "makes", "gathers", "batches", "selects", "joins"]
 
 
 class Context(Protocol):
@@ -85,7 +85,8 @@ class PipelineStep:
 
     Behind a step that `makes` crops, by writing a list of them, a step is called for `each` crop, and its values are
     gathered into lists. One that `gathers` is called once with those lists. One that `batches` is too, and returns a
-    list of mappings, one for each crop.
+    list of mappings, one for each crop. One that `selects` is too, and returns shorter lists under the names that it
+    read them by. One that `joins` is called once with the lists of several sets of crops.
 
     One that `remembers` first gets a dict, which is empty at the start of each file and is kept from frame to frame.
     `needs` are the modules that it imports when it is called.

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from opforge.errors import InputError, invalid, nearest
@@ -86,8 +87,8 @@ def ordered_nodes(entries: Sequence[Entry], registry: Registry) -> list[Node]:
                 _check_drawn(node)
             else:
                 _check_reads(node)
-                own = _own_levels(node, [levels[each] for each in node.inputs])
-                levels |= {f"{node.name}.{key}": own for key in node.step.writes}
+                written = _written_levels(node, [levels[each] for each in node.inputs])
+                levels |= {f"{node.name}.{key}": own for key, own in written.items()}
     return order
 
 
@@ -127,8 +128,28 @@ def _check_drawn(node: Node) -> None:
         raise InputError("missing_key", problem, {"key": key})
 
 
+def _written_levels(node: Node, given: list[Levels]) -> dict[str, Levels]:
+    """Those of each key that it writes. This sets its depth."""
+    if node.step.crops == "joins":
+        shared = tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*given, strict=False)))
+        node.depth = len(shared)
+        return dict.fromkeys(node.step.writes, shared)
+    own = _own_levels(node, given)
+    return _selected_levels(node, given) if node.step.crops == "selects" else dict.fromkeys(node.step.writes, own)
+
+
+def _selected_levels(node: Node, given: list[Levels]) -> dict[str, Levels]:
+    """The crops that it keeps are a set of their own, and each still has the crops that were made of it."""
+    read = dict(zip(reads_of(node.step), given, strict=False))
+    among = next((levels for key, levels in read.items() if is_image(key)), given[0])
+    if not among:
+        problem = f"{node.step.name} selects among crops, and is given none"
+        raise InputError("bad_config", f"{problem}; read from a step that makes them, such as BboxCropOp")
+    node.depth = len(among) - 1
+    return {key: (*among[:-1], node.name, *read.get(key, ())[len(among) :]) for key in node.step.writes}
+
+
 def _own_levels(node: Node, given: list[Levels]) -> Levels:
-    """Those of the values that it writes. This sets its depth."""
     deepest = max(given, key=len)
     for key, levels in zip(node.inputs, given, strict=True):
         if deepest[: len(levels)] != levels:

@@ -31,5 +31,5 @@ def test_a_step_of_each_kind(tmp_path):
 
 
 def test_every_step_and_entry_is_documented():
-    page = (DOCS / "pipelines.md").read_text()
+    page = (DOCS / "pipelines.md").read_text() + (DOCS / "pipeline-documents.md").read_text()
     assert [each["name"] for each in describe_steps(load_registry()) if f"`{each['name']}`" not in page] == []
