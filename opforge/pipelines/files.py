@@ -12,6 +12,8 @@ from opforge.client.uploads import Files, Place
 from opforge.errors import InputError
 
 Named = Files | Iterable[Place | tuple[str, Place]]
+# Entries that read a file which PaddleCV downloads, and so no config names.
+IMPLIED = {"VQATokenLabelEncode": "tokenizer.json"}
 
 
 def segments_of(path: str) -> list[str]:
@@ -56,4 +58,4 @@ def _paths_in(config: Path) -> Iterator[str]:
     """Any text that may be one. The service says what is wrong with a config that cannot be read."""
     with suppress(yaml.YAMLError):
         texts = (token.value for token in yaml.scan(config.read_bytes()) if isinstance(token, yaml.ScalarToken))
-        yield from (text for text in texts if "." in text or "/" in text)
+        yield from (text for text in (IMPLIED.get(each, each) for each in texts) if "." in text or "/" in text)

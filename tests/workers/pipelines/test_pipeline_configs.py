@@ -132,3 +132,9 @@ def test_a_steps_name_is_its_own():
     with pytest.raises(ValueError, match="BboxCropOp"):
         (registry := Registry()).include(load_registry())
         registry.step("BboxCropOp", kind="connector")(lambda image: {})
+
+
+def test_a_tokenizer_is_found_though_no_config_names_it(tmp_path):
+    (tmp_path / "tokenizer.json").touch()
+    (config := tmp_path / "ser.yml").write_text("PreProcess:\n  - VQATokenLabelEncode:\n")
+    assert files_for(config, []) == {"tokenizer.json": tmp_path / "tokenizer.json"}
