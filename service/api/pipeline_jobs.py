@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from pydantic import BaseModel, Field, RootModel, model_validator
 from sqlalchemy import Row
@@ -29,7 +29,17 @@ class GivenValues(BaseModel, extra="allow"):
     """The value of each `input.KEY` that a config reads, under KEY."""
 
     fn: str | None = Field(None, description="They are for the images whose names end so. By default, for all.")
-    frame_id: int | None = Field(None, ge=0, description="And for this frame or page. By default, for all.")
+    frame_id: int | None = Field(None, ge=0, strict=True, description="And for this frame or page. By default, all.")
+
+    @model_validator(mode="after")
+    def _has_finite_numbers(self) -> Self:
+        """A step would make some pixel's place of any other."""
+        for key, value in (self.model_extra or {}).items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except ValueError:
+                raise ValueError(f'"{key[:100]}" holds NaN or an infinity; give finite numbers') from None
+        return self
 
 
 class RunInputs(RootModel[list[GivenValues]]):
@@ -88,6 +98,6 @@ def submit_run(caller: Caller, pipeline: Row[Any], uploads: Uploads, inputs: Run
     request = {"pipeline": pipeline.id, "target": caller.service.host_target, "files": names}
     request["inputs"] = [values for each in inputs.root if (values := each.model_dump(exclude_unset=True))]
     contents = contents_of(files)
-    store_files(caller, files, contents)
+    store_files(caller, files, contents, dict(zip(files, names, strict=True)))
     key = artifacts.request_key(caller.project, jobs.RUN, request, contents)
     return enqueue(caller, jobs.RUN, key, request, contents, json.loads(pipeline.description)["plugins"])

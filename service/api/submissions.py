@@ -67,8 +67,10 @@ def _sent_before(caller: Caller, sha256: str) -> blobs.Content | None:
     return blobs.reuse(caller.service.engine, sha256) if is_own else None
 
 
-def store_files(caller: Caller, files: Mapping[str, BinaryIO | str], contents: Contents) -> None:
-    """The contents of those that are only named get their sizes."""
+def store_files(
+    caller: Caller, files: Mapping[str, BinaryIO | str], contents: Contents, sent_as: Mapping[str, str] | None = None
+) -> None:
+    """The contents of those that are only named get their sizes. `sent_as` has the caller's names, if they differ."""
     service = caller.service
     needed, limit = [], service.settings.max_upload_bytes
     size = sum(content.size for name, content in contents.items() if name != SAVED_OPS_FILE)
@@ -76,7 +78,7 @@ def store_files(caller: Caller, files: Mapping[str, BinaryIO | str], contents: C
         if content := _sent_before(caller, contents[name].sha256):
             contents[name], size = content, size + content.size
         else:
-            needed.append(name)
+            needed.append(sent_as[name] if sent_as else name)
         if size > limit:
             raise too_large("the files are", limit, "bytes", "OPFORGE_MAX_UPLOAD_BYTES")
     if needed:

@@ -78,6 +78,20 @@ def test_a_run_past_the_limit_on_frames_fails_and_the_next_works(server, colours
     assert run(server.http, colours, "a.png", saved(plain()))[0]["class_ids"] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("form", "status", "words"),
+    [
+        ({"inputs": '{"bbox": [[NaN, 0, 4, 4]]}'}, 422, '"bbox" holds NaN'),
+        ({"inputs": '[{"bbox": [[0, 0, 4, 1e999]]}]'}, 422, "or an infinity"),
+        ({"inputs": '{"frame_id": true}'}, 422, "inputs[0].frame_id"),
+        ({"stored": json.dumps({"b.png": "0" * 64})}, 409, 'does not have "b.png"'),
+    ],
+)
+def test_a_faulty_run_is_refused_when_it_is_sent(server, colours, form, status, words):
+    reply = server.http.post(f"/pipelines/{colours}/run", files={"files": ("a.png", saved(plain()))}, data=form)
+    assert reply.status_code == status and words in reply.json()["error"]["message"]
+
+
 def test_a_warm_pipeline_ends_with_the_fork_server_and_is_loaded_again(server, colours):
     run(server.http, colours, "a.png", saved(plain()))
     _worker, fork_server, *forked = descendants(server.process.pid)

@@ -1,5 +1,6 @@
 """Run a pipeline on a run's frames. Each record and picture goes to the disk at once, so memory does not grow."""
 
+import json
 import logging
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ from workers.pipelines.pipeline import Pipeline
 
 MAX_JPEG_SIDE = 65_500
 PROGRESS_EVERY = 100
+MAX_WARNINGS = 20
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,8 @@ def write_results(pipeline: Pipeline, frames: Iterable[Frame], path: Path, given
             if totals["records"] % PROGRESS_EVERY == 0:
                 log.info("%d records so far", totals["records"])
         file.write(b"\n]\n")
+    for place in given.unused()[:MAX_WARNINGS]:
+        log.warning("inputs: the entry with %s matches no image; check it against the records", json.dumps(place))
     log.info("%d records, of which %d failed", totals["records"], totals["failed"])
 
 
@@ -46,10 +50,12 @@ def _record(pipeline: Pipeline, frame: Frame, given: Given, pictures: "Pictures"
     start = {"fn": frame.name} | ({} if frame.number is None else {"frame_id": frame.number})
     if not frame.number:
         pipeline.forget()
+        pictures.close()
+    own = given.of(frame)
     try:
         if isinstance(frame.content, InputError):
             raise frame.content
-        values, drawing = pipeline.run(frame, given.of(frame))
+        values, drawing = pipeline.run(frame, own)
     except InputError as error:
         return start | {"error": error.as_json()}
     return start | values | pictures.add(frame, drawing)
@@ -87,8 +93,7 @@ class Pictures:
         return name
 
     def _add_to_video(self, frame: Frame, rate: float, picture: np.ndarray) -> str:
-        if frame.number == 0 or not self._video:
-            self.close()
+        if not self._video:
             # The codec needs even sides.
             width, height = (side + side % 2 for side in picture.shape[1::-1])
             name, codec = self._new_name(frame.name, ".mp4"), cv2.VideoWriter.fourcc(*"mp4v")
@@ -105,6 +110,7 @@ class Pictures:
         return stem + (f".{self._taken[key]}" if self._taken[key] > 1 else "") + suffix
 
     def close(self) -> None:
+        """Ends the video that is being written. The next frame starts another."""
         if self._video:
             self._video[0].release()
             self._video = None

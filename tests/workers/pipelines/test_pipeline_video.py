@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from opforge.errors import InputError
-from tests.workers.pipelines.loading import load, noise, plain, run_files, saved
+from tests.workers.pipelines.loading import load, noise, plain, run_files, saved, video
 from workers.pipelines.ocsort import Tracker, TrackerSettings
 
 TRACKER = {
@@ -18,6 +18,7 @@ TRACKER = {
     "PostProcess": [{"ParserTrackerResults": {"label_list": ["cat", "dog"]}}],
     "Inputs": ["input.boxes", "input.scores", "input.classes"],
 }
+SHOWN = ["input.fn", "tk.tk_bboxes", "tk.tk_ids", "tk.tk_cls_names"]
 
 
 def pages(images):
@@ -38,8 +39,7 @@ def changing(count):
 
 
 def test_ids_last_through_a_video_and_start_afresh_on_the_next(forge):
-    shown = ["input.fn", "tk.tk_bboxes", "tk.tk_ids", "tk.tk_cls_names"]
-    pipeline = load(forge, [{"TrackerOP": TRACKER}, {"TrackerOutput": {"name": "out", "Inputs": shown}}], {})
+    pipeline = load(forge, [{"TrackerOP": TRACKER}, {"TrackerOutput": {"name": "out", "Inputs": SHOWN}}], {})
     given = [
         {"frame_id": n, "boxes": rows[:, :4].tolist(), "scores": rows[:, 4].tolist(), "classes": rows[:, 5].tolist()}
         for n, rows in enumerate(np.array(scene(frame)) for frame in range(12))
@@ -90,6 +90,21 @@ def test_each_image_gets_the_values_that_are_given_for_it(forge):
     assert [each.get("error", {}).get("code") for each in records] == [None, "missing_key", "missing_key"]
     with pytest.raises(InputError, match=r'does not read "input\.txet"; give text'):
         run_files(forge, pipeline, files, [{"txet": []}])
+
+
+def test_an_entry_that_matches_no_image_is_warned_of(forge, caplog):
+    pipeline = load(forge, [{"FragmentCompositionOp": {"name": "join", "Inputs": ["input.text"]}}], {})
+    places = [{}, {"fn": "a.png"}, {"fn": "broken.png"}, {"fn": "a.jpg"}, {"frame_id": 0}]
+    run_files(forge, pipeline, {"a.png": saved(plain()), "broken.png": b""}, [each | {"text": []} for each in places])
+    typo, still = (each for each in caplog.messages if "matches no image" in each)
+    assert '{"fn": "a.jpg"}' in typo and '{"frame_id": 0}' in still
+
+
+def test_a_video_whose_first_frame_fails_has_its_own_picture(forge):
+    pipeline = load(forge, [{"TrackerOP": TRACKER}, {"TrackerOutput": {"name": "out", "Inputs": SHOWN}}], {})
+    given = [{"boxes": [], "scores": [], "classes": []}, {"fn": "b.mp4", "frame_id": 0, "boxes": [1]}]
+    records, _ = run_files(forge, pipeline, dict.fromkeys(["a.mp4", "b.mp4"], video([plain()] * 2)), given)
+    assert [each.get("picture") for each in records] == ["a.mp4", "a.mp4", None, "b.mp4"]
 
 
 @pytest.mark.parametrize(("name", "library"), [("TTSOp", "PaddleSpeech"), ("SentimentAnalysisOp", "PaddleNLP")])
