@@ -99,7 +99,7 @@ class AippOp:
 
     def _geometry(self, name: str, height: int | None, width: int | None) -> dict[str, Any]:
         """Without the steps that change nothing. A size of 0 is that of the next step."""
-        margins = {side: self._whole(field) * self._is_on("padding") for side, field in PADDINGS.items()}
+        margins = {side: self._count(field) if self._is_on("padding") else 0 for side, field in PADDINGS.items()}
         crops, resizes = self._is_on("crop"), self._is_on("resize")
         steps: dict[str, Any] = {"padding": margins} if any(margins.values()) else {}
         if height is None or width is None:
@@ -113,7 +113,7 @@ class AippOp:
             raise self.refusal("padding", f'leaves nothing of input "{name}"; use less', "bad_aipp")
 
         def sides(stem: str, default: Sequence[int], must_fit: bool) -> list[int]:
-            found = [self._whole(f"{stem}_{side}") or size for side, size in zip("hw", default, strict=True)]
+            found = [self._count(f"{stem}_{side}") or size for side, size in zip("hw", default, strict=True)]
             for side in (side for side, a, b in zip("hw", found, room, strict=True) if must_fit and a != b):
                 raise self.refusal(
                     f"{stem}_{side}", f"{described}; give that size, or crop or resize to it", "bad_aipp"
@@ -123,6 +123,8 @@ class AippOp:
         sides("resize_output", room, resizes)
         part = sides("crop_size", room, not resizes) if crops else room
         size = sides("src_image_size", part, not (crops or resizes))
+        for side in (side for side, count in zip("hw", size, strict=True) if count % 2 and self._kind == PLANES):
+            raise self.refusal(f"src_image_size_{side}", f"a {PLANES} image has even sides; give one", "bad_aipp")
         part = part if crops else size
         starts = [self._whole(f"load_start_pos_{side}") * crops for side in "hw"]
         if any(not 0 <= start <= whole - count for start, count, whole in zip(starts, part, size, strict=True)):
@@ -135,6 +137,11 @@ class AippOp:
             | ({"size": size} if room != size or part != size else {})
             | ({"resize": "linear"} if part != room else {})
         )
+
+    def _count(self, field: str) -> int:
+        if (number := self._whole(field)) < 0:
+            raise self.refusal(field, f"{number} is negative; give a number of pixels", "bad_aipp")
+        return number
 
     def _whole(self, field: str, default: int = 0) -> int:
         if (number := self._number(field, default)) % 1:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from opforge.errors import InputError
 from opforge.omg.aipp import read_aipp
 from tests.support.building import parse_model
 
@@ -51,3 +52,17 @@ def test_a_static_block(forge, tmp_path, block, pixels):
     model = parse_model(f"g (float{list(want.shape)} x) => (y) {{ y = Identity(x) }}")
     built = forge.model(model, inputs=[{"name": "x", "preprocess": steps}])
     np.testing.assert_array_equal(built((FRAME if NV12 in block else IMAGE)[np.newaxis]), want)
+
+
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [
+        (f"{RGB} padding: true left_padding_size: -2", "left_padding_size: -2 is negative"),
+        (f"{RGB} crop: true resize: true crop_size_h: -4", "crop_size_h: -4 is negative"),
+        (f"{NV12} resize: true src_image_size_w: 11", "src_image_size_w: .* has even sides"),
+    ],
+)
+def test_a_size_that_cannot_be_is_refused_by_its_field(tmp_path, block, words):
+    (tmp_path / "aipp.cfg").write_text(f"aipp_op {{ {block} }}")
+    with pytest.raises(InputError, match=words):
+        read_aipp(tmp_path / "aipp.cfg")[0].preprocess("x", [1, 3, 8, 8], "NCHW")
