@@ -1,5 +1,7 @@
 """`preprocess` on a camera's frames, against OpenCV."""
 
+import io
+
 import cv2
 import numpy as np
 import pytest
@@ -44,6 +46,17 @@ def test_frames_come_in_batches_for_a_model_of_bytes_with_channels_last(forge):
     wanted = cv2.cvtColor(np.dstack([luma, chroma[..., ::-1]]), cv2.COLOR_YCrCb2RGB)
     got = built(np.stack([FRAME, FRAME]))
     assert got.shape == (2, 36, 48, 3) and abs(got.astype(int) - wanted).max() <= 1
+
+
+def test_int8_is_calibrated_on_frames(forge):
+    model = parse_model("g (float[1, 3, 16, 16] x) => (y) { y = Conv(x, w) }", w=(8, 3, 3, 3))
+    inputs = [{"name": "x", "preprocess": {"pixel_format": "NV12", "size": [36, 48], "resize": "linear", "std": STD}}]
+    np.savez(frames := io.BytesIO(), input_0=np.stack([FRAME, FRAME[::-1]])[:, np.newaxis])
+    files = {"net.onnx": model.SerializeToString(), "dataset.npz": frames.getvalue()}
+    built = forge.files(files, inputs=inputs, precision="int8")
+    wanted = forge.model(model, inputs=inputs, to="onnx")(FRAME[np.newaxis])
+    assert "integer_conv" in built.kernels
+    np.testing.assert_allclose(built(FRAME[np.newaxis]), wanted, atol=abs(wanted).max() / 30)
 
 
 @pytest.mark.parametrize(("method", "flag"), [("linear", cv2.INTER_LINEAR), ("nearest", cv2.INTER_NEAREST)])
