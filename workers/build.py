@@ -140,20 +140,16 @@ class Builder:
             )
 
         op = trace(spec)
-        # A kernel is not timed before it is seen to stay in its buffers.
-        untimed = spec.model_copy(update={"profile": False}) if has_own_loops(op.traced) else spec
         with naming_missing_functions(self.registry.target(spec.target)):
-            artifact = self.native(untimed, op.traced, scratch)
+            artifact = self.native(spec, op.traced, scratch)
         ops, flushes = (
             _static_traces(spec, op, _sizes(artifact, spec), trace),
             self.registry.target(spec.target).flushes_denormals,
         )
         verify = partial(verify_tvm_op, tracer, ops, output_names(op.traced), flushes=flushes)
         manifest = self._verified(artifact, verify, spec, scratch)
-        if untimed is not spec and spec.profile:
-            manifest.request["profile"], manifest.profile = True, self._profile(spec, op.traced, scratch)
-            if (plain := op.traced.unscheduled) and not has_own_loops(plain):
-                manifest.profile.with_our_schedules = self._profile(spec, plain, scratch)
+        if manifest.profile and (plain := op.traced.unscheduled) and not has_own_loops(plain):
+            manifest.profile.with_our_schedules = self._profile(spec, plain, scratch)
             write_manifest(manifest, scratch / "bundle")
         return manifest
 
@@ -321,6 +317,10 @@ class Builder:
         several = manifest.variants if options.verify else None
         manifest.verification = found = of_every_variant(several, as_variant) if several else checked(artifact)
         log.info("verification %s: %s", found.status, found.reason or f"against {found.oracle}")
+        # Only now, since verification tells a crash's cause.
+        if options.profile and not manifest.profile:
+            problem = "the TVM code's own loops crashed as they were timed, on random floats and on integers of 0 or 1"
+            raise invalid("bad_source", "profile", f"{problem}; correct them, or leave this key out")
         write_manifest(manifest, scratch / "bundle")
         return manifest
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import tvm
-from tvm import s_tir, te
+from tvm import s_tir, te, tirx
+from tvm_ffi import structural_walk
 
 from opforge.errors import InputError
 from opforge.plugin import DTYPES, Definition
@@ -30,6 +31,18 @@ class StockFunction:
     def ports(self) -> list[tuple[tuple[int, ...], str]]:
         """The shape and the dtype of each buffer."""
         return [(tuple(map(int, each.shape)), str(each.dtype)) for each in self.module[ENTRY].params]
+
+    @property
+    def flops(self) -> int:
+        """0 if a loop has no fixed length, for which TVM would count the most that its dtype holds."""
+        loops = list[Any]()
+        structural_walk(list(self.module.functions.values()), ((tirx.For, tirx.While), loops.append))
+        if not all(isinstance(getattr(each, "extent", None), tirx.IntImm) for each in loops):
+            return 0
+        try:
+            return round(s_tir.analysis.estimate_tir_flops(self.module))
+        except RuntimeError:  # It has no rule for some node.
+            return 0
 
 
 def call_stock(*inputs: te.Tensor, function: StockFunction) -> list[te.Tensor]:

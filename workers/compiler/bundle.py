@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from opforge import loader
 from opforge.graph import Tensor
-from opforge.manifest import DynamicDim, FusedStep, Port, State
+from opforge.manifest import DynamicDim, FusedStep, Port, Profile, State
 from ops.ir.dimensions import is_static, most
 from ops.ir.sizes import Dimension
+from ops.library.stock import STOCK
 from ops.paging import release_memory
 from workers.compiler import build_configs, linker, sources, tvm_entry
 from workers.compiler.compilation import Compilation, Source
@@ -56,15 +57,19 @@ def write_sources(c: Compilation) -> None:
         state_bytes=sum(each.nbytes for each in c.state) or None,
         kernels=list(c.choices.values()),
         steps=[FusedStep(symbol=step.symbol, nodes=list(step.nodes)) for step in first_tasks],
-        profile=Profiler(name, target, c.scratch, c.zig_cache, c.ranges).profile(program)
-        if c.options.profile
-        else None,
+        profile=_profile(c) if c.options.profile else None,
         tuning=c.tuning,
     )
     if c.options.to == "tvm":
         tvm_entry.write_ports(c.manifest, program, c.scratch / "work")
     build_configs.write_configs(c.manifest, target, bool(program.drivers), c.folder)
     c.drop_ir()
+
+
+def _profile(c: Compilation) -> Profile | None:
+    profiler, program = Profiler(c.name, c.library_target, c.scratch, c.zig_cache, c.ranges), c.variants[0].program
+    has_own_loops = any(each.op == STOCK.name for each in c.choices.values())
+    return profiler.profile_apart(program) if has_own_loops else profiler.profile(program)
 
 
 @stage("link")

@@ -1,10 +1,12 @@
 """Time each step of a program on this machine, in a library of its own. A bundle has no timers."""
 
 import ctypes
+import logging
 import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +22,13 @@ from workers.compiler.compilation import Variant
 from workers.compiler.linker import link
 from workers.compiler.sizing import Ranges
 from workers.compiler.sources import write_sources
+from workers.tvm_code.isolation import Ended, Reply, run_apart
 
 MIN_RUNS, MAX_RUNS, SECONDS = 3, 200, 0.5
 # Other work on the machine only ever adds time.
 QUANTILE = 0.25
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,23 @@ class Profiler:
     ranges: Ranges
 
     def profile(self, program: Program) -> Profile:
-        runs = self._runs(program)
+        return self._summary(program, self._runs(program, *self._timed_context(program)))
+
+    def profile_apart(self, program: Program) -> Profile | None:
+        """In a child, for loops that a user wrote, which may write anywhere. None if they crash."""
+        library, context = self._timed_context(program)
+
+        def timed(integer: int) -> Reply:
+            return None, self._runs(program, library, context, integer)
+
+        for integer in (0, 1):  # An input may be a divisor.
+            try:
+                return self._summary(program, run_apart(partial(timed, integer))[1])
+            except Ended as ended:
+                log.info("the timed library %s", ended)
+        return None
+
+    def _summary(self, program: Program, runs: list[np.ndarray]) -> Profile:
         seconds = np.quantile(runs, QUANTILE, 0)
         # The tiles of one layer are one entry.
         layers: defaultdict[tuple[str, tuple[str, ...]], list[tuple[Step, float]]] = defaultdict(list)
@@ -57,14 +78,15 @@ class Profiler:
             )
         return Profile(cpu=cpu_name(), threads=1, runs=len(runs), microseconds=round(total * 1e6, 2), kernels=kernels)
 
-    def _runs(self, program: Program) -> list[np.ndarray]:
-        """Each step's seconds in each run. Floats are drawn, and integers are 0, which is an index in any tensor."""
+    def _runs(self, program: Program, library: Library, context: Context, integer: int = 0) -> list[np.ndarray]:
+        """Each step's seconds in each run. Floats are drawn, and an integer of 0 is an index in any tensor."""
         random = np.random.default_rng(0)
         at = self.ranges.sizes_at(self.ranges.usual)
         shapes = {x: [at(bound_from_dims(size)) for size in x.shape] for x in (*program.ports, *program.outputs)}
-        inputs = [np.array(random.random(shapes[each]) * (each.dtype.is_float), each.dtype) for each in program.ports]
+        inputs = [np.array(random.random(shapes[x]) * x.dtype.is_float, x.dtype) for x in program.ports]
+        for each in (each for each in inputs if each.dtype.kind in "iu"):
+            each.fill(integer)
         outputs = [np.zeros(shapes[each], each.dtype) for each in program.outputs]
-        library, context = self._timed_context(program)
         context.set_dims(self.ranges.usual)
         run = context.bind(inputs, outputs)
         for each in inputs if run() else ():  # Then one may be a mask or a length.

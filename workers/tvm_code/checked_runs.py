@@ -68,6 +68,11 @@ def _cause_of_crash(ended: Ended, function: StockFunction, run: Any) -> str:
     return str(ended)
 
 
+def looks_unwritten(values: np.ndarray) -> bool:
+    """Whether an element is what the outputs hold before a run. A signed integer may just be -1."""
+    return bool((values.ravel().view("uint8").reshape(-1, values.itemsize) == UNWRITTEN).all(1).any())
+
+
 def _unwritten(function: StockFunction) -> list[np.ndarray]:
     ports = function.ports[function.input_count :]
     return [

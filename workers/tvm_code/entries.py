@@ -97,7 +97,8 @@ def _input_names(
         bound = signature.bind(*inputs, **attrs).arguments
     except TypeError as error:
         given = f"{len(inputs)} input{'s' * (len(inputs) != 1)} and the attrs ({', '.join(attrs)})"
-        raise Refusal(f"{name}{signature} cannot take {given}: {error}", code="wrong_arity") from None
+        fix = 'give it what it takes, or name another function in "entry"'
+        raise Refusal(f"{name}{signature} cannot take {given}: {error}; {fix}", code="wrong_arity") from None
     names = list[str]()
     for key, value in bound.items():
         names += [f"{key}{number}" for number in range(len(value))] if isinstance(value, tuple) else [key]

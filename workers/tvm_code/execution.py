@@ -25,6 +25,15 @@ MODULE = "opforge_source"
 # How TVMScript's parser points at a fault.
 SCRIPT_PLACE = re.compile(rf"error: (?P<problem>.*?)\n *--> \S*{MODULE}\.py:(?P<line>\d+):(?P<column>\d+)", re.DOTALL)
 
+# What code for an older TVM meets, and what to write in its place.
+OLD_NAMES = {
+    r"(name 'tir' from 'tvm(\.script)?'|'tvm(\.script)?' has no attribute 'tir'|named 'tvm(\.script)?\.tir')": (
+        "This TVM has tirx and s_tir in place of tir"
+    ),
+    r"'tvm\.te' has no attribute 'create_schedule'": "Return the tensors, or an s_tir.Schedule of them",
+    r"TIR verifier does not support statement s_tir\.": "A function with blocks needs @T.prim_func(s_tir=True)",
+}
+
 
 class OutOfTime(BaseException):
     """It passes a source's own `except Exception`."""
@@ -77,8 +86,8 @@ def _imported(source: TvmSource) -> ModuleType:
         huawei.install()
     path, text = Path(f"{MODULE}.py").resolve(), source.runnable
     path.write_text(text, encoding="utf-8")
-    # Python would decode the file by its "coding" comment.
-    linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
+    # Python would decode the file by its "coding" comment. Unlike `splitlines`, it ends no line at a form feed.
+    linecache.cache[str(path)] = (len(text), None, re.findall(r".*\n", text), str(path))
     spec = importlib.util.spec_from_file_location(MODULE, path)
     assert spec is not None
     module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
@@ -88,11 +97,12 @@ def _imported(source: TvmSource) -> ModuleType:
 
 def _fault(error: BaseException, seconds: float) -> tuple[int | None, int | None, str, str]:
     """The line, the column, the problem and its code."""
+    advice = "".join(f". {fix}" for pattern, fix in OLD_NAMES.items() if re.search(pattern, str(error)))
     if place := SCRIPT_PLACE.search(str(error)):
         return (
             int(place["line"]),
             int(place["column"]),
-            f"TVMScript: {cause_of(Exception(place['problem']))}",
+            f"TVMScript: {cause_of(Exception(place['problem']))}{advice}",
             "bad_source",
         )
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.endswith(f"{MODULE}.py")]
@@ -105,4 +115,4 @@ def _fault(error: BaseException, seconds: float) -> tuple[int | None, int | None
     if isinstance(error, OpforgeError | Refusal):
         return line, column, str(error), error.code
     code = "out_of_memory" if isinstance(error, MemoryError) else "bad_source"
-    return line, column, f"{type(error).__name__}: {cause_of(error)}".rstrip(": "), code
+    return line, column, f"{type(error).__name__}: {cause_of(error)}".rstrip(": ") + advice, code

@@ -100,16 +100,26 @@ class Tracer:
             self._unverified += [] if symbols else [op]
         return op
 
-    def expected(self, op: TvmOp, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """From the source's reference, in a process that has not called the function."""
+    def expected(self, op: TvmOp, arrays: Sequence[np.ndarray], is_strict: bool = False) -> list[np.ndarray]:
+        """From the source's reference, in a process that has not called the function.
+
+        With `is_strict` there are no results if it raises, or meets a floating-point error such as an overflow.
+        """
         given = iter(arrays)
         operands = [None if x is None else next(given) if x.value is None else x.value for x in op.operands]
-        _, results = self._execute(op.function, lambda load: _reference(op, load(), operands))
+        _, results = self._execute(op.function, lambda load: _reference(op, load(), operands, is_strict))
+        if is_strict and not results:
+            return []
         wanted = op.traced.outputs
         if [each.squeeze().shape for each in results] != [tuple(n for n in x.shape if n != 1) for x in wanted]:
             got, shapes = (" and ".join(str(list(each.shape)) for each in side) for side in (results, wanted))
             problem = f"{op.reference} gives {got or 'nothing'}, and {op.function.name} gives {shapes}; make them agree"
             raise at_definition(op.function, problem, "verification_failed")
+        for each, port in zip(results, wanted, strict=True):
+            # The cast would hide the difference.
+            if each.dtype.kind == "f" and not port.dtype.is_float and (np.abs(np.modf(each)[0]) > 0).any():
+                problem = f"{op.reference} gives fractions, and {op.function.name} gives {port.dtype}; make them agree"
+                raise at_definition(op.function, problem, "verification_failed")
         with np.errstate(all="ignore"):
             return [each.astype(port.dtype).reshape(port.shape) for each, port in zip(results, wanted, strict=True)]
 
@@ -157,7 +167,7 @@ def _listing(
     return tvm.ir.save_json(tvm_ffi.convert(listing)), constants
 
 
-def _reference(op: TvmOp, module: ModuleType, operands: Sequence[np.ndarray | None]) -> Reply:
+def _reference(op: TvmOp, module: ModuleType, operands: Sequence[np.ndarray | None], is_strict: bool) -> Reply:
     """It is given the attrs that it takes, with the function's defaults."""
     reference = getattr(module, op.reference or "")
     parameters = list(inspect.signature(reference).parameters.values())
@@ -169,8 +179,13 @@ def _reference(op: TvmOp, module: ModuleType, operands: Sequence[np.ndarray | No
     }
     takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
     attrs = {name: value for name, value in (defaults | dict(op.attrs)).items() if takes_any or name in takes}
-    with np.errstate(all="ignore"):
-        found = reference(*(each if each is None else each.copy() for each in operands), **attrs)
+    try:
+        with np.errstate(all="raise" if is_strict else "ignore"):
+            found = reference(*(each if each is None else each.copy() for each in operands), **attrs)
+    except Exception:
+        if is_strict:
+            return None, []
+        raise
     is_several = isinstance(found, tuple) or (isinstance(found, list) and len(op.traced.outputs) > 1)
     results = [np.asarray(each) for each in (found if is_several else [found])]
     if any(each.dtype.kind not in "biuf" for each in results):

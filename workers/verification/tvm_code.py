@@ -17,10 +17,11 @@ from ops.dsl.oracle import estimate, evaluate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
 from ops.dsl.traced import Apply, Compute, TracedFunction, points
+from workers.tvm_code.checked_runs import looks_unwritten
 from workers.tvm_code.execution import at_definition
 from workers.tvm_code.tracing import Tracer, TvmOp
 from workers.verification.comparison import Expected, has_floats
-from workers.verification.custom_ops import MAX_WORK, draws, verify_custom_op
+from workers.verification.custom_ops import MAX_WORK, USUAL_WORK, draws, verify_custom_op
 from workers.verification.scales import magnitudes, robust_scales
 from workers.verification.tolerances import NETWORK_TOLERANCES
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check
@@ -58,6 +59,7 @@ def verify_tvm_op(
     if first.reference or has_own_loops(first.traced):
         # Before the library is started, since these checks hold on a worker that cannot run it too.
         cases = list(checked_cases(tracer, first, names, options))
+        cases += _wide_cases(tracer, first, cases[0])
         for label, op in ops[1:]:
             cases.append(replace(next(checked_cases(tracer, op, names, options)), sample=label))
         with start() as run:
@@ -74,6 +76,8 @@ def with_mapped_ops(
         for op in (op for op in tracer.take_unverified() if op.reference or has_own_loops(op.traced)):
             names = [f"output {number}" for number in range(len(op.traced.outputs))]
             case = next(checked_cases(tracer, op, names, options))
+            for wide in _wide_cases(tracer, op, case):
+                _blaming_the_source(op, partial(evaluate, op.traced.unscheduled or op.traced), wide, options)
             log.info("%s agrees with %s at %s", op.function.name, case.oracle, [list(x.shape) for x in case.inputs])
 
     check_ops()
@@ -108,6 +112,30 @@ def checked_cases(tracer: Tracer, op: TvmOp, names: Sequence[str], options: Veri
     if not is_checked:
         assert fault is not None
         raise fault
+
+
+def _wide_cases(tracer: Tracer, op: TvmOp, usual: Case) -> list[Case]:
+    """One that reaches branches such as `x > 6`, if the reference and the compute can both be trusted that far out."""
+    plain = op.traced.unscheduled or op.traced
+    tensors = [*plain.outputs, *(each for x in plain.operations for each in (*x.inputs, *x.outputs) if each)]
+    is_float = all(each.dtype.is_float for each in (*plain.inputs, *plain.outputs))
+    has_halves = any(each.dtype == "float16" for each in tensors)
+    if not op.reference or not is_float or has_halves or has_own_loops(plain) or work(plain) > USUAL_WORK:
+        return []
+    arrays = next(draws(plain, "wide", np.random.default_rng(0)))
+    try:
+        estimates = estimate(plain, arrays).outputs
+    except (OutOfRange, NoOracle):
+        return []
+    if not (results := tracer.expected(op, arrays, is_strict=True)):
+        return []
+    outputs = dict[str, Expected]()
+    for (name, near), values, own in zip(usual.outputs.items(), results, estimates, strict=True):
+        # Where a function saturates, its values are far smaller than the reference's own roundings.
+        least = np.max(near.atol, initial=0)
+        bound = np.where(np.isfinite(own.values), np.maximum(own.error_bound, least), np.inf)
+        outputs[name] = _roughly(values, bound, min(each.dtype for each in tensors if each.dtype.is_float), 1)
+    return [Case("wide", REFERENCE, arrays, outputs)]
 
 
 def _checked_results(op: TvmOp, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -158,6 +186,8 @@ def _blaming_the_source(op: TvmOp, run: Run, case: Case, options: Verify) -> flo
         return check(run, case, options)
     except Mismatch as mismatch:
         problem = f"{op.function.name} disagrees with {case.oracle} on {case.sample} inputs: {mismatch.problem}"
+        if has_own_loops(op.traced) and any(looks_unwritten(each.values) for each in case.outputs.values()):
+            problem += ". Its loops may leave a part of an output unwritten, or read a buffer before they write it"
         error = at_definition(op.function, problem, mismatch.code)
         error.details |= mismatch.details
         raise error from None

@@ -57,6 +57,8 @@ class Functions:
         flops = typical(function.points) * _flops_an_element(reduced)
         if reduced and reduced.schedule and reduced.schedule.flops:
             flops = sum(typical(reduced.schedule.flops(nest)) for nest in function.nests)
+        elif root.extern and root.extern.name == "stock":
+            flops = root.extern.settings["function"].flops
         return [
             replace(step, nodes=nodes, kernel=leader.name if leader else "", flops=0 if number else flops)
             for number, step in enumerate(steps)

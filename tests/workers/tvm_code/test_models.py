@@ -72,6 +72,21 @@ def test_one_that_disagrees_with_its_reference_fails_the_model(forge, source):
         convert(forge, source + REFERENCE.replace("a @ b", "a @ b * 1.1"))
 
 
+@pytest.mark.parametrize(
+    ("verify", "problem"), [(True, "line 7, column 1: wild writes outside"), (False, "crashed as they were timed")]
+)
+def test_loops_that_crash_are_refused_with_a_profile_too(forge, verify, problem):
+    source = f"""
+    {MAPS}
+    @T.prim_func(s_tir=True)
+    def wild(a: T.Buffer((8, 36), "float32"), b: T.Buffer((36, 32), "float32"), y: T.Buffer((8, 32), "float32")):
+        for i in range(2**25):
+            y[i, 0] = a[0, 0]
+    """
+    with pytest.raises(InputError, match=problem):
+        convert(forge, source, profile=True, verify=verify)
+
+
 def test_a_plugin_gives_a_kernel_a_schedule(tmp_path):
     registry = Registry()
     registry.include(load_registry())

@@ -43,7 +43,72 @@ def test_the_manifest_says_how_a_schedule_was_built_checked_and_timed(matmul):
     # Each thread has its own panel.
     assert manifest.scratch_bytes_per_thread >= 70 * 16 * 4
     assert [each.kernel for each in manifest.profile.kernels] == ["stock_tvm"]
+    assert manifest.flops == 2 * 9 * 70 * 80
     assert "packed_matmul" in [each.kernel for each in manifest.profile.with_our_schedules.kernels]
+
+
+def test_a_loop_of_no_fixed_length_counts_no_flops(forge):
+    body = "for i in range(64):\n    y[i] = 0.0\n    for j in range(i):\n        y[i] = y[i] + x[j]"
+    assert build(forge, script(body), V).manifest.flops == 0
+
+
+def test_a_form_feed_ends_no_line(forge):
+    source = script("for i in range(64):\n    y[i] = x[i]")
+    assert_identical(build(forge, f"import os\n\f\n# one\u2028line\n{source}", V)(V), V)
+
+
+def test_an_unwritten_output_is_named_as_the_cause(forge):
+    assert "unwritten" in refusal_of(forge, script("for i in range(32):\n    y[i] = x[i]"), V).message
+
+
+def test_a_references_fractions_are_not_cut_to_fit_an_integer_output(forge):
+    source = """
+    def half(x):
+        return te.compute(x.shape, lambda i: tirx.truncdiv(x[i], 2))
+    def reference(x):
+        return x / 2
+    """
+    assert "reference gives fractions" in refusal_of(forge, source, V.astype("int32")).message
+
+
+def test_a_reference_is_also_asked_at_large_values(forge):
+    source = "def relu6(x):\n    return topi.clip(x, 0.0, 6.0)\ndef reference(x):\n    return np.maximum(x, 0)"
+    assert "on wide inputs" in refusal_of(forge, source, V).message
+
+
+@pytest.mark.parametrize(
+    ("compute", "reference"),
+    [
+        ("topi.nn.softmax(x * 4.0)", "np.exp(x * 4) / np.exp(x * 4).sum()"),
+        ("topi.sigmoid(x) * topi.sigmoid(x * -1.0)", "(1 - np.tanh(x / 2) ** 2) / 4"),
+        ("topi.log(topi.exp(x * 4.0) + 1.0)", "np.logaddexp(x * 4, 0)"),
+    ],
+)
+def test_overflow_or_saturation_at_large_values_is_no_fault(forge, compute, reference):
+    source = f"def f(x):\n    return {compute}\ndef reference(x):\n    return {reference}"
+    assert build(forge, source, V).manifest.verification.status == "passed"
+
+
+def test_loops_that_divide_by_an_input_are_timed(forge):
+    source = """
+    @T.prim_func(s_tir=True)
+    def f(x: T.Buffer((64,), "int32"), k: T.Buffer((64,), "int32"), y: T.Buffer((64,), "int32")):
+        for i in range(64):
+            y[i] = x[i] // k[i]
+    """
+    assert build(forge, source, profile=True).manifest.profile.runs
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("from tvm.script import tir\ndef f(x):\n    return x", "tirx and s_tir"),
+        ("def f(x):\n    return tvm.tir.exp(x)", "tirx and s_tir"),
+        ("def f(x):\n    return te.create_schedule(x.op)", "s_tir.Schedule"),
+    ],
+)
+def test_an_older_tvms_names_get_advice(forge, source, advice):
+    assert advice in refusal_of(forge, source, V).message
 
 
 def test_a_parallel_loop_may_lie_in_a_serial_one(forge):
