@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import harness
+from ops.plugins import load_registry
 
 SCHEDULES = Path(__file__).parents[2] / "shared" / "spikes" / "cpu_schedules.py"
 # That file's functions time what they make. With this, they return it.
@@ -82,22 +84,23 @@ def _against_stock_tvm() -> None:
     text, spikes = SCHEDULES.read_text() + RETURNING, dict[str, Any](__name__="schedules")
     exec(text, spikes)
     tvm = spikes["tvm"]
+    # LLVM also orders instructions for a CPU that it is told by name.
+    targets = {"same": {"kind": "llvm", **load_registry().target(harness.target()).llvm}, "own": spikes["HOST"]}
     title = f"Schedules on {harness.target()} and one thread, in microseconds"
-    harness.print_header(title, "schedule", "opforge", "stock TVM", "share")
+    harness.print_header(title, "schedule", "opforge", "stock TVM", "share", "for this very CPU", "share")
     for name in ("exp", "matmul", "direct_conv", "winograd_conv"):
         schedule, given, want = spikes["schedule_of"](spikes[name])
         inputs, out = list(map(aligned, given)), aligned(want)
         source = f"{text}\ndef scheduled(*inputs):\n    return schedule_of({name})[0]"
-        stock, tensors = tvm.compile(schedule.mod, target=spikes["HOST"]).jit()["main"], [*inputs, out]
-        tensors = list(map(tvm.runtime.from_dlpack, tensors))
-        runs: dict[str, harness.Run] = {
-            "opforge": harness.opforge_run(inputs, out, source=source, language="tvm"),
-            "stock": partial(stock, *tensors),
-        }
+        tensors = list(map(tvm.runtime.from_dlpack, [*inputs, out]))
+        runs = {"opforge": harness.opforge_run(inputs, out, source=source, language="tvm")}
+        for label, target in targets.items():
+            runs[label] = partial(tvm.compile(schedule.mod, target=target).jit()["main"], *tensors)
         harness.check_agreement(runs, out)
         np.testing.assert_allclose(out, want, 1e-3, 1e-2)
         times = harness.time_in_turns(runs, TURNS)
-        harness.print_row(name, *harness.microseconds(times, times), f"{times['opforge'] / times['stock']:.2f}")
+        cells = ([*harness.microseconds(times, [each]), f"{times['opforge'] / times[each]:.2f}"] for each in targets)
+        harness.print_row(name, *harness.microseconds(times, ["opforge"]), *chain(*cells))
 
 
 def main() -> None:
