@@ -176,7 +176,7 @@ def test_omg_with_an_input_of_float16():
     a, b = RANDOM.normal(size=4).astype("float32"), RANDOM.normal(size=4).astype("float16")
     with opforge.load("net") as net:
         assert [port["dtype"] for port in net.manifest["inputs"]] == ["float32", "float16"]
-        np.testing.assert_array_equal(net(a, b), a - b, strict=True)
+        np.testing.assert_array_equal(net(a, b)[0], a - b, strict=True)
 
 
 def test_omg_with_single_ops():

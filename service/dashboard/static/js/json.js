@@ -55,6 +55,12 @@ const READERS = {
     return text.startsWith("(") ? READERS.list(text.replace(/,\s*\)$/, ")"), field) : READERS.json(text, field);
   },
   json: (text, field) => literal(text, field, 'is not JSON; write a value such as 2.5, true, [1, 2] or "text"'),
+  // For keys that join others, and whose numbers are small.
+  object(text, field) {
+    const problem = 'is not a JSON object; write one such as {"size": [1080, 1920]}';
+    if (!text.startsWith("{") || /NaN|Infinity/.test(text)) throw badField(field, problem);
+    return JSON.parse(literal(text, field, problem).text);
+  },
   number: (text, field) => literal(withWholePart(text), field, "is not a number; write one such as 2, 0.5 or 1e-5"),
   list(text, field) {
     if (text === "null") return null;

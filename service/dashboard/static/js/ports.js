@@ -107,7 +107,7 @@ function inputOf(draft, port, position, needsSizes) {
   const part = (kind, key, field = key) => draft.read(kind, keyOf(port, key), `inputs[${position}].${field}`);
   const [name, value, dtype] = [port.name, part("json", "value"), part("text", "dtype")];
   const preprocess = unlessEmpty({
-    ...part("json", "frame", "preprocess"),
+    ...part("object", "frame", "preprocess"),
     layout: part("text", "layout"),
     reverse_channels: draft.get(keyOf(port, "reverse_channels")) || undefined,
     mean: part("list", "mean", "preprocess.mean"),
