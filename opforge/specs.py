@@ -127,6 +127,12 @@ def _range_or_size(name: str, value: Any) -> DimRange | int:
 NATIVE_KEYS = ("dump", "profile", "tune")
 
 
+def has_mappings(data: bytes) -> bool:
+    """Other Python files, such as the script that trained the model, may lie beside it."""
+    # Without its NULs, so that a file in UTF-16 is refused and not overlooked.
+    return bool(re.search(rb"(?m)^\W*@\s*(\w+\.)?maps\b", data.replace(b"\0", b"").replace(b"\r", b"\n")))
+
+
 def imports_tvm(text: str) -> bool:
     """Such a source can only be TVM code, so a file needs no key for its language."""
     return bool(IMPORTS_TVM.search(text.replace("\r", "\n")))

@@ -20,12 +20,6 @@ RUNTIME_DOMAINS = ("ai.onnx.", "com.microsoft.")
 Key = tuple[str, str]
 
 
-def has_mappings(data: bytes) -> bool:
-    """Other Python files, such as the script that trained the model, may lie beside it."""
-    # Without its NULs, so that a file in UTF-16 is refused and not overlooked.
-    return bool(re.search(rb"(?m)^\W*@\s*(\w+\.)?maps\b", data.replace(b"\0", b"").replace(b"\r", b"\n")))
-
-
 def mapped_by(source: Source, registry: Registry) -> dict[Key, Function]:
     functions: dict[Key, Function] = {}
     for function in source.functions:

@@ -1,6 +1,5 @@
 """From the flags that describe a model to the files and options of a conversion."""
 
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from opforge.errors import InputError, invalid
 from opforge.omg.aipp import AippOp
 from opforge.omg.flags import items_of
 from opforge.omg.shapes import shape_options
+from opforge.specs import has_mappings
 
 Options = dict[str, Any]
 
@@ -20,7 +20,6 @@ DTYPES = {"FP16": "float16", "FP32": "float32", "DOUBLE": "float64"} | {
     f"{sign}INT{bits}": f"{sign}int{bits}".lower() for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
 LAYOUTS = ("NCHW", "NHWC", "ND", "NCDHW", "NDHWC")
-HAS_MAPPINGS = re.compile(rb"(?m)^\W*@\s*(\w+\.)?maps\b")
 
 
 def _framework(flags: Mapping[str, str]) -> str | None:
@@ -53,9 +52,7 @@ def mappings_of(flags: Mapping[str, str]) -> dict[str, Path]:
         if not folder.is_dir():
             raise invalid("missing_file", "--plugin_path", f'there is no folder "{folder}"')
         for path in sorted(folder.glob("*.py")):
-            # Without its NULs, so that a file in UTF-16 is refused and not overlooked.
-            has_mappings = HAS_MAPPINGS.search(path.read_bytes().replace(b"\0", b"").replace(b"\r", b"\n"))
-            if has_mappings and not files.setdefault(path.name, path).samefile(path):
+            if has_mappings(path.read_bytes()) and not files.setdefault(path.name, path).samefile(path):
                 raise invalid("bad_flag", "--plugin_path", f'two of its folders have a "{path.name}"; rename one')
     return files
 

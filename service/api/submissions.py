@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.plugin import Registry
-from opforge.specs import BuildOptions, ConvertOptions, OpSpec
-from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE, has_mappings
+from opforge.specs import BuildOptions, ConvertOptions, OpSpec, has_mappings
+from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE
 from ops.names import default_name
 from ops.requests import canonical_op_spec, op_graph
 from ops.tvm_code.source import imports_tvm

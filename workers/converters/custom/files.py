@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opforge.plugin import Registry
+from opforge.specs import has_mappings
 from ops.dsl.source import Function
-from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE, Key, at_mapping, has_mappings, mapped_by, names_for
+from ops.mappings import MAX_FILE_BYTES, SAVED_OPS_FILE, Key, at_mapping, mapped_by, names_for
 from ops.tvm_code.source import parse_file
 from workers.converters.common.uploads import Uploads
 from workers.graph.refusals import bad_file
