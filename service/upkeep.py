@@ -24,7 +24,7 @@ from service.store import (
     workers,
 )
 from service.store.database import check_writable
-from service.store.errors import DATABASE_FAULTS, WrongStore, cause_of
+from service.store.errors import STORAGE_FAULTS, WrongStore, cause_of
 from service.store.quotas import Quotas
 
 SWEEP_SECONDS, SAMPLE_SECONDS = 1, 2
@@ -43,7 +43,7 @@ def repeat(chore: Callable[[], object], seconds: float, until: threading.Event, 
                 is_failing = False
             except Exception as error:
                 if not is_failing:
-                    is_bug = not isinstance(error, (*DATABASE_FAULTS, WrongStore))
+                    is_bug = not isinstance(error, (*STORAGE_FAULTS, WrongStore))
                     log.warning("%s failed, and will be tried again: %s", name, cause_of(error), exc_info=is_bug)
                 is_failing = True
 
@@ -63,7 +63,7 @@ class Upkeep:
         # On its own, so that a store that hangs holds up nothing else.
         repeat(self.remove_orphans, self._settings.clean_up_seconds, until, "the object store's clean-up")
         recorder = history.Recorder(self._engine)
-        with suppress(*DATABASE_FAULTS):
+        with suppress(*STORAGE_FAULTS):
             recorder.begin()
         repeat(recorder.record, SAMPLE_SECONDS, until, "the sampling")
 
@@ -77,7 +77,7 @@ class Upkeep:
             housekeeping.count_hits(self._engine)
             housekeeping.mark_read(self._engine, reads.take(), reads.take_downloads())
             counters.noted.save(self._engine)
-        except DATABASE_FAULTS:
+        except STORAGE_FAULTS:
             self._database_failed_at = time.monotonic()
             raise
 
@@ -87,7 +87,7 @@ class Upkeep:
             with self._engine.begin() as connection:
                 workers.retire(connection, worker)
                 claims.recover(connection, self._settings.max_attempts, worker)
-        except DATABASE_FAULTS as error:
+        except STORAGE_FAULTS as error:
             log.warning("the jobs of %s wait for their leases to lapse: %s", worker, cause_of(error))
 
     def remove_orphans(self) -> None:

@@ -35,7 +35,7 @@ from service.api.singleops import submission_of_entry
 from service.api.submissions import Submission
 from service.store import jobs
 from service.store.blobs import CHUNK_BYTES, Content, open_blob
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 
 log = logging.getLogger(__name__)
 router = APIRouter()
@@ -129,7 +129,7 @@ async def _submit(caller: Caller, pair: Pair, item: Any) -> None:
         pair.outcome = await submission.send(caller)
     except OpforgeError as error:
         pair.refusal = error
-    except DATABASE_FAULTS:
+    except STORAGE_FAULTS:
         raise
     except Exception:  # Even a fault of ours in one spec leaves the others their jobs.
         log.exception("spec %d of a batch failed", pair.index)

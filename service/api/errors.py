@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from opforge.errors import InputError, OpforgeError, invalid
 from service.store import counters
-from service.store.errors import DATABASE_FAULTS, TryLater, cause_of, is_out_of_space
+from service.store.errors import STORAGE_FAULTS, TryLater, cause_of, is_out_of_space
 
 Found = TypeVar("Found")
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def as_ours(error: Exception) -> OpforgeError:
         place = "the API's disk" if isinstance(error, OSError) else "the database"
         log.error("%s is out of space: %s", place, cause_of(error))
         return TryLater(507, "out_of_space", f"{place} is out of space; try again when an admin has made room", 60)
-    if isinstance(error, DATABASE_FAULTS):
+    if isinstance(error, STORAGE_FAULTS):
         log.error("the database failed: %s", cause_of(error))
         return TryLater(503, "database_unavailable", "the database does not answer, or takes no writes; try again", 5)
     return OpforgeError("internal_error", "the service failed; its log has the cause")
@@ -91,6 +91,6 @@ async def _reply_if_full(request: Request, failure: Exception) -> Response:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (OpforgeError, RequestValidationError, HTTPException, ClientDisconnect, *DATABASE_FAULTS, Exception):
+    for kind in (OpforgeError, RequestValidationError, HTTPException, ClientDisconnect, *STORAGE_FAULTS, Exception):
         app.add_exception_handler(kind, _reply)
     app.add_exception_handler(OSError, _reply_if_full)

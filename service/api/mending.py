@@ -13,7 +13,7 @@ from service.api.context import Caller
 from service.broker import send_build
 from service.store import artifacts, jobs, reads
 from service.store.blobs import Damaged
-from service.store.errors import DATABASE_FAULTS, TryLater
+from service.store.errors import STORAGE_FAULTS, TryLater
 
 REBUILD_SECONDS = 30
 
@@ -35,9 +35,9 @@ class MendingReply(Response):
         try:
             await reply(scope, receive, send)
         except* Damaged:
-            with suppress(TryLater, *DATABASE_FAULTS):
+            with suppress(TryLater, *STORAGE_FAULTS):
                 await run_in_threadpool(self._start_rebuild)
-        except* DATABASE_FAULTS:
+        except* STORAGE_FAULTS:
             pass  # The client can resume with a Range.
 
     async def _reply(self, artifact: Row[Any] | None) -> Response:

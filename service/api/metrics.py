@@ -18,7 +18,7 @@ from service.api.reference import (
 )
 from service.store import artifacts, counters, housekeeping, jobs, projects, quotas, workers
 from service.store.clock import NOW
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 from service.store.models import Artifact, Job
 
 Family = type[CounterMetricFamily | GaugeMetricFamily]
@@ -30,7 +30,7 @@ router = APIRouter(tags=["status"])
 def metrics(caller: Reader) -> Response:
     """In Prometheus's text format. They are the project's, or the whole service's for its admins."""
     engine = caller.service.engine
-    with suppress(*DATABASE_FAULTS):  # A full database can still be read.
+    with suppress(*STORAGE_FAULTS):  # A full database can still be read.
         housekeeping.count_hits(engine)
         counters.noted.save(engine)
     with engine.connect() as connection:

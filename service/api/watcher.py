@@ -8,7 +8,7 @@ from functools import partial
 from service.api.transactions import ShortTransactions
 from service.stopping import Stop
 from service.store import counters, jobs
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.015, 0.1
 IDS_A_QUERY = 1000
@@ -41,7 +41,7 @@ class Watcher:
             await asyncio.sleep(self._pause())
             try:
                 ended = await self._newly_ended()
-            except DATABASE_FAULTS:
+            except STORAGE_FAULTS:
                 # The jobs outlive an outage, so their clients go on waiting.
                 ended, self._jobs_ended = set(), -1
                 await asyncio.sleep(MAX_POLL_SECONDS)

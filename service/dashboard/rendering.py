@@ -18,7 +18,7 @@ from service.api.context import Caller
 from service.api.errors import as_ours
 from service.dashboard.advice import WORDING
 from service.dashboard.filters import FILTERS
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -96,7 +96,7 @@ class _PageRoute(APIRoute):
         async def handle_as_page(request: Request) -> Response:
             try:
                 return await handle(request)
-            except (OpforgeError, RequestValidationError, *DATABASE_FAULTS) as failure:
+            except (OpforgeError, RequestValidationError, *STORAGE_FAULTS) as failure:
                 # A script asks for JSON, and shows the error in the page that it is on.
                 if "application/json" in request.headers.get("accept", ""):
                     raise

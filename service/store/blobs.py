@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, LargeBinary, cast, del
 
 from service.store import chunks, clock, folders, objects, reads
 from service.store.contents import CHUNK_BYTES, Content, Damaged
-from service.store.errors import DATABASE_FAULTS, is_out_of_space
+from service.store.errors import STORAGE_FAULTS, is_out_of_space
 from service.store.models import Artifact, Blob, Chunk, Folder, JobFile, PipelineFile, StoredObject
 
 __all__ = ["CHUNK_BYTES", "Content", "Damaged"]
@@ -39,10 +39,10 @@ def write_chunks(engine: Engine, content: Content, file: BinaryIO) -> None:
     try:
         for number in numbers:
             touched_at = chunks.write(unsynced, content.sha256, number, file.read(CHUNK_BYTES))
-    except DATABASE_FAULTS as error:
+    except STORAGE_FAULTS as error:
         if is_out_of_space(error) and touched_at:
             # Give the room back, unless someone else has used the blob since.
-            with suppress(*DATABASE_FAULTS):
+            with suppress(*STORAGE_FAULTS):
                 _delete_unreferenced(engine, Blob.sha256 == content.sha256, Blob.touched_at == touched_at)
         raise
     if len(numbers) > 1:

@@ -36,7 +36,7 @@ class WrongStore(TryLater):
 
 
 # The database, or the object store that holds its bytes, is down, read-only, full or overloaded.
-DATABASE_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, StoreFault)
+STORAGE_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, StoreFault)
 
 
 def is_out_of_space(error: BaseException) -> bool:

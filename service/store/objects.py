@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Row, insert, select, u
 
 from service.store import clock, folders
 from service.store.contents import CHUNK_BYTES, Content, Damaged
-from service.store.errors import DATABASE_FAULTS, StoreFault
+from service.store.errors import STORAGE_FAULTS, StoreFault
 from service.store.models import Folder, StoredObject
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def uploaded(engine: Engine, bucket: "Bucket", folder: str, content: Content, fi
             _renew(connection, key, digests=b"".join(source.digests))
         yield key
     except BaseException:
-        with suppress(*DATABASE_FAULTS), engine.begin() as connection:
+        with suppress(*STORAGE_FAULTS), engine.begin() as connection:
             unused = update(StoredObject).filter_by(key=key, sha256=None)
             connection.execute(unused.values(touched_at=ABANDONED))
         raise

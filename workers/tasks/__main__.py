@@ -21,7 +21,7 @@ from service.settings import Settings
 from service.stopping import Stop
 from service.store import clock, workers
 from service.store.database import connect
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 from service.store.folders import use_bucket
 from service.upkeep import repeat
 from workers.sandbox.client import ForkServer
@@ -107,7 +107,7 @@ def _work(place: Workplace) -> None:
             poller.join()
         closed.set()
         heartbeat.join()
-        with suppress(*DATABASE_FAULTS):
+        with suppress(*STORAGE_FAULTS):
             _announce(place, runner, 0)
         lane.close()
         place.fork_server.close()

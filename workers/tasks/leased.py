@@ -18,7 +18,7 @@ from sqlalchemy import Connection, Engine, Row
 
 from opforge.errors import InputError, OpforgeError
 from service.store import blobs, claims, counters, jobs, reads
-from service.store.errors import DATABASE_FAULTS, is_out_of_space
+from service.store.errors import STORAGE_FAULTS, is_out_of_space
 from service.store.quotas import Quotas
 from service.upkeep import repeat
 from workers.sandbox.client import Sandbox
@@ -91,7 +91,7 @@ class LeasedWork(ABC):
         else:
             log.error("job %s met a fault of the worker", self._job.id, exc_info=error, extra={"job": self._job.id})
             ours = OpforgeError("internal_error", f"the worker failed with {type(error).__name__}; see its log")
-        is_away = isinstance(error, DATABASE_FAULTS)
+        is_away = isinstance(error, STORAGE_FAULTS)
         # The signal that stops us may have reached the build too.
         if self._place.stop.is_asked and (is_away or ours.code in CRASHES):
             return partial(claims.release, job=self._job)
@@ -126,7 +126,7 @@ class LeasedWork(ABC):
                     return status
                 if self._lost.is_set() or self._place.stop.is_due or time.monotonic() >= deadline:
                     break
-                with suppress(*DATABASE_FAULTS):
+                with suppress(*STORAGE_FAULTS):
                     with self._place.engine.begin() as connection:
                         self._save_output(connection)
                     self._saved_characters = len(self._output)

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from service.store import artifacts, blobs, jobs, pipelines
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 from workers.pipelines.messages import BundleRequest, Description
 from workers.sandbox.usage import misconduct
 from workers.tasks.leased import fetch
@@ -35,7 +35,7 @@ class ModelBuilds:
         """Where the bundle's zip now lies. A run goes on without one, whatever keeps it from being fetched."""
         request, files = self._conversion(asked.step, target)
         key = artifacts.request_key(self._project, "convert", request, files)
-        with suppress(blobs.Damaged, *DATABASE_FAULTS):
+        with suppress(blobs.Damaged, *STORAGE_FAULTS):
             with self._place.engine.begin() as connection:
                 artifact = artifacts.find_hit(connection, self._project, key)
                 if artifact is None:

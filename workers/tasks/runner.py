@@ -11,7 +11,7 @@ from sqlalchemy import Row
 
 from service.store import artifacts, claims, clock, jobs
 from service.store.claims import CHECKS, LONG, SHORT, Lane
-from service.store.errors import DATABASE_FAULTS, cause_of
+from service.store.errors import STORAGE_FAULTS, cause_of
 from service.store.models import first_id_at
 from service.store.routing import Fit, Skills
 from workers.sandbox.client import Sandbox
@@ -47,7 +47,7 @@ class Runner:
         self._is_called = True
         try:
             self.run_next()
-        except DATABASE_FAULTS as error:
+        except STORAGE_FAULTS as error:
             log.warning("the database failed, so a job waits: %s", cause_of(error))
         finally:
             self._is_called = False

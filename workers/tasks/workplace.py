@@ -10,7 +10,7 @@ from sqlalchemy import Engine
 
 from service.settings import Settings
 from service.stopping import Stop
-from service.store.errors import DATABASE_FAULTS, is_out_of_space
+from service.store.errors import STORAGE_FAULTS, is_out_of_space
 from workers.sandbox.client import ForkServer
 
 # How long a build's result waits for the database to come back.
@@ -36,7 +36,7 @@ class Workplace:
         while True:
             try:
                 return work()
-            except DATABASE_FAULTS as error:
+            except STORAGE_FAULTS as error:
                 if time.monotonic() > deadline or self.stop.is_due or (is_out_of_space(error) and not even_if_full):
                     raise
             time.sleep(RETRY_SECONDS)

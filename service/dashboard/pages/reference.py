@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from opforge.errors import OpforgeError
 from service.api.context import authenticate
 from service.dashboard.rendering import Link, page_router, render
-from service.store.errors import DATABASE_FAULTS
+from service.store.errors import STORAGE_FAULTS
 
 LINK = Link("API", "/docs", None)
 
@@ -16,6 +16,6 @@ router = page_router()
 
 @router.get(LINK.url)
 async def reference_page(request: Request) -> Response:
-    with suppress(OpforgeError, *DATABASE_FAULTS):  # Anyone may read it.
+    with suppress(OpforgeError, *STORAGE_FAULTS):  # Anyone may read it.
         request.state.caller = await authenticate(request)
     return render(request, "reference.html")
