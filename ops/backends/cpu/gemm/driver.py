@@ -148,7 +148,7 @@ class Driver:
                     start = work.number * tile_size
                     if not is_static(product.row.extent):  # A tile may be taken in parts.
                         start += (first_row - number * self._height(vectors)).at_least(0) * row_size
-                    self._carry(partials, start, block, self._sums(epilogue, work), epilogue)
+                    self._partial_tile(partials, start, block, epilogue, work)
 
     def _rows(self, number: Value, tiles: Dim, vectors: int) -> Iterator[tuple[Value, int]]:
         """A tile's first row and its height, for each version of its code.
@@ -167,6 +167,9 @@ class Driver:
 
     def _whole_tile(self, tile: Epilogue, work: Pass) -> None:
         tile.from_registers(self._sums(tile, work))
+
+    def _partial_tile(self, partials: Memory, start: Value, block: Value, tile: Epilogue, work: Pass) -> None:
+        self._carry(partials, start, block, self._sums(tile, work), tile)
 
     def _sums(self, tile: Epilogue, work: Pass) -> list[list[Value]]:
         code, operands, mr, lanes = self.code, self.operands, self.microkernel.mr, self.tiling.lanes

@@ -52,5 +52,5 @@ class SharedPanel:
             self.memory.prefetch(start + (k + ROWS_FETCHED_AHEAD) * pitch, 1)
         return [self.memory.load(start + k * pitch, self.lanes) for start, pitch in self.columns]
 
-    def fetch_next(self, k: Value, number: Value, passes: Dim) -> None:
+    def fetch_next(self, k: Value, number: Value, passes: Dim, rows: int = 1) -> None:
         """The next panel lies in the same rows."""
