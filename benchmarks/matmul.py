@@ -1,13 +1,23 @@
-"""`batch_matmul` on one and two threads, against the faster of NumPy (OpenBLAS) and ONNX Runtime."""
+"""`batch_matmul` on one and two threads, against the faster of NumPy (OpenBLAS) and ONNX Runtime.
+
+On AMX, also float32 as six bfloat16 products against the plain float32 kernel.
+"""
 
 import statistics
+import tempfile
 from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import onnx
 from threadpoolctl import threadpool_limits
 
-from benchmarks import harness
+from benchmarks import contenders, harness
+from benchmarks.networks import Network
 from benchmarks.op_cases import floats
+from ops.backends.cpu import split_bfloat16_kernels
+from ops.plugins import load_registry, why_not_runnable
 
 # batch, rows, depth, columns, adj_y
 SHAPES = (
@@ -34,6 +44,9 @@ SHAPES = (
     (1, 4, 1024, 1024, True),
     (1, 500, 500, 500, True),
 )
+AMX = "x86-64-v4-amx"
+# rows, depth, columns
+AMX_SHAPES = ((32, 768, 768), (96, 384, 1536), (256, 1536, 384), (197, 3072, 768), (1024, 1024, 1024), (3136, 64, 256))
 THREADS = (1, 2)
 # OpenBLAS's and ONNX Runtime's idle threads spin for about this long.
 REST_SECONDS = 0.12
@@ -57,6 +70,27 @@ def measure(shape: tuple[int, int, int, int, bool], threads: int) -> dict[str, f
         return harness.time_in_turns(runs, turns=7, rest=REST_SECONDS if threads > 1 else 0)
 
 
+def measure_split(rows: int, depth: int, columns: int) -> list[str]:
+    """Against constant weights. The errors are the greatest, as shares of the greatest result."""
+    x, weights = floats(rows, depth, low=-1, high=1), floats(depth, columns, low=-1, high=1)
+    net, exact, runs = Network(rows, depth), x.astype("float64") @ weights, {}
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(net.ending_in(net.op("MatMul", "x", net.constant(weights))), model := Path(folder, "net.onnx"))
+        for name, score in (("plain", 0), ("split", 100)):
+            with mock.patch.object(split_bfloat16_kernels, "SCORE", score):
+                runs[name] = contenders.opforge(harness.convert([model], target=AMX), [x], 1)
+    times = harness.time_in_turns(runs)
+    errors = (f"{np.abs(run()[0] - exact).max() / np.abs(exact).max():.1e}" for run in runs.values())
+    return [*harness.microseconds(times, runs), f"{times['plain'] / times['split']:.2f}", *errors]
+
+
+def print_split_table() -> None:
+    title = f"float32 as six bfloat16 products on {AMX}, on one thread, in microseconds"
+    harness.print_header(title, "M, K, N", "float32", "split", "ratio", "error: float32", "split")
+    for shape in AMX_SHAPES:
+        harness.print_row(", ".join(map(str, shape)), *measure_split(*shape))
+
+
 def main() -> None:
     columns = [
         f"{threads} thread{'s' * (threads > 1)}: opforge" if name == "opforge" else name
@@ -73,3 +107,5 @@ def main() -> None:
             cells += [*harness.microseconds(times), f"{ratios[-1]:.2f}"]
         harness.print_row(", ".join(map(str, shape[:4])) + ", adj_y" * shape[4], *cells)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; the least is {min(ratios):.2f}x.")
+    if why_not_runnable(load_registry().target(AMX)) is None:
+        print_split_table()

@@ -4,13 +4,16 @@ import ctypes
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from opforge.loader import Bundle
+from ops.backends.cpu import split_bfloat16_kernels
 from tests.e2e.devices.fake_cuda import apart
 from tests.support.building import RUNNABLE_TARGETS, assert_identical, run_onnxruntime
 from tests.support.dynamic import with_dimensions
 from tests.support.quantized import bfloat16_products, integer_products, qdq_network
+from tests.support.split_products import exact_layers
 from workers.compiler import sources
 
 pytestmark = pytest.mark.skipif(
@@ -48,6 +51,17 @@ def test_tile_instructions_give_exact_sums(forge, traps, monkeypatch, network):
     results, products = apart(run_trapped, traps, built.folder, net.arrays)
     assert products
     net.check(results, wanted)
+
+
+def test_float32_in_pieces_gives_exact_sums(forge, traps, monkeypatch):
+    monkeypatch.setattr(sources, "CHECKED_FLAGS", set(sources.CHECKED_FLAGS) - {"amx_tile"})
+    monkeypatch.setattr(split_bfloat16_kernels, "SCORE", 100)
+    model, inputs, wanted = exact_layers()
+    built = forge.model(model, target="x86-64-v4-amx", verify=False)
+    results, products = apart(run_trapped, traps, built.folder, inputs)
+    assert products
+    for got, want in zip(results, wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
 def test_create_refuses_a_cpu_without_tiles(forge):

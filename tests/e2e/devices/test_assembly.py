@@ -7,6 +7,7 @@ import lief
 import pytest
 import wasmtime
 
+from ops.backends.cpu import split_bfloat16_kernels
 from ops.plugins import load_registry
 from tests.e2e.devices.assembly import assembly_of, innermost_loops, loops_by_function
 from tests.support.building import parse_model, values
@@ -95,3 +96,23 @@ def test_narrow_products_use_the_targets_instruction(forge, target, instruction,
     assert products(hot) >= fewest and not hot.spills, listing
     # How much is prefetched depends on the size of the weights, and not on the microkernel.
     assert sum(not line.startswith("prefetch") for line in hot.lines) <= most_instructions * products(hot), listing
+
+
+def test_float32_in_pieces_takes_six_tile_products_and_does_not_spill(forge, monkeypatch):
+    monkeypatch.setattr(split_bfloat16_kernels, "SCORE", 100)
+    net = parse_model("g (float[96,2048] a) => (y) { y = MatMul(a, w) }", w=(2048, 192))
+    _, assembly = assembly_of(lambda: forge.model(net, target="x86-64-v4-amx", verify=False))
+    loops = [loop for each in loops_by_function(assembly, "x86_64").values() for loop in each]
+
+    def count(loop, instruction):
+        return sum(line.startswith(instruction) for line in loop.lines)
+
+    hot = [loop for loop in loops if count(loop, "tdpbf16ps")]
+    # LLVM may unroll the short loop of the high pieces.
+    assert max(count(loop, "tdpbf16ps") for loop in hot) == 20 and len(hot) == 2
+    for loop in hot:
+        listing, products = "\n".join(loop.lines), count(loop, "tdpbf16ps")
+        assert count(loop, "tileloadd") == (12 if products == 20 else products), listing
+        assert len(loop.lines) - count(loop, "prefetch") <= 4 * products, listing
+        assert not any(line.endswith("(%rsp)") for line in loop.lines), listing
+    assert not any(loop.spills for loop in loops)

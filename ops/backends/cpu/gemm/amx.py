@@ -6,10 +6,11 @@ from typing import Any
 from tvm import tirx
 
 from opforge.dtypes import DType
-from ops.backends.cpu.code import Memory, Value
+from ops.backends.cpu.code import Code, Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place
 from ops.backends.cpu.gemm.driver import Driver, Pass
 from ops.backends.cpu.gemm.epilogue import Epilogue
+from ops.backends.cpu.gemm.microkernels import Microkernel
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.panels import Panel
 from ops.backends.cpu.gemm.tiles import Tiling
@@ -43,8 +44,8 @@ def steps_a_load(operands: Operands) -> int:
 class TileUnit:
     """`shapes` has the rows and the words of each register. Strides count elements."""
 
-    def __init__(self, operands: Operands, shapes: dict[int, tuple[int, int]]) -> None:
-        self.code, self.microkernel, self.shapes = operands.code, operands.microkernel, shapes
+    def __init__(self, code: Code, microkernel: Microkernel, shapes: dict[int, tuple[int, int]]) -> None:
+        self.code, self.microkernel, self.shapes = code, microkernel, shapes
 
     def _call(self, name: str, *operands: Any) -> None:
         arguments = (tirx.const(each, "uint8") if isinstance(each, int) else each for each in operands)
@@ -80,7 +81,7 @@ class TileUnit:
 
 
 class EmulatedTileUnit(TileUnit):
-    """Its registers are scratch space, and its product is the microkernel's step."""
+    """Its registers are scratch space. Its products follow Intel's pseudocode."""
 
     def configure(self) -> None:
         self.registers = {register: self.code.scratch("int32", SIDE * SIDE) for register in self.shapes}
@@ -106,11 +107,32 @@ class EmulatedTileUnit(TileUnit):
     def multiply(self, sums: int, left: int, right: int) -> None:
         (rows, steps), kernel = self.shapes[left], self.microkernel
         assert (self.shapes[sums], self.shapes[right]) == ((rows, SIDE), (steps, SIDE))
+        if kernel.accumulator.is_float:
+            self._multiply_bfloat16(self.registers[sums], self.registers[left], self.registers[right], rows, steps)
+            return
         with self.code.loop(rows) as row, self.code.loop(steps) as k:
             total = self.registers[sums].load(row * SIDE, SIDE).view(kernel.accumulator)
             ours = self.registers[left].load(row * SIDE + k).view(DType(kernel.left).storage)
             theirs = self.registers[right].load(k * SIDE, SIDE).view(DType(kernel.right).storage)
             self.registers[sums].store(row * SIDE, kernel.step(total, ours, theirs).view("int32"))
+
+    def _multiply_bfloat16(self, sums: Memory, left: Memory, right: Memory, rows: int, steps: int) -> None:
+        """Even and odd terms are summed apart, and then join the sums. Every denormal, read or written, is 0."""
+        with self.code.loop(rows, is_rolled=True) as row:
+            pairs = self.code.register("float32", 2 * SIDE, 0)
+            with self.code.loop(steps, is_rolled=True) as k:
+                words = left.load(row * SIDE + k).spread(SIDE), right.load(k * SIDE, SIDE)
+                ours, theirs = (_flushed(self.code.join([each << 16, each & -(1 << 16)])) for each in words)
+                pairs.set(_flushed(ours.fma(theirs, pairs.get())))
+            even, odd = (pairs.get().pick(range(at, at + SIDE)) for at in (0, SIDE))
+            total = _flushed(sums.load(row * SIDE, SIDE)) + _flushed(even + odd)
+            sums.store(row * SIDE, _flushed(total).view("int32"))
+
+
+def _flushed(x: Value) -> Value:
+    """A float32, or its bits, as AMX takes it."""
+    bits = x.view("uint32")
+    return (bits & 0x7F800000).equals(0).where(bits & 0x80000000, bits).view("float32")
 
 
 class AmxDriver(Driver):
@@ -126,13 +148,17 @@ class AmxDriver(Driver):
         extent, tallest = self.product.row.extent, len(LEFT) * SIDE
         return ceil_div(extent, ceil_div(extent, tallest)) if is_static(extent) else tile_height(extent, tallest)
 
+    def _tile_product(self) -> tuple[Microkernel, int]:
+        """Whose instruction the unit runs, and on how many steps at a time."""
+        return self.microkernel, steps_a_load(self.operands)
+
     def emit(self) -> None:
-        self.height, self.steps = self._height(0), steps_a_load(self.operands)
+        self.height, (microkernel, self.steps) = self._height(0), self._tile_product()
         self.halves = [min(SIDE, self.height - first) for first in range(0, self.height, SIDE)]
         shapes = dict.fromkeys(RIGHT, (self.steps, SIDE))
         for half, rows in enumerate(self.halves):
             shapes |= {LEFT[half]: (rows, self.steps), **dict.fromkeys(SUMS[half], (rows, SIDE))}
-        self.unit = (EmulatedTileUnit if self.microkernel.is_emulated else TileUnit)(self.operands, shapes)
+        self.unit = (EmulatedTileUnit if microkernel.is_emulated else TileUnit)(self.code, microkernel, shapes)
         self.unit.configure()
         super().emit()
         self.unit.release()
