@@ -49,6 +49,11 @@ class Target:
         return self.zig_triple.split("-")[1].partition(".")[0] if self.zig_triple else "linux"
 
     @property
+    def architecture(self) -> str:
+        """`machine` as Linux names it."""
+        return {"AMD64": "x86_64", "arm64": "aarch64"}.get(self.machine, self.machine)
+
+    @property
     def pointer_bytes(self) -> int:
         return 8 if "64" in self.machine else 4
 

@@ -8,7 +8,7 @@ from opforge.graph import DIMS, Graph, Tensor
 from opforge.plugin import Registry
 from opforge.specs import BuildOptions, Limits, OpSpec
 from ops.backends.cpu import attention_kernels
-from ops.backends.cpu.gemm.microkernels import activation_dtype
+from ops.backends.cpu.gemm.microkernels import activation_dtype, sums_in_16_bits
 from ops.backends.cpu.variants import variants_for
 from ops.dimension_ranges import names_in
 from ops.dsl.traced import TracedFunction
@@ -108,7 +108,8 @@ def runs_in_integers(c: Compilation) -> bool:
 
 
 def fuse_qdq(c: Compilation) -> None:
-    c.graph = in_every_body(c.graph, lambda graph: with_integer_products(graph, c.registry, activation_dtype(c.target)))
+    traits = activation_dtype(c.target), sums_in_16_bits(c.target)
+    c.graph = in_every_body(c.graph, lambda graph: with_integer_products(graph, c.registry, *traits))
 
 
 def multiplies_bfloat16(c: Compilation) -> bool:

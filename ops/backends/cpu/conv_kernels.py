@@ -14,8 +14,8 @@ from ops.backends.cpu.kernels import PANEL_WIDTHS, lanes_of
 from ops.backends.cpu.schedules.groups import narrow_groups
 from ops.backends.cpu.schedules.loops import Schedule, ceil_div
 from ops.backends.cpu.schedules.reduction import reduction
+from ops.backends.cpu.winograd.floats import winograd
 from ops.backends.cpu.winograd.plans import TILE_SHAPES, Layer, best_plan
-from ops.backends.cpu.winograd.schedule import winograd
 from ops.backends.cpu.winograd.transforms import TAPS
 from ops.ir.dimensions import maximum, typical
 from ops.library.computes import Indices, PrimExpr, compute, constant, dtype_of, number, reduce_axes, shape_of, value_of
@@ -27,7 +27,6 @@ MIN_WINOGRAD_CHANNELS = 8
 # Winograd's weights are larger, so it must promise more than a tie.
 MAX_WINOGRAD_COST = 0.85
 
-WINOGRAD = Schedule(winograd, channels_last=True, keeps_axes=True, tile=(1, 1, 4, 4), weight_growth=4)
 PIXELS_AS_ROWS: dict[str, Any] = {
     "schedule": Schedule(contraction, channels_last=True),
     "variants": {name: Schedule(emit, channels_last=True) for name, emit in PANEL_WIDTHS.items()},
@@ -77,27 +76,38 @@ def grouped_conv(call: Call, target: Target) -> int | Declined:
     return 30 if weights.value is not None else Declined("the filters are not constants")
 
 
+def with_tile_shapes(schedule: Schedule) -> dict[str, Any]:
+    """A Winograd schedule, and a variant of it for each shape of tile."""
+    emit: Any = schedule.emit
+    variants = {"{}x{} tiles".format(*tile): replace(schedule, emit=partial(emit, tile=tile)) for tile in TILE_SHAPES}
+    return {"schedule": schedule, "variants": variants}
+
+
+def winograd_layer(call: Call, min_channels: int) -> Layer | Declined:
+    weights: Any = call.inputs[1]
+    if weights.shape[2:] != (TAPS, TAPS) or not _is_all_ones(call, "group", "strides", "dilations"):
+        return Declined("the convolution is not a dense 3x3 one with a stride of 1")
+    layer = Layer(*map(typical, call.outputs[0].shape), channels=weights.shape[1])  # type: ignore[misc]
+    if min(layer.channels, layer.filters) < min_channels or not layer.batch:
+        return Declined(f"there are fewer than {min_channels} channels")
+    return layer
+
+
 @registry.kernel(
     "winograd_conv",
     device="cpu",
     ops=["onnx.Conv"],
-    schedule=WINOGRAD,
-    variants={
-        "{}x{} tiles".format(*tile): replace(WINOGRAD, emit=partial(winograd, tile=tile)) for tile in TILE_SHAPES
-    },
+    **with_tile_shapes(Schedule(winograd, channels_last=True, keeps_axes=True, tile=(1, 1, 4, 4), weight_growth=4)),
 )
 def winograd_conv(call: Call, target: Target) -> int | Declined:
     """Tiles of outputs from up to four times fewer multiplications, with the filters transformed when compiling."""
     weights: Any = call.inputs[1]
-    if weights.shape[2:] != (TAPS, TAPS) or not _is_all_ones(call, "group", "strides", "dilations"):
-        return Declined("the convolution is not a dense 3x3 one with a stride of 1")
+    if isinstance(layer := winograd_layer(call, MIN_WINOGRAD_CHANNELS), Declined):
+        return layer
     if weights.dtype != "float32" or weights.value is None or not np.isfinite(weights.value).all():
         return Declined("the filters are not finite float32 constants")
     if are_round(weights.value):
         return Declined("the filters are round numbers, whose sums may be exact")
-    layer = Layer(*map(typical, call.outputs[0].shape), channels=weights.shape[1])  # type: ignore[misc]
-    if min(layer.channels, layer.filters) < MIN_WINOGRAD_CHANNELS or not layer.batch:
-        return Declined(f"there are fewer than {MIN_WINOGRAD_CHANNELS} channels")
     return 30 if best_plan(layer, target).cost(target) < MAX_WINOGRAD_COST * layer.direct_cost(target) else 15
 
 

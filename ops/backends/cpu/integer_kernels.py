@@ -12,10 +12,24 @@ from tvm import te
 
 from opforge.graph import Call
 from opforge.plugin import Declined, Target
-from ops.backends.cpu.conv_kernels import PIXELS_AS_ROWS, is_depthwise
-from ops.backends.cpu.kernels import PACKED
+from ops.backends.cpu.conv_kernels import (
+    MAX_WINOGRAD_COST,
+    PIXELS_AS_ROWS,
+    is_depthwise,
+    winograd_layer,
+    with_tile_shapes,
+)
+from ops.backends.cpu.kernels import PACKED, lanes_of
 from ops.backends.cpu.schedules.depthwise import integer_depthwise
 from ops.backends.cpu.schedules.loops import Schedule
+from ops.backends.cpu.winograd.integers import (
+    MIN_STRIP,
+    best_integer_plan,
+    direct_cost,
+    integer_winograd,
+    pair_microkernel,
+    sums_fit,
+)
 from ops.library import tensors
 from ops.library.computes import (
     PrimExpr,
@@ -40,6 +54,11 @@ def _as_int8(weights: np.ndarray, zero_point: np.ndarray) -> tuple[np.ndarray, n
         return centred.astype("int8"), np.zeros((), "int32")
     shift = 128 * (weights.dtype == "uint8")
     return np.subtract(weights, shift, dtype="int16").astype("int8"), np.asarray(zero_point.astype("int32") - shift)
+
+
+def _filters_as_int8(filters: np.ndarray, zero_points: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    zeros = np.zeros((), "int32") if zero_points is None else zero_points
+    return _as_int8(filters, zeros.reshape(-1, *[1] * (filters.ndim - 1)))
 
 
 def _is_zero(x: te.Tensor | None) -> bool:
@@ -99,9 +118,7 @@ def _conv(
 ) -> te.Tensor:
     filters, _, *sizes = shape_of(w)
     values = np.moveaxis(value_of(w, "w"), 1, -1)
-    zeros = np.zeros((), "int32") if w_zero is None else value_of(w_zero, "w_zero_point")
-    zeros = zeros.reshape(-1, *[1] * (values.ndim - 1))
-    values, zeros = _as_int8(values, zeros)
+    values, zeros = _filters_as_int8(values, None if w_zero is None else value_of(w_zero, "w_zero_point"))
     if by_channel and zeros.any():
         values, zeros = np.subtract(values, zeros, dtype="int16"), np.zeros((), "int32")
     x_zero = constant(np.zeros((), dtype_of(x))) if x_zero is None else x_zero
@@ -142,3 +159,26 @@ def integer_depthwise_conv(call: Call, target: Target) -> int | Declined:
     if not is_depthwise(call):
         return Declined("the convolution is not depthwise")
     return verdict if isinstance(verdict := integer_conv(call, target), Declined) else 50
+
+
+@registry.kernel(
+    "integer_winograd_conv",
+    device="cpu",
+    ops=["onnx.ConvInteger"],
+    compute=_conv,
+    # Cut into tiles, a layer would transform its filters for each.
+    **with_tile_shapes(Schedule(integer_winograd, channels_last=True, keeps_axes=True, is_tiled=False)),
+)
+def integer_winograd_conv(call: Call, target: Target) -> int | Declined:
+    """The same exact sums from up to four times fewer multiplications, where the target multiplies in 16 bits."""
+    operands: Any = (*call.inputs, None, None)
+    _, weights, _, zero_points, *_ = operands
+    if not pair_microkernel(target):
+        return Declined("the target has a quicker product of bytes, or none of pairs")
+    if isinstance(verdict := integer_conv(call, target), Declined):
+        return verdict
+    if isinstance(layer := winograd_layer(call, max(lanes_of(call, target), MIN_STRIP)), Declined):
+        return layer
+    if not sums_fit(_filters_as_int8(weights.value, zero_points and zero_points.value)[0]):
+        return Declined("the filters' sums may pass 25 bits")
+    return 45 if best_integer_plan(layer, target).cost(target) < MAX_WINOGRAD_COST * direct_cost(layer, target) else 35

@@ -12,9 +12,9 @@ from ops.passes.quantization.grids import BYTES, Quantized
 class IntegerEditor(GraphEditor):
     """`activations` is the dtype that the target multiplies int8 weights by. If it is a byte, all are stored as it."""
 
-    def __init__(self, graph: Graph, registry: Registry, activations: str) -> None:
+    def __init__(self, graph: Graph, registry: Registry, activations: str, sums_in_16_bits: bool) -> None:
         super().__init__(graph, registry)
-        self.activations = activations
+        self.activations, self.sums_in_16_bits = activations, sums_in_16_bits
         self.quantized: dict[Tensor, Quantized] = {}
         self._converted: dict[tuple[Tensor, str], Tensor] = {}
 

@@ -15,6 +15,13 @@ from ops.passes.quantization.integers import IntegerEditor
 
 # Two bytes differ by 255 at most, and the sum of their products must fit int32.
 MAX_TERMS = 2**31 // 255**2
+MIN_GUARDED_TERMS = 16
+
+
+def _suits_bytes(w: Tensor, is_conv: bool) -> bool:
+    """Whether a product of bytes that saturates can be guarded, which takes constant weights and whole pairs."""
+    terms = w.shape[1] if is_conv else w.shape[-2:][0]
+    return w.value is not None and terms >= MIN_GUARDED_TERMS and terms % 2 == 0
 
 
 def _sums(
@@ -25,6 +32,8 @@ def _sums(
     # A depthwise kernel widens what it loads.
     is_depthwise = is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]
     dtype = x.dtype if is_depthwise and g.activations not in BYTES else g.activations
+    if g.sums_in_16_bits and not is_depthwise and not _suits_bytes(w, is_conv):
+        dtype = "int16"
     x_zero = x_zero or Tensor.constant(x.name, np.zeros((), x.dtype))
     operands = g.in_dtype(x, dtype), g.in_dtype(w, w.dtype), g.in_dtype(x_zero, dtype), w_zero
     return g.op("ConvInteger" if is_conv else "MatMulInteger", *operands, **attrs)

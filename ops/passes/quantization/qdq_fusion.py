@@ -41,9 +41,9 @@ def is_quantized(graph: Graph) -> bool:
     )
 
 
-def with_integer_products(graph: Graph, registry: Registry, activations: str) -> Graph:
+def with_integer_products(graph: Graph, registry: Registry, activations: str, sums_in_16_bits: bool) -> Graph:
     """`activations` is the dtype that the target multiplies int8 weights by."""
-    fuser = _Fuser(graph, IntegerEditor(graph, registry, activations))
+    fuser = _Fuser(graph, IntegerEditor(graph, registry, activations, sums_in_16_bits))
     for call in graph.calls:
         fuser.visit(call)
     return fuser.g.finished()

@@ -68,7 +68,9 @@ def test_an_engine_keeps_the_sums_of_a_webassembly_tile_in_registers(forge):
 @pytest.mark.parametrize(
     ("target", "instruction", "fewest", "most_instructions"),
     [
-        ("x86-64-v3", "vpmaddwd", 10, 3.2),
+        ("x86-64-v2", "pmaddubsw", 10, 6),
+        ("x86-64-v3", "vpmaddubsw", 10, 4.3),
+        ("x86-64-v4", "vpmaddubsw", 20, 3.7),
         ("x86-64-v3-vnni", "vpdpbusd", 10, 2.1),
         ("x86-64-v4-vnni", "vpdpbusd", 20, 1.7),
         ("x86-64-v4-amx", "tdpbusd", 4, 10),
@@ -91,7 +93,9 @@ def test_narrow_products_use_the_targets_instruction(forge, target, instruction,
     def products(loop):
         return sum(line.startswith(instruction) for line in loop.lines)
 
-    hot = max((loop for loops in functions.values() for loop in loops), key=products)
+    # A guard has the same products as its tile, and takes their least.
+    loops = [loop for loops in functions.values() for loop in loops if "pminsw" not in "".join(loop.lines)]
+    hot = max(loops, key=products)
     listing = "\n".join(hot.lines)
     assert products(hot) >= fewest and not hot.spills, listing
     # How much is prefetched depends on the size of the weights, and not on the microkernel.

@@ -33,7 +33,8 @@ def test_sums_are_exact_with_each_microkernel_emulated(forge, monkeypatch, row):
 def test_a_qdq_network_gives_onnx_runtimes_bits(forge, target, dtype):
     net = qdq_network(dtype)
     built = forge.model(net.model, target=target, verify=False)
-    assert {"integer_matmul", "integer_conv", "integer_depthwise_conv", "vector"} == set(built.kernels)
+    kernels = set(built.kernels) - {"integer_winograd_conv"}
+    assert {"integer_matmul", "integer_conv", "integer_depthwise_conv", "vector"} == kernels
     net.check(built(*net.arrays))
 
 

@@ -60,7 +60,7 @@ def test_quantised_variants_give_the_same_bits(forge, monkeypatch):
 
 def test_a_fault_in_the_poorest_variant_fails_the_job(forge, monkeypatch):
     rows = microkernels.MICROKERNELS
-    broken = [replace(row, step=lambda total, *_: total) if row.name == "sse_quads" else row for row in rows]
+    broken = [replace(row, step=lambda total, *_: total) if row.name == "sse_bytes" else row for row in rows]
     monkeypatch.setattr(microkernels, "MICROKERNELS", broken)
     model = parse_model("g (uint8[2, 8] x) => (y) { y = MatMulInteger(x, w) }", w=values((8, 16), "int8"))
     with pytest.raises(OpforgeError, match="disagrees with onnxruntime"):

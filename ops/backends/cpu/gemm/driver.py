@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from opforge.dtypes import DType
 from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import Place, Places
 from ops.backends.cpu.gemm.epilogue import Epilogue
+from ops.backends.cpu.gemm.microkernels import Step
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.panels import Panel, SharedPanel
 from ops.backends.cpu.gemm.right_operand import RightOperand
@@ -171,25 +173,31 @@ class Driver:
     def _partial_tile(self, partials: Memory, start: Value, block: Value, tile: Epilogue, work: Pass) -> None:
         self._carry(partials, start, block, self._sums(tile, work), tile)
 
+    def _steps(self, tile: Epilogue, work: Pass) -> Iterator[Step]:
+        """The microkernel's step, for each version of a tile's loop."""
+        yield self.microkernel.step
+
     def _sums(self, tile: Epilogue, work: Pass) -> list[list[Value]]:
         code, operands, mr, lanes = self.code, self.operands, self.microkernel.mr, self.tiling.lanes
         # The last rows of an instruction that takes several may repeat one.
         groups = np.arange(ceil_div(tile.height, mr) * mr).clip(max=tile.height - 1).reshape(-1, mr)
         sums = [[code.register(self.dtype, mr * lanes, 0) for _ in tile.columns] for _ in groups]
 
-        def step(inner: Places, k: Value) -> None:
+        def take(step: Step, inner: Places, k: Value) -> None:
             at = tile.places | inner
             if work.panel and work.fetching:
                 work.panel.fetch_next(k, work.number, work.fetching)
             factors = work.panel.row(k) if work.panel else [self.right.vector(at, column) for column in tile.columns]
+            factors = [words.view(DType(self.microkernel.right).storage) for words in factors]
             for rows, registers in zip(groups, sums, strict=True):
                 left = code.join(
                     [operands.left(at | {self.product.row.axis: Place(tile.first_row).shifted(n)}) for n in rows]
                 )
                 for factor, register in zip(factors, registers, strict=True):
-                    register.set(operands.step(register.get(), left, factor))
+                    register.set(step(register.get(), left, factor))
 
-        operands.each_step(work.top, work.count, step)
+        for step in self._steps(tile, work):
+            operands.each_step(work.top, work.count, partial(take, step))
         totals = [[register.get() for register in registers] for registers in sums]
         # Such an instruction holds its sums in square blocks.
         lanes_of = np.arange(mr * lanes).reshape(-1, mr, mr).swapaxes(0, 1).reshape(mr, lanes).tolist()

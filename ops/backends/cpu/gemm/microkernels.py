@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from ops.backends.cpu.maths.conversions import from_storage
 Step = Callable[[Value, Value, Value], Value]
 # Each adds up to 2 * 15 * 127.
 NARROW_STEPS = 8
+# By the bytes of a vector.
+PMADDUBSW = {16: "x86.ssse3.pmadd.ub.sw.128", 32: "x86.avx2.pmadd.ub.sw", 64: "x86.avx512.pmaddubs.w.512"}
+PMADDWD = {16: "x86.sse2.pmadd.wd", 32: "x86.avx2.pmadd.wd", 64: "x86.avx512.pmaddw.d.512"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Microkernel:
     tile_product: str = ""
     # With this, the sums of up to NARROW_STEPS steps are pairs of int16, and this intrinsic then adds each pair.
     pair_sum: str = ""
+    # A quicker step, which is right unless the sum of two terms passes 16 bits.
+    saturating_step: Step | None = None
 
     @property
     def accumulator(self) -> DType:
@@ -53,7 +59,7 @@ class Microkernel:
         return "uint8" if self.right == "uint4" else DType(self.right).storage
 
     def runs_on(self, target: Target) -> bool:
-        return self.machine in ("", target.machine) and self.cpu_flag in {"", *target.cpu_flags}
+        return self.machine in ("", target.machine, target.architecture) and self.cpu_flag in {"", *target.cpu_flags}
 
     @property
     def is_emulated(self) -> bool:
@@ -62,7 +68,8 @@ class Microkernel:
     def emulated(self) -> "Microkernel":
         """The same packing and sums, with no special instruction."""
         step = _widening if self.mr == 1 else _widening_pairs
-        return replace(self, name=f"emulated_{self.name}", step=step, machine="", cpu_flag="", pair_sum="")
+        plain: dict[str, Any] = {"machine": "", "cpu_flag": "", "pair_sum": "", "saturating_step": None}
+        return replace(self, name=f"emulated_{self.name}", step=step, **plain)
 
 
 def _repeated(left: Value, lanes: int) -> Value:
@@ -150,15 +157,28 @@ def _quads(intrinsic: str) -> Step:
     return step
 
 
-def _nibbles(name: str, of_bytes: str, of_pairs: str, cpu_flag: str) -> Microkernel:
+def byte_pairs(unsigned: Value, signed: Value) -> Value:
+    """x86's product of bytes: the sum of each two, which saturates."""
+    return signed.code.intrinsic(PMADDUBSW[signed.lanes], "int16", signed.lanes // 2, unsigned, signed)
+
+
+def _bytes(name: str, width: int, cpu_flag: str, temporaries: int) -> Microkernel:
+    def saturating(total: Value, left: Value, right: Value) -> Value:
+        pairs = byte_pairs(_repeated(left, total.lanes), right)
+        ones = total.code.as_value(1, "int16").spread(pairs.lanes)
+        return add(total, total.code.intrinsic(PMADDWD[width], "int32", total.lanes, pairs, ones))
+
+    exact = _quads(PMADDWD[width])
+    return Microkernel(name, "uint8", "int8", 4, exact, "x86_64", cpu_flag, temporaries, saturating_step=saturating)
+
+
+def _nibbles(name: str, width: int, cpu_flag: str) -> Microkernel:
     """With weights of 4 bits, x86's product of bytes cannot saturate."""
 
     def step(total: Value, left: Value, right: Value) -> Value:
-        return add(
-            total, total.code.intrinsic(of_bytes, "int16", total.lanes, right, _repeated(left, total.lanes // 2))
-        )
+        return add(total, byte_pairs(right, _repeated(left, total.lanes // 2)))
 
-    return Microkernel(name, "int8", "uint4", 4, step, "x86_64", cpu_flag, 1, pair_sum=of_pairs)
+    return Microkernel(name, "int8", "uint4", 4, step, "x86_64", cpu_flag, 1, pair_sum=PMADDWD[width])
 
 
 def _neon_quads(total: Value, left: Value, right: Value) -> Value:
@@ -172,9 +192,12 @@ MICROKERNELS = [
     Microkernel("amx_int8", "uint8", "int8", 4, _vpdpbusd, "x86_64", "amx_int8", tile_product="tdpbusd"),
     Microkernel("avx512_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx512_vnni"),
     Microkernel("avx_vnni", "uint8", "int8", 4, _vpdpbusd, "x86_64", "avx_vnni"),
-    Microkernel("avx512_pairs", "int16", "int8", 2, _pairs("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 1),
-    Microkernel("avx2_pairs", "int16", "int8", 2, _pairs("x86.avx2.pmadd.wd"), "x86_64", "avx2", 1),
-    Microkernel("sse_pairs", "int16", "int8", 2, _pairs("x86.sse2.pmadd.wd"), "x86_64", "", 1),
+    _bytes("avx512_bytes", 64, "avx512bw", 6),
+    _bytes("avx2_bytes", 32, "avx2", 5),
+    _bytes("sse_bytes", 16, "", 5),
+    Microkernel("avx512_pairs", "int16", "int8", 2, _pairs(PMADDWD[64]), "x86_64", "avx512bw", 1),
+    Microkernel("avx2_pairs", "int16", "int8", 2, _pairs(PMADDWD[32]), "x86_64", "avx2", 1),
+    Microkernel("sse_pairs", "int16", "int8", 2, _pairs(PMADDWD[16]), "x86_64", "", 1),
     Microkernel("neon_i8mm", "int8", "int8", 8, _matrices("aarch64.neon.smmla"), "aarch64", "i8mm", 6, mr=2),
     Microkernel("neon_dot", "int8", "int8", 4, _sdot, "aarch64", "asimddp"),
     Microkernel("apple_dot", "int8", "int8", 4, _sdot, "arm64"),
@@ -185,20 +208,17 @@ MICROKERNELS = [
     Microkernel("neon_bf16", "bfloat16", "bfloat16", 4, _matrices("aarch64.neon.bfmmla"), "aarch64", "bf16", 6, mr=2),
     Microkernel("bfloat16_weights", "float32", "bfloat16", 1, _widening),
     # Slower, for a library whose weights and activations are laid out for a richer CPU.
-    Microkernel("avx512_quads", "uint8", "int8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 6),
-    Microkernel("avx2_quads", "uint8", "int8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 5),
-    Microkernel("sse_quads", "uint8", "int8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 5),
     Microkernel("neon_quads", "int8", "int8", 4, _neon_quads, "aarch64", "", 2),
     Microkernel("bfloat16_halves", "bfloat16", "bfloat16", 2, _bfloat16_halves, temporaries=5),
     # For weights in blocks, which are unsigned.
     Microkernel("avx512_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx512_vnni"),
     Microkernel("avx_vnni_blocks", "int8", "uint8", 4, _vpdpbusd_swapped, "x86_64", "avx_vnni"),
-    _nibbles("avx512_nibbles", "x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512", "avx512bw"),
-    _nibbles("avx2_nibbles", "x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd", "avx2"),
-    _nibbles("sse_nibbles", "x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd", ""),
-    Microkernel("avx512_blocks", "int8", "uint8", 4, _quads("x86.avx512.pmaddw.d.512"), "x86_64", "avx512bw", 5),
-    Microkernel("avx2_blocks", "int8", "uint8", 4, _quads("x86.avx2.pmadd.wd"), "x86_64", "avx2", 4),
-    Microkernel("sse_blocks", "int8", "uint8", 4, _quads("x86.sse2.pmadd.wd"), "x86_64", "", 4),
+    _nibbles("avx512_nibbles", 64, "avx512bw"),
+    _nibbles("avx2_nibbles", 32, "avx2"),
+    _nibbles("sse_nibbles", 16, ""),
+    Microkernel("avx512_blocks", "int8", "uint8", 4, _quads(PMADDWD[64]), "x86_64", "avx512bw", 5),
+    Microkernel("avx2_blocks", "int8", "uint8", 4, _quads(PMADDWD[32]), "x86_64", "avx2", 4),
+    Microkernel("sse_blocks", "int8", "uint8", 4, _quads(PMADDWD[16]), "x86_64", "", 4),
     Microkernel("wasm_blocks", "int8", "uint8", 4, _quads("wasm.dot"), "wasm32", "", 4),
     Microkernel("widening_blocks", "int8", "uint8", 4, _widening, temporaries=4),
 ]
@@ -223,3 +243,9 @@ def elementwise_microkernel(target: Target, dtype: str) -> Microkernel:
 def activation_dtype(target: Target, weights: str = "int8") -> str:
     """What the target's fastest product takes beside such weights."""
     return next(row.left for row in MICROKERNELS if row.right == weights and row.runs_on(target))
+
+
+def sums_in_16_bits(target: Target) -> bool:
+    """Whether it lacks an instruction for exact sums of bytes."""
+    fastest = microkernel_for(target, activation_dtype(target), "int8")
+    return bool(fastest and (fastest.left == "int16" or fastest.saturating_step))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from opforge.dtypes import DType
 from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
@@ -115,9 +114,6 @@ class Operands:
         grouped = values.take(np.add.outer(firsts, np.arange(self.kr)), -2, mode="clip")
         grouped[..., -1, self._repeats(), :] = 0
         return np.ascontiguousarray(grouped.swapaxes(-1, -2)).view(self.microkernel.word)[..., 0]
-
-    def step(self, total: Value, left: Value, words: Value) -> Value:
-        return self.microkernel.step(total, left, words.view(DType(self.microkernel.right).storage))
 
 
 def microkernel_of(target: Target, left: Expr, right: Expr) -> Microkernel:

@@ -13,7 +13,8 @@ def quantize(steps: Value, zero_point: Value) -> Value:
     code, limits = steps.code, np.iinfo(zero_point.dtype)
     low, high = (int(limit) - zero_point.cast(steps.dtype) for limit in (limits.min, limits.max))
     vectors, rest = divmod(steps.lanes, code.lanes("float32"))
-    packs = code.target.machine == "x86_64" and (steps.dtype, limits.bits, zero_point.lanes) == ("float32", 8, 1)
+    is_x86 = code.target.architecture == "x86_64"
+    packs = is_x86 and (steps.dtype, limits.bits, zero_point.lanes) == ("float32", 8, 1)
     if packs and vectors > 1 and not rest and not code.plain:
         return _packed(steps, zero_point)
     # Beside this number there are no fractions, and the low bits are those of the integer.

@@ -12,11 +12,11 @@ ENTRIES = 256
 
 def look_up(table: Memory, start: Value, index: Value) -> Value:
     code = table.code
-    if code.target.machine == "x86_64" and code.target.vector_bytes == 64:
+    if code.target.architecture == "x86_64" and code.target.vector_bytes == 64:
         return _in_parts(index, 32, lambda part: _by_words(table, start, part))
-    if code.target.machine == "x86_64" and code.target.vector_bytes == 32:
+    if code.target.architecture == "x86_64" and code.target.vector_bytes == 32:
         return _in_parts(index, 32, lambda part: _by_sixteens(table, start, part))
-    if code.target.machine in ("aarch64", "arm64"):
+    if code.target.architecture == "aarch64":
         return _in_parts(index, 16, lambda part: _by_quarters(table, start, part))
     return table.load(index.cast("int64") + start)
 

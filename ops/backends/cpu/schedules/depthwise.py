@@ -8,7 +8,7 @@ import numpy as np
 from opforge.dtypes import DType
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.gemm.microkernels import Microkernel, activation_dtype, microkernel_for
+from ops.backends.cpu.gemm.microkernels import Microkernel, activation_dtype, microkernel_for, sums_in_16_bits
 from ops.backends.cpu.gemm.operands import narrow
 from ops.backends.cpu.gemm.tiles import product_tasks
 from ops.backends.cpu.schedules.loops import ceil_div, grid, lanes_from, padded, places_of, strip_start, strips
@@ -28,9 +28,8 @@ def integer_depthwise(codes: list[Code], nest: Nest) -> None:
     code, source = codes[-1], nest.source
     if source and source.op == "multiply" and len(nest.loops) > 1 and 0 < len(nest.reduce_loops) < 3:
         image, filters = map(narrow, source.args)
-        own = activation_dtype(code.target) == image.dtype and microkernel_for(
-            code.target, image.dtype, filters.dtype, 1
-        )
+        takes_bytes = activation_dtype(code.target) == image.dtype and not sums_in_16_bits(code.target)
+        own = takes_bytes and microkernel_for(code.target, image.dtype, filters.dtype, 1)
         microkernel = own or microkernel_for(code.target, "int16", "int8")
         if microkernel and microkernel.kr > 1 and is_packable(filters) and nest.depth <= MAX_TAPS:
             _by_columns(code, nest, microkernel, image, filters)

@@ -14,9 +14,20 @@ def dtypes_read_by(calls, name):
     return [call.inputs[0].dtype for call in calls if call.definition.name == name]
 
 
-@pytest.mark.parametrize(("target", "dtype"), [(VNNI, "uint8"), ("x86-64-v3", "int16"), ("aarch64-dotprod", "int8")])
-def test_a_product_takes_the_integers_that_the_target_multiplies(forge, target, dtype):
-    calls = calls_after(forge, TWO_LAYERS, target, w=values((16, 16, 1, 1), "int8"))
+@pytest.mark.parametrize(
+    ("target", "channels", "dtype"),
+    [
+        (VNNI, 6, "uint8"),
+        ("x86-64-v3", 16, "uint8"),
+        ("x86-64-v3", 6, "int16"),
+        ("windows-x86-64", 16, "uint8"),
+        ("wasm32", 16, "int16"),
+        ("aarch64-dotprod", 16, "int8"),
+    ],
+)
+def test_a_product_takes_the_integers_that_the_target_multiplies(forge, target, channels, dtype):
+    graph = TWO_LAYERS.replace("1, 16,", f"1, {channels},")
+    calls = calls_after(forge, graph, target, w=values((channels, channels, 1, 1), "int8"))
     assert dtypes_read_by(calls, "onnx.ConvInteger") == [dtype] * 2
     assert not dtypes_read_by(calls, "onnx.Conv")
 
