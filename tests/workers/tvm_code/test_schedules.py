@@ -1,9 +1,18 @@
 """Schedules, TVMScript and Relax, which stock TVM lowers."""
 
+import re
+
+import capstone
+import lief
 import numpy as np
 import pytest
+import tvm
+from tvm import s_tir, te
 
 from opforge.loader import Bundle
+from ops.backends.cpu.stock.steps import StockObject
+from ops.library.stock import StockFunction
+from ops.plugins import load_registry
 from tests.support.building import FOREIGN_TARGET, assert_identical, values
 from tests.support.tvm_code import FIRST_LINE, MATMUL, build, refusal_of
 
@@ -45,6 +54,46 @@ def test_the_manifest_says_how_a_schedule_was_built_checked_and_timed(matmul):
     assert [each.kernel for each in manifest.profile.kernels] == ["stock_tvm"]
     assert manifest.flops == 2 * 9 * 70 * 80
     assert "packed_matmul" in [each.kernel for each in manifest.profile.with_our_schedules.kernels]
+
+
+def tiled_matmul(rows, columns, size=512):
+    a, b, k = te.placeholder((size, size)), te.placeholder((size, size)), te.reduce_axis((0, size))
+    panel = te.compute((size // columns, size, columns), lambda p, q, r: b[q, p * columns + r], name="panel")
+    c = te.compute((size, size), lambda i, j: te.sum(a[i, k] * panel[j // columns, k, j % columns], axis=k), name="c")
+    s = s_tir.Schedule(te.create_prim_func([a, b, c]))
+    i, j, k = s.get_loops("c")
+    (io, ii), (jo, ji) = s.split(i, [None, rows]), s.split(j, [None, columns])
+    s.reorder(jo, io, k, ii, ji)
+    store = s.cache_write("c", 0, "local")
+    s.reverse_compute_at(store, io)
+    s.compute_at("panel", jo)
+    for loop in (ji, s.get_loops(store)[-1], s.get_loops("panel")[-1]):
+        s.vectorize(loop)
+    for loop in (ii, s.get_loops(store)[-2]):
+        s.unroll(loop)
+    s.parallel(jo)
+    s.decompose_reduction("c", k)
+    return s.mod
+
+
+def spills_of_the_inner_loop(path):
+    """The stores to the stack in the shortest loop that has a multiply-add."""
+    binary = lief.parse(path)
+    text = bytes(binary.get_section(".text").content)
+    code = list(capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(text, 0))
+    jumps = [(int(to, 0), at) for at, _, name, to in code if name.startswith("j") and to[0].isdigit()]
+    loops = ([f"{name} {operands}" for at, _, name, operands in code if start <= at <= end] for start, end in jumps)
+    inner = min((loop for loop in loops if any(each.startswith("vfmadd") for each in loop)), key=len)
+    return sum(bool(re.match(r"vmov\w+ ymmword ptr \[r[sb]p\b", each)) for each in inner)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(4, 32), (2, 64), (4, 64)])
+def test_a_tile_too_large_for_the_registers_spills_no_more_than_under_stock_tvm(tmp_path, rows, columns):
+    module, target = tiled_matmul(rows, columns), load_registry().target("x86-64-v3")
+    ours, stock = tmp_path / "ours.o", tmp_path / "stock.o"
+    ours.write_bytes(StockObject.of(StockFunction("matmul", module, 2), "matmul", target).code)
+    tvm.compile(module, target={"kind": "llvm", **target.llvm}).mod.write_to_file(str(stock))
+    assert 0 < spills_of_the_inner_loop(ours) <= spills_of_the_inner_loop(stock)
 
 
 def test_a_loop_of_no_fixed_length_counts_no_flops(forge):

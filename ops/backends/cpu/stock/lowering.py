@@ -19,6 +19,9 @@ POOL_OFFSET, THREADS_FIELD, STRIDE_FIELD = 8, 2, 3
 # They need the pointers that the packed calling convention would have made.
 AFTER_POINTERS = ("FP8StorageLegalize", "BF16StorageLegalize")
 CPU_DEVICE = 1
+# Stands for TVM's call that frees a buffer, until LLVM has optimised. With no call there, LLVM sinks a tile's last
+# stores out of the parallel loop, and then spills more in the innermost loop than it does for stock TVM.
+RELEASE = "opforge.release"
 
 
 @dataclass(frozen=True)
@@ -167,8 +170,10 @@ def _with_memory(function: StockFunction, body: Any, base: Any, start: Any) -> t
     def placed(call: Any) -> Any:
         nonlocal size
         name = getattr(call.op, "name", "").rpartition(".")[2]
+        if name == "TVMBackendFreeWorkspace":
+            return tirx.call_extern("int32", RELEASE, call.args[2])
         if name != "TVMBackendAllocWorkspace":
-            return tirx.const(0, "int32") if name == "TVMBackendFreeWorkspace" else call
+            return call
         wanted = tvm.sym.Analyzer().simplify(call.args[2])
         if not isinstance(wanted, tirx.IntImm):
             raise refusal(function, "allocates a buffer whose size only a run knows; give it its largest size")

@@ -10,7 +10,7 @@ from tvm.tirx.build import codegen_build
 
 from opforge.plugin import Target
 from ops.backends.cpu.objects import FLOAT16_HELPERS, MATHS, finish_with_clang, is_finished_by_tvm
-from ops.backends.cpu.stock.lowering import refusal
+from ops.backends.cpu.stock.lowering import RELEASE, refusal
 from ops.library.stock import StockFunction
 
 LAUNCH = "__TVMBackendParallelLaunch"
@@ -33,7 +33,7 @@ define internal float @__extendhfsf2(half %x) {
 
 
 def object_code(function: StockFunction, module: Any, llvm: Any, target: Target) -> bytes:
-    text = _on_our_pool(codegen_build(module, llvm).inspect_source("ll"))
+    text = _without_releases(_on_our_pool(codegen_build(module, llvm).inspect_source("ll")))
     # A failed assertion also returns an error, which is all that a caller gets.
     text = re.sub(rf"(?m)^declare void @{RAISE}\((.*)\).*", rf"define internal void @{RAISE}(\1) {{ ret void }}", text)
     _require_no_runtime(function, text)
@@ -62,6 +62,12 @@ def _on_our_pool(text: str) -> str:
 
     text = re.sub(r"(?ms)^define dllexport [^%]*(?P<pool>%[\w.]+).*?^}", rewritten, text)
     return re.sub(r"(?m)^@__(TVM|tvm_ffi)\w+ = .*\n", "", text)
+
+
+def _without_releases(text: str) -> str:
+    """There is nothing to free, so each succeeds."""
+    text = re.sub(rf"(?m)= (tail )?call i32 @{re.escape(RELEASE)}\(.*", "= add i32 0, 0", text)
+    return re.sub(rf"(?m)^declare i32 @{re.escape(RELEASE)}\(.*", "", text)
 
 
 def _require_no_runtime(function: StockFunction, text: str) -> None:
