@@ -12,6 +12,7 @@ from ops.library.stock import ENTRY, StockFunction
 from ops.tvm_errors import cause_of
 from workers.tvm_code.instrumentation import instrumented
 from workers.tvm_code.isolation import Ended, Reply, run_apart
+from workers.tvm_code.paths import without_paths
 
 # What the outputs hold before a run. As a float it is NaN.
 UNWRITTEN = 0xFF
@@ -34,7 +35,8 @@ def run_checked(*arrays: np.ndarray, function: StockFunction) -> list[np.ndarray
     try:
         module, faults = instrumented(function, host)
     except (RuntimeError, ValueError, TypeError) as error:
-        raise NoOracle(f"TVM cannot lower {function.name} for the worker's CPU: {cause_of(error)}") from None
+        cause = without_paths(cause_of(error))
+        raise NoOracle(f"TVM cannot lower {function.name} for the worker's CPU: {cause}") from None
 
     def run(only_builds: bool = False) -> Reply:
         with skipping(OPTIMIZATIONS.__contains__):
@@ -45,7 +47,7 @@ def run_checked(*arrays: np.ndarray, function: StockFunction) -> list[np.ndarray
         try:
             entry(*tensors)
         except Exception as error:  # An assertion names its own class.
-            return f"fails ({cause_of(error)})", []
+            return f"fails ({without_paths(cause_of(error))})", []
         for number, (tensor, given) in enumerate(zip(tensors, arrays, strict=False)):
             if tensor.numpy().tobytes() != given.tobytes():
                 return f'writes to its input "{function.module[ENTRY].params[number].name}"', []

@@ -20,6 +20,7 @@ from ops.tvm_code.source import TvmSource
 from ops.tvm_errors import cause_of
 from workers.tvm_code import huawei
 from workers.tvm_code.isolation import Ended, Reply, run_apart
+from workers.tvm_code.paths import without_paths
 
 MODULE = "opforge_source"
 # How TVMScript's parser points at a fault.
@@ -55,7 +56,7 @@ def execute(
         except BaseException as error:
             signal.setitimer(signal.ITIMER_REAL, 0)
             if not isinstance(error, OpforgeError | Refusal):
-                traceback.print_exc()
+                print(without_paths(traceback.format_exc()), end="", file=sys.stderr)
             return {"fault": _fault(error, seconds)}, []
 
     try:
@@ -97,8 +98,9 @@ def _imported(source: TvmSource) -> ModuleType:
 
 def _fault(error: BaseException, seconds: float) -> tuple[int | None, int | None, str, str]:
     """The line, the column, the problem and its code."""
-    advice = "".join(f". {fix}" for pattern, fix in OLD_NAMES.items() if re.search(pattern, str(error)))
-    if place := SCRIPT_PLACE.search(str(error)):
+    said = without_paths(str(error))
+    advice = "".join(f". {fix}" for pattern, fix in OLD_NAMES.items() if re.search(pattern, said))
+    if place := SCRIPT_PLACE.search(said):
         return (
             int(place["line"]),
             int(place["column"]),
@@ -113,6 +115,6 @@ def _fault(error: BaseException, seconds: float) -> tuple[int | None, int | None
         problem = f"it was still running after {seconds:.3g} s, its share of OPFORGE_BUILD_TIMEOUT_SECONDS"
         return line, column, problem, "timeout"
     if isinstance(error, OpforgeError | Refusal):
-        return line, column, str(error), error.code
+        return line, column, said, error.code
     code = "out_of_memory" if isinstance(error, MemoryError) else "bad_source"
-    return line, column, f"{type(error).__name__}: {cause_of(error)}".rstrip(": ") + advice, code
+    return line, column, f"{type(error).__name__}: {cause_of(Exception(said))}".rstrip(": ") + advice, code

@@ -199,6 +199,24 @@ def test_a_fault_of_the_source_is_told_by_its_line(forge, source, line, code, wo
     assert refusal.details.get("line") == (FIRST_LINE + line - 1 if line else None)
 
 
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("from tvm import nothing", "from 'tvm' (tvm/__init__.py)"),
+        ("from json import nothing", "from 'json' (json/__init__.py)"),
+        ("from workers import nothing", "from 'workers' (workers/__init__.py)"),
+        ("from opforge_source import nothing", "(opforge_source.py)"),
+        ("import pathlib; pathlib.Path('weights.npy').resolve().read_bytes()", "directory: 'weights.npy'"),
+        ("raise ValueError(np)", "from 'numpy/__init__.py'"),
+        ("np.load('/my/weights.npy')", "directory: '/my/weights.npy'"),
+    ],
+)
+def test_a_fault_shows_no_path_of_the_worker(forge, capfd, statement, words):
+    assert words in refusal_of(forge, f"{statement}\ndef f(x):\n    return x", X).message
+    log = capfd.readouterr().err
+    assert 'File "opforge_source.py"' in log and 'File "/' not in log
+
+
 def test_a_builder_outside_the_sandbox_runs_no_source(forge, tmp_path, monkeypatch):
     monkeypatch.setattr(forge.builder, "code_refusal", type(forge.builder)(tmp_path, forge.builder.limits).code_refusal)
     assert refusal_of(forge, "raise ValueError\ndef f(x):\n    return x", X).code == "no_sandbox"
