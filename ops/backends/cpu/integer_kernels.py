@@ -22,14 +22,8 @@ from ops.backends.cpu.conv_kernels import (
 from ops.backends.cpu.kernels import PACKED, lanes_of
 from ops.backends.cpu.schedules.depthwise import integer_depthwise
 from ops.backends.cpu.schedules.loops import Schedule
-from ops.backends.cpu.winograd.integers import (
-    MIN_STRIP,
-    best_integer_plan,
-    direct_cost,
-    integer_winograd,
-    pair_microkernel,
-    sums_fit,
-)
+from ops.backends.cpu.winograd.integer_plans import MIN_STRIP, best_integer_plan, direct_cost, pair_microkernel
+from ops.backends.cpu.winograd.integers import integer_winograd, sums_fit
 from ops.library import tensors
 from ops.library.computes import (
     PrimExpr,

@@ -69,8 +69,9 @@ def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: i
         integers, scale, zero_point = Tensor.constant(w.name, w.integers), w.scale.ravel(), w.zero_point.ravel()
     else:
         return None
-    sizes = np.abs(scale, dtype="float64") * left.grid.scale
-    if not np.all((sizes == 0) | ((sizes > LEAST_SCALE) & (sizes < MOST_SCALE))):
+    # Weight decay leaves dead filters with tiny scales. What those lose to underflow is nothing beside the others.
+    largest = np.abs(scale, dtype="float64").max() * left.grid.scale
+    if largest and not LEAST_SCALE < largest < MOST_SCALE:
         return None
     total = _sums(g, call, left.integers, integers, Tensor.constant(x.name, left.grid.operands[1]), zero_point)
     return g.op("DequantizeLinear", total, np.asarray(scale * np.float32(left.grid.scale)), axis=axis or 1)

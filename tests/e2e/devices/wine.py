@@ -8,6 +8,7 @@ import pytest
 
 from tests.e2e.devices.catalogue import EVERY_FUNCTION, NETWORK, OPS, build_ops, check_ops
 from tests.support.building import values
+from tests.support.quantized import qdq_network
 from workers.compiler.zig import TEMPLATES, Zig
 from workers.verification.qemu import in_runner
 
@@ -63,6 +64,11 @@ def test_a_network_a_threaded_product_and_each_function_are_verified(forge):
         forge.spec(**EVERY_FUNCTION, **options),
     ):
         assert built.manifest.verification.status == "passed"
+
+
+def test_a_quantised_network_is_verified(forge):
+    built = forge.model(qdq_network("uint8").model, target=TARGET, verify={"required": True})
+    assert built.manifest.verification.status == "passed"
 
 
 @pytest.mark.parametrize("library", ["op_exp.lib", "op_exp_static.lib"])

@@ -123,3 +123,15 @@ def test_the_oracle_does_not_saturate_on_operands_of_two_signs(forge, text, shap
     scales = {"s": np.float32(1), "large": np.float32(2000), "u": np.uint8(128), "i": np.int8(0)}
     model = parse_model(text, **{"w": np.full(shape, 250, dtype)} if shape else scales)
     assert forge.model(model).manifest.verification.status == "passed"
+
+
+@pytest.mark.parametrize(("others", "kernel"), [(2.0**-7, "integer_conv"), (2.0**-110, "direct_conv")])
+def test_a_few_dead_filters_do_not_keep_a_layer_in_floats(forge, others, kernel):
+    net, scales = Quantized(), [2.0**-112, 2.0**-140, *[others] * 6]
+    x = net.op("DequantizeLinear", net.input((1, 16, 4, 4), "uint8"), *net.grid(2.0**-4, 9, "uint8"))
+    integers = net.constant(net.drawn((8, 16, 1, 1), "int8"))
+    weights = net.op("DequantizeLinear", integers, *net.grid(scales, [0] * 8, "int8"), axis=0)
+    net.outputs.append(net.op("Conv", x, weights))
+    built = forge.model(net.finished())
+    assert kernel in built.kernels
+    net.check([built(*net.arrays)])

@@ -1,7 +1,7 @@
 """The GEMM driver: shares the panels and tiles among threads, and sums each tile in registers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,6 +34,9 @@ MAX_DEPTH = 1024
 ROWS_PER_PACKING = 1024
 # Waiting for weights from memory costs little if there are few of them, or if many tiles pass over each.
 MIN_FETCHED_BYTES, MAX_PASSES_THAT_FETCH = 1 << 17, 64
+
+# Adds one step to a tile's sums: with this instruction, at these places, and of this number in the block.
+Take = Callable[[Step, Places, Value], None]
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,8 @@ class Driver:
     def _partial_tile(self, partials: Memory, start: Value, block: Value, tile: Epilogue, work: Pass) -> None:
         self._carry(partials, start, block, self._sums(tile, work), tile)
 
-    def _steps(self, tile: Epilogue, work: Pass) -> Iterator[Step]:
-        """The microkernel's step, for each version of a tile's loop."""
-        yield self.microkernel.step
+    def _each_step(self, tile: Epilogue, work: Pass, take: Take) -> None:
+        self.operands.each_step(work.top, work.count, partial(take, self.microkernel.step))
 
     def _sums(self, tile: Epilogue, work: Pass) -> list[list[Value]]:
         code, operands, mr, lanes = self.code, self.operands, self.microkernel.mr, self.tiling.lanes
@@ -196,8 +198,7 @@ class Driver:
                 for factor, register in zip(factors, registers, strict=True):
                     register.set(step(register.get(), left, factor))
 
-        for step in self._steps(tile, work):
-            operands.each_step(work.top, work.count, partial(take, step))
+        self._each_step(tile, work, take)
         totals = [[register.get() for register in registers] for registers in sums]
         # Such an instruction holds its sums in square blocks.
         lanes_of = np.arange(mr * lanes).reshape(-1, mr, mr).swapaxes(0, 1).reshape(mr, lanes).tolist()

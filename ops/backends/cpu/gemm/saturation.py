@@ -2,24 +2,24 @@
 
 Few pairs of weights can saturate at all, and those only beside two large activations. A panel has a guard: for each
 pair of terms, the largest such weights of all its columns. A tile's rows meet the guard first, with the same
-instruction. If that saturates, the tile takes the slower, exact step.
+instruction. Where that saturates, the tile takes the slower, exact step for that strip of terms.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from ops.backends.cpu.code import Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.gemm.driver import Driver, Pass, Share
+from ops.backends.cpu.gemm.driver import Driver, Pass, Share, Take
 from ops.backends.cpu.gemm.epilogue import Epilogue
-from ops.backends.cpu.gemm.microkernels import Step, byte_pairs
+from ops.backends.cpu.gemm.microkernels import byte_pairs
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.tiles import Tiling
-from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, power_of_two_within, serial
+from ops.backends.cpu.schedules.loops import lanes_from, power_of_two_within, serial
 from ops.backends.cpu.schedules.packing import is_packable, packed
 from ops.ir.dimensions import is_static
 from ops.ir.nests import Nest
@@ -64,37 +64,42 @@ class GuardedDriver(Driver):
         self.guard_start = (batch * self.tiling.panels + panel) * self.depth
         super()._panel(places, batch, panel, vectors, share)
 
-    def _steps(self, tile: Epilogue, work: Pass) -> Iterator[Step]:
-        assert self.microkernel.saturating_step is not None
-        saturates = self._saturates(tile, work)
-        for step, applies in ((self.microkernel.saturating_step, ~saturates), (self.microkernel.step, saturates)):
-            with self.code.when(applies):
-                yield step
+    def _each_step(self, tile: Epilogue, work: Pass, take: Take) -> None:
+        code, kernel, terms, steps = self.code, self.microkernel, self.operands.terms[-1], self.product.depth[-1]
+        assert kernel.saturating_step is not None
+        width = min(code.target.vector_bytes, power_of_two_within(terms.extent))
+        strip = width // kernel.kr
+        is_ragged = terms.extent % width or self.block_steps % strip
+        for window, run, top, end in self._runs(work):
+            with code.loop((end - top + (strip - 1)) / strip, is_rolled=True) as number:
+                first = top + number * strip
+                # The guard of a short last strip moves back to end with the terms.
+                term = (first * kernel.kr).at_most(terms.extent - width) if is_ragged else first * kernel.kr
+                guard = self.guards.load(self.guard_start + run * terms.extent + term, width)
+                saturates = self._saturates(tile, window | {terms.axis: lanes_from(term, width)}, guard)
+                count = (end - first).at_most(strip) if is_ragged else strip
+                for step, applies in ((kernel.saturating_step, ~saturates), (kernel.step, saturates)):
+                    with code.when(applies), code.loop(count, is_rolled=True) as offset:
+                        at = first + offset
+                        take(step, window | {steps.axis: Place(at)}, run * steps.extent + at - work.top)
 
-    def _saturates(self, tile: Epilogue, work: Pass) -> Value:
-        code, inner = self.code, self.operands.terms[-1]
-        width = min(code.target.vector_bytes, power_of_two_within(inner.extent))
-        lowest = code.register("int16", width // 2, 0)
-        for window, run, first in self._strips(work, width):
-            guard = self.guards.load(self.guard_start + run * inner.extent + first, width)
-            at = tile.places | window | {inner.axis: lanes_from(first, width)}
-            for row in range(tile.height):
-                terms = Emitter(code, at | {self.product.row.axis: Place(tile.first_row).shifted(row)})
-                sums = byte_pairs(terms.value(self.product.left).spread(width), guard)
-                lowest.set(lowest.get().llvm("smin", sums))
-        return lowest.get().equals(LEAST_INT16).any()
-
-    def _strips(self, work: Pass, width: int) -> Iterator[tuple[Places, Value, Value]]:
-        """Over this block of the sum: the outer loops' places, the number of that run of terms, and the first term."""
-        code, (*outer, inner), kr = self.code, self.operands.terms, self.operands.kr
+    def _runs(self, work: Pass) -> Iterator[tuple[Places, Value, Value, Value]]:
+        """Of the innermost loop, in this block: the outer loops' places, its number, its first step and its end."""
+        code, (*outer, inner) = self.code, self.product.depth
+        zero = code.as_value(0, "int64")
         if not outer:
-            with code.loop((work.count * kr + (width - 1)) / width, is_rolled=True) as strip:
-                yield {}, code.as_value(0, "int64"), (work.top * kr + strip * width).at_most(inner.extent - width)
+            yield {}, zero, work.top, work.top + work.count
             return
         top, end = (each / self.operands.steps_an_iteration for each in (work.top, work.top + work.count))
         with code.loop(end, top) as run, serial(code, outer[1:]) as window:
             places = window | {outer[0].axis: Place(run)}
             for loop in outer[1:]:
                 run = run * loop.extent + window[loop.axis].base  # type: ignore[operator]
-            with code.loop(ceil_div(inner.extent, width), is_rolled=True) as strip:
-                yield places, run, (strip * width).at_most(inner.extent - width)
+            yield places, run, zero, code.as_value(inner.extent, "int64")
+
+    def _saturates(self, tile: Epilogue, terms: Places, guard: Value) -> Value:
+        def guarded(row: int) -> Value:
+            at = tile.places | terms | {self.product.row.axis: Place(tile.first_row).shifted(row)}
+            return byte_pairs(Emitter(self.code, at).value(self.product.left).spread(guard.lanes), guard)
+
+        return reduce(lambda a, b: a.llvm("smin", b), map(guarded, range(tile.height))).equals(LEAST_INT16).any()

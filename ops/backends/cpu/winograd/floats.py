@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.emitter import Emitter, Place, Places
+from ops.backends.cpu.emitter import Emitter, Places
 from ops.backends.cpu.gemm.panels import Panel, SharedPanel
 from ops.backends.cpu.gemm.tiles import Tiling
 from ops.backends.cpu.maths.bits import fabs
@@ -107,18 +107,19 @@ class _InFloats(Tiles):
     def _finish(self, slot: Value, number: Value, panel: Value) -> None:
         code, plan, lanes = self.code, self.plan, self.plan.lanes
         with code.loop(plan.vectors) as vector:
-            image, top, left = corner = self._corner(number)
-            filters, first = self._filters_of(panel, vector), (slot * plan.vectors + vector) * plan.positions
-            total = code.register("float32", lanes, 0)
+            filters = lanes_from(((panel * plan.vectors + vector) * lanes).at_most(self.f.extent - lanes), lanes)
+            first, corner = (slot * plan.vectors + vector) * plan.positions, self._corner(number)
+            total, (rows, columns) = code.register("float32", lanes, 0), self._inside(corner)
             for i, values in self._transformed_sums(
                 corner, lambda position: self.sums.load((first + position) * lanes, lanes), output_transform
             ):
                 total.set(sum(values, total.get()))
-                self._store_row(corner, i, filters, values)
-            rows, columns = self._inside(corner)
+                for offset, value in enumerate(values):
+                    with code.when(columns > offset):
+                        at = self._places(corner, i, offset, filters)
+                        Emitter(code, at, value).store(self.nest.output, self.nest.value)
             with code.when((~(fabs(total.get()) < math.inf)).any()), code.loop(rows) as i, code.loop(columns) as j:
-                pixel = {self.n.axis: Place(image), self.y.axis: Place(top + i), self.x.axis: Place(left + j)}
-                self._directly(pixel | {self.f.axis: filters})
+                self._directly(self._places(corner, i, j, filters))
 
     def _directly(self, places: Places) -> None:
         """The transforms would spread a NaN or an infinity over its whole tile, so such a tile is done again."""

@@ -7,23 +7,17 @@ time, a few at once, so that they stay bytes in the library.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import lru_cache, partial
-from itertools import product
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from opforge.plugin import Target
 from ops.backends.cpu.code import Code, Value
-from ops.backends.cpu.gemm.microkernels import Microkernel, microkernel_for, sums_in_16_bits
-from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile
-from ops.backends.cpu.maths.arithmetic import add, multiply, subtract
+from ops.backends.cpu.emitter import Emitter
+from ops.backends.cpu.maths.modular import Modular
 from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, strip_start
 from ops.backends.cpu.schedules.packing import packed
 from ops.backends.cpu.schedules.reduction import reduction
-from ops.backends.cpu.values import Operand
-from ops.backends.cpu.winograd.plans import TILE_SHAPES, Layer, Plan
+from ops.backends.cpu.winograd.integer_plans import IntegerPlan, best_integer_plan, pair_microkernel
 from ops.backends.cpu.winograd.tiles import Tiles, layer_of
 from ops.backends.cpu.winograd.transforms import TAPS, at_points, input_transform, output_transform, point_scales, span
 from ops.ir.nests import Nest
@@ -33,68 +27,12 @@ PAIRS = (1, 2)
 DENOMINATORS = {2: 2, 4: 24}
 # The shift takes up to 6 of a sum's 31 bits.
 MAX_SUM = 2**25
-# In steps of the microkernel, for a vector at one position.
-INPUT_COST, FILTER_COST, OUTPUT_COST = 4, 2, 5
-# The same for a direct convolution's two terms.
-DIRECT_COST = 0.95
-# A block's transformed input may take this share of the second cache, and a row of transformed filters of the first.
-INPUT_SHARE, FILTER_SHARE = 0.6, 0.4
-MIN_STRIP = 8
 
 
 def sums_fit(filters: np.ndarray) -> bool:
     """Whether these int8 filters' sums stay within MAX_SUM, for any input of int8 or of uint8."""
     rows = filters.reshape(len(filters), -1)
     return all(256 * abs(side(rows, 0).sum(1, "int64")).max() < MAX_SUM for side in (np.minimum, np.maximum))
-
-
-def pair_microkernel(target: Target) -> Microkernel | None:
-    found = microkernel_for(target, "int16", "int8")
-    return found if found and found.kr == 2 and sums_in_16_bits(target) else None
-
-
-@dataclass(frozen=True)
-class IntegerPlan(Plan):
-    """The channels are taken in strips, of which the last moves back to end with them, and the strips in chunks."""
-
-    strip: int = 0
-    strips_a_chunk: int = 0
-
-    @property
-    def strips(self) -> int:
-        return ceil_div(self.layer.channels, self.strip)
-
-    @property
-    def chunks(self) -> int:
-        return ceil_div(self.strips, self.strips_a_chunk)
-
-    def cost(self, target: Target) -> float:
-        steps, vectors = self.strips * self.strip // 2, self.panels * self.vectors
-        slots = max(self.rows * self.vectors, SUMS_IN_FLIGHT / 2) + 0.2 * (self.rows + self.vectors)
-        products = self.groups * self.panels * (steps + 1.5 * self.chunks) * slots
-        transforms = FILTER_COST * steps * vectors + self.block * (INPUT_COST * self.strips + OUTPUT_COST * vectors)
-        return self.blocks * self.positions * (products + transforms)
-
-
-def direct_cost(layer: Layer, target: Target) -> float:
-    steps, vectors = TAPS * ceil_div(TAPS * layer.channels, 2), ceil_div(4 * layer.filters, target.vector_bytes)
-    return DIRECT_COST * layer.batch * layer.height * layer.width * vectors * steps
-
-
-@lru_cache
-def best_integer_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None) -> IntegerPlan:
-    microkernel, lanes, plans = pair_microkernel(target), target.vector_bytes // 4, list[IntegerPlan]()
-    assert microkernel is not None
-    strips = [size for size in (2 * lanes, lanes) if MIN_STRIP <= size <= layer.channels]
-    for shape, vectors, strip in product([tile] if tile else TILE_SHAPES, (2, 1), strips):
-        count, strip_bytes = ceil_div(layer.channels, strip), span(shape[1]) * strip * vectors * lanes * 2
-        chunks = ceil_div(count, max(int(FILTER_SHARE * target.l1_bytes // strip_bytes), 1))
-        for rows in range(1, rows_per_tile(target, vectors, microkernel) + 1):
-            one = Plan(layer, shape, lanes, vectors, rows, 1)
-            fitting = max(int(INPUT_SHARE * target.l2_bytes // (one.positions * count * strip * 2 * rows)), 1)
-            groups = ceil_div(one.blocks, ceil_div(one.blocks, fitting))
-            plans.append(IntegerPlan(layer, shape, lanes, vectors, rows, groups, True, strip, ceil_div(count, chunks)))
-    return min(plans, key=lambda plan: plan.cost(target))
 
 
 def integer_winograd(codes: list[Code], nest: Nest, tile: tuple[int, int] | None = None) -> None:
@@ -104,38 +42,14 @@ def integer_winograd(codes: list[Code], nest: Nest, tile: tuple[int, int] | None
     _InIntegers(codes[-1], nest, tile).emit()
 
 
-class _Modular(Value):
-    """Integers whose operators wrap."""
-
-    @staticmethod
-    def of(value: Value) -> "_Modular":
-        return _Modular(*(getattr(value, each.name) for each in fields(Value)))
-
-    def _with(self, operation: Any, other: Operand) -> Value:
-        ours, theirs = (Value(*(getattr(x, each.name) for each in fields(Value))) for x in self.code.align(self, other))
-        return self.of(operation(ours, theirs))
-
-    def __add__(self, other: Operand) -> Value:
-        return self._with(add, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return self._with(subtract, other)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self._with(multiply, other)
-
-    def fma(self, factor: Operand, addend: Operand) -> Value:
-        return self * factor + addend
-
-
 def _input_transform(values: Sequence[Value]) -> list[Value]:
-    return input_transform([_Modular.of(each.cast("int16")) for each in values], PAIRS)
+    return input_transform([Modular.of(each.cast("int16")) for each in values], PAIRS)
 
 
 def _output_transform(sums: Sequence[Value]) -> list[Value]:
     outputs = len(sums) - TAPS + 1
     scales = np.rint(point_scales(outputs, PAIRS) * DENOMINATORS[outputs])
-    return output_transform([_Modular.of(each) * scale for each, scale in zip(sums, scales, strict=True)], PAIRS)
+    return output_transform([Modular.of(each) * scale for each, scale in zip(sums, scales, strict=True)], PAIRS)
 
 
 def _in_panels(plan: IntegerPlan, filters: np.ndarray) -> np.ndarray:
@@ -158,8 +72,7 @@ class _InIntegers(Tiles):
         self.pitch = plan.block * self.chunk + 32
         inputs = code.scratch("int16", plan.chunks * plan.positions * self.pitch)
         super().__init__(code, nest, [channels, *taps], plan, inputs)
-        self.width = plan.vectors * plan.lanes
-        self.row_of_filters = code.scratch("int16", span(plan.tile[1]) * self.chunk * self.width)
+        self.row_of_filters = code.scratch("int16", span(plan.tile[1]) * self.chunk * plan.width)
         self.weights = code.memory(packed(self.filters, [channels, *taps, self.f], partial(_in_panels, plan)))
 
     def _input_address(self, chunk: Value, position: Value, slot: Value) -> Value:
@@ -167,7 +80,7 @@ class _InIntegers(Tiles):
         return (chunk * self.plan.positions + position) * self.pitch + slot * self.chunk
 
     def _sum_address(self, position: Value, slot: Value, vector: Value | int) -> Value:
-        return (position * self.plan.block + slot) * self.width + vector * self.plan.lanes
+        return (position * self.plan.block + slot) * self.plan.width + vector * self.plan.lanes
 
     def _transform_input(self, slot: Value, number: Value) -> None:
         corner, plan = self._corner(number), self.plan
@@ -183,7 +96,7 @@ class _InIntegers(Tiles):
         with code.loop(plan.chunks) as chunk, code.loop(height) as i:
             first_strip = chunk * plan.strips_a_chunk
             steps = (plan.strips - first_strip).at_most(plan.strips_a_chunk) * (plan.strip // 2)
-            first = (panel * plan.strips + first_strip) * (plan.strip * TAPS**2 * self.width)
+            first = (panel * plan.strips + first_strip) * (plan.strip * TAPS**2 * plan.width)
             for row in range(height):
                 with code.when(i.equals(row)):
                     self._transform_filters(first, steps, row)
@@ -193,16 +106,16 @@ class _InIntegers(Tiles):
     def _transform_filters(self, first: Value, steps: Value, row: int) -> None:
         """For one row of positions."""
         code, plan, size = self.code, self.plan, 2 * self.plan.lanes
-        height, step_size = span(plan.tile[0]), 2 * TAPS**2 * self.width
+        height, step_size = span(plan.tile[0]), 2 * TAPS**2 * plan.width
         with code.loop(steps) as k:
             share = ceil_div(step_size, height)
             self.weights.prefetch(first + steps * (step_size + row * share) + k * share, share, 2)
             for vector in range(plan.vectors):
                 start = first + k * step_size + vector * size
-                taps = [self.weights.load(start + tap * 2 * self.width, size).cast("int16") for tap in range(TAPS**2)]
-                columns = [at_points(list(map(_Modular.of, taps[x::TAPS])), plan.tile[0], PAIRS) for x in range(TAPS)]
+                taps = [self.weights.load(start + tap * 2 * plan.width, size).cast("int16") for tap in range(TAPS**2)]
+                columns = [at_points(list(map(Modular.of, taps[x::TAPS])), plan.tile[0], PAIRS) for x in range(TAPS)]
                 for j, value in enumerate(at_points([each[row] for each in columns], plan.tile[1], PAIRS)):
-                    self.row_of_filters.store((k * 2 + j * self.chunk) * self.width + vector * size, value)
+                    self.row_of_filters.store((k * 2 + j * self.chunk) * plan.width + vector * size, value)
 
     def _multiply_group(self, chunk: Value, steps: Value, position: Value, j: Value, group: Value) -> None:
         code, plan, lanes = self.code, self.plan, self.plan.lanes
@@ -216,7 +129,7 @@ class _InIntegers(Tiles):
                     total.set(self.sums.load(places[key], lanes))
         start = self._input_address(chunk, position, first_slot)
         with code.loop(steps, is_rolled=True) as k:
-            at = (j * self.chunk + k * 2) * self.width
+            at = (j * self.chunk + k * 2) * plan.width
             factors = [self.row_of_filters.load(at + n * 2 * lanes, 2 * lanes) for n in range(plan.vectors)]
             for row in range(plan.rows):
                 left = self.inputs.load(start + k * 2 + row * self.chunk, 2)
@@ -226,13 +139,20 @@ class _InIntegers(Tiles):
             self.sums.store(places[key], total.get())
 
     def _finish(self, slot: Value, number: Value, panel: Value) -> None:
-        plan, corner = self.plan, self._corner(number)
+        code, plan, corner = self.code, self.plan, self._corner(number)
         denominator = math.prod(DENOMINATORS[outputs] for outputs in plan.tile)
         shift = (denominator & -denominator).bit_length() - 1
         inverse = int(np.uint32(pow(denominator >> shift, -1, 2**32)).view("int32"))
-        with self.code.loop(plan.vectors, is_rolled=True) as vector:
+        # The epilogue is written once, for a whole panel's width.
+        sums = code.scratch("int32", math.prod(plan.tile) * plan.width)
+        with code.loop(plan.vectors, is_rolled=True) as vector:
             for i, values in self._transformed_sums(
                 corner, lambda at: self.sums.load(self._sum_address(at, slot, vector), plan.lanes), _output_transform
             ):
-                sums = [(value * inverse) >> shift for value in values]
-                self._store_row(corner, i, self._filters_of(panel, vector), sums)
+                for j, value in enumerate(values):
+                    sums.store((i * plan.tile[1] + j) * plan.width + vector * plan.lanes, (value * inverse) >> shift)
+        filters = lanes_from(strip_start(panel, plan.width, self.f.extent), plan.width)
+        rows, columns = self._inside(corner)
+        with code.loop(rows, is_rolled=True) as y, code.loop(columns, is_rolled=True) as x:
+            pixel = sums.load((y * plan.tile[1] + x) * plan.width, plan.width)
+            Emitter(code, self._places(corner, y, x, filters), pixel).store(self.nest.output, self.nest.value)

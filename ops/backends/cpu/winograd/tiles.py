@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
 from ops.backends.cpu.code import Code, Memory, Value
-from ops.backends.cpu.emitter import Emitter, Place
+from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.operands import narrow
-from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div, lanes_from, unflatten
+from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div, unflatten
 from ops.backends.cpu.winograd.plans import Layer, Plan
 from ops.backends.cpu.winograd.transforms import TAPS, span
 from ops.ir.dimensions import typical
@@ -69,9 +69,10 @@ class Tiles(ABC):
         (_, top, left), (height, width) = corner, self.plan.tile
         return (self.y.extent - top).at_most(height), (self.x.extent - left).at_most(width)
 
-    def _filters_of(self, panel: Value, vector: Value | int) -> Place:
-        lanes = self.plan.lanes
-        return lanes_from(((panel * self.plan.vectors + vector) * lanes).at_most(self.f.extent - lanes), lanes)
+    def _places(self, corner: Corner, row: Value, column: Value | int, filters: Place) -> Places:
+        image, top, left = corner
+        x = Place(left).shifted(column) if isinstance(column, int) else Place(left + column)
+        return {self.n.axis: Place(image), self.f.axis: filters, self.y.axis: Place(top + row), self.x.axis: x}
 
     def _both_ways(
         self, transform: Transform, column: Callable[[Value], list[Value]], rows: Value | int
@@ -111,11 +112,3 @@ class Tiles(ABC):
         height, width = map(span, self.plan.tile)
         rows, _ = self._inside(corner)
         return self._both_ways(transform, lambda j: [sum_at(j + i * width) for i in range(height)], rows)
-
-    def _store_row(self, corner: Corner, row: Value, filters: Place, sums: list[Value]) -> None:
-        (image, top, left), (_, columns) = corner, self._inside(corner)
-        places = {self.n.axis: Place(image), self.f.axis: filters, self.y.axis: Place(top + row)}
-        for offset, value in enumerate(sums):
-            with self.code.when(columns > offset):
-                at = places | {self.x.axis: Place(left).shifted(offset)}
-                Emitter(self.code, at, value).store(self.nest.output, self.nest.value)
