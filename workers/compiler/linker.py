@@ -8,7 +8,17 @@ from workers.compiler.systems import SYSTEMS
 from workers.compiler.tvm_entry import compile_entry
 from workers.compiler.zig import TEMPLATES, Zig
 
-RUNTIME_SOURCES = ("runtime.c", "cgroups.h", "cpu_check.h", "plan.h", "state.h", "system.h", "weights_file.h")
+RUNTIME_SOURCES = (
+    "runtime.c",
+    "cgroups.h",
+    "context.h",
+    "cpu_check.h",
+    "plan.h",
+    "state.h",
+    "system.h",
+    "thread_pool.h",
+    "weights_file.h",
+)
 
 
 def link(name: str, target: Target, work: Path, bundle: Path, zig_cache: Path) -> None:

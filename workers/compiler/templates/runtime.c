@@ -1,4 +1,4 @@
-/* The C ABI of a bundle: a context, a thread pool, and a loop over the steps of a plan.
+/* The C ABI of a bundle: it makes a context, and loops over the steps of a plan.
  * It is compiled once for each target, to assembly, in which each bundle's name then replaces BUNDLE_NAME. */
 
 #define _GNU_SOURCE
@@ -18,72 +18,10 @@ enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN =
 #include "state.h"
 #include "weights_file.h"
 
-/* Some hundred microseconds: longer than the gaps between steps, and short enough not to hog a core after a run. */
-enum { SPINS_BEFORE_SLEEP = 1 << 14, SPINS_BEFORE_YIELD = 1 << 10 };
+#include "context.h"
+#include "thread_pool.h"
+
 enum { SMALLEST_PAGE_BYTES = 4096 };
-
-typedef struct Context Context;
-
-/* The body of a parallel loop, as stock TVM generates it. */
-typedef struct {
-    void *barrier;
-    int32_t tasks;
-} LoopGroup;
-typedef int LoopBody(int task, LoopGroup *group, void *closure);
-
-/* For a step that starts its own tasks. It lies in the first line of the calling thread's scratch space. */
-typedef struct Pool {
-    _Alignas(8) int (*launch)(LoopBody *body, void *closure, struct Pool *pool);
-    _Alignas(8) Context *context;
-    _Alignas(8) int64_t threads, scratch_stride;
-} Pool;
-enum { POOL_OFFSET = 8 };
-
-typedef struct {
-    Context *context;
-    Thread thread;
-    char *scratch;
-} Worker;
-
-struct Context {
-    /* The tasks of the current step that nobody has taken. Whoever is awake takes one, so a late thread delays nothing. */
-    _Alignas(ALIGNMENT) atomic_int waiting;
-    atomic_int stopping;
-    /* The tasks are parts of this step or, without one, batches of `batch` of a region's tasks, from `first_task`. */
-    const Step *step;
-    uint32_t first_task, batch;
-    int tasks, is_repeated;
-    /* While a step runs a loop of its own, the tasks are that loop's. */
-    LoopBody *loop;
-    void *closure;
-    _Alignas(ALIGNMENT) atomic_int finished;
-    atomic_int status, sleepers;
-    _Alignas(ALIGNMENT) Monitor monitor;
-    int threads, has_results;
-    int process; /* The one that has the workers. */
-    uint64_t seed[2]; /* And the runs since it was set. */
-    const Plan *plan;
-    const unsigned char *mapped_weights; /* Those that it has to unmap. */
-    char *arena;
-    /* With dimensions: the sizes that follow, each arena buffer's offset, and how far each region fills the arena. */
-    int64_t *sizes, *offsets, *heights;
-    int64_t dims[MAX_DIMS];
-    State state;
-    void **states; /* One for each driver. */
-    Worker workers[MAX_THREADS];
-    void *buffers[]; /* One for each slot. */
-};
-
-static void relax(unsigned spins) {
-    if (spins % SPINS_BEFORE_YIELD == 0) yield_thread();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#elif defined(__arm__)
-    __asm__ volatile("yield");
-#endif
-}
 
 /* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
 static void *shifted(const void *start, const Slot *slot) { return (void *)((uintptr_t)start + (uintptr_t)slot->shift); }
@@ -144,68 +82,6 @@ static void run_task(Context *context, int task, char *scratch) {
     }
 }
 
-static int take_task(Context *context, char *scratch) {
-    int task = atomic_load(&context->waiting);
-    while (task > 0) {
-        if (atomic_compare_exchange_weak(&context->waiting, &task, task - 1)) {
-            run_task(context, task, scratch);
-            atomic_fetch_add(&context->finished, 1);
-            return 1;
-        }
-    }
-    return 0;
-}
-
-static void work(void *argument) {
-    Worker *worker = argument;
-    Context *context = worker->context;
-    for (unsigned spins = 0; !atomic_load(&context->stopping);) {
-        if (take_task(context, worker->scratch)) {
-            spins = 0;
-        } else if (++spins < SPINS_BEFORE_SLEEP) {
-            relax(spins);
-        } else {
-            enter(&context->monitor);
-            atomic_fetch_add(&context->sleepers, 1);
-            if (!atomic_load(&context->waiting) && !atomic_load(&context->stopping)) sleep_in(&context->monitor);
-            atomic_fetch_sub(&context->sleepers, 1);
-            leave(&context->monitor);
-            spins = 0;
-        }
-    }
-}
-
-static void wake_workers(Context *context) {
-    enter(&context->monitor);
-    wake_all(&context->monitor);
-    leave(&context->monitor);
-}
-
-static void run_tasks(Context *context, const Step *step, int tasks) {
-    char *scratch = context->workers[0].scratch;
-    context->step = step;
-    context->tasks = tasks;
-    if (tasks == 1) {
-        run_task(context, 0, scratch);
-        return;
-    }
-    atomic_store(&context->finished, 1);
-    atomic_store(&context->waiting, tasks - 1);
-    if (atomic_load(&context->sleepers)) wake_workers(context);
-    run_task(context, 0, scratch);
-    while (take_task(context, scratch)) {}
-    for (unsigned spins = 1; atomic_load(&context->finished) < tasks; spins++) relax(spins);
-}
-
-static int launch(LoopBody *body, void *closure, Pool *pool) {
-    Context *context = pool->context;
-    context->loop = body;
-    context->closure = closure;
-    run_tasks(context, context->step, context->threads);
-    context->loop = NULL;
-    return atomic_load(&context->status);
-}
-
 /* Each thread takes as many whole tasks. Those left over run in turn, with each step shared among the threads. */
 static void run_region(Context *context, size_t region) {
     const Plan *plan = context->plan;
@@ -245,29 +121,6 @@ static ptrdiff_t follow(Context *context, const Instruction *instruction) {
         return 0;
     }
 }
-
-/* With fewer threads than asked for the results are the same, so a thread that cannot start is no error. */
-static void start_workers(Context *context, int threads) {
-    const Plan *plan = context->plan;
-    /* After a fork, these are as the parent's threads left them, perhaps in the middle of a run. */
-    context->waiting = context->sleepers = 0;
-    open_monitor(&context->monitor);
-    context->process = this_process();
-    int index = 0;
-    for (; index < threads; index++) {
-        Worker *worker = &context->workers[index];
-        worker->context = context;
-        worker->scratch = context->arena + plan->arena_bytes + index * (plan->scratch_bytes + plan->local_bytes);
-        if (index > 0 && !start_thread(&worker->thread, worker)) break;
-    }
-    /* Only now, so that a fork in the meantime leaves its child the whole count. */
-    context->threads = index;
-    context->loop = NULL;
-    *(Pool *)(context->workers[0].scratch + POOL_OFFSET) = (Pool){launch, context, index, plan->scratch_bytes + plan->local_bytes};
-}
-
-/* A child has only the thread that forked. */
-static int has_workers(const Context *context) { return context->process == this_process(); }
 
 static int open_drivers(Context *context) {
     const Plan *plan = context->plan;
