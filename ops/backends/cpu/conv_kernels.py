@@ -12,14 +12,15 @@ from opforge.plugin import Declined, Target
 from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.kernels import PANEL_WIDTHS, lanes_of
 from ops.backends.cpu.schedules.groups import narrow_groups
-from ops.backends.cpu.schedules.loops import Schedule, ceil_div
+from ops.backends.cpu.schedules.loops import Schedule
 from ops.backends.cpu.schedules.reduction import reduction
 from ops.backends.cpu.winograd.floats import winograd
 from ops.backends.cpu.winograd.plans import TILE_SHAPES, Layer, best_plan
 from ops.backends.cpu.winograd.transforms import TAPS
-from ops.ir.dimensions import maximum, typical
+from ops.ir.dimensions import typical
 from ops.library.computes import Indices, PrimExpr, compute, constant, dtype_of, number, reduce_axes, shape_of, value_of
-from ops.library.onnx.convolutions import padded_image, transposed_cuts, with_bias
+from ops.library.onnx.convolutions import padded_image, with_bias
+from ops.library.phases import Phases
 from ops.passes.scale_folding import are_round
 from ops.registry import registry
 
@@ -113,29 +114,22 @@ def winograd_conv(call: Call, target: Target) -> int | Declined:
 
 def _by_phases(x: te.Tensor, w: te.Tensor, b: te.Tensor | None = None, **attrs: Any) -> te.Tensor:
     """An output's phase, its place between two strides, says which taps of the filter reach it."""
-    filters, strides = value_of(w, "W"), attrs["strides"]
-    channels, count, *sizes = filters.shape
-    cuts, extents = transposed_cuts(shape_of(x)[2:], sizes, **attrs)
-    reaches = list(map(ceil_div, sizes, strides))
-    for axis, (cut, stride, reach) in enumerate(zip(cuts, strides, reaches, strict=True)):
-        taps_of_phase = np.add.outer((np.arange(stride) + cut) % stride, np.arange(reach) * stride)
-        filters = filters.take(taps_of_phase, 2 + 2 * axis, mode="clip")
-    before = [max(reach - 1 - cut // stride, 0) for reach, cut, stride in zip(reaches, cuts, strides, strict=True)]
-    ends = ((extent - 1 + cut) // stride + 1 for extent, cut, stride in zip(extents, cuts, strides, strict=True))
-    after = [maximum(end - extent, 0) for end, extent in zip(ends, shape_of(x)[2:], strict=True)]
-    image, phased = padded_image(x, before, after) if any(before + after) else x, constant(filters)
-    channel, *taps = reduce_axes([channels, *reaches])
+    channels, count, *sizes = shape_of(w)
+    phases = Phases(shape_of(x)[2:], sizes, **attrs)
+    image = padded_image(x, phases.before, phases.after) if any(phases.before + phases.after) else x
+    filters = constant(phases.filters(value_of(w, "W")))
+    channel, *taps = reduce_axes([channels, *phases.reaches])
 
     def element(index: Indices) -> PrimExpr:
-        source, tap_index, exists = [], [], [tirx.const(True, "bool")]
-        for at, cut, stride, size, tap, margin in zip(index[2:], cuts, strides, sizes, taps, before, strict=True):
-            source.append((at + cut) // stride - tap.var + margin)
+        tap_index, exists = [], [tirx.const(True, "bool")]
+        for at, cut, stride, size, tap in zip(index[2:], phases.cuts, phases.strides, sizes, taps, strict=True):
             tap_index += [at % stride, tap.var]
             exists.append((at + cut) % stride + tap.var * stride < size)
+        source = phases.sources(index[2:], [tap.var for tap in taps])
         value = tirx.if_then_else(tirx.all(*exists), image(index[0], channel.var, *source), number(0, dtype_of(x)))
-        return te.sum(value * phased(channel.var, index[1], *tap_index), axis=[channel, *taps])
+        return te.sum(value * filters(channel.var, index[1], *tap_index), axis=[channel, *taps])
 
-    return with_bias(compute((shape_of(x)[0], count, *extents), element), b)
+    return with_bias(compute((shape_of(x)[0], count, *phases.extents), element), b)
 
 
 @registry.kernel(

@@ -38,6 +38,7 @@ from ops.library.computes import (
 )
 from ops.library.narrow_products import Windows, dense_along, in_whole_steps
 from ops.library.onnx.quantization import shape_along, spread
+from ops.passes.quantization.transposed import CONV_TRANSPOSE
 from ops.registry import registry
 
 
@@ -138,6 +139,12 @@ def integer_conv(call: Call, target: Target) -> int | Declined:
         return Declined("the filters are not constants")
     if (x_zero and x_zero.size != 1) or not (x and x.size and weights and weights.size):
         return Declined("the input has several zero points, or an operand is empty")
+    return 40
+
+
+@registry.kernel("integer_conv_transpose", device="cpu", ops=[CONV_TRANSPOSE.name], **PIXELS_AS_ROWS)
+def integer_conv_transpose(call: Call, target: Target) -> int:
+    """A small convolution of bytes for each place between two strides."""
     return 40
 
 

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from opforge.graph import Call, Tensor
-from ops.ir.dimensions import most
+from ops.ir.dimensions import Dim, most
 from ops.library.dequantized import Dequantized
 from ops.passes.graph_editor import Operand
-from ops.passes.quantization.grids import BYTES, LEAST_SCALE, MOST_SCALE, grid_of
+from ops.passes.quantization.grids import BYTES, LEAST_SCALE, MOST_SCALE, Grid, grid_of
 from ops.passes.quantization.integers import IntegerEditor
+from ops.passes.quantization.transposed import CONV_TRANSPOSE
 
 # Two bytes differ by 255 at most, and the sum of their products must fit int32.
 MAX_TERMS = 2**31 // 255**2
 MIN_GUARDED_TERMS = 16
 
 
-def _suits_bytes(w: Tensor, is_conv: bool) -> bool:
-    """Whether a product of bytes that saturates can be guarded, which takes constant weights and whole pairs."""
-    terms = w.shape[1] if is_conv else w.shape[-2:][0]
-    return w.value is not None and terms >= MIN_GUARDED_TERMS and terms % 2 == 0
+def _multiplied_as(g: IntegerEditor, w: Tensor, adjacent_terms: Dim) -> str:
+    """The activations' dtype. A product of bytes that saturates needs a guard, which takes constants in whole pairs."""
+    can_be_guarded = w.value is not None and adjacent_terms >= MIN_GUARDED_TERMS and adjacent_terms % 2 == 0
+    return "int16" if g.sums_in_16_bits and not can_be_guarded else g.activations
 
 
 def _sums(
@@ -29,11 +30,11 @@ def _sums(
 ) -> Tensor:
     is_conv = "Conv" in call.definition.name
     attrs: Mapping[str, Any] = call.attrs if is_conv else {}
-    # A depthwise kernel widens what it loads.
-    is_depthwise = is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]
-    dtype = x.dtype if is_depthwise and g.activations not in BYTES else g.activations
-    if g.sums_in_16_bits and not is_depthwise and not _suits_bytes(w, is_conv):
-        dtype = "int16"
+    if is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]:
+        # A depthwise kernel widens what it loads.
+        dtype = g.activations if g.activations in BYTES else x.dtype
+    else:
+        dtype = _multiplied_as(g, w, w.shape[1] if is_conv else w.shape[-2:][0])
     x_zero = x_zero or Tensor.constant(x.name, np.zeros((), x.dtype))
     operands = g.in_dtype(x, dtype), g.in_dtype(w, w.dtype), g.in_dtype(x_zero, dtype), w_zero
     return g.op("ConvInteger" if is_conv else "MatMulInteger", *operands, **attrs)
@@ -58,6 +59,12 @@ def _qlinear(g: IntegerEditor, call: Call, *inputs: Any) -> Tensor | None:
     return g.standing_for(call.outputs[0], g.op("QuantizeLinear", steps, *grid.operands))
 
 
+def _are_ordinary(scales: np.ndarray, grid: Grid) -> bool:
+    """Weight decay leaves dead filters with tiny scales. What those lose to underflow is nothing beside the others."""
+    largest = np.abs(scales, dtype="float64").max() * grid.scale
+    return bool(largest == 0 or LEAST_SCALE < largest < MOST_SCALE)
+
+
 def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: int) -> Tensor | None:
     """The weights' scale may vary along `axis`: 0 for a convolution's filters, or -1 for a matrix's columns."""
     left, right = g.quantized.get(x), g.quantized.get(w)
@@ -69,9 +76,7 @@ def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: i
         integers, scale, zero_point = Tensor.constant(w.name, w.integers), w.scale.ravel(), w.zero_point.ravel()
     else:
         return None
-    # Weight decay leaves dead filters with tiny scales. What those lose to underflow is nothing beside the others.
-    largest = np.abs(scale, dtype="float64").max() * left.grid.scale
-    if largest and not LEAST_SCALE < largest < MOST_SCALE:
+    if not _are_ordinary(scale, left.grid):
         return None
     total = _sums(g, call, left.integers, integers, Tensor.constant(x.name, left.grid.operands[1]), zero_point)
     return g.op("DequantizeLinear", total, np.asarray(scale * np.float32(left.grid.scale)), axis=axis or 1)
@@ -79,6 +84,22 @@ def _in_floats_again(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, axis: i
 
 def _conv(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
     return (y := _in_floats_again(g, call, x, w, 0)) and _with_bias(g, y, bias)
+
+
+def _conv_transpose(g: IntegerEditor, call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    left, attrs, sizes = g.quantized.get(x), call.attrs, call.outputs[0].shape[2:]
+    if not (left and x.size and w.size and isinstance(w, Dequantized) and w.varies_only_along(1)):
+        return None
+    if attrs.get("group", 1) > 1 or max(attrs.get("dilations") or [1]) > 1 or w.size // w.shape[1] > MAX_TERMS:
+        return None
+    centred = np.subtract(w.integers, w.zero_point, dtype="int16")
+    has_whole_phases = not any(size % stride for size, stride in zip(sizes, attrs.get("strides") or (), strict=False))
+    if not (has_whole_phases and _are_ordinary(w.scale, left.grid)) or (centred != centred.astype("int8")).any():
+        return None
+    dtype = _multiplied_as(g, w, w.shape[0])
+    zero_point = g.in_dtype(Tensor.constant(x.name, left.grid.operands[1]), dtype)
+    (total,) = g.call(CONV_TRANSPOSE, [g.in_dtype(left.integers, dtype), centred.astype("int8"), zero_point], attrs)
+    return _with_bias(g, g.op("DequantizeLinear", total, w.scale.ravel() * np.float32(left.grid.scale), axis=1), bias)
 
 
 def _matmul(g: IntegerEditor, call: Call, a: Tensor, b: Tensor) -> Tensor | None:
@@ -98,5 +119,6 @@ PRODUCTS: dict[str, Callable[..., Tensor | None]] = {
     **dict.fromkeys(("onnx.QLinearConv", "onnx.QLinearMatMul"), _qlinear),
     "batch_matmul": _matmul,
     "onnx.Conv": _conv,
+    "onnx.ConvTranspose": _conv_transpose,
     "onnx.Gemm": _gemm,
 }

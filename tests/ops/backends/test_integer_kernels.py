@@ -135,3 +135,46 @@ def test_a_few_dead_filters_do_not_keep_a_layer_in_floats(forge, others, kernel)
     built = forge.model(net.finished())
     assert kernel in built.kernels
     net.check([built(*net.arrays)])
+
+
+def transposed(net, shape, filters, window, zero_point=0, **attrs):
+    x = net.op("DequantizeLinear", net.input(shape, "int8"), *net.grid(2.0**-4, -9, "int8"))
+    weights = net.quantized_weights(shape[1], filters, *window, axis=1, zero_point=zero_point)
+    bias = net.constant(net.drawn(filters * attrs.get("group", 1), "float32"))
+    net.outputs.append(net.op("ConvTranspose", x, weights, bias, **attrs))
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+def test_transposed_convolutions_run_in_integers(forge, target):
+    net = Quantized()
+    transposed(net, (1, 24, 5, 7), 19, (2, 2), strides=[2, 2])
+    transposed(net, (2, 16, 4, 3), 9, (4, 4), strides=[2, 2], pads=[1] * 4)
+    transposed(net, (1, 5, 3, 6), 1, (3, 5), strides=[2, 3], pads=[1, 2, 1, 1], output_padding=[1, 1])
+    transposed(net, (1, 18, 6), 8, (1,), strides=[2], output_padding=[1])
+    transposed(net, (1, 7, 4, 4), 5, (3, 3), auto_pad="SAME_UPPER")
+    built = forge.model(net.finished(), target=target, verify=False)
+    assert set(built.kernels) <= {"integer_conv_transpose", "vector"}
+    net.check(built(*net.arrays))
+
+
+def test_other_transposed_convolutions_stay_in_floats(forge):
+    net = Quantized()
+    transposed(net, (1, 4, 3, 3), 3, (3, 3), strides=[2, 2])
+    transposed(net, (1, 4, 3, 3), 3, (2, 2), strides=[2, 2], group=2)
+    transposed(net, (1, 4, 3, 3), 3, (2, 2), dilations=[2, 2])
+    transposed(net, (1, 4, 3, 3), 3, (2, 2), zero_point=5)
+    built = forge.model(net.finished(), verify=False)
+    assert "integer_conv_transpose" not in built.kernels
+    net.check(built(*net.arrays))
+
+
+def test_a_transposed_convolution_of_bytes_is_exact_at_each_size(forge):
+    net = Quantized()
+    transposed(net, (1, 16, 3, 3), 10, (4, 4), strides=[2, 2], pads=[1] * 4)
+    for axis, name in ((2, "h"), (3, "w")):
+        net.model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    built = forge.model(net.finished(), dims={"h": {"max": 9}, "w": {"max": 20}})
+    assert "integer_conv_transpose" in built.kernels
+    for size in ((1, 1), (9, 20), (2, 7)):
+        net.arrays = [net.drawn((1, 16, *size), "int8")]
+        net.check([built(*net.arrays)])
