@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.formats.caffe_building import field, varint
 
-DTYPE_NUMBERS = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
+DTYPE_NUMBERS = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6, "bfloat16": 22}
 DTYPE_TAGS = {"bool": "t_bool", "int32": "t_i32", "int64": "t_i64", "float32": "t_f32", "float64": "t_f64"}
+DTYPE_TAGS |= {"bfloat16": "t_bf16"}
 # An attribute's type number and field, alone and in a list.
 ATTRIBUTES = {bool: (6, 10, 7, 11), int: (0, 3, 3, 6), float: (1, 4, 4, 7), str: (2, 5, 5, 8)}
 JSON_TAGS = {bool: "0.a_bool", int: "0.a_i32", float: "0.a_f32", str: "0.a_str"}

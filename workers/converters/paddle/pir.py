@@ -12,7 +12,7 @@ from workers.graph.refusals import damaged, not_understood
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 DTYPES = {f"t_i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)} | {"t_bool": "bool", "t_ui8": "uint8"}
-DTYPES |= {f"t_f{bits}": f"float{bits}" for bits in (16, 32, 64)}
+DTYPES |= {f"t_f{bits}": f"float{bits}" for bits in (16, 32, 64)} | {"t_bf16": "bfloat16"}
 # An op whose name ends in "_" overwrites its first operand, except for these, which update statistics.
 KEEP_THEIR_INPUT = {"pd_op.batch_norm", "pd_op.sync_batch_norm", "pd_op.rnn"}
 RNN_DROPOUT_STATE = 4

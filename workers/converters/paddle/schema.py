@@ -5,6 +5,7 @@ from workers.converters.common.protobufs import declare
 DTYPES = dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))) | {
     20: "uint8",
     21: "int8",
+    22: "bfloat16",
 }
 # Two kinds of variable.
 DENSE_TENSOR, TENSOR_ARRAY = 7, 13

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from opforge.plugin import Function
+from workers.converters.paddle.bfloat16 import in_float32
 from workers.registry import registry
 
 PIR_PREFIX = "pd_op."
@@ -40,10 +41,14 @@ def maps(
     renames: Mapping[str, str] | None = None,
     ignores: Iterable[str] = (),
     takes_dead: bool = False,
+    moves: bool = False,
+    promotes: bool = False,
 ) -> Callable[[Function], Function]:
     """`new` lists the op's names in Paddle 3, and `old` those in a .pdmodel if they differ.
 
     `inputs` and `outputs` list the slots of a .pdmodel, as in "X ShapeTensor*|Shape", where a star marks a list.
+    An op that only `moves` elements takes bfloat16 as it is, and so does control flow. One that `promotes` gives the
+    widest of its operands' dtypes.
     """
     types = [*(PIR_PREFIX + name for name in new.split()), *(new if old is None else old).split()]
 
@@ -55,6 +60,8 @@ def maps(
         is_versioned = any(each.name == "saved_by" for each in parameters)
         spelling = Spelling(operands, outputs.split(), COMMON_RENAMES | dict(renames or {}), is_versioned)
         SPELLINGS.update(dict.fromkeys(types, spelling))
-        return registry.maps("paddle", *types, ignores=ignores, takes_dead=takes_dead)(function)
+        mapping = function if moves or takes_dead else in_float32(function, names, promotes)
+        registry.maps("paddle", *types, ignores=ignores, takes_dead=takes_dead)(mapping)
+        return function
 
     return register

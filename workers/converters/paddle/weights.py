@@ -60,7 +60,7 @@ def _tensor(data: bytes, stream: io.BytesIO, file: str) -> np.ndarray:
     if not header.HasField("data_type") or any(size < 0 for size in header.dims):
         raise ValueError(header)
     if header.data_type not in DTYPES:
-        raise bad_file(file, "holds weights of a type such as bfloat16 or complex; export the model in float32")
+        raise bad_file(file, "holds weights of a type such as float8 or complex; export the model in float32")
     array = np.frombuffer(data, DTYPES[header.data_type], math.prod(header.dims), stream.tell())
     stream.seek(array.nbytes, io.SEEK_CUR)
     return array.reshape(list(header.dims))

@@ -80,7 +80,8 @@ def _broadcasting(binary: Binary, g: GraphBuilder, x: Value, y: Value, *, axis: 
 
 
 for names, function in BINARY.items():
-    maps(*names, inputs="X Y", ignores=("x_data_format", "y_data_format"))(partial(_broadcasting, function))
+    register = maps(*names, inputs="X Y", ignores=("x_data_format", "y_data_format"), promotes=True)
+    register(partial(_broadcasting, function))
 
 
 @maps("scale", inputs="X ScaleTensor")
@@ -111,7 +112,7 @@ def clip(g: GraphBuilder, x: Value, min: Number, max: Number) -> Value:
     return g.Min(g.Max(x, low), high)
 
 
-@maps("where", inputs="Condition X Y")
+@maps("where", inputs="Condition X Y", promotes=True)
 def where_(g: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
     return where(g, g.cast(condition, "bool"), *promoted(g, x, y))
 

@@ -18,7 +18,7 @@ def create_array(g: GraphBuilder) -> TensorArray:
     return TensorArray()
 
 
-@maps("array_write", "write_to_array", inputs="Array X I")
+@maps("array_write", "write_to_array", inputs="Array X I", moves=True)
 def write(g: GraphBuilder, array: TensorArray, x: Value, index: Value) -> TensorArray:
     at = integer(g, index, "index")
     if at not in range(len(array.items) + 1):

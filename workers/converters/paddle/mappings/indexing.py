@@ -15,7 +15,7 @@ TABLE_HINTS = """
 """
 
 
-@maps("gather index_select", inputs="X Index Axis|dim", ignores=["overwrite"])
+@maps("gather index_select", inputs="X Index Axis|dim", ignores=["overwrite"], moves=True)
 def gather(g: GraphBuilder, x: Value, index: Value, axis: Integers = 0) -> Value:
     return g.Gather(x, g.Reshape(index, [-1]) if index.rank == 2 else index, axis=integer(g, axis, "axis"))
 
@@ -42,13 +42,13 @@ def put_along_axis(
     return g.ScatterElements(x, indices, updates, axis=axis_of(x, axis), reduction=chosen(SCATTERS, "reduce", reduce))
 
 
-@maps("embedding", "lookup_table_v2", inputs="Ids W", ignores=TABLE_HINTS.split())
+@maps("embedding", "lookup_table_v2", inputs="Ids W", ignores=TABLE_HINTS.split(), moves=True)
 def embedding(g: GraphBuilder, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     rows = g.Gather(weight, ids)
     return rows if padding_idx == -1 else g.Where(g.Unsqueeze(g.Equal(ids, padding_idx), [-1]), 0, rows)
 
 
-@maps("", "lookup_table", inputs="Ids W", ignores=TABLE_HINTS.split())
+@maps("", "lookup_table", inputs="Ids W", ignores=TABLE_HINTS.split(), moves=True)
 def embedding_of_column(g: GraphBuilder, ids: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     return embedding(g, g.Squeeze(ids, [-1]), weight, padding_idx=padding_idx)
 

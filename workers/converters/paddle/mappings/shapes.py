@@ -43,13 +43,13 @@ def transpose(g: GraphBuilder, x: Value, *, perm: Sequence[int]) -> Value:
     return g.Transpose(x, perm=[operands.axis_of(x, each) for each in perm]) if perm else x
 
 
-@maps("concat", inputs="X* AxisTensor")
+@maps("concat", inputs="X* AxisTensor", moves=True)
 def concat(g: GraphBuilder, parts: list[Value], axis: Integers = 0) -> Value:
     filled = [each for each in parts if each.shape != (0,)] or parts
     return g.Concat(*operands.promoted(g, *filled), axis=operands.integer(g, axis, "axis"))
 
 
-@maps("stack", inputs="X*", outputs="Y")
+@maps("stack", inputs="X*", outputs="Y", moves=True)
 def stack(g: GraphBuilder, parts: list[Value], *, axis: int = 0) -> Value:
     return g.Concat(*(g.Unsqueeze(each, [axis]) for each in operands.promoted(g, *parts)), axis=axis)
 
