@@ -54,6 +54,14 @@ class Estimate:
         may_be_denormal = (size - self.error_bound < FLOAT32_TINY) & (size + self.error_bound > 0)
         return Estimate(self.values, self.error_bound + FLOAT32_TINY * may_be_denormal)
 
+    def astype(self, dtype: str) -> "Estimate":
+        """Of floats. Rounding keeps their order, so a right result lies between the rounded ends."""
+        values = self.values.astype(dtype)
+        if self.is_exact:
+            return Estimate(values)
+        low, high = (distance(values, np.asarray(end).astype(dtype).astype("float64")) for end in self.ends())
+        return Estimate(values, np.maximum(low, high) + unknown_where(~(self.error_bound < np.inf)))
+
     def ends(self) -> list[np.ndarray]:
         return [self.wide] if self.is_exact else [self.wide - self.error_bound, self.wide + self.error_bound]
 

@@ -13,7 +13,7 @@ from ops.dsl.error_bounds import NONE, Estimate, distance, error_bound_of, unkno
 from ops.dsl.oracle_ops import estimate_op
 from ops.dsl.oracle_sums import Total, contract
 from ops.dsl.primitives import Grid, gather, grid_over
-from ops.dsl.traced import Compute, Operation, Reshape, TracedFunction, points
+from ops.dsl.traced import Compute, Operation, PortCast, Reshape, TracedFunction, points
 from ops.ir.expressions import Expr, subexpressions
 from ops.ir.indices import Axis
 
@@ -55,6 +55,8 @@ class Evaluation:
                 NONE if source.is_exact else np.broadcast_to(source.error_bound, source.values.shape).reshape(shape)
             )
             return [Estimate(source.values.reshape(shape), error_bound)]
+        if isinstance(operation, PortCast):
+            return [self.of(operation.source).astype(operation.output.dtype)]
         return estimate_op(operation, [self.of(each) if each else None for each in operation.inputs], self.with_bounds)
 
     def _compute(self, operation: Compute) -> Estimate:
@@ -173,7 +175,8 @@ def is_reproducible(traced: TracedFunction) -> bool:
             floats = [node for node in subexpressions(operation.body) if node.dtype.is_float]
             is_inexact = any(node.op in primitives.INEXACT for node in floats)
             return is_inexact or (operation.body in floats and _is_product(operation))
-        return not isinstance(operation, Reshape) and any(each.dtype.is_float for each in operation.outputs)
+        is_exact = isinstance(operation, Reshape | PortCast)
+        return not is_exact and any(each.dtype.is_float for each in operation.outputs)
 
     return not any(map(depends_on_cpu, traced.operations))
 

@@ -81,6 +81,22 @@ class Reshape:
 
 
 @dataclass(frozen=True, eq=False)
+class PortCast:
+    """A bfloat16 input to float32, or a float32 result to bfloat16. No other operation sees bfloat16."""
+
+    output: Tensor
+    source: Tensor
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.output,)
+
+
+@dataclass(frozen=True, eq=False)
 class Apply:
     """A call of a registered op that has a NumPy reference, with all its attrs."""
 
@@ -100,7 +116,7 @@ class OnnxNode:
     opset: int
 
 
-Operation = Compute | Reshape | Apply | OnnxNode
+Operation = Compute | Reshape | PortCast | Apply | OnnxNode
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Run a function on tensors that have shapes and no values, and keep the operations that its results need."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+from opforge.dtypes import DType
 from opforge.errors import InputError
 from opforge.graph import Tensor
-from opforge.plugin import Registry
+from opforge.plugin import DTYPES, Registry
 from opforge.specs import MAX_INPUTS, Limits
 from ops.dsl.builder import Builder
 from ops.dsl.operands import as_array
@@ -16,11 +17,12 @@ from ops.dsl.scopes import Scope
 from ops.dsl.sizes import largest
 from ops.dsl.source import Function
 from ops.dsl.statements import Interpreter
-from ops.dsl.traced import Compute, Operation, TracedFunction, points
-from ops.dsl.values import DTYPES, Array, describe
+from ops.dsl.traced import Compute, Operation, PortCast, TracedFunction, points
+from ops.dsl.values import Array, describe
 from ops.ir.dimensions import NotStatic
 from ops.ir.expressions import subexpressions
 from ops.ir.size_scope import size_scope
+from ops.library.calls import Widened
 from ops.opsets import DEFAULT_OPSET
 
 # These bound the time to compile, and the last the time to run.
@@ -40,13 +42,19 @@ def trace(
     keywords, present = function.complete(attrs), [each for each in inputs if each]
     for tensor in (each for each in present if each.dtype not in DTYPES):
         raise InputError("bad_dtype", f"a custom op does not take {tensor.dtype}; give it float32")
-    builder, scope = Builder(registry, limits, present, opset), Scope()
+    wide = [each and _widened(each) for each in inputs]
+    builder, scope = Builder(registry, limits, [each for each in wide if each], opset), Scope()
+    for given, seen in zip(inputs, wide, strict=True):
+        if given and seen and seen is not given and given.value is None:
+            builder.add(PortCast(seen, given))
     try:
         with size_scope() as sizes:
             (interpreter := Interpreter(builder)).block(function.source.tree.body, scope)
             closure = interpreter.closure(function.node, scope)
-            found = closure(*(each and Array.of(each) for each in inputs), **deepcopy(keywords))
+            found = closure(*(each and Array.of(each) for each in wide), **deepcopy(keywords))
             outputs = _outputs(builder, found, function.node)
+            if gives_bfloat16(each.dtype for each in present):
+                outputs = tuple(_rounded(builder, each) for each in outputs)
             operations = live_operations(builder, outputs)
     except NotStatic as error:
         raise function.source.lines.located(Refusal(error.message, builder.node or function.node, error.code)) from None
@@ -55,6 +63,24 @@ def trace(
         raise function.source.lines.located(refusal) from None
     fed = tuple(each for each in present if each.value is None)
     return TracedFunction(function.name, fed, operations, outputs, tuple(sizes.requirements))
+
+
+def gives_bfloat16(input_dtypes: Iterable[str]) -> bool:
+    """Whether float32 results are rounded. The first float input decides: weights and scales come after the data."""
+    return next((each for each in input_dtypes if DType(each).is_float), None) == "bfloat16"
+
+
+def _widened(x: Tensor) -> Tensor:
+    if x.dtype != "bfloat16":
+        return x
+    return Tensor(f"{x.name}.float32", x.shape, "float32") if x.value is None else Widened.of(x)
+
+
+def _rounded(b: Builder, result: Tensor) -> Tensor:
+    if result.dtype != "float32":
+        return result
+    b.add(operation := PortCast(b.tensor(result.shape, "bfloat16"), result))
+    return operation.output
 
 
 def _outputs(b: Builder, found: Any, node: ast.FunctionDef) -> tuple[Tensor, ...]:

@@ -21,7 +21,7 @@ from ops.ir.dimensions import Dim, SymbolicDim
 from ops.ir.expressions import Expr, of_size
 from ops.ir.indices import Axis
 
-# The oracle is NumPy, which has no bfloat16.
+# Those that a function computes in. Only its ports may be bfloat16.
 DTYPES = tuple(each for each in plugin.DTYPES if each != "bfloat16")
 
 MAX_STATIC_ITEMS = 4096
@@ -212,6 +212,9 @@ def axis_numbers(value: Any, rank: int) -> tuple[int, ...]:
 def dtype_named(value: Any) -> str:
     name = value.name if isinstance(value, Builtin) else value
     names = {"float": "float64", "double": "float64", "half": "float16", "single": "float32", "int": "int64"}
+    if isinstance(name, str) and name == "bfloat16":
+        fix = "use float32: such results are rounded to bfloat16 if the first float input is bfloat16"
+        raise Refusal(f"only an op's inputs and outputs can be bfloat16; {fix}", code="bad_dtype")
     if not isinstance(name, str) or names.get(name, name) not in DTYPES:
         raise Refusal(f"{describe(value)} is no dtype; use x.dtype, or one of {', '.join(DTYPES)}", code="bad_dtype")
     return str(names.get(name, name))

@@ -1,11 +1,16 @@
 """A bfloat16 node computes in float32, and its results are rounded. Few runtimes have arithmetic on bfloat16."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import onnx
 from onnx import helper
 
+from opforge.errors import InputError
+from ops.dsl.tracing import gives_bfloat16
 from workers.graph.builder import BFLOAT16_MOVERS, Value
+from workers.graph.custom.open_sizes import outputs_of
+from workers.graph.custom.uses import Use, use_of
 from workers.graph.folding import is_standard
 from workers.graph.model import Model, every_node
 from workers.graph.rewriting import Rewriter
@@ -39,7 +44,11 @@ def with_bfloat16_widened(model: Model) -> Model:
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         operands = g.operands(g.typed([node], model.opsets[""])[0])
         results = [g.values[name] if name else None for name in node.output]
-        if not is_standard(node) and operands and _is_bfloat16(operands[0]) and results[0]:
+        if use := use_of(node, model.uses):
+            if not _learn_types(use, operands, results):
+                # Its trace casts at its ports, once a build or an export knows more of its inputs.
+                return [node]
+        elif not is_standard(node) and operands and _is_bfloat16(operands[0]) and results[0]:
             results[0].dtype = results[0].dtype or "bfloat16"
         is_container = any(x and x.dtype in ("optional", "sequence") for x in operands + results)
         if node.op_type in BFLOAT16_MOVERS or is_container or not any(map(_is_bfloat16, operands + results)):
@@ -62,6 +71,28 @@ def with_bfloat16_widened(model: Model) -> Model:
 
     rewritten = g.rewrite(step)
     return rewritten if widened else model
+
+
+def _learn_types(use: Use, operands: list[Value], results: list[Value | None]) -> bool:
+    """Of a custom node's results, where the model does not state them. False if it cannot be traced yet."""
+    if any(x.dtype is None or x.shape is None for x in operands):
+        return False
+    wide = [
+        replace(x, dtype="float32", value=None if x.value is None else x.value.astype("float32"))
+        if _is_bfloat16(x)
+        else x
+        for x in operands
+    ]
+    try:
+        found = outputs_of(use, wide)
+    except InputError:
+        return False
+    rounds = gives_bfloat16(str(x.dtype) for x in operands)
+    for y, traced in zip(results, found, strict=False):
+        if y:
+            y.dtype = y.dtype or ("bfloat16" if rounds and traced.dtype == "float32" else traced.dtype)
+            y.shape = traced.shape if y.shape is None else y.shape
+    return True
 
 
 def _is_bfloat16(x: Value | None) -> bool:

@@ -14,10 +14,10 @@ from ops.dsl.error_bounds import Estimate
 from ops.dsl.oracle import Evaluation, estimate, work
 from ops.dsl.oracle_ops import NoOracle
 from ops.dsl.primitives import OutOfRange
-from ops.dsl.traced import Apply, Compute, OnnxNode, TracedFunction
+from ops.dsl.traced import Apply, Compute, OnnxNode, PortCast, TracedFunction
 from ops.ir.expressions import subexpressions
 from ops.library.stock import STOCK
-from workers.verification.comparison import Expected
+from workers.verification.comparison import Expected, has_floats
 from workers.verification.samples import sample
 from workers.verification.verdict import Case, Mismatch, NotRun, Run, Start, check
 
@@ -82,12 +82,9 @@ def _evaluations(
     traced: TracedFunction, cost: float, flushes: bool
 ) -> Iterator[tuple[str, list[np.ndarray], Evaluation]]:
     """For each kind of sample, the first draw whose indices are all in range."""
-    random, computes = (
-        np.random.default_rng(0),
-        [operation for operation in traced.operations if isinstance(operation, Compute)],
-    )
+    random = np.random.default_rng(0)
     # What a reduction or another op makes of huge values depends on its order.
-    is_plain = len(computes) == len(traced.operations) and not any(operation.combine for operation in computes)
+    is_plain = all(isinstance(x, PortCast) or (isinstance(x, Compute) and not x.combine) for x in traced.operations)
     rounds = [("signed", float(STEP_WORK))] * (cost > STEP_WORK)
     rounds += [
         (kind, math.inf) for kind in ("signed", "positive", "wide", "unit", *["special"] * is_plain) if cost <= MAX_WORK
@@ -166,7 +163,7 @@ def _indexed_extents(traced: TracedFunction) -> dict[Tensor, int]:
 
 def _expected(found: Estimate) -> Expected:
     # Any tolerance at all lets a zero have either sign.
-    is_float = found.values.dtype.kind == "f"
+    is_float = has_floats(found.values)
     return Expected(found.values, 1e-300 * is_float, np.where(found.error_bound < np.inf, found.error_bound, 0))
 
 

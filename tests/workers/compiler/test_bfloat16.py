@@ -105,7 +105,6 @@ def test_a_table_takes_two_bytes_for_each_value(forge):
 @pytest.mark.parametrize(
     "spec",
     [
-        {"source": "def f(x):\n    return x + 1", "inputs": [{"shape": [2], "dtype": "bfloat16"}]},
         {"source": "def f(x):\n    return x.astype('bfloat16')", "inputs": [{"shape": [2]}]},
         {"op": "abs", "inputs": [{"value": [3.4e38], "dtype": "bfloat16"}]},
     ],

@@ -16,7 +16,7 @@ from ops.dsl.convolutions import Convolution, as_convolution
 from ops.dsl.definitions import CONTRACTION, RESHAPE, as_matmul, definition_of
 from ops.dsl.hoisting import prepared
 from ops.dsl.oracle import is_reproducible
-from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, Reshape, TracedFunction, points
+from ops.dsl.traced import Apply, Compute, OnnxNode, Operation, PortCast, Reshape, TracedFunction, points
 from ops.ir.dimensions import is_static
 from ops.ir.indices import Axis
 from ops.ir.sizes import SizeTensor
@@ -24,6 +24,7 @@ from ops.library.onnx import unsupported
 from workers.compiler.lowering.decompositions.blocks import in_shape
 from workers.compiler.lowering.nodes import Lowering
 from workers.graph.custom.uses import DOMAIN, OP_TYPE, Use, check_output_count
+from workers.graph.model import element_type
 
 
 def add_calls(traced: TracedFunction, inputs: Sequence[Tensor], g: Lowering, names: Sequence[str]) -> list[Tensor]:
@@ -60,6 +61,8 @@ def _results(operation: Operation, operands: Sequence[Tensor | None], g: Lowerin
             node.CopyFrom(operation.node)
             node.output[:] = names
             return g.apply(node, operands, {}, operation.opset)
+        case PortCast():
+            return g.call("onnx.Cast", operands, {"to": element_type(operation.output.dtype)}, names)
         case Apply():
             definition, attrs = operation.definition, operation.attrs
         case Reshape():

@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from opforge.graph import Tensor
-from ops.dsl.traced import Apply, Compute, Reshape, TracedFunction
+from ops.dsl.traced import Apply, Compute, PortCast, Reshape, TracedFunction
 from ops.ir.sizes import SizeTensor
 from ops.library.elementwise import BINARY, UNARY
 from ops.library.stock import STOCK
@@ -21,7 +21,7 @@ from workers.exporters.custom.primitives import primitive
 from workers.exporters.custom.script import Operand, Script, inexpressible
 from workers.graph import composites
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.model import attributes
+from workers.graph.model import attributes, element_type
 
 
 def _upsample(g: GraphBuilder, x: Value, *, scale: int, data_format: str) -> Value:
@@ -72,6 +72,8 @@ def write_function(script: Script, traced: TracedFunction, inputs: Sequence[Valu
         elif isinstance(operation, Reshape):
             shape = list(operation.output.shape)
             results = [script.add("Reshape", operand_of(operation.source), shape, allowzero=0 in shape or None)]
+        elif isinstance(operation, PortCast):
+            results = [script.add("Cast", operand_of(operation.source), to=element_type(operation.output.dtype))]
         elif isinstance(operation, Apply):
             results = [_add_registered(script, operation, list(map(operand_of, operation.inputs)))]
         else:
