@@ -18,6 +18,7 @@ from workers.verification.block_rounding import with_explicit_rounding
 from workers.verification.custom_nodes import in_pieces, reference_ops
 from workers.verification.dataflow import constants
 from workers.verification.inputs import Recipe, is_dynamic, recipes
+from workers.verification.reference_loop import Loop
 from workers.verification.seeded import is_seeded
 from workers.verification.verdict import NotRun, Run
 
@@ -51,7 +52,7 @@ def _load_in_onnxruntime(model: Model, folder: Path) -> Run:
 
 def _load_in_reference(model: Model, folder: Path) -> Run:
     def load(path: Path) -> Run:
-        evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=reference_ops(model))
+        evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=[Loop, *reference_ops(model)])
         return _runner(evaluator, evaluator.input_names)
 
     return in_pieces(model, folder, load) if any(map(is_seeded, model.nodes)) else load(save_apart(model, folder))

@@ -231,6 +231,17 @@ def test_a_node_inside_a_loop(forge, to):
     np.testing.assert_allclose(built(GAINS), GAINS * 4 + 3, 1e-6)
 
 
+def test_a_node_inside_a_loop_that_has_no_condition_and_stacks_its_results(forge):
+    graph = """g (float[1, 3] x) => (y, rows, sums) { y, rows, sums = Loop <body = b (int64 i, bool c, float[1, 3] s)
+        => (bool d, float[1, 3] t, float[1, 3] row, float total) {
+        d = Identity(c) t = acme.Step(s) row = Add(t, x) total = ReduceSum<keepdims = 0>(t) }> (n, "", x) }"""
+    source = '@maps("onnx", "Step")\ndef step(x): return x * 2'
+    built = forge.files(with_source(onnx_net(graph, n=np.int64(2)), source))
+    assert built.manifest.verification.status == "passed"
+    last, rows, sums = built(np.float32([[1, 2, 3]]))
+    assert (last.tolist(), rows.tolist(), sums.tolist()) == ([[4, 8, 12]], [[[3, 6, 9]], [[5, 10, 15]]], [12, 24])
+
+
 def test_a_node_that_onnx_cannot_say_is_built_and_verified_natively(tmp_path):
     registry = Registry()
     registry.include(load_registry())
