@@ -6,13 +6,18 @@ from typing import Any
 
 from tvm import te
 
-from ops.ir.dimensions import ceil_divide, is_static
+from ops.ir.dimensions import Dim, ceil_divide, is_static
 from ops.library import tensors
 from ops.library.computes import Indices, PrimExpr, compute, reduce_axes, replaced, shape_of
 from ops.library.onnx.windows import slides_over, window_element
 
 Widen = Callable[[PrimExpr], PrimExpr]
 MAX_TERMS_A_STEP = 8
+
+
+def suits_a_guard(adjacent_terms: Dim) -> bool:
+    """Against the saturation of x86's product of bytes, whose narrowest form takes 16 terms, in pairs."""
+    return adjacent_terms >= 16 and adjacent_terms % 2 == 0
 
 
 def dense_along(x: te.Tensor, order: Sequence[int]) -> te.Tensor:

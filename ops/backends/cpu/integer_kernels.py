@@ -19,6 +19,7 @@ from ops.backends.cpu.conv_kernels import (
     winograd_layer,
     with_tile_shapes,
 )
+from ops.backends.cpu.gemm.contraction import contraction
 from ops.backends.cpu.kernels import PACKED, lanes_of
 from ops.backends.cpu.schedules.depthwise import integer_depthwise
 from ops.backends.cpu.schedules.loops import Schedule
@@ -142,7 +143,13 @@ def integer_conv(call: Call, target: Target) -> int | Declined:
     return 40
 
 
-@registry.kernel("integer_conv_transpose", device="cpu", ops=[CONV_TRANSPOSE.name], **PIXELS_AS_ROWS)
+@registry.kernel(
+    "integer_conv_transpose",
+    device="cpu",
+    ops=[CONV_TRANSPOSE.name],
+    # A tile that ends between two strides could not have its filters packed ahead.
+    schedule=Schedule(contraction, channels_last=True, is_tiled=False),
+)
 def integer_conv_transpose(call: Call, target: Target) -> int:
     """A small convolution of bytes for each place between two strides."""
     return 40

@@ -9,6 +9,7 @@ import numpy as np
 from opforge.graph import Call, Tensor
 from ops.ir.dimensions import Dim, most
 from ops.library.dequantized import Dequantized
+from ops.library.narrow_products import suits_a_guard
 from ops.passes.graph_editor import Operand
 from ops.passes.quantization.grids import BYTES, LEAST_SCALE, MOST_SCALE, Grid, grid_of
 from ops.passes.quantization.integers import IntegerEditor
@@ -16,12 +17,11 @@ from ops.passes.quantization.transposed import CONV_TRANSPOSE
 
 # Two bytes differ by 255 at most, and the sum of their products must fit int32.
 MAX_TERMS = 2**31 // 255**2
-MIN_GUARDED_TERMS = 16
 
 
 def _multiplied_as(g: IntegerEditor, w: Tensor, adjacent_terms: Dim) -> str:
-    """The activations' dtype. A product of bytes that saturates needs a guard, which takes constants in whole pairs."""
-    can_be_guarded = w.value is not None and adjacent_terms >= MIN_GUARDED_TERMS and adjacent_terms % 2 == 0
+    """The activations' dtype. A product of bytes that saturates needs a guard, which is made of constants."""
+    can_be_guarded = w.value is not None and suits_a_guard(adjacent_terms)
     return "int16" if g.sums_in_16_bits and not can_be_guarded else g.activations
 
 

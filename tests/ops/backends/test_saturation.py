@@ -1,11 +1,16 @@
 """x86's product of bytes saturates, and the GEMM driver takes it only where its guard allows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from ops.backends.cpu.code import Code
+from ops.backends.cpu.gemm import microkernels
 from ops.backends.cpu.gemm.saturation import GuardedDriver, guards
 from ops.backends.cpu.gemm.tiles import Tiling
+from ops.plugins import load_registry
 from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model
 
 TARGETS = [name for name in ONE_OF_EACH_WIDTH if name.startswith("x86")]
@@ -27,9 +32,29 @@ def pair_at(shape, axis, first, random):
     return tuple(index)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+def avx512_on_avx2(monkeypatch):
+    """Its tiles and its microkernel, with each instruction as two of half the width."""
+    target, intrinsic = load_registry().target("x86-64-v3"), Code.intrinsic
+    halves = {table[64]: table[32] for table in (microkernels.PMADDUBSW, microkernels.PMADDWD)}
+
+    def in_halves(code, name, dtype, lanes, *operands):
+        if name not in halves:
+            return intrinsic(code, name, dtype, lanes, *operands)
+        sides = ([x.pick(range(n * x.lanes // 2, (n + 1) * x.lanes // 2)) for x in operands] for n in (0, 1))
+        return code.join([intrinsic(code, halves[name], dtype, lanes // 2, *side) for side in sides])
+
+    rows = [replace(row, cpu_flag="") if row.cpu_flag == "avx512bw" else row for row in microkernels.MICROKERNELS]
+    monkeypatch.setattr(microkernels, "MICROKERNELS", rows)
+    monkeypatch.setattr(Code, "intrinsic", in_halves)
+    monkeypatch.setitem(vars(target), "vector_bytes", 64)
+    monkeypatch.setitem(vars(target), "vector_registers", 32)
+    return target.name
+
+
+@pytest.mark.parametrize("target", TARGETS + ["emulated"] * (TARGETS[-1:] == ["x86-64-v3"]))
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_one_pair_that_would_saturate_is_found_wherever_it_lies(forge, monkeypatch, target, name):
+    target = avx512_on_avx2(monkeypatch) if target == "emulated" else target
     op, attrs, x_shape, w_shape, x_axis, w_axis = PRODUCTS[name]
     random, terms, guarded = np.random.default_rng(0), w_shape[w_axis], []
     w = random.integers(-60, 60, w_shape).astype("int8")

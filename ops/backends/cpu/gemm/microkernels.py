@@ -163,6 +163,8 @@ def byte_pairs(unsigned: Value, signed: Value) -> Value:
 
 
 def _bytes(name: str, width: int, cpu_flag: str, temporaries: int) -> Microkernel:
+    """`temporaries` are those of the exact step, which a product with no guard takes throughout."""
+
     def saturating(total: Value, left: Value, right: Value) -> Value:
         pairs = byte_pairs(_repeated(left, total.lanes), right)
         ones = total.code.as_value(1, "int16").spread(pairs.lanes)

@@ -23,9 +23,8 @@ from ops.backends.cpu.schedules.loops import lanes_from, power_of_two_within, se
 from ops.backends.cpu.schedules.packing import is_packable, packed
 from ops.ir.dimensions import is_static
 from ops.ir.nests import Nest
+from ops.library.narrow_products import suits_a_guard
 
-# The narrowest form of the instruction takes this many.
-MIN_TERMS = 16
 LEAST_INT16 = -(2**15)
 # Two weights of one sign, times 255, fit int16 up to this sum.
 MAX_SAFE_PAIR = 128
@@ -35,8 +34,7 @@ def can_be_guarded(operands: Operands) -> bool:
     product, terms = operands.product, operands.terms[-1].extent
     if not (operands.microkernel.saturating_step and is_packable(product.right)):
         return False
-    # With an odd count, the last step would pair the terms otherwise.
-    return is_static(product.column.extent, operands.steps, terms) and terms >= MIN_TERMS and terms % 2 == 0
+    return is_static(product.column.extent, operands.steps, terms) and suits_a_guard(terms)
 
 
 def guards(tiling: Tiling, depth: int, weights: np.ndarray) -> np.ndarray:
