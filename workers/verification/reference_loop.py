@@ -13,7 +13,9 @@ class Loop(op_loop.Loop):
     body: Any
     _run_body: Any
 
-    def _run(self, trips: Any, condition: Any = None, *carried: Any, context: Any = None, **settings: Any) -> Any:
+    def _run(  # type: ignore[override]
+        self, trips: Any, condition: Any = None, *carried: Any, context: Any = None, **settings: Any
+    ) -> Any:
         condition, rows = np.array(True) if condition is None else condition, []
         settings.pop("body", None)
         for trip in count() if trips is None else range(trips.item()):
