@@ -82,7 +82,14 @@ class _Planner:
 
     def _cuts_register_tiles(self, root: Stage, box: Box) -> bool:
         reduction = self.roots[root]
-        multiples = reduction.schedule.tile if reduction and reduction.schedule else ()
+        if not (reduction and reduction.schedule):
+            return False
+        multiples = reduction.schedule.tile
+        # A convolution's vectors lie along its channels, which a reader with another layout would cut first.
+        if reduction.schedule.channels_last and len(box) > 1 and box[1].size != root.shape[1]:
+            lanes = self.target.vector_bytes // reduction.dtype.itemsize
+            if typical(box[1].size) % (2 * lanes):
+                return True
         return any(
             part.size != extent and typical(part.size) % size
             for part, size, extent in zip(box, multiples, root.shape, strict=False)

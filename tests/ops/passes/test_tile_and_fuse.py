@@ -29,3 +29,9 @@ def test_small_tensors_and_outputs_are_computed_whole(forge):
     assert bottleneck(forge, "tile-and-fuse", 8).tile_groups == []
     groups = bottleneck(forge, "tile-and-fuse", 112, "y, r").tile_groups
     assert not any(stage.stored for group in groups for stage in group.stages[:-1])
+
+
+def test_a_row_major_output_does_not_cut_a_convolution_into_single_filters(forge):
+    text = "g (float[1,3,224,224] x) => (y) { y = Conv<strides = [2, 2]>(x, w) }"
+    groups = module_after(forge, "tile-and-fuse", text, w=(64, 3, 7, 7)).tile_groups
+    assert not [tile for group in groups for tile in group.tiles if tile[1].size < 16]
