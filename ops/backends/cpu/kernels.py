@@ -14,7 +14,7 @@ from ops.backends.cpu.schedules.gemv import gemv
 from ops.backends.cpu.schedules.loops import Schedule
 from ops.ir.dimensions import most
 from ops.library import tensors
-from ops.library.computes import shape_of
+from ops.library.computes import PrimExpr, dtype_of, elementwise, shape_of
 from ops.registry import registry
 
 MAX_GEMV_ROWS = 4
@@ -51,6 +51,24 @@ def packed_matmul(call: Call, target: Target) -> int:
 
 def lanes_of(call: Call, target: Target) -> int:
     return target.vector_bytes // call.outputs[0].dtype.arithmetic.itemsize
+
+
+def _matmul_widened(x: te.Tensor, y: te.Tensor, *, adj_x: bool, adj_y: bool) -> te.Tensor:
+    def widened(value: PrimExpr) -> PrimExpr:
+        return value.astype("float32")
+
+    total = tensors.matmul(elementwise(widened, x, stored=True), y, adj_x, adj_y, widened)
+    return elementwise(lambda value: value.astype(dtype_of(y)), total)
+
+
+@registry.kernel("widened_matmul", device="cpu", ops=["batch_matmul"], compute=_matmul_widened, **PACKED)
+def widened_matmul(call: Call, target: Target) -> int | Declined:
+    """A float16 left operand is widened once, and not value by value for each panel."""
+    left = call.inputs[0]
+    assert left is not None
+    if left.dtype != "float16" or most(call.outputs[0].shape[-1]) <= lanes_of(call, target):
+        return Declined("the left operand is not float16, or meets only one vector")
+    return 22
 
 
 def _matmul_by_rows(x: te.Tensor, y: te.Tensor, *, adj_x: bool, adj_y: bool) -> te.Tensor:

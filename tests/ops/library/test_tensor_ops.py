@@ -160,6 +160,16 @@ def test_each_matmul_kernel_on_odd_sizes(forge, rows, depth, columns, attrs, ker
     np.testing.assert_allclose(built(*inputs, threads=3), x.astype("float64") @ y, atol=2e-5 * depth)
 
 
+@pytest.mark.parametrize("adj_x", [False, True])
+def test_a_float16_matmul_widens_its_rows_once_and_rounds_once(forge, adj_x):
+    random = np.random.default_rng(0)
+    x, y = (random.integers(-30, 30, shape).astype("float16") for shape in ((2, 13, 70), (70, 45)))
+    inputs = [x.mT if adj_x else x, y]
+    built = forge.op("batch_matmul", *inputs, attrs={"adj_x": adj_x})
+    assert set(built.kernels) == {"widened_matmul"}
+    assert_identical(built(*inputs), (x.astype("float64") @ y).astype("float16"))
+
+
 def test_matmul_with_a_constant_operand(forge):
     x, y = values((2, 13, 30)), values((2, 30, 71), seed=1)
     built = forge.spec(op="batch_matmul", inputs=[{"shape": list(x.shape)}, {"value": y.tolist()}])
