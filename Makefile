@@ -8,7 +8,9 @@ SLOW_TESTS := tests/service/test_batches_and_saved_ops.py tests/service/test_mea
 	tests/ops/backends/test_variants.py tests/ops/passes/quantization/test_random_graphs.py \
 	tests/workers/compiler/test_dynamic_models.py tests/workers/compiler/test_reproducible.py \
 	tests/workers/exporters/test_openvino_integers.py tests/workers/tvm_code/test_models.py tests/workers/tvm_code/test_schedules.py \
-	tests/workers/verification/test_mutation.py
+	tests/workers/verification/test_mutation.py tests/ops/library/test_elementwise.py tests/ops/library/test_tensor_ops.py \
+	tests/ops/backends/test_attention.py tests/workers/compiler/test_models.py tests/workers/compiler/test_random.py \
+	tests/workers/converters/paddle/test_detection.py tests/workers/precision/test_int8.py
 
 .PHONY: run test test-slow test-production test-devices test-pytorch test-pytorch-client install lint bench bench-gpu docs lock
 
