@@ -65,35 +65,25 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
-class Reshape:
+class _OfOneTensor:
+    output: Tensor
+    source: Tensor
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.output,)
+
+
+class Reshape(_OfOneTensor):
     """The same elements, in row-major order."""
 
-    output: Tensor
-    source: Tensor
 
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (self.source,)
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.output,)
-
-
-@dataclass(frozen=True, eq=False)
-class PortCast:
+class PortCast(_OfOneTensor):
     """A bfloat16 input to float32, or a float32 result to bfloat16. No other operation sees bfloat16."""
-
-    output: Tensor
-    source: Tensor
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (self.source,)
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.output,)
 
 
 @dataclass(frozen=True, eq=False)

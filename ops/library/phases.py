@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.ir.dimensions import Dim, maximum
+from ops.ir.dimensions import Dim, ceil_divide, maximum
 from ops.library.onnx.convolutions import transposed_cuts
 
 
@@ -15,7 +15,7 @@ class Phases:
     def __init__(self, extents: Sequence[Dim], sizes: Sequence[int], **attrs: Any) -> None:
         self.strides = attrs.get("strides") or [1] * len(sizes)
         self.cuts, self.extents = transposed_cuts(extents, sizes, **attrs)
-        self.reaches = [-(-size // stride) for size, stride in zip(sizes, self.strides, strict=True)]
+        self.reaches = [int(ceil_divide(size, stride)) for size, stride in zip(sizes, self.strides, strict=True)]
         axes = list(zip(self.cuts, self.strides, self.reaches, self.extents, extents, strict=True))
         self.before = [max(reach - 1 - cut // stride, 0) for cut, stride, reach, *_ in axes]
         self.after = [maximum((made - 1 + cut) // stride + 1 - given, 0) for cut, stride, _, made, given in axes]
