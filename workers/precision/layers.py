@@ -9,8 +9,9 @@ from opforge.dtypes import DType
 from workers.graph.model import Model, attributes, every_node, subgraphs
 from workers.precision.editing import Editor, is_op
 
-PRODUCTS = ("Conv", "Gemm", "MatMul")
-OTHER_LAYERS = ("Attention", "ConvTranspose", "DeformConv", "Einsum", "GRU", "LSTM", "RNN")
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+PRODUCTS = (*CONVOLUTIONS, "Gemm", "MatMul")
+OTHER_LAYERS = ("Attention", "DeformConv", "Einsum", "GRU", "LSTM", "RNN")
 # A smaller or narrower table is more likely anchors or the like, and would save little.
 MIN_EMBEDDING_SIZE, MIN_EMBEDDING_WIDTH = 2**15, 32
 
@@ -35,12 +36,17 @@ def channel_axis(node: onnx.NodeProto) -> int:
     return int(node.op_type != "Conv" and not attributes(node).get("transB"))
 
 
+def has_channel_axis(node: onnx.NodeProto) -> bool:
+    """A transposed convolution's groups lie along one axis of its weights, and each group's channels along another."""
+    return node.op_type != "ConvTranspose" or attributes(node).get("group", 1) == 1
+
+
 def weights_of(node: onnx.NodeProto, g: Editor) -> np.ndarray | None:
     """Of a product that has float32 filters, or one such matrix on the right."""
     weights = g.operands(node)[1].value if len(node.input) > 1 else None
     if weights is None or weights.dtype != "float32" or not weights.size:
         return None
-    return weights if (weights.ndim > 2 if node.op_type == "Conv" else weights.ndim == 2) else None
+    return weights if (weights.ndim > 2 if node.op_type in CONVOLUTIONS else weights.ndim == 2) else None
 
 
 def is_embedding(node: onnx.NodeProto, g: Editor) -> bool:

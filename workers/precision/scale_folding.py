@@ -9,7 +9,7 @@ from onnx import helper
 from workers.graph.model import Model, attributes
 from workers.graph.types import TensorType
 from workers.precision.editing import Editor, is_op
-from workers.precision.layers import PRODUCTS, channel_axis, weights_of
+from workers.precision.layers import PRODUCTS, channel_axis, has_channel_axis, weights_of
 
 # `gain * x + shift`, with one value or one for each channel.
 Affine = tuple[np.ndarray, np.ndarray]
@@ -23,12 +23,12 @@ def with_folded_scales(model: Model, layers: Collection[str] = PRODUCTS) -> Mode
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if node.output and node.output[0] in folded:
             return []
-        if not is_op(node, *layers) or (weights := weights_of(node, g)) is None:
+        if not (is_op(node, *layers) and has_channel_axis(node)) or (weights := weights_of(node, g)) is None:
             return [node]
         axis, attrs, bias = channel_axis(node), attributes(node), next(filter(None, g.operands(node)[2:]), None)
         channels = weights.shape[axis]
         # The result's rank, if it is known, and how many of its axes come after the channels.
-        rank = {"Conv": weights.ndim, "Gemm": 2}.get(node.op_type) or len(g.values[node.output[0]].shape or ()) or None
+        rank = weights.ndim if node.op_type != "MatMul" else len(g.values[node.output[0]].shape or ()) or None
         after = weights.ndim - 2
         shift = _by_channel(bias.value, channels, 2, 0) if bias else ZERO
         if shift is None:

@@ -11,7 +11,7 @@ from workers.precision.dynamic import with_dynamic_ranges
 from workers.precision.editing import Editor
 from workers.precision.evaluation import Evaluation
 from workers.precision.int4 import Int4Weights
-from workers.precision.layers import Layer
+from workers.precision.layers import CONVOLUTIONS, Layer, has_channel_axis
 from workers.precision.placement import place
 from workers.precision.static import with_qdq
 
@@ -31,10 +31,14 @@ def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | N
     if calibration_data is None:
         reason = "it has no weights, and there is no data set"
         layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, reason)
+        reason = "a transposed convolution needs a data set"
+        layers = _obstructed(layers, lambda layer: layer.op_type == "ConvTranspose", reason)
         return Scheme(layers, {"dynamic": partial(with_dynamic_ranges, model)})
+    g, reason = Editor(model), "it has groups, so its weights cannot have a scale for each output channel"
+    layers = _obstructed(layers, lambda layer: not has_channel_axis(g.producers[layer.result]), reason)
     # ONNX Runtime runs a convolution in integers only if its result is rounded at once.
     closes = to == "onnx"
-    tensors = place(Editor(model), [each for each in layers if not each.obstacle], lambda _: True, closes).tensors
+    tensors = place(g, [each for each in layers if not each.obstacle], lambda _: True, closes).tensors
     found = calibrate(model, sorted(tensors), calibration_data)
     reason = "its input is always zero on the data set, or not finite"
     layers = _obstructed(layers, lambda layer: not found.ranges["min-max"].keys() >= set(layer.activations), reason)
@@ -43,12 +47,15 @@ def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | N
 
 
 def bfloat16(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
+    layers = _obstructed(
+        layers, lambda layer: layer.op_type == "ConvTranspose", "only int8 lowers a transposed convolution"
+    )
     return Scheme(layers, {"none": partial(with_bfloat16_operands, model)})
 
 
 def int4(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
     layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, "it has no weights")
-    layers = _obstructed(layers, lambda layer: layer.op_type == "Conv", "only matrices are lowered to 4 bits")
+    layers = _obstructed(layers, lambda layer: layer.op_type in CONVOLUTIONS, "only matrices are lowered to 4 bits")
     return Scheme(layers, {"none": Int4Weights(model)})
 
 

@@ -1,6 +1,7 @@
 """int8 with ranges from a data set, written as QDQ: uint8 activations, int8 weights and int32 biases."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -98,8 +99,21 @@ class _Writer(Int8Editor):
         attrs, means = attributes(node), self.means.get(node.input[0])
         if means is None or attrs.get("transA"):
             return np.zeros(1)
+        if node.op_type == "ConvTranspose":
+            taps = weights.reshape(*weights.shape[:2], -1).mean(2, "float64")
+            return (taps.T * means).sum(1) if _tiles_its_result(weights.shape[2:], **attrs) else np.zeros(1)
         if node.op_type != "Conv":
             return ((weights if attrs.get("transB") else weights.T) * means).sum(1)
         groups = attrs.get("group", 1)
         taps = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1).sum(3, "float64")
         return (taps * means.reshape(groups, 1, -1)).sum(2).ravel()
+
+
+def _tiles_its_result(kernel: Sequence[int], **attrs: Any) -> bool:
+    """Whether each result of a transposed convolution is of one tap. If not, their mean depends on the map's size."""
+    has_margins = any(any(attrs.get(name, ())) for name in ("output_padding", "output_shape", "pads"))
+    return (
+        list(kernel) == attrs.get("strides", [1] * len(kernel))
+        and not has_margins
+        and max(attrs.get("dilations", [1])) == 1
+    )

@@ -188,14 +188,15 @@ def test_an_old_opset_with_open_sizes_and_preprocessing(forge):
 def test_layers_that_cannot_be_lowered_are_named_with_the_cause(forge):
     model = parse_model(
         """net (float[1,4,6,6] x) => (y) {
-            [up] a = ConvTranspose(x, w) n = Mul(a, zero) [dead] b = Conv(n, w)
+            [up] a = ConvTranspose<group=2>(x, k) n = Mul(a, zero) [dead] b = Conv(n, w)
             [live] c = Conv(a, w) y = Add(b, c) }""",
         w=(4, 4, 1, 1),
+        k=(4, 2, 1, 1),
         zero=F(0),
     )
     accuracy = build(forge, model, samples(3, 1, 4, 6, 6), **EXPORT).manifest.accuracy
     assert accuracy.float_nodes == ["up", "dead"]
-    assert ["ConvTranspose" in accuracy.layers[0].reason, "always zero" in accuracy.layers[1].reason] == [True, True]
+    assert ["has groups" in accuracy.layers[0].reason, "always zero" in accuracy.layers[1].reason] == [True, True]
 
 
 def test_a_model_that_is_quantised_already_stays_as_it_is(forge):
