@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,6 +89,14 @@ class _Largest(Tensor):
         return cls(port.name, tuple(map(most, port.shape)), port.dtype, varies=not is_static(*port.shape))
 
 
+class _Slot(NamedTuple):
+    """As in plan.h."""
+
+    place: str
+    number: int = 0
+    offset: int = 0
+
+
 def given_ports(program: Program, state: Sequence[KeptTensor]) -> list[tuple[Tensor, ...]]:
     """The inputs and the outputs that are no state."""
     return [side[: len(side) - len(state)] for side in (program.ports, program.outputs)]
@@ -113,19 +121,19 @@ def _plan(
     assert arena is not None
     sizes, in_order = SizeTable(ranges), sorted(arena.offsets, key=arena.offsets.__getitem__)
     in_arena = {tensor: number for number, tensor in enumerate(in_order)} if ranges.dims else arena.offsets
-    places = {tensor: ("ARENA", at) for tensor, at in in_arena.items()} | {DIMS: ("DIMS", 0), TASK: ("TASK", 0)}
-    places |= {tensor: ("LOCAL", offset) for tensor, offset in arena.local.items()}
-    places |= {tensor: ("INPUT", number) for number, tensor in enumerate(program.ports)} | {SEED: ("SEED", 0)}
-    places |= {tensor: ("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
-    places |= {driver.state: ("DRIVER", number) for number, driver in enumerate(program.drivers)}
-    slots = list[tuple[str, int, int]]()
+    places = {x: _Slot("ARENA", number=at) if ranges.dims else _Slot("ARENA", offset=at) for x, at in in_arena.items()}
+    places |= {DIMS: _Slot("DIMS"), TASK: _Slot("TASK")}
+    places |= {tensor: _Slot("LOCAL", offset=offset) for tensor, offset in arena.local.items()}
+    places |= {tensor: _Slot("INPUT", number) for number, tensor in enumerate(program.ports)} | {SEED: _Slot("SEED")}
+    places |= {tensor: _Slot("OUTPUT", number) for number, tensor in enumerate(program.outputs)}
+    places |= {driver.state: _Slot("DRIVER", number) for number, driver in enumerate(program.drivers)}
+    slots = list[_Slot]()
 
     def first_slot(buffers: Sequence[Tensor], shifts: Sequence[int] = ()) -> int:
         for buffer, shift in zip(buffers, shifts or repeat(0), strict=False):
             if buffer not in places:
-                places[buffer] = ("WEIGHTS", weights.offset_of(buffer))
-            place, at = places[buffer]
-            slots.append((place, at, shift))
+                places[buffer] = _Slot("WEIGHTS", offset=weights.offset_of(buffer))
+            slots.append(places[buffer]._replace(offset=places[buffer].offset + shift))
         return len(slots) - len(buffers)
 
     drivers = [(driver.name, first_slot(driver.constants)) for driver in program.drivers]
@@ -181,12 +189,12 @@ def _plan(
         ),
         "first_tasks": list(accumulate((len(region.tasks) for region in regions), initial=0)),
         "first_steps": list(accumulate((len(task) for region in regions for task in region.tasks), initial=0)),
-        "symbols": dict.fromkeys(symbol for symbol, *_ in steps),
+        "symbols": {symbol: number for number, symbol in enumerate(dict.fromkeys(symbol for symbol, *_ in steps))},
         "steps": steps,
         "drivers": drivers,
         "instructions": instructions,
         "slots": slots,
-        "prefetched": [(places[each][1], each.nbytes) for each in prefetched if places[each][0] == "WEIGHTS"],
+        "prefetched": [(places[each].offset, each.nbytes) for each in prefetched if places[each].place == "WEIGHTS"],
         "real_shapes": [in_arena[output.real_shape] if output.real_shape else -1 for output in program.outputs],
     }
 

@@ -12,7 +12,7 @@
 typedef int Kernel(void *const *buffers, void *scratch, int64_t task, int64_t tasks);
 
 typedef struct {
-    Kernel *kernel;
+    uint32_t kernel; /* Its number. A pointer in each step would take a relocation of twice the step's size. */
     uint32_t first_slot;
     int32_t max_tasks; /* If it is negative, its complement is the number of that size. */
 } Step;
@@ -34,12 +34,13 @@ typedef struct {
     uint32_t first_slot;
 } Driver;
 
-/* One argument of a step: the number of an input, output or driver, or an offset into one of the blocks.
- * With dimensions, a place in the arena is the number of a buffer there. */
+enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER, SEED, DIMS, TASK };
+
+/* One argument of a step. It takes one word, since a tiled network has thousands. */
 typedef struct {
-    enum { INPUT, OUTPUT, ARENA, LOCAL, WEIGHTS, DRIVER, SEED, DIMS, TASK } place;
-    size_t at;
-    int64_t shift; /* Bytes added to the address. */
+    uint64_t place : 4;
+    uint64_t number : 21; /* Of an input, output or driver. With dimensions, also of a buffer in the arena. */
+    int64_t offset : 39; /* In bytes, from the start of that, or else of the place. */
 } Slot;
 
 typedef struct {
@@ -117,6 +118,7 @@ typedef struct {
     const Kept *kept;
     /* Where each parallel region's tasks and each task's steps start, and where the last ones end. */
     const uint32_t *first_tasks, *first_steps;
+    Kernel *const *kernels;
     const Step *steps;
     const Instruction *instructions; /* One for each region, or NULL without branches and loops. */
     const Slot *slots;

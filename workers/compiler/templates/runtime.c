@@ -24,7 +24,7 @@ enum { ERROR_WEIGHTS_MISSING = 6, ERROR_WEIGHTS_MISMATCH = 7, ERROR_CANNOT_RUN =
 enum { SMALLEST_PAGE_BYTES = 4096 };
 
 /* In integers, since a shifted address may lie outside its buffer until the kernel adds its own offset. */
-static void *shifted(const void *start, const Slot *slot) { return (void *)((uintptr_t)start + (uintptr_t)slot->shift); }
+static void *shifted(const void *start, const Slot *slot) { return (void *)((uintptr_t)start + (uintptr_t)slot->offset); }
 
 static void place_buffer(Context *context, size_t slot, const void *start) {
     context->buffers[slot] = shifted(start, &context->plan->slots[slot]);
@@ -35,7 +35,7 @@ static void place_locals(const Plan *plan, const Step *step, char *scratch, int6
     for (uint32_t index = 0; plan->local_bytes && index < step[1].first_slot - step->first_slot; index++) {
         const Slot *slot = &plan->slots[step->first_slot + index];
         if (slot->place == TASK) buffers[index] = task;
-        if (slot->place == LOCAL) buffers[index] = shifted(scratch + plan->scratch_bytes + slot->at, slot);
+        if (slot->place == LOCAL) buffers[index] = shifted(scratch + plan->scratch_bytes, slot);
     }
 }
 
@@ -44,7 +44,7 @@ static void call(Context *context, const Step *step, void *const *buffers, char 
     int *status = (int *)scratch;
     *status = 0;
     if (plan->time_step) plan->time_step(step, 0);
-    step->kernel(buffers, scratch, task, tasks);
+    plan->kernels[step->kernel](buffers, scratch, task, tasks);
     if (plan->time_step) plan->time_step(step, 1);
     if (*status) atomic_store(&context->status, *status);
 }
@@ -129,7 +129,7 @@ static int open_drivers(Context *context) {
         if (!(context->states[index] = driver->open(context->buffers + driver->first_slot))) return 0;
     }
     for (size_t index = 0; index < plan->slot_count; index++)
-        if (plan->slots[index].place == DRIVER) context->buffers[index] = context->states[plan->slots[index].at];
+        if (plan->slots[index].place == DRIVER) context->buffers[index] = context->states[plan->slots[index].number];
     return 1;
 }
 
@@ -177,7 +177,7 @@ static void lay_out_arena(Context *context) {
         for (uint32_t at = buffer->first; at <= buffer->last; at++) context->heights[at] = offset;
     }
     for (size_t index = 0; index < plan->slot_count; index++)
-        if (plan->slots[index].place == ARENA) place_buffer(context, index, in_arena(context, plan->slots[index].at));
+        if (plan->slots[index].place == ARENA) place_buffer(context, index, in_arena(context, plan->slots[index].number));
 }
 
 static void resize(Context *context) {
@@ -236,7 +236,7 @@ static Context *new_context(const Plan *plan, int threads, const unsigned char *
     resize(context);
     for (size_t index = 0; index < plan->slot_count; index++) {
         if (plan->slots[index].place == DIMS) place_buffer(context, index, context->sizes);
-        if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, weights + plan->slots[index].at);
+        if (plan->slots[index].place == WEIGHTS) place_buffer(context, index, weights);
         if (plan->slots[index].place == SEED) place_buffer(context, index, context->seed);
     }
     if (!open_drivers(context)) {
@@ -283,7 +283,7 @@ void *BUNDLE_NAME_create(int threads) { return BUNDLE_NAME_create_from_file(thre
 /* A kernel may read a value that it discards, even of an empty tensor. So the arena stands in for such a buffer. */
 static int is_empty(const Context *context, const Slot *port) {
     const Sizing *sizing = context->plan->sizing;
-    int32_t size = sizing ? (port->place == INPUT ? sizing->input_sizes : sizing->output_sizes)[port->at] : -1;
+    int32_t size = sizing ? (port->place == INPUT ? sizing->input_sizes : sizing->output_sizes)[port->number] : -1;
     return size >= 0 && !context->sizes[size];
 }
 
@@ -295,9 +295,9 @@ static int place_ports(Context *context, const void *const *inputs, void *const 
         int is_output = slot->place == OUTPUT;
         size_t count = is_output ? plan->output_count : plan->input_count;
         void *const *given = is_output ? outputs : (void *const *)inputs;
-        void *start = slot->at >= count          ? kept_buffer(plan, &context->state, slot->at - count, is_output)
+        void *start = slot->number >= count     ? kept_buffer(plan, &context->state, slot->number - count, is_output)
                       : is_empty(context, slot) ? context->arena
-                      : given                   ? given[slot->at]
+                      : given                   ? given[slot->number]
                                                 : NULL;
         if (!start) return ERROR_NULL_POINTER;
         place_buffer(context, index, start);

@@ -43,15 +43,23 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
     kr, lanes = microkernel.kr, code.lanes("int32")
     used, steps = min(lanes, int(channels.extent)), ceil_div(down.extent, kr)
     firsts = [min(first, channels.extent - used) for first in range(0, channels.extent, lanes)]
-    # As wide as the image's values, so that none is widened in the loop.
     dtype = f"int{DType(microkernel.left).bits}"
+    # A step of one row meets zeros in the rest of each word, so its weights need no room there.
+    terms = [1 if down.extent - step * kr == 1 else kr for step in range(steps)]
 
     def arranged(values: np.ndarray) -> np.ndarray:
-        whole = np.pad(values.astype(dtype), ((0, steps * kr - down.extent), (0, 0), (0, lanes - used)))
+        whole = np.pad(values, ((0, sum(terms) - down.extent), (0, 0), (0, lanes - used)))
         vectors = np.stack([whole[..., first : first + lanes] for first in firsts])
-        return np.ascontiguousarray(np.moveaxis(vectors.reshape(len(firsts), steps, kr, across.extent, lanes), 2, -1))
+        by_step = np.split(vectors, range(kr, sum(terms), kr), 1)
+        return np.concatenate([np.moveaxis(each, 1, -1).reshape(len(firsts), -1) for each in by_step], 1)
 
-    weights, width = code.memory(packed(filters, [down, across, channels], arranged)), lanes * kr
+    weights = code.memory(packed(filters, [down, across, channels], arranged))
+
+    def factor(vector: Value, step: int, tap: int) -> Value:
+        at = vector * (sum(terms) * across.extent) + (step * kr * across.extent + tap * terms[step])
+        stored = weights.load(at * lanes, terms[step] * lanes)
+        return stored.cast(dtype) if terms[step] == kr else stored.cast("int32").view(dtype)
+
     heights = range(1, min(most(pixels.extent), code.target.vector_registers // 2) + 1)
     heights = heights if is_static(pixels.extent) else heights[len(heights) // 2 :]
     height = min(
@@ -66,12 +74,10 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
 
     def sum_tile(counters: list[Value], top: Value, height: int) -> None:
         first = strip_start(counters[-1], used, channels.extent)
-        places, start = places_of(outer, counters), counters[-1] * (steps * across.extent * width)
+        places = places_of(outer, counters)
         sums = [code.as_value(0, "int32").spread(lanes)] * height
         for step in range(steps):
-            factors = [
-                weights.load(start + (step * across.extent + tap) * width, width) for tap in range(across.extent)
-            ]
+            factors = [factor(counters[-1], step, tap) for tap in range(across.extent)]
             for pixel, tap in np.ndindex(height, across.extent):
                 at = {pixels.axis: Place(top).shifted(pixel), across.axis: Place().shifted(tap)}
                 terms = column(places | at | {channels.axis: lanes_from(first, used)}, step)
