@@ -50,6 +50,12 @@ def _bytes(stage: Stage, box: Box) -> int:
     return typical(math.prod(shape_of_box(box))) * stage.dtype.itemsize
 
 
+def _inner_tile(group: TileGroup) -> Box:
+    """It has a neighbour on each side along every axis that is cut, where there is such a tile."""
+    along_axes = (list(dict.fromkeys(spans)) for spans in zip(*group.tiles, strict=True))
+    return tuple(spans[len(spans) > 2] for spans in along_axes)
+
+
 def _sizes_around(root: Stage, module: Module) -> list[Dim]:
     stages = [root, *boxes_read(root, whole(root.shape)), *filter(None, [module.roots[root]])]
     stages += [alias.base for each in stages if (alias := module.aliases.get(each))]
@@ -118,8 +124,8 @@ class _Planner:
         return (terms + min(cost_of(root.body), 4)) * root.dtype.itemsize / self.target.vector_bytes
 
     def _gains(self, backwards: list[Stage], alone: TileGroup) -> Iterator[tuple[float, TileGroup]]:
-        """Of ever longer groups, judged by a tile that has a neighbour on each side."""
-        boxes, awaited, tiles = {backwards[0]: alone.tiles[len(alone.tiles) > 2]}, set[Stage](), alone.usual_count
+        """Of ever longer groups, judged by an inner tile."""
+        boxes, awaited, tiles = {backwards[0]: _inner_tile(alone)}, set[Stage](), alone.usual_count
         gain, weights, busiest = 0.0, 0, 0
         for count, stage in enumerate(backwards, 1):
             if stage not in boxes or self._cuts_register_tiles(stage, boxes[stage]):

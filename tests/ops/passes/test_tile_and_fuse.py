@@ -35,3 +35,14 @@ def test_a_row_major_output_does_not_cut_a_convolution_into_single_filters(forge
     text = "g (float[1,3,224,224] x) => (y) { y = Conv<strides = [2, 2]>(x, w) }"
     groups = module_after(forge, "tile-and-fuse", text, w=(64, 3, 7, 7)).tile_groups
     assert not [tile for group in groups for tile in group.tiles if tile[1].size < 16]
+
+
+def test_tiles_of_half_a_row_are_charged_for_the_rows_that_they_repeat(forge):
+    text = """g (float[1,3,224,224] x) => (y) {
+        c = Conv<strides = [2, 2], pads = [3, 3, 3, 3]>(x, v)
+        p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(c)
+        y = Conv<pads = [1, 1, 1, 1]>(p, w)
+    }"""
+    groups = module_after(forge, "tile-and-fuse", text, v=(64, 3, 7, 7), w=(64, 64, 3, 3)).tile_groups
+    # One row of the pool would take three of the convolution, where two are its share.
+    assert all(tile[2].size > 1 for group in groups for tile in group.tiles)
