@@ -23,6 +23,7 @@ SUITES = (
     "production",
     "custom",
     "quantization",
+    "fleet",
     "large_model",
     "tvm_code",
     "frames",

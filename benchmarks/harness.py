@@ -54,7 +54,7 @@ def convert(files: Sequence[Path], **options: Any) -> Path:
     names, scratch = [file.name for file in files], Path(tempfile.mkdtemp(dir=_scratch.name))
     canonical = canonical_convert_options(ConvertOptions.model_validate(options), names, load_registry(), target())
     verification = _builder().convert(canonical, files[0].parent, names, scratch).verification
-    assert verification.status == "passed", verification.reason
+    assert verification.status == "passed" or not canonical.verify, verification.reason
     return scratch / "bundle"
 
 

@@ -31,7 +31,7 @@ MAX_ERROR_RATIO, LEAST_ERROR = 4, 0.01
 Loaders = dict[str, Callable[[int], contenders.Infer]]
 
 
-def _quantise(model: Path, inputs: list[np.ndarray], name: str) -> None:
+def quantise(model: Path, inputs: list[np.ndarray], name: str) -> None:
     """To QDQ by ONNX Runtime, with weights by channel. A transformer's residual stream stays in float, as is usual."""
     proto = onnx.load(model)
     if proto.opset_import[0].version < 13:
@@ -55,7 +55,7 @@ def _error(got: contenders.Infer, wanted: list[np.ndarray]) -> float:
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 
-def _library_bytes(bundle: Path) -> int:
+def library_bytes(bundle: Path) -> int:
     return (bundle / str(Manifest.model_validate_json((bundle / "manifest.json").read_bytes()).library)).stat().st_size
 
 
@@ -66,10 +66,10 @@ def _int8_cases(folder: Path) -> Iterator[tuple[str, Loaders, list[np.ndarray], 
         inputs = network.save(model)
         float_bytes = model.stat().st_size if network.name in QUANTISED else BY_NAME["MiniLM-L6"].load().ByteSize()
         if network.name in QUANTISED:
-            _quantise(model, inputs, network.name)
+            quantise(model, inputs, network.name)
         files = {"opforge": (bundle := harness.convert([model])), "onnxruntime": model, "openvino": model}
         loaders: Loaders = {name: partial(getattr(contenders, name), file, inputs) for name, file in files.items()}
-        yield network.name, loaders, _as_written(model, inputs), f"{_library_bytes(bundle) / float_bytes:.2f}"
+        yield network.name, loaders, _as_written(model, inputs), f"{library_bytes(bundle) / float_bytes:.2f}"
     model, inputs = TFLITE / "model.tflite", [np.load(TFLITE / "input_0.npy")]
     files = {"opforge": harness.convert([model]), "openvino": model, "litert": model}
     loaders = {name: partial(getattr(contenders, name), file, inputs) for name, file in files.items()}
@@ -85,7 +85,7 @@ def _bfloat16_cases(folder: Path) -> Iterator[tuple[str, Loaders, list[np.ndarra
             "opforge": partial(contenders.opforge, bundle, inputs),
             "openvino": partial(contenders.openvino, model, inputs, precision="bf16"),
         }
-        yield name, loaders, _as_written(model, inputs), f"{_library_bytes(bundle) / model.stat().st_size:.2f}"
+        yield name, loaders, _as_written(model, inputs), f"{library_bytes(bundle) / model.stat().st_size:.2f}"
 
 
 def _table(title: str, peers: dict[str, str], cases: Iterator[tuple[str, Loaders, list[np.ndarray], str]]) -> None:

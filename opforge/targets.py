@@ -40,7 +40,7 @@ class Target:
     has_met_hardware: bool = True
     # A library for a mixed fleet has code for each of these, the richest first, and picks one in `create`.
     variants: tuple["Target", ...] = ()
-    # In such a library, the target whose packed weights this one reads too.
+    # In such a library, the richest variant. All read one copy of the weights.
     shares_weights_of: "Target | None" = None
 
     @property

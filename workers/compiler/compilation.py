@@ -9,6 +9,7 @@ from opforge.manifest import KernelChoice, Manifest, Tuning, Winner
 from opforge.plugin import Kernel, Registry, Target
 from opforge.specs import BuildOptions, Limits
 from ops.dsl.traced import TracedFunction
+from ops.ir.module import Module
 from ops.ir.storage import Arena
 from ops.passes.placement.parts import Part
 from ops.passes.placement.programs import Partition
@@ -44,9 +45,13 @@ class Compilation:
     verifies: bool = False
     # Of a library for a mixed fleet, the one variant to build.
     only_variant: str | None = None
+    # A poorer variant, for which some of the passes are run again.
+    variant: Target | None = None
 
     # The passes fill these in, from top to bottom.
     graph: Graph = NO_GRAPH
+    # For a mixed fleet, the graph as it was before its products were given the target's operands.
+    qdq_graph: Graph | None = None
     ranges: Ranges = field(default_factory=Ranges)
     state: Sequence[KeptTensor] = ()
     choices: Mapping[Call, KernelChoice] = field(default_factory=dict)
@@ -66,8 +71,8 @@ class Compilation:
 
     @property
     def target(self) -> Target:
-        """The one that the passes decide for. Of several variants, that is the richest."""
-        return (*self.library_target.variants, self.library_target)[0]
+        """The one that the passes decide for. Of several variants, that is at first the richest."""
+        return self.variant or (*self.library_target.variants, self.library_target)[0]
 
     @property
     def folder(self) -> Path:
@@ -81,7 +86,11 @@ class Compilation:
     def parts(self) -> list[Part]:
         return list(self.partition.every_part()) if self.partition else []
 
+    @property
+    def modules(self) -> list[Module]:
+        return [part.module for part in self.parts if part.module]
+
     def drop_ir(self) -> None:
         """It holds the packed weights."""
         self.graph, self.partition, self.variants = NO_GRAPH, None, []
-        self.choices, self.kernels = {}, {}
+        self.choices, self.kernels, self.qdq_graph = {}, {}, None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opforge.graph import Call, Program
 from opforge.manifest import Manifest
-from opforge.plugin import Kernel
+from opforge.plugin import Kernel, Target
 from ops.passes.aliasing import alias_buffers
 from ops.passes.bufferization import bufferize, separate_outputs
 from ops.passes.fusion import fuse
@@ -27,12 +27,24 @@ from workers.compiler.tuning import tune_kernels
 
 def tune(compilation: Compilation) -> None:
     def build(kernels: Mapping[Call, Kernel]) -> Program:
-        names = [each.name for each in PASSES]
-        trial = replace(compilation, kernels=kernels, dumps=False)
-        run_passes(PASSES[names.index("partition") : names.index("plan-memory")], trial)
-        return trial.variants[0].program
+        return _run_again(replace(compilation, kernels=kernels), "partition", "plan-memory").variants[0].program
 
     tune_kernels(compilation, build)
+
+
+def generate_code(compilation: Compilation) -> None:
+    def lowered_for(variant: Target) -> Compilation:
+        assert compilation.qdq_graph is not None
+        own = replace(compilation, graph=compilation.qdq_graph, variant=variant)
+        return _run_again(own, "fuse-qdq", "generate-code")
+
+    whole_graph.generate_variants(compilation, lowered_for)
+
+
+def _run_again(compilation: Compilation, first: str, end: str) -> Compilation:
+    names, trial = [each.name for each in PASSES], replace(compilation, dumps=False, variants=[])
+    run_passes(PASSES[names.index(first) : names.index(end)], trial)
+    return trial
 
 
 # Each with the form that it leaves, which a dump prints and the verifier checks.
@@ -64,7 +76,7 @@ PASSES = (
     on_modules(LOOPS, fold_scales),
     on_modules(LOOPS, fold_requantization, only_cpu=True, when=whole_graph.runs_in_integers),
     on_modules(LOOPS, hoist_parameters, only_cpu=True, when=whole_graph.runs_in_integers),
-    Pass(PROGRAM, whole_graph.generate_code),
+    Pass(PROGRAM, generate_code),
     Pass(PROGRAM, whole_graph.plan_memory),
     Pass(FILES, bundle.write_sources),
     Pass(FILES, bundle.link),

@@ -2,14 +2,15 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from opforge.graph import DIMS, Graph, Tensor
-from opforge.plugin import Registry
+from opforge.plugin import Registry, Target
 from opforge.specs import BuildOptions, Limits, OpSpec
 from ops.backends.cpu import attention_kernels
 from ops.backends.cpu.gemm.microkernels import activation_dtype, sums_in_16_bits
-from ops.backends.cpu.variants import variants_for
+from ops.backends.cpu.variants import has_other_integer_kernels, variants_for
 from ops.dimension_ranges import names_in
 from ops.dsl.traced import TracedFunction
 from ops.ir.control import every_call, in_every_body
@@ -76,7 +77,7 @@ def defers_sizes(c: Compilation) -> bool:
 
 
 def check_sizes(c: Compilation) -> None:
-    for root in (root for part in c.parts if part.module for root in part.module.roots):
+    for root in (root for module in c.modules for root in module.roots):
         check_size(Tensor(root.node, root.shape, root.dtype), f'the node "{root.node}"', c.limits)
 
 
@@ -108,6 +109,7 @@ def runs_in_integers(c: Compilation) -> bool:
 
 
 def fuse_qdq(c: Compilation) -> None:
+    c.qdq_graph = c.graph if c.library_target.variants else None
     traits = activation_dtype(c.target), sums_in_16_bits(c.target)
     c.graph = in_every_body(c.graph, lambda graph: with_integer_products(graph, c.registry, *traits))
 
@@ -157,15 +159,21 @@ def partition(c: Compilation) -> None:
     c.partition = partition_graph(c.registry, c.graph, c.kernels, c.target)
 
 
-def generate_code(c: Compilation) -> None:
-    assert c.partition is not None
-    if not (c.library_target.variants and (modules := [part.module for part in c.parts if part.module])):
-        c.variants = [Variant(c.target, build_program(c.registry, c.partition, c.target, f"{c.name}_"))]
+def generate_variants(c: Compilation, lowered_for: Callable[[Target], Compilation]) -> None:
+    """`lowered_for` takes `qdq_graph` through the passes again."""
+
+    def add(own: Compilation, target: Target, prefix: str) -> None:
+        assert own.partition is not None
+        c.variants.append(Variant(target, build_program(c.registry, own.partition, target, prefix)))
+
+    if not (c.library_target.variants and c.modules):
+        add(c, c.target, f"{c.name}_")
         return
-    for number, target in enumerate(variants_for(modules, c.library_target, c.only_variant)):
-        for module in modules:
+    for number, target in enumerate(variants_for(c.modules, c.library_target, c.only_variant)):
+        own = lowered_for(target) if c.qdq_graph and has_other_integer_kernels(target, c.target) else c
+        for module in own.modules:
             module.target = target
-        c.variants.append(Variant(target, build_program(c.registry, c.partition, target, f"{c.name}_{number}_")))
+        add(own, target, f"{c.name}_{number}_")
 
 
 def plan_memory(c: Compilation) -> None:

@@ -3,9 +3,15 @@
 from dataclasses import replace
 
 from opforge.plugin import Target
-from ops.backends.cpu.gemm.microkernels import block_microkernel
+from ops.backends.cpu.gemm.microkernels import activation_dtype, block_microkernel, sums_in_16_bits
 from ops.backends.cpu.gemm.operands import microkernel_of
 from ops.ir.module import Module
+
+
+def has_other_integer_kernels(variant: Target, richest: Target) -> bool:
+    """Whether it is better off with kernels of its own, which still read the richest's weights."""
+    takes_same_bytes = activation_dtype(variant) == activation_dtype(richest)
+    return takes_same_bytes and sums_in_16_bits(variant) != sums_in_16_bits(richest)
 
 
 def variants_for(modules: list[Module], target: Target, only: str | None = None) -> list[Target]:
@@ -20,4 +26,4 @@ def variants_for(modules: list[Module], target: Target, only: str | None = None)
         poorest[variant.vector_bytes, used] = variant
     first, *others = poorest.values()
     chosen = [each for each in target.variants if each.name == only] or [first, *others]
-    return [each if each is first else replace(each, shares_weights_of=first) for each in chosen]
+    return [replace(each, shares_weights_of=first) for each in chosen] if others else chosen

@@ -1,17 +1,13 @@
 """x86's product of bytes saturates, and the GEMM driver takes it only where its guard allows."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from ops.backends.cpu.code import Code
-from ops.backends.cpu.gemm import microkernels
 from ops.backends.cpu.gemm.saturation import GuardedDriver, guards
 from ops.backends.cpu.gemm.tiles import Tiling
-from ops.plugins import load_registry
 from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model
+from tests.support.wide_vectors import avx512_on_avx2
 
 TARGETS = [name for name in ONE_OF_EACH_WIDTH if name.startswith("x86")]
 # The op, its attributes, the shapes of its operands, and the axis of each that is summed.
@@ -30,25 +26,6 @@ def pair_at(shape, axis, first, random):
     index = [random.integers(size) for size in shape]
     index[axis] = slice(first, first + 2)
     return tuple(index)
-
-
-def avx512_on_avx2(monkeypatch):
-    """Its tiles and its microkernel, with each instruction as two of half the width."""
-    target, intrinsic = load_registry().target("x86-64-v3"), Code.intrinsic
-    halves = {table[64]: table[32] for table in (microkernels.PMADDUBSW, microkernels.PMADDWD)}
-
-    def in_halves(code, name, dtype, lanes, *operands):
-        if name not in halves:
-            return intrinsic(code, name, dtype, lanes, *operands)
-        sides = ([x.pick(range(n * x.lanes // 2, (n + 1) * x.lanes // 2)) for x in operands] for n in (0, 1))
-        return code.join([intrinsic(code, halves[name], dtype, lanes // 2, *side) for side in sides])
-
-    rows = [replace(row, cpu_flag="") if row.cpu_flag == "avx512bw" else row for row in microkernels.MICROKERNELS]
-    monkeypatch.setattr(microkernels, "MICROKERNELS", rows)
-    monkeypatch.setattr(Code, "intrinsic", in_halves)
-    monkeypatch.setitem(vars(target), "vector_bytes", 64)
-    monkeypatch.setitem(vars(target), "vector_registers", 32)
-    return target.name
 
 
 @pytest.mark.parametrize("target", TARGETS + ["emulated"] * (TARGETS[-1:] == ["x86-64-v3"]))

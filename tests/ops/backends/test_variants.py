@@ -4,13 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from opforge import InputError
 from opforge.errors import OpforgeError
 from ops import plugins
 from ops.backends.cpu.gemm import microkernels
+from ops.backends.cpu.winograd import integers
+from ops.backends.cpu.winograd.integer_filters import StripFilters
 from tests.support.building import HOST, RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
-from tests.support.quantized import qdq_network
+from tests.support.quantized import Quantized, integer_products, qdq_network
+from tests.support.wide_vectors import avx512_on_avx2
 
 pytestmark = pytest.mark.skipif("x86-64-v3" not in RUNNABLE_TARGETS, reason="needs two x86-64 targets that run here")
 
@@ -47,7 +51,9 @@ def test_float_variants_are_right_and_share_their_weights(forge, monkeypatch):
     (wanted,) = run_onnxruntime(NETWORK, x)
     for _ in each_variant(built, monkeypatch):
         np.testing.assert_allclose(built(x), wanted, 0, 1e-4 * np.abs(wanted).max())
-    assert size_of(built) < 1.1 * size_of(forge.model(NETWORK, target="x86-64-v4", verify=False))
+    # The variants that cannot transform `w3` as they run share one transformed copy.
+    copy = 248 * 256 * 16 * 4
+    assert size_of(built) < 1.1 * (size_of(forge.model(NETWORK, target="x86-64-v4", verify=False)) + copy)
 
 
 def test_quantised_variants_give_the_same_bits(forge, monkeypatch):
@@ -58,9 +64,43 @@ def test_quantised_variants_give_the_same_bits(forge, monkeypatch):
         net.check(built(*net.arrays))
 
 
+def dense_convolutions():
+    """For Winograd: in several chunks, with a last panel that moves back, and with channels that fill no strip."""
+    net = Quantized()
+    for channels, filters in ((320, 256), (32, 48), (16, 40), (20, 21)):
+        x, w = net.input((1, channels, 13, 14), "uint8"), net.drawn((filters, channels, 3, 3), "int8") // 4
+        net.outputs.append(net.op("ConvInteger", x, net.constant(w), pads=[1] * 4))
+    return net, ReferenceEvaluator(net.finished()).run(None, {f"x{n}": x for n, x in enumerate(net.arrays)})
+
+
+def test_variants_without_vnni_run_winograd_on_the_same_filters(forge, monkeypatch):
+    (net, wanted), stored = dense_convolutions(), integers.stored_filters
+    layouts = set()
+
+    def noted(code, *arguments):
+        layouts.add((code.target.name, type(filters := stored(code, *arguments))))
+        return filters
+
+    monkeypatch.setattr(integers, "stored_filters", noted)
+    built = forge.model(net.model, target="x86-64-any", verify=False, weights="file")
+    assert {name for name, layout in layouts if layout is StripFilters} == {"x86-64-v2", "x86-64-v3", "x86-64-v4"}
+    assert built.manifest.weights_bytes < 1.1 * sum(len(each.raw_data) for each in net.model.graph.initializer)
+    for _ in each_variant(built, monkeypatch):
+        net.check(built(*net.arrays), wanted)
+
+
+def test_the_widest_tiles_read_several_strips(forge, monkeypatch):
+    target = avx512_on_avx2(monkeypatch, in_fleet=True)
+    for net, wanted in (integer_products(), dense_convolutions()):
+        net.check(forge.model(net.model, target=target, verify=False)(*net.arrays), wanted)
+    (wanted,) = run_onnxruntime(NETWORK, x := values((1, 24, 28, 28)))
+    got = forge.model(NETWORK, target=target, verify=False)(x)
+    np.testing.assert_allclose(got, wanted, 0, 1e-4 * np.abs(wanted).max())
+
+
 def test_a_fault_in_the_poorest_variant_fails_the_job(forge, monkeypatch):
     rows = microkernels.MICROKERNELS
-    broken = [replace(row, step=lambda total, *_: total) if row.name == "sse_bytes" else row for row in rows]
+    broken = [replace(row, step=lambda total, *_: total) if row.name == "sse_pairs" else row for row in rows]
     monkeypatch.setattr(microkernels, "MICROKERNELS", broken)
     model = parse_model("g (uint8[2, 8] x) => (y) { y = MatMulInteger(x, w) }", w=values((8, 16), "int8"))
     with pytest.raises(OpforgeError, match="disagrees with onnxruntime"):

@@ -113,7 +113,12 @@ class Operands:
         firsts = np.minimum(np.arange(steps) * self.kr, max(extent - self.kr, 0))
         grouped = values.take(np.add.outer(firsts, np.arange(self.kr)), -2, mode="clip")
         grouped[..., -1, self._repeats(), :] = 0
-        return np.ascontiguousarray(grouped.swapaxes(-1, -2)).view(self.microkernel.word)[..., 0]
+        return in_words(grouped, self.microkernel.word)
+
+
+def in_words(steps: np.ndarray, word: str) -> np.ndarray:
+    """The last two axes are a step's terms and the columns. Each column's terms become one word."""
+    return np.ascontiguousarray(steps.swapaxes(-1, -2)).view(word)[..., 0]
 
 
 def microkernel_of(target: Target, left: Expr, right: Expr) -> Microkernel:

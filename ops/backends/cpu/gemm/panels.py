@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from ops.backends.cpu.code import CACHE_LINE_BYTES, Memory, Value
+from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import PREFETCH_BYTES
 from ops.backends.cpu.schedules.loops import ceil_div
-from ops.backends.cpu.values import Operand
 from ops.ir.dimensions import Dim, typical
-
-ROWS_FETCHED_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -36,21 +33,3 @@ class Panel:
         step = ceil_div(self.width, passes)
         start = self.start + self.depth * self.width + (number * self.depth + k) * step
         self.memory.prefetch(start, rows * ceil_div(self.width, typical(passes)), level=2)
-
-
-@dataclass(frozen=True)
-class SharedPanel:
-    """Narrower vectors out of the panels of another target. Each has its first row's address, and its rows' pitch."""
-
-    memory: Memory
-    columns: list[tuple[Value, Operand]]
-    lanes: int
-
-    def row(self, k: Value) -> list[Value]:
-        per_line = max(1, CACHE_LINE_BYTES // self.memory.dtype.nbytes(self.lanes))
-        for start, pitch in self.columns[::per_line]:
-            self.memory.prefetch(start + (k + ROWS_FETCHED_AHEAD) * pitch, 1)
-        return [self.memory.load(start + k * pitch, self.lanes) for start, pitch in self.columns]
-
-    def fetch_next(self, k: Value, number: Value, passes: Dim, rows: int = 1) -> None:
-        """The next panel lies in the same rows."""

@@ -4,14 +4,12 @@ from functools import partial
 
 from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
-from ops.backends.cpu.gemm.operands import Operands, microkernel_of
-from ops.backends.cpu.gemm.panels import Panel, SharedPanel
-from ops.backends.cpu.gemm.tiles import Tiling, by_width, choose_tiling
-from ops.backends.cpu.schedules.loops import (
-    lanes_from,
-)
+from ops.backends.cpu.gemm.operands import Operands
+from ops.backends.cpu.gemm.panels import Panel
+from ops.backends.cpu.gemm.strips import StripPanel, located, shared_strips
+from ops.backends.cpu.gemm.tiles import Tiling, by_width
+from ops.backends.cpu.schedules.loops import ceil_div, lanes_from
 from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
-from ops.backends.cpu.values import Operand
 from ops.ir.dimensions import Dim, is_static, least, typical
 from ops.ir.expressions import loads
 
@@ -23,7 +21,8 @@ class RightOperand:
         self.code, self.operands, self.product = operands.code, operands, operands.product
         self.tiling, self.block_steps, self.word = tiling, block_steps, operands.microkernel.word
         is_fixed = is_static(tiling.columns, operands.steps)
-        self.packing = (self._shared_packing() if is_fixed else None) or tiling
+        sum_bytes = operands.microkernel.accumulator.itemsize
+        self.packing = (shared_strips(self.code.target, tiling.columns, sum_bytes) if is_fixed else None) or tiling
         self.packed_ahead = self._pack_ahead() if is_fixed and is_packable(self.product.right) else None
         packs = self.packed_ahead is None and self._packing_pays(typical(reads))
         self.panel = self.code.scratch(self.word, block_steps * tiling.panel_lanes) if packs else None
@@ -31,13 +30,6 @@ class RightOperand:
     @property
     def nbytes(self) -> int:
         return self.word.nbytes(typical(self.operands.steps * self.product.column.extent))
-
-    def _shared_packing(self) -> Tiling | None:
-        owner, columns = self.code.target.shares_weights_of, self.product.column.extent
-        if owner is None or (theirs := microkernel_of(owner, *self.operands.factors)).kr != self.operands.kr:
-            return None
-        packing = choose_tiling(owner, theirs, self.product.row.extent, columns)
-        return packing if columns >= packing.lanes >= self.tiling.lanes else None
 
     def _pack_ahead(self) -> Memory:
         product, as_words = self.product, self.operands.as_words
@@ -57,7 +49,7 @@ class RightOperand:
 
     def block(
         self, places: Places, batch: Value, panel: Value, columns: list[Place], top: Value, count: Value
-    ) -> Panel | SharedPanel | None:
+    ) -> Panel | StripPanel | None:
         """The panel's `count` rows from `top`, unless the operand is read where it lies."""
         packing, lanes = self.packing, self.tiling.lanes
         if self.panel is not None:
@@ -66,20 +58,16 @@ class RightOperand:
             return Panel(self.panel, self.code.as_value(0, "int64"), self.block_steps, len(columns), lanes)
         if self.packed_ahead is None:
             return None
-
-        def start(panel: Value, width: Operand) -> Value:
-            before = batch * len(packing.vector_starts()) * packing.lanes + panel * packing.panel_lanes
-            return before * self.operands.steps + top * width
-
-        if packing == self.tiling:
-            return Panel(self.packed_ahead, start(panel, len(columns) * lanes), self.block_steps, len(columns), lanes)
-        located, (last, _, last_vectors) = list[tuple[Value, Operand]](), packing.panel_kinds()[-1]
-        for number, offset in (packing.locate(each.base, lanes) for each in columns if each.base is not None):
-            width = (number < last).where(
-                self.code.as_value(packing.panel_lanes, "int64"), last_vectors * packing.lanes
-            )
-            located.append((start(number, width) + offset, width))
-        return SharedPanel(self.packed_ahead, located, lanes)
+        steps = int(self.operands.steps)
+        first = batch * (len(packing.vector_starts()) * packing.lanes * steps)
+        if packing is self.tiling:
+            start = first + panel * (packing.panel_lanes * steps) + top * (len(columns) * lanes)
+            return Panel(self.packed_ahead, start, self.block_steps, len(columns), lanes)
+        firsts, size = [each.base for each in columns if each.base is not None], steps * packing.lanes
+        starts = [first + top * packing.lanes + at for at in located(packing, size, firsts, lanes, moves_back=False)]
+        strips, end = ceil_div(self.tiling.panel_lanes, packing.lanes), top + count
+        to_next = end.equals(steps).where(strips * steps - top, count) * packing.lanes
+        return StripPanel(self.packed_ahead, starts, self.block_steps, lanes, packing.lanes, to_next)
 
     def vector(self, places: Places, column: Place) -> Value:
         at = places | {self.product.column.axis: column}

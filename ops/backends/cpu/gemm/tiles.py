@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opforge.plugin import Target
-from ops.backends.cpu.code import Code, Value
+from ops.backends.cpu.code import CACHE_LINE_BYTES, Code, Value
 from ops.backends.cpu.gemm.microkernels import Microkernel
 from ops.backends.cpu.schedules.loops import WORK_PER_TASK, ceil_div
 from ops.ir.dimensions import Dim, is_static, least, most, typical
@@ -77,15 +77,6 @@ class Tiling:
         panels = np.split(columns, range(self.vectors, len(columns), self.vectors))
         return np.concatenate([matrices[..., panel].reshape(len(matrices), -1) for panel in panels], 1)
 
-    def locate(self, column: Value, lanes: int) -> tuple[Value, Value]:
-        """The panel of a narrower vector that starts at this column, and its place in the panel's rows."""
-        whole, rest = divmod(self.columns, self.lanes)
-        vector, lane = column / self.lanes, column % self.lanes
-        if rest:
-            is_last = column + lanes > whole * self.lanes
-            vector, lane = is_last.where(whole, vector), is_last.where(column - (self.columns - self.lanes), lane)
-        return vector / self.vectors, vector % self.vectors * self.lanes + lane
-
     def panel_kinds(self) -> list[tuple[Any, Any, int]]:
         """The first panel, the count and the vectors of the full panels, and of the narrower last ones."""
         if not is_static(self.columns) and self.vectors > 1:
@@ -113,13 +104,19 @@ def rows_per_tile(target: Target, vectors: int, microkernel: Microkernel) -> int
     return max(mr, min(MAX_ROWS, spare // vectors) // mr * mr)
 
 
+def suits_strips(target: Target, panel_lanes: int, sum_bytes: int = 4) -> bool:
+    """Where variants share their weights, a panel must be whole strips, or lie within one."""
+    narrower, wider = sorted([panel_lanes * sum_bytes, CACHE_LINE_BYTES])
+    return not (target.shares_weights_of and wider % narrower)
+
+
 def choose_tiling(
     target: Target, microkernel: Microkernel, row_count: Dim, column_count: Dim, vectors: int | None = None
 ) -> Tiling:
     # A small typical size must not leave the larger ones a tile that suits only it.
     rows = max(typical(row_count), min(most(row_count), 2 * MAX_ROWS))
     columns = max(typical(column_count), min(most(column_count), target.vector_bytes))
-    lanes = target.vector_bytes // microkernel.accumulator.itemsize
+    lanes = target.vector_bytes // (sum_bytes := microkernel.accumulator.itemsize)
     # An instruction for several terms has only its one width.
     lanes = lanes if microkernel.kr > 1 else min(lanes, 1 << (columns - 1).bit_length())
 
@@ -137,6 +134,7 @@ def choose_tiling(
     widest = min(MAX_VECTORS, ceil_div(columns, lanes))
     widest = widest if is_static(column_count) else max(1, min(MAX_DYNAMIC_VECTORS, columns // lanes))
     choices = [min(vectors, widest)] if vectors else range(1, widest + 1)
+    choices = [n for n in choices if n * lanes >= columns or suits_strips(target, n * lanes, sum_bytes)]
     return replace(min((Tiling(columns, lanes, count) for count in choices), key=cost), columns=column_count)
 
 

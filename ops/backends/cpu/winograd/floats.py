@@ -1,14 +1,15 @@
 """Winograd in float32, with the filters transformed when compiling, unless the tiles are few."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Places
-from ops.backends.cpu.gemm.panels import Panel, SharedPanel
-from ops.backends.cpu.gemm.tiles import Tiling
+from ops.backends.cpu.gemm.panels import Panel
+from ops.backends.cpu.gemm.strips import StripPanel, located, shared_strips
 from ops.backends.cpu.maths.bits import fabs
 from ops.backends.cpu.schedules.loops import (
     Accumulator,
@@ -19,7 +20,7 @@ from ops.backends.cpu.schedules.loops import (
 )
 from ops.backends.cpu.schedules.packing import packed, with_dense_constants
 from ops.backends.cpu.winograd import late
-from ops.backends.cpu.winograd.plans import FLOAT_BYTES, Plan, best_plan
+from ops.backends.cpu.winograd.plans import Plan, best_plan
 from ops.backends.cpu.winograd.tiles import Tiles, layer_of
 from ops.backends.cpu.winograd.transforms import TAPS, filter_transform, input_transform, output_transform
 from ops.ir.nests import Nest
@@ -43,13 +44,14 @@ def _transformed(plan: Plan, filters: np.ndarray) -> np.ndarray:
 class _InFloats(Tiles):
     def __init__(self, code: Code, nest: Nest, tile: tuple[int, int] | None) -> None:
         layer = layer_of(nest, nest.reduce_loops[0])
-        plan, owner = best_plan(layer, code.target, tile), code.target.shares_weights_of
+        plan = best_plan(layer, code.target, tile)
         # A spare vector between positions keeps them from sharing a few sets of the cache.
         self.pitch = (ceil_div(layer.channels, plan.lanes) | 1) * plan.lanes
         inputs = code.scratch("float32", plan.block * plan.positions * self.pitch)
         super().__init__(code, nest, nest.reduce_loops, plan, inputs)
-        self.packing = best_plan(layer, owner, tile) if owner else plan
-        arrange = partial(late.by_vector if plan.is_late else _transformed, self.packing)
+        self.strips = None if plan.is_late else shared_strips(code.target, layer.filters)
+        packing = replace(plan, lanes=self.strips.lanes, vectors=1) if self.strips else plan
+        arrange = partial(late.by_vector if plan.is_late else _transformed, packing)
         self.weights = code.memory(packed(self.filters, [*nest.reduce_loops, self.f], arrange))
 
     def _transform_input(self, slot: Value, number: Value) -> None:
@@ -62,7 +64,7 @@ class _InFloats(Tiles):
     def _multiply(self, panel: Value) -> None:
         code, plan = self.code, self.plan
         if plan.is_late:
-            late.multiply(code, plan, self.inputs, self.weights, self.sums, self._located(panel, 0), self.packing.lanes)
+            late.multiply(code, plan, self.inputs, self.weights, self.sums, panel)
             return
         with code.loop(plan.positions) as position, code.loop(plan.groups) as group:
             self._multiply_group(panel, position, group)
@@ -72,23 +74,21 @@ class _InFloats(Tiles):
             return late.input_address(self.plan, slot, position, channel)
         return (slot * self.plan.positions + position) * self.pitch + channel
 
-    def _located(self, panel: Value, vector: int) -> Value:
-        """Where the weights of one of the panel's vectors start."""
-        plan, packing = self.plan, self.packing
-        panel_size = packing.weight_bytes // FLOAT_BYTES // packing.panels
-        if packing is plan:
-            return panel * panel_size + vector * plan.lanes
-        column = ((panel * plan.vectors + vector) * plan.lanes).at_most(self.f.extent - plan.lanes)
-        number, offset = Tiling(self.f.extent, packing.lanes, packing.vectors).locate(column, plan.lanes)
-        return number * panel_size + offset
+    def _panel(self, number: Value, position: Value) -> Panel | StripPanel:
+        plan, depth = self.plan, int(self.c.extent)
+        width, filters = plan.vectors * plan.lanes, plan.layer.filters
+        if not self.strips:
+            start = (number * plan.positions + position) * (depth * width)
+            return Panel(self.weights, start, depth, plan.vectors, plan.lanes)
+        pitch = self.strips.lanes
+        firsts = [(number * width + at).at_most(filters - plan.lanes) for at in range(0, width, plan.lanes)]
+        starts = located(self.strips, plan.positions * depth * pitch, firsts, plan.lanes, filters % width > 0)
+        skipped = position.equals(plan.positions - 1).cast("int64") * (plan.positions * (ceil_div(width, pitch) - 1))
+        starts = [start + position * (depth * pitch) for start in starts]
+        return StripPanel(self.weights, starts, depth, plan.lanes, pitch, (skipped + 1) * (depth * pitch))
 
     def _multiply_group(self, number: Value, position: Value, group: Value) -> None:
-        code, plan, depth = self.code, self.plan, int(self.c.extent)
-        width = self.packing.vectors * self.packing.lanes
-        starts = [self._located(number, vector) + position * (depth * width) for vector in range(plan.vectors)]
-        panel: Panel | SharedPanel = Panel(self.weights, starts[0], depth, plan.vectors, plan.lanes)
-        if self.packing is not plan:
-            panel = SharedPanel(self.weights, [(start, width) for start in starts], plan.lanes)
+        code, plan, depth, panel = self.code, self.plan, int(self.c.extent), self._panel(number, position)
         slots = [group * plan.rows + row for row in range(plan.rows)]
         sums = [[code.register("float32", plan.lanes, 0) for _ in range(plan.vectors)] for _ in slots]
         with code.loop(depth) as k:

@@ -7,16 +7,15 @@ time, a few at once, so that they stay bytes in the library.
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter
 from ops.backends.cpu.maths.modular import Modular
-from ops.backends.cpu.schedules.loops import ceil_div, lanes_from, strip_start
-from ops.backends.cpu.schedules.packing import packed
+from ops.backends.cpu.schedules.loops import lanes_from, strip_start
 from ops.backends.cpu.schedules.reduction import reduction
+from ops.backends.cpu.winograd.integer_filters import stored_filters
 from ops.backends.cpu.winograd.integer_plans import IntegerPlan, best_integer_plan, pair_microkernel
 from ops.backends.cpu.winograd.tiles import Tiles, layer_of
 from ops.backends.cpu.winograd.transforms import TAPS, at_points, input_transform, output_transform, point_scales, span
@@ -52,14 +51,6 @@ def _output_transform(sums: Sequence[Value]) -> list[Value]:
     return output_transform([Modular.of(each) * scale for each, scale in zip(sums, scales, strict=True)], PAIRS)
 
 
-def _in_panels(plan: IntegerPlan, filters: np.ndarray) -> np.ndarray:
-    """By panel, pair of channels, tap and filter. A channel that the last strip repeats has zeros there."""
-    channels, strip = plan.layer.channels, plan.strip
-    last = (plan.strips - 1) * strip
-    whole = np.insert(filters, [last] * (-channels % strip), 0, 0).reshape(-1, 2, TAPS**2, plan.layer.filters)
-    return np.stack([np.moveaxis(whole[..., columns], 1, -1) for columns in plan.panel_columns()]).copy()
-
-
 class _InIntegers(Tiles):
     plan: IntegerPlan
 
@@ -73,7 +64,7 @@ class _InIntegers(Tiles):
         inputs = code.scratch("int16", plan.chunks * plan.positions * self.pitch)
         super().__init__(code, nest, [channels, *taps], plan, inputs)
         self.row_of_filters = code.scratch("int16", span(plan.tile[1]) * self.chunk * plan.width)
-        self.weights = code.memory(packed(self.filters, [channels, *taps, self.f], partial(_in_panels, plan)))
+        self.weights = stored_filters(code, plan, self.filters, [channels, *taps, self.f])
 
     def _input_address(self, chunk: Value, position: Value, slot: Value) -> Value:
         """In the order that the products read them."""
@@ -96,26 +87,19 @@ class _InIntegers(Tiles):
         with code.loop(plan.chunks) as chunk, code.loop(height) as i:
             first_strip = chunk * plan.strips_a_chunk
             steps = (plan.strips - first_strip).at_most(plan.strips_a_chunk) * (plan.strip // 2)
-            first = (panel * plan.strips + first_strip) * (plan.strip * TAPS**2 * plan.width)
             for row in range(height):
                 with code.when(i.equals(row)):
-                    self._transform_filters(first, steps, row)
+                    self._transform_filters(panel, first_strip * (plan.strip // 2), steps, row)
             with code.loop(width, is_rolled=True) as j, code.loop(plan.groups, is_rolled=True) as group:
                 self._multiply_group(chunk, steps, i * width + j, j, group)
 
-    def _transform_filters(self, first: Value, steps: Value, row: int) -> None:
+    def _transform_filters(self, panel: Value, first_step: Value, steps: Value, row: int) -> None:
         """For one row of positions."""
-        code, plan, size = self.code, self.plan, 2 * self.plan.lanes
-        height, step_size = span(plan.tile[0]), 2 * TAPS**2 * plan.width
-        with code.loop(steps) as k:
-            share = ceil_div(step_size, height)
-            self.weights.prefetch(first + steps * (step_size + row * share) + k * share, share, 2)
-            for vector in range(plan.vectors):
-                start = first + k * step_size + vector * size
-                taps = [self.weights.load(start + tap * 2 * plan.width, size).cast("int16") for tap in range(TAPS**2)]
-                columns = [at_points(list(map(Modular.of, taps[x::TAPS])), plan.tile[0], PAIRS) for x in range(TAPS)]
-                for j, value in enumerate(at_points([each[row] for each in columns], plan.tile[1], PAIRS)):
-                    self.row_of_filters.store((k * 2 + j * self.chunk) * plan.width + vector * size, value)
+        plan = self.plan
+        for k, vector, taps in self.weights.each_step(panel, first_step, steps, row):
+            columns = [at_points(list(map(Modular.of, taps[x::TAPS])), plan.tile[0], PAIRS) for x in range(TAPS)]
+            for j, value in enumerate(at_points([each[row] for each in columns], plan.tile[1], PAIRS)):
+                self.row_of_filters.store((k * 2 + j * self.chunk) * plan.width + vector * 2 * plan.lanes, value)
 
     def _multiply_group(self, chunk: Value, steps: Value, position: Value, j: Value, group: Value) -> None:
         code, plan, lanes = self.code, self.plan, self.plan.lanes

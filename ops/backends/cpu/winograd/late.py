@@ -20,13 +20,11 @@ def input_address(plan: Plan, slot: Value, position: Value | int, first_channel:
     return first_channel * (plan.positions * plan.block) + (slot + position * plan.block) * plan.lanes
 
 
-def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memory, first: Value, pitch: int) -> None:
-    """Fills `sums` by tile and position. A step takes a vector's worth of channels, which fit the first cache.
-
-    The filters start at `first`, and their taps are `pitch` apart.
-    """
+def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memory, panel: Value) -> None:
+    """Fills `sums` by tile and position. A step takes a vector's worth of channels, which fit the first cache."""
     lanes, (height, width) = plan.lanes, map(span, plan.tile)
-    channel_size = TAPS**2 * pitch
+    channel_size = TAPS**2 * lanes
+    first = panel * (plan.layer.channels * channel_size)
 
     def row_of_positions(i: int, first_tile: Value, channel: Value) -> None:
         start = first + channel * channel_size
@@ -37,7 +35,7 @@ def multiply(code: Code, plan: Plan, inputs: Memory, filters: Memory, sums: Memo
             share, row_share = ceil_div(channel_size, height), width * plan.block
             filters.prefetch(start + (k + i * lanes) * share + STEPS_FETCHED_AHEAD * lanes * channel_size, share, 2)
             inputs.prefetch(row + (k + lanes) * row_share, row_share)
-            taps = [filters.load(start + k * channel_size + tap * pitch, lanes) for tap in range(TAPS**2)]
+            taps = [filters.load(start + k * channel_size + tap * lanes, lanes) for tap in range(TAPS**2)]
             factors = at_points([at_points(taps[x::TAPS], plan.tile[0])[i] for x in range(TAPS)], plan.tile[1])
             for (n, j), total in totals.items():
                 total.set(factors[j].fma(inputs.load(row + k + (j * plan.block + n) * lanes), total.get()))

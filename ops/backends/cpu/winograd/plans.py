@@ -8,7 +8,7 @@ import numpy as np
 
 from opforge.plugin import Target
 from ops.backends.cpu.gemm.microkernels import elementwise_microkernel
-from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile
+from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile, suits_strips
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.cpu.winograd.transforms import TAPS, span
 
@@ -106,18 +106,21 @@ class Plan:
 @lru_cache
 def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None) -> Plan:
     lanes = min(target.vector_bytes // FLOAT_BYTES, 1 << min(layer.channels, layer.filters).bit_length() - 1)
-    plans, theirs = [], target.shares_weights_of and best_plan(layer, target.shares_weights_of, tile)
-    tile = theirs.tile if theirs else tile
-    for shape, vectors in product([tile] if tile else TILE_SHAPES, range(1, MAX_VECTORS + 1)):
+    if owner := target.shares_weights_of:
+        theirs = best_plan(layer, owner, tile)
+        if theirs.is_late and owner.vector_registers == target.vector_registers:
+            return theirs
+        # Late filters need many registers. A variant with fewer has a copy of its own, so that is the smallest.
+        tile = min(TILE_SHAPES) if theirs.is_late else theirs.tile
+    plans, widths = [], [count for count in range(1, MAX_VECTORS + 1) if suits_strips(target, count * lanes)]
+    for shape, vectors in product([tile] if tile else TILE_SHAPES, widths):
         for rows in range(1, rows_per_tile(target, vectors, elementwise_microkernel(target, "float32")) + 1):
             one = Plan(layer, shape, lanes, vectors, rows, 1)
             blocks = ceil_div(one.tiles, FEW_TILES if one.keeps_weights(target) else MANY_TILES)
             plans.append(Plan(layer, shape, lanes, vectors, rows, ceil_div(one.tiles, blocks * rows)))
-    if tile in (None, LATE_TILE) and layer.channels % lanes == 0:
+    if not owner and tile in (None, LATE_TILE) and layer.channels % lanes == 0:
         tiles = Plan(layer, LATE_TILE, lanes, 1, 1, 1).tiles
         groups = ceil_div(tiles, (target.vector_registers - LATE_SPARE_REGISTERS) // span(LATE_TILE[1]))
         if tiles <= FEW_TILES:
             plans.append(Plan(layer, LATE_TILE, lanes, 1, ceil_div(tiles, groups), groups, is_late=True))
-    return min(
-        (plan for plan in plans if not theirs or plan.is_late == theirs.is_late), key=lambda plan: plan.cost(target)
-    )
+    return min(plans, key=lambda plan: plan.cost(target))
