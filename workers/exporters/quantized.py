@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import onnx
 
+from workers.exporters.openvino_forms.integer_kernels import suits_integer_kernels, with_fenced_scales
 from workers.graph.builder import GraphBuilder, Value
 from workers.graph.model import Model, attributes, dependents
 from workers.graph.rewriting import Rewriter
@@ -64,18 +65,35 @@ def with_unsigned_integers(model: Model) -> Model:
 
 
 def with_plain_rounding(model: Model) -> Model:
-    """For OpenVINO, which has no exact integer kernels there. Without a QuantizeLinear it computes in floats.
+    """For OpenVINO, whose QuantizeLinear rounds some ties the wrong way, and not at all before a sum that it fuses.
 
-    Its own QuantizeLinear also rounds some ties the wrong way.
+    Without one it computes in floats. So where its integer kernels are exact, each stays, behind the plain rounding.
     """
     if not any(_is(node, "QuantizeLinear", "DynamicQuantizeLinear") for node in model.nodes):
         return model
     g = Rewriter(model)
     # Behind a sum of products the last bit is noise already, and an exact quotient would double the model's time.
     noisy = dependents([node.output[0] for node in model.nodes if node.op_type in LAYERS], model.nodes)
+    runs_in_integers, twins = suits_integer_kernels(g), dict[str, list[str]]()
+
+    def as_uint8(
+        _: GraphBuilder, x: Value, scale: Value, zero_point: Value, *, name: str, is_exact: bool, **__: object
+    ) -> Value:
+        """Beside int8 activations, some kernels drop the weights' last bit."""
+        is_signed, scale = zero_point.dtype == "int8", g.Reshape(scale, [])
+        zero_point = g.Reshape(with_other_sign(g, zero_point) if is_signed else zero_point, [])
+        integers = g.QuantizeLinear(_steps(g, x, scale, 8, is_exact) * scale, scale, zero_point)
+        twins[name] = [integers.name if is_signed else name, scale.name, zero_point.name]
+        return with_other_sign(g, integers) if is_signed else integers
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         is_exact = noisy.isdisjoint(node.input)
+        if runs_in_integers and _is(node, "QuantizeLinear"):
+            return g.apply(partial(as_uint8, name=node.output[0], is_exact=is_exact), node)
+        if _is(node, "DequantizeLinear") and node.input[0] in twins:
+            twin = deepcopy(node)
+            twin.input[:] = twins[node.input[0]]
+            return [twin]
         if _is(node, "DynamicQuantizeLinear"):
             return g.apply(partial(_rounded_to_its_range, is_exact=is_exact), node)
         if not _is(node, "QuantizeLinear") or len(node.input) < 3:
@@ -84,15 +102,19 @@ def with_plain_rounding(model: Model) -> Model:
         is_usual = scale.shape in ((), (1,)) and zero_point and zero_point.dtype in ("int8", "uint8", "int16", "uint16")
         return g.apply(partial(_rounded, is_exact=is_exact), node) if is_usual and scale.dtype == "float32" else [node]
 
-    return g.rewrite(step)
+    return with_fenced_scales(g.rewrite(step)) if runs_in_integers else g.rewrite(step)
 
 
 def _rounded(g: GraphBuilder, x: Value, scale: Value, zero_point: Value, *, is_exact: bool, **_: object) -> Value:
     limits = np.iinfo(str(zero_point.dtype))
-    x, scale = g.cast(x, "float32"), g.Reshape(scale, [])
-    steps = g.Round(_quotient(g, x, scale, limits.bits) if is_exact else x / scale)
+    steps = _steps(g, x, g.Reshape(scale, []), limits.bits, is_exact)
     steps += g.cast(g.Reshape(zero_point, []), "float32")
     return g.cast(g.Clip(steps, limits.min, limits.max), zero_point.dtype)
+
+
+def _steps(g: GraphBuilder, x: Value, scale: Value, bits: int, is_exact: bool) -> Value:
+    x = g.cast(x, "float32")
+    return g.Round(_quotient(g, x, scale, bits) if is_exact else x / scale)
 
 
 def _quotient(g: GraphBuilder, x: Value, scale: Value, bits: int) -> Value:

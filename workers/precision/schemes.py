@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from workers.exporters.openvino_forms.integer_kernels import MAX_EXACT_WEIGHT
 from workers.graph.model import Model
 from workers.precision.bfloat16 import with_bfloat16_operands
 from workers.precision.calibration import calibrate
@@ -14,6 +15,7 @@ from workers.precision.int4 import Int4Weights
 from workers.precision.layers import CONVOLUTIONS, Layer, has_channel_axis
 from workers.precision.placement import place
 from workers.precision.static import with_qdq
+from workers.precision.weights import MAX_WEIGHT
 
 # Gives the model with these of its layers lowered.
 Rewrite = Callable[[Sequence[Layer]], Model]
@@ -36,13 +38,17 @@ def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | N
         return Scheme(layers, {"dynamic": partial(with_dynamic_ranges, model)})
     g, reason = Editor(model), "it has groups, so its weights cannot have a scale for each output channel"
     layers = _obstructed(layers, lambda layer: not has_channel_axis(g.producers[layer.result]), reason)
+    # OpenVINO's integer kernels saturate on some CPUs, unless one operand is small.
+    max_weight = MAX_EXACT_WEIGHT if to == "openvino" else MAX_WEIGHT
+    reason = "it has no weights, and OpenVINO's product of two activations can saturate"
+    layers = _obstructed(layers, lambda layer: to == "openvino" and len(layer.activations) > 1, reason)
     # ONNX Runtime runs a convolution in integers only if its result is rounded at once.
     closes = to == "onnx"
     tensors = place(g, [each for each in layers if not each.obstacle], lambda _: True, closes).tensors
     found = calibrate(model, sorted(tensors), calibration_data)
     reason = "its input is always zero on the data set, or not finite"
     layers = _obstructed(layers, lambda layer: not found.ranges["min-max"].keys() >= set(layer.activations), reason)
-    write = partial(with_qdq, model, means=found.means, closes_convolutions=closes)
+    write = partial(with_qdq, model, means=found.means, closes_convolutions=closes, max_weight=max_weight)
     return Scheme(layers, {method: partial(write, ranges=ranges) for method, ranges in found.ranges.items()})
 
 

@@ -20,19 +20,32 @@ ROUNDING = 1e-6
 
 
 def with_qdq(
-    model: Model, layers: Sequence[Layer], *, ranges: Mapping[str, Range], means: Means, closes_convolutions: bool
+    model: Model,
+    layers: Sequence[Layer],
+    *,
+    ranges: Mapping[str, Range],
+    means: Means,
+    closes_convolutions: bool,
+    max_weight: int,
 ) -> Model:
-    writer = _Writer(model, layers, ranges, means, closes_convolutions)
+    writer = _Writer(model, layers, ranges, means, closes_convolutions, max_weight)
     return writer.rewrite(writer.step)
 
 
 class _Writer(Int8Editor):
     def __init__(
-        self, model: Model, layers: Sequence[Layer], ranges: Mapping[str, Range], means: Means, closes: bool
+        self,
+        model: Model,
+        layers: Sequence[Layer],
+        ranges: Mapping[str, Range],
+        means: Means,
+        closes: bool,
+        max_weight: int,
     ) -> None:
         super().__init__(model)
         self.layers, self.ranges, self.means = {layer.result for layer in layers}, ranges, means
         self.placement = place(self, layers, ranges.__contains__, closes)
+        self.max_weight = max_weight
         self._pairs: dict[str, Value] = {}
 
     def step(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -82,7 +95,8 @@ class _Writer(Int8Editor):
         bias = rest[0].value if rest and rest[0] and not attributes(node).keys() & {"alpha", "beta"} else None
         if bias is not None and bias.shape != (weights.shape[axis],):
             bias = None
-        scales = channel_scales(weights, axis, 0 if bias is None else np.abs(bias) / input_scale / (MAX_SUM / 2))
+        least = 0 if bias is None else np.abs(bias) / input_scale / (MAX_SUM / 2)
+        scales = channel_scales(weights, axis, least, self.max_weight)
         integers = self.integers(given, scales, axis)
         parameters = [self._dequantized(integers, scales, axis)]
         if bias is not None:

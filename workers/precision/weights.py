@@ -13,9 +13,11 @@ MAX_SUM = 2**30
 LEAST_SCALE = 1e-20
 
 
-def channel_scales(weights: np.ndarray, axis: int, least: np.ndarray | float = 0) -> np.ndarray:
+def channel_scales(
+    weights: np.ndarray, axis: int, least: np.ndarray | float = 0, max_weight: int = MAX_WEIGHT
+) -> np.ndarray:
     sizes, others = np.abs(weights), tuple(each for each in range(weights.ndim) if each != axis)
-    scales = np.maximum(sizes.max(others) / MAX_WEIGHT, sizes.sum(others, "float64") * MAX_ACTIVATION / MAX_SUM)
+    scales = np.maximum(sizes.max(others) / max_weight, sizes.sum(others, "float64") * MAX_ACTIVATION / MAX_SUM)
     return np.maximum(scales, np.maximum(least, LEAST_SCALE)).astype("float32")
 
 
