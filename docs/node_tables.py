@@ -3,7 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from ops.plugins import describe_formats, load_registry
+from ops.catalogue import describe_formats
+from ops.plugins import load_registry
 
 PAGE = Path(__file__).parent / "formats" / "nodes.md"
 OPENING = """# Node types

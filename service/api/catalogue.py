@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ops.plugins import describe_formats, describe_ops, describe_targets
+from ops.catalogue import describe_formats, describe_ops, describe_targets
 from service.api import schemas
 from service.api.context import Reader, Service
 from service.api.errors import json_reply

@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import Spec
+from ops.catalogue import describe_ops
 from ops.mappings import Key, is_built_in, mapped_by, overlap
-from ops.plugins import describe_ops
 from ops.tvm_code.source import parse_file
 from service.api import schemas
 from service.api.bodies import parse_json, read_short_body, schema_reference

@@ -10,8 +10,9 @@ from tvm import te
 
 from opforge import InputError, OpforgeError
 from opforge.plugin import Declined, Definition, Device, Kernel, Registry
+from ops.catalogue import describe_ops, describe_targets
 from ops.names import checked_name, default_name
-from ops.plugins import describe_ops, describe_targets, load_registry
+from ops.plugins import load_registry
 from tests.support.building import FOREIGN_TARGET, HOST, Forge, parse_model, values
 
 TENSORFLOW_SAMPLES = """abs batch_matmul ceil cumprod equal exp expm1 floor greater_equal l2_loss log log1p logical_and

@@ -15,9 +15,10 @@ from sqlalchemy import insert, update
 
 from opforge.errors import InputError
 from opforge.manifest import RefusedNode, Report
+from ops.catalogue import describe_ops
 from ops.dimension_ranges import without_max
 from ops.opsets import first_opset_with
-from ops.plugins import describe_ops, load_registry
+from ops.plugins import load_registry
 from service.api.cookies import CSRF_HEADER, SIGN_IN
 from service.api.errors import not_found
 from service.dashboard.advice import in_page_words

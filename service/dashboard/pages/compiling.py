@@ -13,10 +13,10 @@ from starlette.concurrency import run_in_threadpool
 
 from opforge.errors import invalid
 from opforge.specs import MIN_OPSET, imports_tvm
+from ops.catalogue import describe_ops
 from ops.dsl.source import parse
 from ops.names import default_name
 from ops.opsets import first_opset_with
-from ops.plugins import describe_ops
 from ops.tvm_code.source import parse_tvm
 from service.api.bodies import read_json
 from service.api.context import Caller, Reader

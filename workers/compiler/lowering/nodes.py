@@ -15,6 +15,7 @@ from opforge.errors import InputError
 from opforge.graph import Call, Graph, Tensor
 from opforge.plugin import DTYPES, Definition, Registry
 from opforge.specs import DEFAULT_DYNAMIC_SIZE, Limits
+from ops.catalogue import FOLDED_ONNX_OPS
 from ops.ir.dimensions import Dim, SymbolicDim, is_static, most
 from ops.ir.size_scope import OUT_OF_RANGE
 from ops.ir.sizes import is_dynamic
@@ -24,7 +25,6 @@ from ops.library.onnx import unsupported
 from ops.library.signatures import node_context
 from ops.library.sizes import REQUIRE
 from ops.paging import spilled
-from ops.plugins import FOLDED_ONNX_OPS
 from ops.requests import DEFAULT_OPSET
 from workers.compiler.lowering.deciders import deciding_operands, sources_of
 from workers.compiler.lowering.decomposition import decomposition_for

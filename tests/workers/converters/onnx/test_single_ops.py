@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from opforge import InputError
-from ops.plugins import describe_ops, load_registry
+from ops.catalogue import describe_ops
+from ops.plugins import load_registry
 from tests.support.building import assert_identical, parse_model, run_onnxruntime, values
 
 X = np.array([[-2, 1, 4], [3, 0, -1]], "float32")
