@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ops.plugins import PLUGIN_GROUP
 
-LIBRARIES = ("apache-tvm", "apache-tvm-ffi", "apache-tvm-ffi", "ziglang", "onnx", "onnxruntime", "openvino", "numpy")
+LIBRARIES = ("apache-tvm", "apache-tvm-ffi", "ml-dtypes", "ziglang", "onnx", "onnxruntime", "openvino", "numpy")
 OWN_MODULES = (
     "opforge.dtypes",
     "opforge.graph",
