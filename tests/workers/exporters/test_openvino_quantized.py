@@ -1,8 +1,12 @@
 """When a quantised export runs in OpenVINO's integer kernels, and that it is exact either way."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import openvino
 import pytest
+from onnxruntime.quantization import quantize_static
 
 from tests.support.building import parse_model, run_onnxruntime
 from tests.workers.precision.helpers import build, relative_error, residual_net, samples, source_outputs
@@ -94,6 +98,13 @@ def test_what_follows_an_integer_layer_is_exact(forge, form):
     built = forge.model(model, to="openvino", verify=False)
     assert integer_layers(built)
     assert_exact(built, model)
+
+
+def test_an_upload_with_onnx_runtimes_reduced_range_runs_in_integers(forge, tmp_path):
+    reader = SimpleNamespace(get_next=iter([*({"x": x} for x in samples(4, 1, 3, 12, 12)), None]).__next__)
+    quantize_static(residual_net(), path := tmp_path / "net.onnx", reader, per_channel=True, reduce_range=True)
+    built = forge.model(onnx.load(path), to="openvino")
+    assert (built.manifest.verification.status, integer_layers(built)) == ("passed", 3)
 
 
 def test_our_own_int8_runs_in_integers(forge):

@@ -66,14 +66,13 @@ def with_fenced_scales(model: Model) -> Model:
     def needs_fence(node: onnx.NodeProto, x: Value) -> bool:
         if x.name in unscaled or not str(x.dtype).startswith("float"):
             return False
+        # Fused into the layer before, a sum would break its ties otherwise than in the build that verification probes.
+        if x.name in dequantized:
+            return node.op_type not in READ_ONE_SCALE
         # It would copy the scale for each reader, and with dynamic sizes fuse every copy into the layer before.
-        if read_counts[x.name] > 1 and x.name not in dequantized:
+        if read_counts[x.name] > 1:
             return True
-        if node.op_type in READ_ANY_SCALE:
-            return False
-        if node.op_type == "Clip":
-            return x.name in narrow
-        return not (node.op_type in READ_ONE_SCALE and x.name in dequantized)
+        return x.name in narrow if node.op_type == "Clip" else node.op_type not in READ_ANY_SCALE
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if node.op_type == "DequantizeLinear":
