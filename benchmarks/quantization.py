@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import openvino
 from onnxruntime import GraphOptimizationLevel
 from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_dynamic, quantize_static
 from PIL import Image
@@ -23,12 +24,15 @@ from benchmarks import harness
 from benchmarks.model_cases import CACHE, NETWORKS, Network
 from opforge.loader import Bundle
 from ops.onnx_runtime import open_session
+from workers.exporters.isolation import RuntimeProcess
+from workers.exporters.openvino_ir import EXACT
 
 PHOTOGRAPHS = "scikit-image==0.26.0"
 CALIBRATED_ON = ("astronaut.png", "coffee.png", "brick.png", "rocket.jpg", "coins.png", "retina.jpg")
 JUDGED_ON = ("chelsea.png", "motorcycle_left.png", "camera.png", "grass.png", "ihc.png", "clock_motion.png")
 CALIBRATION_CROPS, JUDGED_CROPS = 8, 32
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+OPENVINO_SECONDS = 60
 
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -56,6 +60,16 @@ def _in_onnxruntime(path: Path) -> Run:
     return lambda x: session.run(None, {"x": x})[0]
 
 
+def _in_openvino(folder: Path) -> Run:
+    """In a process of its own, since a build cannot fork once OpenVINO has threads."""
+
+    def load() -> Run:
+        compiled = openvino.Core().compile_model(folder / "model.xml", "CPU", EXACT)
+        return lambda x: compiled(x)[0]
+
+    return RuntimeProcess(load, OPENVINO_SECONDS)
+
+
 def _contenders(model: Path, calibration: np.ndarray) -> Iterator[tuple[str, Run]]:
     def ours(*files: Path) -> Run:
         bundle = Bundle(harness.convert([model, *files], precision="int8"), 1)
@@ -64,6 +78,10 @@ def _contenders(model: Path, calibration: np.ndarray) -> Iterator[tuple[str, Run
     theirs = model.with_name("theirs.onnx")
     np.savez(dataset := model.with_name("dataset.npz"), input_0=calibration)
     yield "opforge", ours(dataset)
+    yield (
+        "opforge, 7 bits for OpenVINO",
+        _in_openvino(harness.convert([model, dataset], precision="int8", to="openvino")),
+    )
     for method in (CalibrationMethod.MinMax, CalibrationMethod.Entropy, CalibrationMethod.Percentile):
         reader = SimpleNamespace(get_next=iter([*({"x": x} for x in calibration), None]).__next__)
         with contextlib.redirect_stdout(io.StringIO()):
