@@ -100,6 +100,11 @@ def test_what_follows_an_integer_layer_is_exact(forge, form):
     assert_exact(built, model)
 
 
+def test_a_rounded_global_maximum_is_exact(forge):
+    model = layer_then(f"m = GlobalMaxPool(e) {rounded('m', 'y', 'u')}")
+    assert_exact(forge.model(model, to="openvino", verify=False), model)
+
+
 def test_an_upload_with_onnx_runtimes_reduced_range_runs_in_integers(forge, tmp_path):
     reader = SimpleNamespace(get_next=iter([*({"x": x} for x in samples(4, 1, 3, 12, 12)), None]).__next__)
     quantize_static(residual_net(), path := tmp_path / "net.onnx", reader, per_channel=True, reduce_range=True)

@@ -44,6 +44,9 @@ def suits_integer_kernels(g: Rewriter) -> bool:
     nodes = g.model.nodes
     if any(subgraphs(node) or any(x and not x.dtype for x in g.operands(node)) for node in nodes):
         return False
+    # Fused with the quantiser behind it, this one is wrong.
+    if any(node.op_type == "GlobalMaxPool" for node in nodes):
+        return False
     producers = {name: node for node in nodes for name in node.output}
     quantisers = (node for node in nodes if node.op_type in QUANTISERS)
     activations = (node for node in nodes if node.op_type == "DequantizeLinear" and not _is_constant(g, node))
