@@ -62,6 +62,8 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
     if not any(node.op_type in kinds for node in model.nodes):
         return model
     g, varying = Rewriter(model), traits_behind(model)
+    # Integers have no last bits to change, yet the oracle's sum of their real values rounds: to 1e-7 where ours is 0.
+    terms = {name for node in model.nodes if node.op_type in SUMS for name in node.input if name in varying}
 
     def noise(like: Value, size: float) -> Value:
         drawn = g.RandomUniformLike(g.cast(like, "float32"), low=-size, high=size, seed=float(random.integers(2**20)))
@@ -92,6 +94,8 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
 
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         operands = g.operands(node)
+        if node.op_type == "DequantizeLinear" and node.output[0] in terms:
+            return g.after(node, nudged) if g.values[node.output[0]].dtype in NUDGES else [node]
         if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
             return [node]
         if node.op_type in SUMS | TRANSFORMS:

@@ -150,3 +150,16 @@ def test_the_root_of_what_cancels_passes(forge):
     text = """g (float[32,64] x) => (y) { t = Transpose(x) p = MatMul(x, t) q = ReduceSumSquare(x, one) r = Transpose(q)
         s = Add(q, r) u = Add(p, p) d = Sub(s, u) e = Relu(d) y = Sqrt(e) }"""
     assert forge.model(parse_model(text, one=[1])).manifest.verification.status == "passed"
+
+
+def test_integer_sums_that_cancel_are_not_held_to_the_oracles_rounding(forge):
+    text = """g (uint8[4096, 8] x) => (y) {
+        a = DequantizeLinear(x, s, z) b = DequantizeLinear(w, t) y = MatMul(a, b) }"""
+    w = np.int8([[3], [-2], [1], [3], [-1], [2], [-3], [1]])
+    model = parse_model(text, w=w, s=np.float32(0.37), t=np.float32(0.93), z=np.uint8(128))
+    x = np.random.default_rng(0).integers(0, 256, (4096, 8), "uint8")
+    sums = (x.astype(int) - 128) @ w
+    assert (run_onnxruntime(model, x)[0][sums == 0] != 0).any()
+    built = forge.files({"net.onnx": model.SerializeToString()})
+    assert built.manifest.verification.status == "passed"
+    np.testing.assert_allclose(built(x), sums * (0.37 * 0.93), 1e-6)
