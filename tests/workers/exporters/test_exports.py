@@ -147,6 +147,14 @@ def test_openvino_is_kept_from_its_inexact_kernels(forge):
     np.testing.assert_allclose(softplus[1:], np.logaddexp(0, a[1:].astype(float)), 1e-5)
 
 
+@pytest.mark.parametrize("p", [1, 2])
+def test_openvino_normalises_small_vectors(forge, p):
+    model = parse_model(f"g (float[4,2] x) => (y) {{ y = LpNormalization<p = {p}>(x) }}")
+    x = floats(3, -4) * floats(1, 1e-5, 1e-12, 0)[:, None]
+    unit = floats(3, -4) / (7, 5)[p - 1]
+    np.testing.assert_allclose(forge.model(model, to="openvino")(x), [unit, unit, unit, [0, 0]], 1e-6)
+
+
 def test_openvino_keeps_the_fraction_of_an_lrn_bias(forge):
     model = parse_model("g (float[1,3,1,1] x) => (y) { y = LRN<size = 3, alpha = 3.0, beta = 1.0, bias = 1.5>(x) }")
     got = forge.model(model, to="openvino")(floats(1, 2, 3).reshape(1, 3, 1, 1))

@@ -119,6 +119,12 @@ def _local_response_norm(g: GraphBuilder, x: Value, *, alpha: float = 0.0001, bi
     return g.LRN(x, alpha=alpha / abs(bias), bias=bias / abs(bias), **attrs) * abs(bias) ** -attrs.get("beta", 0.75)
 
 
+def _lp_normalization(g: GraphBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    """OpenVINO's adds an epsilon to the norm, which outweighs small inputs."""
+    norm = g.op(f"ReduceL{p}", x, [axis])
+    return g.Where(g.Equal(norm, 0), 0, x / norm)
+
+
 def _extreme(
     g: GraphBuilder, x: Value, axes: Value | None = None, *, op_type: str, infinity: float, **attrs: Any
 ) -> Value:
@@ -194,6 +200,7 @@ FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "DFT": _fourier_transform,
     "IsInf": _is_infinite,
     "IsNaN": _is_nan,
+    "LpNormalization": _lp_normalization,
     "LRN": _local_response_norm,
     "Max": partial(_keeping_nan, op_type="Max"),
     "Min": partial(_keeping_nan, op_type="Min"),
