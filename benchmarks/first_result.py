@@ -16,7 +16,8 @@ from benchmarks.memory import status_bytes
 if __name__ == "__main__":
     runtime, model, inputs = sys.argv[1], Path(sys.argv[2]), list(np.load(sys.argv[3]).values())
     if runtime != "opforge":
-        import_module(runtime)
+        # Our way of opening ONNX Runtime imports ONNX too, which is not its cost.
+        import_module("ops.onnx_runtime" if runtime == "onnxruntime" else runtime)
     before, start = status_bytes("self", "VmRSS"), time.perf_counter()
     infer = getattr(contenders, runtime)(model, inputs, 1)
     infer()
