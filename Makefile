@@ -23,8 +23,9 @@ test: install
 test-slow: install
 	$(BIN)/pytest -n 2 --dist loadfile $(SLOW_TESTS)
 
+# These wait for leases and restarts, so a third process fills the gaps.
 test-production: install .venv-openapi/bin/python
-	$(BIN)/pytest -n 2 --dist loadfile --cluster tests/e2e/production tests/e2e/dashboard \
+	$(BIN)/pytest -n 3 --dist loadfile --cluster tests/e2e/production tests/e2e/dashboard \
 		tests/service/test_api.py tests/service/test_operation.py
 
 test-devices: install
