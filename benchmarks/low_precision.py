@@ -23,7 +23,7 @@ from ops.onnx_runtime import open_session
 from ops.plugins import load_registry
 
 BY_NAME = {network.name: network for network in (*NETWORKS, VIT)}
-QUANTISED = ("ResNet-18", "ResNet-50", "MobileNetV2", "YuNet", "ViT-B/16")
+QUANTISED = ("ResNet-18", "ResNet-50", "MobileNetV2", "PP-OCRv4 det", "YuNet", "ViT-B/16")
 TFLITE = CORPUS / "tflite" / "net_mlperf_vww_int8"
 # A peer whose sums saturate is further than this many times our distance from the file's own meaning.
 MAX_ERROR_RATIO, LEAST_ERROR = 4, 0.01
