@@ -84,7 +84,7 @@ SINGLE_TARGETS = (
 
 
 def _any(platform: str, summary: str, *suffixes: str) -> Target:
-    """It needs what the last of its variants does. AMX's driver does not read the strips that variants share."""
+    """It needs what the last of its variants does. AMX's driver does not read the slivers that variants share."""
     variants = tuple(next(each for each in SINGLE_TARGETS if each.name == platform + suffix) for suffix in suffixes)
     return replace(variants[-1], name=f"{platform}-any", summary=summary, variants=variants)
 

@@ -11,7 +11,7 @@ from opforge.errors import OpforgeError
 from ops import plugins
 from ops.backends.cpu.gemm import microkernels
 from ops.backends.cpu.winograd import integers
-from ops.backends.cpu.winograd.integer_filters import StripFilters
+from ops.backends.cpu.winograd.integer_filters import SliverFilters
 from tests.support.building import HOST, RUNNABLE_TARGETS, parse_model, run_onnxruntime, values
 from tests.support.quantized import Quantized, integer_products, qdq_network
 from tests.support.wide_vectors import avx512_on_avx2
@@ -83,13 +83,13 @@ def test_variants_without_vnni_run_winograd_on_the_same_filters(forge, monkeypat
 
     monkeypatch.setattr(integers, "stored_filters", noted)
     built = forge.model(net.model, target="x86-64-any", verify=False, weights="file")
-    assert {name for name, layout in layouts if layout is StripFilters} == {"x86-64-v2", "x86-64-v3", "x86-64-v4"}
+    assert {name for name, layout in layouts if layout is SliverFilters} == {"x86-64-v2", "x86-64-v3", "x86-64-v4"}
     assert built.manifest.weights_bytes < 1.1 * sum(len(each.raw_data) for each in net.model.graph.initializer)
     for _ in each_variant(built, monkeypatch):
         net.check(built(*net.arrays), wanted)
 
 
-def test_the_widest_tiles_read_several_strips(forge, monkeypatch):
+def test_the_widest_tiles_read_several_slivers(forge, monkeypatch):
     target = avx512_on_avx2(monkeypatch, in_fleet=True)
     for net, wanted in (integer_products(), dense_convolutions()):
         net.check(forge.model(net.model, target=target, verify=False)(*net.arrays), wanted)

@@ -15,7 +15,7 @@ from ops.backends.cpu.gemm.microkernels import Step
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.panels import Panel
 from ops.backends.cpu.gemm.right_operand import RightOperand
-from ops.backends.cpu.gemm.strips import StripPanel
+from ops.backends.cpu.gemm.slivers import SliverPanel
 from ops.backends.cpu.gemm.tiles import Tiling, choose_tiling, product_tasks, rows_per_tile
 from ops.backends.cpu.maths.arithmetic import add
 from ops.backends.cpu.schedules.loops import (
@@ -54,7 +54,7 @@ class Share:
 class Pass:
     """One tile's pass over `count` steps from `top`. It is this `number` of those `fetching` the next panel."""
 
-    panel: Panel | StripPanel | None
+    panel: Panel | SliverPanel | None
     top: Value
     count: Value
     number: Value

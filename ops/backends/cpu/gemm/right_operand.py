@@ -6,7 +6,7 @@ from ops.backends.cpu.code import Memory, Value
 from ops.backends.cpu.emitter import Emitter, Place, Places
 from ops.backends.cpu.gemm.operands import Operands
 from ops.backends.cpu.gemm.panels import Panel
-from ops.backends.cpu.gemm.strips import StripPanel, located, shared_strips
+from ops.backends.cpu.gemm.slivers import SliverPanel, located, shared_slivers
 from ops.backends.cpu.gemm.tiles import Tiling, by_width
 from ops.backends.cpu.schedules.loops import ceil_div, lanes_from
 from ops.backends.cpu.schedules.packing import is_packable, packed, transposed
@@ -22,7 +22,7 @@ class RightOperand:
         self.tiling, self.block_steps, self.word = tiling, block_steps, operands.microkernel.word
         is_fixed = is_static(tiling.columns, operands.steps)
         sum_bytes = operands.microkernel.accumulator.itemsize
-        self.packing = (shared_strips(self.code.target, tiling.columns, sum_bytes) if is_fixed else None) or tiling
+        self.packing = (shared_slivers(self.code.target, tiling.columns, sum_bytes) if is_fixed else None) or tiling
         self.packed_ahead = self._pack_ahead() if is_fixed and is_packable(self.product.right) else None
         packs = self.packed_ahead is None and self._packing_pays(typical(reads))
         self.panel = self.code.scratch(self.word, block_steps * tiling.panel_lanes) if packs else None
@@ -49,7 +49,7 @@ class RightOperand:
 
     def block(
         self, places: Places, batch: Value, panel: Value, columns: list[Place], top: Value, count: Value
-    ) -> Panel | StripPanel | None:
+    ) -> Panel | SliverPanel | None:
         """The panel's `count` rows from `top`, unless the operand is read where it lies."""
         packing, lanes = self.packing, self.tiling.lanes
         if self.panel is not None:
@@ -65,9 +65,9 @@ class RightOperand:
             return Panel(self.packed_ahead, start, self.block_steps, len(columns), lanes)
         firsts, size = [each.base for each in columns if each.base is not None], steps * packing.lanes
         starts = [first + top * packing.lanes + at for at in located(packing, size, firsts, lanes, moves_back=False)]
-        strips, end = ceil_div(self.tiling.panel_lanes, packing.lanes), top + count
-        to_next = end.equals(steps).where(strips * steps - top, count) * packing.lanes
-        return StripPanel(self.packed_ahead, starts, self.block_steps, lanes, packing.lanes, to_next)
+        slivers, end = ceil_div(self.tiling.panel_lanes, packing.lanes), top + count
+        to_next = end.equals(steps).where(slivers * steps - top, count) * packing.lanes
+        return SliverPanel(self.packed_ahead, starts, self.block_steps, lanes, packing.lanes, to_next)
 
     def vector(self, places: Places, column: Place) -> Value:
         at = places | {self.product.column.axis: column}

@@ -104,8 +104,8 @@ def rows_per_tile(target: Target, vectors: int, microkernel: Microkernel) -> int
     return max(mr, min(MAX_ROWS, spare // vectors) // mr * mr)
 
 
-def suits_strips(target: Target, panel_lanes: int, sum_bytes: int = 4) -> bool:
-    """Where variants share their weights, a panel must be whole strips, or lie within one."""
+def suits_slivers(target: Target, panel_lanes: int, sum_bytes: int = 4) -> bool:
+    """Where variants share their weights, a panel must be whole slivers, or lie within one."""
     narrower, wider = sorted([panel_lanes * sum_bytes, CACHE_LINE_BYTES])
     return not (target.shares_weights_of and wider % narrower)
 
@@ -134,7 +134,7 @@ def choose_tiling(
     widest = min(MAX_VECTORS, ceil_div(columns, lanes))
     widest = widest if is_static(column_count) else max(1, min(MAX_DYNAMIC_VECTORS, columns // lanes))
     choices = [min(vectors, widest)] if vectors else range(1, widest + 1)
-    choices = [n for n in choices if n * lanes >= columns or suits_strips(target, n * lanes, sum_bytes)]
+    choices = [n for n in choices if n * lanes >= columns or suits_slivers(target, n * lanes, sum_bytes)]
     return replace(min((Tiling(columns, lanes, count) for count in choices), key=cost), columns=column_count)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Places
 from ops.backends.cpu.gemm.panels import Panel
-from ops.backends.cpu.gemm.strips import StripPanel, located, shared_strips
+from ops.backends.cpu.gemm.slivers import SliverPanel, located, shared_slivers
 from ops.backends.cpu.maths.bits import fabs
 from ops.backends.cpu.schedules.loops import (
     Accumulator,
@@ -49,8 +49,8 @@ class _InFloats(Tiles):
         self.pitch = (ceil_div(layer.channels, plan.lanes) | 1) * plan.lanes
         inputs = code.scratch("float32", plan.block * plan.positions * self.pitch)
         super().__init__(code, nest, nest.reduce_loops, plan, inputs)
-        self.strips = None if plan.is_late else shared_strips(code.target, layer.filters)
-        packing = replace(plan, lanes=self.strips.lanes, vectors=1) if self.strips else plan
+        self.slivers = None if plan.is_late else shared_slivers(code.target, layer.filters)
+        packing = replace(plan, lanes=self.slivers.lanes, vectors=1) if self.slivers else plan
         arrange = partial(late.by_vector if plan.is_late else _transformed, packing)
         self.weights = code.memory(packed(self.filters, [*nest.reduce_loops, self.f], arrange))
 
@@ -74,18 +74,18 @@ class _InFloats(Tiles):
             return late.input_address(self.plan, slot, position, channel)
         return (slot * self.plan.positions + position) * self.pitch + channel
 
-    def _panel(self, number: Value, position: Value) -> Panel | StripPanel:
+    def _panel(self, number: Value, position: Value) -> Panel | SliverPanel:
         plan, depth = self.plan, int(self.c.extent)
         width, filters = plan.vectors * plan.lanes, plan.layer.filters
-        if not self.strips:
+        if not self.slivers:
             start = (number * plan.positions + position) * (depth * width)
             return Panel(self.weights, start, depth, plan.vectors, plan.lanes)
-        pitch = self.strips.lanes
+        pitch = self.slivers.lanes
         firsts = [(number * width + at).at_most(filters - plan.lanes) for at in range(0, width, plan.lanes)]
-        starts = located(self.strips, plan.positions * depth * pitch, firsts, plan.lanes, filters % width > 0)
+        starts = located(self.slivers, plan.positions * depth * pitch, firsts, plan.lanes, filters % width > 0)
         skipped = position.equals(plan.positions - 1).cast("int64") * (plan.positions * (ceil_div(width, pitch) - 1))
         starts = [start + position * (depth * pitch) for start in starts]
-        return StripPanel(self.weights, starts, depth, plan.lanes, pitch, (skipped + 1) * (depth * pitch))
+        return SliverPanel(self.weights, starts, depth, plan.lanes, pitch, (skipped + 1) * (depth * pitch))
 
     def _multiply_group(self, number: Value, position: Value, group: Value) -> None:
         code, plan, depth, panel = self.code, self.plan, int(self.c.extent), self._panel(number, position)

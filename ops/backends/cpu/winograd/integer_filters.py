@@ -7,7 +7,7 @@ import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.gemm.operands import in_words
-from ops.backends.cpu.gemm.strips import located, shared_strips
+from ops.backends.cpu.gemm.slivers import located, shared_slivers
 from ops.backends.cpu.gemm.tiles import Tiling
 from ops.backends.cpu.schedules.loops import ceil_div, strip_start
 from ops.backends.cpu.schedules.packing import packed
@@ -42,20 +42,20 @@ class PanelFilters:
                 yield k, vector, [each.cast("int16") for each in taps]
 
 
-class StripFilters:
-    """As the direct convolution of a variant with VNNI has them: by strip, tap, word of channels and filter."""
+class SliverFilters:
+    """As the direct convolution of a variant with VNNI has them: by sliver, tap, word of channels and filter."""
 
-    def __init__(self, code: Code, plan: IntegerPlan, filters: Expr, loops: Sequence[Loop], strips: Tiling) -> None:
-        self.code, self.plan, self.strips = code, plan, strips
-        self.tap_size = plan.layer.channels // CHANNELS_A_WORD * strips.lanes
+    def __init__(self, code: Code, plan: IntegerPlan, filters: Expr, loops: Sequence[Loop], slivers: Tiling) -> None:
+        self.code, self.plan, self.slivers = code, plan, slivers
+        self.tap_size = plan.layer.channels // CHANNELS_A_WORD * slivers.lanes
         channels, *window, columns = loops
-        self.weights = code.memory(packed(filters, [*window, channels, columns], partial(_in_strips, strips)))
+        self.weights = code.memory(packed(filters, [*window, channels, columns], partial(_in_slivers, slivers)))
 
     def each_step(self, panel: Value, first_step: Value, steps: Value, row: int) -> Iterator[Taps]:
-        plan, pitch, size = self.plan, self.strips.lanes, TAPS**2 * self.tap_size
+        plan, pitch, size = self.plan, self.slivers.lanes, TAPS**2 * self.tap_size
         column, top, words = strip_start(panel, plan.width, plan.layer.filters), first_step / 2, steps / 2
         firsts = [column + at for at in range(0, plan.width, plan.lanes)]
-        starts = located(self.strips, size, firsts, plan.lanes, plan.layer.filters % plan.width > 0)
+        starts = located(self.slivers, size, firsts, plan.lanes, plan.layer.filters % plan.width > 0)
         is_last = ((top + words) * pitch).equals(self.tap_size)
         to_next = is_last.where(ceil_div(plan.width, pitch) * size - top * pitch, words * pitch)
         # Each byte goes to the high half of its int16, from where a shift brings it down with its sign.
@@ -71,10 +71,10 @@ class StripFilters:
                 yield word * 2 + half, vector, pairs
 
 
-def stored_filters(code: Code, plan: IntegerPlan, filters: Expr, loops: Sequence[Loop]) -> PanelFilters | StripFilters:
-    strips = shared_strips(code.target, plan.layer.filters)
-    if strips and plan.layer.channels % plan.strip == 0 == plan.layer.filters % plan.lanes:
-        return StripFilters(code, plan, filters, loops, strips)
+def stored_filters(code: Code, plan: IntegerPlan, filters: Expr, loops: Sequence[Loop]) -> PanelFilters | SliverFilters:
+    slivers = shared_slivers(code.target, plan.layer.filters)
+    if slivers and plan.layer.channels % plan.strip == 0 == plan.layer.filters % plan.lanes:
+        return SliverFilters(code, plan, filters, loops, slivers)
     return PanelFilters(code, plan, filters, loops)
 
 
@@ -86,6 +86,6 @@ def _in_panels(plan: IntegerPlan, filters: np.ndarray) -> np.ndarray:
     return np.stack([np.moveaxis(whole[..., columns], 1, -1) for columns in plan.panel_columns()]).copy()
 
 
-def _in_strips(strips: Tiling, filters: np.ndarray) -> np.ndarray:
-    words = in_words(filters.reshape(-1, CHANNELS_A_WORD, strips.columns), "int32")
-    return strips.in_panels(words, len(words), "int32")
+def _in_slivers(slivers: Tiling, filters: np.ndarray) -> np.ndarray:
+    words = in_words(filters.reshape(-1, CHANNELS_A_WORD, slivers.columns), "int32")
+    return slivers.in_panels(words, len(words), "int32")

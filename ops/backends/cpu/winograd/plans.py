@@ -8,7 +8,7 @@ import numpy as np
 
 from opforge.plugin import Target
 from ops.backends.cpu.gemm.microkernels import elementwise_microkernel
-from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile, suits_strips
+from ops.backends.cpu.gemm.tiles import SUMS_IN_FLIGHT, rows_per_tile, suits_slivers
 from ops.backends.cpu.schedules.loops import ceil_div
 from ops.backends.cpu.winograd.transforms import TAPS, span
 
@@ -112,7 +112,7 @@ def best_plan(layer: Layer, target: Target, tile: tuple[int, int] | None = None)
             return theirs
         # Late filters need many registers. A variant with fewer has a copy of its own, so that is the smallest.
         tile = min(TILE_SHAPES) if theirs.is_late else theirs.tile
-    plans, widths = [], [count for count in range(1, MAX_VECTORS + 1) if suits_strips(target, count * lanes)]
+    plans, widths = [], [count for count in range(1, MAX_VECTORS + 1) if suits_slivers(target, count * lanes)]
     for shape, vectors in product([tile] if tile else TILE_SHAPES, widths):
         for rows in range(1, rows_per_tile(target, vectors, elementwise_microkernel(target, "float32")) + 1):
             one = Plan(layer, shape, lanes, vectors, rows, 1)
