@@ -1,16 +1,14 @@
 """A library for a mixed fleet, against one for each of its variants alone."""
 
-import os
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 from benchmarks import contenders, harness
 from benchmarks.low_precision import BY_NAME, library_bytes, quantise
 from benchmarks.models import REST_SECONDS, THREADS
 from opforge.manifest import Manifest
 from ops.plugins import load_registry, why_not_runnable
-from workers.verification.variants import VARIABLE
+from workers.verification.variants import asking_for
 
 NETWORKS = ("ResNet-50", "MobileNetV2", "MiniLM-L6")
 
@@ -23,7 +21,7 @@ def _rows(name: str, precision: str, fleet: str, model: Path) -> None:
     for variant in Manifest.model_validate_json((shared / "manifest.json").read_bytes()).variants or ():
         single, ratios = harness.convert([model], target=variant, verify=False), [""] * len(THREADS)
         for at, threads in enumerate(() if why_not_runnable(load_registry().target(variant)) else THREADS):
-            with patch.dict(os.environ, {VARIABLE: variant}):
+            with asking_for(variant):
                 runs = {str(each): contenders.opforge(each, inputs, threads) for each in (shared, single)}
             times = harness.time_in_turns(runs, rest=REST_SECONDS * (threads > 1))
             ratios[at] = f"{times[str(shared)] / times[str(single)]:.2f}"

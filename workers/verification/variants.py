@@ -11,7 +11,7 @@ VARIABLE = "OPFORGE_VARIANT"
 
 
 @contextmanager
-def _asking_for(variant: str) -> Iterator[None]:
+def asking_for(variant: str) -> Iterator[None]:
     os.environ[VARIABLE] = variant
     try:
         yield
@@ -23,7 +23,7 @@ def of_every_variant(variants: Sequence[str], verify: Callable[[str], Verificati
     """That of the richest, unless one could not be run. The others are run all the same, as they may fail."""
     found = {}
     for variant in variants:
-        with _asking_for(variant):
+        with asking_for(variant):
             found[variant] = verify(variant)
     for variant, verification in found.items():
         if verification.status != "passed":

@@ -45,20 +45,20 @@ def _by_columns(code: Code, nest: Nest, microkernel: Microkernel, image: Expr, f
     firsts = [min(first, channels.extent - used) for first in range(0, channels.extent, lanes)]
     dtype = f"int{DType(microkernel.left).bits}"
     # A step of one row meets zeros in the rest of each word, so its weights need no room there.
-    terms = [1 if down.extent - step * kr == 1 else kr for step in range(steps)]
+    stored_rows = [1 if down.extent - step * kr == 1 else kr for step in range(steps)]
 
     def arranged(values: np.ndarray) -> np.ndarray:
-        whole = np.pad(values, ((0, sum(terms) - down.extent), (0, 0), (0, lanes - used)))
+        whole = np.pad(values, ((0, sum(stored_rows) - down.extent), (0, 0), (0, lanes - used)))
         vectors = np.stack([whole[..., first : first + lanes] for first in firsts])
-        by_step = np.split(vectors, range(kr, sum(terms), kr), 1)
+        by_step = np.split(vectors, range(kr, sum(stored_rows), kr), 1)
         return np.concatenate([np.moveaxis(each, 1, -1).reshape(len(firsts), -1) for each in by_step], 1)
 
     weights = code.memory(packed(filters, [down, across, channels], arranged))
 
     def factor(vector: Value, step: int, tap: int) -> Value:
-        at = vector * (sum(terms) * across.extent) + (step * kr * across.extent + tap * terms[step])
-        stored = weights.load(at * lanes, terms[step] * lanes)
-        return stored.cast(dtype) if terms[step] == kr else stored.cast("int32").view(dtype)
+        at = vector * (sum(stored_rows) * across.extent) + (step * kr * across.extent + tap * stored_rows[step])
+        stored = weights.load(at * lanes, stored_rows[step] * lanes)
+        return stored.cast(dtype) if stored_rows[step] == kr else stored.cast("int32").view(dtype)
 
     heights = range(1, min(most(pixels.extent), code.target.vector_registers // 2) + 1)
     heights = heights if is_static(pixels.extent) else heights[len(heights) // 2 :]

@@ -76,7 +76,7 @@ class _InFloats(Tiles):
 
     def _panel(self, number: Value, position: Value) -> Panel | SliverPanel:
         plan, depth = self.plan, int(self.c.extent)
-        width, filters = plan.vectors * plan.lanes, plan.layer.filters
+        width, filters = plan.width, plan.layer.filters
         if not self.slivers:
             start = (number * plan.positions + position) * (depth * width)
             return Panel(self.weights, start, depth, plan.vectors, plan.lanes)

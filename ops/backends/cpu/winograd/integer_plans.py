@@ -40,10 +40,6 @@ class IntegerPlan(Plan):
     def chunks(self) -> int:
         return ceil_div(self.strips, self.strips_a_chunk)
 
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
-
     def panel_columns(self) -> np.ndarray:
         """The last panel moves back whole."""
         starts = np.minimum(np.arange(self.panels) * self.width, self.layer.filters - self.width)

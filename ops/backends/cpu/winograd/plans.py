@@ -72,13 +72,17 @@ class Plan:
         return ceil_div(self.tiles, self.block)
 
     @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
     def panels(self) -> int:
-        return ceil_div(self.layer.filters, self.lanes * self.vectors)
+        return ceil_div(self.layer.filters, self.width)
 
     @property
     def weight_bytes(self) -> int:
         values = TAPS**2 if self.is_late else self.positions
-        return values * self.layer.channels * self.panels * self.vectors * self.lanes * FLOAT_BYTES
+        return values * self.layer.channels * self.panels * self.width * FLOAT_BYTES
 
     def panel_columns(self) -> np.ndarray:
         """Each panel's filters. The last vectors move back to end at the last filter."""
