@@ -31,16 +31,6 @@ class Layer:
     is_nested: bool = False
 
 
-def channel_axis(node: onnx.NodeProto) -> int:
-    """The axis of a product's weights that its result keeps."""
-    return int(node.op_type != "Conv" and not attributes(node).get("transB"))
-
-
-def has_channel_axis(node: onnx.NodeProto) -> bool:
-    """A transposed convolution's groups lie along one axis of its weights, and each group's channels along another."""
-    return node.op_type != "ConvTranspose" or attributes(node).get("group", 1) == 1
-
-
 def weights_of(node: onnx.NodeProto, g: Editor) -> np.ndarray | None:
     """Of a product that has float32 filters, or one such matrix on the right."""
     weights = g.operands(node)[1].value if len(node.input) > 1 else None

@@ -8,8 +8,9 @@ from onnx import helper
 
 from workers.graph.model import Model, attributes
 from workers.graph.types import TensorType
+from workers.graph.weight_axes import channel_axis, has_channel_axis
 from workers.precision.editing import Editor, is_op
-from workers.precision.layers import PRODUCTS, channel_axis, has_channel_axis, weights_of
+from workers.precision.layers import PRODUCTS, weights_of
 
 # `gain * x + shift`, with one value or one for each channel.
 Affine = tuple[np.ndarray, np.ndarray]

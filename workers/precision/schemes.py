@@ -6,13 +6,14 @@ from functools import partial
 
 from workers.exporters.openvino_forms.integer_kernels import MAX_EXACT_WEIGHT
 from workers.graph.model import Model
+from workers.graph.weight_axes import has_channel_axis
 from workers.precision.bfloat16 import with_bfloat16_operands
 from workers.precision.calibration import calibrate
 from workers.precision.dynamic import with_dynamic_ranges
 from workers.precision.editing import Editor
 from workers.precision.evaluation import Evaluation
 from workers.precision.int4 import Int4Weights
-from workers.precision.layers import CONVOLUTIONS, Layer, has_channel_axis
+from workers.precision.layers import CONVOLUTIONS, Layer
 from workers.precision.placement import place
 from workers.precision.static import with_qdq
 from workers.precision.weights import MAX_WEIGHT

@@ -8,9 +8,10 @@ import onnx
 
 from workers.graph.builder import Value
 from workers.graph.model import Model, attributes
+from workers.graph.weight_axes import channel_axis
 from workers.precision.calibration import Range
 from workers.precision.editing import is_op
-from workers.precision.layers import Layer, channel_axis, weights_of
+from workers.precision.layers import Layer, weights_of
 from workers.precision.placement import CLAMPS, place
 from workers.precision.weights import MAX_ACTIVATION, MAX_SUM, Int8Editor, along, channel_scales
 

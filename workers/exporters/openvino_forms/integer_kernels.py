@@ -11,6 +11,7 @@ import onnx
 from workers.graph.builder import Value
 from workers.graph.model import Model, attributes, reads, subgraphs
 from workers.graph.rewriting import Rewriter
+from workers.graph.weight_axes import channel_axis, has_channel_axis
 from workers.verification.dataflow import LAYERS, MOVERS, QUANTISERS
 
 # Without VNNI, x86 adds each two products in 16 bits, and saturates. 2 * 255 * 64 still fits.
@@ -133,8 +134,7 @@ def _is_exact(g: Rewriter, layer: onnx.NodeProto, x: onnx.NodeProto | None, w: o
         return False
     if not _is_plain(g, layer, integers.ndim):
         return False
-    axis = int(layer.op_type != "Conv" and not attributes(layer).get("transB"))
-    is_by_channel = scale.size == 1 or attributes(w).get("axis", 1) % integers.ndim == axis
+    is_by_channel = scale.size == 1 or attributes(w).get("axis", 1) % integers.ndim == channel_axis(layer)
     return (
         is_by_channel and integers.min(initial=0) >= -MAX_EXACT_WEIGHT and integers.max(initial=0) <= MAX_EXACT_WEIGHT
     )
@@ -144,6 +144,4 @@ def _is_plain(g: Rewriter, layer: onnx.NodeProto, weights_rank: int) -> bool:
     if layer.op_type == "MatMul":
         # In integers, the product of a vector gains an axis.
         return weights_rank == 2 and len(g.operands(layer)[0].shape or ()) > 1
-    return layer.op_type in ("Conv", "Gemm") or (
-        layer.op_type == "ConvTranspose" and attributes(layer).get("group", 1) == 1
-    )
+    return layer.op_type in ("Conv", "ConvTranspose", "Gemm") and has_channel_axis(layer)
