@@ -1,6 +1,7 @@
 """Requantisation: what leads from integers to a quantiser by constant scales and shifts is a multiply-add for each.
 
-That rounds differently, which shows only at a tie between two steps.
+That rounds differently, which shows only at a tie between two steps. Where scales make ties common, as 2/255 does for
+`erf(x) + 1`, the graph's own arithmetic stays.
 """
 
 from __future__ import annotations
@@ -23,9 +24,16 @@ MAX_TERM_STEPS = 2.0**18
 # A value that is read twice has its terms twice, so their count can double with each node.
 MAX_TERMS = 16
 SCALINGS: dict[str, np.ufunc] = {"multiply": np.multiply, "divide": np.divide}
+ARITHMETIC = SCALINGS | {"add": np.add, "subtract": np.subtract, "maximum": np.maximum, "minimum": np.minimum}
+# Of all pairs of bytes. It is under 1 in 256, so a function of one byte is exact, in a table or not, and however fused.
+MAX_CHANGED_SHARE = 2.0**-10
 
 
 class _NotLinear(Exception):
+    pass
+
+
+class _TooManyValues(Exception):
     pass
 
 
@@ -89,6 +97,8 @@ def _simplified(node: Expr) -> Expr | None:
             steps, most = _steps(node.args[0], ONE, _limits(node))
         except _NotLinear:
             return None
+        if _changed_share(node, steps) > MAX_CHANGED_SHARE:
+            return None
         return expr(
             "quantize", node.dtype, steps if most <= MAX_STEPS else _float("minimum", steps, MAX_STEPS), node.args[1]
         )
@@ -101,6 +111,68 @@ def _simplified(node: Expr) -> Expr | None:
         held = _float("where", expr("less", "bool", held, high), held, high)
         return _float("subtract", _float("add", held, WHOLE), WHOLE)
     return None
+
+
+@np.errstate(all="ignore")
+def _changed_share(quantizer: Expr, steps: Expr) -> float:
+    """Of the results that `steps` would round otherwise. It is 0 unless they follow from one or two bytes alone."""
+    axes: dict[Expr, np.ndarray] = {}
+
+    def values(node: Expr, is_fused: bool) -> np.ndarray:
+        if whole := _whole_number(node) or (node if node in axes else None):
+            if whole not in axes:
+                if len(axes) == 2:
+                    raise _TooManyValues
+                axes[whole] = _every_byte(whole).reshape(-1, *[1] * len(axes))
+            return axes[whole]
+        if node.op == "multiply_add":
+            a, b, c = (values(each, is_fused) for each in node.args)
+            return (a.astype("float64" if is_fused else "float32") * b + c).astype("float32")
+        if node.op in ARITHMETIC:
+            return np.asarray(ARITHMETIC[node.op](*(values(each, is_fused) for each in node.args)))
+        if (constant := _constant(node).values).size != 1:
+            raise _TooManyValues
+        return constant.astype("float32")
+
+    def rounded(node: Expr, is_fused: bool = False) -> np.ndarray:
+        return np.asarray(np.rint(values(node, is_fused)).clip(*_limits(quantizer)))
+
+    try:
+        wanted = rounded(quantizer.args[0])
+        # Only some CPUs round a multiply-add once.
+        return float(np.mean((rounded(steps) != wanted) | (rounded(steps, is_fused=True) != wanted)))
+    except _TooManyValues:
+        return 0
+
+
+def _whole_number(node: Expr) -> Expr | None:
+    """The node as a term's base, if it is an integer's value or a quantiser's steps that were never stored."""
+    is_rounded = node.op == "subtract" and node.args[1] is literal(WHOLE, "float32")
+    if (
+        is_rounded
+        and (total := node.args[0]).op == "add"
+        and total.args[1] is node.args[1]
+        and total.args[0].op == "where"
+    ):
+        return _float("rint", total.args[0])
+    # A zero point stays out of the shift, so that ties fall alike whether or not the integers were stored.
+    return node if node.op == "cast" and node.args[0].dtype.is_integer else None
+
+
+def _every_byte(whole: Expr) -> np.ndarray:
+    if whole.op == "rint":
+        # Without the two selections that `_simplified` makes, it has no known range.
+        _, held, high = whole.args[0].args
+        if held.op != "where" or (held.args[2].op, high.op) != ("constant", "constant"):
+            raise _TooManyValues
+        least, most = held.args[2].data, high.data
+    else:
+        narrow, zero_point = _centred(whole)
+        limits = np.iinfo((narrow or whole.args[0]).dtype)
+        least, most = int(limits.min) - zero_point, int(limits.max) - zero_point
+    if most - least > 255:
+        raise _TooManyValues
+    return np.arange(least, most + 1, dtype="float32")
 
 
 def _centred(node: Expr) -> tuple[Expr | None, int]:
@@ -161,17 +233,8 @@ def _constant(node: Expr) -> _Constant:
 
 def _linear(node: Expr, factor: _Constant) -> Linear:
     """The terms of the node times the factor."""
-    is_rounded = node.op == "subtract" and node.args[1] is literal(WHOLE, "float32")
-    if (
-        is_rounded
-        and (total := node.args[0]).op == "add"
-        and total.args[1] is node.args[1]
-        and total.args[0].op == "where"
-    ):
-        return [(_float("rint", total.args[0]), factor)]
-    # A zero point stays out of the shift, so that ties fall alike whether or not the integers were stored.
-    if node.op == "cast" and node.args[0].dtype.is_integer:
-        return [(node, factor)]
+    if whole := _whole_number(node):
+        return [(whole, factor)]
     if node.op in ("add", "subtract"):
         second = factor if node.op == "add" else replace(factor, values=-factor.values)
         terms = _linear(node.args[0], factor) + _linear(node.args[1], second)

@@ -1,4 +1,7 @@
-"""An activation between two quantisers is a function of one byte, and so a table of 256."""
+"""An activation between two quantisers is a function of one byte, and so a table of 256.
+
+A table rounds exactly as the graph does. So it is the same in a build that has the integers on its way as outputs.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,7 @@ from opforge.graph import Call, Tensor
 from opforge.plugin import Definition
 from ops.ir.dimensions import most
 from ops.library.computes import compute, shape_of
+from ops.passes.graph_editor import Operand
 from ops.passes.quantization.grids import BYTES, Grid, Quantized
 from ops.passes.quantization.integers import IntegerEditor
 
@@ -20,6 +24,8 @@ CHEAP = {
     "minimum",
     *(f"onnx.{name}" for name in ("Add", "Clip", "Identity", "Mul", "Relu", "Sub")),
 }
+# Of two tensors. Requantisation would round these otherwise than a later table, which computes them again.
+SUMS = {"onnx.Add", "onnx.Sub"}
 MIN_ELEMENTS = 1024
 
 
@@ -36,7 +42,7 @@ class _Function:
 
     of: Quantized
     call: Call | None = None
-    is_costly: bool = False
+    wants_table: bool = False
 
 
 class Tables:
@@ -51,19 +57,20 @@ class Tables:
         sources = [self._functions[x] for x in varying if x in self._functions and x.shape == result.shape]
         is_elementwise = call.definition.elementwise or name in QUANTIZERS
         if is_elementwise and len(sources) == len(varying) and len({each.of for each in sources}) == 1:
-            is_costly = name not in CHEAP or any(each.is_costly for each in sources)
-            self._functions[result] = _Function(sources[0].of, call, is_costly)
+            is_sum = name in SUMS and len(sources) > 1
+            wants_table = is_sum or name not in CHEAP or any(each.wants_table for each in sources)
+            self._functions[result] = _Function(sources[0].of, call, wants_table)
         elif result in self._g.quantized:
             self._functions[result] = _Function(self._g.quantized[result])
 
     def looked_up(self, x: Tensor, grid: Grid) -> Tensor | None:
         """`x` on the grid, if a table is the quicker way to it. The library computes the table, as it would `x`."""
         function = self._functions.get(x)
-        if not (function and function.is_costly and most(x.size) >= MIN_ELEMENTS):
+        if not (function and function.wants_table and most(x.size) >= MIN_ELEMENTS):
             return None
         for each in self._chain(x):
             self._values[each] = self._for_each_byte(self._functions[each])
-        table = self._g.op("QuantizeLinear", self._values[x], *grid.operands)
+        table = self._g.op("QuantizeLinear", *self._rounded_first(self._values[x], *grid.operands))
         return self._g.call(LOOK_UP, [table, function.of.integers], {})[0]
 
     def _chain(self, x: Tensor) -> list[Tensor]:
@@ -79,5 +86,19 @@ class Tables:
         if function.call is None:
             every = np.arange(256).astype(function.of.grid.dtype)
             return self._g.op("DequantizeLinear", every, *function.of.grid.operands)
-        operands = [x and (self._values[x] if x.value is None else x.value.reshape(())) for x in function.call.inputs]
+        operands: list[Operand] = [
+            x and (self._values[x] if x.value is None else x.value.reshape(())) for x in function.call.inputs
+        ]
+        if _quantizes_in_float32(function.call):
+            operands = self._rounded_first(*operands)
         return self._g.twin(function.call, operands)[0]
+
+    def _rounded_first(self, x: Operand, scale: Operand, zero_point: Operand = None) -> list[Operand]:
+        """A quantiser's operands for the same result, in a form that requantisation leaves alone."""
+        return [self._g.op("Round", self._g.op("Div", x, scale)), np.ones((), "float32"), zero_point]
+
+
+def _quantizes_in_float32(call: Call) -> bool:
+    if call.definition.name != "onnx.QuantizeLinear" or call.attrs.get("precision"):
+        return False
+    return all(x and x.dtype == "float32" for x in call.inputs[:2])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ops.ir.expressions import subexpressions
-from tests.support.building import assert_identical, parse_model, run_onnxruntime
+from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model, run_onnxruntime
 from tests.support.passes import module_after
 from tests.support.quantized import GRIDS, VNNI
 
@@ -35,6 +35,18 @@ def test_ties_fall_alike_whether_or_not_the_integers_between_are_stored(forge):
     inputs = np.float32((steps - 131) * 0.013), np.uint8(other)
     fused, stored = (forge.model(parse_model(text.format(each), **grids), verify=False) for each in ("y", "y, q"))
     assert_identical(fused(*inputs), stored(*inputs)[0])
+    assert_identical(fused(*inputs), *run_onnxruntime(parse_model(text.format("y"), **grids), *inputs))
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH_WIDTH)
+@pytest.mark.parametrize("given", ["uint8[256] x", "float[256] f"])
+def test_a_function_of_one_byte_rounds_as_the_graph_does(forge, target, given):
+    """The 1 of `erf(x) + 1` is 127.5 steps."""
+    text = f"""g ({given}) => (y) {{ {"x = QuantizeLinear(f, s, z)" * ("float" in given)}
+        a = DequantizeLinear(x, s, z) b = Add(a, one) y = QuantizeLinear(b, s) }}"""
+    model = parse_model(text, s=np.float32(2 / 255), z=np.uint8(128), one=np.float32(1))
+    x = np.float32((np.arange(256) - 128) * 2 / 255) if "float" in given else np.arange(256, dtype="uint8")
+    assert_identical(forge.model(model, target=target, verify=False)(x), *run_onnxruntime(model, x))
 
 
 @pytest.mark.parametrize(("zero", "count"), [(0, 0), (1, 1)])
