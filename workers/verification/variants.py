@@ -12,11 +12,15 @@ VARIABLE = "OPFORGE_VARIANT"
 
 @contextmanager
 def asking_for(variant: str) -> Iterator[None]:
+    earlier = os.environ.get(VARIABLE)
     os.environ[VARIABLE] = variant
     try:
         yield
     finally:
-        del os.environ[VARIABLE]
+        if earlier is None:
+            del os.environ[VARIABLE]
+        else:
+            os.environ[VARIABLE] = earlier
 
 
 def of_every_variant(variants: Sequence[str], verify: Callable[[str], Verification]) -> Verification:
