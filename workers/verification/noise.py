@@ -75,9 +75,19 @@ class _Noise:
                 self.thirds >= MANY_WAYS
             )
             widened = replace(widened, atol=np.where(is_tied, np.inf, widened.atol))
-            if wrong > max(TIPPED_SHARE * got.size, TIPPED_COUNT) or compare(got, widened).wrong:
+            if wrong > self._most_tipped or compare(got, widened).wrong:
                 return None
         return None if self.is_biased() else widened
+
+    def is_past_cap(self) -> bool:
+        """Whether our values are further off than any number of trials could allow."""
+        cap = self.tolerances.noise_cap(self.name, self.expected.values, np.ones(self.moves.shape, bool))
+        wrong = compare(self.got, replace(self.expected, atol=self.expected.atol + cap)).wrong
+        return wrong > self._most_tipped
+
+    @property
+    def _most_tipped(self) -> float:
+        return max(TIPPED_SHARE * self.got.size, TIPPED_COUNT) if self.can_tip else 0
 
     def unexplained(self, margin: float = 1) -> int:
         """How many values are further off than the noise, with no cap."""
@@ -115,7 +125,11 @@ def judge_with_noise(
     noises = {
         name: _Noise(name, case.outputs[name], unperturbed[name], results[name], tolerances) for name in mismatch.wrong
     }
-    widened = dict(case.outputs)
+    widened, cannot_pass = dict(case.outputs), any(each.is_past_cap() for each in noises.values())
+
+    def is_all_noise() -> bool:
+        return not any(each.unexplained() or each.is_biased() for each in noises.values())
+
     for number, trial in enumerate(islice(trials, MAX_TRIALS), 1):
         for name, values in zip(case.outputs, trial, strict=True):
             if name in noises:
@@ -125,10 +139,13 @@ def judge_with_noise(
                     del noises[name]
         if not noises:
             return judge(results, replace(case, outputs=widened))
+        # Noise only grows with more trials, so these would leave it undecided too.
+        if cannot_pass and is_all_noise():
+            break
         left = (2 * each.unexplained(HOPELESS) > mismatch.wrong[name] for name, each in noises.items())
         if number == FIRST_TRIALS and any(left):
             break
-    if not any(each.unexplained() or each.is_biased() for each in noises.values()):
+    if is_all_noise():
         raise Undecided(case, mismatch.problem, mismatch.wrong, **mismatch.details)
     return judge(results, replace(case, outputs=widened))
 

@@ -1,6 +1,6 @@
 """Run a model as another right implementation might: with other last bits, and with its ties broken at random."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import count
@@ -9,22 +9,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from opforge.dtypes import DType
 from ops.paging import spilled
 from workers.graph.builder import GraphBuilder, Value
-from workers.graph.model import Model, attributes
+from workers.graph.model import Model, attributes, reads
 from workers.graph.rewriting import Rewriter
-from workers.verification.dataflow import QUANTISERS, RANKINGS, traits_behind
+from workers.verification.dataflow import QUANTISERS, RANKINGS, ROUNDINGS, is_discontinuous, traits_behind
 from workers.verification.oracles import ORACLES
 from workers.verification.samples import POOL_SIZE
 
 # Of a value. Well above a layer's rounding, and far below a network's tolerance.
 NUDGES = {"float16": 2.0**-10, "float32": 2.0**-17, "float64": 2.0**-40}
-# Smaller constants are settings, such as a Resize's scales.
+# Smaller constants are settings, such as a Resize's scales, unless a sum of products reads them.
 MIN_NUDGED_WEIGHT = 9
 # Their results are nudged too, as the errors of two that read one input do not cancel.
 SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 # Their errors follow the largest result, even where the right one is 0 whatever the input.
 TRANSFORMS = {"DFT", "STFT"}
+SCALINGS = {"Div", "Mul"}
 
 
 def perturbed_runs(
@@ -34,13 +36,15 @@ def perturbed_runs(
 
     The runs come in pairs of opposite signs, so that one of the two tips a tie.
     """
+    factors = {name for node in model.nodes if node.op_type in SUMS for name in node.input}
     for trial in count():
         random, sign = np.random.default_rng(trial // 2), (-1) ** trial
         weights = {
-            name: spilled(_nudged(array, random, sign)) if array.size >= MIN_NUDGED_WEIGHT else array
+            name: spilled(_nudged(array, random, sign))
             for name, array in model.weights.items()
+            if array.size >= MIN_NUDGED_WEIGHT or name in factors
         }
-        changed = _dithered(replace(model, weights=weights, tensors={}), random, sign, dither)
+        changed = _dithered(replace(model, weights=model.weights | weights, tensors={}), random, sign, dither)
         try:
             results = ORACLES[oracle](changed, folder)([_nudged(array, random, sign) for array in inputs])
         except Exception:  # Neither oracle has a base class for its errors.
@@ -57,13 +61,48 @@ def _nudged(array: np.ndarray, random: np.random.Generator, sign: int) -> np.nda
     return np.where(array == np.rint(array), array, array * np.resize(factors.astype(array.dtype), array.shape))
 
 
+def _scaled_integers(g: Rewriter, varying: Container[str]) -> set[str]:
+    """The tensors in which integers first become real values: by a dequantiser, or by a scale after a cast or rounding.
+
+    Integers have no last bits to change, so these take the place of inputs. Else nothing would move a sum of them that
+    cancels, which floats leave at 1e-7 and integers at 0.
+    """
+    whole, maybe_whole, scaled = set[str](), set[str](), set[str]()
+    for node in g.model.nodes:
+        results = [name for name in node.output if name in varying]
+        if node.op_type == "DequantizeLinear":
+            scaled.update(results)
+        elif node.op_type in ROUNDINGS or (node.op_type == "Cast" and _is_integer(g.operands(node)[0])):
+            whole.update(results)
+            maybe_whole.update(results)
+        elif node.op_type in SUMS and not maybe_whole.isdisjoint(node.input):
+            # The weights are its scales, and those that a node computes have not moved yet.
+            scaled.update(name for name in node.input if name and name not in varying)
+        elif not maybe_whole.isdisjoint(node.input):
+            maybe_whole.update(results)
+            if not whole.isdisjoint(node.input):
+                (scaled if node.op_type in SCALINGS else whole).update(results)
+    return scaled
+
+
+def _unrounded(model: Model) -> set[str]:
+    """The tensors that reach an output or a sum of products before any quantiser, rounding or threshold."""
+    reached = set(model.outputs)
+    for node in reversed(model.nodes):
+        if node.op_type in SUMS or not (reached.isdisjoint(node.output) or is_discontinuous(node)):
+            reached.update(reads(node))
+    return reached
+
+
+def _is_integer(x: Value) -> bool:
+    return x.dtype is not None and DType(x.dtype).is_integer
+
+
 def _dithered(model: Model, random: np.random.Generator, sign: int, dither: float) -> Model:
     kinds = {*SUMS, *TRANSFORMS, *RANKINGS, *(QUANTISERS if dither else ())}
-    if not any(node.op_type in kinds for node in model.nodes):
+    if {*kinds, *ROUNDINGS, "Cast", "DequantizeLinear"}.isdisjoint(node.op_type for node in model.nodes):
         return model
     g, varying = Rewriter(model), traits_behind(model)
-    # Integers have no last bits to change, yet the oracle's sum of their real values rounds: to 1e-7 where ours is 0.
-    terms = {name for node in model.nodes if node.op_type in SUMS for name in node.input if name in varying}
 
     def noise(like: Value, size: float) -> Value:
         drawn = g.RandomUniformLike(g.cast(like, "float32"), low=-size, high=size, seed=float(random.integers(2**20)))
@@ -86,16 +125,23 @@ def _dithered(model: Model, random: np.random.Generator, sign: int, dither: floa
         # An integer layer rounds inside, where only its scale reaches. 128 steps from zero, this is the same.
         return position, scale * (1 + noise(scale, dither / 128))
 
+    def all_nudged(_: GraphBuilder, x: Value) -> Value:
+        return x * (1 + noise(x, NUDGES[str(x.dtype)]))
+
     def nudged(_: GraphBuilder, x: Value) -> Value:
-        return g.Where(g.Equal(x, g.Round(x)), x, x * (1 + noise(x, NUDGES[str(x.dtype)])))
+        return g.Where(g.Equal(x, g.Round(x)), x, all_nudged(g, x))
 
     def blurred(_: GraphBuilder, x: Value) -> Value:
         return x + noise(x, NUDGES[str(x.dtype)]) * g.ReduceMax(g.Abs(x), keepdims=0)
 
+    # What is only rounded again gets no noise: its ties are allowed for, and all else must stay exact.
+    scaled = _scaled_integers(g, varying) & _unrounded(model)
+
     def step(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         operands = g.operands(node)
-        if node.op_type == "DequantizeLinear" and node.output[0] in terms:
-            return g.after(node, nudged) if g.values[node.output[0]].dtype in NUDGES else [node]
+        if not scaled.isdisjoint(node.output[:1]) and g.values[node.output[0]].dtype in NUDGES:
+            # A dequantised value is an amount even where its scale is whole, and its products with weights round.
+            return g.after(node, all_nudged if node.op_type == "DequantizeLinear" else nudged)
         if node.op_type not in kinds or node.output[0] not in varying or any(x and not x.dtype for x in operands):
             return [node]
         if node.op_type in SUMS | TRANSFORMS:

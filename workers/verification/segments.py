@@ -95,14 +95,15 @@ class Segments:
             x = expected.get(node.input[0]) or self.tolerances.expected(node.input[0], known[node.input[0]])
             atol = _steps_at_ties(x, known[node.input[1]], **attributes(node))
             expected[node.output[0]] = Expected(known[node.output[0]], 0, atol)
-        return replace(whole, inputs=inputs, outputs=expected)
+        return replace(whole, inputs=inputs, outputs={name: expected[name] for name in self.probe.outputs})
 
     def judge(self, whole: Case, results: Mapping[str, np.ndarray]) -> float:
         try:
             case = self.case(whole, results)
         except RuntimeError as error:
             raise Mismatch(whole, f"the oracle fails on its inner tensors: {str(error).strip()[-300:]}", {}) from None
-        trials = perturbed_runs(self.model, self.oracle, case.inputs, 0, self.folder / "perturbed")
+        judged = replace(self.model, outputs=self.probe.outputs)
+        trials = perturbed_runs(judged, self.oracle, case.inputs, 0, self.folder / "perturbed")
         return judge_with_noise(results, case, self.tolerances, case.values, trials)
 
 
