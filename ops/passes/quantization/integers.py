@@ -17,6 +17,7 @@ class IntegerEditor(GraphEditor):
         self.activations, self.sums_in_16_bits = activations, sums_in_16_bits
         self.quantized: dict[Tensor, Quantized] = {}
         self._converted: dict[tuple[Tensor, str], Tensor] = {}
+        self._mirrored: dict[Tensor, Tensor] = {}
 
     def in_dtype(self, x: Tensor, dtype: str) -> Tensor:
         """From one type of byte to the other, every value moves by 128."""
@@ -28,6 +29,14 @@ class IntegerEditor(GraphEditor):
         moved = self.op("BitwiseXor", x, top_bit) if dtype in BYTES else x
         self._converted[x, dtype] = self.op("Cast", moved, to=np_dtype_to_tensor_dtype(np.dtype(dtype)))
         return self._converted[x, dtype]
+
+    def mirrored(self, x: Tensor) -> Tensor:
+        """255 less each uint8."""
+        if x.value is not None:
+            return Tensor.constant(x.name, np.asarray(~x.value))
+        if x not in self._mirrored:
+            self._mirrored[x] = self.op("BitwiseXor", x, np.array(255, "uint8"))
+        return self._mirrored[x]
 
     def standing_for(self, result: Tensor, integers: Tensor) -> Tensor:
         """A quantiser's result as the model has it, which is dead code if only quantised ops read it."""

@@ -17,6 +17,7 @@ from ops.passes.quantization.transposed import CONV_TRANSPOSE
 
 # Two bytes differ by 255 at most, and the sum of their products must fit int32.
 MAX_TERMS = 2**31 // 255**2
+HIGH_ZERO_POINT = 160
 
 
 def _multiplied_as(g: IntegerEditor, w: Tensor, adjacent_terms: Dim) -> str:
@@ -30,14 +31,23 @@ def _sums(
 ) -> Tensor:
     is_conv = "Conv" in call.definition.name
     attrs: Mapping[str, Any] = call.attrs if is_conv else {}
-    if is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]:
+    if is_depthwise := is_conv and w.shape[1] == 1 < attrs.get("group", 1) == w.shape[0]:
         # A depthwise kernel widens what it loads.
         dtype = g.activations if g.activations in BYTES else x.dtype
     else:
         dtype = _multiplied_as(g, w, w.shape[1] if is_conv else w.shape[-2:][0])
     x_zero = x_zero or Tensor.constant(x.name, np.zeros((), x.dtype))
-    operands = g.in_dtype(x, dtype), g.in_dtype(w, w.dtype), g.in_dtype(x_zero, dtype), w_zero
-    return g.op("ConvInteger" if is_conv else "MatMulInteger", *operands, **attrs)
+    x, x_zero = g.in_dtype(x, dtype), g.in_dtype(x_zero, dtype)
+    if is_mirrored := not is_depthwise and _sits_high(g, x_zero):
+        x, x_zero = g.mirrored(x), g.mirrored(x_zero)
+    total = g.op("ConvInteger" if is_conv else "MatMulInteger", x, g.in_dtype(w, w.dtype), x_zero, w_zero, **attrs)
+    return g.op("Neg", total) if is_mirrored else total
+
+
+def _sits_high(g: IntegerEditor, zero_point: Tensor) -> bool:
+    """Most bytes lie near their zero point. Around a high one, they would often send a guard to its slow step."""
+    is_guarded = g.sums_in_16_bits and zero_point.dtype == "uint8"
+    return is_guarded and zero_point.value is not None and bool(zero_point.value.min(initial=255) >= HIGH_ZERO_POINT)
 
 
 def _with_bias(g: IntegerEditor, y: Tensor, bias: Tensor | None) -> Tensor:

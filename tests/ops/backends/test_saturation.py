@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from ops.backends.cpu.gemm.saturation import GuardedDriver, guards
 from ops.backends.cpu.gemm.tiles import Tiling
 from tests.support.building import ONE_OF_EACH_WIDTH, assert_identical, parse_model
+from tests.support.quantized import Quantized
 from tests.support.wide_vectors import avx512_on_avx2
 
 TARGETS = [name for name in ONE_OF_EACH_WIDTH if name.startswith("x86")]
@@ -60,6 +61,24 @@ def test_sums_on_both_sides_of_16_bits_are_exact_for_any_number_of_rows(forge, t
             x = np.zeros((second % 20 + 1, 16), "uint8")
             x[-1, first : first + 2] = 255, second
             assert_identical(built(x), x.astype("int32") @ w.astype("int32"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dtype", "zero_point"), [("uint8", 230), ("uint8", 255), ("int8", 90)])
+def test_bytes_around_a_high_zero_point_are_mirrored(forge, target, dtype, zero_point):
+    net = Quantized()
+    for op, x_shape, w_shape, attrs in (
+        ("MatMulInteger", (9, 48), (48, 21), {}),
+        ("ConvInteger", (1, 32, 6, 7), (19, 32, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        ("ConvInteger", (1, 32, 12, 12), (32, 32, 3, 3), {"pads": [1] * 4}),
+    ):
+        x, w = net.input(x_shape, dtype), net.constant(net.drawn(w_shape, "int8"))
+        zeros = map(net.constant, (np.array(zero_point, dtype), np.int8(-3)))
+        net.outputs.append(net.op(op, x, w, *zeros, **attrs))
+    built = forge.model(net.finished(), target=target, verify=False)
+    assert sum(each.op == "negative" for each in built.manifest.kernels) == 3
+    feed = {f"x{number}": x for number, x in enumerate(net.arrays)}
+    net.check(built(*net.arrays), ReferenceEvaluator(net.model).run(None, feed))
 
 
 def test_a_guard_has_only_the_pairs_that_can_saturate():
