@@ -10,7 +10,7 @@ from opforge.errors import InputError
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.maths.conversions import cast, from_storage, to_storage
 from ops.backends.cpu.maths.primitives import PRIMITIVES
-from ops.backends.cpu.maths.tables import ENTRIES, look_up
+from ops.backends.cpu.maths.tables import look_up, table_index
 from ops.ir.dimensions import Dim, SymbolicDim, is_static, least, maximum, never_exceeds, typical
 from ops.ir.expressions import Access, Expr
 from ops.ir.indices import Axis, Clamped, Index, Quotient
@@ -168,7 +168,7 @@ class Emitter:
         code, memory = self.code, self.code.memory(access.buffer)
         if access.buffer.value is not None and access.address.is_number:
             return code.at_entry(access, lambda: memory.load(access.address.offset))
-        if (byte := _table_index(access)) and (index := self.value(byte)).lanes > 1:
+        if (byte := table_index(access)) and (index := self.value(byte)).lanes > 1:
             return look_up(memory, code.as_value(access.address.offset, "int64"), index)
         if parted := self._runs_of_lanes(access.address):
             return code.join([emitter._load(access).spread(len(lanes)) for lanes, emitter in parted])
@@ -199,12 +199,3 @@ class Emitter:
 
 def _size(node: Expr) -> Dim:
     return node.data.offset if node.op == "index" else node.data
-
-
-def _table_index(access: Access) -> Expr | None:
-    """The byte that picks one of 256 adjacent bytes, if that is all of the address."""
-    (atom, factor), *others = access.address.parts or [(None, 0)]
-    if others or factor != 1 or not isinstance(atom, Clamped) or atom.extent != ENTRIES or atom.expr.op != "cast":
-        return None
-    (index,) = atom.expr.args
-    return index if index.dtype == "uint8" and access.buffer.dtype in ("int8", "uint8") else None

@@ -6,8 +6,19 @@ from functools import partial
 import numpy as np
 
 from ops.backends.cpu.code import Memory, Value
+from ops.ir.expressions import Access, Expr
+from ops.ir.indices import Clamped
 
 ENTRIES = 256
+
+
+def table_index(access: Access) -> Expr | None:
+    """The byte that picks one of 256 adjacent bytes, if that is all of the address."""
+    (atom, factor), *others = access.address.parts or [(None, 0)]
+    if others or factor != 1 or not isinstance(atom, Clamped) or atom.extent != ENTRIES or atom.expr.op != "cast":
+        return None
+    (index,) = atom.expr.args
+    return index if index.dtype == "uint8" and access.buffer.dtype in ("int8", "uint8") else None
 
 
 def look_up(table: Memory, start: Value, index: Value) -> Value:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ops.backends.cpu.code import Code, Value
 from ops.backends.cpu.emitter import Emitter, Place
+from ops.backends.cpu.maths.tables import table_index
 from ops.backends.cpu.schedules.loops import (
     ceil_div,
     grid,
@@ -91,9 +92,11 @@ def _along_rows(code: Code, nest: Nest, lanes: int, tasks: Dim) -> None:
 
 def _vectors_per_step(nest: Nest, accesses: list[Access], row: Loop) -> int:
     """Several vectors hide each other's latency. Scattered lanes would only make the code longer."""
-    if any(not access.address.is_affine or access.address.stride(row.axis) not in (0, 1) for access in accesses):
+    others = [access for access in accesses if not table_index(access)]
+    if any(not access.address.is_affine or access.address.stride(row.axis) not in (0, 1) for access in others):
         return 1
-    return 4 if cost_of(nest.value) <= MAX_UNROLLED_COST else 2
+    # A table's shuffles take a whole vector of bytes.
+    return 4 if len(others) < len(accesses) or cost_of(nest.value) <= MAX_UNROLLED_COST else 2
 
 
 def _element_number(emitter: Emitter, access: Access) -> Value:
