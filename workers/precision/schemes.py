@@ -31,18 +31,24 @@ class Scheme:
 
 
 def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
-    if calibration_data is None:
-        reason = "it has no weights, and there is no data set"
-        layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, reason)
-        reason = "a transposed convolution needs a data set"
-        layers = _obstructed(layers, lambda layer: layer.op_type == "ConvTranspose", reason)
-        return Scheme(layers, {"dynamic": partial(with_dynamic_ranges, model)})
-    g, reason = Editor(model), "it has groups, so its weights cannot have a scale for each output channel"
+    return _static_int8(model, layers, calibration_data, to) if calibration_data else _dynamic_int8(model, layers)
+
+
+def _dynamic_int8(model: Model, layers: Sequence[Layer]) -> Scheme:
+    layers = _obstructed(layers, _has_no_weights, "it has no weights, and there is no data set")
+    layers = _obstructed(layers, _is_transposed, "a transposed convolution needs a data set")
+    return Scheme(layers, {"dynamic": partial(with_dynamic_ranges, model)})
+
+
+def _static_int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation, to: str) -> Scheme:
+    g = Editor(model)
+    reason = "it has groups, so its weights cannot have a scale for each output channel"
     layers = _obstructed(layers, lambda layer: not has_channel_axis(g.producers[layer.result]), reason)
     # OpenVINO's integer kernels saturate on some CPUs, unless one operand is small.
     max_weight = MAX_EXACT_WEIGHT if to == "openvino" else MAX_WEIGHT
-    reason = "it has no weights, and OpenVINO's product of two activations can saturate"
-    layers = _obstructed(layers, lambda layer: to == "openvino" and len(layer.activations) > 1, reason)
+    if to == "openvino":
+        reason = "it has no weights, and OpenVINO's product of two activations can saturate"
+        layers = _obstructed(layers, _has_no_weights, reason)
     # ONNX Runtime runs a convolution in integers only if its result is rounded at once.
     closes = to == "onnx"
     tensors = place(g, [each for each in layers if not each.obstacle], lambda _: True, closes).tensors
@@ -54,16 +60,22 @@ def int8(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | N
 
 
 def bfloat16(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
-    layers = _obstructed(
-        layers, lambda layer: layer.op_type == "ConvTranspose", "only int8 lowers a transposed convolution"
-    )
+    layers = _obstructed(layers, _is_transposed, "only int8 lowers a transposed convolution")
     return Scheme(layers, {"none": partial(with_bfloat16_operands, model)})
 
 
 def int4(model: Model, layers: Sequence[Layer], calibration_data: Evaluation | None, to: str) -> Scheme:
-    layers = _obstructed(layers, lambda layer: len(layer.activations) > 1, "it has no weights")
+    layers = _obstructed(layers, _has_no_weights, "it has no weights")
     layers = _obstructed(layers, lambda layer: layer.op_type in CONVOLUTIONS, "only matrices are lowered to 4 bits")
     return Scheme(layers, {"none": Int4Weights(model)})
+
+
+def _has_no_weights(layer: Layer) -> bool:
+    return len(layer.activations) > 1
+
+
+def _is_transposed(layer: Layer) -> bool:
+    return layer.op_type == "ConvTranspose"
 
 
 def _obstructed(layers: Sequence[Layer], is_obstructed: Callable[[Layer], bool], reason: str) -> list[Layer]:
