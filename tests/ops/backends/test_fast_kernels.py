@@ -163,7 +163,7 @@ def test_a_chain_in_bands_never_holds_its_wide_tensors_whole(forge):
     text = """g (float[1,8,150,130] x) => (y) {
         a = Conv(x, w) b = Relu(a) c = Conv<pads=[1,1,1,1], strides=[2,2], group=48>(b, d) y = Conv(c, v) }"""
     model, x = parse_model(text, w=(48, 8, 1, 1), d=(48, 1, 3, 3), v=(4, 48, 1, 1)), values((1, 8, 150, 130))
-    built = forge.model(model)
+    built = forge_with(forge.root, l2_bytes=512 << 10).model(model, target=HOST)
     assert built.manifest.arena_bytes + built.manifest.scratch_bytes_per_thread < 48 * 150 * 130 * 4 / 3
     assert_close(built(x), run_onnxruntime(model, x))
     for threads in (3, 64):
