@@ -53,7 +53,7 @@ SINGLE_TARGETS = (
          (64, 32), "fma float16 rounding", "", cpu_flags=X86_BF16, l2_bytes=1024 * 1024),
     _cpu("x86-64-v4-amx", "Linux on x86-64 with AMX", "x86-64-v4 +avx512vnni +avx512bf16 +amx-tile +amx-int8 +amx-bf16",
          (64, 32), "fma float16 rounding", "", cpu_flags=X86_AMX, l1_bytes=48 * 1024, l2_bytes=2048 * 1024,
-         has_met_hardware=False, caveat="untested: its kernels have run only with AMX emulated"),
+         has_met_hardware=False, caveat="untested: its kernels have run only in an emulator"),
     _cpu("aarch64", "Linux on 64-bit Arm with NEON", "generic +neon",
          (16, 32), "fma float16 rounding", "qemu-aarch64 -cpu cortex-a53", cpu_flags=frozenset({"asimd"})),
     _cpu("aarch64-dotprod", "Linux on 64-bit Arm with NEON's dot products", "generic +neon +dotprod",
