@@ -64,7 +64,7 @@ class Tables:
             self._functions[result] = _Function(self._g.quantized[result])
 
     def looked_up(self, x: Tensor, grid: Grid) -> Tensor | None:
-        """`x` on the grid, if a table is the quicker way to it. The library computes the table, as it would `x`."""
+        """`x` on the grid, if it wants a table. The library computes the table, as it would `x`."""
         function = self._functions.get(x)
         if not (function and function.wants_table and most(x.size) >= MIN_ELEMENTS):
             return None

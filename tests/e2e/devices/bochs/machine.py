@@ -34,7 +34,7 @@ panic: action=fatal
 
 
 def build_bochs(source):
-    """In place, and only once. It takes some five minutes."""
+    """In place, and only once. It takes a few minutes."""
     if (source / "bochs").exists():
         return
     if not (source / "Makefile").exists():
